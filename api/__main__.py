@@ -1,0 +1,5 @@
+"""`python -m ringleader` is the `ringleader` command."""
+
+from ringleader.cli import main
+
+main()

@@ -1,0 +1,27 @@
+"""The `ringleader` command. Each subcommand has a module."""
+
+import sys
+
+import click
+
+from ringleader.cli.run import run
+from ringleader.cli.status import status
+from ringleader.cli.up import up
+from ringleader.cli.worker import worker
+from ringleader.core.errors import RingleaderError
+
+
+@click.group(
+    commands=[run, status, up, worker], context_settings={"help_option_names": ["-h", "--help"]}
+)
+@click.version_option(package_name="ringleader", prog_name="ringleader")
+def _ringleader() -> None:
+    """A distributed collective runtime for NumPy."""
+
+
+def main() -> None:
+    """Run the command line. An error is one line, not a traceback."""
+    try:
+        _ringleader(prog_name="ringleader")
+    except RingleaderError as error:
+        sys.exit(f"ringleader: {error}")

@@ -1,0 +1,38 @@
+"""`ringleader run`."""
+
+import sys
+
+import click
+
+from ringleader.cluster.environment import split_addresses
+from ringleader.launch import job
+from ringleader.launch.local_cluster import MAX_WORKERS
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option(
+    "-n", "ranks", type=click.IntRange(1, MAX_WORKERS), required=True, help="Ranks on each host."
+)
+@click.option(
+    "--hosts",
+    metavar="A,B[:PORT],...",
+    default="",
+    help=f"Every host of the job. Each uses N + 1 ports from PORT, by default {job.DEFAULT_PORT}.",
+)
+@click.option("--host-index", type=click.IntRange(0), help="This host's place in --hosts.")
+@click.argument("script")
+@click.argument("arguments", metavar="[ARG]...", nargs=-1, type=click.UNPROCESSED)
+def run(
+    ranks: int, hosts: str, host_index: int | None, script: str, arguments: tuple[str, ...]
+) -> None:
+    """Run SCRIPT, a Python file or a command, on N ranks.
+
+    Each line of output is tagged with its rank. The first failure stops every rank, and gives
+    the exit status. For several hosts, run this on each with its own --host-index.
+    """
+    names = split_addresses(hosts)
+    if host_index is None and len(names) > 1:
+        raise click.UsageError("--hosts needs --host-index, to say which of them is this one")
+    if (host_index or 0) >= max(len(names), 1):
+        raise click.UsageError(f"--host-index is {host_index}, but --hosts lists {len(names)}")
+    sys.exit(job.run([script, *arguments], ranks, names, host_index or 0))

@@ -1,0 +1,41 @@
+"""`ringleader up`."""
+
+import os
+import shlex
+import tempfile
+
+import click
+
+from ringleader.cluster.environment import variable
+from ringleader.launch.local_cluster import MAX_WORKERS, LocalCluster
+from ringleader.launch.worker_process import stop_requests
+
+
+@click.command()
+@click.option("-n", "workers", type=click.IntRange(1, MAX_WORKERS), default=3, show_default=True)
+def up(workers: int) -> None:
+    """Run N workers on this machine until Ctrl-C, and print how to connect."""
+    with (
+        stop_requests() as requested,
+        LocalCluster(workers) as cluster,
+        tempfile.NamedTemporaryFile("w", prefix="ringleader-", suffix=".token") as token_file,
+    ):
+        addresses = [cluster.spec.address(task) for task in cluster.spec.tasks]
+        lines = [f"{len(addresses)} workers are up. Ctrl-C stops them.", ""]
+        for task, address, pid in zip(cluster.spec.tasks, addresses, cluster.pids, strict=True):
+            lines.append(f"  {task}  {address}  pid {pid}")
+        lines += ["", "To connect from another terminal:", ""]
+        if variable("RINGLEADER_TOKEN"):
+            lines.append("  # with the same RINGLEADER_TOKEN as here")
+        else:
+            # Output ends up in logs, so the token goes in a file that only this user can read.
+            print(cluster.token, file=token_file, flush=True)
+            path = shlex.quote(os.path.abspath(token_file.name))
+            lines.append(f"  export RINGLEADER_TOKEN=$(cat {path})")
+        lines.append(f"  ringleader status {addresses[0]}")
+        lines.append(
+            f"""  python -c 'import ringleader as rl; print(rl.connect("{addresses[0]}").tasks)'"""
+        )
+        click.echo("\n".join(lines))
+        while not requested():
+            pass

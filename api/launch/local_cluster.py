@@ -1,0 +1,146 @@
+"""LocalCluster: worker processes on this machine."""
+
+import atexit
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Mapping
+from typing import Self
+
+from ringleader.cluster import loop, rpc
+from ringleader.cluster.handshake import Identity
+from ringleader.cluster.server_def import MAX_CPU_COUNT, ServerDef
+from ringleader.cluster.settings import Settings
+from ringleader.cluster.spec import ClusterSpec, blame, find_task, whole_number
+from ringleader.cluster.survey import Surveyor, unreachable
+from ringleader.core.deadline import Deadline
+from ringleader.core.device_name import DeviceName
+from ringleader.core.errors import DeadlineExceededError, FailedPreconditionError, UnavailableError
+from ringleader.launch import processes
+from ringleader.proto.cluster_pb2 import Description
+
+MAX_WORKERS = 1024
+_START_TIMEOUT = 60.0
+_POLL_SECONDS = 0.025
+
+
+class LocalCluster:
+    """Starts `workers` processes on loopback, or `{job: count}`, and waits until one leads.
+
+    The workers stop when it is closed, and also if this process dies.
+    """
+
+    def __init__(self, workers: int | Mapping[str, int], *, cpus_per_task: int = 1) -> None:
+        with blame("the number of workers"):
+            jobs = workers if isinstance(workers, Mapping) else {"worker": workers}
+            counts = {job: whole_number(count, 0, MAX_WORKERS) for job, count in jobs.items()}
+            whole_number(sum(counts.values()), 1, MAX_WORKERS)
+        with blame("cpus_per_task"):
+            self._cpu_count = whole_number(cpus_per_task, 1, MAX_CPU_COUNT)
+        self._token = processes.token_for_children()
+        self._children: dict[str, subprocess.Popen[bytes]] = {}
+        self._owner: int | None = os.getpid()
+        self._ports = contextlib.ExitStack()
+        atexit.register(self.close)
+        try:
+            self._spec = ClusterSpec({job: self._addresses(n) for job, n in counts.items()})
+            for task in self._spec.tasks:
+                self._launch(task)
+            self._await(self._spec.tasks, need_leader=True)
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def spec(self) -> ClusterSpec:
+        """The workers' addresses."""
+        return self._spec
+
+    @property
+    def token(self) -> str:
+        """The workers' token. `connect(cluster)` finds it by itself."""
+        return self._token
+
+    @property
+    def pids(self) -> list[int]:
+        """The process id of each task, in order."""
+        return [child.pid for child in self._children.values()]
+
+    def kill(self, task: int | str) -> None:
+        """Kill a worker without warning. `task` is a position in `spec.tasks`, or a name."""
+        child = self._children[self._name(task)]
+        if child.poll() is None:
+            processes.send_signal(child, signal.SIGKILL)
+            child.wait()
+
+    def restart(self, task: int | str) -> None:
+        """Kill a worker if it is running, start it again, and wait until it answers."""
+        if self._owner is None:
+            raise FailedPreconditionError("the cluster is closed")
+        self.kill(task)
+        self._launch(self._name(task))
+        self._await([self._name(task)], need_leader=False)
+
+    def close(self) -> None:
+        """Stop the workers, and wait until they have gone."""
+        if self._owner == os.getpid():
+            self._owner = None
+            atexit.unregister(self.close)
+            with self._ports:
+                processes.end(self._children.values())
+
+    def _addresses(self, count: int) -> list[str]:
+        return [f"{processes.LOOPBACK}:{processes.reserve_port(self._ports)}" for _ in range(count)]
+
+    def _name(self, task: int | str) -> str:
+        if isinstance(task, str):
+            return find_task(self._spec, task)
+        with blame("task"):
+            tasks = self._spec.tasks
+            return tasks[whole_number(task, -len(tasks), len(tasks) - 1)]
+
+    def _launch(self, task: str) -> None:
+        name = DeviceName.parse(task)
+        server_def = ServerDef(self._spec, name.job, name.task, cpu_count=self._cpu_count)
+        threads = str(processes.cores_each(len(self._spec.tasks)))
+        child = self._children[task] = subprocess.Popen(
+            [sys.executable, "-P", "-m", "ringleader.launch.worker_process", str(os.getpid())],
+            stdin=subprocess.PIPE,
+            env={"OMP_NUM_THREADS": threads, **os.environ, "RINGLEADER_TOKEN": self._token},
+            # So that Ctrl-C in the user's terminal interrupts their program and not its workers.
+            start_new_session=True,
+        )
+        assert child.stdin is not None
+        with contextlib.suppress(BrokenPipeError), child.stdin:
+            child.stdin.write(server_def.to_bytes())
+
+    def _await(self, tasks: list[str], *, need_leader: bool) -> None:
+        surveyor = Surveyor(Identity(), Settings.resolve(token=self._token))
+        peers = [rpc.Peer(self._spec.address(task), Identity(task=task)) for task in tasks]
+        deadline = Deadline(_START_TIMEOUT + len(tasks))
+        while True:
+            replies = loop.run(surveyor.ask_all(peers, 5))
+            if all(isinstance(reply, Description) for reply in replies):
+                leaders = {reply.leader for reply in replies if isinstance(reply, Description)}
+                if not need_leader or (len(leaders) == 1 and all(leaders)):
+                    return
+            for task in tasks:
+                if (status := self._children[task].poll()) is not None:
+                    raise UnavailableError(
+                        f"{task} {processes.describe_exit(status)} as it started"
+                    )
+            if deadline.expired:
+                raise DeadlineExceededError(f"not ready after {deadline}{unreachable(replies)}")
+            time.sleep(_POLL_SECONDS * max(1, len(tasks) / 4))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<LocalCluster {self._spec.as_dict()}>"

@@ -1,0 +1,75 @@
+"""What the launchers share: ports, tokens, cores, and ending child processes."""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Iterable
+
+import portpicker
+
+from ringleader.cluster.handshake import random_id
+from ringleader.cluster.settings import Settings
+from ringleader.core.deadline import Deadline
+
+LOOPBACK = "127.0.0.1"
+_PATIENCE = 5.0
+
+
+def reserve_port(until: contextlib.ExitStack) -> int:
+    """Pick a free port, and keep it for a child until the stack closes.
+
+    Otherwise an outgoing connection could be given the same port before the child binds it, or
+    while it restarts. On Linux a socket that is bound but not listening prevents that, and still
+    lets the child listen.
+    """
+    port: int = portpicker.pick_unused_port()
+    until.callback(portpicker.return_port, port)
+    if sys.platform == "linux":
+        holder = until.enter_context(socket.socket())
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind((LOOPBACK, port))
+    return port
+
+
+def token_for_children() -> str:
+    """Return `RINGLEADER_TOKEN`, or a new token if that is unset."""
+    return Settings.resolve().token or random_id()
+
+
+def cores_each(processes: int) -> int:
+    """Return a fair share of this machine's cores, so that thread pools do not fight."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return max(1, cores // processes)
+
+
+def send_signal(child: subprocess.Popen[bytes], number: int) -> None:
+    """Signal a child that leads a process group, and everything that it started."""
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(child.pid, number)
+
+
+def end(children: Iterable[subprocess.Popen[bytes]]) -> None:
+    """Ask children to stop, kill those that will not, and wait until all have gone."""
+    running = [child for child in children if child.poll() is None]
+    for child in running:
+        send_signal(child, signal.SIGTERM)
+        send_signal(child, signal.SIGCONT)
+    patience = Deadline(_PATIENCE)
+    try:
+        for child in running:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                child.wait(patience.remaining)
+    finally:
+        for child in running:
+            send_signal(child, signal.SIGKILL)
+            child.wait()
+
+
+def describe_exit(status: int) -> str:
+    """Put a child's return code into words."""
+    if status < 0:
+        return f"was killed by signal {-status} ({signal.strsignal(-status)})"
+    return f"exited with status {status}"

@@ -1,0 +1,58 @@
+"""A process that does nothing but be a worker.
+
+`LocalCluster` runs this module with its own pid as the argument and a ServerDef as the input.
+"""
+
+import contextlib
+import logging
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import NoReturn
+
+from ringleader.cluster.server_def import ServerDef
+from ringleader.core.errors import RingleaderError
+from ringleader.server.server import Server
+
+_POLL_SECONDS = 0.1
+
+
+@contextlib.contextmanager
+def stop_requests() -> Iterator[Callable[[], bool]]:
+    """Catch SIGTERM, SIGINT and SIGHUP. Gives a function that naps and says whether one came."""
+    received: list[int] = []
+
+    def requested() -> bool:
+        if not received:
+            time.sleep(_POLL_SECONDS)
+        return bool(received)
+
+    # Under nohup the hang-up is ignored, and should stay so.
+    hangup = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
+    numbers = [signal.SIGTERM, signal.SIGINT, *hangup]
+    before = {n: signal.signal(n, lambda number, _: received.append(number)) for n in numbers}
+    try:
+        yield requested
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def serve(server: Server, on_start: Callable[[], object], parent: int | None = None) -> NoReturn:
+    """Run a worker until it is told to stop, or until process `parent` has gone."""
+    with stop_requests() as requested, server:
+        on_start()
+        while not requested() and parent in (None, os.getppid()):
+            pass
+    logging.shutdown()
+    # A kernel may still be running, and BLAS's own exit handlers would wait for it or crash.
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    try:
+        serve(Server(ServerDef.from_bytes(sys.stdin.buffer.read())), lambda: None, int(sys.argv[1]))
+    except RingleaderError as error:
+        sys.exit(f"ringleader: {error}")

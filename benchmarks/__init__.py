@@ -1,0 +1,1 @@
+"""ringleader measured beside Gloo and Open MPI. `make bench` runs it."""

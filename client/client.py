@@ -1,0 +1,132 @@
+"""The state behind a Context: its sessions, its executors, and each thread's scopes."""
+
+from __future__ import annotations
+
+import atexit
+import threading
+import weakref
+
+from ringleader.client.devices import Device, DeviceSet
+from ringleader.client.discovery import ClusterView
+from ringleader.client.executor import Executor, check_mode
+from ringleader.client.scheduler import Scheduler
+from ringleader.client.session import Session
+from ringleader.cluster import loop
+from ringleader.core.deadline import Deadline
+from ringleader.core.errors import FailedPreconditionError
+from ringleader.runtime.memory import Ledger
+
+
+class _Scope(threading.local):
+    device: Device | None = None
+
+
+class _ThreadExecutor(threading.local):
+    executor: Executor | None = None
+
+
+scope = _Scope()
+# The last is the default. Closing it brings back the one before.
+_open: list[Client] = []
+_fallback: list[Client] = []
+
+
+def current() -> Client:
+    """Return the client of the thread's device scope, or else the default one."""
+    if scope.device is not None:
+        return scope.device.client
+    if latest := _open[-1:]:
+        return latest[0]
+    if not _fallback:
+        # Nobody holds this one, so nobody could clear an asynchronous error from it.
+        _fallback.append(Client(None, "sync"))
+    return _fallback[0]
+
+
+class Client:
+    """`view` is None if there is no cluster."""
+
+    def __init__(self, view: ClusterView | None, mode: str) -> None:
+        self.view = view
+        self.devices = DeviceSet(self, view.cpu_counts if view else {})
+        self.local_ledger = Ledger()
+        self.closed = False
+        self._mode = check_mode(mode)
+        self._lock = threading.Lock()
+        self._thread = _ThreadExecutor()
+        self._sessions: dict[str, Session] = {}
+        self._schedulers: weakref.WeakSet[Scheduler] = weakref.WeakSet()
+
+    def make_default(self) -> None:
+        """Take the ops that name no context, until closed."""
+        _open.append(self)
+        atexit.register(self.close)
+
+    @property
+    def executor(self) -> Executor:
+        """The calling thread's executor."""
+        if self._thread.executor is None:
+            self.swap_executor(Executor(self._mode))
+        assert self._thread.executor is not None
+        return self._thread.executor
+
+    def swap_executor(self, executor: Executor | None) -> Executor | None:
+        """Give the calling thread another executor, and return the one that it had."""
+        if executor is not None:
+            with self._lock:
+                self._schedulers.add(executor._scheduler)
+        previous, self._thread.executor = self._thread.executor, executor
+        return previous
+
+    def scheduler(self) -> Scheduler:
+        """Return the scheduler for the calling thread's next op."""
+        self.check_open()
+        return (self._thread.executor or self.executor)._scheduler
+
+    def session(self, task: str) -> Session:
+        """Return the session with a task, starting afresh if the last one was lost."""
+        session = self._sessions.get(task)
+        if session is not None and not session.lost:
+            return session
+        assert self.view is not None
+        with self._lock:
+            self.check_open()
+            if self._sessions.get(task) is session:
+                view = self.view
+                self._sessions[task] = Session(view.peers[task], view.me, view.settings)
+            return self._sessions[task]
+
+    def wait(self, deadline: Deadline) -> None:
+        """Wait for every executor, raise the earliest failure, and clear them all."""
+        schedulers = self._all_schedulers()
+        work = [(scheduler, scheduler.pending()) for scheduler in schedulers]
+        errors = {scheduler: scheduler.wait(pending, deadline) for scheduler, pending in work}
+        failed = sorted((s for s in schedulers if errors[s]), key=lambda s: s.failed_at)
+        for scheduler in failed:
+            scheduler.clear_error(errors[scheduler])
+        if failed and (first := errors[failed[0]]):
+            raise first.reworded()
+
+    def check_open(self) -> None:
+        """Raise if the context is closed."""
+        if self.closed:
+            raise FailedPreconditionError("the context is closed")
+
+    def close(self) -> None:
+        """Disconnect. Workers drop this context's ops and free its tensors."""
+        with self._lock:
+            if self.closed:
+                return
+            self.closed = True
+        atexit.unregister(self.close)
+        if self in _open:
+            _open.remove(self)
+        if not loop.inherited():
+            for session in self._sessions.values():
+                session.close(FailedPreconditionError("the context is closed"))
+            for scheduler in self._all_schedulers():
+                scheduler.stop_outliving()
+
+    def _all_schedulers(self) -> list[Scheduler]:
+        with self._lock:
+            return list(self._schedulers)

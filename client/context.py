@@ -1,0 +1,182 @@
+"""Context: a program's handle on its devices."""
+
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Self
+
+from ringleader.client import client as clients
+from ringleader.client import collectives
+from ringleader.client.client import Client
+from ringleader.client.discovery import ClusterView, discover
+from ringleader.client.executor import Executor, check_mode
+from ringleader.client.operation import Operation, calling_line
+from ringleader.client.scheduler import Scheduler
+from ringleader.client.tensor import Tensor, value_of
+from ringleader.client.values import RemoteValue
+from ringleader.cluster import loop
+from ringleader.cluster.settings import Settings
+from ringleader.cluster.spec import ClusterSpec, find_task
+from ringleader.core.deadline import Deadline, seconds
+from ringleader.core.device_name import LOCAL_TASK
+from ringleader.core.errors import InvalidTypeError, RingleaderError
+from ringleader.runtime import stateful_ops
+from ringleader.runtime.memory import MemoryUsage
+
+_LEADER_TIMEOUT = 30.0
+_LOCAL_CLUSTER = ClusterSpec({"localhost": ["localhost:0"]})
+
+
+class Context:
+    """Places ops and waits for them. It is the default context until it is closed.
+
+    `Context()` has only this process's device; `connect` makes one with workers.
+    """
+
+    def __init__(self, *, mode: str = "async") -> None:
+        self._open(None, mode)
+
+    def _open(self, view: ClusterView | None, mode: str) -> None:
+        self._client = Client(view, mode)
+        self._spec = view.spec if view else _LOCAL_CLUSTER
+        self._client.make_default()
+
+    @property
+    def tasks(self) -> list[str]:
+        """The cluster's tasks, in order."""
+        return self._spec.tasks
+
+    def job_tasks(self, job: str) -> list[str]:
+        """Return one job's tasks, in order."""
+        return self._spec.job_tasks(job)
+
+    @property
+    def devices(self) -> list[str]:
+        """The devices of the cluster's tasks, in order."""
+        devices = self._client.devices
+        return list(devices.remote or [devices.local])
+
+    @property
+    def leader(self) -> str:
+        """The leader's task. It waits up to 30 seconds for an election."""
+        self._client.check_open()
+        if (view := self._client.view) is None:
+            return LOCAL_TASK
+        return loop.run(
+            view.surveyor.find_leader([*view.peers.values()], Deadline(_LEADER_TIMEOUT))
+        )
+
+    @contextlib.contextmanager
+    def device(self, name: str) -> Iterator[str]:
+        """Place the calling thread's new ops on a device or task, and give the full name."""
+        self._client.check_open()
+        outer = clients.scope.device
+        own = outer if outer is not None and outer.client is self._client else None
+        clients.scope.device = found = self._client.devices.find(name, own)
+        try:
+            yield found
+        finally:
+            clients.scope.device = outer
+
+    @property
+    def executor(self) -> Executor:
+        """The calling thread's own executor."""
+        return self._client.executor
+
+    @contextlib.contextmanager
+    def use_executor(self, executor: Executor) -> Iterator[Executor]:
+        """Send the calling thread's new ops through another executor. It waits for neither."""
+        if not isinstance(executor, Executor):
+            raise InvalidTypeError(f"expected an Executor, not {type(executor).__name__}")
+        previous = self._client.swap_executor(executor)
+        try:
+            yield executor
+        finally:
+            self._client.swap_executor(previous)
+
+    def wait(self, timeout: float | None = None) -> None:
+        """Wait for every executor. Raise the root cause of any failure, and clear it."""
+        self._client.wait(Deadline(timeout))
+
+    def all_reduce(
+        self, tensors: Iterable[Tensor], op: str = "sum", *, timeout: float | None = None
+    ) -> list[Tensor]:
+        """Combine one tensor from each device by "sum", "mean", "prod", "min" or "max".
+
+        Returns the result on each of those devices, in the same order.
+        """
+        if isinstance(tensors, Tensor) or not isinstance(tensors, Iterable):
+            raise InvalidTypeError("all_reduce takes a list with one tensor for each device")
+        values = [value_of(tensor) for tensor in tensors]
+        outputs = collectives.exchange(
+            self._client, stateful_ops.all_reduce, values, (op,), timeout
+        )
+        return [Tensor(output) for output in outputs]
+
+    def barrier(self, *, timeout: float | None = None) -> None:
+        """Have no task start this executor's later ops until all have finished its earlier ones."""
+        seconds(timeout)
+        if members := [device for device in self._client.devices.remote if device.cpu == 0]:
+            collectives.submit(self._client, stateful_ops.barrier, members, [], [], (), timeout)
+
+    def is_alive(self, subject: str | Tensor) -> bool:
+        """Whether a task answers, or whether a tensor's worker still holds it."""
+        self._client.check_open()
+        if isinstance(subject, Tensor):
+            value = subject._value
+            if not isinstance(value, RemoteValue):
+                return True
+            return value.session.answers()
+        task = find_task(self._spec, subject)
+        if (view := self._client.view) is None:
+            return True
+        reply = loop.run(view.surveyor.ask(view.peers[task], view.settings.liveness_timeout))
+        return not isinstance(reply, RingleaderError)
+
+    def memory_usage(self, device: str) -> MemoryUsage:
+        """Return what this context holds on a device: `current` and `peak` bytes, and `tensors`."""
+        target = self._client.devices.find(device)
+        if target.is_local:
+            return self._client.local_ledger.usage
+        session, scheduler = self._client.session(target.task), Scheduler(False, 0)
+        # An op that does nothing carries off the releases that are queued ahead of it.
+        streams = [stream for stream in session.streams if stream.idle]
+        name, site = stateful_ops.nothing.name, calling_line()
+        scheduler.submit([Operation(name, target, scheduler, stream, site) for stream in streams])
+        return loop.run(session.measure_memory(target.cpu))
+
+    def close(self) -> None:
+        """Disconnect without waiting. Workers drop this context's ops and free its tensors."""
+        self._client.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Context of {len(self.tasks)} tasks{', closed' if self._client.closed else ''}>"
+
+
+def connect(
+    target: Any = None,
+    *,
+    mode: str = "async",
+    timeout: float | None = 60,
+    token: str | None = None,
+    min_tasks: int | None = None,
+    address_map: Mapping[str, str] | None = None,
+) -> Context:
+    """Connect to a cluster's workers, and return the new default context.
+
+    `target` is anything with a `.spec`, a ClusterSpec or its dict, a file, or the address of any
+    worker or a list of them. None reads the environment. `timeout` bounds the wait for every
+    task, or for `min_tasks` of them. `address_map` maps a task's address to one that is reachable
+    from here, such as a port-forward's.
+    """
+    check_mode(mode)
+    settings = Settings.resolve(token=getattr(target, "token", None) if token is None else token)
+    view = discover(target, settings, Deadline(timeout), min_tasks, address_map)
+    context = Context.__new__(Context)
+    context._open(view, mode)
+    return context

@@ -1,0 +1,66 @@
+"""The devices that a context knows, and how a partial name picks one."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from ringleader.core.device_name import LOCAL_TASK, DeviceName, cpu_name
+from ringleader.core.errors import InvalidArgumentError
+from ringleader.core.text import listing, quoted
+
+if TYPE_CHECKING:
+    from ringleader.client.client import Client
+
+
+class Device(str):
+    """A device's full name. It knows its context, so `device=t.device` means t's own."""
+
+    client: Client
+    task: str
+    cpu: int
+    is_local: bool
+    parts: DeviceName
+
+    def __new__(cls, client: Client, task: str, cpu: int, *, is_local: bool = False) -> Device:
+        """Name CPU number `cpu` of `task`."""
+        device = super().__new__(cls, cpu_name(task, cpu))
+        device.client, device.task, device.cpu, device.is_local = client, task, cpu, is_local
+        device.parts = DeviceName.parse(device)
+        return device
+
+    def __reduce__(self) -> tuple[type[str], tuple[str]]:
+        return str, (str(self),)
+
+
+class DeviceSet:
+    """This process's device, and every worker's."""
+
+    def __init__(self, client: Client, cpu_counts: Mapping[str, int]) -> None:
+        self.local = Device(client, LOCAL_TASK, 0, is_local=True)
+        self.remote = [Device(client, task, i) for task, n in cpu_counts.items() for i in range(n)]
+        self._remembered = functools.lru_cache(maxsize=4096)(self._search)
+
+    def find(self, name: str, scope: Device | None = None) -> Device:
+        """Return the device that `name` means inside `scope`. A task means its first device."""
+        if isinstance(name, Device) and name.client is self.local.client:
+            return name
+        return (self._remembered if isinstance(name, str) else self._search)(name, scope)
+
+    def _search(self, name: str, scope: Device | None) -> Device:
+        pattern = DeviceName.parse(name)
+        if pattern.job is None and pattern.task is None:
+            pattern = pattern.within((scope or self.local).parts.task_part)
+        found = [device for device in self.remote if pattern.matches(device.parts)]
+        if scope is not None and pattern.job is None:
+            found = [device for device in found if device.parts.job == scope.parts.job] or found
+        if not found and pattern.matches(self.local.parts):
+            return self.local
+        tasks = list(dict.fromkeys(device.task for device in found))
+        if not tasks:
+            known = listing([*self.remote, self.local])
+            raise InvalidArgumentError(f"there is no device {quoted(name)} among {known}")
+        if len(tasks) > 1:
+            raise InvalidArgumentError(f"{quoted(name)} is ambiguous: it fits {listing(tasks)}")
+        return found[0]

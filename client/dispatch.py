@@ -1,0 +1,186 @@
+"""The one path by which an op is checked, placed, given its inputs and submitted."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from ringleader.client import client as clients
+from ringleader.client.devices import Device
+from ringleader.client.local_stream import InputFailed
+from ringleader.client.operation import Operation, calling_line
+from ringleader.client.remote_stream import RemoteStream
+from ringleader.client.values import LocalValue, RemoteValue, Value
+from ringleader.core import encoding, ops
+from ringleader.core.deadline import Deadline
+from ringleader.core.dtypes import Array
+from ringleader.core.errors import InvalidArgumentError, RingleaderError, translate
+from ringleader.core.ops import OpDef, Spec
+from ringleader.runtime import stateful_ops
+from ringleader.runtime.execution import compute
+
+_FOREVER = Deadline(None)
+
+
+def dispatch(
+    op: OpDef, inputs: Sequence[Value], attributes: Mapping[str, Any], device: str | None = None
+) -> Value:
+    """Submit a pure op, and return its output. Whatever its rule can tell is raised here."""
+    spec = _infer(op, tuple(attributes.items()), *[value.spec for value in inputs])
+    target, site = place(inputs, device), calling_line()
+    if target.is_local:
+        return _submit_here(op, inputs, attributes, spec, target, site)
+    return _submit_there(op, bring_all(inputs, target, site), attributes, spec, target, site)
+
+
+def move(value: Value, device: str | None) -> Value:
+    """Return `value` on a device, or where an op on it would run."""
+    target = place([value], device)
+    if target is value.device:
+        return value
+    if not target.is_local:
+        brought = bring(value, target, calling_line())
+        if brought.device is target:
+            return brought
+    return dispatch(ops.manipulation.identity, [value], {}, target)
+
+
+def place(inputs: Sequence[Value], device: str | None) -> Device:
+    """Choose `device`, or else the scope's, or else that of the first remote input."""
+    scope = clients.scope.device
+    if isinstance(device, Device):
+        return device
+    if device is None and scope is not None:
+        return scope
+    for value in inputs:
+        if isinstance(value, RemoteValue):
+            return (
+                value.device if device is None else value.device.client.devices.find(device, scope)
+            )
+    devices = clients.current().devices
+    return devices.local if device is None else devices.find(device, scope)
+
+
+def bring_all(inputs: Sequence[Value], target: Device, site: str) -> list[Value]:
+    """`bring` each input, but one that appears twice only once."""
+    brought: dict[Value, Value] = {}
+    for value in inputs:
+        if value not in brought:
+            brought[value] = bring(value, target, site)
+    return [brought[value] for value in inputs]
+
+
+def bring(value: Value, target: Device, site: str) -> Value:
+    """Return `value` in a form that `target`'s worker can read, copying it there if need be."""
+    if isinstance(value, LocalValue):
+        rides_in_op = value.array is not None and value.array.nbytes <= encoding.MAX_INLINE_BYTES
+        return value if rides_in_op else _upload(value, target, site)
+    value.check_alive()
+    if value.device.client is not target.client:
+        raise InvalidArgumentError(
+            f"a tensor on {value.device} belongs to another context: fetch it with .numpy()"
+        )
+    if value.device.task == target.task:
+        return value
+    source = {"task": value.device.task, "session": value.session.id, "handle": value.handle}
+    return _submit_there(stateful_ops.copy, [], source, value.spec, target, site, after=value)
+
+
+def attach_inputs(operation: Operation, inputs: Sequence[Value], stream: RemoteStream) -> None:
+    """Give a remote op inputs that `bring` returned."""
+    operation.inputs = [v.handle if isinstance(v, RemoteValue) else v for v in inputs]
+    for value in inputs:
+        if isinstance(value, RemoteValue):
+            _depend(operation, value, stream)
+
+
+def _depend(operation: Operation, value: RemoteValue, stream: RemoteStream) -> None:
+    if value.home is not stream:
+        operation.holds = [*operation.holds, value]
+    producer = value.producer
+    if producer.stream is not stream and (producer.error or not producer.done):
+        operation.blockers = [*operation.blockers, producer]
+
+
+@functools.lru_cache(maxsize=4096)
+def _infer(op: OpDef, attributes: tuple[tuple[str, Any], ...], *inputs: Spec) -> Spec:
+    try:
+        for _, value in attributes:
+            encoding.encode_attribute(value)
+        spec: Spec = op.rule(*inputs, **dict(attributes))
+    except (ValueError, TypeError, ArithmeticError) as error:
+        raise translate(error).reworded(f"{op.name}: {error}") from None
+    return spec
+
+
+def _submit_there(
+    op: OpDef,
+    inputs: Sequence[Value],
+    attributes: Mapping[str, Any],
+    spec: Spec,
+    target: Device,
+    site: str,
+    after: RemoteValue | None = None,
+) -> RemoteValue:
+    scheduler, session = target.client.scheduler(), target.client.session(target.task)
+    stream = scheduler.routes.stream(session)
+    operation = Operation(op.name, target, scheduler, stream, site)
+    operation.attributes, operation.outputs = attributes, (target.cpu,)
+    attach_inputs(operation, inputs, stream)
+    if after is not None:
+        _depend(operation, after, stream)
+    output = RemoteValue(spec, target, session, stream, operation)
+    scheduler.submit((operation,))
+    return output
+
+
+def _submit_here(
+    op: OpDef,
+    inputs: Sequence[Value],
+    attributes: Mapping[str, Any],
+    spec: Spec,
+    target: Device,
+    site: str,
+) -> LocalValue:
+    scheduler = target.client.scheduler()
+    operation = Operation(op.name, target, scheduler, scheduler.local, site)
+    output = LocalValue(spec, target, operation)
+    operation.work = _with_arrays(
+        inputs, lambda *arrays: output.fill(compute(op, arrays, attributes))
+    )
+    for value in inputs:
+        if isinstance(value, RemoteValue):
+            value.check_alive()
+    # Starting a thread takes longer than a small op does.
+    ready = all(isinstance(value, LocalValue) and value.array is not None for value in inputs)
+    small = max(value.spec.nbytes for value in (output, *inputs)) <= encoding.MAX_INLINE_BYTES
+    if ready and not scheduler.local.busy and (small or not scheduler.asynchronous):
+        scheduler.run_here(operation)
+    else:
+        scheduler.submit((operation,))
+    return output
+
+
+def _upload(value: LocalValue, target: Device, site: str) -> RemoteValue:
+    scheduler, session = target.client.scheduler(), target.client.session(target.task)
+    operation = Operation("upload", target, scheduler, scheduler.local, site)
+    output = RemoteValue(value.spec, target, session, scheduler.routes.stream(session), operation)
+    operation.weight = value.spec.nbytes
+    operation.work = _with_arrays(
+        [value], lambda array: session.courier.upload(session.id, output.handle, target.cpu, array)
+    )
+    scheduler.submit((operation,))
+    return output
+
+
+def _with_arrays(
+    inputs: Sequence[Value], action: Callable[..., None]
+) -> Callable[[], Callable[[], None]]:
+    def fetch(value: Value) -> Array:
+        try:
+            return value.read(_FOREVER)
+        except RingleaderError:
+            if value.producer and value.producer.error:
+                raise InputFailed(value.producer.error) from None
+            raise
+
+    return lambda: functools.partial(action, *map(fetch, inputs))

@@ -1,0 +1,86 @@
+"""The streams and groups that one executor has on workers."""
+
+import threading
+
+from ringleader.client.operation import Operation
+from ringleader.client.remote_stream import RemoteStream
+from ringleader.client.session import Session
+from ringleader.cluster import loop
+from ringleader.cluster.handshake import random_id
+from ringleader.core.errors import RingleaderError
+
+
+class RemoteGroup:
+    """A group that belongs to one executor and one list of members.
+
+    No other executor can reach it, so two clients or threads never pair each other's tensors.
+    """
+
+    def __init__(self, streams: dict[Session, RemoteStream]) -> None:
+        self.id = random_id()
+        self.usable = True
+        self._streams = streams
+        for session in streams:
+            session.on_lost.add(self._abort)
+            if session.lost:
+                self._abort(session.lost)
+
+    def note_end(self, operation: Operation) -> None:
+        """A failed call may have broken the group, so later ones get another."""
+        if operation.error:
+            self.usable = False
+
+    def close(self) -> None:
+        """Have each worker leave the group, after the calls that are queued."""
+        for session, stream in self._streams.items():
+            session.on_lost.discard(self._abort)
+            stream.outbox.append(self.id)
+
+    def _abort(self, error: RingleaderError) -> None:
+        # The lost worker may be alive and simply never have got the op, so tell the others.
+        self.usable = False
+        for stream in self._streams.values():
+            stream.abort_group(self.id, error)
+
+
+class Routes:
+    """Borrows streams and makes groups as an executor first needs them."""
+
+    # Each group holds sockets and shared memory on every member, so only the latest are kept.
+    MAX_GROUPS = 16
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._streams: dict[Session, RemoteStream] = {}
+        self._groups: dict[tuple[Session, ...], RemoteGroup] = {}
+
+    def stream(self, session: Session) -> RemoteStream:
+        """Return this executor's stream to a worker."""
+        if stream := self._streams.get(session):
+            return stream
+        with self._lock:
+            if session not in self._streams:
+                self._streams = {s: stream for s, stream in self._streams.items() if not s.lost}
+                self._streams[session] = session.borrow_stream()
+            return self._streams[session]
+
+    def group(self, members: tuple[Session, ...]) -> RemoteGroup:
+        """Return a group of these members. Hold the scheduler's lock until its ops are queued."""
+        for key, group in list(self._groups.items()):
+            if not group.usable:
+                self._groups.pop(key).close()
+        if members in self._groups:
+            self._groups[members] = self._groups.pop(members)
+            return self._groups[members]
+        if len(self._groups) >= self.MAX_GROUPS:
+            self._groups.pop(next(iter(self._groups))).close()
+        self._groups[members] = RemoteGroup({member: self.stream(member) for member in members})
+        return self._groups[members]
+
+    def give_back(self) -> None:
+        """Free everything, once the executor is gone and has no ops left. It takes no lock."""
+        if not loop.inherited():
+            for group in self._groups.values():
+                group.close()
+            for session, stream in self._streams.items():
+                session.give_back(stream)

@@ -1,0 +1,149 @@
+"""The rules of an executor: waiting, the stored error, cancelling and the in-flight limit."""
+
+from __future__ import annotations
+
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+
+from ringleader.client.local_stream import LocalStream
+from ringleader.client.operation import Generation, Operation, Stream
+from ringleader.client.routes import Routes
+from ringleader.core.deadline import Deadline
+from ringleader.core.errors import CancelledError, RingleaderError
+
+# A program can make data faster than a network takes it, so queued uploads are bounded too.
+MAX_WEIGHT = 256 << 20
+
+_FOREVER = Deadline(None)
+# A failure must outlive its thread, for `Context.wait` to report.
+_failed: set[Scheduler] = set()
+
+
+class Scheduler:
+    """One executor's ops, over all its streams."""
+
+    def __init__(self, asynchronous: bool, max_in_flight: int) -> None:
+        self.asynchronous = asynchronous
+        self.lock = threading.RLock()
+        self.generation = Generation()
+        self.error: RingleaderError | None = None
+        self.failed_at = 0.0
+        self.local = LocalStream()
+        self.routes = Routes()
+        self._changed = threading.Condition(self.lock)
+        self._max_in_flight = max_in_flight or float("inf")
+        self._pending: dict[int, Operation] = {}
+        self._weight = 0
+        weakref.finalize(self, self.routes.give_back).atexit = False
+
+    def submit(self, operations: Sequence[Operation]) -> None:
+        """Queue all of the ops or none. In sync mode, wait for them."""
+        with self.lock:
+            self._admit(operations)
+            for operation in operations:
+                assert operation.stream is not None
+                operation.stream.enqueue(operation)
+        if not self.asynchronous:
+            self.wait_for(lambda: all(operation.done for operation in operations), _FOREVER)
+            for operation in operations:
+                operation.wait(_FOREVER)
+        elif self._is_full():
+            self.wait_for(lambda: self.error is not None or not self._is_full(), _FOREVER)
+
+    def run_here(self, operation: Operation) -> None:
+        """Run a local op on the calling thread."""
+        with self.lock:
+            self._admit([operation])
+        self.local.run(operation)
+        if not self.asynchronous:
+            operation.wait(_FOREVER)
+
+    def finish(self, operations: Iterable[Operation]) -> None:
+        """Record that ops have ended. Each has its `error` set if it failed."""
+        with self.lock:
+            for operation in operations:
+                if (
+                    operation.error
+                    and self.asynchronous
+                    and operation.generation is self.generation
+                ):
+                    self._fail(operation.error)
+                del self._pending[operation.id]
+                self._weight -= operation.weight
+                operation.done = True
+                for callback in operation.on_done:
+                    callback(operation)
+                operation.scheduler = operation.stream = operation.work = None
+                operation.holds = operation.blockers = operation.inputs = operation.on_done = ()
+            self._changed.notify_all()
+
+    def wait_for(self, condition: Callable[[], bool], deadline: Deadline) -> bool:
+        """Wait until an op's end makes `condition` true, and return whether it did in time."""
+        with self.lock:
+            return self._changed.wait_for(condition, deadline.remaining)
+
+    def pending(self) -> list[Operation]:
+        """Return the ops that have not ended, oldest first."""
+        with self.lock:
+            return list(self._pending.values())
+
+    def wait(self, operations: list[Operation], deadline: Deadline) -> RingleaderError | None:
+        """Wait for ops of this executor to end, or for it to fail. Return its error."""
+        remaining, generation = operations[::-1], self.generation
+
+        def over() -> bool:
+            while remaining and remaining[-1].done:
+                remaining.pop()
+            return not remaining or self.error is not None
+
+        if not self.wait_for(over, deadline):
+            raise remaining[-1].overdue(deadline)
+        # Another waiter may have cleared the error already, but our ops failed all the same.
+        return self.error or generation.failure
+
+    def clear_error(self, error: RingleaderError | None = None) -> None:
+        """Accept ops again. If `error` is given, do so only if that is still the stored one."""
+        with self.lock:
+            if self.error and error in (None, self.error):
+                self.error, self.generation = None, Generation()
+                _failed.discard(self)
+
+    def cancel(self) -> None:
+        """Drop every op that has not started."""
+        with self.lock:
+            if not self.error:
+                self._halt(CancelledError("the op was cancelled before it started"))
+                self.generation = Generation()
+
+    def stop_outliving(self) -> None:
+        """Let the scheduler go even if it has failed: its context is closed."""
+        _failed.discard(self)
+
+    def _admit(self, operations: Sequence[Operation]) -> None:
+        if self.error:
+            raise self.error.reworded(
+                f"{self.error}\nThat earlier failure has stopped this executor: "
+                "call ctx.wait() or executor.clear_error() to go on."
+            )
+        for operation in operations:
+            operation.generation = self.generation
+            self._pending[operation.id] = operation
+            self._weight += operation.weight
+
+    def _is_full(self) -> bool:
+        return len(self._pending) >= self._max_in_flight or self._weight > MAX_WEIGHT
+
+    def _fail(self, error: RingleaderError) -> None:
+        if not self.error:
+            self.error = self.generation.failure = error
+            self.failed_at = time.monotonic()
+            _failed.add(self)
+            self._halt(error)
+
+    def _halt(self, error: RingleaderError) -> None:
+        self.generation.error = error
+        streams: set[Stream | None] = {operation.stream for operation in self._pending.values()}
+        for stream in filter(None, streams):
+            stream.halt(self.generation)

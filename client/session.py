@@ -1,0 +1,130 @@
+"""A context's connection to one life of one worker. Its tensors there last as long as it does."""
+
+import asyncio
+import contextlib
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from ringleader.client.remote_stream import RemoteStream
+from ringleader.cluster import loop, rpc
+from ringleader.cluster.handshake import Identity, random_id
+from ringleader.cluster.settings import Settings
+from ringleader.collective.transport.transfer import Courier
+from ringleader.core.errors import RingleaderError
+from ringleader.proto import worker_pb2
+from ringleader.runtime.memory import MemoryUsage
+
+_METHODS = worker_pb2.DESCRIPTOR.services_by_name["Worker"].methods_by_name
+# Finalizers only queue releases. If no op carries them off, they go after this many seconds.
+_RELEASE_INTERVAL = 0.1
+
+
+class Session:
+    """Starts connecting when made. Ops may be queued meanwhile, and fail if it cannot."""
+
+    def __init__(self, peer: rpc.Peer, me: Identity, settings: Settings) -> None:
+        self.id = random_id()
+        self.peer = peer
+        self.courier = Courier(peer, me, settings)
+        self.lost: RingleaderError | None = None
+        # Called on the loop when the session is lost, before its ops fail.
+        self.on_lost: set[Callable[[RingleaderError], None]] = set()
+        self._lock = threading.Lock()
+        self._streams: list[RemoteStream] = []
+        self._spare: list[RemoteStream] = []
+        self._settled = asyncio.Event()  # Attached, or lost.
+        self._ending = asyncio.Event()
+        self._tasks: list[asyncio.Task[None]] = []
+        self._life = loop.submit(self._live(me, settings))
+
+    @property
+    def streams(self) -> list[RemoteStream]:
+        """Every stream, whether or not an executor has it."""
+        return self._streams.copy()
+
+    def borrow_stream(self) -> RemoteStream:
+        """Return a stream that no executor has."""
+        with self._lock:
+            if self._spare:
+                return self._spare.pop()
+            stream = RemoteStream(self._start)
+            self._streams.append(stream)
+            return stream
+
+    def give_back(self, stream: RemoteStream) -> None:
+        """Keep a stream for the next executor. It stays open: tensors are released through it."""
+        self._spare.append(stream)
+
+    async def measure_memory(self, device: int) -> MemoryUsage:
+        """Ask the worker what this session holds on a device."""
+        request = worker_pb2.MemoryRequest(session=self.id, device=device)
+        await self._settled.wait()
+        if self.lost:
+            raise self.lost.reworded()
+        try:
+            usage = await self._channel.call(_METHODS["MeasureMemory"], request)
+        except rpc.STREAM_ERRORS as error:
+            raise self.peer.lost(error) from None
+        return MemoryUsage(usage.current, usage.peak, usage.tensors)
+
+    def answers(self) -> bool:
+        """Whether the worker says, now, that it still has this session."""
+        try:
+            loop.run(self.measure_memory(0))
+        except RingleaderError:
+            return False
+        return True
+
+    def close(self, reason: RingleaderError) -> None:
+        """Fail what is pending with `reason`, and disconnect."""
+        loop.call_soon(self._end, reason)
+        self._life.result()
+
+    async def _live(self, me: Identity, settings: Settings) -> None:
+        async with rpc.Channel(self.peer, me, settings) as self._channel:
+            self._tasks.append(loop.spawn(self._until_broken(self._attach)))
+            while not self._ending.is_set():
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(self._ending.wait(), _RELEASE_INTERVAL)
+                for stream in self._streams:
+                    if stream.outbox:
+                        stream.wake()
+            await loop.cancel(*self._tasks)
+
+    async def _attach(self) -> None:
+        request = worker_pb2.AttachRequest(session=self.id)
+        async for _ in self._channel.call(_METHODS["Attach"], request):
+            self._settled.set()
+
+    def _start(self, stream: RemoteStream) -> None:
+        async def carry() -> None:
+            await self._settled.wait()
+            await stream.run(self._channel.call(_METHODS["Execute"]), self.id)
+
+        if self.lost:
+            stream.lose(self.lost)
+        else:
+            self._tasks.append(loop.spawn(self._until_broken(carry)))
+
+    async def _until_broken(self, call: Callable[[], Any]) -> None:
+        try:
+            await call()
+        except rpc.STREAM_ERRORS as error:
+            self._end(self.peer.lost(error))
+        finally:
+            self._end(self.peer.lost())
+
+    def _end(self, reason: RingleaderError) -> None:
+        if self.lost:
+            return
+        self.lost = reason
+        self._ending.set()
+        self._settled.set()
+        for task in self._tasks:
+            task.cancel()
+        self.courier.close(reason)
+        for callback in self.on_lost.copy():
+            callback(reason)
+        for stream in self.streams:
+            stream.lose(reason)

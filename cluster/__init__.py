@@ -1,0 +1,1 @@
+"""Who the tasks are, how they reach and trust each other, and which one leads."""

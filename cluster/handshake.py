@@ -1,0 +1,90 @@
+"""What every RPC says about its sender and its target, and the check that admits it.
+
+With it, a stranger, another release or a restart on the same port is never taken for the
+expected peer.
+"""
+
+import dataclasses
+import hmac
+import secrets
+import urllib.parse
+from collections.abc import Mapping
+
+from ringleader.core.errors import (
+    FailedPreconditionError,
+    PeerLostError,
+    PermissionDeniedError,
+    UnauthenticatedError,
+)
+from ringleader.core.text import quoted
+
+PROTOCOL_VERSION = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Identity:
+    """Who a process is, or is expected to be. An empty field is not known yet."""
+
+    cluster_id: str = ""
+    task: str = ""
+    incarnation: str = ""
+
+    def admits(self, other: "Identity") -> bool:
+        """Whether `other` is the process that this describes."""
+        return self.task == other.task and self.incarnation in ("", other.incarnation)
+
+
+def random_id() -> str:
+    """Return an id that nothing else has had or can guess."""
+    return secrets.token_hex(16)
+
+
+def greeting(sender: Identity, target: Identity, token: str) -> tuple[tuple[str, str], ...]:
+    """Return the metadata with which `sender` opens a call to `target`."""
+    headers = {
+        "authorization": _bearer(token) if token else "",
+        "ringleader-version": str(PROTOCOL_VERSION),
+        "ringleader-cluster": target.cluster_id,
+        "ringleader-from": sender.task,
+        "ringleader-from-incarnation": sender.incarnation,
+        "ringleader-to": target.task,
+        "ringleader-to-incarnation": target.incarnation,
+    }
+    return tuple((key, value) for key, value in headers.items() if value)
+
+
+def admit(headers: Mapping[str, str], me: Identity, token: str) -> Identity:
+    """Return the sender of a call, or raise if the call is not for `me`."""
+    # First, so that a caller without the token learns nothing else.
+    shown = headers.get("authorization", "")
+    if token and not hmac.compare_digest(shown.encode(), _bearer(token).encode()):
+        raise UnauthenticatedError(
+            f"{'wrong' if shown else 'no'} token: pass token= or set RINGLEADER_TOKEN"
+        )
+    version = headers.get("ringleader-version", "none")
+    if version != str(PROTOCOL_VERSION):
+        raise FailedPreconditionError(
+            f"the caller speaks protocol version {quoted(version)} "
+            f"and this worker speaks version {PROTOCOL_VERSION}"
+        )
+    sender = Identity(
+        headers.get("ringleader-cluster", ""),
+        headers.get("ringleader-from", ""),
+        headers.get("ringleader-from-incarnation", ""),
+    )
+    # Only a client may be ignorant of the cluster's id: it learns it from its first call.
+    if (sender.cluster_id or sender.task) and sender.cluster_id != me.cluster_id:
+        raise PermissionDeniedError(
+            f"this worker is in another cluster: its cluster id is {me.cluster_id}, "
+            f"not {quoted(sender.cluster_id)}; the tasks of a cluster need the same addresses"
+        )
+    if (task := headers.get("ringleader-to", me.task)) != me.task:
+        raise FailedPreconditionError(f"this worker is {me.task}, not {quoted(task)}")
+    if headers.get("ringleader-to-incarnation", me.incarnation) != me.incarnation:
+        raise PeerLostError("it has restarted", tasks=[me.task])
+    return sender
+
+
+def _bearer(token: str) -> str:
+    # Metadata must be printable ASCII. Hex and base64 tokens pass unchanged.
+    return "Bearer " + urllib.parse.quote(token, safe="/+=", errors="surrogateescape")

@@ -1,0 +1,89 @@
+"""The one event loop on which a process does all its gRPC.
+
+A waiting coroutine holds no thread, so blocked ops can never starve heartbeats. There is one
+loop because gRPC's asyncio API misbehaves with several.
+"""
+
+import asyncio
+import concurrent.futures
+import logging
+import os
+import threading
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+from ringleader.core.errors import FailedPreconditionError
+
+T = TypeVar("T")
+
+_log = logging.getLogger(__name__)
+_lock = threading.Lock()
+_loop: asyncio.AbstractEventLoop | None = None
+_owner_pid = 0
+# The loop itself holds only weak references to its tasks.
+_tasks: set[asyncio.Task[Any]] = set()
+
+
+def inherited() -> bool:
+    """Whether this process is a fork of one that was using the network."""
+    return _owner_pid not in (0, os.getpid())
+
+
+def _running_loop() -> asyncio.AbstractEventLoop:
+    global _loop, _owner_pid
+    if inherited():
+        raise FailedPreconditionError(
+            "a forked child cannot use ringleader once its parent has: "
+            "start it with multiprocessing's 'spawn' method"
+        )
+    if _loop is None:
+        with _lock:
+            if _loop is None:
+                started = asyncio.SelectorEventLoop()
+                threading.Thread(target=started.run_forever, name="ringleader", daemon=True).start()
+                _loop, _owner_pid = started, os.getpid()
+    return _loop
+
+
+def submit(coroutine: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
+    """Start a coroutine from another thread."""
+    try:
+        return asyncio.run_coroutine_threadsafe(coroutine, _running_loop())
+    except FailedPreconditionError:
+        coroutine.close()
+        raise
+
+
+def run(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine from another thread and wait for it. Ctrl-C cancels it."""
+    future = submit(coroutine)
+    try:
+        return future.result()
+    finally:
+        future.cancel()
+
+
+def call_soon(callback: Callable[..., object], *args: object) -> None:
+    """Call a function on the loop. It takes no lock, so finalizers may use it."""
+    _running_loop().call_soon_threadsafe(callback, *args)
+
+
+def spawn(coroutine: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    """Start a background task from the loop's own thread."""
+    task = asyncio.create_task(coroutine)
+    _tasks.add(task)
+    task.add_done_callback(_reap)
+    return task
+
+
+async def cancel(*tasks: asyncio.Future[Any]) -> None:
+    """Cancel tasks and wait until they have cleaned up."""
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
+
+
+def _reap(task: asyncio.Task[Any]) -> None:
+    _tasks.discard(task)
+    if not task.cancelled() and task.exception():
+        _log.error("a background task failed", exc_info=task.exception())

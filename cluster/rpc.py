@@ -1,0 +1,190 @@
+"""gRPC channels and servers with our options, our handshake and our errors.
+
+Methods are read from the schemas' descriptors. There are no generated stubs, which would tie
+us to one release of grpcio, and there is no way to mount a method without the handshake.
+"""
+
+import asyncio
+import dataclasses
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeAlias
+
+import grpc
+from google.protobuf import message_factory
+from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
+
+from ringleader.cluster import handshake
+from ringleader.cluster.address import Address
+from ringleader.cluster.handshake import Identity
+from ringleader.cluster.settings import Settings
+from ringleader.core.errors import PeerLostError, RingleaderError, UnavailableError, error_class
+from ringleader.core.text import printable
+
+MAX_MESSAGE_BYTES = 16 << 20
+
+# What reading or writing a stream raises once the stream has ended.
+STREAM_ERRORS = (grpc.RpcError, asyncio.InvalidStateError, grpc.aio.BaseError)
+
+Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
+# A handler gets the request (None if requests are streamed), the call's context and the sender.
+Handler: TypeAlias = Callable[[Any, Context, Identity], Awaitable[Any]]
+
+
+def _options(settings: Settings) -> list[tuple[str, int]]:
+    # gRPC's own threads answer pings, so a process that holds the GIL still counts as alive.
+    liveness_ms = int(settings.liveness_timeout * 1000)
+    return [
+        ("grpc.keepalive_time_ms", liveness_ms // 4),
+        ("grpc.keepalive_timeout_ms", liveness_ms * 3 // 4),
+        ("grpc.http2.ping_timeout_ms", liveness_ms * 3 // 4),
+        ("grpc.keepalive_permit_without_calls", 1),
+        ("grpc.http2.max_pings_without_data", 0),
+        ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+        ("grpc.max_send_message_length", MAX_MESSAGE_BYTES),
+    ]
+
+
+def new_server(settings: Settings) -> grpc.aio.Server:
+    """Return a server with no ports or services yet."""
+    return grpc.aio.server(
+        options=[
+            *_options(settings),
+            ("grpc.http2.min_ping_interval_without_data_ms", 10),
+            ("grpc.http2.max_ping_strikes", 0),
+            # Otherwise two workers can share a port, and each get half of the calls.
+            ("grpc.so_reuseport", 0),
+        ]
+    )
+
+
+def mount(
+    server: grpc.aio.Server,
+    service: ServiceDescriptor,
+    handlers: dict[str, Handler],
+    me: Identity,
+    token: str,
+) -> None:
+    """Serve each method of `service` behind the handshake."""
+
+    def guarded(method: MethodDescriptor) -> Any:
+        async def serve(request: Any, context: Context) -> Any:
+            try:
+                headers: Any = context.invocation_metadata() or ()
+                text = {key: value for key, value in headers if isinstance(value, str)}
+                sender = handshake.admit(text, me, token)
+                request = None if method.client_streaming else request
+                return await handlers[method.name](request, context, sender)
+            except RingleaderError as error:
+                # The text travels as metadata, which has a limit of a few kilobytes.
+                await context.abort(error.code, str(error)[:1000])
+            except STREAM_ERRORS:
+                return None  # The caller has gone.
+
+        return getattr(grpc, f"{_arity(method)}_rpc_method_handler")(
+            serve,
+            request_deserializer=message_factory.GetMessageClass(method.input_type).FromString,
+            response_serializer=_serialize,
+        )
+
+    methods = {method.name: guarded(method) for method in service.methods}
+    server.add_generic_rpc_handlers(
+        [grpc.method_handlers_generic_handler(service.full_name, methods)]
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Peer:
+    """A task to call: where it is, and who it must turn out to be."""
+
+    address: str
+    identity: Identity = dataclasses.field(default_factory=Identity)
+    # Only this one port leads to the peer, so its host's other ports are somebody else's.
+    forwarded: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.identity.task} at {self.address}" if self.identity.task else self.address
+
+    def explain(self, error: BaseException) -> RingleaderError:
+        """Turn a failed call into an error that names this peer."""
+        if not isinstance(error, grpc.aio.AioRpcError):
+            return UnavailableError(f"{self}: the connection closed")
+        details = error.details() or error.code().name
+        if error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
+            return UnavailableError(f"{self}: {_plain_cause(details)}")
+        return error_class(error.code())(f"{self}: {printable(details)}")
+
+    def lost(self, error: BaseException | None = None) -> RingleaderError:
+        """Like `explain`, for a peer that was there: being unreachable means that it is lost."""
+        cause = self.explain(error or ConnectionError())
+        if isinstance(cause, UnavailableError):
+            return PeerLostError(f"lost {cause}", tasks=[self.identity.task])
+        return cause
+
+
+class Channel:
+    """One connection to one peer. Use it on the event loop.
+
+    Calls fail at once if the peer is down. To try again, make a new channel: an old one backs
+    off for up to two minutes after a failed look-up, whatever its options say.
+    """
+
+    def __init__(self, peer: Peer, me: Identity, settings: Settings) -> None:
+        self.peer = peer
+        self._metadata = handshake.greeting(me, peer.identity, settings.token)
+        self._channel = grpc.aio.insecure_channel(
+            f"dns:///{Address.parse(peer.address)}",
+            options=[
+                *_options(settings),
+                # Despite its name, this is the time allowed for connecting.
+                ("grpc.min_reconnect_backoff_ms", int(settings.liveness_timeout * 1000)),
+                # Heartbeats must not queue behind another channel's bulk data.
+                ("grpc.use_local_subchannel_pool", 1),
+                ("grpc.enable_http_proxy", 0),
+                ("grpc.enable_retries", 0),
+                ("grpc.service_config_disable_resolution", 1),
+            ],
+        )
+
+    def call(self, method: MethodDescriptor, *request: Any, timeout: float | None = None) -> Any:
+        """Start a call, and return gRPC's object for it."""
+        start = getattr(self._channel, _arity(method))(
+            f"/{method.containing_service.full_name}/{method.name}",
+            request_serializer=_serialize,
+            response_deserializer=message_factory.GetMessageClass(method.output_type).FromString,
+        )
+        return start(*request, metadata=self._metadata, timeout=timeout)
+
+    async def close(self) -> None:
+        """Cancel every call and disconnect."""
+        await self._channel.close(None)
+
+    async def __aenter__(self) -> "Channel":
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+
+def _serialize(message: Any) -> Any:
+    return b"" if message is None else message.SerializeToString()
+
+
+def _arity(method: MethodDescriptor) -> str:
+    ends = (method.client_streaming, method.server_streaming)
+    return "_".join("stream" if streaming else "unary" for streaming in ends)
+
+
+def _plain_cause(details: str) -> str:
+    """Shorten gRPC's account of a connection failure, which can run to several lines."""
+    causes = {
+        "refused": "connection refused",
+        "resol": "its name does not resolve",
+        "ping timeout": "it stopped answering pings",
+        "keepalive": "it stopped answering pings",
+        "timed out": "connecting timed out",
+        "socket closed": "the connection closed",
+        "reset by peer": "the connection was reset",
+        "cancelling all calls": "it shut down",
+    }
+    plain = (cause for sign, cause in causes.items() if sign in details.lower())
+    return next(plain, printable(details))

@@ -1,0 +1,81 @@
+"""Asks tasks who they are and whom they follow."""
+
+import asyncio
+from collections.abc import Iterable
+from typing import TypeAlias
+
+from ringleader.cluster import loop, rpc
+from ringleader.cluster.handshake import Identity
+from ringleader.cluster.settings import Settings
+from ringleader.core.deadline import Deadline
+from ringleader.core.errors import DeadlineExceededError, RingleaderError, UnavailableError
+from ringleader.core.text import listing
+from ringleader.proto import cluster_pb2
+from ringleader.proto.cluster_pb2 import Description
+
+Reply: TypeAlias = Description | RingleaderError
+
+POLL_INTERVAL = 0.05
+_DESCRIBE = cluster_pb2.DESCRIPTOR.services_by_name["Cluster"].methods_by_name["Describe"]
+
+
+class Surveyor:
+    """Makes `Describe` calls. Use it on the event loop."""
+
+    def __init__(self, me: Identity, settings: Settings) -> None:
+        self.me = me
+        self.settings = settings
+
+    async def ask(self, peer: rpc.Peer, timeout: float) -> Reply:
+        """Return a task's description, or the reason that there is none."""
+        async with rpc.Channel(peer, self.me, self.settings) as channel:
+            try:
+                reply: Description = await channel.call(
+                    _DESCRIBE, cluster_pb2.DescribeRequest(), timeout=timeout
+                )
+            except rpc.STREAM_ERRORS as error:
+                problem = peer.explain(error)
+                if isinstance(problem, DeadlineExceededError):
+                    return UnavailableError(f"{peer}: no answer")
+                return problem
+            return reply
+
+    async def ask_all(self, peers: Iterable[rpc.Peer], timeout: float) -> list[Reply]:
+        """Ask several tasks at once."""
+        return await asyncio.gather(*(self.ask(peer, timeout) for peer in peers))
+
+    async def find_leader(self, peers: list[rpc.Peer], deadline: Deadline) -> str:
+        """Return the leader, waiting for an election if need be."""
+        known = {peer.identity.task for peer in peers}
+        found: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+        problems: dict[rpc.Peer, Reply] = {}
+
+        async def poll(peer: rpc.Peer) -> None:
+            while not found.done():
+                problems[peer] = UnavailableError(f"{peer}: no answer")
+                reply = problems[peer] = await self.ask(peer, self.settings.liveness_timeout)
+                # Followers go on naming a dead leader for a while, so take only its own word,
+                # unless it is a task that we cannot ask.
+                if isinstance(reply, Description) and reply.leader and not found.done():
+                    sure = reply.leader == reply.task or reply.leader not in known
+                    if sure:
+                        found.set_result(reply.leader)
+                await asyncio.sleep(POLL_INTERVAL * max(1, len(peers) / 8))
+
+        polls = [loop.spawn(poll(peer)) for peer in peers]
+        try:
+            await asyncio.wait([found], timeout=deadline.remaining)
+        finally:
+            await loop.cancel(*polls)
+        if not found.done():
+            raise DeadlineExceededError(
+                f"no leader after {deadline}: an election needs a majority of the "
+                f"{len(peers)} tasks{unreachable(problems.values())}"
+            )
+        return found.result()
+
+
+def unreachable(replies: Iterable[Reply]) -> str:
+    """Return a clause that lists the failures among `replies`, or nothing."""
+    problems = [reply for reply in replies if isinstance(reply, RingleaderError)]
+    return f"; cannot reach {listing(problems)}" if problems else ""

@@ -1,0 +1,1 @@
+"""Groups, the algorithms that they run, and the transports under those."""

@@ -1,0 +1,225 @@
+"""The life of one collective call: its number, its signature check, its deadline, its failure.
+
+A call ends in one of three ways. It succeeds. Or every rank learns in the opening that it cannot
+run, raises, and is ready for the next. Or the ranks are left out of step, and the group breaks.
+"""
+
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+
+import numpy as np
+
+from ringleader.cluster import loop
+from ringleader.collective import signature as signatures
+from ringleader.collective.algorithms import opening
+from ringleader.collective.algorithms.steps import Buffer, Steps
+from ringleader.collective.mesh import Mesh
+from ringleader.collective.transport.wire import LinkClosed
+from ringleader.core.deadline import Deadline
+from ringleader.core.dtypes import Array, DType, Shape
+from ringleader.core.errors import (
+    AbortedError,
+    DeadlineExceededError,
+    FailedPreconditionError,
+    RingleaderError,
+    translate,
+)
+from ringleader.core.text import listing
+
+if TYPE_CHECKING:
+    from ringleader.collective._native import Arena
+
+T = TypeVar("T")
+
+_MAX_PLANS = 1024
+
+
+class Declined(Exception):
+    """Carries an error that every rank is raising at the same point, so they are still in step."""
+
+    def __init__(self, error: BaseException) -> None:
+        self.error = error
+
+
+class Communicator:
+    """One member of a group. Calls from several threads take turns."""
+
+    def __init__(self, mesh: Mesh, timeout: float, ordered: bool) -> None:
+        self.mesh = mesh
+        self.rank = mesh.rank
+        self.size = len(mesh.peers)
+        self.timeout = timeout
+        self.ordered = ordered
+        # Memory that the whole group shares. Once set, every opening goes through it.
+        self.arena: Arena | None = None
+        self._plans: dict[tuple[str, DType, Shape], tuple[bytes, int]] = {}
+        self._turn = threading.Lock()
+        self._closed = False
+        # Of the call in progress. There is no signature until it has opened.
+        self._deadline = Deadline(timeout)
+        self._signature = b""
+
+    def perform(self, operation: Callable[..., T], *arguments: Any, timeout: float | None) -> T:
+        """Make the next call. `operation` gets this communicator, and begins with `open`."""
+        with self._turn:
+            self._begin()
+            try:
+                return self._attempt(operation, arguments, timeout)
+            except BaseException as error:
+                self._settle(error)
+
+    def open(self, signature: bytes, payload: Buffer = b"") -> list[Buffer]:
+        """Check that every rank is making this call, and return their payloads."""
+        self._signature = signature
+        payloads = self._exchange(signature, payload)
+        if payloads is None:
+            raise Declined(self._compare(signature))
+        return payloads
+
+    def run(self, steps: Steps[T]) -> T:
+        """Move the bytes of an algorithm, after `open`."""
+        return self.mesh.wire.run(steps, self._deadline)
+
+    def reduce_in_arena(self, signature: bytes, kernel: int, op: str, x: Array, out: Array) -> None:
+        """Open the call and all-reduce packed arrays, in one native call."""
+        assert self.arena is not None
+        if len(self._plans) >= _MAX_PLANS:
+            self._plans.clear()
+        self._plans[op, x.dtype, x.shape] = signature, kernel
+        self._signature = signature
+        timeout = self._deadline.remaining
+        if not self.arena.all_reduce(self.mesh.calls, signature, timeout, kernel, x, out):
+            raise Declined(self._compare(signature))
+
+    def reduce_again(self, x: Array, op: str, out: Any, timeout: float | None) -> Array | None:
+        """Repeat an all-reduce that the arena has done before, or return None having done nothing.
+
+        A small all-reduce takes less time than checking its arguments, so this skips the checks
+        that the first one passed.
+        """
+        plan = self._plans.get((op, x.dtype, x.shape))
+        if timeout is None:
+            timeout = self.timeout
+        elif type(timeout) not in (int, float) or not timeout >= 0:
+            return None
+        if plan is None:
+            return None
+        if out is None:
+            out = np.empty(x.shape, x.dtype)
+        elif out is not x and not (
+            type(out) is np.ndarray and out.dtype == x.dtype and out.shape == x.shape
+        ):
+            return None
+        mesh = self.mesh
+        with self._turn:
+            if self.arena is None:
+                return None
+            try:
+                mesh.calls += 1
+                if mesh.calls > mesh.last_call:
+                    raise InterruptedError
+                agreed = self.arena.all_reduce(mesh.calls, plan[0], timeout, plan[1], x, out)
+                if agreed:
+                    return out  # type: ignore[no-any-return]
+                if agreed is None:
+                    mesh.calls -= 1
+                    return None
+                self._signature, self._deadline = plan[0], Deadline(timeout)
+                raise Declined(self._compare(plan[0]))
+            except BaseException as error:
+                self._signature, self._deadline = plan[0], Deadline(timeout)
+                self._settle(error)
+
+    def abort(self, reason: str) -> None:
+        """Break the group on every rank. Any thread may call it."""
+        self.mesh.fail(AbortedError(f"{self.mesh.describe(self.rank)} {reason}"))
+
+    def close(self) -> None:
+        """Leave the group, cutting short a call that another thread is making."""
+        if not self._turn.acquire(blocking=False):
+            self.abort("closed the group in the middle of a call")
+            self._turn.acquire()
+        try:
+            if not self._closed:
+                self._closed, self.arena = True, None
+                loop.run(self.mesh.close())
+        finally:
+            self._turn.release()
+
+    def _begin(self) -> None:
+        if self._closed:
+            raise FailedPreconditionError("the group is closed")
+        self._signature = b""
+        self.mesh.calls += 1
+        if self.mesh.calls > self.mesh.last_call:
+            raise self.mesh.refusal()
+
+    def _attempt(
+        self, operation: Callable[..., T], arguments: tuple[Any, ...], timeout: float | None
+    ) -> T:
+        try:
+            self._deadline = Deadline(self.timeout if timeout is None else timeout)
+        except RingleaderError as error:
+            self._deadline = Deadline(self.timeout)
+            self._decline(error)
+        try:
+            return operation(self, *arguments)
+        except Exception as error:
+            if self._signature:
+                raise
+            self._decline(error)
+
+    def _decline(self, error: Exception) -> NoReturn:
+        """Take this call's number without making it, so that the others do not wait in vain."""
+        cause = translate(error)
+        self._signature = b"a call that failed here"
+        try:
+            self._exchange(signatures.DECLINING, b"")
+            self._compare(signatures.excuse(cause))
+        except Exception as trouble:
+            self._break(trouble)
+        raise Declined(cause.with_traceback(error.__traceback__))
+
+    def _exchange(self, signature: bytes, payload: Buffer) -> list[Any] | None:
+        number = self.mesh.calls
+        if self.arena is not None:
+            return self.arena.exchange(number, signature, self._deadline.remaining, payload)
+        return self.run(opening.open_call(self.rank, self.size, number, signature, payload))
+
+    def _compare(self, signature: bytes) -> RingleaderError:
+        everyones = self._exchange(signatures.COMPARING, signature)
+        if everyones is None:
+            raise AbortedError(f"the ranks have lost count of their calls at {self.mesh.calls}")
+        return signatures.disagreement(self.mesh.calls, everyones, self.mesh.describe)
+
+    def _settle(self, error: BaseException) -> NoReturn:
+        if isinstance(error, Declined):
+            raise error.error from None
+        if isinstance(error, Exception):
+            cause = self._break(error)
+            raise cause.reworded(f"{self._call()} failed: {cause}") from None
+        self.abort(f"was interrupted by {type(error).__name__} in {self._call()}")
+        raise error
+
+    def _break(self, error: Exception) -> RingleaderError:
+        """Break the group, and return the root cause."""
+        mesh = self.mesh
+        if mesh.calls > mesh.last_call:
+            return mesh.refusal()
+        if isinstance(error, LinkClosed):
+            return mesh.explain_closed(error.rank)
+        me = mesh.describe(self.rank)
+        if type(error) is TimeoutError:
+            late = listing(map(mesh.describe, self._laggards())) or "its peers"
+            return mesh.fail(DeadlineExceededError(f"{me} waited {self._deadline} for {late}"))
+        cause = translate(error)
+        return mesh.fail(cause.reworded(f"{me}: {cause}"))
+
+    def _laggards(self) -> list[int]:
+        if self.mesh.wire.waiting_for or self.arena is None:
+            return self.mesh.wire.waiting_for
+        return [rank for rank in range(self.size) if not self.arena.has_arrived(rank)]
+
+    def _call(self) -> str:
+        return f"call {self.mesh.calls}, {signatures.show(self._signature)},"

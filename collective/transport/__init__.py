@@ -1,0 +1,1 @@
+"""Byte streams between processes, over shared memory, TCP or gRPC."""

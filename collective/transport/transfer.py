@@ -1,0 +1,220 @@
+"""Whole tensors, to and from a worker's sessions, over a link of any transport.
+
+Clients upload and download this way, and a worker copies from another by downloading.
+"""
+
+import contextlib
+import functools
+import struct
+import threading
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from ringleader.cluster import loop, rpc
+from ringleader.cluster.handshake import Identity
+from ringleader.cluster.settings import Settings
+from ringleader.collective.algorithms.steps import Buffer, Step, Steps
+from ringleader.collective.transport import lifeline
+from ringleader.collective.transport.lifeline import Lifeline
+from ringleader.collective.transport.link import Link
+from ringleader.collective.transport.wire import LinkClosed, Wire
+from ringleader.core import encoding
+from ringleader.core.deadline import Deadline
+from ringleader.core.dtypes import Array, bytes_of, packed
+from ringleader.core.errors import (
+    CancelledError,
+    DataLossError,
+    DeadlineExceededError,
+    RingleaderError,
+    translate,
+)
+from ringleader.proto.data_plane_pb2 import Farewell, Hello, Transfer
+
+_LENGTH = struct.Struct("<I")
+_MAX_HEADER_BYTES = 64 << 10
+_PEER = 0  # A wire knows its peers by rank, and this one has only one.
+
+
+def _send(header: Transfer, array: Array | None = None) -> Steps[None]:
+    data: Buffer = b""
+    if array is not None:
+        header.tensor.CopyFrom(encoding.encode_layout(array))
+        data = bytes_of(packed(array))
+    encoded = header.SerializeToString()
+    yield Step([(_PEER, _LENGTH.pack(len(encoded)) + encoded), (_PEER, data)])
+
+
+def _read(size: int) -> Steps[bytes]:
+    if size > _MAX_HEADER_BYTES:
+        raise DataLossError(f"a transfer's header cannot be {size} bytes long")
+    space = bytearray(size)
+    yield Step((), [(_PEER, memoryview(space))])
+    return bytes(space)
+
+
+def _receive() -> Steps[tuple[Transfer, Array | RingleaderError | None]]:
+    (size,) = _LENGTH.unpack((yield from _read(_LENGTH.size)))
+    header = Transfer.FromString((yield from _read(size)))
+    if header.HasField("error"):
+        return header, encoding.decode_error(header.error)
+    if not header.HasField("tensor"):
+        return header, None
+    array = np.empty(*encoding.decode_layout(header.tensor))
+    yield Step((), [(_PEER, bytes_of(array))])
+    return header, array
+
+
+def _ask(request: Transfer, array: Array | None) -> Steps[Array | RingleaderError | None]:
+    yield from _send(request, array)
+    return (yield from _receive())[1]
+
+
+async def serve(line: Lifeline, respond: Callable[[Transfer, Array | None], Array | None]) -> None:
+    """Answer requests on a thread until the link ends. `respond` stores a tensor or finds one."""
+    if line.link is None:
+        return
+    link, wire = line.link, Wire({_PEER: line.link})
+
+    def conversation() -> Steps[None]:
+        while True:
+            request, array = yield from _receive()
+            try:
+                array = respond(request, array if isinstance(array, np.ndarray) else None)
+            except RingleaderError as error:
+                yield from _send(Transfer(error=encoding.encode_error(error)))
+            else:
+                yield from _send(Transfer(), array)
+            del array  # Or an idle link would keep the last tensor alive.
+
+    def converse() -> None:
+        try:
+            wire.run(conversation(), Deadline(None))
+        except (LinkClosed, InterruptedError):
+            pass
+        except (RingleaderError, MemoryError, ValueError, DecodeError) as error:
+            # The rest of the request is still on its way, so the link cannot carry a reply.
+            loop.run(line.part(Farewell(error=encoding.encode_error(translate(error)))))
+        finally:
+            link.close()
+            # On the loop, which is the only thread that interrupts.
+            loop.call_soon(wire.close)
+
+    threading.Thread(target=converse, name="ringleader-transfer", daemon=True).start()
+    try:
+        await line.listen()
+    finally:
+        wire.interrupt()
+
+
+class _Route:
+    """One link to a worker, which one thread at a time borrows."""
+
+    def __init__(self, peer: rpc.Peer, me: Identity, settings: Settings) -> None:
+        self.problem: RingleaderError | None = None
+        self._peer = peer
+        self._links: dict[int, Link] = {}
+        self._wire = Wire(self._links)
+        self._ended = threading.Event()
+        self._dialling = loop.submit(
+            lifeline.dial(peer, Hello(purpose=Hello.TRANSFER), me, settings, self._keep)
+        )
+
+    def ask(
+        self, request: Transfer, array: Array | None, deadline: Deadline
+    ) -> Array | RingleaderError | None:
+        try:
+            return self._wire.run(_ask(request, array), deadline)
+        except (LinkClosed, InterruptedError):
+            self._ended.wait(1)  # The lifeline knows why.
+            raise (self.problem or self._peer.lost()).reworded() from None
+        except TimeoutError:
+            raise DeadlineExceededError(
+                f"a transfer with {self._peer} took over {deadline}"
+            ) from None
+
+    def cut(self, problem: RingleaderError) -> None:
+        """End the present transfer. Call it on the loop."""
+        self.problem = self.problem or problem
+        self._ended.set()
+        self._wire.interrupt()
+
+    def close(self) -> None:
+        self._dialling.cancel()
+        loop.call_soon(self._release)
+
+    def _release(self) -> None:
+        self.cut(CancelledError("the link is closed"))
+        self._wire.close()
+        while self._links:
+            self._links.popitem()[1].close()
+
+    async def _keep(self, line: Lifeline) -> None:
+        if line.link is not None and self.problem:
+            line.link.close()
+        elif line.link is not None:
+            self._links[_PEER] = line.link
+            self._wire.wake()
+        await line.listen()
+        verdict = line.ended.result()
+        self.cut(encoding.decode_error(verdict.error) if isinstance(verdict, Farewell) else verdict)
+
+
+class Courier:
+    """Carries tensors to and from one worker. Any number of threads may use it at once."""
+
+    def __init__(self, peer: rpc.Peer, me: Identity, settings: Settings) -> None:
+        self._new_route = functools.partial(_Route, peer, me, settings)
+        self._lock = threading.Lock()
+        self._idle: list[_Route] = []
+        self._busy: set[_Route] = set()
+        self._closed: RingleaderError | None = None
+
+    def download(self, session: str, handle: int, deadline: Deadline) -> Array:
+        """Return a writable copy of a tensor that exists."""
+        array = self._ask(Transfer(session=session, handle=handle), None, deadline)
+        if array is None:
+            raise DataLossError("a download came back without its tensor")
+        return array
+
+    def upload(self, session: str, handle: int, device: int, array: Array) -> None:
+        """Store a tensor under a new handle."""
+        self._ask(Transfer(session=session, handle=handle, device=device), array, Deadline(None))
+
+    def close(self, reason: RingleaderError) -> None:
+        """End every transfer with `reason`. Call it on the loop."""
+        with self._lock:
+            self._closed = reason
+            for route in self._busy:
+                route.cut(reason)
+            while self._idle:
+                self._idle.pop().close()
+
+    def _ask(self, request: Transfer, array: Array | None, deadline: Deadline) -> Array | None:
+        with self._borrow() as route:
+            reply = route.ask(request, array, deadline)
+        if isinstance(reply, RingleaderError):
+            raise reply
+        return reply
+
+    @contextlib.contextmanager
+    def _borrow(self) -> Iterator[_Route]:
+        with self._lock:
+            if self._closed:
+                raise self._closed.reworded()
+            while self._idle and self._idle[-1].problem:
+                self._idle.pop().close()
+            route = self._idle.pop() if self._idle else self._new_route()
+            self._busy.add(route)
+        reusable = False
+        try:
+            yield route
+            reusable = True
+        finally:
+            with self._lock:
+                self._busy.remove(route)
+                if reusable and not self._closed:
+                    self._idle.append(route)
+                else:
+                    route.close()

@@ -1,0 +1,92 @@
+"""The `grpc` transport: bytes tunnelled through the stream that opened the link.
+
+It copies several times, but needs only the worker's one port.
+"""
+
+import asyncio
+import collections
+import concurrent.futures
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from ringleader.cluster import loop
+from ringleader.collective.algorithms.steps import Buffer
+from ringleader.collective.transport.link import Doorbell
+from ringleader.proto.data_plane_pb2 import Frame
+
+_CHUNK_BYTES = 1 << 20
+_MAX_BACKLOG_CHUNKS = 8
+
+
+class TunnelLink:
+    """A `Link` whose other side is the event loop: `deliver` and `end` are called there."""
+
+    transport = "grpc"
+
+    def __init__(self, write: Callable[[Frame], Coroutine[Any, Any, bool]]) -> None:
+        self._write = write
+        self._bell = Doorbell()
+        self._writing: concurrent.futures.Future[bool] | None = None
+        self._writing_bytes = 0
+        self._backlog: collections.deque[memoryview] = collections.deque()
+        self._room = asyncio.Event()
+        self._ended = False
+
+    def send(self, buffers: list[Buffer]) -> int:
+        """See `Link.send`. Bytes count as sent once gRPC has written them, so exiting is safe."""
+        if self._writing is None:
+            chunk, room = [], _CHUNK_BYTES
+            for buffer in buffers:
+                chunk.append(buffer[:room])
+                room -= len(chunk[-1])
+            self._writing_bytes = _CHUNK_BYTES - room
+            self._writing = loop.submit(self._write(Frame(data=b"".join(chunk))))
+            self._writing.add_done_callback(lambda _: self._bell.ring())
+        if not self._writing.done():
+            return 0
+        if self._writing.cancelled() or not self._writing.result():
+            raise EOFError
+        self._writing = None
+        return self._writing_bytes
+
+    def receive(self, into: memoryview) -> int:
+        """See `Link.receive`."""
+        ended = self._ended  # Read first: a last chunk may arrive between the two tests.
+        if not self._backlog:
+            if ended:
+                raise EOFError
+            return 0
+        chunk = self._backlog[0]
+        count = min(len(chunk), len(into))
+        into[:count] = chunk[:count]
+        if count < len(chunk):
+            self._backlog[0] = chunk[count:]
+        else:
+            self._backlog.popleft()
+            if len(self._backlog) >= _MAX_BACKLOG_CHUNKS - 1:
+                loop.call_soon(self._room.set)
+        return count
+
+    def arm(self, reading: bool, writing: bool) -> tuple[int, int]:
+        """See `Link.arm`."""
+        return self._bell.arm()
+
+    def close(self) -> None:
+        """See `Link.close`."""
+        self._ended = True
+        loop.call_soon(self._room.set)
+        # On the loop, which is the only thread that rings.
+        loop.call_soon(self._bell.close)
+
+    async def deliver(self, data: bytes) -> None:
+        """Take bytes from the stream, and hold the stream back while too many are unread."""
+        self._backlog.append(memoryview(data))
+        self._bell.ring()
+        while len(self._backlog) >= _MAX_BACKLOG_CHUNKS and not self._ended:
+            self._room.clear()
+            await self._room.wait()
+
+    def end(self) -> None:
+        """Note that the stream has ended."""
+        self._ended = True
+        self._bell.ring()

@@ -1,0 +1,1 @@
+"""What every layer shares: errors, dtypes, device names, tensor encoding and the op table."""

@@ -1,0 +1,90 @@
+from ringleader.proto import server_def_pb2 as _server_def_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class DescribeRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Description(_message.Message):
+    __slots__ = ("task", "incarnation", "cluster_id", "cluster", "cpu_count", "leader", "term", "transports")
+    TASK_FIELD_NUMBER: _ClassVar[int]
+    INCARNATION_FIELD_NUMBER: _ClassVar[int]
+    CLUSTER_ID_FIELD_NUMBER: _ClassVar[int]
+    CLUSTER_FIELD_NUMBER: _ClassVar[int]
+    CPU_COUNT_FIELD_NUMBER: _ClassVar[int]
+    LEADER_FIELD_NUMBER: _ClassVar[int]
+    TERM_FIELD_NUMBER: _ClassVar[int]
+    TRANSPORTS_FIELD_NUMBER: _ClassVar[int]
+    task: str
+    incarnation: str
+    cluster_id: str
+    cluster: _server_def_pb2.ClusterDef
+    cpu_count: int
+    leader: str
+    term: int
+    transports: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, task: _Optional[str] = ..., incarnation: _Optional[str] = ..., cluster_id: _Optional[str] = ..., cluster: _Optional[_Union[_server_def_pb2.ClusterDef, _Mapping]] = ..., cpu_count: _Optional[int] = ..., leader: _Optional[str] = ..., term: _Optional[int] = ..., transports: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Appeal(_message.Message):
+    __slots__ = ("kind", "term")
+    class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        PRE_VOTE: _ClassVar[Appeal.Kind]
+        VOTE: _ClassVar[Appeal.Kind]
+        HEARTBEAT: _ClassVar[Appeal.Kind]
+    PRE_VOTE: Appeal.Kind
+    VOTE: Appeal.Kind
+    HEARTBEAT: Appeal.Kind
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    TERM_FIELD_NUMBER: _ClassVar[int]
+    kind: Appeal.Kind
+    term: int
+    def __init__(self, kind: _Optional[_Union[Appeal.Kind, str]] = ..., term: _Optional[int] = ...) -> None: ...
+
+class Answer(_message.Message):
+    __slots__ = ("granted", "term", "settled")
+    GRANTED_FIELD_NUMBER: _ClassVar[int]
+    TERM_FIELD_NUMBER: _ClassVar[int]
+    SETTLED_FIELD_NUMBER: _ClassVar[int]
+    granted: bool
+    term: int
+    settled: bool
+    def __init__(self, granted: bool = ..., term: _Optional[int] = ..., settled: bool = ...) -> None: ...
+
+class Member(_message.Message):
+    __slots__ = ("task", "incarnation")
+    TASK_FIELD_NUMBER: _ClassVar[int]
+    INCARNATION_FIELD_NUMBER: _ClassVar[int]
+    task: str
+    incarnation: str
+    def __init__(self, task: _Optional[str] = ..., incarnation: _Optional[str] = ...) -> None: ...
+
+class JoinRequest(_message.Message):
+    __slots__ = ("tasks",)
+    TASKS_FIELD_NUMBER: _ClassVar[int]
+    tasks: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, tasks: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Roster(_message.Message):
+    __slots__ = ("id", "epoch", "members")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    MEMBERS_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    epoch: int
+    members: _containers.RepeatedCompositeFieldContainer[Member]
+    def __init__(self, id: _Optional[str] = ..., epoch: _Optional[int] = ..., members: _Optional[_Iterable[_Union[Member, _Mapping]]] = ...) -> None: ...
+
+class JoinProgress(_message.Message):
+    __slots__ = ("missing", "roster")
+    MISSING_FIELD_NUMBER: _ClassVar[int]
+    ROSTER_FIELD_NUMBER: _ClassVar[int]
+    missing: _containers.RepeatedScalarFieldContainer[str]
+    roster: Roster
+    def __init__(self, missing: _Optional[_Iterable[str]] = ..., roster: _Optional[_Union[Roster, _Mapping]] = ...) -> None: ...

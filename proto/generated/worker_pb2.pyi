@@ -1,0 +1,128 @@
+from ringleader.proto import core_pb2 as _core_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class AttachRequest(_message.Message):
+    __slots__ = ("session",)
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    session: str
+    def __init__(self, session: _Optional[str] = ...) -> None: ...
+
+class Attached(_message.Message):
+    __slots__ = ("cpu_count",)
+    CPU_COUNT_FIELD_NUMBER: _ClassVar[int]
+    cpu_count: int
+    def __init__(self, cpu_count: _Optional[int] = ...) -> None: ...
+
+class Op(_message.Message):
+    __slots__ = ("id", "name", "inputs", "constants", "attributes", "devices", "site", "generation", "independent", "error", "releases")
+    class AttributesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: _core_pb2.Attribute
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[_core_pb2.Attribute, _Mapping]] = ...) -> None: ...
+    ID_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    CONSTANTS_FIELD_NUMBER: _ClassVar[int]
+    ATTRIBUTES_FIELD_NUMBER: _ClassVar[int]
+    DEVICES_FIELD_NUMBER: _ClassVar[int]
+    SITE_FIELD_NUMBER: _ClassVar[int]
+    GENERATION_FIELD_NUMBER: _ClassVar[int]
+    INDEPENDENT_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    RELEASES_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    name: str
+    inputs: _containers.RepeatedScalarFieldContainer[int]
+    constants: _containers.RepeatedCompositeFieldContainer[_core_pb2.Tensor]
+    attributes: _containers.MessageMap[str, _core_pb2.Attribute]
+    devices: _containers.RepeatedScalarFieldContainer[int]
+    site: str
+    generation: int
+    independent: bool
+    error: _core_pb2.Error
+    releases: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, id: _Optional[int] = ..., name: _Optional[str] = ..., inputs: _Optional[_Iterable[int]] = ..., constants: _Optional[_Iterable[_Union[_core_pb2.Tensor, _Mapping]]] = ..., attributes: _Optional[_Mapping[str, _core_pb2.Attribute]] = ..., devices: _Optional[_Iterable[int]] = ..., site: _Optional[str] = ..., generation: _Optional[int] = ..., independent: bool = ..., error: _Optional[_Union[_core_pb2.Error, _Mapping]] = ..., releases: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Halt(_message.Message):
+    __slots__ = ("generation", "error")
+    GENERATION_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    generation: int
+    error: _core_pb2.Error
+    def __init__(self, generation: _Optional[int] = ..., error: _Optional[_Union[_core_pb2.Error, _Mapping]] = ...) -> None: ...
+
+class GroupAbort(_message.Message):
+    __slots__ = ("group", "error")
+    GROUP_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    group: str
+    error: _core_pb2.Error
+    def __init__(self, group: _Optional[str] = ..., error: _Optional[_Union[_core_pb2.Error, _Mapping]] = ...) -> None: ...
+
+class Batch(_message.Message):
+    __slots__ = ("session", "ops", "releases", "closed_groups", "halts", "aborts", "reads")
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    OPS_FIELD_NUMBER: _ClassVar[int]
+    RELEASES_FIELD_NUMBER: _ClassVar[int]
+    CLOSED_GROUPS_FIELD_NUMBER: _ClassVar[int]
+    HALTS_FIELD_NUMBER: _ClassVar[int]
+    ABORTS_FIELD_NUMBER: _ClassVar[int]
+    READS_FIELD_NUMBER: _ClassVar[int]
+    session: str
+    ops: _containers.RepeatedCompositeFieldContainer[Op]
+    releases: _containers.RepeatedScalarFieldContainer[int]
+    closed_groups: _containers.RepeatedScalarFieldContainer[str]
+    halts: _containers.RepeatedCompositeFieldContainer[Halt]
+    aborts: _containers.RepeatedCompositeFieldContainer[GroupAbort]
+    reads: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, session: _Optional[str] = ..., ops: _Optional[_Iterable[_Union[Op, _Mapping]]] = ..., releases: _Optional[_Iterable[int]] = ..., closed_groups: _Optional[_Iterable[str]] = ..., halts: _Optional[_Iterable[_Union[Halt, _Mapping]]] = ..., aborts: _Optional[_Iterable[_Union[GroupAbort, _Mapping]]] = ..., reads: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Progress(_message.Message):
+    __slots__ = ("finished", "failures", "values")
+    class Failure(_message.Message):
+        __slots__ = ("ops", "error")
+        OPS_FIELD_NUMBER: _ClassVar[int]
+        ERROR_FIELD_NUMBER: _ClassVar[int]
+        ops: _containers.RepeatedScalarFieldContainer[int]
+        error: _core_pb2.Error
+        def __init__(self, ops: _Optional[_Iterable[int]] = ..., error: _Optional[_Union[_core_pb2.Error, _Mapping]] = ...) -> None: ...
+    class ValuesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: int
+        value: _core_pb2.Tensor
+        def __init__(self, key: _Optional[int] = ..., value: _Optional[_Union[_core_pb2.Tensor, _Mapping]] = ...) -> None: ...
+    FINISHED_FIELD_NUMBER: _ClassVar[int]
+    FAILURES_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    finished: int
+    failures: _containers.RepeatedCompositeFieldContainer[Progress.Failure]
+    values: _containers.MessageMap[int, _core_pb2.Tensor]
+    def __init__(self, finished: _Optional[int] = ..., failures: _Optional[_Iterable[_Union[Progress.Failure, _Mapping]]] = ..., values: _Optional[_Mapping[int, _core_pb2.Tensor]] = ...) -> None: ...
+
+class MemoryRequest(_message.Message):
+    __slots__ = ("session", "device")
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
+    session: str
+    device: int
+    def __init__(self, session: _Optional[str] = ..., device: _Optional[int] = ...) -> None: ...
+
+class MemoryUsage(_message.Message):
+    __slots__ = ("current", "peak", "tensors")
+    CURRENT_FIELD_NUMBER: _ClassVar[int]
+    PEAK_FIELD_NUMBER: _ClassVar[int]
+    TENSORS_FIELD_NUMBER: _ClassVar[int]
+    current: int
+    peak: int
+    tensors: int
+    def __init__(self, current: _Optional[int] = ..., peak: _Optional[int] = ..., tensors: _Optional[int] = ...) -> None: ...

@@ -1,0 +1,104 @@
+"""The groups in which this task runs one client's collectives.
+
+A client names the members itself and orders the calls, so these groups need no leader.
+Each of the task's devices in a group is a member in its own right, with its own thread.
+"""
+
+import concurrent.futures
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ringleader.collective import assembly
+from ringleader.collective.communicator import Communicator
+from ringleader.collective.data_plane import DataPlane
+from ringleader.core.deadline import Deadline
+from ringleader.core.errors import InvalidArgumentError, RingleaderError
+
+
+class _LocalMembers:
+    def __init__(self, plane: DataPlane, group: str, tasks: Sequence[str]) -> None:
+        peers = [plane.node.peer(task) for task in tasks]
+        ranks = [rank for rank, task in enumerate(tasks) if task == plane.node.identity.task]
+        if not ranks:
+            raise InvalidArgumentError("this task is not in the collective's group")
+        self.members = [assembly.enrol(plane, group, rank, peers) for rank in ranks]
+        self._assembled = False
+        self._helpers = concurrent.futures.ThreadPoolExecutor(len(ranks), "ringleader-member")
+
+    def perform(
+        self, operation: Callable[..., Any], arguments: Sequence[tuple[Any, ...]], timeout: float
+    ) -> list[Any]:
+        assembled, self._assembled = self._assembled, True
+
+        def take_part(member: Communicator, own: tuple[Any, ...]) -> Any:
+            left = timeout
+            if not assembled:
+                deadline = Deadline(timeout)
+                assembly.assemble(member, timeout)
+                left = round(deadline.remaining, 3)
+            return member.perform(operation, *own, timeout=left)
+
+        first, *rest = zip(self.members, arguments, strict=True)
+        others = [self._helpers.submit(take_part, *call) for call in rest]
+        try:
+            return [take_part(*first), *(other.result() for other in others)]
+        finally:
+            if others:
+                concurrent.futures.wait(others)
+
+    def close(self) -> None:
+        self._helpers.shutdown()
+        for member in self.members:
+            member.close()
+
+
+class ClientGroups:
+    """One op stream's groups. Any thread may abort; the rest is for the stream's own."""
+
+    def __init__(self, plane: DataPlane) -> None:
+        self._plane = plane
+        self._lock = threading.Lock()
+        self._groups: dict[str, _LocalMembers] = {}
+        # An abort may overtake the op that creates its group.
+        self._aborts: dict[str | None, RingleaderError] = {}
+
+    def perform(
+        self,
+        group: str,
+        tasks: Sequence[str],
+        operation: Callable[..., Any],
+        arguments: Sequence[tuple[Any, ...]],
+        timeout: float,
+    ) -> list[Any]:
+        """Make one call for each of this task's members, in rank order."""
+        if group not in self._groups:
+            created = _LocalMembers(self._plane, group, tasks)
+            with self._lock:
+                self._groups[group] = created
+                error = self._aborts.get(group) or self._aborts.get(None)
+            if error:
+                self.abort(group, error)
+        return self._groups[group].perform(operation, arguments, timeout)
+
+    def abort(self, group: str | None, error: RingleaderError) -> None:
+        """Break a group, or with None every group, now or when it is created."""
+        with self._lock:
+            self._aborts[group] = error
+            doomed = [local for name, local in self._groups.items() if group in (name, None)]
+        for local in doomed:
+            for member in local.members:
+                member.mesh.fail(error)
+
+    def close(self, group: str) -> None:
+        """Leave a group."""
+        with self._lock:
+            self._aborts.pop(group, None)
+            local = self._groups.pop(group, None)
+        if local:
+            local.close()
+
+    def close_all(self) -> None:
+        """Leave every group."""
+        for group in list(self._groups):
+            self.close(group)

@@ -1,0 +1,91 @@
+"""The worker's end of one `Execute` call: batches in, progress out."""
+
+import asyncio
+import contextlib
+import itertools
+from typing import Any
+
+from ringleader.cluster import loop, rpc
+from ringleader.core import encoding
+from ringleader.proto.worker_pb2 import Batch, Progress
+from ringleader.runtime.memory import TensorStore
+from ringleader.runtime.op_runner import OpRunner
+from ringleader.runtime.stateful_ops import Scope
+
+# A report costs as much as dozens of small ops, so a busy stream sends one only this often.
+_REPORT_INTERVAL = 0.002
+_MAX_VALUES_PER_REPORT = 64
+_MAX_FAILURES_PER_REPORT = 512
+
+
+class OpStream:
+    """Use it on the event loop."""
+
+    def __init__(
+        self, store: TensorStore, scope: Scope, cores: contextlib.AbstractContextManager[Any]
+    ) -> None:
+        self._store = store
+        self._wanted: set[int] = set()
+        self._reported = 0
+        self._news = asyncio.Event()
+        self._report_due = False
+        self.runner = OpRunner(store, scope, cores, self._notify)
+
+    async def serve(self, batch: Batch, context: rpc.Context) -> None:
+        """Serve the call, whose first batch has been read, until the client ends it."""
+        reporting = loop.spawn(self._report(context))
+        try:
+            while isinstance(batch, Batch):
+                self._wanted.update(batch.reads)
+                self.runner.accept(batch)
+                if any(map(self._is_settled, batch.reads)):
+                    self._news.set()
+                batch = await context.read()
+        finally:
+            reporting.cancel()
+
+    def _notify(self, urgent: bool) -> None:
+        if urgent:
+            loop.call_soon(self._news.set)
+        elif not self._report_due:
+            self._report_due = True
+            loop.call_soon(self._report_later)
+
+    def _report_later(self) -> None:
+        asyncio.get_running_loop().call_later(_REPORT_INTERVAL, self._news.set)
+
+    async def _report(self, context: rpc.Context) -> None:
+        with contextlib.suppress(*rpc.STREAM_ERRORS):
+            while await self._news.wait():
+                self._news.clear()
+                self._report_due = False
+                progress = self._progress()
+                if progress.finished or progress.failures or progress.values:
+                    await context.write(progress)
+
+    def _progress(self) -> Progress:
+        # Counted first, so that no op is reported as finished ahead of its failure.
+        finished, failures = self.runner.finished, self.runner.failures
+        progress, last_error = Progress(), None
+        while failures and len(progress.failures) < _MAX_FAILURES_PER_REPORT:
+            op, error = failures.popleft()
+            if error is not last_error:
+                progress.failures.add(error=encoding.encode_error(last_error := error))
+            progress.failures[-1].ops.append(op)
+        if not failures:
+            progress.finished, self._reported = finished - self._reported, finished
+
+        ready = list(
+            itertools.islice(filter(self._is_settled, self._wanted), _MAX_VALUES_PER_REPORT)
+        )
+        for handle in ready:
+            self._wanted.remove(handle)
+            value, array = progress.values[handle], self._store.find(handle)
+            if array is not None and array.nbytes <= encoding.MAX_INLINE_BYTES:
+                value.CopyFrom(encoding.encode_tensor(array))
+        if failures or len(ready) == _MAX_VALUES_PER_REPORT:
+            self._news.set()
+        return progress
+
+    def _is_settled(self, handle: int) -> bool:
+        return self._store.find(handle) is not None or self._store.error(handle) is not None
