@@ -94,6 +94,8 @@ class Election:
         self._timing = timing
         self._rng = rng
         self._settled_at = now + timing.promise
+        # Followers are freed together. If they stood together too, they would split the vote.
+        self._turn = 2.5 * timing.heartbeat * voters.index(me) / len(voters)
 
         # As a voter.
         self._promised_to: str | None = None
@@ -107,7 +109,7 @@ class Election:
         self._last_led = now
 
         # The preferred node gets a head start, long enough to win without being unanimous.
-        self.wake_at = now if me == preferred else now + 1.5 * timing.promise + self._jitter()
+        self.wake_at = now if me == preferred else now + 1.5 * timing.promise + self._turn
 
     def leader(self, now: float) -> str | None:
         """Return this node if it leads, or else the one that it has lately heard from."""
@@ -183,7 +185,7 @@ class Election:
 
     def _stand_down(self, until: float) -> None:
         self._seeking, self._support = None, {}
-        self.wake_at = until + self._jitter()
+        self.wake_at = until + self._turn + self._jitter() / 20
 
     def _leads(self, now: float) -> bool:
         return self._seeking is Kind.HEARTBEAT and self._has_quorum(now)

@@ -135,12 +135,14 @@ def from_environment() -> ServerDef | None:
 
 
 def _decode(message: server_def_pb2.ServerDef) -> ServerDef:
-    config = message.default_session_config
+    cluster, config = decode_spec(message.cluster), message.default_session_config
+    if not message.job_name and len(cluster.tasks) > 1:
+        raise InvalidArgumentError("job_name (or in TF_CONFIG, task): missing")
     counts = {kind.upper(): count for kind, count in config.device_count.items()}
     # To TensorFlow a negative count means "on the caller's thread": one op at a time.
     inter_op_threads = config.inter_op_parallelism_threads
     return ServerDef(
-        decode_spec(message.cluster),
+        cluster,
         message.job_name,
         message.task_index,
         group_leader=config.experimental.collective_group_leader,

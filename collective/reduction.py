@@ -38,10 +38,11 @@ class Reduction:
             native.fold(self.kernel, out, list(sources), ranks)
             return
         first, *rest = (self._view(source) for source in sources)
-        total = first.astype(dtypes.accumulator(self.dtype))
+        total = first.astype(dtypes.accumulator(self.dtype), copy=False)
         with np.errstate(all="ignore"):
             for source in rest:
-                _UFUNCS[self.op](total, source, out=total)
+                # Not in place: NumPy's in-place complex product rounds one element differently.
+                total = _UFUNCS[self.op](total, source)
             if self.op == "mean":
                 total /= ranks
             out.reshape(-1)[:] = total

@@ -29,7 +29,8 @@ def named(name: str) -> DType:
         # Importing it takes longer than all of ringleader does, so only its users pay.
         import ml_dtypes
 
-        return np.dtype(ml_dtypes.bfloat16)
+        bfloat16: DType = np.dtype(ml_dtypes.bfloat16)
+        return bfloat16
     if name not in _BY_NAME:
         raise InvalidTypeError(f"dtype {quoted(name)} is not supported: use numbers or bools")
     return _BY_NAME[name]

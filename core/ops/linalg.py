@@ -3,7 +3,7 @@
 import numpy as np
 
 from ringleader.core.dtypes import Array, accumulator
-from ringleader.core.errors import InvalidArgumentError
+from ringleader.core.errors import InvalidArgumentError, InvalidTypeError
 from ringleader.core.ops.rules import broadcast, promote, require_inexact
 from ringleader.core.ops.table import Spec, define
 
@@ -29,6 +29,8 @@ def _inv(x: Array) -> Array:
 
 def _inv_rule(x: Spec) -> Spec:
     require_inexact(x)
+    if x.dtype.char in "gG":
+        raise InvalidTypeError(f"LAPACK has no {x.dtype}")
     if len(x.shape) < 2 or x.shape[-1] != x.shape[-2]:
         raise InvalidArgumentError(f"needs square matrices, not shape {x.shape}")
     return x

@@ -3,8 +3,8 @@
 import math
 
 from ringleader.core.dtypes import DType, Shape
-from ringleader.core.errors import InvalidArgumentError, InvalidTypeError
-from ringleader.core.ops.rules import new_tensor
+from ringleader.core.errors import InvalidArgumentError
+from ringleader.core.ops.rules import new_tensor, require_castable
 from ringleader.core.ops.table import Spec, define
 
 
@@ -19,8 +19,7 @@ def _reshape_rule(x: Spec, *, shape: Shape) -> Spec:
 
 
 def _astype_rule(x: Spec, *, dtype: DType) -> Spec:
-    if x.dtype.kind == "c" and dtype.kind not in "cb":
-        raise InvalidTypeError(f"casting {x.dtype} to {dtype} would lose the imaginary part")
+    require_castable(x, dtype)
     return Spec(dtype, x.shape)
 
 

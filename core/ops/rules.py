@@ -55,6 +55,12 @@ def axes_of(x: Spec, axes: tuple[int, ...] | None) -> set[int]:
     return distinct
 
 
+def require_castable(x: Spec, dtype: DType) -> None:
+    """Refuse a cast that would silently drop imaginary parts."""
+    if x.dtype.kind == "c" and dtype.kind not in "cb":
+        raise InvalidTypeError(f"casting {x.dtype} to {dtype} would lose the imaginary part")
+
+
 def require_inexact(x: Spec) -> None:
     """Refuse integers and bools."""
     if not is_inexact(x.dtype):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ringleader.core.dtypes import Array, DType, accumulator
-from ringleader.core.ops.rules import axes_of
+from ringleader.core.ops.rules import axes_of, require_castable
 from ringleader.core.ops.table import Spec, define
 
 
@@ -22,6 +22,7 @@ def _sum(x: Array, *, axis: tuple[int, ...] | None, dtype: DType | None, keepdim
 def _sum_rule(
     x: Spec, *, axis: tuple[int, ...] | None, dtype: DType | None, keepdims: bool
 ) -> Spec:
+    require_castable(x, _sum_dtype(dtype, x.dtype))
     summed = axes_of(x, axis)
     shape = [1 if i in summed else n for i, n in enumerate(x.shape) if keepdims or i not in summed]
     return Spec(_sum_dtype(dtype, x.dtype), tuple(shape))

@@ -1,0 +1,45 @@
+import contextlib
+import itertools
+
+import pytest
+
+import ringleader as rl
+from tests.harness.processes import addresses, frozen, servers
+from tests.harness.waiting import eventually
+
+
+def test_the_server_defs_leader_leads_first():
+    with addresses(3) as where, contextlib.ExitStack() as running:
+        for index in (2, 0, 1):
+            definition = rl.ServerDef({"worker": where}, task_index=index, group_leader="/task:2")
+            running.enter_context(rl.Server(definition))
+        with rl.connect(where[0]) as ctx:
+            assert ctx.leader == ctx.tasks[2]
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))), ids=str)
+def test_workers_start_in_any_order(order):
+    with addresses(3) as where, contextlib.ExitStack() as running:
+        for index in order:
+            running.enter_context(rl.Server(rl.ServerDef({"worker": where}, task_index=index)))
+        with rl.connect({"worker": where}) as ctx:
+            assert ctx.leader in ctx.tasks
+
+
+def test_a_majority_elects_without_the_preferred_task():
+    with servers(3) as (spec, running):
+        running[0].stop()
+        with rl.connect(spec, min_tasks=2) as ctx:
+            assert ctx.leader in ctx.tasks[1:]
+
+
+def test_a_killed_or_frozen_leader_is_replaced():
+    with rl.LocalCluster(3) as cluster, rl.connect(cluster) as ctx:
+        first = ctx.leader
+        cluster.kill(first)
+        second = ctx.leader
+        assert second != first
+        cluster.restart(first)
+        with frozen(cluster.pids[ctx.tasks.index(second)]):
+            third = eventually(lambda: ctx.leader != second and ctx.leader)
+        assert ctx.leader == third

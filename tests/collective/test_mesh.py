@@ -1,0 +1,101 @@
+"""Ranks that die, freeze or leave, as real processes."""
+
+import signal
+
+import pytest
+
+from tests.harness.processes import finish, frozen, rank_processes
+
+TRANSPORTS = ["shm", "tcp", "grpc"]
+REPORT_LOSS = """
+    world = rl.init()
+    x = np.ones({length}, "f4")
+    world.barrier()
+    print("ready")
+    try:
+        while True:
+            if world.rank == {victim} and {idle}:
+                sys.stdin.readline()
+            world.all_reduce(x)
+    except rl.errors.PeerLostError as error:
+        print(*error.tasks)
+"""
+
+
+def wait_until_ready(processes):
+    assert [process.stdout.readline() for process in processes] == ["ready\n"] * len(processes)
+
+
+@pytest.mark.parametrize("transport", TRANSPORTS)
+@pytest.mark.parametrize(("victim", "idle", "length"), [(2, True, 1), (0, False, 2_000_000)])
+def test_every_survivor_names_a_killed_rank(transport, victim, idle, length):
+    source = REPORT_LOSS.format(victim=victim, idle=idle, length=length)
+    with rank_processes(3, source, RINGLEADER_TRANSPORT=transport) as ranks:
+        wait_until_ready(ranks)
+        ranks.pop(victim).kill()
+        assert [finish(rank) for rank in ranks] == [f"/job:worker/replica:0/task:{victim}"] * 2
+
+
+@pytest.mark.parametrize("transport", ["shm", "tcp"])
+def test_every_survivor_names_a_frozen_rank(transport):
+    source = REPORT_LOSS.format(victim=1, idle=False, length=1)
+    variables = {"RINGLEADER_TRANSPORT": transport, "RINGLEADER_LIVENESS_TIMEOUT": "2"}
+    with rank_processes(3, source, **variables) as ranks:
+        wait_until_ready(ranks)
+        with frozen(ranks.pop(1).pid):
+            assert [finish(rank) for rank in ranks] == ["/job:worker/replica:0/task:1"] * 2
+
+
+def test_a_rank_that_holds_the_gil_is_slow_and_not_dead():
+    source = """
+        import ctypes
+        world = rl.init()
+        if world.rank == 0:
+            ctypes.PyDLL(None).sleep(4)
+        print(world.all_reduce(1))
+    """
+    with rank_processes(2, source, RINGLEADER_LIVENESS_TIMEOUT="2") as ranks:
+        assert [finish(rank) for rank in ranks] == ["2", "2"]
+
+
+@pytest.mark.parametrize("transport", TRANSPORTS)
+@pytest.mark.parametrize("leave", ["sys.exit()", "os._exit(0)"])
+def test_a_rank_that_has_made_its_calls_may_exit(transport, leave):
+    source = f"print(rl.init().all_reduce(np.ones(1_000_000)).sum(), flush=True); {leave}"
+    with rank_processes(3, source, RINGLEADER_TRANSPORT=transport) as ranks:
+        assert [finish(rank) for rank in ranks] == ["3000000.0"] * 3
+
+
+@pytest.mark.parametrize("transport", ["shm", "tcp"])
+def test_ctrl_c_ends_a_wait_and_the_peers_are_told(transport):
+    source = """
+        import signal
+        world = rl.init()
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        try:
+            if world.rank == 0:
+                signal.setitimer(signal.ITIMER_REAL, 0.5)
+            if world.rank == 2:
+                sys.stdin.readline()
+            else:
+                world.barrier()
+        except (KeyboardInterrupt, rl.errors.AbortedError) as error:
+            print(repr(error))
+    """
+    with rank_processes(3, source, RINGLEADER_TRANSPORT=transport) as ranks:
+        assert finish(ranks[0]) == "KeyboardInterrupt()"
+        assert "task:0) was interrupted by KeyboardInterrupt" in finish(ranks[1])
+        ranks[2].send_signal(signal.SIGKILL)
+
+
+def test_without_the_native_core_tcp_serves_and_says_so():
+    source = """
+        from ringleader.collective import native_core
+        native_core.AVAILABLE, native_core.native = False, None
+        world = rl.init()
+        print(world.transport, world.all_reduce(np.ones(500_000, "f2")).sum(dtype="f8"))
+    """
+    with rank_processes(2, source) as ranks:
+        for rank in ranks:
+            out, err = rank.communicate()
+            assert out == "tcp 1000000.0\n" and "no native core" in err

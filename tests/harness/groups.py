@@ -1,0 +1,44 @@
+import concurrent.futures
+import contextlib
+
+import ringleader as rl
+from tests.harness.processes import addresses
+from tests.harness.waiting import PATIENCE
+
+TRANSPORTS = ["shm", "tcp", "grpc", "mixed"]
+
+
+class Ranks:
+    """Every rank of a group, each on a thread. Their sockets and shared memory are real."""
+
+    def __init__(self, groups, pool):
+        self.groups, self.size, self._pool = groups, len(groups), pool
+
+    def start(self, function, ranks=None):
+        groups = self.groups if ranks is None else [self.groups[rank] for rank in ranks]
+        return [self._pool.submit(function, group) for group in groups]
+
+    def results(self, function, ranks=None):
+        futures = self.start(function, ranks)
+        concurrent.futures.wait(futures, PATIENCE)
+        return [future.result(0) for future in futures]
+
+    def errors(self, function, ranks=None):
+        return [future.exception(PATIENCE) for future in self.start(function, ranks)]
+
+
+@contextlib.contextmanager
+def ranks_of(size, transport="auto", **options):
+    """With "mixed", the last rank insists on TCP and the others share memory."""
+
+    def join(rank):
+        mine = transport if transport != "mixed" else "tcp" if rank == size - 1 else "auto"
+        definition = rl.ServerDef({"worker": where}, "worker", rank)
+        return rl.init(definition, transport=mine, **{"timeout": PATIENCE, **options})
+
+    with addresses(size) as where, concurrent.futures.ThreadPoolExecutor(2 * size) as pool:
+        ranks = Ranks(list(pool.map(join, range(size))), pool)
+        try:
+            yield ranks
+        finally:
+            ranks.results(rl.Group.close)

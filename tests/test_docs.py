@@ -1,0 +1,51 @@
+"""The manual's examples, and the demo, run as a user would run them."""
+
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+import ringleader as rl
+from tests.harness.processes import RINGLEADER, finish, started
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(language, pages=PAGES):
+    return [
+        pytest.param(text, id=f"{page.name}-{number}")
+        for page in pages
+        for number, text in enumerate(
+            re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S)
+        )
+    ]
+
+
+@pytest.mark.parametrize("source", blocks("python"))
+def test_an_example_runs(source, tmp_path):
+    (tmp_path / "example.py").write_text(source)
+    ranks = re.match(r"# ringleader run -n (\d+)", source)
+    launcher = [*RINGLEADER, "run", "-n", ranks[1]] if ranks else [sys.executable]
+    with started([*launcher, tmp_path / "example.py"]) as example:
+        finish(example)
+
+
+@pytest.mark.parametrize("text", blocks("text", [ROOT / "docs/clusters.md"]))
+def test_the_sample_server_def_loads(text):
+    assert rl.ServerDef.from_bytes(text.encode()).cpu_count == 2
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target in re.findall(r"\]\(([^)#]+)", page.read_text()):
+        assert (page.parent / target).exists()
+
+
+def test_the_demo():
+    with started([sys.executable, ROOT / "examples/demo.py"]) as demo:
+        story = finish(demo)
+    assert story.count("[[21.0, 30.0], [45.0, 66.0]]") == 3
+    assert story.count("[[14.0, 20.0], [30.0, 44.0]]") == 2
+    assert story.count("shm") == 5
