@@ -6,9 +6,10 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from ringleader.cluster import environment, formats, loop, rpc
+from ringleader.cluster import environment, formats, launchers, loop, rendezvous, rpc
 from ringleader.cluster.address import Address
 from ringleader.cluster.handshake import Identity, random_id
+from ringleader.cluster.meeting import Meeting
 from ringleader.cluster.server_def import ServerDef
 from ringleader.cluster.settings import Settings
 from ringleader.cluster.spec import ClusterSpec, blame, decode_spec, whole_number
@@ -90,13 +91,7 @@ def _interpret(target: Any) -> ClusterSpec | list[str]:
     target = getattr(target, "spec", target)
     match target:
         case None:
-            if (found := environment.describe()) is None:
-                raise FailedPreconditionError(environment.NOTHING_SET)
-            with blame(found.source):
-                spec = decode_spec(found.message.cluster)
-            # A bare list of addresses does not say what the job is called, so ask.
-            named = found.source != "RINGLEADER_TASK" or environment.variable("RINGLEADER_JOB")
-            return spec if named else [spec.address(task) for task in spec.tasks]
+            return _from_environment()
         case ServerDef():
             return target.cluster
         case ClusterSpec() | Mapping():
@@ -111,6 +106,20 @@ def _interpret(target: Any) -> ClusterSpec | list[str]:
     raise InvalidTypeError(
         f"cannot connect to {quoted(target)}: give a cluster, a file or an address"
     )
+
+
+def _from_environment() -> ClusterSpec | list[str]:
+    # A client has no rank, so a launcher has nothing to add to our own variables.
+    found = environment.describe() or launchers.describe()
+    if isinstance(found, Meeting):
+        return decode_spec(rendezvous.recall(found).cluster)
+    if found is None or found.alone:
+        raise FailedPreconditionError(environment.NOTHING_SET)
+    with blame(found.source):
+        spec = decode_spec(found.message.cluster)
+    # A bare list of addresses does not say what the job is called, so ask.
+    named = found.source != "RINGLEADER_TASK" or environment.variable("RINGLEADER_JOB")
+    return spec if named else [spec.address(task) for task in spec.tasks]
 
 
 def _read_address_map(address_map: Mapping[str, str]) -> dict[Address, str]:

@@ -1,15 +1,19 @@
 """`host:port` addresses, and the interfaces on which to listen for one."""
 
+import contextlib
 import errno
 import functools
 import ipaddress
 import os
 import re
 import socket
+import sys
 from typing import NamedTuple, Self
 
 from ringleader.core.errors import InvalidArgumentError, UnavailableError
 from ringleader.core.text import quoted
+
+LOOPBACK = "127.0.0.1"
 
 _ADDRESS = re.compile(
     r"(?:grpc://)?(?:\[(?P<literal>[\w:.%]+)\]|(?P<name>[\w.-]+)):(?P<port>[0-9]{1,5})", re.ASCII
@@ -39,6 +43,12 @@ class Address(NamedTuple):
         ip = _ip(self.host)
         return ip.is_loopback if ip else self.host.lower() == "localhost"
 
+    def dialable(self) -> Self:
+        """Return the address, unless it has the port that means "any"."""
+        if self.port == 0:
+            raise InvalidArgumentError(f"{self} has port 0, which no peer can dial")
+        return self
+
     def interfaces(self) -> list[str]:
         """Return the IP addresses to listen on, so that peers who dial this address arrive."""
         if _ip(self.host) and _is_local(self.host):
@@ -63,6 +73,47 @@ def listen(interface: str, port: int) -> socket.socket:
     except OSError as error:
         reason = "the port is in use" if error.errno == errno.EADDRINUSE else error.strerror
         raise UnavailableError(f"cannot listen on {Address(interface, port)}: {reason}") from None
+
+
+def hold_port(until: contextlib.ExitStack) -> int:
+    """Pick a port that is free on every interface, and keep it free until the stack closes.
+
+    On Linux the kernel gives nobody the port of a bound socket, and yet a server may listen on it.
+    """
+    everywhere = "::" if _is_local("::") else "0.0.0.0"
+    holder = until.enter_context(socket.socket(_family(everywhere)))
+    if everywhere == "::":
+        holder.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind((everywhere, 0))
+    port: int = holder.getsockname()[1]
+    if sys.platform != "linux":
+        holder.close()
+    return port
+
+
+def is_own_name(host: str) -> bool:
+    """Whether this machine calls itself `host`. The name need not resolve."""
+    return host.lower() == socket.gethostname().lower()
+
+
+def leads_here(host: str) -> bool:
+    """Whether a name or IP address belongs to this machine. It may ask the resolver."""
+    try:
+        found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError):
+        return False
+    return any(_is_local(str(address[0])) for *_, address in found)
+
+
+def own_ip_towards(peer: Address, preferred: str) -> str:
+    """Return `preferred` if it is an IP address of this machine, or else the one facing `peer`."""
+    if (ip := _ip(preferred)) and not (ip.is_loopback or ip.is_unspecified) and _is_local(str(ip)):
+        return preferred
+    # Connecting a datagram socket chooses a route and sends nothing.
+    with socket.socket(_family(peer.host), socket.SOCK_DGRAM) as probe:
+        probe.connect(peer)
+        return str(probe.getsockname()[0])
 
 
 @functools.cache

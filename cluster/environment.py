@@ -1,4 +1,4 @@
-"""Finds the cluster's description in environment variables."""
+"""Finds the cluster's description in our own environment variables, or in TensorFlow's."""
 
 import os
 from typing import NamedTuple
@@ -10,9 +10,10 @@ from ringleader.proto.server_def_pb2 import ServerDef
 
 NOTHING_SET = (
     "the environment describes no cluster: set RINGLEADER_SERVER_DEF, "
-    "RINGLEADER_CLUSTER and RINGLEADER_TASK, or TF_CONFIG"
+    "RINGLEADER_CLUSTER and RINGLEADER_TASK, or TF_CONFIG, or use a launcher"
 )
-_SIZE_VARIABLES = ("WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
+MAX_RANKS = 65536
+_INDEX_FIELD = "{index}"
 
 
 class Description(NamedTuple):
@@ -21,11 +22,24 @@ class Description(NamedTuple):
     source: str
     message: ServerDef
     names_task: bool = True
+    # A launcher started this process and no other, so there is nothing to connect to.
+    alone: bool = False
 
 
 def variable(name: str) -> str:
     """Return a variable's value. Unset and blank are the same."""
     return os.environ.get(name, "").strip()
+
+
+def first_set(*names: str) -> str:
+    """Return the first of several variables' names that has a value, or nothing."""
+    return next(filter(variable, names), "")
+
+
+def number(name: str, least: int = 0, most: int = MAX_RANKS) -> int:
+    """Return the whole number that a variable holds."""
+    with blame(name):
+        return whole_number(variable(name), least, most)
 
 
 def describe() -> Description | None:
@@ -36,7 +50,7 @@ def describe() -> Description | None:
     if addresses := variable("RINGLEADER_CLUSTER"):
         job, task = variable("RINGLEADER_JOB") or "worker", variable("RINGLEADER_TASK")
         with blame("RINGLEADER_CLUSTER"):
-            cluster = encode_spec(ClusterSpec({job: split_addresses(addresses)}))
+            cluster = encode_spec(ClusterSpec({job: _expand(addresses)}))
         with blame("RINGLEADER_TASK"):
             message = ServerDef(cluster=cluster, job_name=job, task_index=whole_number(task or 0))
         return Description("RINGLEADER_TASK", message, bool(task))
@@ -44,15 +58,17 @@ def describe() -> Description | None:
         with blame("TF_CONFIG"):
             message = tf_config.parse(formats.load_json(text))
         return Description("TF_CONFIG", message, bool(message.job_name))
-    for name in _SIZE_VARIABLES:
-        if variable(name) not in ("", "1"):
-            # Running alone would give every rank a wrong sum and no error.
-            raise FailedPreconditionError(
-                f"{name} says that there are other ranks, but {NOTHING_SET}"
-            )
     return None
 
 
 def split_addresses(text: str) -> list[str]:
     """Split a list of addresses at commas or white space."""
     return text.replace(",", " ").split()
+
+
+def _expand(addresses: str) -> list[str]:
+    if _INDEX_FIELD not in addresses:
+        return split_addresses(addresses)
+    if not variable("WORLD_SIZE"):
+        raise FailedPreconditionError(f"a pattern with {_INDEX_FIELD} needs WORLD_SIZE")
+    return [addresses.replace(_INDEX_FIELD, str(i)) for i in range(number("WORLD_SIZE", 1))]

@@ -8,7 +8,7 @@ from typing import Any
 from google.protobuf.descriptor import ServiceDescriptor
 
 from ringleader.cluster import formation, rpc
-from ringleader.cluster.address import Address, listen
+from ringleader.cluster.address import Address
 from ringleader.cluster.elector import Elector
 from ringleader.cluster.handshake import Identity, random_id
 from ringleader.cluster.server_def import ServerDef
@@ -16,7 +16,7 @@ from ringleader.cluster.settings import Settings
 from ringleader.cluster.spec import encode_spec
 from ringleader.cluster.survey import Surveyor, unreachable
 from ringleader.core.deadline import Deadline
-from ringleader.core.errors import DeadlineExceededError, FailedPreconditionError, UnavailableError
+from ringleader.core.errors import DeadlineExceededError, FailedPreconditionError
 from ringleader.core.text import listing
 from ringleader.proto import cluster_pb2
 
@@ -42,7 +42,8 @@ class Node:
             )
         self.interfaces = written.interfaces()
         self._server = rpc.new_server(settings)
-        self.address = Address(written.host, self._bind(server_def.port or written.port))
+        port = rpc.bind(self._server, self.interfaces, server_def.port or written.port)
+        self.address = Address(written.host, port)
 
     def mount(self, service: ServiceDescriptor, **handlers: rpc.Handler) -> None:
         """Serve a gRPC service on this task's port."""
@@ -105,19 +106,6 @@ class Node:
     def _own_address(self) -> str:
         host = self.interfaces[0]
         return str(Address("127.0.0.1" if host in ("::", "0.0.0.0") else host, self.address.port))
-
-    def _bind(self, port: int) -> int:
-        # gRPC logs a failed bind without saying why, so try each interface first.
-        for interface in self.interfaces:
-            with listen(interface, port) as probe:
-                port = probe.getsockname()[1]
-        for interface in self.interfaces:
-            address = Address(interface, port)
-            try:
-                self._server.add_insecure_port(str(address))
-            except RuntimeError:
-                raise UnavailableError(f"cannot listen on {address}: the port is in use") from None
-        return port
 
     async def _describe(self, request: Any, context: rpc.Context, sender: Identity) -> Any:
         description = cluster_pb2.Description(

@@ -6,6 +6,7 @@ us to one release of grpcio, and there is no way to mount a method without the h
 
 import asyncio
 import dataclasses
+import urllib.parse
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeAlias
 
@@ -14,7 +15,7 @@ from google.protobuf import message_factory
 from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
 
 from ringleader.cluster import handshake
-from ringleader.cluster.address import Address
+from ringleader.cluster.address import Address, listen
 from ringleader.cluster.handshake import Identity
 from ringleader.cluster.settings import Settings
 from ringleader.core.errors import PeerLostError, RingleaderError, UnavailableError, error_class
@@ -55,6 +56,27 @@ def new_server(settings: Settings) -> grpc.aio.Server:
             ("grpc.so_reuseport", 0),
         ]
     )
+
+
+def bind(server: grpc.aio.Server, interfaces: list[str], port: int) -> int:
+    """Give a server the same port on each interface, and return it. Port 0 picks one."""
+    # gRPC logs a failed bind without saying why, so try each interface first.
+    for interface in interfaces:
+        with listen(interface, port) as probe:
+            port = probe.getsockname()[1]
+    for interface in interfaces:
+        address = Address(interface, port)
+        try:
+            server.add_insecure_port(str(address))
+        except RuntimeError:
+            raise UnavailableError(f"cannot listen on {address}: the port is in use") from None
+    return port
+
+
+def origin(context: Context) -> Address:
+    """Return the IP address and port from which a call came."""
+    # gRPC gives a URI, such as ipv6:%5B::1%5D:40000.
+    return Address.parse(urllib.parse.unquote(context.peer().partition(":")[2]))
 
 
 def mount(

@@ -5,7 +5,9 @@ import math
 import os
 import re
 
-from ringleader.cluster import environment, formats
+from ringleader.cluster import environment, formats, launchers, rendezvous
+from ringleader.cluster.meeting import Meeting
+from ringleader.cluster.settings import Settings
 from ringleader.cluster.spec import (
     ClusterSpec,
     Jobs,
@@ -15,13 +17,14 @@ from ringleader.cluster.spec import (
     find_task,
     whole_number,
 )
-from ringleader.core.deadline import seconds
+from ringleader.core.deadline import Deadline, seconds
 from ringleader.core.device_name import DeviceName, task_name
 from ringleader.core.errors import FailedPreconditionError, InvalidArgumentError
 from ringleader.core.text import listing
 from ringleader.proto import server_def_pb2
 
 MAX_CPU_COUNT = 1024
+_MEETING_SECONDS = 300
 
 
 class ServerDef:
@@ -88,8 +91,12 @@ class ServerDef:
 
     @classmethod
     def from_env(cls) -> "ServerDef":
-        """Load the ServerDef that the `RINGLEADER_*` variables or `TF_CONFIG` describe."""
-        server_def = from_environment()
+        """Load the ServerDef that the `RINGLEADER_*` variables, `TF_CONFIG` or a launcher describe.
+
+        If the launcher gives only one address, the first call waits for every rank to make it,
+        for up to 300 seconds.
+        """
+        server_def = from_environment(Settings.resolve(), Deadline(_MEETING_SECONDS))
         if server_def is None:
             raise FailedPreconditionError(environment.NOTHING_SET)
         return server_def
@@ -123,11 +130,13 @@ class ServerDef:
         return f"ServerDef({self.cluster!r}, {self.job_name!r}, {self.task_index})"
 
 
-def from_environment() -> ServerDef | None:
+def from_environment(settings: Settings, deadline: Deadline) -> ServerDef | None:
     """Return the ServerDef that the environment describes, if it describes one."""
-    found = environment.describe()
+    found = launchers.describe()
     if found is None:
         return None
+    if isinstance(found, Meeting):
+        return _decode(rendezvous.attend(found, settings, deadline))
     with blame(found.source):
         if found.names_task:
             return _decode(found.message)

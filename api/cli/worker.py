@@ -48,13 +48,15 @@ def worker(
     """Run one worker until SIGTERM or Ctrl-C.
 
     Each option has a variable, such as RINGLEADER_SERVER_DEF. The token comes only from
-    RINGLEADER_TOKEN. With no --server-def or --cluster, TF_CONFIG is read too.
+    RINGLEADER_TOKEN. With no --server-def or --cluster, TF_CONFIG and launchers' variables are
+    read too.
     """
     if server_def and (cluster or task is not None or job):
         raise click.UsageError("--server-def cannot be combined with --cluster, --task or --job")
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("ringleader").setLevel(log_level.upper())
     given = {"TRANSPORT": transport, "LIVENESS_TIMEOUT": liveness_timeout, "TASK": task, "JOB": job}
+    given["INSECURE"] = insecure or None
     os.environ.update({f"RINGLEADER_{k}": str(v) for k, v in given.items() if v is not None})
 
     if server_def:
@@ -63,7 +65,7 @@ def worker(
         definition = _from_addresses(environment.split_addresses(cluster))
     else:
         definition = ServerDef.from_env()
-    server = Server(definition, insecure=insecure)
+    server = Server(definition)
     serve(server, lambda: click.echo(f"{definition.task} is listening on {server.address}"))
 
 

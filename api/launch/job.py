@@ -11,7 +11,7 @@ import subprocess
 import sys
 from collections.abc import Sequence
 
-from ringleader.cluster.address import Address
+from ringleader.cluster.address import LOOPBACK, Address
 from ringleader.cluster.settings import Settings
 from ringleader.cluster.spec import ClusterSpec
 from ringleader.core.deadline import Deadline
@@ -63,7 +63,7 @@ def _command(program: Sequence[str]) -> list[str]:
 
 def _on_this_host(count: int, resources: contextlib.ExitStack) -> _Layout:
     master, *ranks = (
-        Address(processes.LOOPBACK, processes.reserve_port(resources)) for _ in range(count + 1)
+        Address(LOOPBACK, processes.reserve_port(resources)) for _ in range(count + 1)
     )
     return _Layout([str(address) for address in ranks], master, processes.token_for_children())
 

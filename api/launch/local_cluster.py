@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from typing import Self
 
 from ringleader.cluster import loop, rpc
+from ringleader.cluster.address import LOOPBACK
 from ringleader.cluster.handshake import Identity
 from ringleader.cluster.server_def import MAX_CPU_COUNT, ServerDef
 from ringleader.cluster.settings import Settings
@@ -93,7 +94,7 @@ class LocalCluster:
                 processes.end(self._children.values())
 
     def _addresses(self, count: int) -> list[str]:
-        return [f"{processes.LOOPBACK}:{processes.reserve_port(self._ports)}" for _ in range(count)]
+        return [f"{LOOPBACK}:{processes.reserve_port(self._ports)}" for _ in range(count)]
 
     def _name(self, task: int | str) -> str:
         if isinstance(task, str):

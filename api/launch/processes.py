@@ -10,11 +10,11 @@ from collections.abc import Iterable
 
 import portpicker
 
+from ringleader.cluster.address import LOOPBACK
 from ringleader.cluster.handshake import random_id
 from ringleader.cluster.settings import Settings
 from ringleader.core.deadline import Deadline
 
-LOOPBACK = "127.0.0.1"
 _PATIENCE = 5.0
 
 

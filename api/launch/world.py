@@ -24,7 +24,7 @@ def init(
     """Start this process's worker, and return the group of the cluster's chief and workers.
 
     A task of any other job gets the group of its own job. Without `server_def` the environment
-    is read; if it describes no cluster, the group has one rank.
+    is read, launchers' variables included; if it describes no cluster, the group has one rank.
 
     `timeout` bounds the wait for the other ranks, and is the default for each collective.
     `transport` is "auto", "shm", "tcp" or "grpc". With `ordered`, every reduction equals, bit for
@@ -33,7 +33,7 @@ def init(
     deadline = Deadline(timeout)
     settings = Settings.resolve(token=token, transport=transport)
     if server_def is None:
-        server_def = from_environment() or ServerDef({"worker": ["127.0.0.1:0"]})
+        server_def = from_environment(settings, deadline) or ServerDef({"worker": ["127.0.0.1:0"]})
     if not isinstance(server_def, ServerDef):
         raise InvalidTypeError(f"expected a ServerDef, not {type(server_def).__name__}")
     tasks = training_tasks(server_def.cluster)

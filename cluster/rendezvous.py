@@ -1,0 +1,142 @@
+"""Turns one address into a whole cluster: every rank calls rank 0, which answers once all have.
+
+A process attends a meeting once and remembers the outcome, so from then on its launcher is like
+one that listed every address.
+"""
+
+import asyncio
+import atexit
+import contextlib
+import threading
+
+from ringleader.cluster import loop, rpc
+from ringleader.cluster.address import LOOPBACK, Address, hold_port, host_id, is_own_name
+from ringleader.cluster.handshake import Identity, random_id
+from ringleader.cluster.meeting import Meeting
+from ringleader.cluster.reception import SERVICE, Reception
+from ringleader.cluster.settings import Settings
+from ringleader.cluster.spec import ClusterSpec, blame, encode_spec
+from ringleader.core.deadline import Deadline
+from ringleader.core.errors import (
+    AlreadyExistsError,
+    DeadlineExceededError,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    RingleaderError,
+    UnauthenticatedError,
+)
+from ringleader.core.text import listing
+from ringleader.proto.rendezvous_pb2 import Arrival, Attendance
+from ringleader.proto.server_def_pb2 import ServerDef
+
+_MEET = SERVICE.methods_by_name["Meet"]
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
+# Waiting will not mend a wrong token, version, size or rank. Anything else may be a stranger
+# on the port, or a rank 0 that is not up yet.
+_REFUSALS = (
+    UnauthenticatedError,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    AlreadyExistsError,
+)
+
+_lock = threading.Lock()
+_outcomes: dict[Meeting, ServerDef] = {}
+
+
+def attend(meeting: Meeting, settings: Settings, deadline: Deadline) -> ServerDef:
+    """Return this rank's definition, once every rank has come."""
+    with _lock, contextlib.ExitStack() as held:
+        if meeting not in _outcomes:
+            host = meeting.venue(settings)
+            visit = _Visit(meeting, host, hold_port(held), settings)
+            with blame(meeting.source):
+                outcome = loop.run(visit.make(deadline))
+                cluster = encode_spec(ClusterSpec({"worker": list(outcome.addresses)}))
+            _outcomes[meeting] = ServerDef(
+                cluster=cluster,
+                job_name="worker",
+                task_index=meeting.rank,
+                cluster_id=outcome.cluster_id,
+            )
+            # A worker may start on the port at any time, and more than once.
+            atexit.register(held.pop_all().close)
+        return _outcomes[meeting]
+
+
+def recall(meeting: Meeting) -> ServerDef:
+    """Return the outcome of a meeting that this process has attended."""
+    if meeting not in _outcomes:
+        raise FailedPreconditionError(
+            f"{meeting.source} says only where ranks meet: call init first, "
+            "or connect to a worker's address"
+        )
+    return _outcomes[meeting]
+
+
+class _Visit:
+    """One rank's calls to rank 0. Rank 0 makes them too, to its own reception."""
+
+    def __init__(self, meeting: Meeting, host: str, port: int, settings: Settings) -> None:
+        self._meeting = meeting
+        self._host = host
+        self._settings = settings
+        self._me = Identity(meeting.id, incarnation=random_id())
+        self._arrival = Arrival(rank=meeting.rank, size=meeting.size, host_id=host_id(), port=port)
+        self._missing: list[int] = []
+        self._problems: dict[int, RingleaderError] = {}
+        # Where rank 0 last answered.
+        self._port = meeting.ports[0]
+
+    async def make(self, deadline: Deadline) -> Attendance:
+        host, ports = self._host, self._meeting.ports
+        async with contextlib.AsyncExitStack() as hosting:
+            if self._meeting.rank == 0:
+                reception = Reception(self._meeting, host, self._settings)
+                await reception.start()
+                hosting.push_async_callback(reception.stop)
+                # A second rank 0 finds the first on a port that it had to pass over.
+                ports = ports[: ports.index(reception.port) + 1]
+                host = host if reception.interfaces == [host] else LOOPBACK
+            elif is_own_name(host):
+                # For a name rank 0 listens everywhere, and here the name may not resolve.
+                host = LOOPBACK
+            calls = [asyncio.create_task(self._keep_calling(Address(host, p))) for p in ports]
+            hosting.push_async_callback(loop.cancel, *calls)
+            done, _ = await asyncio.wait(
+                calls, timeout=deadline.remaining, return_when=asyncio.FIRST_COMPLETED
+            )
+            if not done:
+                raise DeadlineExceededError(f"no group after {deadline}: {self._diagnosis()}")
+            return done.pop().result()
+
+    async def _keep_calling(self, address: Address) -> Attendance:
+        peer, pause = rpc.Peer(str(address), Identity(self._meeting.id)), _FIRST_PAUSE
+        while True:
+            async with rpc.Channel(peer, self._me, self._settings) as channel:
+                try:
+                    async for attendance in channel.call(_MEET, self._arrival):
+                        if attendance.addresses:
+                            outcome: Attendance = attendance
+                            return outcome
+                        self._missing, self._port = list(attendance.missing), address.port
+                        self._problems.pop(address.port, None)
+                except rpc.STREAM_ERRORS as error:
+                    problem = self._problems[address.port] = peer.explain(error)
+                    if isinstance(problem, _REFUSALS):
+                        raise problem from None
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE)
+
+    def _diagnosis(self) -> str:
+        problem = self._problems.get(self._port)
+        if not self._missing:
+            cause = problem or f"{Address(self._host, self._port)}: no answer"
+            return f"rank 0 did not come; cannot reach {cause}"
+        text = f"rank{'s' * (len(self._missing) > 1)} {listing(self._missing)} did not come"
+        if problem:
+            return f"{text}, and rank 0 has left"
+        if not (self._meeting.one_host or Address(self._meeting.host, 0).is_loopback):
+            guarded = self._settings.token or self._settings.insecure
+            return text if guarded else f"{text}; other hosts can only with RINGLEADER_TOKEN set"
+        return text
