@@ -10,7 +10,7 @@ from ringleader.collective import assembly
 from ringleader.collective.group import Group
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import InvalidTypeError
-from ringleader.server.server import Worker
+from ringleader.launch.shared_worker import worker_for
 
 
 def init(
@@ -42,8 +42,7 @@ def init(
     call_timeout = min(deadline.timeout, server_def.operation_timeout or deadline.timeout)
 
     with contextlib.ExitStack() as resources:
-        worker = Worker(server_def, settings)
-        resources.callback(worker.stop)
+        worker = resources.enter_context(worker_for(server_def, settings))
         roster = loop.run(worker.node.join(tasks, deadline))
         peers = [worker.node.peer(member.task, member.incarnation) for member in roster.members]
         rank, plane = tasks.index(server_def.task), worker.service.plane
