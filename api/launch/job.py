@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import dataclasses
 import functools
+import itertools
 import os
 import shutil
 import signal
@@ -11,9 +12,9 @@ import subprocess
 import sys
 from collections.abc import Sequence
 
-from ringleader.cluster.address import LOOPBACK, Address
+from ringleader.cluster.address import LOOPBACK, Address, is_own_name
 from ringleader.cluster.settings import Settings
-from ringleader.cluster.spec import ClusterSpec
+from ringleader.cluster.spec import blame
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError
 from ringleader.core.text import quoted
@@ -70,24 +71,38 @@ def _on_this_host(count: int, resources: contextlib.ExitStack) -> _Layout:
 
 def _across(hosts: Sequence[str], per_host: int) -> _Layout:
     """Launchers do not talk to each other, so each works out the same ports."""
+    with blame("--hosts"):
+        starts = _first_addresses(hosts, per_host + 1)
+    settings = Settings.resolve()
+    token = settings.token if len(hosts) > 1 else processes.token_for_children()
+    if not (token or settings.insecure or starts[0].is_loopback):
+        raise FailedPreconditionError("set RINGLEADER_TOKEN to the same secret on every host")
+    addresses = [str(s._replace(port=s.port + i)) for s in starts for i in range(per_host)]
+    return _Layout(addresses, starts[0]._replace(port=starts[0].port + per_host), token)
+
+
+def _first_addresses(hosts: Sequence[str], ports_each: int) -> list[Address]:
+    """Return where each host's run of ports starts."""
     firsts = [
         Address.parse(host if ":" in host.rpartition("]")[2] else f"{host}:{DEFAULT_PORT}")
         for host in hosts
     ]
+    if all(is_own_name(first.host) for first in firsts):
+        firsts = [first._replace(host=LOOPBACK) for first in firsts]
+    if len({first.is_loopback for first in firsts}) > 1:
+        raise InvalidArgumentError("other hosts cannot reach a loopback address")
     # A host that is listed again goes on from where its ports stopped.
     starts = [
-        first._replace(port=first.port + firsts[:index].count(first) * (per_host + 1))
+        first.dialable()._replace(port=first.port + firsts[:index].count(first) * ports_each)
         for index, first in enumerate(firsts)
     ]
-    addresses = [str(s._replace(port=s.port + i)) for s in starts for i in range(per_host)]
-    ClusterSpec({"worker": addresses})
-    settings = Settings.resolve()
-    if not (settings.token or settings.insecure or all(start.is_loopback for start in starts)):
-        raise FailedPreconditionError("set RINGLEADER_TOKEN to the same secret on every host")
-    if len({start.is_loopback for start in starts}) > 1:
-        raise InvalidArgumentError("--hosts has a loopback address, which other hosts cannot reach")
-    token = settings.token if len(hosts) > 1 else processes.token_for_children()
-    return _Layout(addresses, starts[0]._replace(port=starts[0].port + per_host), token)
+    for start in starts:
+        if start.port + ports_each - 1 > 65535:
+            raise InvalidArgumentError(f"{start} needs {ports_each} ports, and the last is 65535")
+    for one, other in itertools.pairwise(sorted(starts)):
+        if one.host == other.host and other.port - one.port < ports_each:
+            raise InvalidArgumentError(f"{one} and {other} overlap: each needs {ports_each} ports")
+    return starts
 
 
 def _environment(layout: _Layout, rank: int, per_host: int) -> dict[str, str]:

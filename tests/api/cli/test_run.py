@@ -1,8 +1,11 @@
+import contextlib
 import signal
+import socket
 
 import pytest
 
-from tests.harness.processes import RINGLEADER, cli, is_gone, python, started
+from ringleader.cluster.address import hold_port
+from tests.harness.processes import RINGLEADER, cli, finish, is_gone, python, started
 from tests.harness.waiting import PATIENCE, eventually
 
 
@@ -55,3 +58,76 @@ def test_a_missing_script_is_one_line():
         1,
         "ringleader: 'absent.py': no such script or command\n",
     )
+
+
+@contextlib.contextmanager
+def run_of_ports(count):
+    """The first of some consecutive ports, which stay free on every interface."""
+    with contextlib.ExitStack() as held:
+
+        def try_one():
+            first = hold_port(held)
+            with contextlib.suppress(OSError, OverflowError):
+                for port in range(first + 1, first + count):
+                    holder = held.enter_context(socket.socket())
+                    holder.bind(("", port))
+                    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+                return first
+
+        yield eventually(try_one, "free ports")
+
+
+@contextlib.contextmanager
+def two_launchers(source):
+    with run_of_ports(3) as port, contextlib.ExitStack() as running:
+        command = [*RINGLEADER, "run", "-n", 2, "--hosts", f"127.0.0.1:{port},127.0.0.2:{port}"]
+        yield [
+            running.enter_context(started([*command, "--host-index", index, *python(source)]))
+            for index in range(2)
+        ]
+
+
+def test_two_launchers_make_one_job():
+    source = """
+        import os, ringleader as rl
+        world = rl.init()
+        print(world.all_reduce(world.rank), os.environ["GROUP_RANK"], os.environ["LOCAL_RANK"])
+    """
+    with two_launchers(source) as launchers:
+        lines = [sorted(finish(launcher).splitlines()) for launcher in launchers]
+    assert lines == [["[0] 6 0 0", "[1] 6 0 1"], ["[2] 6 1 0", "[3] 6 1 1"]]
+
+
+def test_a_failure_on_one_host_ends_the_others_launcher():
+    source = """
+        import os, ringleader as rl
+        world = rl.init()
+        world.barrier()
+        os._exit(7) if world.rank == 3 else world.barrier()
+    """
+    with two_launchers(source) as launchers:
+        errors = [launcher.communicate(timeout=PATIENCE)[1] for launcher in launchers]
+        assert [launcher.returncode for launcher in launchers] == [1, 7]
+    assert "PeerLostError" in errors[0] and "rank 3 exited with status 7" in errors[1]
+
+
+def test_this_hosts_own_name_means_loopback():
+    name = socket.gethostname()
+    hosts = ["--hosts", f"{name}:4000,{name}:4000", "--host-index", 1]
+    result = cli("run", "-n", 1, *hosts, "printenv", "RINGLEADER_CLUSTER")
+    assert result.stdout == "[1] 127.0.0.1:4000,127.0.0.1:4002\n"
+
+
+@pytest.mark.parametrize(
+    ("hosts", "reason"),
+    [
+        ("a.invalid,b.invalid", "set RINGLEADER_TOKEN"),
+        ("127.0.0.1,b.invalid", "--hosts: other hosts cannot reach a loopback address"),
+        ("127.0.0.1:65534", "--hosts: 127.0.0.1:65534 needs 3 ports"),
+        ("127.0.0.1:4002,127.0.0.1:4000", "--hosts: 127.0.0.1:4000 and 127.0.0.1:4002 overlap"),
+    ],
+)
+def test_bad_hosts_are_one_line(hosts, reason):
+    result = cli("run", "-n", 2, "--hosts", hosts, "--host-index", 0, "true")
+    assert result.returncode == 1
+    assert result.stderr.startswith(f"ringleader: {reason}") and result.stderr.count("\n") == 1
