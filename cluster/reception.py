@@ -61,6 +61,9 @@ class Reception:
         return rpc.bind(self._server, self.interfaces, last)
 
     async def _meet(self, arrival: Arrival, context: rpc.Context, sender: Identity) -> None:
+        if arrival.rank in self._guests:
+            # It may be a rank that is trying again, ahead of the news that it hung up.
+            await asyncio.sleep(_REPORT_SECONDS)
         self._check(arrival, sender)
         origin = rpc.origin(context)
         if origin.is_loopback and arrival.host_id != host_id():

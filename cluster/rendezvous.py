@@ -45,23 +45,24 @@ _outcomes: dict[Meeting, ServerDef] = {}
 
 
 def attend(meeting: Meeting, settings: Settings, deadline: Deadline) -> ServerDef:
-    """Return this rank's definition, once every rank has come."""
-    with _lock, contextlib.ExitStack() as held:
+    """Return this rank's definition, meeting the others unless this process already has."""
+    with _lock:
         if meeting not in _outcomes:
-            host = meeting.venue(settings)
-            visit = _Visit(meeting, host, hold_port(held), settings)
-            with blame(meeting.source):
-                outcome = loop.run(visit.make(deadline))
-                cluster = encode_spec(ClusterSpec({"worker": list(outcome.addresses)}))
-            _outcomes[meeting] = ServerDef(
-                cluster=cluster,
-                job_name="worker",
-                task_index=meeting.rank,
-                cluster_id=outcome.cluster_id,
-            )
-            # A worker may start on the port at any time, and more than once.
-            atexit.register(held.pop_all().close)
+            _outcomes[meeting] = meet(meeting, settings, deadline)
         return _outcomes[meeting]
+
+
+def meet(meeting: Meeting, settings: Settings, deadline: Deadline) -> ServerDef:
+    """Return this rank's definition, once every rank has come."""
+    host = meeting.venue(settings)
+    with contextlib.ExitStack() as held, blame(meeting.source):
+        outcome = loop.run(_Visit(meeting, host, hold_port(held), settings).make(deadline))
+        cluster = encode_spec(ClusterSpec({"worker": list(outcome.addresses)}))
+        # A worker may start on the port at any time, and more than once.
+        atexit.register(held.pop_all().close)
+    return ServerDef(
+        cluster=cluster, job_name="worker", task_index=meeting.rank, cluster_id=outcome.cluster_id
+    )
 
 
 def recall(meeting: Meeting) -> ServerDef:
