@@ -3,7 +3,7 @@
 import asyncio
 import dataclasses
 
-from ringleader.cluster import rpc
+from ringleader.cluster import loop, rpc
 from ringleader.cluster.address import Address, host_id, own_ip_towards
 from ringleader.cluster.handshake import Identity, random_id
 from ringleader.cluster.meeting import Meeting
@@ -30,7 +30,7 @@ class _Guest:
 
 
 class Reception:
-    """Binds one of the meeting's ports when made. Use it on the event loop."""
+    """Serves on one of the meeting's ports from when it is made. Use it on the event loop."""
 
     def __init__(self, meeting: Meeting, host: str, settings: Settings) -> None:
         self._meeting = meeting
@@ -42,13 +42,12 @@ class Reception:
         self.interfaces = Address(host, meeting.ports[0]).interfaces()
         self.port = self._bind()
         rpc.mount(self._server, SERVICE, {"Meet": self._meet}, Identity(meeting.id), settings.token)
-
-    async def start(self) -> None:
-        """Answer calls."""
-        await self._server.start()
+        # In a task of its own: a start that Ctrl-C cut short would keep the port for good.
+        self._starting = loop.spawn(self._server.start())
 
     async def stop(self) -> None:
         """Free the port, once every rank has read the addresses if there are any to read."""
+        await self._starting
         await self._server.stop(self._settings.liveness_timeout if self._outcome.done() else None)
 
     def _bind(self) -> int:

@@ -94,7 +94,6 @@ class _Visit:
         async with contextlib.AsyncExitStack() as hosting:
             if self._meeting.rank == 0:
                 reception = Reception(self._meeting, host, self._settings)
-                await reception.start()
                 hosting.push_async_callback(reception.stop)
                 # A second rank 0 finds the first on a port that it had to pass over.
                 ports = ports[: ports.index(reception.port) + 1]

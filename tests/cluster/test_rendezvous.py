@@ -184,7 +184,7 @@ def test_a_process_may_call_init_again_and_connect(ports):
         assert finish(first) == finish(second) == "2 2 4 6"
 
 
-def test_ctrl_c_ends_the_wait_and_frees_the_port(ports):
+def test_ctrl_c_ends_the_wait_and_frees_the_port(come, ports):
     source = """
         import signal, sys, ringleader as rl
         signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -196,7 +196,8 @@ def test_ctrl_c_ends_the_wait_and_frees_the_port(ports):
     """
     variables = {"RANK": "0", "WORLD_SIZE": "2", "RINGLEADER_RENDEZVOUS": f"127.0.0.1:{ports[0]}"}
     with started(python(source), **variables) as rank:
-        eventually(lambda: listening(ports[0]))
+        # Being refused shows that rank 0 is waiting.
+        assert isinstance(come(1, 3, job=f"{ports[0]}/").exception(), InvalidArgumentError)
         rank.send_signal(signal.SIGINT)
         assert rank.stdout.readline() == "interrupted\n"
         eventually(lambda: not listening(ports[0]))
