@@ -19,7 +19,7 @@ lint: $(VENV)/extra-lint tree
 	cd build/tree && ../../$(BIN)/mypy --config-file ../../pyproject.toml --strict -p ringleader
 	cd build/tree && ../../$(BIN)/lint-imports --no-cache --config ../../pyproject.toml
 
-bench: $(VENV)/extra-bench
+bench: $(VENV)/extra-bench build/tensorflow/installed
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # Generated code refuses a protobuf older than its generator, so use the oldest that we support.
@@ -45,6 +45,11 @@ $(VENV)/installed: pyproject.toml $(wildcard collective/native/*) | $(BIN)/pytho
 
 $(VENV)/extra-%: $(VENV)/installed
 	$(INSTALL) --editable '.[$*]'
+	@touch $@
+
+build/tensorflow/installed:
+	$(PYTHON) -m venv build/tensorflow
+	build/tensorflow/bin/python -m pip install --quiet tensorflow-cpu
 	@touch $@
 
 build/protoc/installed:

@@ -1,19 +1,40 @@
-"""Runs the benchmarks that are named, or all of them."""
+"""Runs the benchmarks that are named. By default that is all but switch-points."""
 
 import argparse
 
-from benchmarks import all_reduce, cluster
+from benchmarks import (
+    all_reduce,
+    cluster,
+    collectives,
+    memory,
+    remote_ops,
+    scale,
+    slow_link,
+    switch_points,
+)
 
-SUITES = {"all-reduce": all_reduce.run, "cluster": cluster.run}
+DEFAULT = {
+    "all-reduce": all_reduce.run,
+    "collectives": collectives.run,
+    "slow-link": slow_link.run,
+    "memory": memory.run,
+    "remote-ops": remote_ops.run,
+    "cluster": cluster.run,
+    "scale": scale.run,
+}
+SUITES = DEFAULT | {"switch-points": switch_points.run}
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of: {', '.join(SUITES)}")
 parser.add_argument("--rounds", type=int, default=3, help="alternating rounds (default 3)")
 parser.add_argument("--ranks", type=int, nargs="+", default=[2, 4], choices=[2, 4, 8])
 parser.add_argument("--sizes", type=int, nargs="+", metavar="BYTES")
-parser.add_argument("--libraries", nargs="+", choices=list(all_reduce.TITLES))
+parser.add_argument(
+    "--libraries", nargs="+", choices=list(all_reduce.TITLES), help="for all-reduce"
+)
+parser.add_argument("--plot", metavar="FILE", help="draw the all-reduce times")
 options = parser.parse_args()
 if unknown := set(options.suites) - set(SUITES):
     parser.error(f"there is no suite called {', '.join(sorted(unknown))}")
-for suite in options.suites or SUITES:
+for suite in options.suites or DEFAULT:
     SUITES[suite](options)

@@ -3,10 +3,11 @@
 import argparse
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from benchmarks import rounds, tables
+from benchmarks.tables import KIB, MIB
 
-KIB, MIB = 1 << 10, 1 << 20
 SIZES = [4, 68, KIB, 8 * KIB, 20_004, 64 * KIB, 300_004, MIB, 5_000_012, 16 * MIB, 128 * MIB]
 TITLES = {
     "shm": "ours, shm",
@@ -27,8 +28,28 @@ COMPARISONS = [
 def run(options: argparse.Namespace) -> None:
     """Print times and ratios for each number of ranks."""
     sizes, names = options.sizes or SIZES, options.libraries or list(TITLES)
+    cases, results = [("all_reduce", "float32", nbytes) for nbytes in sizes], {}
     for ranks in options.ranks:
-        _report(ranks, sizes, rounds.measure(names, ranks, sizes, options.rounds))
+        results[ranks] = rounds.measure(names, ranks, cases, options.rounds)
+        _report(ranks, sizes, results[ranks])
+    if options.plot:
+        _plot(options.plot, sizes, results)
+
+
+def _plot(path: str, sizes: list[int], results: dict[int, dict[str, np.ndarray]]) -> None:
+    styles = {"shm": "C0o-", "tcp": "C0o--", "mpi-shm": "C1s-", "mpi-tcp": "C1s--", "gloo": "C2^--"}
+    figure = Figure((5 * len(results), 4), layout="constrained")
+    panels = figure.subplots(1, len(results), sharey=True, squeeze=False)[0]
+    for panel, (ranks, times) in zip(panels, results.items(), strict=True):
+        for name, seconds in times.items():
+            panel.loglog(sizes, seconds * 1e6, styles[name], label=TITLES[name], markersize=4)
+        ticks = [4, KIB, 64 * KIB, MIB, 128 * MIB]
+        panel.set_xticks(ticks, [tables.size(tick) for tick in ticks])
+        panel.set_title(f"All-reduce on {ranks} ranks")
+        panel.grid(alpha=0.3)
+    panels[0].set_ylabel("microseconds (lower is better)")
+    panels[0].legend()
+    figure.savefig(path, dpi=100)
 
 
 def _report(ranks: int, sizes: list[int], times: dict[str, np.ndarray]) -> None:
@@ -42,7 +63,7 @@ def _report(ranks: int, sizes: list[int], times: dict[str, np.ndarray]) -> None:
             [
                 tables.size(nbytes),
                 *(tables.microseconds(column[row]) for column in times.values()),
-                *(f"{ratio[row]:.2f}" for ratio in ratios),
+                *(tables.figures(ratio[row]) for ratio in ratios),
             ]
             for row, nbytes in enumerate(sizes)
         ),

@@ -27,13 +27,13 @@ def command(library: str, ranks: int, program: list[str]) -> list[str]:
 
 
 class Ringleader:
-    """ringleader, over one transport."""
+    """ringleader, over one transport. Calls that take no `out` pay for their result's memory."""
 
     def __init__(self, transport: str) -> None:
         import ringleader as rl
 
         self._world = rl.init(transport=transport)
-        assert self._world.transport == transport
+        assert transport in ("auto", self._world.transport)
         self.rank, self.size = self._world.rank, self._world.size
         self.barrier, self.close = self._world.barrier, self._world.close
 
@@ -41,6 +41,13 @@ class Ringleader:
         """Sum in place."""
         world = self._world
         return lambda: world.all_reduce(x, out=x)
+
+    def mover(self, collective: str, x: np.ndarray, room: np.ndarray) -> Call:
+        """Return a call that gives its result. A library that needs one may use `room` for it."""
+        if collective == "broadcast":
+            mine = x if self.rank == 0 else room
+            return functools.partial(self._world.broadcast, mine, out=mine)
+        return functools.partial(getattr(self._world, collective), x)
 
 
 class Gloo:
@@ -59,7 +66,22 @@ class Gloo:
 
     def all_reduce(self, x: np.ndarray) -> Call:
         """Sum in place."""
-        return functools.partial(self._dist.all_reduce, self._torch.from_numpy(x))
+        return functools.partial(self._dist.all_reduce, self._tensor(x))
+
+    def mover(self, collective: str, x: np.ndarray, room: np.ndarray) -> Call:
+        """See `Ringleader.mover`."""
+        result = x if collective == "broadcast" and self.rank == 0 else room
+        if collective == "broadcast":
+            call = functools.partial(self._dist.broadcast, self._tensor(result), 0)
+        else:
+            single = getattr(self._dist, f"{collective}_single")
+            call = functools.partial(single, self._tensor(room), self._tensor(x))
+        return lambda: (call(), result)[1]
+
+    def _tensor(self, x: np.ndarray) -> Any:
+        if x.dtype.name == "bfloat16":
+            return self._torch.from_numpy(x.view(np.int16)).view(self._torch.bfloat16)
+        return self._torch.from_numpy(x)
 
 
 class OpenMpi:

@@ -4,18 +4,24 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+KIB, MIB = 1 << 10, 1 << 20
+
 
 def size(nbytes: int) -> str:
     """Spell a number of bytes."""
-    for unit, scale in (("MiB", 1 << 20), ("KiB", 1 << 10)):
+    for unit, scale in (("MiB", MIB), ("KiB", KIB)):
         if nbytes % scale == 0:
             return f"{nbytes // scale} {unit}"
     return f"{nbytes:,} B"
 
 
 def microseconds(seconds: float) -> str:
-    """Spell a time with about three figures."""
-    value = seconds * 1e6
+    """Spell a time."""
+    return figures(seconds * 1e6)
+
+
+def figures(value: float) -> str:
+    """Spell a number with about three figures."""
     return f"{value:,.0f}" if value >= 100 else f"{value:.1f}" if value >= 10 else f"{value:.2f}"
 
 

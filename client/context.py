@@ -19,6 +19,7 @@ from ringleader.cluster.spec import ClusterSpec, find_task
 from ringleader.core.deadline import Deadline, seconds
 from ringleader.core.device_name import LOCAL_TASK
 from ringleader.core.errors import InvalidTypeError, RingleaderError
+from ringleader.core.ops import OpDef
 from ringleader.runtime import stateful_ops
 from ringleader.runtime.memory import MemoryUsage
 
@@ -104,13 +105,43 @@ class Context:
 
         Returns the result on each of those devices, in the same order.
         """
+        return self._exchange(stateful_ops.all_reduce, tensors, (op,), timeout)
+
+    def reduce_scatter(
+        self, tensors: Iterable[Tensor], op: str = "sum", *, timeout: float | None = None
+    ) -> list[Tensor]:
+        """Reduce, and split the result's rows among the devices as `numpy.array_split` does."""
+        return self._exchange(stateful_ops.reduce_scatter, tensors, (op,), timeout)
+
+    def all_gather(
+        self, tensors: Iterable[Tensor], *, timeout: float | None = None
+    ) -> list[Tensor]:
+        """Give each tensor's device all of them, concatenated along axis 0."""
+        return self._exchange(stateful_ops.all_gather, tensors, (), timeout)
+
+    def all_to_all(
+        self, tensors: Iterable[Tensor], *, timeout: float | None = None
+    ) -> list[Tensor]:
+        """Split each tensor's rows among the devices, and concatenate what each device gets."""
+        return self._exchange(stateful_ops.all_to_all, tensors, (), timeout)
+
+    def broadcast(
+        self, tensor: Tensor, devices: Iterable[str], *, timeout: float | None = None
+    ) -> list[Tensor]:
+        """Return a copy of a tensor on each of several devices or tasks."""
+        if isinstance(devices, str) or not isinstance(devices, Iterable):
+            raise InvalidTypeError("broadcast takes a list of devices")
+        return [
+            *map(Tensor, collectives.broadcast(self._client, value_of(tensor), devices, timeout))
+        ]
+
+    def _exchange(
+        self, op: OpDef, tensors: Iterable[Tensor], options: tuple[Any, ...], timeout: float | None
+    ) -> list[Tensor]:
         if isinstance(tensors, Tensor) or not isinstance(tensors, Iterable):
-            raise InvalidTypeError("all_reduce takes a list with one tensor for each device")
+            raise InvalidTypeError(f"{op.name} takes a list with one tensor for each device")
         values = [value_of(tensor) for tensor in tensors]
-        outputs = collectives.exchange(
-            self._client, stateful_ops.all_reduce, values, (op,), timeout
-        )
-        return [Tensor(output) for output in outputs]
+        return [*map(Tensor, collectives.exchange(self._client, op, values, options, timeout))]
 
     def barrier(self, *, timeout: float | None = None) -> None:
         """Have no task start this executor's later ops until all have finished its earlier ones."""

@@ -15,6 +15,7 @@ from ringleader.client import dispatch
 from ringleader.client.values import LocalValue, Value
 from ringleader.core import dtypes
 from ringleader.core.deadline import Deadline
+from ringleader.core.dlpack import as_array
 from ringleader.core.dtypes import Array, DType, Shape
 from ringleader.core.errors import InvalidArgumentError, InvalidTypeError, translate
 from ringleader.core.ops import OpDef, elementwise, linalg
@@ -220,7 +221,7 @@ def snapshot(source: Any, dtype: DType | None = None) -> Array:
     try:
         with np.errstate(all="ignore"):
             if hasattr(source, "__dlpack__"):
-                source = dtypes.as_array(source)
+                source = as_array(source)
             return dtypes.packed(np.array(source, dtype, order="C"))
     except (ValueError, TypeError, OverflowError, BufferError) as error:
         raise translate(error) from None

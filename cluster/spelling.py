@@ -61,9 +61,13 @@ def respell_json(value: Any, schema: Any, where: str = "") -> Any:
         return [respell_json(item, schema, where) for item in value]
     if not isinstance(value, dict) or schema is None or schema.GetOptions().map_entry:
         return value
+    fields = known_fields(value, schema.fields_by_name, where)
+    if fields.get("task_index", 0) is None:
+        # A template left it unfilled. Read as the default, it would start a second task 0.
+        raise InvalidArgumentError("task_index: expected a number, not null")
     return {
         field: respell_json(item, schema.fields_by_name[field].message_type, f"{where}{field}: ")
-        for field, item in known_fields(value, schema.fields_by_name, where).items()
+        for field, item in fields.items()
     }
 
 

@@ -12,16 +12,15 @@ from collections.abc import Iterator
 from ringleader.cluster import loop, rpc
 from ringleader.cluster.address import host_id
 from ringleader.collective import native_core
-from ringleader.collective.algorithms import opening
+from ringleader.collective.algorithms import opening, tuning
+from ringleader.collective.algorithms.choice import Chooser
 from ringleader.collective.communicator import Communicator
 from ringleader.collective.data_plane import DataPlane
-from ringleader.collective.mesh import Mesh
+from ringleader.collective.mesh import Lane, Mesh
 from ringleader.collective.signature import sign
 from ringleader.collective.transport import gate, lifeline
 from ringleader.proto.data_plane_pb2 import Introduction, Offer
 
-# Two slots for each rank stay in the second-level cache, and a wait for each is not noticed.
-SLOT_BYTES = 256 << 10
 _MAX_ARENA_RANKS = 1024
 
 
@@ -57,11 +56,11 @@ def assemble(member: Communicator, timeout: float) -> Topology:
 def _assemble(member: Communicator) -> Topology:
     mesh = member.mesh
     for rank in opening.partners(member.rank, member.size):
-        mesh.connect(rank)
+        mesh.connect(Lane.COLLECTIVE, rank)
     member.open(sign("init", ordered=member.ordered))
 
     # Every partner has now been heard from or written to, so its link exists.
-    transports = {link.transport for link in list(mesh.links.values())}
+    transports = mesh.transports
     with contextlib.ExitStack() as sharing:
         memory, offer = None, None
         if member.rank == 0 and transports == {"shm"} and member.size <= _MAX_ARENA_RANKS:
@@ -76,12 +75,16 @@ def _assemble(member: Communicator) -> Topology:
 
     alone = lifeline.usable_transports(mesh.plane.node.settings)[0]
     name = "mixed" if len(transports) > 1 else next(iter(transports), alone)
-    return Topology([introduction.host for introduction in everyone], name)
+    hosts = [introduction.host for introduction in everyone]
+    member.choose = Chooser(member.rank, hosts, member.ordered)
+    return Topology(hosts, name)
 
 
 @contextlib.contextmanager
 def _offer_arena(member: Communicator) -> Iterator[tuple[int, Offer]]:
-    memory = native_core.shared_memory(native_core.native.arena_bytes(member.size, SLOT_BYTES))
+    memory = native_core.shared_memory(
+        native_core.native.arena_bytes(member.size, tuning.SLOT_BYTES)
+    )
 
     def hand_over(connection: socket.socket, receipt: bytes) -> None:
         with connection:
@@ -108,7 +111,9 @@ def _adopt_arena(member: Communicator, everyone: list[Introduction], memory: int
             connection, memory = loop.run(gate.enter_unix(offer.unix_name, admission))
             borrowed.callback(os.close, memory)
             connection.close()
-        arena = native_core.native.Arena(memory, member.rank, member.size, SLOT_BYTES, crowded)
+        arena = native_core.native.Arena(
+            memory, member.rank, member.size, tuning.SLOT_BYTES, crowded
+        )
     if all(member.open(sign("init"), b"mapped" if arena else b"")) and arena:
         member.mesh.interrupts.append(arena.interrupt)
         member.arena = arena

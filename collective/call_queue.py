@@ -1,8 +1,9 @@
-"""Runs a group's asynchronous calls, one after another, on a thread that starts with the first."""
+"""Runs asynchronous calls, one after another, on a thread that starts with the first."""
 
-import concurrent.futures
+import queue
 import threading
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from ringleader.core.errors import FailedPreconditionError
@@ -10,12 +11,39 @@ from ringleader.core.errors import FailedPreconditionError
 T = TypeVar("T")
 
 
+def started_future() -> Future[Any]:
+    """Return a future that cannot be cancelled: other ranks are counting on its call."""
+    future: Future[Any] = Future()
+    future.set_running_or_notify_cancel()
+    return future
+
+
+def after(first: Future[Any], second: Future[T]) -> Future[T]:
+    """Return a future of the second's result, which is done once both are."""
+    both: Future[T] = started_future()
+
+    def settle(_: object) -> None:
+        if error := first.exception() or second.exception():
+            both.set_exception(error)
+        else:
+            both.set_result(second.result())
+
+    first.add_done_callback(lambda _: second.add_done_callback(settle))
+    return both
+
+
 class CallQueue:
-    """While `pending` is not empty, a blocking call must join the queue to keep its place."""
+    """While `pending` is not empty, a blocking call must join the queue to keep its place.
+
+    The thread is a daemon, so that at exit it is `close` that decides what is waited for.
+    """
 
     def __init__(self) -> None:
-        self.pending: set[concurrent.futures.Future[Any]] = set()
-        self._pool = concurrent.futures.ThreadPoolExecutor(1, "ringleader-group")
+        self.pending: set[Future[Any]] = set()
+        self._calls: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None]
+        self._calls = queue.SimpleQueue()
+        self._lock = threading.Lock()
+        self._closed = False
         self._thread: threading.Thread | None = None
 
     @property
@@ -23,25 +51,35 @@ class CallQueue:
         """Whether the caller is a future's callback, which runs on the queue's thread."""
         return threading.current_thread() is self._thread
 
-    def submit(self, call: Callable[[], T]) -> concurrent.futures.Future[T]:
+    def submit(self, call: Callable[[], T]) -> Future[T]:
         """Queue a call."""
-        future: concurrent.futures.Future[T] = concurrent.futures.Future()
-        # The other ranks are counting on this call, so it cannot be cancelled.
-        future.set_running_or_notify_cancel()
-        self.pending.add(future)
-        try:
-            self._pool.submit(self._run, call, future)
-        except RuntimeError:
-            self.pending.discard(future)
-            raise FailedPreconditionError("the group is closed") from None
+        future: Future[T] = started_future()
+        with self._lock:
+            if self._closed:
+                raise FailedPreconditionError("the group is closed")
+            if self._thread is None:
+                self._thread = threading.Thread(
+                    target=self._work, name="ringleader-group", daemon=True
+                )
+                self._thread.start()
+            self.pending.add(future)
+            self._calls.put((call, future))
         return future
 
     def close(self) -> None:
         """Wait for the queued calls, and end the thread."""
-        self._pool.shutdown(wait=not self.is_current_thread)
+        with self._lock:
+            self._closed = True
+            self._calls.put(None)
+        if self._thread is not None and not self.is_current_thread:
+            self._thread.join()
 
-    def _run(self, call: Callable[[], T], future: concurrent.futures.Future[T]) -> None:
-        self._thread = threading.current_thread()
+    def _work(self) -> None:
+        while entry := self._calls.get():
+            self._run(*entry)
+            del entry  # Or an idle queue would keep the last call's arrays alive.
+
+    def _run(self, call: Callable[[], T], future: Future[T]) -> None:
         try:
             try:
                 result = call()

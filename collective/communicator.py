@@ -13,19 +13,18 @@ import numpy as np
 from ringleader.cluster import loop
 from ringleader.collective import signature as signatures
 from ringleader.collective.algorithms import opening
+from ringleader.collective.algorithms.choice import Chooser
 from ringleader.collective.algorithms.steps import Buffer, Steps
-from ringleader.collective.mesh import Mesh
-from ringleader.collective.transport.wire import LinkClosed
+from ringleader.collective.mesh import Lane, Mesh
+from ringleader.collective.reduction import Reduction
 from ringleader.core.deadline import Deadline
 from ringleader.core.dtypes import Array, DType, Shape
 from ringleader.core.errors import (
     AbortedError,
-    DeadlineExceededError,
     FailedPreconditionError,
     RingleaderError,
     translate,
 )
-from ringleader.core.text import listing
 
 if TYPE_CHECKING:
     from ringleader.collective._native import Arena
@@ -51,9 +50,12 @@ class Communicator:
         self.size = len(mesh.peers)
         self.timeout = timeout
         self.ordered = ordered
+        # Until the group is assembled, nothing is known of its hosts.
+        self.choose = Chooser(self.rank, [""] * self.size, ordered)
         # Memory that the whole group shares. Once set, every opening goes through it.
         self.arena: Arena | None = None
         self._plans: dict[tuple[str, DType, Shape], tuple[bytes, int]] = {}
+        self._wire = mesh.new_wire(Lane.COLLECTIVE)
         self._turn = threading.Lock()
         self._closed = False
         # Of the call in progress. There is no signature until it has opened.
@@ -79,18 +81,26 @@ class Communicator:
 
     def run(self, steps: Steps[T]) -> T:
         """Move the bytes of an algorithm, after `open`."""
-        return self.mesh.wire.run(steps, self._deadline)
+        return self._wire.run(steps, self._deadline)
 
-    def reduce_in_arena(self, signature: bytes, kernel: int, op: str, x: Array, out: Array) -> None:
+    def disagree(self, everyones: list[bytes]) -> NoReturn:
+        """Raise a mismatch that the opening's payloads showed, as every rank is now doing."""
+        raise Declined(signatures.disagreement(self.mesh.calls, everyones, self.mesh.describe))
+
+    def reduce_in_arena(self, signature: bytes, kernel: int, x: Array, out: Array) -> None:
         """Open the call and all-reduce packed arrays, in one native call."""
         assert self.arena is not None
-        if len(self._plans) >= _MAX_PLANS:
-            self._plans.clear()
-        self._plans[op, x.dtype, x.shape] = signature, kernel
         self._signature = signature
         timeout = self._deadline.remaining
         if not self.arena.all_reduce(self.mesh.calls, signature, timeout, kernel, x, out):
             raise Declined(self._compare(signature))
+
+    def remember(self, signature: bytes, reduction: Reduction, x: Array) -> None:
+        """Let `reduce_again` repeat an all-reduce that has just passed its checks."""
+        if self.arena is not None and reduction.kernel is not None:
+            if len(self._plans) >= _MAX_PLANS:
+                self._plans.clear()
+            self._plans[reduction.op, x.dtype, x.shape] = signature, reduction.kernel
 
     def reduce_again(self, x: Array, op: str, out: Any, timeout: float | None) -> Array | None:
         """Repeat an all-reduce that the arena has done before, or return None having done nothing.
@@ -131,14 +141,10 @@ class Communicator:
                 self._signature, self._deadline = plan[0], Deadline(timeout)
                 self._settle(error)
 
-    def abort(self, reason: str) -> None:
-        """Break the group on every rank. Any thread may call it."""
-        self.mesh.fail(AbortedError(f"{self.mesh.describe(self.rank)} {reason}"))
-
     def close(self) -> None:
         """Leave the group, cutting short a call that another thread is making."""
         if not self._turn.acquire(blocking=False):
-            self.abort("closed the group in the middle of a call")
+            self.mesh.abort("closed the group in the middle of a call")
             self._turn.acquire()
         try:
             if not self._closed:
@@ -199,26 +205,18 @@ class Communicator:
         if isinstance(error, Exception):
             cause = self._break(error)
             raise cause.reworded(f"{self._call()} failed: {cause}") from None
-        self.abort(f"was interrupted by {type(error).__name__} in {self._call()}")
+        self.mesh.abort(f"was interrupted by {type(error).__name__} in {self._call()}")
         raise error
 
     def _break(self, error: Exception) -> RingleaderError:
         """Break the group, and return the root cause."""
-        mesh = self.mesh
-        if mesh.calls > mesh.last_call:
-            return mesh.refusal()
-        if isinstance(error, LinkClosed):
-            return mesh.explain_closed(error.rank)
-        me = mesh.describe(self.rank)
-        if type(error) is TimeoutError:
-            late = listing(map(mesh.describe, self._laggards())) or "its peers"
-            return mesh.fail(DeadlineExceededError(f"{me} waited {self._deadline} for {late}"))
-        cause = translate(error)
-        return mesh.fail(cause.reworded(f"{me}: {cause}"))
+        if self.mesh.calls > self.mesh.last_call:
+            return self.mesh.refusal()
+        return self.mesh.blame(error, self._deadline, self._laggards())
 
     def _laggards(self) -> list[int]:
-        if self.mesh.wire.waiting_for or self.arena is None:
-            return self.mesh.wire.waiting_for
+        if self._wire.waiting_for or self.arena is None:
+            return self._wire.waiting_for
         return [rank for rank in range(self.size) if not self.arena.has_arrived(rank)]
 
     def _call(self) -> str:

@@ -10,7 +10,6 @@ from ringleader.cluster.node import Node
 from ringleader.collective.transport import lifeline
 from ringleader.collective.transport.gate import Gate
 from ringleader.collective.transport.lifeline import Keeper, Lifeline
-from ringleader.collective.transport.link import Link
 from ringleader.core.errors import InvalidArgumentError
 from ringleader.proto.cluster_pb2 import Description
 from ringleader.proto.data_plane_pb2 import Farewell, Frame, Hello
@@ -21,7 +20,9 @@ _REMEMBERED_FAREWELLS = 4096
 class Member(Protocol):
     """A group member that lives in this task."""
 
-    links: dict[int, Link]
+    @property
+    def transports(self) -> set[str]:
+        """The transports of the member's links."""
 
     async def accept(self, line: Lifeline, hello: Hello, sender: Identity) -> None:
         """Take a stream, and return when it may be cut."""
@@ -63,8 +64,8 @@ class DataPlane:
         await lifeline.answer(line, self.gate, self.node.settings)
 
     def _describe(self, description: Description) -> None:
-        links = (link for member in self._members.values() for link in member.links.values())
-        description.transports.extend(sorted({link.transport for link in links}))
+        used = {name for member in self._members.values() for name in member.transports}
+        description.transports.extend(sorted(used))
 
     def _announce_change(self) -> None:
         self._changed.set()

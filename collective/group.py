@@ -1,19 +1,50 @@
 """Group: collectives on NumPy arrays, for a program that runs on every rank."""
 
+import atexit
+import contextlib
 import functools
-from collections.abc import Callable
+import hashlib
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
 from ringleader.cluster import loop
-from ringleader.collective import operations
+from ringleader.collective import assembly, operations
 from ringleader.collective.assembly import Topology
-from ringleader.collective.call_queue import CallQueue
+from ringleader.collective.call_queue import CallQueue, after
 from ringleader.collective.communicator import Communicator
+from ringleader.collective.mailbox import Mailbox
+from ringleader.collective.operations import moving, objects, reducing
+from ringleader.collective.operations.arguments import integer
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import FailedPreconditionError
+
+Counts: TypeAlias = Sequence[int] | np.ndarray[Any, Any] | None
+
+
+class Family:
+    """The groups that share one worker, which `stop` stops when the last has closed."""
+
+    def __init__(self, stop: Callable[[], None]) -> None:
+        self._stop = stop
+        self._lock = threading.Lock()
+        self._groups: set[Group] = set()
+
+    def join(self, group: "Group") -> None:
+        """Keep the worker running for a group."""
+        with self._lock:
+            self._groups.add(group)
+
+    def leave(self, group: "Group") -> None:
+        """Note that a group has closed."""
+        with self._lock:
+            self._groups.remove(group)
+            if not self._groups:
+                self._stop()
 
 
 class Group:
@@ -25,14 +56,17 @@ class Group:
     """
 
     def __init__(
-        self, member: Communicator, topology: Topology, epoch: int, on_close: Callable[[], None]
+        self, member: Communicator, topology: Topology, epoch: int, family: Family
     ) -> None:
         self._member = member
         self._topology = topology
         self._epoch = epoch
-        self._on_close = on_close
+        self._family = family
+        self._mailbox = Mailbox(member.mesh)
         self._queue = CallQueue()
         self._closed = False
+        family.join(self)
+        atexit.register(self.close)
 
     @property
     def rank(self) -> int:
@@ -90,31 +124,208 @@ class Group:
         """Combine every rank's `x` by "sum", "mean", "prod", "min" or "max".
 
         Returns a new array and leaves `x` alone, unless given `out`; `out=x` works in place.
+        A dict of arrays is one fused call, and gives a dict.
         """
         if type(x) is np.ndarray and type(op) is str and not (async_op or self._queue.pending):
             result = self._member.reduce_again(x, op, out, timeout)
             if result is not None:
                 return result
-        return self._call(operations.all_reduce, (x, op, out), timeout, async_op)
+        return self._call(reducing.all_reduce, (x, op, out), timeout, async_op)
+
+    def reduce(
+        self,
+        x: Any,
+        op: str = "sum",
+        root: int = 0,
+        *,
+        timeout: float | None = None,
+        async_op: bool = False,
+    ) -> Any:
+        """Like `all_reduce`, but only the root gets the result. The others get None."""
+        return self._call(reducing.reduce, (x, op, root), timeout, async_op)
+
+    def reduce_scatter(
+        self,
+        x: Any,
+        op: str = "sum",
+        *,
+        counts: Counts = None,
+        timeout: float | None = None,
+        async_op: bool = False,
+    ) -> Any:
+        """Reduce, and give each rank some of the result's rows.
+
+        Rows are split as `numpy.array_split` does, or by `counts`, which every rank must give.
+        """
+        return self._call(reducing.reduce_scatter, (x, op, counts), timeout, async_op)
+
+    def broadcast(
+        self,
+        x: Any,
+        root: int = 0,
+        *,
+        out: Any = None,
+        timeout: float | None = None,
+        async_op: bool = False,
+    ) -> Any:
+        """Return the root's `x`, as a new array or in `out`. Off the root, `x` may be None."""
+        return self._call(moving.broadcast, (x, root, out), timeout, async_op)
+
+    def all_gather(
+        self, x: Any, *, stack: bool = False, timeout: float | None = None, async_op: bool = False
+    ) -> Any:
+        """Concatenate every rank's `x` along axis 0, where lengths may differ, or `stack` them.
+
+        A scalar has length 1.
+        """
+        return self._call(moving.all_gather, (x, stack), timeout, async_op)
+
+    def gather(
+        self,
+        x: Any,
+        root: int = 0,
+        *,
+        stack: bool = False,
+        timeout: float | None = None,
+        async_op: bool = False,
+    ) -> Any:
+        """Like `all_gather`, but only the root gets the result. The others get None."""
+        return self._call(moving.gather, (x, root, stack), timeout, async_op)
+
+    def scatter(
+        self,
+        x: Any,
+        root: int = 0,
+        *,
+        counts: Counts = None,
+        timeout: float | None = None,
+        async_op: bool = False,
+    ) -> Any:
+        """Give each rank some rows of the root's `x`. Off the root, `x` may be None.
+
+        Rows are split as `numpy.array_split` does, or by the root's `counts`.
+        """
+        return self._call(moving.scatter, (x, root, counts), timeout, async_op)
+
+    def all_to_all(
+        self, x: Any, *, counts: Counts = None, timeout: float | None = None, async_op: bool = False
+    ) -> Any:
+        """Send some rows of `x` to each rank, and return what they sent here, concatenated.
+
+        Rows are split as `numpy.array_split` does, or by `counts`, which may differ between ranks.
+        """
+        return self._call(moving.all_to_all, (x, counts), timeout, async_op)
+
+    def broadcast_object(
+        self, v: Any, root: int = 0, *, timeout: float | None = None, async_op: bool = False
+    ) -> Any:
+        """Return a copy of the root's `v`, which is made of JSON values, bytes and arrays."""
+        return self._call(objects.broadcast_object, (v, root), timeout, async_op)
+
+    def all_gather_object(
+        self, v: Any, *, timeout: float | None = None, async_op: bool = False
+    ) -> Any:
+        """Return a list of every rank's `v`, which is made of JSON values, bytes and arrays."""
+        return self._call(objects.all_gather_object, (v,), timeout, async_op)
 
     def barrier(self, *, timeout: float | None = None, async_op: bool = False) -> Any:
         """Wait until every rank has made this call."""
         return self._call(operations.barrier, (), timeout, async_op)
 
+    def send(
+        self,
+        x: Any,
+        dst: int,
+        tag: int = 0,
+        *,
+        timeout: float | None = None,
+        async_op: bool = False,
+    ) -> Any:
+        """Send an array to one rank. It may block until that rank receives it."""
+        sent = self._mailbox.send(x, dst, tag, self._deadline(timeout))
+        return sent if async_op else self._await(sent)
+
+    def recv(
+        self, src: int, tag: int = 0, *, timeout: float | None = None, async_op: bool = False
+    ) -> Any:
+        """Return the next array that rank `src` sent here with this tag."""
+        received = self._mailbox.receive(src, tag, self._deadline(timeout), here=not async_op)
+        return received if async_op else received.result()
+
+    def sendrecv(
+        self,
+        x: Any,
+        dst: int,
+        src: int,
+        tag: int = 0,
+        *,
+        timeout: float | None = None,
+        async_op: bool = False,
+    ) -> Any:
+        """Send and receive at once, so that a ring of ranks cannot deadlock."""
+        deadline = self._deadline(timeout)
+        self._mailbox.check(src, "src", tag)
+        sent = self._mailbox.send(x, dst, tag, deadline)
+        received = self._mailbox.receive(src, tag, deadline, here=not async_op)
+        both = after(sent, received)
+        return both if async_op else self._await(both)
+
+    def split(
+        self, color: Any, key: int = 0, *, timeout: float | None = None, async_op: bool = False
+    ) -> Any:
+        """Return a new group of the ranks that gave the same `color`, or None if that is None.
+
+        They are ranked by `key`, and then by their rank here. A color is an integer or a string.
+        """
+        return self._call(self._split, (color, key, timeout), timeout, async_op)
+
     def abort(self, reason: str) -> None:
         """Break the group: on every rank, pending and later calls raise AbortedError."""
-        self._member.abort(f"aborted the group: {reason}")
+        self._member.mesh.abort(f"aborted the group: {reason}")
 
     def close(self) -> None:
-        """Finish the asynchronous calls, and leave. The worker stops with its last group."""
+        """Finish the asynchronous calls, and leave. The worker stops with its last group.
+
+        A `recv` that is still pending is cancelled.
+        """
         if self._closed or loop.inherited():
             return
         self._closed = True
-        try:
+        atexit.unregister(self.close)
+        with contextlib.ExitStack() as closing:
+            closing.callback(self._family.leave, self)
+            closing.callback(self._member.close)
+            closing.callback(self._mailbox.close)
             self._queue.close()
-        finally:
-            self._member.close()
-            self._on_close()
+
+    def _split(self, member: Communicator, color: Any, key: Any, timeout: float | None) -> Any:
+        if color is not None and not isinstance(color, str):
+            color = integer(color, "color")
+        choices = objects.all_gather_object(member, [color, integer(key, "key")], "split")
+        if color is None:
+            return None
+        ranks = [rank for rank, (theirs, _) in enumerate(choices) if theirs == color]
+        ranks.sort(key=lambda rank: choices[rank][1])
+        mesh = member.mesh
+        name = hashlib.sha256(f"{mesh.group} {mesh.calls} {ranks[0]}".encode()).hexdigest()[:32]
+        peers, rank = [mesh.peers[rank] for rank in ranks], ranks.index(self.rank)
+        child = assembly.enrol(mesh.plane, name, rank, peers, member.timeout, member.ordered)
+        try:
+            topology = assembly.assemble(child, self._deadline(timeout).timeout)
+        except BaseException:
+            child.close()
+            raise
+        return Group(child, topology, self._epoch, self._family)
+
+    def _deadline(self, timeout: float | None) -> Deadline:
+        return Deadline(self._member.timeout if timeout is None else timeout)
+
+    def _await(self, future: Future[Any]) -> Any:
+        try:
+            return future.result()
+        except KeyboardInterrupt:
+            self._member.mesh.abort("was interrupted by KeyboardInterrupt")
+            raise
 
     def _call(
         self,
@@ -129,11 +340,7 @@ class Group:
             raise FailedPreconditionError("in a future's callback, pass async_op=True")
         call = functools.partial(self._member.perform, operation, *arguments, timeout=timeout)
         future = self._queue.submit(call)
-        try:
-            return future if async_op else future.result()
-        except KeyboardInterrupt:
-            self._member.abort("was interrupted by KeyboardInterrupt")
-            raise
+        return future if async_op else self._await(future)
 
     def __enter__(self) -> Self:
         return self
@@ -144,8 +351,8 @@ class Group:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        if kind is not None and self._queue.pending:
-            self._member.abort(f"raised {kind.__name__} with calls pending")
+        if kind is not None and (self._queue.pending or self._mailbox.sending):
+            self._member.mesh.abort(f"raised {kind.__name__} with calls pending")
         self.close()
 
     def __repr__(self) -> str:

@@ -1,10 +1,11 @@
 """One member's links to the rest of its group, and what their lifelines say of the group's health.
 
-Links are made when first needed, and the lower rank dials. A failure spreads from lifeline to
-lifeline, so every member raises the root cause rather than the loss of the neighbour who told it.
+Links are made when first needed. A failure spreads from lifeline to lifeline, so every member
+raises the root cause rather than the loss of the neighbour who told it.
 """
 
 import asyncio
+import enum
 import functools
 import math
 import threading
@@ -17,15 +18,32 @@ from ringleader.collective.data_plane import DataPlane
 from ringleader.collective.transport import lifeline
 from ringleader.collective.transport.lifeline import Lifeline
 from ringleader.collective.transport.link import Link
-from ringleader.collective.transport.wire import Wire
+from ringleader.collective.transport.wire import LinkClosed, Wire
+from ringleader.core.deadline import Deadline
 from ringleader.core.encoding import decode_error, encode_error
-from ringleader.core.errors import PeerLostError, PermissionDeniedError, RingleaderError
+from ringleader.core.errors import (
+    AbortedError,
+    DeadlineExceededError,
+    PeerLostError,
+    PermissionDeniedError,
+    RingleaderError,
+    translate,
+)
+from ringleader.core.text import listing
 from ringleader.proto.data_plane_pb2 import Farewell, Hello
 
-# A rank may finish its last call and exit without a farewell while we are still reading what it
-# sent. So a death breaks the group only after this many seconds.
+# A rank may finish its last call and exit while what it sent is still on its way. So for this many
+# seconds a death does not break the group, and a link from a rank that has left may yet arrive.
 _GRACE = 0.3
 _VERDICT_TIMEOUT = _GRACE + 1
+
+
+class Lane(enum.Enum):
+    """What a link is for. For collectives the lower rank dials, and for messages the sender."""
+
+    COLLECTIVE = enum.auto()
+    OUTGOING = enum.auto()
+    INCOMING = enum.auto()
 
 
 class Mesh:
@@ -33,47 +51,70 @@ class Mesh:
 
     def __init__(self, plane: DataPlane, group: str, rank: int, peers: list[rpc.Peer]) -> None:
         self.plane = plane
+        self.group = group
         self.rank = rank
         self.peers = peers
-        self.links: dict[int, Link] = {}
-        self.wire = Wire(self.links, self.connect)
         self.failure: RingleaderError | None = None
+        # The ranks that have left in good order.
+        self.departed: set[int] = set()
         # Functions that end this member's waits.
-        self.interrupts: list[Callable[[], None]] = [self.wire.interrupt]
-        # The number of the latest call, and of the last one that can still succeed.
+        self.interrupts: list[Callable[[], None]] = []
+        # The number of the latest collective, and of the last one that can still succeed.
         self.calls = -1  # Assembling the group is call 0.
         self.last_call: float = math.inf
 
-        self._group = group
-        self._failing = threading.RLock()
-        self._failed = threading.Event()
+        self._links: dict[Lane, dict[int, Link]] = {lane: {} for lane in Lane}
+        self._wires: list[Wire] = []
+        self._health = threading.Condition()
         self._departure: RingleaderError | None = None
-        self._wanted: set[int] = set()
-        self._attempts: dict[int, asyncio.Task[None]] = {}
+        self._unreachable: set[int] = set()
+        self._wanted: set[tuple[Lane, int]] = set()
+        self._attempts: dict[tuple[Lane, int], asyncio.Task[None]] = {}
         self._streams: set[asyncio.Future[None]] = set()
         self._farewell: asyncio.Future[Farewell] = asyncio.get_running_loop().create_future()
         plane.enrol(group, rank, self)
+
+    @property
+    def transports(self) -> set[str]:
+        """The transports of the links so far."""
+        return {link.transport for links in self._links.values() for link in [*links.values()]}
 
     def describe(self, rank: int) -> str:
         """Name a member in a message."""
         return f"rank {rank} ({self.peers[rank].identity.task})"
 
-    def connect(self, rank: int) -> None:
-        """Begin making the link to `rank`, if that has not begun."""
-        if rank not in self._wanted:
-            self._wanted.add(rank)
-            loop.call_soon(self._attempt, rank)
+    def new_wire(self, lane: Lane) -> Wire:
+        """Return a wire over a lane's links, which a failure interrupts and `close` releases."""
+        wire = Wire(self._links[lane], functools.partial(self.connect, lane))
+        with self._health:
+            self._wires.append(wire)
+            self.interrupts.append(wire.interrupt)
+            if self.failure:
+                wire.interrupt()
+        return wire
+
+    def connect(self, lane: Lane, rank: int) -> None:
+        """Begin making a link, if that has not begun."""
+        if rank in self._unreachable:
+            raise LinkClosed(rank)
+        if (lane, rank) not in self._wanted:
+            self._wanted.add((lane, rank))
+            loop.call_soon(self._attempt, lane, rank)
 
     def fail(self, error: RingleaderError) -> RingleaderError:
         """Break the group on every member, and return a copy of the root cause."""
-        with self._failing:
+        with self._health:
             if self.failure is None:
                 self.failure, self.last_call = error.reworded(), -math.inf
-                self._failed.set()
+                self._health.notify_all()
                 loop.call_soon(self._leave, Farewell(error=encode_error(error)))
                 for interrupt in self.interrupts:
                     interrupt()
             return self.failure.reworded()
+
+    def abort(self, reason: str) -> None:
+        """Break the group because of something that this member did."""
+        self.fail(AbortedError(f"{self.describe(self.rank)} {reason}"))
 
     def refusal(self) -> RingleaderError:
         """Return why a call past `last_call` cannot be made."""
@@ -81,21 +122,35 @@ class Mesh:
         assert cause is not None
         return self.fail(cause)
 
-    def explain_closed(self, rank: int) -> RingleaderError:
-        """Return why a link closed. A socket cannot say, but its lifeline is about to."""
-        self._failed.wait(_VERDICT_TIMEOUT)
-        return self.fail(self.peers[rank].lost())
+    def blame(self, error: Exception, deadline: Deadline, awaited: list[int]) -> RingleaderError:
+        """Break the group because a wait raised `error`, and return the root cause."""
+        me = self.describe(self.rank)
+        if isinstance(error, LinkClosed):
+            # A socket cannot say why it closed, but its lifeline is about to.
+            rank = error.rank
+            with self._health:
+                self._health.wait_for(
+                    lambda: self.failure or rank in self.departed, _VERDICT_TIMEOUT
+                )
+            return self.fail(self._left(rank) if rank in self.departed else self.peers[rank].lost())
+        if type(error) is TimeoutError:
+            late = listing(map(self.describe, awaited)) or "its peers"
+            return self.fail(DeadlineExceededError(f"{me} waited {deadline} for {late}"))
+        cause = translate(error)
+        return self.fail(cause.reworded(f"{me}: {cause}"))
 
     async def close(self) -> None:
         """Say farewell and release every link. No call may be running."""
         self._leave(Farewell(calls=max(self.calls, 0)))
         if self._streams:
             await asyncio.wait(self._streams)
-        with self._failing:
+        with self._health:
             self.interrupts = []
-        self.wire.close()
-        while self.links:
-            self.links.popitem()[1].close()
+        while self._wires:
+            self._wires.pop().close()
+        for links in self._links.values():
+            while links:
+                links.popitem()[1].close()
 
     async def accept(self, line: Lifeline, hello: Hello, sender: Identity) -> None:
         """Take a stream that another member opened."""
@@ -109,36 +164,35 @@ class Mesh:
         await self.plane.answer(line)
         # If the dialler gave up, our own watch on it will tell us why.
         if line.link is not None:
-            if watch := self._attempts.pop(rank, None):
+            lane = Lane.INCOMING if hello.purpose == Hello.MESSAGES else Lane.COLLECTIVE
+            if watch := self._attempts.pop((lane, rank), None):
                 watch.cancel()
-            await self._keep(rank, line)
+            await self._keep(lane, rank, line)
 
-    def _attempt(self, rank: int) -> None:
-        if rank in self.links or self._farewell.done():
+    def _attempt(self, lane: Lane, rank: int) -> None:
+        if rank in self._links[lane] or self._farewell.done():
             return
-        hello = Hello(
-            purpose=Hello.COLLECTIVE if self.rank < rank else Hello.WATCH,
-            group=self._group,
-            from_rank=self.rank,
-            to_rank=rank,
-        )
+        purpose = Hello.MESSAGES if lane is Lane.OUTGOING else Hello.WATCH
+        if lane is Lane.COLLECTIVE and self.rank < rank:
+            purpose = Hello.COLLECTIVE
+        hello = Hello(purpose=purpose, group=self.group, from_rank=self.rank, to_rank=rank)
         node = self.plane.node
 
         async def keep(line: Lifeline) -> None:
-            self._attempts.pop(rank, None)
-            await self._keep(rank, line)
+            self._attempts.pop((lane, rank), None)
+            await self._keep(lane, rank, line)
 
         dialling = lifeline.dial(self.peers[rank], hello, node.identity, node.settings, keep)
-        self._attempts[rank] = loop.spawn(dialling)
-        self._track(self._attempts[rank])
+        self._attempts[lane, rank] = loop.spawn(dialling)
+        self._track(self._attempts[lane, rank])
 
-    async def _keep(self, rank: int, line: Lifeline) -> None:
+    async def _keep(self, lane: Lane, rank: int, line: Lifeline) -> None:
         line.ended.add_done_callback(functools.partial(self._judge, rank))
-        if line.link is not None and (self._farewell.done() or rank in self.links):
+        if line.link is not None and (self._farewell.done() or rank in self._links[lane]):
             line.link.close()
         elif line.link is not None:
-            self.links[rank] = line.link
-            self.wire.wake()
+            self._links[lane][rank] = line.link
+            self._wake()
         await self._hold(line)
 
     async def _hold(self, line: Lifeline) -> None:
@@ -154,32 +208,44 @@ class Mesh:
             listening.cancel()
 
     def _judge(self, rank: int, ended: asyncio.Future[Farewell | RingleaderError]) -> None:
-        verdict = ended.result()
+        verdict, later = ended.result(), asyncio.get_running_loop().call_later
         if self._farewell.done():
             return
         if isinstance(verdict, RingleaderError):
-            asyncio.get_running_loop().call_later(_GRACE, self.fail, verdict)
+            later(_GRACE, lambda: rank in self.departed or self.fail(verdict))
         elif verdict.HasField("error"):
             self.fail(decode_error(verdict.error))
         else:
             self._note_departure(rank, verdict.calls)
+            later(_GRACE, self._stop_expecting, rank)
 
     def _note_departure(self, rank: int, calls: int) -> None:
         """A member that has left disturbs only the calls that it did not make."""
-        with self._failing:
+        with self._health:
+            self.departed.add(rank)
+            self._health.notify_all()
             if calls < self.last_call:
-                self._departure = PeerLostError(
-                    f"{self.describe(rank)} left the group without making call {calls + 1}",
-                    tasks=[self.peers[rank].identity.task],
-                )
+                self._departure = self._left(rank, f" without making call {calls + 1}")
                 self.last_call = calls
         if self.calls > self.last_call:
             self.refusal()
 
+    def _left(self, rank: int, how: str = "") -> PeerLostError:
+        task = self.peers[rank].identity.task
+        return PeerLostError(f"{self.describe(rank)} left the group{how}", tasks=[task])
+
+    def _stop_expecting(self, rank: int) -> None:
+        self._unreachable.add(rank)
+        self._wake()
+
+    def _wake(self) -> None:
+        for wire in self._wires:
+            wire.wake()
+
     def _leave(self, farewell: Farewell) -> None:
         if not self._farewell.done():
             self._farewell.set_result(farewell)
-            self.plane.withdraw(self._group, self.rank, farewell)
+            self.plane.withdraw(self.group, self.rank, farewell)
             while self._attempts:
                 self._attempts.popitem()[1].cancel()
 

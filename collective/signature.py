@@ -5,7 +5,7 @@ A rank that cannot make the call sends its error in place of a signature.
 """
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from ringleader.collective.algorithms.steps import Buffer
 from ringleader.core import dtypes
@@ -31,9 +31,19 @@ def sign(kind: str, *arguments: str, **options: object) -> bytes:
     return text[:_MAX_LENGTH] + f"... {hashlib.sha256(text).hexdigest()})".encode()
 
 
+def spell(dtype: str, shape: Iterable[object]) -> str:
+    """Return a dtype and a shape as a signature spells them."""
+    return f"{dtype}[{', '.join(map(str, shape))}]"
+
+
 def layout(array: Array) -> str:
-    """Return an array's dtype and shape as a signature spells them."""
-    return f"{dtypes.name_of(array.dtype)}{list(array.shape)}"
+    """Spell an array's dtype and shape."""
+    return spell(dtypes.name_of(array.dtype), array.shape)
+
+
+def row_layout(array: Array) -> str:
+    """Spell an array whose length may differ between ranks."""
+    return spell(dtypes.name_of(array.dtype), ("*", *array.shape[1:]))
 
 
 def excuse(error: RingleaderError) -> bytes:

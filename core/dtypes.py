@@ -14,7 +14,7 @@ Shape: TypeAlias = tuple[int, ...]
 
 FLOAT32: DType = np.dtype(np.float32)
 
-_BY_NAME: dict[str, DType] = {d.name: d for d in map(np.dtype, "?bhiqBHIQefdgFDG")}
+_BY_NAME: dict[str, DType] = {d.name: d for d in map(np.dtype, "?bhilBHILefdgFDG")}
 _NAMES = {dtype: name for name, dtype in _BY_NAME.items()}
 
 
@@ -61,13 +61,6 @@ def is_inexact(dtype: DType) -> bool:
 def accumulator(dtype: DType) -> DType:
     """Return the dtype for partial results: the half types lose too much to hold their own."""
     return FLOAT32 if dtype.itemsize == 2 and is_inexact(dtype) else dtype
-
-
-def as_array(value: Any) -> Array:
-    """View an array, scalar, list or DLPack producer as a NumPy array of any layout."""
-    if not isinstance(value, np.ndarray) and hasattr(value, "__dlpack__"):
-        return np.from_dlpack(value)
-    return np.asarray(value)
 
 
 def is_packed(array: Array) -> bool:

@@ -1,13 +1,12 @@
 """`init`: makes this process a rank."""
 
-import atexit
 import contextlib
 
 from ringleader.cluster import loop
 from ringleader.cluster.server_def import ServerDef, from_environment, training_tasks
 from ringleader.cluster.settings import Settings
 from ringleader.collective import assembly
-from ringleader.collective.group import Group
+from ringleader.collective.group import Family, Group
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import InvalidTypeError
 from ringleader.launch.shared_worker import worker_for
@@ -49,9 +48,4 @@ def init(
         member = assembly.enrol(plane, roster.id, rank, peers, call_timeout, bool(ordered))
         resources.callback(member.close)
         topology = assembly.assemble(member, deadline.remaining)
-        owned = resources.pop_all()
-
-    group = Group(member, topology, roster.epoch, owned.close)
-    atexit.register(group.close)
-    owned.callback(atexit.unregister, group.close)
-    return group
+        return Group(member, topology, roster.epoch, Family(resources.pop_all().close))

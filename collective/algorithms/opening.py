@@ -3,18 +3,23 @@
 Its pattern depends only on the group's size, never on the call. Ranks that disagree about the
 call therefore still meet, and all of them find out.
 
-Up to `DIRECT_RANKS` it is one step in which everyone writes to everyone. Beyond, it is Bruck's
+In a small group it is one step in which everyone writes to everyone. In a large one it is Bruck's
 all-gather: in step k each rank passes all that it knows to the rank 2**k before it.
 """
 
-import functools
-import itertools
 import struct
 
-from ringleader.collective.algorithms.steps import Buffer, Step, Steps
+from ringleader.collective.algorithms import tuning
+from ringleader.collective.algorithms.steps import (
+    Buffer,
+    Step,
+    Steps,
+    blocks_of,
+    bounds_of,
+    doublings,
+)
 from ringleader.core.errors import DataLossError
 
-DIRECT_RANKS = 8
 MAX_MESSAGE_BYTES = 1 << 30
 
 # The call's number, then the sizes of the signature and of the body. A signature of size 0 says
@@ -26,7 +31,7 @@ _ALIGNMENT = 16
 
 def partners(rank: int, size: int) -> list[int]:
     """Return the ranks with which `rank` exchanges bytes in an opening."""
-    distances = range(1, size) if size <= DIRECT_RANKS else _doublings(size)
+    distances = range(1, size) if size <= tuning.DIRECT_RANKS else doublings(size)
     return sorted({(rank + sign * distance) % size for distance in distances for sign in (1, -1)})
 
 
@@ -34,15 +39,15 @@ def open_call(
     rank: int, size: int, number: int, signature: bytes, payload: Buffer
 ) -> Steps[list[Buffer] | None]:
     """Return every rank's payload, or on every rank None if any two signatures differ."""
-    algorithm = _direct if size <= DIRECT_RANKS else _bruck
+    algorithm = _direct if size <= tuning.DIRECT_RANKS else _bruck
     return algorithm(rank, size, number & 0xFFFFFFFF, signature, payload)
 
 
 def _direct(
     rank: int, size: int, number: int, signature: bytes, payload: Buffer
 ) -> Steps[list[Buffer] | None]:
-    others = _others(rank, size)
-    bodies = yield from _swap(others, others, number, signature, [payload])
+    peers = [*range(rank), *range(rank + 1, size)]
+    bodies = yield from _swap(peers, peers, number, signature, [payload])
     if bodies is not None:
         bodies.insert(rank, payload)
     return bodies
@@ -52,7 +57,7 @@ def _bruck(
     rank: int, size: int, number: int, signature: bytes, payload: Buffer
 ) -> Steps[list[Buffer] | None]:
     known = [payload]  # known[i] is the payload of rank + i.
-    for distance in _doublings(size):
+    for distance in doublings(size):
         count = min(distance, size - distance)
         body = _bundle(known[:count]) if signature else []
         to, source = (rank - distance) % size, (rank + distance) % size
@@ -97,13 +102,4 @@ def _bundle(payloads: list[Buffer]) -> list[Buffer]:
 
 def _unbundle(body: Buffer, count: int) -> list[Buffer]:
     sizes = struct.unpack(f"<{count}I", body[-4 * count :]) if body else (0,) * count
-    return [body[a:b] for a, b in itertools.pairwise(itertools.accumulate(sizes, initial=0))]
-
-
-def _doublings(size: int) -> list[int]:
-    return [1 << k for k in range((size - 1).bit_length())]
-
-
-@functools.lru_cache(maxsize=256)
-def _others(rank: int, size: int) -> list[int]:
-    return [other for other in range(size) if other != rank]
+    return list(blocks_of(memoryview(body), bounds_of(sizes)))

@@ -83,7 +83,9 @@ class Lifeline:
         try:
             while not self.ended.done() and (frame := await self.read()) is not None:
                 if isinstance(self.link, TunnelLink) and frame.data:
-                    await self.link.deliver(frame.data)
+                    self.link.deliver(frame.data)
+                elif isinstance(self.link, TunnelLink):
+                    self.link.credit(frame.consumed)
         finally:
             self.end(self.peer.lost())
 

@@ -5,24 +5,22 @@ Clients upload and download this way, and a worker copies from another by downlo
 
 import contextlib
 import functools
-import struct
 import threading
 from collections.abc import Callable, Iterator
 
-import numpy as np
 from google.protobuf.message import DecodeError
 
 from ringleader.cluster import loop, rpc
 from ringleader.cluster.handshake import Identity
 from ringleader.cluster.settings import Settings
-from ringleader.collective.algorithms.steps import Buffer, Step, Steps
-from ringleader.collective.transport import lifeline
+from ringleader.collective.algorithms.steps import Step, Steps
+from ringleader.collective.transport import framing, lifeline
 from ringleader.collective.transport.lifeline import Lifeline
 from ringleader.collective.transport.link import Link
 from ringleader.collective.transport.wire import LinkClosed, Wire
 from ringleader.core import encoding
 from ringleader.core.deadline import Deadline
-from ringleader.core.dtypes import Array, bytes_of, packed
+from ringleader.core.dtypes import Array
 from ringleader.core.errors import (
     CancelledError,
     DataLossError,
@@ -32,43 +30,17 @@ from ringleader.core.errors import (
 )
 from ringleader.proto.data_plane_pb2 import Farewell, Hello, Transfer
 
-_LENGTH = struct.Struct("<I")
-_MAX_HEADER_BYTES = 64 << 10
 _PEER = 0  # A wire knows its peers by rank, and this one has only one.
 
 
-def _send(header: Transfer, array: Array | None = None) -> Steps[None]:
-    data: Buffer = b""
-    if array is not None:
-        header.tensor.CopyFrom(encoding.encode_layout(array))
-        data = bytes_of(packed(array))
-    encoded = header.SerializeToString()
-    yield Step([(_PEER, _LENGTH.pack(len(encoded)) + encoded), (_PEER, data)])
-
-
-def _read(size: int) -> Steps[bytes]:
-    if size > _MAX_HEADER_BYTES:
-        raise DataLossError(f"a transfer's header cannot be {size} bytes long")
-    space = bytearray(size)
-    yield Step((), [(_PEER, memoryview(space))])
-    return bytes(space)
-
-
-def _receive() -> Steps[tuple[Transfer, Array | RingleaderError | None]]:
-    (size,) = _LENGTH.unpack((yield from _read(_LENGTH.size)))
-    header = Transfer.FromString((yield from _read(size)))
-    if header.HasField("error"):
-        return header, encoding.decode_error(header.error)
-    if not header.HasField("tensor"):
-        return header, None
-    array = np.empty(*encoding.decode_layout(header.tensor))
-    yield Step((), [(_PEER, bytes_of(array))])
-    return header, array
+def _send(header: Transfer, array: Array | None = None) -> Step:
+    return Step(framing.frame(_PEER, header, array))
 
 
 def _ask(request: Transfer, array: Array | None) -> Steps[Array | RingleaderError | None]:
-    yield from _send(request, array)
-    return (yield from _receive())[1]
+    yield _send(request, array)
+    reply, result = yield from framing.receive(_PEER)
+    return encoding.decode_error(reply.error) if reply.HasField("error") else result
 
 
 async def serve(line: Lifeline, respond: Callable[[Transfer, Array | None], Array | None]) -> None:
@@ -79,13 +51,13 @@ async def serve(line: Lifeline, respond: Callable[[Transfer, Array | None], Arra
 
     def conversation() -> Steps[None]:
         while True:
-            request, array = yield from _receive()
+            request, array = yield from framing.receive(_PEER)
             try:
-                array = respond(request, array if isinstance(array, np.ndarray) else None)
+                array = respond(request, array)
             except RingleaderError as error:
-                yield from _send(Transfer(error=encoding.encode_error(error)))
+                yield _send(Transfer(error=encoding.encode_error(error)))
             else:
-                yield from _send(Transfer(), array)
+                yield _send(Transfer(), array)
             del array  # Or an idle link would keep the last tensor alive.
 
     def converse() -> None:

@@ -3,7 +3,6 @@
 It copies several times, but needs only the worker's one port.
 """
 
-import asyncio
 import collections
 import concurrent.futures
 from collections.abc import Callable, Coroutine
@@ -15,11 +14,12 @@ from ringleader.collective.transport.link import Doorbell
 from ringleader.proto.data_plane_pb2 import Frame
 
 _CHUNK_BYTES = 1 << 20
-_MAX_BACKLOG_CHUNKS = 8
+# A sender may be this far ahead. So the receiver can always read on, and never misses a farewell.
+_WINDOW_BYTES = 8 << 20
 
 
 class TunnelLink:
-    """A `Link` whose other side is the event loop: `deliver` and `end` are called there."""
+    """A `Link` to the event loop, which calls `deliver`, `credit` and `end`."""
 
     transport = "grpc"
 
@@ -29,17 +29,24 @@ class TunnelLink:
         self._writing: concurrent.futures.Future[bool] | None = None
         self._writing_bytes = 0
         self._backlog: collections.deque[memoryview] = collections.deque()
-        self._room = asyncio.Event()
+        # Running totals, each written by one thread only.
+        self._sent = self._credited = self._delivered = self._consumed = self._reported = 0
         self._ended = False
 
     def send(self, buffers: list[Buffer]) -> int:
         """See `Link.send`. Bytes count as sent once gRPC has written them, so exiting is safe."""
         if self._writing is None:
+            if self._ended:
+                raise EOFError
+            if self._sent - self._credited + _CHUNK_BYTES > _WINDOW_BYTES:
+                return 0
             chunk, room = [], _CHUNK_BYTES
             for buffer in buffers:
                 chunk.append(buffer[:room])
-                room -= len(chunk[-1])
+                if not (room := room - len(chunk[-1])):
+                    break
             self._writing_bytes = _CHUNK_BYTES - room
+            self._sent += self._writing_bytes
             self._writing = loop.submit(self._write(Frame(data=b"".join(chunk))))
             self._writing.add_done_callback(lambda _: self._bell.ring())
         if not self._writing.done():
@@ -63,8 +70,10 @@ class TunnelLink:
             self._backlog[0] = chunk[count:]
         else:
             self._backlog.popleft()
-            if len(self._backlog) >= _MAX_BACKLOG_CHUNKS - 1:
-                loop.call_soon(self._room.set)
+        self._consumed += count
+        if (unreported := self._consumed - self._reported) >= _WINDOW_BYTES // 4:
+            self._reported = self._consumed
+            loop.submit(self._write(Frame(consumed=unreported)))
         return count
 
     def arm(self, reading: bool, writing: bool) -> tuple[int, int]:
@@ -74,17 +83,22 @@ class TunnelLink:
     def close(self) -> None:
         """See `Link.close`."""
         self._ended = True
-        loop.call_soon(self._room.set)
         # On the loop, which is the only thread that rings.
         loop.call_soon(self._bell.close)
 
-    async def deliver(self, data: bytes) -> None:
-        """Take bytes from the stream, and hold the stream back while too many are unread."""
-        self._backlog.append(memoryview(data))
+    def deliver(self, data: bytes) -> None:
+        """Take bytes from the stream."""
+        self._delivered += len(data)
+        if self._delivered - self._consumed > _WINDOW_BYTES:
+            self.end()
+        elif not self._ended:
+            self._backlog.append(memoryview(data))
+            self._bell.ring()
+
+    def credit(self, consumed: int) -> None:
+        """Note that the other end has made room."""
+        self._credited += consumed
         self._bell.ring()
-        while len(self._backlog) >= _MAX_BACKLOG_CHUNKS and not self._ended:
-            self._room.clear()
-            await self._room.wait()
 
     def end(self) -> None:
         """Note that the stream has ended."""

@@ -32,7 +32,7 @@ class Wire:
     """Moves bytes for one thread at a time. After any exception it must not be used again.
 
     `links` holds those that are ready. For any other, the wire calls `connect`, which must not
-    block, and waits for someone to add the link and `wake` it.
+    block, and waits for someone to add the link and `wake` it. `connect` may raise LinkClosed.
     """
 
     def __init__(

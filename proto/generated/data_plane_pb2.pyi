@@ -8,18 +8,20 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Frame(_message.Message):
-    __slots__ = ("hello", "offer", "choice", "data", "farewell")
+    __slots__ = ("hello", "offer", "choice", "data", "farewell", "consumed")
     HELLO_FIELD_NUMBER: _ClassVar[int]
     OFFER_FIELD_NUMBER: _ClassVar[int]
     CHOICE_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
     FAREWELL_FIELD_NUMBER: _ClassVar[int]
+    CONSUMED_FIELD_NUMBER: _ClassVar[int]
     hello: Hello
     offer: Offer
     choice: str
     data: bytes
     farewell: Farewell
-    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., offer: _Optional[_Union[Offer, _Mapping]] = ..., choice: _Optional[str] = ..., data: _Optional[bytes] = ..., farewell: _Optional[_Union[Farewell, _Mapping]] = ...) -> None: ...
+    consumed: int
+    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., offer: _Optional[_Union[Offer, _Mapping]] = ..., choice: _Optional[str] = ..., data: _Optional[bytes] = ..., farewell: _Optional[_Union[Farewell, _Mapping]] = ..., consumed: _Optional[int] = ...) -> None: ...
 
 class Hello(_message.Message):
     __slots__ = ("purpose", "group", "from_rank", "to_rank")
@@ -28,9 +30,11 @@ class Hello(_message.Message):
         COLLECTIVE: _ClassVar[Hello.Purpose]
         WATCH: _ClassVar[Hello.Purpose]
         TRANSFER: _ClassVar[Hello.Purpose]
+        MESSAGES: _ClassVar[Hello.Purpose]
     COLLECTIVE: Hello.Purpose
     WATCH: Hello.Purpose
     TRANSFER: Hello.Purpose
+    MESSAGES: Hello.Purpose
     PURPOSE_FIELD_NUMBER: _ClassVar[int]
     GROUP_FIELD_NUMBER: _ClassVar[int]
     FROM_RANK_FIELD_NUMBER: _ClassVar[int]
@@ -77,16 +81,26 @@ class Farewell(_message.Message):
     calls: int
     def __init__(self, error: _Optional[_Union[_core_pb2.Error, _Mapping]] = ..., calls: _Optional[int] = ...) -> None: ...
 
+class Parcel(_message.Message):
+    __slots__ = ("tensor", "counts")
+    TENSOR_FIELD_NUMBER: _ClassVar[int]
+    COUNTS_FIELD_NUMBER: _ClassVar[int]
+    tensor: _core_pb2.Tensor
+    counts: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, tensor: _Optional[_Union[_core_pb2.Tensor, _Mapping]] = ..., counts: _Optional[_Iterable[int]] = ...) -> None: ...
+
 class Transfer(_message.Message):
-    __slots__ = ("session", "handle", "device", "tensor", "error")
+    __slots__ = ("session", "handle", "device", "tensor", "error", "tag")
     SESSION_FIELD_NUMBER: _ClassVar[int]
     HANDLE_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     TENSOR_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
+    TAG_FIELD_NUMBER: _ClassVar[int]
     session: str
     handle: int
     device: int
     tensor: _core_pb2.Tensor
     error: _core_pb2.Error
-    def __init__(self, session: _Optional[str] = ..., handle: _Optional[int] = ..., device: _Optional[int] = ..., tensor: _Optional[_Union[_core_pb2.Tensor, _Mapping]] = ..., error: _Optional[_Union[_core_pb2.Error, _Mapping]] = ...) -> None: ...
+    tag: int
+    def __init__(self, session: _Optional[str] = ..., handle: _Optional[int] = ..., device: _Optional[int] = ..., tensor: _Optional[_Union[_core_pb2.Tensor, _Mapping]] = ..., error: _Optional[_Union[_core_pb2.Error, _Mapping]] = ..., tag: _Optional[int] = ...) -> None: ...

@@ -1,4 +1,5 @@
 import concurrent.futures
+import itertools
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ import ringleader as rl
 import ringleader.array as xp
 from ringleader.errors import InvalidArgumentError, MismatchError, PeerLostError
 from tests.harness.arrays import OPS, assert_same, folded, random_array
+from tests.harness.cases import random_case
 from tests.harness.processes import frozen, servers
 
 
@@ -35,6 +37,35 @@ def test_every_reduction_on_every_transport(monkeypatch, transport):
 @pytest.mark.parametrize("picks", [[4], [1, 0], [5, 0, 4, 2, 1], [0, None, 2]], ids=str)
 def test_any_devices_in_any_order(ctx, picks):
     check_all_reduce(ctx, ["/job:localhost" if i is None else ctx.devices[i] for i in picks])
+
+
+@pytest.mark.parametrize("picks", [[0, 2, 4], [3, 2, 0, 1], [None, 5], [None]], ids=str)
+@pytest.mark.parametrize("kind", ["all_gather", "reduce_scatter", "all_to_all"])
+def test_the_other_collectives_give_numpys_answers_and_know_their_shapes(ctx, kind, picks):
+    devices = ["/job:localhost" if i is None else ctx.devices[i] for i in picks]
+    cases = (random_case(kind, len(picks), seed) for seed in itertools.count())
+    plain = (c for c in cases if not any(o.get("counts") or o.get("stack") for o in c.options))
+    for case in itertools.islice(plain, 8):
+        tensors = [xp.asarray(x, device=d) for x, d in zip(case.inputs, devices, strict=True)]
+        options = {"op": case.options[0]["op"]} if kind == "reduce_scatter" else {}
+        results = getattr(ctx, kind)(tensors, **options)
+        for result, tensor, expected in zip(results, tensors, case.expected, strict=True):
+            assert (result.device, result.shape) == (tensor.device, expected.shape)
+            assert_same(result.numpy(), expected)
+
+
+@pytest.mark.parametrize("source", ["/task:0", "/task:1", "/task:1/cpu:1", "/job:localhost"])
+@pytest.mark.parametrize("length", [2, 300_000])
+def test_a_broadcast_from_anywhere(ctx, source, length):
+    for devices in (
+        ctx.devices[2:][::-1],
+        [xp.ones(1).device, ctx.devices[0]],
+        [xp.ones(1).device],
+    ):
+        results = ctx.broadcast(xp.arange(length, device=source), devices)
+        assert [result.device for result in results] == devices
+        for result in results:
+            assert_same(result.numpy(), np.arange(length))
 
 
 def test_bad_calls_are_raised_at_once(ctx):

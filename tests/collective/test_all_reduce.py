@@ -3,6 +3,7 @@ import pytest
 
 import ringleader as rl
 from tests.harness.arrays import BFLOAT16, DTYPES, assert_same, folded, ops_for, random_array
+from tests.harness.cases import LAYOUTS
 from tests.harness.groups import TRANSPORTS, ranks_of
 
 GROUPS = [(1, "shm"), (2, "shm"), (2, "tcp"), *((3, name) for name in TRANSPORTS), (5, "shm")]
@@ -47,36 +48,16 @@ def test_every_size(ranks, shape):
         check(ranks, [random_array(rank, shape, dtype) for rank in range(ranks.size)], "mean")
 
 
-def unaligned(array):
-    copy = np.zeros(array.nbytes + 1, np.uint8)[1:].view(array.dtype).reshape(array.shape)
-    copy[...] = array
-    return copy
-
-
-LAYOUTS = {
-    "packed": lambda a: a,
-    "column": lambda a: a[:, 1],
-    "reversed": lambda a: a[::-1],
-    "fortran": np.asfortranarray,
-    "big-endian": lambda a: a.astype(">f4"),
-    "unaligned": unaligned,
-}
-
-
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("layout", [name for name in LAYOUTS if name != "read-only"])
 def test_any_layout_in_and_out(ranks, layout):
-    bases = [random_array(rank, (50, 3), "f4") for rank in range(ranks.size)]
-    originals = [base.copy() for base in bases]
-    views = [LAYOUTS[layout](base) for base in bases]
-    check(ranks, [np.ascontiguousarray(view, "f4") for view in views])
+    arrays = [random_array(rank, (50, 3), "f4") for rank in range(ranks.size)]
+    views = [LAYOUTS[layout](array) for array in arrays]
+    check(ranks, arrays)
     check(ranks, views)
-
-    expected = folded(views)
     results = ranks.results(lambda g: g.all_reduce(views[g.rank], out=views[g.rank]))
-    for result, view, base, original in zip(results, views, bases, originals, strict=True):
-        assert result is view
-        assert_same(view, expected)
-        assert layout != "column" or (base[:, ::2] == original[:, ::2]).all()
+    for result, view in zip(results, views, strict=True):
+        assert result is view and (view == folded(arrays)).all()
+        assert layout != "strided" or not view.base[..., 1].any()
 
 
 def test_read_only_and_overlapping_arrays(ranks):
@@ -126,3 +107,14 @@ def test_with_nothing_in_the_environment_the_group_has_one_rank():
         assert (world.rank, world.size, world.all_reduce(3)) == (0, 1, 3)
     with pytest.raises(rl.errors.FailedPreconditionError, match="closed"):
         world.barrier()
+
+
+@pytest.mark.parametrize("transport", ["shm", "tcp"])
+def test_over_two_gibibytes(transport):
+    def call(g):
+        x = np.zeros(2**28 + 1, np.int64)
+        x[:: 2**20] = np.arange(257) * (g.rank + 1)
+        return g.all_reduce(x, out=x)[:: 2**20].tolist()
+
+    with ranks_of(2, transport, timeout=100) as pair:
+        assert [f.result() for f in pair.start(call)] == [list(range(0, 3 * 257, 3))] * 2

@@ -34,6 +34,9 @@ def assert_usable(ranks):
         (lambda g, x: g.all_reduce(x.view("i4")), "all_reduce(int32["),
         (lambda g, x: g.all_reduce(x, "max", out=x), "op=max"),
         (lambda g, x: g.barrier(), "barrier()"),
+        (lambda g, x: g.broadcast(x, 2), "broadcast(root=2)"),
+        (lambda g, x: g.all_reduce({"x": x}), "all_reduce({'x': float32["),
+        (lambda g, x: g.all_gather(x), "all_gather(float32[*])"),
     ],
 )
 def test_a_mismatch_shows_each_call_changes_nothing_and_is_survived(ranks, odd_call, shown, length):
@@ -62,6 +65,13 @@ def test_a_mismatch_shows_each_call_changes_nothing_and_is_survived(ranks, odd_c
         (lambda g: g.all_reduce(np.ones(1), out=np.ones(2)), "out is float64[2]"),
         (lambda g: g.all_reduce(np.ones(1), out=np.broadcast_to(1.0, 1)), "read-only"),
         (lambda g: g.all_reduce(np.ones(1), timeout=-1), "timeout must be"),
+        (lambda g: g.broadcast(None, 1), "the root must give an array"),
+        (lambda g: g.gather(1, root=99), "root must be a rank from 0"),
+        (lambda g: g.reduce_scatter(1), "a scalar cannot be split"),
+        (lambda g: g.all_to_all(np.ones(3), counts=[3]), "counts must be"),
+        (lambda g: g.all_gather_object({1: 2}), "keys must be strings"),
+        (lambda g: g.broadcast_object({"a": {1}}, 1), "cannot send a set"),
+        (lambda g: g.split(0.5), "color must be an integer"),
     ],
 )
 def test_one_ranks_bad_argument_reaches_every_rank(ranks, bad_call, reason):
@@ -70,6 +80,30 @@ def test_one_ranks_bad_argument_reaches_every_rank(ranks, bad_call, reason):
     for rank, error in enumerate(errors):
         assert isinstance(error, InvalidArgumentError) and reason in str(error)
         assert rank == 1 or "rank 1 " in str(error)
+    assert_usable(ranks)
+
+
+@pytest.mark.parametrize(
+    ("call", "shown"),
+    [
+        (lambda g, odd: g.broadcast(1, root=int(odd)), "broadcast(root=1)"),
+        (
+            lambda g, odd: g.broadcast(np.ones(2), out=np.ones(2 + odd)),
+            "broadcast(float64[3], root=0)",
+        ),
+        (lambda g, odd: g.all_gather(np.ones((1, 2 + odd))), "all_gather(float64[*, 3])"),
+        (lambda g, odd: g.gather(np.ones(2 + odd), stack=True), "gather(float64[3], stack=True"),
+        (lambda g, odd: g.scatter([1], counts=np.eye(g.size, dtype=int)[int(odd)]), "counts=[0, 1"),
+        (
+            lambda g, odd: g.reduce_scatter([1], counts=np.eye(g.size, dtype=int)[int(odd)]),
+            "counts=[0, 1",
+        ),
+        (lambda g, odd: g.all_reduce({"ab"[odd]: 1}), "{'b': int64[]}"),
+    ],
+)
+def test_each_kind_checks_what_it_needs_to_agree_on(ranks, call, shown):
+    for error in ranks.errors(lambda g: call(g, g.rank == 2)):
+        assert isinstance(error, MismatchError) and shown in str(error).split("\n")[-1]
     assert_usable(ranks)
 
 

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from ringleader.collective.reduction import Reduction
+from ringleader.core.dtypes import bytes_of
 from tests.harness.arrays import BFLOAT16, DTYPES, OPS, assert_same, folded, ops_for, random_array
 
 
@@ -9,7 +10,7 @@ def reduce(arrays, op, *, native):
     reduction = Reduction(op, arrays[0].dtype)
     reduction.kernel = reduction.kernel if native else None
     sources = [array.copy() for array in arrays]
-    reduction.fold(sources[-1], sources, len(arrays))
+    reduction.fold(bytes_of(sources[-1]), [*map(bytes_of, sources)], len(arrays))
     return sources[-1]
 
 

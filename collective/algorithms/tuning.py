@@ -1,0 +1,22 @@
+"""The sizes at which algorithms change. `python -m benchmarks switch-points` measures them.
+
+Every rank of a group must use the same values, so they are part of the wire protocol.
+"""
+
+# Up to this many ranks, everyone talks to everyone. Beyond, only to log(p) others.
+DIRECT_RANKS = 8
+
+# While a rank receives no more than this, arrays ride in the opening and there is no second step.
+INLINE_BYTES = 128 << 10
+
+# Pipelines move this much at a time: enough to hide a step's cost, and it stays in the cache.
+SEGMENT_BYTES = 256 << 10
+
+# Algorithms that need working space take this much of an array at a time.
+CHUNK_BYTES = 8 << 20
+
+# An all-to-all with blocks up to this size forwards them in log(p) steps.
+FORWARDED_BLOCK_BYTES = 4 << 10
+
+# A round of a shared-memory collective moves this much.
+SLOT_BYTES = 256 << 10

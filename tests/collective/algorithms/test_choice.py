@@ -1,0 +1,99 @@
+"""Large groups and many hosts, in memory, over links that have no buffer."""
+
+import math
+
+import numpy as np
+import pytest
+
+from benchmarks.in_memory import simulate
+from ringleader.collective.algorithms import tuning
+from ringleader.collective.operations import moving, reducing
+from tests.harness.arrays import BFLOAT16, assert_same
+from tests.harness.cases import KINDS, TINY_TUNING, random_case
+
+HOSTS = [
+    "aaa",
+    "abcdefghi",
+    "a" * 16,
+    "abcdefghijklm",
+    "aabb",
+    "abab",
+    "aaabbc",
+    "abcdefghi" * 2 + "a",
+]
+
+
+def operation(kind):
+    return getattr(reducing, kind, None) or getattr(moving, kind)
+
+
+@pytest.fixture
+def tiny(monkeypatch):
+    for name, value in {**TINY_TUNING, "FORWARDED_BLOCK_BYTES": 200}.items():
+        monkeypatch.setattr(tuning, name, value)
+
+
+def check(case, hosts, **options):
+    def call(member):
+        return operation(case.kind)(member, case.inputs[member.rank], **case.options[member.rank])
+
+    case.check(simulate(hosts, call, **options)[0])
+
+
+@pytest.mark.parametrize("hosts", HOSTS)
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_algorithm_gives_numpys_answers(tiny, kind, hosts):
+    for seed in range(10):
+        check(random_case(kind, len(hosts), seed, any_order=True), hosts)
+
+
+@pytest.mark.parametrize("hosts", ["abcdefghijk", "aabbc"])
+@pytest.mark.parametrize("kind", KINDS[:3])
+def test_ordered_holds_bit_for_bit(tiny, kind, hosts):
+    for seed in range(12):
+        check(random_case(kind, len(hosts), seed), hosts, ordered=True)
+
+
+@pytest.mark.parametrize("hosts", ["abcdefghijk", "aaabbcc"])
+def test_unordered_sums_are_the_same_everywhere_and_halves_stay_wide(tiny, hosts):
+    def all_reduce(make, op="sum"):
+        return simulate(hosts, lambda m: reducing.all_reduce(m, make(m.rank), op))[0]
+
+    first, *rest = all_reduce(lambda rank: np.random.default_rng(rank).normal(size=500))
+    assert all(other.tobytes() == first.tobytes() for other in rest)
+    assert_same(
+        all_reduce(lambda _: np.full(500, 60000, "f2"), "mean")[0], np.full(500, 60000, "f2")
+    )
+    total = all_reduce(lambda rank: np.full(500, 1 if rank else 256, BFLOAT16))[0]
+    assert_same(total, np.full(500, 255 + len(hosts), BFLOAT16))
+
+
+@pytest.mark.parametrize("size", [33, 100])
+@pytest.mark.parametrize("kind", KINDS)
+def test_small_calls_take_logarithmic_steps_and_links(kind, size):
+    x, options = np.ones(size * 8, "f4"), random_case(kind, size, 0).options[0].keys()
+    arguments = {name: value for name, value in {"op": "sum", "root": 5}.items() if name in options}
+    _, traffic = simulate(range(size), lambda member: operation(kind)(member, x, **arguments))
+    rounds = math.ceil(math.log2(size))
+    assert max(each.steps for each in traffic) <= 4 * rounds
+    assert max(len(each.partners) for each in traffic) <= 2 * rounds
+
+
+@pytest.mark.parametrize("size", [4, 13])
+def test_large_calls_send_no_more_than_they_must(size):
+    x = np.ones(1 << 20, "f4")
+    for call, share in [
+        (lambda member: reducing.all_reduce(member, x, "sum"), 2 * (size - 1) / size),
+        (lambda member: reducing.reduce_scatter(member, x, "sum"), (size - 1) / size),
+        (lambda member: moving.all_gather(member, x[: len(x) // size]), (size - 1) / size),
+        (lambda member: moving.broadcast(member, x, 2), 1),
+    ]:
+        most = max(each.sent.total() for each in simulate(range(size), call)[1])
+        assert most <= 1.001 * share * x.nbytes
+
+
+def test_a_hosts_sum_crosses_the_network_once():
+    hosts, x = "aaaabbbb", np.ones(1 << 18, "f4")
+    _, traffic = simulate(hosts, lambda member: reducing.all_reduce(member, x, "sum"))
+    leaving = sum(n for each in traffic[:4] for to, n in each.sent.items() if hosts[to] == "b")
+    assert leaving <= 1.01 * x.nbytes
