@@ -39,7 +39,8 @@ def run(options: argparse.Namespace) -> None:
             )
             for rank, host in enumerate(hosts)
         ]
-        bare, ours = json.loads([rank.communicate()[0] for rank in ranks][0])
+        printed = [rank.communicate()[0] for rank in ranks]
+    bare, ours = json.loads(printed[0])
     print(f"\nAll-reduce of {tables.size(NBYTES)} between two hosts at 1 Gbit/s\n")
     figure = f"{bare / ours:.1%}: {_megabits(ours)} each way, against {_megabits(bare)} one way"
     tables.verdict("92% of what the link carries", figure, bare / ours >= 0.92)

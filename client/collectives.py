@@ -119,7 +119,9 @@ def submit(
                 )
 
     with scheduler.lock:
-        group = scheduler.routes.group(tuple(sessions[member.task] for member in members))
+        group = scheduler.routes.group(
+            tuple(sessions[member.task] for member in members), scheduler.generation
+        )
         attributes["group"] = group.id
         for operation in operations:
             operation.on_done = (group.note_end,)

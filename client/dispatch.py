@@ -6,14 +6,12 @@ from typing import Any
 
 from ringleader.client import client as clients
 from ringleader.client.devices import Device
-from ringleader.client.local_stream import InputFailed
 from ringleader.client.operation import Operation, calling_line
 from ringleader.client.remote_stream import RemoteStream
 from ringleader.client.values import LocalValue, RemoteValue, Value
 from ringleader.core import encoding, ops
 from ringleader.core.deadline import Deadline
-from ringleader.core.dtypes import Array
-from ringleader.core.errors import InvalidArgumentError, RingleaderError, translate
+from ringleader.core.errors import InvalidArgumentError, translate
 from ringleader.core.ops import OpDef, Spec
 from ringleader.runtime import stateful_ops
 from ringleader.runtime.execution import compute
@@ -97,7 +95,7 @@ def _depend(operation: Operation, value: RemoteValue, stream: RemoteStream) -> N
     if value.home is not stream:
         operation.holds = [*operation.holds, value]
     producer = value.producer
-    if producer.stream is not stream and (producer.error or not producer.done):
+    if producer.stream is not stream and (not producer.done or producer.error):
         operation.blockers = [*operation.blockers, producer]
 
 
@@ -144,9 +142,7 @@ def _submit_here(
     scheduler = target.client.scheduler()
     operation = Operation(op.name, target, scheduler, scheduler.local, site)
     output = LocalValue(spec, target, operation)
-    operation.work = _with_arrays(
-        inputs, lambda *arrays: output.fill(compute(op, arrays, attributes))
-    )
+    _set_work(operation, inputs, lambda *arrays: output.fill(compute(op, arrays, attributes)))
     for value in inputs:
         if isinstance(value, RemoteValue):
             value.check_alive()
@@ -165,22 +161,14 @@ def _upload(value: LocalValue, target: Device, site: str) -> RemoteValue:
     operation = Operation("upload", target, scheduler, scheduler.local, site)
     output = RemoteValue(value.spec, target, session, scheduler.routes.stream(session), operation)
     operation.weight = value.spec.nbytes
-    operation.work = _with_arrays(
-        [value], lambda array: session.courier.upload(session.id, output.handle, target.cpu, array)
-    )
+    upload = functools.partial(session.courier.upload, session.id, output.handle, target.cpu)
+    operation.holds = [output]
+    _set_work(operation, [value], upload)
     scheduler.submit((operation,))
     return output
 
 
-def _with_arrays(
-    inputs: Sequence[Value], action: Callable[..., None]
-) -> Callable[[], Callable[[], None]]:
-    def fetch(value: Value) -> Array:
-        try:
-            return value.read(_FOREVER)
-        except RingleaderError:
-            if value.producer and value.producer.error:
-                raise InputFailed(value.producer.error) from None
-            raise
-
-    return lambda: functools.partial(action, *map(fetch, inputs))
+def _set_work(operation: Operation, inputs: Sequence[Value], action: Callable[..., None]) -> None:
+    operation.work = lambda: action(*[value.read(_FOREVER) for value in inputs])
+    producers = (value.producer for value in inputs if value.producer)
+    operation.blockers = [p for p in producers if not p.done or p.error]

@@ -6,14 +6,6 @@ import threading
 import numpy as np
 
 from ringleader.client.operation import Generation, Operation
-from ringleader.core.errors import CancelledError, RingleaderError
-
-
-class InputFailed(Exception):
-    """An op cannot run because one of its inputs has `error`, which it inherits unchanged."""
-
-    def __init__(self, error: RingleaderError) -> None:
-        self.error = error
 
 
 class LocalStream:
@@ -22,45 +14,49 @@ class LocalStream:
     def __init__(self) -> None:
         self.busy = False
         self._lock = threading.Lock()
+        self._draining = threading.Lock()
         self._queue: collections.deque[Operation] = collections.deque()
+        self._news = threading.Event()
 
     def enqueue(self, operation: Operation) -> None:
         """See `Stream.enqueue`."""
         with self._lock:
-            self._queue.append(operation)
+            if not operation.queued:
+                operation.queued = True
+                self._queue.append(operation)
             if not self.busy:
-                self.busy = True
+                # If Ctrl-C lands here a second thread is started, and waits for the first.
                 threading.Thread(target=self._drain, name="ringleader-local", daemon=True).start()
+                self.busy = True
 
     def halt(self, generation: Generation) -> None:
-        """See `Stream.halt`. There is nobody to tell: `run` reads the generation's error."""
+        """See `Stream.halt`."""
+        self._news.set()
 
     def run(self, operation: Operation) -> None:
-        """Run one op on the calling thread."""
-        scheduler, generation = operation.scheduler, operation.generation
-        assert scheduler is not None and operation.work is not None
-        try:
-            # Waiting for inputs is not starting, so look for a halt again afterwards.
-            action = None if generation.error else operation.work()
-            operation.error = generation.error
-            if action and not operation.error:
+        """Run or drop one op on the calling thread, once its inputs exist."""
+        while operation.is_held(self._wake):
+            self._news.wait()
+            self._news.clear()
+        operation.error = operation.inherited_error()
+        if operation.work and not operation.error:
+            try:
                 with np.errstate(all="ignore"):
-                    action()
-        except InputFailed as failure:
-            operation.error = failure.error
-        except Exception as error:
-            operation.error = operation.locate(error)
-        except BaseException:
-            operation.error = CancelledError("the op was interrupted")
-            raise
-        finally:
-            scheduler.finish([operation])
+                    operation.work()
+            except Exception as error:
+                operation.error = operation.locate(error)
+
+    def _wake(self, blocker: Operation) -> None:
+        self._news.set()
 
     def _drain(self) -> None:
-        while True:
-            with self._lock:
-                if not self._queue:
-                    self.busy = False
-                    return
-                operation = self._queue.popleft()
-            self.run(operation)
+        with self._draining:
+            while operation := self._next():
+                self.run(operation)
+                assert operation.scheduler is not None
+                operation.scheduler.finish([operation])
+
+    def _next(self) -> Operation | None:
+        with self._lock:
+            self.busy = bool(self._queue)
+            return self._queue.popleft() if self.busy else None

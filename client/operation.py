@@ -24,7 +24,7 @@ class Generation:
         self.number = next(_ids)
         # Once set, ops of this generation that have not started end with it.
         self.error: RingleaderError | None = None
-        # The same, unless the generation was cancelled.
+        # The first of its ops to fail, other than by being cancelled.
         self.failure: RingleaderError | None = None
 
 
@@ -32,7 +32,7 @@ class Stream(Protocol):
     """Runs ops in the order given, and reports each to its scheduler's `finish`."""
 
     def enqueue(self, operation: Operation) -> None:
-        """Take an op. It is called under the scheduler's lock, so it must not block."""
+        """Take an op unless it is `queued`. The scheduler's lock is held, so it must not block."""
 
     def halt(self, generation: Generation) -> None:
         """Drop the ops of a generation that have not started."""
@@ -43,7 +43,8 @@ class Operation:
 
     __slots__ = (
         "attributes", "blockers", "device", "done", "error", "generation", "holds", "id",
-        "inputs", "name", "on_done", "outputs", "scheduler", "site", "stream", "weight", "work",
+        "inputs", "name", "on_done", "outputs", "queued", "scheduler", "site", "stream", "weight",
+        "work",
     )  # fmt: skip
 
     def __init__(
@@ -56,7 +57,7 @@ class Operation:
         self.scheduler: Scheduler | None = scheduler
         self.stream: Stream | None = stream
         self.generation = scheduler.generation
-        self.done = False
+        self.queued = self.done = False
         self.error: RingleaderError | None = None
         self.on_done: Sequence[Callable[[Operation], None]] = ()
         # Ops of other streams that must end first.
@@ -69,8 +70,8 @@ class Operation:
         self.inputs: Sequence[Any] = ()
         self.attributes: Mapping[str, Any] | None = None
         self.outputs: Sequence[int] = ()
-        # For this process: a function that waits for the inputs, and returns one that does the op.
-        self.work: Callable[[], Callable[[], None]] | None = None
+        # For this process: a function that does the op.
+        self.work: Callable[[], None] | None = None
 
     def locate(self, error: BaseException) -> RingleaderError:
         """Return `error` as this op's own failure."""
@@ -90,7 +91,20 @@ class Operation:
             f"submitted at {self.site}; nothing was cancelled"
         )
 
-    def watch(self, callback: Callable[[Operation], None]) -> bool:
+    def is_held(self, wake: Callable[[Operation], None]) -> bool:
+        """Whether the op must wait for a blocker, whose end will then call `wake`."""
+        if not self.blockers or self.generation.error:
+            return False
+        return any(blocker._watch(wake) for blocker in self.blockers)
+
+    def inherited_error(self) -> RingleaderError | None:
+        """Return the reason, if there is one, that an op which is no longer held must not run."""
+        for blocker in self.blockers:
+            if blocker.error:
+                return blocker.error
+        return self.generation.error
+
+    def _watch(self, callback: Callable[[Operation], None]) -> bool:
         """Have `callback` called when the op ends, or return False if it already has."""
         if scheduler := self.scheduler:
             with scheduler.lock:

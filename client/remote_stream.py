@@ -48,7 +48,9 @@ class RemoteStream:
 
     def enqueue(self, operation: Operation) -> None:
         """See `Stream.enqueue`."""
-        self.outbox.append(operation)
+        if not operation.queued:
+            operation.queued = True
+            self.outbox.append(operation)
         self.wake()
 
     def halt(self, generation: Generation) -> None:
@@ -65,15 +67,24 @@ class RemoteStream:
         """Ask for a small tensor as soon as it exists. None means that it will not come."""
         future: concurrent.futures.Future[Array | None] = concurrent.futures.Future()
         future.add_done_callback(lambda _: owner)  # The handle must not be released meanwhile.
-        if (earlier := self._reads.setdefault(handle, future)) is future:
-            self._urge(lambda batch: batch.reads.append(handle))
-        return earlier
+        shared = self._reads.setdefault(handle, future)
+        self._urge(lambda batch: None if shared.done() else batch.reads.append(handle))
+        return shared
 
     def wake(self, _: object = None) -> None:
         """Have the loop look at what is queued."""
         if not self._woken:
-            self._woken = True
-            loop.call_soon(self._on_wake)
+            try:
+                self._woken = True
+                loop.call_soon(self._on_wake)
+            except BaseException:
+                self._woken = False
+                raise
+
+    def flush(self) -> None:
+        """Send what was queued without a `wake`."""
+        if self.outbox or self._urgent:
+            self._on_wake()
 
     async def run(self, call: Any, session: str) -> None:
         """Carry the stream until the call ends."""
@@ -133,7 +144,7 @@ class RemoteStream:
                 releases.append(entry)
             elif isinstance(entry, str):
                 batch.closed_groups.append(entry)
-            elif self._is_held(entry):
+            elif entry.is_held(self.wake):
                 break
             else:
                 constant_bytes += _encode(entry, releases, batch)
@@ -151,11 +162,6 @@ class RemoteStream:
             taken += 1
         return taken > 0
 
-    def _is_held(self, operation: Operation) -> bool:
-        if not operation.blockers or operation.generation.error:
-            return False
-        return any(blocker.watch(self.wake) for blocker in operation.blockers)
-
     def _absorb(self, progress: Progress) -> None:
         for failure in progress.failures:
             self._failures.update(dict.fromkeys(failure.ops, encoding.decode_error(failure.error)))
@@ -165,9 +171,8 @@ class RemoteStream:
                 operation.error = self._failures.pop(operation.id, None)
         _finish(ended)
         for handle, value in progress.values.items():
-            self._reads.pop(handle).set_result(
-                encoding.decode_tensor(value) if value.dtype else None
-            )
+            if future := self._reads.pop(handle, None):
+                future.set_result(encoding.decode_tensor(value) if value.dtype else None)
 
 
 def _encode(operation: Operation, releases: list[int], batch: Batch) -> int:
@@ -185,10 +190,7 @@ def _encode(operation: Operation, releases: list[int], batch: Batch) -> int:
     )
     for name, value in (operation.attributes or {}).items():
         message.attributes[name].CopyFrom(encoding.encode_attribute(value))
-    error = operation.generation.error
-    for blocker in operation.blockers:
-        error = blocker.error or error
-    if error:
+    if error := operation.inherited_error():
         message.error.CopyFrom(encoding.encode_error(error))
     size = 0
     for source in operation.inputs:

@@ -2,7 +2,7 @@
 
 import threading
 
-from ringleader.client.operation import Operation
+from ringleader.client.operation import Generation, Operation
 from ringleader.client.remote_stream import RemoteStream
 from ringleader.client.session import Session
 from ringleader.cluster import loop
@@ -16,19 +16,25 @@ class RemoteGroup:
     No other executor can reach it, so two clients or threads never pair each other's tensors.
     """
 
-    def __init__(self, streams: dict[Session, RemoteStream]) -> None:
+    def __init__(self, streams: dict[Session, RemoteStream], generation: Generation) -> None:
         self.id = random_id()
-        self.usable = True
+        self._broken = False
+        self._generation = generation
         self._streams = streams
         for session in streams:
             session.on_lost.add(self._abort)
             if session.lost:
                 self._abort(session.lost)
 
+    @property
+    def usable(self) -> bool:
+        """A worker that drops a call leaves the group, so a halt ends it as a failure does."""
+        return not (self._broken or self._generation.error)
+
     def note_end(self, operation: Operation) -> None:
         """A failed call may have broken the group, so later ones get another."""
         if operation.error:
-            self.usable = False
+            self._broken = True
 
     def close(self) -> None:
         """Have each worker leave the group, after the calls that are queued."""
@@ -38,7 +44,7 @@ class RemoteGroup:
 
     def _abort(self, error: RingleaderError) -> None:
         # The lost worker may be alive and simply never have got the op, so tell the others.
-        self.usable = False
+        self._broken = True
         for stream in self._streams.values():
             stream.abort_group(self.id, error)
 
@@ -64,7 +70,7 @@ class Routes:
                 self._streams[session] = session.borrow_stream()
             return self._streams[session]
 
-    def group(self, members: tuple[Session, ...]) -> RemoteGroup:
+    def group(self, members: tuple[Session, ...], generation: Generation) -> RemoteGroup:
         """Return a group of these members. Hold the scheduler's lock until its ops are queued."""
         for key, group in list(self._groups.items()):
             if not group.usable:
@@ -74,7 +80,9 @@ class Routes:
             return self._groups[members]
         if len(self._groups) >= self.MAX_GROUPS:
             self._groups.pop(next(iter(self._groups))).close()
-        self._groups[members] = RemoteGroup({member: self.stream(member) for member in members})
+        self._groups[members] = RemoteGroup(
+            {member: self.stream(member) for member in members}, generation
+        )
         return self._groups[members]
 
     def give_back(self) -> None:

@@ -41,10 +41,13 @@ class Scheduler:
     def submit(self, operations: Sequence[Operation]) -> None:
         """Queue all of the ops or none. In sync mode, wait for them."""
         with self.lock:
-            self._admit(operations)
-            for operation in operations:
-                assert operation.stream is not None
-                operation.stream.enqueue(operation)
+            self._raise_stored()
+            try:
+                self._queue(operations)
+            except BaseException:
+                # Ctrl-C. An op that was left half queued would be waited for for ever.
+                self._queue(operations)
+                raise
         if not self.asynchronous:
             self.wait_for(lambda: all(operation.done for operation in operations), _FOREVER)
             for operation in operations:
@@ -53,10 +56,10 @@ class Scheduler:
             self.wait_for(lambda: self.error is not None or not self._is_full(), _FOREVER)
 
     def run_here(self, operation: Operation) -> None:
-        """Run a local op on the calling thread."""
-        with self.lock:
-            self._admit([operation])
+        """Run a local op whose inputs are ready on the calling thread. It is never pending."""
+        self._raise_stored()
         self.local.run(operation)
+        self.finish([operation])
         if not self.asynchronous:
             operation.wait(_FOREVER)
 
@@ -64,13 +67,9 @@ class Scheduler:
         """Record that ops have ended. Each has its `error` set if it failed."""
         with self.lock:
             for operation in operations:
-                if (
-                    operation.error
-                    and self.asynchronous
-                    and operation.generation is self.generation
-                ):
-                    self._fail(operation.error)
-                del self._pending[operation.id]
+                if operation.error and self.asynchronous:
+                    self._note_failure(operation.error, operation.generation)
+                self._pending.pop(operation.id, None)
                 self._weight -= operation.weight
                 operation.done = True
                 for callback in operation.on_done:
@@ -121,21 +120,30 @@ class Scheduler:
         """Let the scheduler go even if it has failed: its context is closed."""
         _failed.discard(self)
 
-    def _admit(self, operations: Sequence[Operation]) -> None:
-        if self.error:
-            raise self.error.reworded(
-                f"{self.error}\nThat earlier failure has stopped this executor: "
+    def _raise_stored(self) -> None:
+        if error := self.error:
+            raise error.reworded(
+                f"{error}\nThat earlier failure has stopped this executor: "
                 "call ctx.wait() or executor.clear_error() to go on."
             )
+
+    def _queue(self, operations: Sequence[Operation]) -> None:
+        """It may be called again, from the start, wherever it was interrupted."""
         for operation in operations:
-            operation.generation = self.generation
-            self._pending[operation.id] = operation
-            self._weight += operation.weight
+            assert operation.stream is not None
+            if operation.id not in self._pending:
+                operation.generation = self.generation
+                self._weight += operation.weight
+                self._pending[operation.id] = operation
+            operation.stream.enqueue(operation)
 
     def _is_full(self) -> bool:
         return len(self._pending) >= self._max_in_flight or self._weight > MAX_WEIGHT
 
-    def _fail(self, error: RingleaderError) -> None:
+    def _note_failure(self, error: RingleaderError, generation: Generation) -> None:
+        if generation.failure or (generation.error and isinstance(error, CancelledError)):
+            return  # It follows from a failure that was stored, or from `cancel`.
+        generation.failure = error
         if not self.error:
             self.error = self.generation.failure = error
             self.failed_at = time.monotonic()

@@ -88,9 +88,11 @@ class Session:
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(self._ending.wait(), _RELEASE_INTERVAL)
                 for stream in self._streams:
-                    if stream.outbox:
-                        stream.wake()
+                    stream.flush()
             await loop.cancel(*self._tasks)
+        # gRPC keeps the socket until nothing refers to the channel or its calls.
+        self._tasks.clear()
+        del self._channel
 
     async def _attach(self) -> None:
         request = worker_pb2.AttachRequest(session=self.id)

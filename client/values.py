@@ -111,7 +111,8 @@ class RemoteValue:
         return self.session.courier.download(self.session.id, self.handle, deadline)
 
     def __del__(self) -> None:
-        if not self.session.lost:
+        # Ctrl-C can stop `__init__` short.
+        if hasattr(self, "handle") and not self.session.lost:
             self.home.outbox.append(self.handle)
 
 

@@ -56,7 +56,7 @@ class Communicator:
         self.arena: Arena | None = None
         self._plans: dict[tuple[str, DType, Shape], tuple[bytes, int]] = {}
         self._wire = mesh.new_wire(Lane.COLLECTIVE)
-        self._turn = threading.Lock()
+        self._turn: Any = threading.RLock()
         self._closed = False
         # Of the call in progress. There is no signature until it has opened.
         self._deadline = Deadline(timeout)
@@ -64,6 +64,8 @@ class Communicator:
 
     def perform(self, operation: Callable[..., T], *arguments: Any, timeout: float | None) -> T:
         """Make the next call. `operation` gets this communicator, and begins with `open`."""
+        if self._turn._is_owned():
+            raise FailedPreconditionError("a signal handler cannot make a call during another")
         with self._turn:
             self._begin()
             try:
@@ -113,7 +115,7 @@ class Communicator:
             timeout = self.timeout
         elif type(timeout) not in (int, float) or not timeout >= 0:
             return None
-        if plan is None:
+        if plan is None or self._turn._is_owned():
             return None
         if out is None:
             out = np.empty(x.shape, x.dtype)
@@ -142,8 +144,9 @@ class Communicator:
                 self._settle(error)
 
     def close(self) -> None:
-        """Leave the group, cutting short a call that another thread is making."""
-        if not self._turn.acquire(blocking=False):
+        """Leave the group, cutting short any call in progress."""
+        # If this thread has the turn, a signal handler has interrupted its call.
+        if self._turn._is_owned() or not self._turn.acquire(blocking=False):
             self.mesh.abort("closed the group in the middle of a call")
             self._turn.acquire()
         try:

@@ -4,10 +4,10 @@ import atexit
 import contextlib
 import functools
 import hashlib
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from types import TracebackType
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -66,7 +66,7 @@ class Group:
         self._queue = CallQueue()
         self._closed = False
         family.join(self)
-        atexit.register(self.close)
+        atexit.register(self._close_at_exit)
 
     @property
     def rank(self) -> int:
@@ -291,7 +291,7 @@ class Group:
         if self._closed or loop.inherited():
             return
         self._closed = True
-        atexit.unregister(self.close)
+        atexit.unregister(self._close_at_exit)
         with contextlib.ExitStack() as closing:
             closing.callback(self._family.leave, self)
             closing.callback(self._member.close)
@@ -345,14 +345,17 @@ class Group:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        if kind is not None and (self._queue.pending or self._mailbox.sending):
-            self._member.mesh.abort(f"raised {kind.__name__} with calls pending")
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._close_after(error)
+
+    def _close_at_exit(self) -> None:
+        self._close_after(getattr(sys, "last_value", None))
+
+    def _close_after(self, error: BaseException | None) -> None:
+        """A program that is dying of an exception should not wait for its calls."""
+        pending = self._queue.pending or self._mailbox.sending
+        if error is not None and pending and not loop.inherited():
+            self._member.mesh.abort(f"raised {type(error).__name__} with calls pending")
         self.close()
 
     def __repr__(self) -> str:

@@ -79,7 +79,7 @@ class _Inbox:
         self.queue = CallQueue()
         self._mesh, self._rank = mesh, rank
         self._changed = threading.Condition()
-        self._reading = rank == mesh.rank  # Our own messages are delivered as they are sent.
+        self._reader: threading.Thread | None = None
         self._closing = False
         self._wanted: dict[int, collections.deque[Future[Array]]] = {}
         self._unclaimed: dict[int, collections.deque[Array]] = {}
@@ -129,11 +129,14 @@ class _Inbox:
         self._announce()
         self.queue.close()
         with self._changed:
-            self._changed.wait_for(lambda: not self._reading or self._rank == self._mesh.rank)
+            # The reader may be this very thread, under a signal handler or a callback.
+            self._changed.wait_for(lambda: self._reader in (None, threading.current_thread()))
 
     def _wait(self, future: Future[Array], deadline: Deadline) -> None:
         def may_go_on() -> bool:
-            return future.done() or not self._reading or self._closing or bool(self._mesh.failure)
+            # Our own messages need no reader: they are delivered as they are sent.
+            can_read = self._reader is None and self._rank != self._mesh.rank
+            return future.done() or can_read or self._closing or bool(self._mesh.failure)
 
         with self._changed:
             if not self._changed.wait_for(may_go_on, deadline.remaining):
@@ -142,7 +145,7 @@ class _Inbox:
                 return
             if self._mesh.failure:
                 raise InterruptedError
-            self._reading = True
+            self._reader = threading.current_thread()
         try:
             while not future.done():
                 header, array = self._wire.run(framing.receive(self._rank), deadline)
@@ -153,7 +156,7 @@ class _Inbox:
             if not self._closing:
                 raise
         finally:
-            self._reading = False
+            self._reader = None
             self._announce()
 
     def _announce(self) -> None:

@@ -55,8 +55,8 @@ class Mesh:
         self.rank = rank
         self.peers = peers
         self.failure: RingleaderError | None = None
-        # The ranks that have left in good order.
-        self.departed: set[int] = set()
+        # For each rank that has left in good order, the error for a call that needs it.
+        self.departed: dict[int, RingleaderError] = {}
         # Functions that end this member's waits.
         self.interrupts: list[Callable[[], None]] = []
         # The number of the latest collective, and of the last one that can still succeed.
@@ -101,13 +101,17 @@ class Mesh:
             self._wanted.add((lane, rank))
             loop.call_soon(self._attempt, lane, rank)
 
-    def fail(self, error: RingleaderError) -> RingleaderError:
-        """Break the group on every member, and return a copy of the root cause."""
+    def fail(self, error: RingleaderError, *, between_calls: bool = False) -> RingleaderError:
+        """Break the group on every member, and return a copy of the root cause.
+
+        With `between_calls`, the others may still finish the calls that this member has made.
+        """
+        calls = self.calls if between_calls and self.calls >= 0 else None
         with self._health:
             if self.failure is None:
                 self.failure, self.last_call = error.reworded(), -math.inf
                 self._health.notify_all()
-                loop.call_soon(self._leave, Farewell(error=encode_error(error)))
+                loop.call_soon(self._leave, Farewell(error=encode_error(error), calls=calls))
                 for interrupt in self.interrupts:
                     interrupt()
             return self.failure.reworded()
@@ -132,7 +136,7 @@ class Mesh:
                 self._health.wait_for(
                     lambda: self.failure or rank in self.departed, _VERDICT_TIMEOUT
                 )
-            return self.fail(self._left(rank) if rank in self.departed else self.peers[rank].lost())
+            return self.fail(self.departed.get(rank) or self.peers[rank].lost())
         if type(error) is TimeoutError:
             late = listing(map(self.describe, awaited)) or "its peers"
             return self.fail(DeadlineExceededError(f"{me} waited {deadline} for {late}"))
@@ -213,26 +217,27 @@ class Mesh:
             return
         if isinstance(verdict, RingleaderError):
             later(_GRACE, lambda: rank in self.departed or self.fail(verdict))
-        elif verdict.HasField("error"):
+        elif not verdict.HasField("calls"):
             self.fail(decode_error(verdict.error))
         else:
-            self._note_departure(rank, verdict.calls)
+            self._note_departure(rank, verdict)
             later(_GRACE, self._stop_expecting, rank)
 
-    def _note_departure(self, rank: int, calls: int) -> None:
+    def _note_departure(self, rank: int, farewell: Farewell) -> None:
         """A member that has left disturbs only the calls that it did not make."""
+        cause: RingleaderError = PeerLostError(
+            f"{self.describe(rank)} left the group after {farewell.calls} of its collectives",
+            tasks=[self.peers[rank].identity.task],
+        )
+        if farewell.HasField("error"):
+            cause = decode_error(farewell.error)
         with self._health:
-            self.departed.add(rank)
+            self.departed[rank] = cause
             self._health.notify_all()
-            if calls < self.last_call:
-                self._departure = self._left(rank, f" without making call {calls + 1}")
-                self.last_call = calls
+            if farewell.calls < self.last_call:
+                self._departure, self.last_call = cause, farewell.calls
         if self.calls > self.last_call:
             self.refusal()
-
-    def _left(self, rank: int, how: str = "") -> PeerLostError:
-        task = self.peers[rank].identity.task
-        return PeerLostError(f"{self.describe(rank)} left the group{how}", tasks=[task])
 
     def _stop_expecting(self, rank: int) -> None:
         self._unreachable.add(rank)

@@ -5,11 +5,13 @@ Each of the task's devices in a group is a member in its own right, with its own
 """
 
 import concurrent.futures
+import functools
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from ringleader.collective import assembly
+from ringleader.collective.call_queue import CallQueue
 from ringleader.collective.communicator import Communicator
 from ringleader.collective.data_plane import DataPlane
 from ringleader.core.deadline import Deadline
@@ -24,7 +26,7 @@ class _LocalMembers:
             raise InvalidArgumentError("this task is not in the collective's group")
         self.members = [assembly.enrol(plane, group, rank, peers) for rank in ranks]
         self._assembled = False
-        self._helpers = concurrent.futures.ThreadPoolExecutor(len(ranks), "ringleader-member")
+        self._helpers = [CallQueue() for _ in ranks[1:]]
 
     def perform(
         self, operation: Callable[..., Any], arguments: Sequence[tuple[Any, ...]], timeout: float
@@ -40,7 +42,10 @@ class _LocalMembers:
             return member.perform(operation, *own, timeout=left)
 
         first, *rest = zip(self.members, arguments, strict=True)
-        others = [self._helpers.submit(take_part, *call) for call in rest]
+        others = [
+            helper.submit(functools.partial(take_part, *call))
+            for helper, call in zip(self._helpers, rest, strict=True)
+        ]
         try:
             return [take_part(*first), *(other.result() for other in others)]
         finally:
@@ -48,7 +53,8 @@ class _LocalMembers:
                 concurrent.futures.wait(others)
 
     def close(self) -> None:
-        self._helpers.shutdown()
+        for helper in self._helpers:
+            helper.close()
         for member in self.members:
             member.close()
 
@@ -72,14 +78,12 @@ class ClientGroups:
         timeout: float,
     ) -> list[Any]:
         """Make one call for each of this task's members, in rank order."""
-        if group not in self._groups:
-            created = _LocalMembers(self._plane, group, tasks)
-            with self._lock:
-                self._groups[group] = created
-                error = self._aborts.get(group) or self._aborts.get(None)
-            if error:
-                self.abort(group, error)
-        return self._groups[group].perform(operation, arguments, timeout)
+        return self._local(group, tasks).perform(operation, arguments, timeout)
+
+    def withdraw(self, group: str, tasks: Sequence[str], error: RingleaderError) -> None:
+        """Have the group's next call fail with `error` on every task, without waiting for them."""
+        for member in self._local(group, tasks).members:
+            member.mesh.fail(error, between_calls=True)
 
     def abort(self, group: str | None, error: RingleaderError) -> None:
         """Break a group, or with None every group, now or when it is created."""
@@ -102,3 +106,13 @@ class ClientGroups:
         """Leave every group."""
         for group in list(self._groups):
             self.close(group)
+
+    def _local(self, group: str, tasks: Sequence[str]) -> _LocalMembers:
+        if group not in self._groups:
+            created = _LocalMembers(self._plane, group, tasks)
+            with self._lock:
+                self._groups[group] = created
+                error = self._aborts.get(group) or self._aborts.get(None)
+            if error:
+                self.abort(group, error)
+        return self._groups[group]

@@ -152,7 +152,7 @@ class OpRunner:
     def _excuse(self, op: Op, error: RingleaderError) -> None:
         definition = OPS.get(op.name)
         if definition and definition.excuse:
-            # It raises `error` when all goes well, and otherwise has broken the group.
+            # The op has failed already, and a second error would only hide the first.
             with contextlib.suppress(Exception):
                 definition.excuse(self._scope, error, **_attributes(op))
 

@@ -37,26 +37,24 @@ def _copy(scope: Scope, *, task: str, session: str, handle: int) -> list[Array]:
 
 
 def _collective(name: str, operation: Callable[..., Any], rule: Callable[..., Any]) -> OpDef:
-    def perform(
-        scope: Scope, call: Callable[..., Any], arguments: list[Any], attributes: dict[str, Any]
-    ) -> list[Any]:
-        timeout = attributes["timeout"]
+    def kernel(
+        scope: Scope,
+        *inputs: Array,
+        group: str,
+        tasks: tuple[str, ...],
+        options: tuple[Any, ...],
+        timeout: float | None,
+    ) -> list[Array]:
         if timeout is None:
             timeout = scope.operation_timeout or DEFAULT_COLLECTIVE_TIMEOUT
-        return scope.groups.perform(
-            attributes["group"], attributes["tasks"], call, arguments, timeout
-        )
+        arguments = [(*inputs[i : i + 1], *options) for i in range(tasks.count(scope.task))]
+        return scope.groups.perform(group, tasks, operation, arguments, timeout)
 
-    def kernel(scope: Scope, *inputs: Array, **attributes: Any) -> list[Array]:
-        members = attributes["tasks"].count(scope.task)
-        arguments = [(*inputs[i : i + 1], *attributes["options"]) for i in range(members)]
-        return perform(scope, operation, arguments, attributes)
+    return define(name, kernel, rule, stateful=True, excuse=_withdraw)
 
-    def excuse(scope: Scope, error: RingleaderError, **attributes: Any) -> None:
-        members = attributes["tasks"].count(scope.task)
-        perform(scope, operations.decline, [(error.reworded(),)] * members, attributes)
 
-    return define(name, kernel, rule, stateful=True, excuse=excuse)
+def _withdraw(scope: Scope, error: RingleaderError, **attributes: Any) -> None:
+    scope.groups.withdraw(attributes["group"], attributes["tasks"], error)
 
 
 def _all_reduce_rule(specs: list[Spec], op: str) -> list[Spec]:

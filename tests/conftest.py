@@ -56,6 +56,8 @@ class Gate:
     def _kernel(self, x):
         self._entered.release()
         assert self._opened.wait(PATIENCE)
+        if self._error:
+            raise self._error
         return x
 
     def block(self, device):
@@ -66,7 +68,8 @@ class Gate:
         assert self._entered.acquire(timeout=PATIENCE)
         return output
 
-    def open(self):
+    def open(self, error=None):
+        self._error = error
         self._opened.set()
 
 

@@ -10,8 +10,3 @@ from ringleader.collective.communicator import Communicator
 def barrier(member: Communicator) -> None:
     """Return once every rank has arrived."""
     member.open(b"barrier()")
-
-
-def decline(member: Communicator, error: Exception) -> None:
-    """Take a call's number only to tell the other ranks why this one cannot make it."""
-    raise error

@@ -60,6 +60,7 @@ class ShmLink:
     def close(self) -> None:
         """See `Link.close`."""
         self._socket.close()
+        vars(self).pop("_pipe", None)  # Unmaps it now, whatever still refers to the link.
 
     def _moved(self, count: int) -> int:
         if not count and self._ended:

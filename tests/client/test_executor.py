@@ -2,6 +2,8 @@
 
 import concurrent.futures
 import inspect
+import itertools
+import sys
 import threading
 
 import numpy as np
@@ -10,7 +12,7 @@ import pytest
 import ringleader as rl
 import ringleader.array as xp
 from ringleader.errors import CancelledError, DeadlineExceededError, InvalidArgumentError
-from tests.harness.processes import servers
+from tests.harness.processes import finish, python, servers, started
 from tests.harness.waiting import PATIENCE
 
 SINGULAR = np.zeros((2, 2))
@@ -128,6 +130,88 @@ def test_cancel_drops_only_what_has_not_started(ctx, device, gate):
     assert running.numpy().all() and later.numpy().all()
     with pytest.raises(CancelledError):
         queued.numpy()
+
+
+def test_cancel_does_not_hide_the_failure_of_a_running_op(ctx, device, gate):
+    gate.block(device)
+    ctx.executor.cancel()
+    gate.open(ValueError("it went wrong"))
+    with pytest.raises(InvalidArgumentError, match="it went wrong"):
+        ctx.wait()
+
+
+def test_a_dropped_op_does_not_wait_for_its_inputs(ctx, gate):
+    stuck = gate.block(ctx.tasks[0])
+    fetched = stuck.to_device("/job:localhost")
+    totals = ctx.all_reduce([stuck, xp.linalg.inv(xp.zeros((1, 1), device=ctx.tasks[1])) @ [1.0]])
+    singular(fetched, totals[1])
+    with pytest.raises(InvalidArgumentError):
+        ctx.wait()
+    assert (xp.ones(100_000) + xp.ones(1, device=ctx.tasks[1])).numpy().all()
+    gate.open()
+    singular(totals[0])
+
+
+def test_a_collective_works_after_one_was_cancelled(ctx, gate):
+    parts = [gate.block(ctx.tasks[0]), xp.ones(1, device=ctx.tasks[1])]
+    cancelled = ctx.all_reduce(parts)
+    ctx.executor.cancel()
+    later = ctx.all_reduce([parts[0], xp.ones(1, device=ctx.tasks[1])])
+    with ctx.use_executor(rl.Executor()):
+        xp.ones(1, device=ctx.tasks[0]).numpy()
+    gate.open()
+    ctx.wait()
+    assert later[1].numpy() == 2
+    with pytest.raises(CancelledError):
+        cancelled[1].numpy()
+
+
+def test_ctrl_c_at_any_point_of_a_submission_wedges_nothing(ctx, device):
+    x = xp.ones(100_000)
+    others = xp.ones(100_000, device=ctx.tasks[1])
+
+    def interrupt_at(step):
+        # A profile function runs on entry to a function and on return from a built-in, which is
+        # where Python runs signal handlers.
+        steps = itertools.count()
+
+        def profile(frame, event, argument):
+            ours = frame.f_globals["__name__"].startswith("ringleader.client")
+            # Python reports and drops an exception from these when they are collected.
+            finalizer = frame.f_code.co_name in ("__del__", "<genexpr>")
+            if ours and not finalizer and event in ("call", "c_return") and next(steps) == step:
+                raise KeyboardInterrupt
+
+        return profile
+
+    for step in itertools.count():
+        try:
+            sys.setprofile(interrupt_at(step))
+            ctx.all_reduce([x + 1, others])
+            break
+        except KeyboardInterrupt:
+            ctx.wait(timeout=PATIENCE)
+        finally:
+            sys.setprofile(None)
+    assert step > 50
+    assert (ctx.all_reduce([x, others])[0].numpy() == 2).all()
+
+
+@pytest.mark.parametrize("remote", [False, True])
+def test_a_program_may_exit_under_a_running_kernel(remote):
+    source = f"""
+        import threading, numpy as np, ringleader as rl
+        from ringleader.client.tensor import apply
+        from ringleader.core.ops import define
+        running = threading.Event()
+        op = define("cube", lambda x: (running.set(), x @ x @ x)[1], lambda x: x)
+        server = rl.Server(rl.ServerDef({{"worker": ["127.0.0.1:0"]}})).start()
+        ctx = rl.connect(server.address)
+        apply(op, np.ones((1500, 1500)), device="/job:worker" if {remote} else None)
+        print(running.wait())
+    """
+    with started(python(source)) as program:
+        assert finish(program) == "True"
 
 
 def test_each_thread_has_its_own_executor_and_the_context_waits_for_all(ctx):

@@ -138,7 +138,7 @@ def test_a_rank_that_leaves_fails_only_the_calls_that_it_did_not_make(transport)
         ranks.results(lambda g: (g.all_reduce(np.ones(500_000)), g.rank == 2 and g.close()))
         for error in ranks.errors(rl.Group.barrier, [0, 1]):
             assert isinstance(error, rl.errors.PeerLostError)
-            assert "rank 2" in str(error) and "left the group without making call 2" in str(error)
+            assert "rank 2" in str(error) and "left the group after 1 of" in str(error)
 
 
 def test_init_says_who_did_not_join():

@@ -5,6 +5,7 @@ import signal
 import pytest
 
 from tests.harness.processes import finish, frozen, rank_processes
+from tests.harness.waiting import PATIENCE
 
 TRANSPORTS = ["shm", "tcp", "grpc"]
 REPORT_LOSS = """
@@ -86,6 +87,34 @@ def test_ctrl_c_ends_a_wait_and_the_peers_are_told(transport):
         assert finish(ranks[0]) == "KeyboardInterrupt()"
         assert "task:0) was interrupted by KeyboardInterrupt" in finish(ranks[1])
         ranks[2].send_signal(signal.SIGKILL)
+
+
+@pytest.mark.parametrize("transport", ["shm", "tcp"])
+@pytest.mark.parametrize("call", ["world.barrier()", "world.recv(1)"])
+def test_a_signal_handler_may_close_the_group_during_a_call(transport, call):
+    source = f"""
+        import signal
+        world = rl.init()
+        signal.signal(signal.SIGALRM, lambda *_: (world.close(), print("closed"), sys.exit()))
+        if world.rank == 0:
+            signal.setitimer(signal.ITIMER_REAL, 0.3)
+            {call}
+        sys.stdin.readline()
+    """
+    with rank_processes(2, source, RINGLEADER_TRANSPORT=transport) as ranks:
+        assert [finish(rank) for rank in ranks] == ["closed", ""]
+
+
+def test_an_exception_does_not_wait_for_pending_calls():
+    source = """
+        world = rl.init()
+        if world.rank == 0:
+            world.barrier(async_op=True)
+            raise ZeroDivisionError
+        sys.stdin.readline()
+    """
+    with rank_processes(2, source) as ranks:
+        assert ranks[0].communicate(timeout=PATIENCE)[1].endswith("ZeroDivisionError\n")
 
 
 def test_without_the_native_core_tcp_serves_and_says_so():
