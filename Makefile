@@ -3,15 +3,37 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 TREE := build/tree/ringleader
+SANITIZED := build/sanitized
+INCLUDE := import sysconfig; print(sysconfig.get_path("include"))
+NATIVE_TESTS := $(addprefix tests/collective/test_,$(addsuffix .py, \
+	native_core reduction all_reduce group communicator mailbox))
 LAYERS := client server runtime collective cluster core
 
-.PHONY: demo test lint bench proto tree clean
+.PHONY: demo test test-hosts test-peers test-sanitized lint bench proto tree clean
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/extra-test
 	$(BIN)/pytest $(ARGS)
+
+# Needs root, and iproute2.
+test-hosts: $(VENV)/extra-test
+	$(BIN)/pytest -m root $(ARGS)
+
+test-peers: $(VENV)/extra-test $(VENV)/extra-bench
+	$(BIN)/pytest -m peers $(ARGS)
+
+# Builds the native core with AddressSanitizer and UBSan, into a copy of the package.
+test-sanitized: $(VENV)/extra-test tree
+	rm -rf $(SANITIZED) && cp -RL build/tree $(SANITIZED)
+	$(CC) -shared -fPIC -g -O2 -std=gnu11 -Wall -Werror -fsanitize=address,undefined \
+		-fno-sanitize-recover=all -I"$$($(BIN)/python -c '$(INCLUDE)')" collective/native/*.c \
+		-o $$(echo $(SANITIZED)/ringleader/collective/_native.*.so)
+	export PYTHONPATH=$(CURDIR)/$(SANITIZED) PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 \
+		LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)"; \
+	$(BIN)/python -c 'from ringleader.collective import _native; assert "sanitized" in _native.__file__' \
+	&& $(BIN)/pytest $(NATIVE_TESTS) -k 'not (tcp or grpc or gibibytes)' --capture=sys $(ARGS)
 
 lint: $(VENV)/extra-lint tree
 	$(BIN)/ruff check .

@@ -17,17 +17,19 @@ from ringleader.runtime import stateful_ops
 from ringleader.runtime.execution import compute
 
 _FOREVER = Deadline(None)
+_TRIVIAL_BYTES = 4 << 10
 
 
 def dispatch(
     op: OpDef, inputs: Sequence[Value], attributes: Mapping[str, Any], device: str | None = None
 ) -> Value:
     """Submit a pure op, and return its output. Whatever its rule can tell is raised here."""
-    spec = _infer(op, tuple(attributes.items()), *[value.spec for value in inputs])
+    spec, trivial = _infer(op, tuple(attributes.items()), *[value.spec for value in inputs])
     target, site = place(inputs, device), calling_line()
     if target.is_local:
-        return _submit_here(op, inputs, attributes, spec, target, site)
-    return _submit_there(op, bring_all(inputs, target, site), attributes, spec, target, site)
+        return _submit_here(op, inputs, attributes, spec, target, site, trivial)
+    inputs = bring_all(inputs, target, site)
+    return _submit_there(op, inputs, attributes, spec, target, site, trivial)
 
 
 def move(value: Value, device: str | None) -> Value:
@@ -100,14 +102,15 @@ def _depend(operation: Operation, value: RemoteValue, stream: RemoteStream) -> N
 
 
 @functools.lru_cache(maxsize=4096)
-def _infer(op: OpDef, attributes: tuple[tuple[str, Any], ...], *inputs: Spec) -> Spec:
+def _infer(op: OpDef, attributes: tuple[tuple[str, Any], ...], *inputs: Spec) -> tuple[Spec, bool]:
+    """Return an op's output, and whether the op is too small to be worth waking a thread for."""
     try:
         for _, value in attributes:
             encoding.encode_attribute(value)
         spec: Spec = op.rule(*inputs, **dict(attributes))
     except (ValueError, TypeError, ArithmeticError) as error:
         raise translate(error).reworded(f"{op.name}: {error}") from None
-    return spec
+    return spec, op.scales_down and max(each.nbytes for each in (spec, *inputs)) <= _TRIVIAL_BYTES
 
 
 def _submit_there(
@@ -117,12 +120,14 @@ def _submit_there(
     spec: Spec,
     target: Device,
     site: str,
+    trivial: bool = False,
     after: RemoteValue | None = None,
 ) -> RemoteValue:
     scheduler, session = target.client.scheduler(), target.client.session(target.task)
     stream = scheduler.routes.stream(session)
     operation = Operation(op.name, target, scheduler, stream, site)
     operation.attributes, operation.outputs = attributes, (target.cpu,)
+    operation.trivial = trivial
     attach_inputs(operation, inputs, stream)
     if after is not None:
         _depend(operation, after, stream)
@@ -138,6 +143,7 @@ def _submit_here(
     spec: Spec,
     target: Device,
     site: str,
+    trivial: bool,
 ) -> LocalValue:
     scheduler = target.client.scheduler()
     operation = Operation(op.name, target, scheduler, scheduler.local, site)
@@ -146,10 +152,8 @@ def _submit_here(
     for value in inputs:
         if isinstance(value, RemoteValue):
             value.check_alive()
-    # Starting a thread takes longer than a small op does.
     ready = all(isinstance(value, LocalValue) and value.array is not None for value in inputs)
-    small = max(value.spec.nbytes for value in (output, *inputs)) <= encoding.MAX_INLINE_BYTES
-    if ready and not scheduler.local.busy and (small or not scheduler.asynchronous):
+    if ready and not scheduler.local.busy and (trivial or not scheduler.asynchronous):
         scheduler.run_here(operation)
     else:
         scheduler.submit((operation,))

@@ -43,8 +43,8 @@ class Operation:
 
     __slots__ = (
         "attributes", "blockers", "device", "done", "error", "generation", "holds", "id",
-        "inputs", "name", "on_done", "outputs", "queued", "scheduler", "site", "stream", "weight",
-        "work",
+        "inputs", "name", "on_done", "outputs", "queued", "scheduler", "site", "stream",
+        "trivial", "weight", "work",
     )  # fmt: skip
 
     def __init__(
@@ -57,7 +57,7 @@ class Operation:
         self.scheduler: Scheduler | None = scheduler
         self.stream: Stream | None = stream
         self.generation = scheduler.generation
-        self.queued = self.done = False
+        self.queued = self.done = self.trivial = False
         self.error: RingleaderError | None = None
         self.on_done: Sequence[Callable[[Operation], None]] = ()
         # Ops of other streams that must end first.

@@ -187,6 +187,7 @@ def _encode(operation: Operation, releases: list[int], batch: Batch) -> int:
         generation=operation.generation.number,
         independent=not operation.scheduler.asynchronous,
         releases=releases,
+        trivial=operation.trivial,
     )
     for name, value in (operation.attributes or {}).items():
         message.attributes[name].CopyFrom(encoding.encode_attribute(value))

@@ -66,6 +66,11 @@ class Session:
             usage = await self._channel.call(_METHODS["MeasureMemory"], request)
         except rpc.STREAM_ERRORS as error:
             raise self.peer.lost(error) from None
+        except asyncio.CancelledError:
+            # Closing a lost session's channel cancels its calls.
+            if self.lost:
+                raise self.lost.reworded() from None
+            raise
         return MemoryUsage(usage.current, usage.peak, usage.tensors)
 
     def answers(self) -> bool:

@@ -1,6 +1,7 @@
 """The native core. Its source is in `native/`."""
 
-from typing import TypeAlias
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 from ringleader.core.dtypes import Array
 
@@ -29,17 +30,31 @@ class Arena:
 
     def all_reduce(
         self, number: int, signature: bytes, timeout: float, kernel: int, x: Array, out: Array, /
-    ) -> bool | None:
-        """Reduce into `out`, and return whether the signatures agreed.
-
-        Return None, having done nothing, if the arrays' layout does not suit the kernel.
-        """
+    ) -> bool:
+        """Reduce packed arrays, and return whether the signatures agreed."""
 
     def has_arrived(self, rank: int, /) -> bool:
         """Whether a rank has reached the round that this one is in."""
 
     def interrupt(self) -> None:
         """End this rank's present wait and all its later ones. Any thread may call it."""
+
+class Shortcut:
+    """Repeats all-reduces that have passed their checks before.
+
+    It holds `turn`, an RLock, and counts the call in `mesh.calls` as `Communicator.perform` does.
+    If the call fails it calls `on_trouble`, which must raise, with the signature, the timeout, and
+    the exception or None for a mismatch.
+    """
+
+    def __init__(
+        self, arena: Arena, turn: Any, mesh: Any, timeout: float, on_trouble: Callable[..., Any], /
+    ) -> None: ...
+    def remember(self, x: Array, op: str, signature: bytes, kernel: int, /) -> None:
+        """Allow `op` on arrays with this one's type, dtype and shape."""
+
+    def all_reduce(self, x: Any, op: Any, out: Any, timeout: Any, /) -> Array | None:
+        """Return the result, or None having done nothing if anything is out of the ordinary."""
 
 class Pipe:
     """One end of a two-way byte stream in shared memory. Nothing blocks."""

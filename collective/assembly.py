@@ -115,8 +115,7 @@ def _adopt_arena(member: Communicator, everyone: list[Introduction], memory: int
             memory, member.rank, member.size, tuning.SLOT_BYTES, crowded
         )
     if all(member.open(sign("init"), b"mapped" if arena else b"")) and arena:
-        member.mesh.interrupts.append(arena.interrupt)
-        member.arena = arena
+        member.use_arena(arena)
 
 
 def _cores() -> bytes:

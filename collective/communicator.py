@@ -8,17 +8,16 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
-import numpy as np
-
 from ringleader.cluster import loop
 from ringleader.collective import signature as signatures
 from ringleader.collective.algorithms import opening
 from ringleader.collective.algorithms.choice import Chooser
 from ringleader.collective.algorithms.steps import Buffer, Steps
 from ringleader.collective.mesh import Lane, Mesh
+from ringleader.collective.native_core import native
 from ringleader.collective.reduction import Reduction
 from ringleader.core.deadline import Deadline
-from ringleader.core.dtypes import Array, DType, Shape
+from ringleader.core.dtypes import Array
 from ringleader.core.errors import (
     AbortedError,
     FailedPreconditionError,
@@ -27,11 +26,13 @@ from ringleader.core.errors import (
 )
 
 if TYPE_CHECKING:
-    from ringleader.collective._native import Arena
+    from ringleader.collective._native import Arena, Shortcut
 
 T = TypeVar("T")
 
-_MAX_PLANS = 1024
+
+def _never(*arguments: object) -> None:
+    return None
 
 
 class Declined(Exception):
@@ -52,9 +53,11 @@ class Communicator:
         self.ordered = ordered
         # Until the group is assembled, nothing is known of its hosts.
         self.choose = Chooser(self.rank, [""] * self.size, ordered)
-        # Memory that the whole group shares. Once set, every opening goes through it.
         self.arena: Arena | None = None
-        self._plans: dict[tuple[str, DType, Shape], tuple[bytes, int]] = {}
+        # A small all-reduce takes less time than checking its arguments in Python. This repeats
+        # one in C, given `x, op, out, timeout`, or returns None having done nothing.
+        self.reduce_again: Callable[[Any, Any, Any, Any], Array | None] = _never
+        self._shortcut: Shortcut | None = None
         self._wire = mesh.new_wire(Lane.COLLECTIVE)
         self._turn: Any = threading.RLock()
         self._closed = False
@@ -97,51 +100,19 @@ class Communicator:
         if not self.arena.all_reduce(self.mesh.calls, signature, timeout, kernel, x, out):
             raise Declined(self._compare(signature))
 
+    def use_arena(self, arena: "Arena") -> None:
+        """Open every later call through memory that the whole group shares."""
+        self.mesh.interrupts.append(arena.interrupt)
+        self.arena = arena
+        self._shortcut = native.Shortcut(
+            arena, self._turn, self.mesh, self.timeout, self._on_trouble
+        )
+        self.reduce_again = self._shortcut.all_reduce
+
     def remember(self, signature: bytes, reduction: Reduction, x: Array) -> None:
         """Let `reduce_again` repeat an all-reduce that has just passed its checks."""
-        if self.arena is not None and reduction.kernel is not None:
-            if len(self._plans) >= _MAX_PLANS:
-                self._plans.clear()
-            self._plans[reduction.op, x.dtype, x.shape] = signature, reduction.kernel
-
-    def reduce_again(self, x: Array, op: str, out: Any, timeout: float | None) -> Array | None:
-        """Repeat an all-reduce that the arena has done before, or return None having done nothing.
-
-        A small all-reduce takes less time than checking its arguments, so this skips the checks
-        that the first one passed.
-        """
-        plan = self._plans.get((op, x.dtype, x.shape))
-        if timeout is None:
-            timeout = self.timeout
-        elif type(timeout) not in (int, float) or not timeout >= 0:
-            return None
-        if plan is None or self._turn._is_owned():
-            return None
-        if out is None:
-            out = np.empty(x.shape, x.dtype)
-        elif out is not x and not (
-            type(out) is np.ndarray and out.dtype == x.dtype and out.shape == x.shape
-        ):
-            return None
-        mesh = self.mesh
-        with self._turn:
-            if self.arena is None:
-                return None
-            try:
-                mesh.calls += 1
-                if mesh.calls > mesh.last_call:
-                    raise InterruptedError
-                agreed = self.arena.all_reduce(mesh.calls, plan[0], timeout, plan[1], x, out)
-                if agreed:
-                    return out  # type: ignore[no-any-return]
-                if agreed is None:
-                    mesh.calls -= 1
-                    return None
-                self._signature, self._deadline = plan[0], Deadline(timeout)
-                raise Declined(self._compare(plan[0]))
-            except BaseException as error:
-                self._signature, self._deadline = plan[0], Deadline(timeout)
-                self._settle(error)
+        if self._shortcut is not None and reduction.kernel is not None:
+            self._shortcut.remember(x, reduction.op, signature, reduction.kernel)
 
     def close(self) -> None:
         """Leave the group, cutting short any call in progress."""
@@ -152,6 +123,7 @@ class Communicator:
         try:
             if not self._closed:
                 self._closed, self.arena = True, None
+                self._shortcut, self.reduce_again = None, _never
                 loop.run(self.mesh.close())
         finally:
             self._turn.release()
@@ -201,6 +173,15 @@ class Communicator:
         if everyones is None:
             raise AbortedError(f"the ranks have lost count of their calls at {self.mesh.calls}")
         return signatures.disagreement(self.mesh.calls, everyones, self.mesh.describe)
+
+    def _on_trouble(
+        self, signature: bytes, timeout: float, error: BaseException | None
+    ) -> NoReturn:
+        self._signature, self._deadline = signature, Deadline(timeout)
+        try:
+            raise error or Declined(self._compare(signature))
+        except BaseException as trouble:
+            self._settle(trouble)
 
     def _settle(self, error: BaseException) -> NoReturn:
         if isinstance(error, Declined):

@@ -126,7 +126,7 @@ class Group:
         Returns a new array and leaves `x` alone, unless given `out`; `out=x` works in place.
         A dict of arrays is one fused call, and gives a dict.
         """
-        if type(x) is np.ndarray and type(op) is str and not (async_op or self._queue.pending):
+        if not (async_op or self._queue.pending):
             result = self._member.reduce_again(x, op, out, timeout)
             if result is not None:
                 return result

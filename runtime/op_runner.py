@@ -1,4 +1,4 @@
-"""Runs one stream of a client's ops, in order, on a thread of its own.
+"""Runs one stream of a client's ops, in order, on a thread of its own unless they are trivial.
 
 The runner alone decides whether an op started or was dropped, so a client never has to guess.
 """
@@ -22,24 +22,27 @@ from ringleader.runtime.execution import compute, located
 from ringleader.runtime.memory import OUTPUT_BITS, TensorStore
 from ringleader.runtime.stateful_ops import Scope
 
+_MAX_TRIVIAL_OPS = 8
+_UNLIMITED = contextlib.nullcontext()
+
 
 class OpRunner:
     """`notify` is called after each op, with True if a client may be waiting for the news.
 
-    `cores` is held while a pure kernel runs.
+    `cores`, if there is a limit, is held while a pure kernel runs.
     """
 
     def __init__(
         self,
         store: TensorStore,
         scope: Scope,
-        cores: contextlib.AbstractContextManager[Any],
+        cores: threading.Semaphore | None,
         notify: Callable[[bool], None],
     ) -> None:
         # An op's failure is appended before the op is counted as finished.
         self.failures: collections.deque[tuple[int, RingleaderError]] = collections.deque()
         self.finished = 0
-        self._accepted = 0
+        self._accepted = self._batches_queued = self._batches_run = 0
         self._store = store
         self._scope = scope
         self._cores = cores
@@ -62,8 +65,12 @@ class OpRunner:
             self._halts.setdefault(halt.generation, encoding.decode_error(halt.error))
         for abort in batch.aborts:
             self._scope.groups.abort(abort.group, encoding.decode_error(abort.error))
-        if batch.ops or batch.releases or batch.closed_groups:
-            self._accepted += len(batch.ops)
+        self._accepted += len(batch.ops)
+        if self._is_trivial(batch):
+            with np.errstate(all="ignore"):
+                self._run_batch(batch)
+        elif batch.ops or batch.releases or batch.closed_groups:
+            self._batches_queued += 1
             self._batches.put(batch)
 
     def stop(self, reason: RingleaderError) -> None:
@@ -77,21 +84,31 @@ class OpRunner:
         self._thread.join(timeout)
         return not self._thread.is_alive()
 
+    def _is_trivial(self, batch: Batch) -> bool:
+        """Whether to run a batch at once, which saves a client that waits two thread switches."""
+        if self._batches_run < self._batches_queued or batch.closed_groups or self._cores:
+            return False
+        return len(batch.ops) <= _MAX_TRIVIAL_OPS and all(op.trivial for op in batch.ops)
+
     def _work(self) -> None:
         np.seterr(all="ignore")
         try:
             while (batch := self._batches.get()) is not None:
-                for op in batch.ops:
-                    if self._stopped:
-                        return
-                    first_failure = self._step(op)
-                    self.finished += 1
-                    self._notify(first_failure or self.finished == self._accepted)
-                self._release(batch.releases)
-                for group in batch.closed_groups:
-                    self._scope.groups.close(group)
+                self._run_batch(batch)
+                self._batches_run += 1
         finally:
             self._scope.groups.close_all()
+
+    def _run_batch(self, batch: Batch) -> None:
+        for op in batch.ops:
+            if self._stopped:
+                return
+            first_failure = self._step(op)
+            self.finished += 1
+            self._notify(first_failure or self.idle)
+        self._release(batch.releases)
+        for group in batch.closed_groups:
+            self._scope.groups.close(group)
 
     def _step(self, op: Op) -> bool:
         """Run or drop one op, and return whether it is the first of its generation to fail."""
@@ -123,7 +140,7 @@ class OpRunner:
             if definition.stateful:
                 outputs = definition.kernel(self._scope, *inputs, **attributes)
             else:
-                with self._cores:
+                with self._cores or _UNLIMITED:
                     outputs = [compute(definition, inputs, attributes)]
             for index, device in enumerate(op.devices):
                 self._store.put(op.id << OUTPUT_BITS | index, outputs[index], device)

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import itertools
-from typing import Any
+import threading
 
 from ringleader.cluster import loop, rpc
 from ringleader.core import encoding
@@ -21,12 +21,11 @@ _MAX_FAILURES_PER_REPORT = 512
 class OpStream:
     """Use it on the event loop."""
 
-    def __init__(
-        self, store: TensorStore, scope: Scope, cores: contextlib.AbstractContextManager[Any]
-    ) -> None:
+    def __init__(self, store: TensorStore, scope: Scope, cores: threading.Semaphore | None) -> None:
         self._store = store
         self._wanted: set[int] = set()
         self._reported = 0
+        self._loop_thread = threading.get_ident()
         self._news = asyncio.Event()
         self._report_due = False
         self.runner = OpRunner(store, scope, cores, self._notify)
@@ -45,7 +44,9 @@ class OpStream:
             reporting.cancel()
 
     def _notify(self, urgent: bool) -> None:
-        if urgent:
+        if threading.get_ident() == self._loop_thread:
+            self._news.set()
+        elif urgent:
             loop.call_soon(self._news.set)
         elif not self._report_due:
             self._report_due = True

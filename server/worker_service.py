@@ -1,7 +1,6 @@
 """The `Worker` service: each client's session, its tensors and its op streams."""
 
 import asyncio
-import contextlib
 import dataclasses
 import threading
 from typing import Any
@@ -47,7 +46,7 @@ class WorkerService:
         self._runners: list[OpRunner] = []
         self._couriers: dict[str, transfer.Courier] = {}
         limit = node.server_def.inter_op_threads
-        self._cores = threading.Semaphore(limit) if limit else contextlib.nullcontext()
+        self._cores = threading.Semaphore(limit) if limit else None
         node.mount(
             worker_pb2.DESCRIPTOR.services_by_name["Worker"],
             Attach=self._attach,

@@ -14,9 +14,11 @@ pytest.register_assert_rewrite("tests.harness")
 
 from tests.harness.waiting import PATIENCE, eventually  # noqa: E402
 
-for _name in list(os.environ):
-    if _name.startswith(("RINGLEADER_", "SLURM_", "OMPI_", "PMI_", "TF_CONFIG", "WORLD_SIZE")):
-        del os.environ[_name]
+# The tests themselves may be running under a launcher.
+_PREFIXES = ("RINGLEADER_", "SLURM_", "OMPI_", "PRTE_", "PMI_", "MPI_", "MASTER_")
+_NAMES = ("TF_CONFIG", "RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "JOB_COMPLETION_INDEX")
+for _name in [name for name in os.environ if name.startswith(_PREFIXES) or name in _NAMES]:
+    del os.environ[_name]
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -51,7 +53,7 @@ class Gate:
 
     def __init__(self):
         self._entered, self._opened = threading.Semaphore(0), threading.Event()
-        self.op = define("gate", self._kernel, lambda x: x)
+        self.op = define("gate", self._kernel, lambda x: x, scales_down=False)
 
     def _kernel(self, x):
         self._entered.release()
@@ -62,9 +64,7 @@ class Gate:
 
     def block(self, device):
         """Start the op on a device, and return its output once it is running."""
-        # Large enough that a local op is not run on the calling thread.
-        shape = 100_000 if "localhost" in device else 1
-        output = apply(self.op, np.ones(shape), device=device)
+        output = apply(self.op, np.ones(1), device=device)
         assert self._entered.acquire(timeout=PATIENCE)
         return output
 

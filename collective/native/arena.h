@@ -32,7 +32,7 @@ typedef struct {
 } arena;
 
 typedef struct {
-    uint32_t number;
+    uint64_t number;
     const char *signature;
     size_t signature_size;
     double timeout;

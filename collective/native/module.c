@@ -1,14 +1,12 @@
 /* Python's view of the native core. `_native.pyi` documents it.
  *
- * This file checks every size and pointer, so the others need not know about Python.
+ * This file checks every size and pointer, so that arena.c, fold.c and pipe.c need not.
  */
-#define PY_SSIZE_T_CLEAN
-#include <Python.h>
+#include "module.h"
+
 #include <sys/mman.h>
 #include <sys/stat.h>
 
-#include "arena.h"
-#include "fold.h"
 #include "pipe.h"
 
 /* Below this, a copy or a sum is quicker than getting the GIL back from a busy thread. */
@@ -21,7 +19,7 @@ enum { KEEP_GIL_BYTES = 16 << 10, MAX_SLOT = 1 << 30 };
         if (saved) PyEval_RestoreThread(saved);                                   \
     } while (0)
 
-static void *refuse(const char *reason) {
+void *refuse(const char *reason) {
     PyErr_SetString(PyExc_ValueError, reason);
     return NULL;
 }
@@ -34,12 +32,11 @@ static char *map_shared(int fd, size_t bytes) {
     return memory == MAP_FAILED ? (char *)PyErr_SetFromErrno(PyExc_OSError) : memory;
 }
 
-static const kernel *kernel_at(long index) {
+const kernel *kernel_at(long index) {
     return index >= 0 && index < KERNEL_COUNT ? &KERNELS[index] : refuse("no such kernel");
 }
 
-/* Whether a kernel may read `in` while it writes `out`. */
-static bool can_fold(const kernel *how, const Py_buffer *in, const Py_buffer *out) {
+bool can_fold(const kernel *how, const Py_buffer *in, const Py_buffer *out) {
     uintptr_t a = (uintptr_t)in->buf, b = (uintptr_t)out->buf;
     return in->len == out->len && (a | b | in->len) % how->itemsize == 0 &&
            (a == b || a + in->len <= b || b + out->len <= a);
@@ -81,11 +78,6 @@ static PyObject *py_fold(PyObject *module, PyObject *args) {
 }
 
 /* ---- Arena ---- */
-
-typedef struct {
-    PyObject_HEAD
-    arena arena;
-} ArenaObject;
 
 static bool valid_arena(int size, Py_ssize_t slot) {
     if (size >= 2 && size <= MAX_RANKS && slot > 0 && slot <= MAX_SLOT && slot % 64 == 0) return true;
@@ -174,29 +166,30 @@ static PyObject *Arena_exchange(ArenaObject *self, PyObject *const *args, Py_ssi
     return result == MISMATCHED ? Py_NewRef(Py_None) : raise_for(result);
 }
 
+PyObject *all_reduce_buffers(ArenaObject *self, call this, const kernel *how, const Py_buffer *in,
+                             const Py_buffer *out) {
+    PyThreadState *saved = PyEval_SaveThread();
+    this.signalled = run_signal_handlers;
+    this.context = &saved;
+    outcome result = arena_all_reduce(&self->arena, &this, how, in->buf, out->buf, out->len);
+    PyEval_RestoreThread(saved);
+    if (result == DONE || result == MISMATCHED) return PyBool_FromLong(result == DONE);
+    return raise_for(result);
+}
+
 static PyObject *Arena_all_reduce(ArenaObject *self, PyObject *const *args, Py_ssize_t given) {
     call this;
-    PyThreadState *saved;
+    const kernel *how;
     Py_buffer in = {0}, out = {0};
-    if (!read_call(&this, args, given, 6, &saved)) return NULL;
-    const kernel *how = kernel_at(PyLong_AsLong(args[3]));
-    if (!how) return NULL;
-    bool in_place = args[4] == args[5];
-    bool usable = PyObject_GetBuffer(args[5], &out, PyBUF_WRITABLE) == 0 &&
-                  (in_place || PyObject_GetBuffer(args[4], &in, PyBUF_SIMPLE) == 0) &&
-                  can_fold(how, in_place ? &out : &in, &out);
-    outcome result = DONE;
-    if (usable) {
-        saved = PyEval_SaveThread();
-        result = arena_all_reduce(&self->arena, &this, how, in_place ? out.buf : in.buf, out.buf, out.len);
-        PyEval_RestoreThread(saved);
-    } else {
-        PyErr_Clear();
-    }
+    PyObject *agreed = NULL;
+    if (read_call(&this, args, given, 6, NULL) && (how = kernel_at(PyLong_AsLong(args[3]))) &&
+        PyObject_GetBuffer(args[4], &in, PyBUF_SIMPLE) == 0 &&
+        PyObject_GetBuffer(args[5], &out, PyBUF_WRITABLE) == 0)
+        agreed = can_fold(how, &in, &out) ? all_reduce_buffers(self, this, how, &in, &out)
+                                          : refuse("the arrays must be aligned, and equally long");
     PyBuffer_Release(&in);
     PyBuffer_Release(&out);
-    if (!usable) Py_RETURN_NONE;
-    return result == DONE || result == MISMATCHED ? PyBool_FromLong(result == DONE) : raise_for(result);
+    return agreed;
 }
 
 static PyObject *Arena_has_arrived(ArenaObject *self, PyObject *argument) {
@@ -210,7 +203,7 @@ static PyObject *Arena_interrupt(ArenaObject *self, PyObject *unused) {
     Py_RETURN_NONE;
 }
 
-static PyTypeObject ArenaType = {
+PyTypeObject ArenaType = {
     PyVarObject_HEAD_INIT(NULL, 0)
     .tp_name = "ringleader.collective._native.Arena",
     .tp_basicsize = sizeof(ArenaObject),
@@ -313,7 +306,8 @@ static PyModuleDef definition = {
 
 PyMODINIT_FUNC PyInit__native(void) {
     PyObject *module = PyModule_Create(&definition);
-    if (module && (PyModule_AddType(module, &ArenaType) < 0 || PyModule_AddType(module, &PipeType) < 0))
-        Py_CLEAR(module);
+    PyTypeObject *types[] = {&ArenaType, &PipeType, &ShortcutType};
+    for (size_t i = 0; module && i < sizeof types / sizeof *types; i++)
+        if (PyModule_AddType(module, types[i]) < 0) Py_CLEAR(module);
     return module;
 }

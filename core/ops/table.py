@@ -44,6 +44,8 @@ class OpDef:
     rule: Callable[..., Any]
     stateful: bool = False
     excuse: Callable[..., None] | None = None
+    # Whether tiny inputs and a tiny output are sure to take microseconds.
+    scales_down: bool = True
 
 
 OPS: dict[str, OpDef] = {}
