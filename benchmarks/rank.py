@@ -17,8 +17,8 @@ from benchmarks import libraries
 from ringleader.collective.algorithms import tuning
 from ringleader.core.dtypes import named
 
-SECONDS_PER_CASE = 0.25
-MIN_BLOCKS, MAX_BLOCKS = 5, 400
+SECONDS_PER_CASE = 0.15
+MIN_BLOCKS, MAX_BLOCKS = 3, 200
 MAX_CALLS_PER_BLOCK = 40
 
 
@@ -33,7 +33,7 @@ class Workload(NamedTuple):
 
 def pattern(length: int, rank: int) -> np.ndarray:
     """Return small whole numbers, so that their sums are exact in any order and any dtype."""
-    return np.resize(np.arange(13, dtype=np.float32) + rank % 4, length)
+    return np.tile(np.arange(13, dtype=np.float32) + rank % 4, length // 13 + 1)[:length]
 
 
 def summing(library: Any, dtype: str, nbytes: int) -> Workload:
@@ -42,7 +42,9 @@ def summing(library: Any, dtype: str, nbytes: int) -> Workload:
     # Each call multiplies the values by the group's size, and they must stay finite.
     scale, headroom = (2.0**-14, 23) if dtype == "float16" else (1.0, 110)
     start = (pattern(length, library.rank) * scale).astype(named(dtype))
-    total = np.resize(sum(pattern(13, rank) for rank in range(size)) * scale, length)
+    total = np.tile(sum(pattern(13, rank) for rank in range(size)) * scale, length // 13 + 1)[
+        :length
+    ]
     x = np.empty_like(start)
 
     def is_right(_: Any, calls: int) -> bool:
@@ -90,7 +92,7 @@ def time_blocks(library: Any, work: Workload) -> list[float]:
             raise SystemExit(f"wrong result on rank {library.rank}")
         return seconds / calls
 
-    estimate = np.array([min(block(1), block(1)) / library.size], np.float32)
+    estimate = np.array([block(1) / library.size], np.float32)
     library.all_reduce(estimate)()
     calls = int(np.clip(SECONDS_PER_CASE / MIN_BLOCKS / 4 / estimate[0], 1, work.max_calls))
     blocks = int(np.clip(SECONDS_PER_CASE / calls / estimate[0], MIN_BLOCKS, MAX_BLOCKS))

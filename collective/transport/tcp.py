@@ -1,12 +1,36 @@
 """The `tcp` transport: a raw socket, straight from and into array memory."""
 
+import functools
 import select
 import socket
+import struct
+import sys
 
 from ringleader.collective.algorithms.steps import Buffer
 
 # Well under every system's IOV_MAX.
 _MAX_BUFFERS = 64
+# On a short link, a send buffer of two segments keeps it full and keeps the kernel's copies in the
+# cache, and a large receive buffer is there from the first call. On a long one the kernel
+# knows best.
+_BUFFERS = {socket.SO_SNDBUF: 512 << 10, socket.SO_RCVBUF: 4 << 20}
+_SHORT_ROUND_TRIP_MICROSECONDS = 200
+_TCP_INFO_ROUND_TRIP = struct.Struct("68xI")
+
+
+def _is_short(connection: socket.socket) -> bool:
+    if sys.platform != "linux":
+        return False
+    info = connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO_ROUND_TRIP.size)
+    return bool(_TCP_INFO_ROUND_TRIP.unpack(info)[0] <= _SHORT_ROUND_TRIP_MICROSECONDS)
+
+
+@functools.cache
+def _is_granted(option: int, size: int) -> bool:
+    """Asking for a size turns the kernel's tuning off, so ask only where it is granted in full."""
+    with socket.socket() as probe:
+        probe.setsockopt(socket.SOL_SOCKET, option, size)
+        return probe.getsockopt(socket.SOL_SOCKET, option) >= size
 
 
 class TcpLink:
@@ -17,6 +41,9 @@ class TcpLink:
     def __init__(self, connection: socket.socket) -> None:
         connection.setblocking(False)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        for option, size in _BUFFERS.items() if _is_short(connection) else ():
+            if _is_granted(option, size):
+                connection.setsockopt(socket.SOL_SOCKET, option, size)
         self._socket = connection
 
     def send(self, buffers: list[Buffer]) -> int:
