@@ -4,6 +4,7 @@ import sys
 
 import click
 
+from ringleader.cli.bench import bench
 from ringleader.cli.run import run
 from ringleader.cli.status import status
 from ringleader.cli.up import up
@@ -12,7 +13,8 @@ from ringleader.core.errors import RingleaderError
 
 
 @click.group(
-    commands=[run, status, up, worker], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[bench, run, status, up, worker],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="ringleader", prog_name="ringleader")
 def _ringleader() -> None:

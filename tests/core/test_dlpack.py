@@ -5,6 +5,7 @@ import pytest
 
 from ringleader.core import dlpack
 from tests.harness.arrays import BFLOAT16, assert_same, random_array
+from tests.harness.groups import ranks_of
 
 
 class Foreign:
@@ -44,3 +45,16 @@ def test_what_would_be_misread_is_refused():
         dlpack.as_array(np.ma.masked_less([1, 2], 2))
     with pytest.raises(TypeError, match="DLPack"):
         dlpack.as_array(Foreign(np.ones(2, ">f4")))
+
+
+@pytest.mark.peers
+def test_torch_tensors_are_reduced_in_place():
+    import torch
+
+    with ranks_of(2) as pair:
+        for dtype in (torch.bfloat16, torch.float32, torch.int64):
+            tensors = [torch.arange(6).to(dtype).reshape(2, 3).T for _ in range(2)]
+            pair.results(lambda g, t=tensors: g.all_reduce(t[g.rank], out=t[g.rank]))
+            assert tensors[1].tolist() == [[0, 6], [2, 8], [4, 10]]
+        errors = pair.errors(lambda g: g.all_reduce(torch.ones(1, requires_grad=True)))
+        assert all(isinstance(error, TypeError) and "detach" in str(error) for error in errors)
