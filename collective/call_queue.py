@@ -1,14 +1,20 @@
 """Runs asynchronous calls, one after another, on a thread that starts with the first."""
 
+import asyncio
 import queue
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
+from ringleader.cluster import loop
+from ringleader.core.deadline import Deadline
 from ringleader.core.errors import FailedPreconditionError
 
 T = TypeVar("T")
+
+# A callback runs on the very thread that a blocking call would have to wait for.
+BLOCKING_IN_CALLBACK = "in a future's callback, pass async_op=True"
 
 
 def started_future() -> Future[Any]:
@@ -16,6 +22,17 @@ def started_future() -> Future[Any]:
     future: Future[Any] = Future()
     future.set_running_or_notify_cancel()
     return future
+
+
+def enforce(deadline: Deadline, future: Future[Any], expire: Callable[[], object]) -> None:
+    """Call `expire` if a future is not done in time. A queued call cannot watch the clock itself."""
+
+    def arm() -> None:
+        later = asyncio.get_running_loop().call_later
+        timer = later(deadline.remaining, lambda: future.done() or expire())
+        future.add_done_callback(lambda _: loop.call_soon(timer.cancel))
+
+    loop.call_soon(arm)
 
 
 def after(first: Future[Any], second: Future[T]) -> Future[T]:

@@ -114,6 +114,10 @@ class Communicator:
         if self._shortcut is not None and reduction.kernel is not None:
             self._shortcut.remember(x, reduction.op, signature, reduction.kernel)
 
+    def expire(self, deadline: Deadline) -> None:
+        """Break the group because a queued call ran out of time. Any thread may call it."""
+        self.mesh.blame(TimeoutError(), deadline, self._laggards())
+
     def close(self) -> None:
         """Leave the group, cutting short any call in progress."""
         # If this thread has the turn, a signal handler has interrupted its call.
@@ -199,9 +203,10 @@ class Communicator:
         return self.mesh.blame(error, self._deadline, self._laggards())
 
     def _laggards(self) -> list[int]:
-        if self._wire.waiting_for or self.arena is None:
-            return self._wire.waiting_for
-        return [rank for rank in range(self.size) if not self.arena.has_arrived(rank)]
+        arena, awaited = self.arena, self._wire.waiting_for
+        if awaited or arena is None:
+            return awaited
+        return [rank for rank in range(self.size) if not arena.has_arrived(rank)]
 
     def _call(self) -> str:
         return f"call {self.mesh.calls}, {signatures.show(self._signature)},"

@@ -15,13 +15,13 @@ import numpy as np
 from ringleader.cluster import loop
 from ringleader.collective import assembly, operations
 from ringleader.collective.assembly import Topology
-from ringleader.collective.call_queue import CallQueue, after
+from ringleader.collective.call_queue import BLOCKING_IN_CALLBACK, CallQueue, after, enforce
 from ringleader.collective.communicator import Communicator
 from ringleader.collective.mailbox import Mailbox
 from ringleader.collective.operations import moving, objects, reducing
 from ringleader.collective.operations.arguments import integer
 from ringleader.core.deadline import Deadline
-from ringleader.core.errors import FailedPreconditionError
+from ringleader.core.errors import FailedPreconditionError, InvalidArgumentError
 
 Counts: TypeAlias = Sequence[int] | np.ndarray[Any, Any] | None
 
@@ -242,14 +242,14 @@ class Group:
         async_op: bool = False,
     ) -> Any:
         """Send an array to one rank. It may block until that rank receives it."""
-        sent = self._mailbox.send(x, dst, tag, self._deadline(timeout))
+        sent = self._mailbox.send(x, dst, tag, self._deadline(timeout), blocking=not async_op)
         return sent if async_op else self._await(sent)
 
     def recv(
         self, src: int, tag: int = 0, *, timeout: float | None = None, async_op: bool = False
     ) -> Any:
         """Return the next array that rank `src` sent here with this tag."""
-        received = self._mailbox.receive(src, tag, self._deadline(timeout), here=not async_op)
+        received = self._mailbox.receive(src, tag, self._deadline(timeout), blocking=not async_op)
         return received if async_op else received.result()
 
     def sendrecv(
@@ -264,9 +264,9 @@ class Group:
     ) -> Any:
         """Send and receive at once, so that a ring of ranks cannot deadlock."""
         deadline = self._deadline(timeout)
-        self._mailbox.check(src, "src", tag)
-        sent = self._mailbox.send(x, dst, tag, deadline)
-        received = self._mailbox.receive(src, tag, deadline, here=not async_op)
+        self._mailbox.check(src, "src", tag, blocking=not async_op)
+        sent = self._mailbox.send(x, dst, tag, deadline, blocking=not async_op)
+        received = self._mailbox.receive(src, tag, deadline, blocking=not async_op)
         both = after(sent, received)
         return both if async_op else self._await(both)
 
@@ -300,7 +300,7 @@ class Group:
 
     def _split(self, member: Communicator, color: Any, key: Any, timeout: float | None) -> Any:
         if color is not None and not isinstance(color, str):
-            color = integer(color, "color")
+            color = integer(int(color) if isinstance(color, np.bool_) else color, "color")
         choices = objects.all_gather_object(member, [color, integer(key, "key")], "split")
         if color is None:
             return None
@@ -337,9 +337,14 @@ class Group:
         if not (async_op or self._queue.pending):
             return self._member.perform(operation, *arguments, timeout=timeout)
         if not async_op and self._queue.is_current_thread:
-            raise FailedPreconditionError("in a future's callback, pass async_op=True")
+            raise FailedPreconditionError(BLOCKING_IN_CALLBACK)
         call = functools.partial(self._member.perform, operation, *arguments, timeout=timeout)
-        future = self._queue.submit(call)
+        behind_others, future = bool(self._queue.pending), self._queue.submit(call)
+        if behind_others and timeout is not None:
+            # A timeout that is not a number fails the call when its turn comes.
+            with contextlib.suppress(InvalidArgumentError):
+                deadline = Deadline(timeout)
+                enforce(deadline, future, lambda: self._member.expire(deadline))
         return future if async_op else self._await(future)
 
     def __enter__(self) -> Self:

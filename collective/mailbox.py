@@ -12,7 +12,12 @@ from typing import Any
 
 from ringleader.collective import arrays
 from ringleader.collective.algorithms.steps import Step
-from ringleader.collective.call_queue import CallQueue, started_future
+from ringleader.collective.call_queue import (
+    BLOCKING_IN_CALLBACK,
+    CallQueue,
+    enforce,
+    started_future,
+)
 from ringleader.collective.mesh import Lane, Mesh
 from ringleader.collective.operations.arguments import integer, rank_in
 from ringleader.collective.transport import framing
@@ -44,6 +49,10 @@ def _breaking(mesh: Mesh, call: str, rank: int, deadline: Deadline) -> Iterator[
         raise
 
 
+def _enforce(mesh: Mesh, deadline: Deadline, future: Future[Any], rank: int) -> None:
+    enforce(deadline, future, lambda: mesh.blame(TimeoutError(), deadline, [rank]))
+
+
 class _Outbox:
     """Sends to one rank, in order."""
 
@@ -52,6 +61,11 @@ class _Outbox:
         self._mesh, self._rank = mesh, rank
         self._wire = mesh.new_wire(Lane.OUTGOING)
         self._order = threading.Lock()
+
+    @property
+    def is_current_thread(self) -> bool:
+        """Whether the caller is a callback of one of these sends."""
+        return self.queue.is_current_thread
 
     def send(self, array: Array, tag: int, deadline: Deadline) -> Future[None]:
         """Send what the link takes at once, and leave the rest to the queue's thread."""
@@ -65,7 +79,9 @@ class _Outbox:
 
         with self._order:
             if self.queue.pending:
-                return self.queue.submit(lambda: push(step._replace(flush=True)))
+                queued = self.queue.submit(lambda: push(step._replace(flush=True)))
+                _enforce(self._mesh, deadline, queued, self._rank)
+                return queued
             push(step)
             if self._wire.waiting_for:
                 return self.queue.submit(lambda: push(Step()))
@@ -85,6 +101,11 @@ class _Inbox:
         self._unclaimed: dict[int, collections.deque[Array]] = {}
         self._wire = mesh.new_wire(Lane.INCOMING)
         mesh.interrupts.append(self._announce)
+
+    @property
+    def is_current_thread(self) -> bool:
+        """Whether the caller is a callback of a message that this inbox is delivering."""
+        return self._reader is threading.current_thread()
 
     def expect(self, tag: int) -> Future[Array]:
         """Claim the next message with this tag that nobody has claimed."""
@@ -179,31 +200,39 @@ class Mailbox:
         """Whether any send has yet to finish."""
         return any(outbox.queue.pending for outbox in list(self._outboxes.values()))
 
-    def send(self, x: Any, dst: Any, tag: Any, deadline: Deadline) -> Future[None]:
+    def send(
+        self, x: Any, dst: Any, tag: Any, deadline: Deadline, *, blocking: bool
+    ) -> Future[None]:
         """Start sending. `x` is borrowed until the future is done."""
-        array, (dst, tag) = arrays.read(x), self.check(dst, "dst", tag)
+        array, (dst, tag) = arrays.read(x), self.check(dst, "dst", tag, blocking=blocking)
         if dst == self._mesh.rank:
             self._box(self._inboxes, _Inbox, dst).deliver(tag, array.copy())
             return _done(None)
         outbox: _Outbox = self._box(self._outboxes, _Outbox, dst)
         return outbox.send(array, tag, deadline)
 
-    def receive(self, src: Any, tag: Any, deadline: Deadline, *, here: bool) -> Future[Array]:
-        """Claim a message. With `here`, wait for it on this thread."""
-        src, tag = self.check(src, "src", tag)
+    def receive(self, src: Any, tag: Any, deadline: Deadline, *, blocking: bool) -> Future[Array]:
+        """Claim a message. If `blocking`, wait for it on this thread."""
+        src, tag = self.check(src, "src", tag, blocking=blocking)
         inbox: _Inbox = self._box(self._inboxes, _Inbox, src)
         future = inbox.expect(tag)
-        if here and not future.done():
+        if blocking and not future.done():
             inbox.collect(future, tag, deadline)
         elif not future.done():
+            if inbox.queue.pending:
+                _enforce(self._mesh, deadline, future, src)
             inbox.queue.submit(lambda: inbox.collect(future, tag, deadline))
         return future
 
-    def check(self, rank: Any, name: str, tag: Any) -> tuple[int, int]:
-        """Check a message's other rank and its tag."""
+    def check(self, rank: Any, name: str, tag: Any, *, blocking: bool) -> tuple[int, int]:
+        """Check a message's tag and its other rank, whose `name` is "src" or "dst"."""
         if not -(2**63) <= (tag := integer(tag, "tag")) < 2**63:
             raise InvalidArgumentError(f"tag must fit in 64 bits, and {tag} does not")
-        return rank_in(len(self._mesh.peers), rank, name), tag
+        rank = rank_in(len(self._mesh.peers), rank, name)
+        box = (self._inboxes if name == "src" else self._outboxes).get(rank)
+        if blocking and box is not None and box.is_current_thread:
+            raise FailedPreconditionError(BLOCKING_IN_CALLBACK)
+        return rank, tag
 
     def close(self) -> None:
         """Finish sending, and then cancel the receives that are left."""

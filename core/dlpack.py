@@ -74,6 +74,9 @@ def as_array(value: Any) -> Array:
         if isinstance(value, np.ma.MaskedArray):
             raise InvalidTypeError("a masked array would lose its mask: use its .filled()")
         return np.asarray(value)
+    if hasattr(value, "is_neg") and value.is_neg():
+        # torch keeps this sign as a flag, which it leaves out of the export.
+        raise InvalidTypeError("the tensor is a negated view: use its .resolve_neg()")
     producer = _Relabelled(value)
     try:
         array = np.from_dlpack(producer)

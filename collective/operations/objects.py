@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ringleader.collective import arrays
 from ringleader.collective.algorithms.steps import blocks_of, bounds_of
 from ringleader.collective.communicator import Communicator
 from ringleader.collective.operations import moving
@@ -56,9 +57,9 @@ def encode(value: Any) -> Array:
                 return item
             case bytes() | bytearray():
                 return {"bytes": attach(bytes(item))}
-            case np.ndarray() | np.generic():
-                array = dtypes.packed(np.asarray(item))
-                kind = "array" if isinstance(item, np.ndarray) else "scalar"
+            case _ if isinstance(item, np.generic) or hasattr(item, "__dlpack__"):
+                array = arrays.read(item)
+                kind = "scalar" if isinstance(item, np.generic) else "array"
                 return {kind: [dtypes.name_of(array.dtype), array.shape, *attach(bytes_of(array))]}
             case float():
                 return item

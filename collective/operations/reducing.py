@@ -63,13 +63,14 @@ def reduce_scatter(member: Communicator, x: Any, op: str, counts: Any = None) ->
 def _all_reduce_fused(member: Communicator, x: Mapping[Any, Any], op: str, out: Any) -> Any:
     """Pack the arrays of each dtype into one. The keys' order need not agree between ranks."""
     check_op(op)
-    if out is not None and not (isinstance(out, Mapping) and out.keys() == x.keys()):
-        raise InvalidArgumentError("out must be a dict with the same keys")
-    operands = {
-        key: Operands(x[key], None if out is None else out[key]) for key in sorted(x, key=repr)
-    }
-    layouts = ", ".join(f"{key!r}: {layout(each.source)}" for key, each in operands.items())
-    signature = sign("all_reduce", f"{{{layouts}}}", op=op)
+    outs = dict.fromkeys(x) if out is None else out
+    if out is not None and not (
+        isinstance(out, Mapping) and out.keys() == x.keys() and all(out[k] is not None for k in x)
+    ):
+        raise InvalidArgumentError("out must be a dict with an array for each key")
+    operands = {key: Operands(x[key], outs[key]) for key in sorted(x, key=_spell_key)}
+    layouts = (f"{_spell_key(key)}: {layout(each.source)}" for key, each in operands.items())
+    signature = sign("all_reduce", f"{{{', '.join(layouts)}}}", op=op)
 
     # Copying a large array costs more than the exchange that fusing it would save.
     alone = [each for each in operands.values() if each.source.nbytes > tuning.SEGMENT_BYTES]
@@ -78,7 +79,11 @@ def _all_reduce_fused(member: Communicator, x: Mapping[Any, Any], op: str, out: 
         if each.source.nbytes <= tuning.SEGMENT_BYTES:
             small.setdefault(each.source.dtype, []).append(each)
     buckets = {d: np.concatenate([each.source.reshape(-1) for each in small[d]]) for d in small}
-    work = [(bucket, bucket) for bucket in buckets.values()] + [(e.source, e.target) for e in alone]
+    work = [(bucket, bucket) for bucket in buckets.values()]
+    for index, each in enumerate(alone):
+        # Tied weights are one array under two keys, and must not be summed twice.
+        tied = any(np.may_share_memory(each.source, other.target) for other in alone[:index])
+        work.append((each.source.copy() if tied else each.source, each.target))
     reductions = [reduction_for(op, source.dtype) for source, _ in work]
 
     if not work:
@@ -91,7 +96,11 @@ def _all_reduce_fused(member: Communicator, x: Mapping[Any, Any], op: str, out: 
             each.target.reshape(-1)[:] = bucket[start : start + each.target.size]
             start += each.target.size
     results = {key: operands[key].result() for key in x}
-    return results if out is None else out
+    return out if all(outs[key] is results[key] for key in x) and out is not None else results
+
+
+def _spell_key(key: object) -> str:
+    return repr(key.item() if isinstance(key, np.generic) else key)
 
 
 def _reduce(

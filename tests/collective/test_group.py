@@ -72,6 +72,18 @@ def test_a_dict_is_reduced_in_one_call_whatever_its_order(ranks):
     assert ranks.results(lambda g: g.all_reduce({})) == [{}] * ranks.size
 
 
+@pytest.mark.parametrize("length", [2, 500])
+def test_arrays_that_a_dict_holds_twice_are_summed_once(ranks, length):
+    def call(g):
+        tied, a, b = np.ones(length), np.ones(length), np.full(length, 10.0)
+        g.all_reduce(
+            {"x": tied, "y": tied, "a": a, "b": b}, out={"x": tied, "y": tied, "a": b, "b": a}
+        )
+        return [set(each / g.size) for each in (tied, a, b)]
+
+    assert ranks.results(call)[0] == [{1}, {10}, {1}]
+
+
 def test_objects(ranks):
     def value(rank):
         return {"rank": rank, "é\ud800": [None, True, 1.5, 10**30, b"\0" * rank * 99, {"dict": {}}]}

@@ -1,3 +1,5 @@
+import queue
+
 import numpy as np
 import pytest
 
@@ -88,6 +90,39 @@ def test_a_timeout_names_the_source_and_wakes_the_others():
         with pytest.raises(TimeoutError, match="waited 0.1 s for rank 1"):
             ranks.groups[0].recv(1, timeout=0.1)
         assert isinstance(other.exception(PATIENCE), rl.errors.DeadlineExceededError)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda g, **options: g.recv(1, **options),
+        lambda g, **options: g.send(np.ones(4_000_000), 1, **options),
+        lambda g, **options: g.barrier(**options),
+    ],
+)
+def test_a_timeout_holds_behind_a_more_patient_call(call):
+    with ranks_of(2, timeout=None) as ranks:
+        call(ranks.groups[0], async_op=True)
+        hasty = call(ranks.groups[0], timeout=0.2, async_op=True)
+        assert "waited 0.2 s for rank 1" in str(hasty.exception(PATIENCE))
+
+
+def test_a_blocking_call_in_a_callback_is_refused_rather_than_stuck(ranks):
+    sender, receiver, _ = ranks.groups
+    refusals = queue.SimpleQueue()
+
+    def refused(call):
+        with pytest.raises(rl.errors.FailedPreconditionError, match="callback"):
+            call()
+        refusals.put(True)
+
+    sent = sender.send(np.ones(4_000_000), 1, async_op=True)
+    sent.add_done_callback(lambda _: refused(lambda: sender.send(1, 1)))
+    received = receiver.recv(2, async_op=True)
+    received.add_done_callback(lambda _: refused(lambda: receiver.recv(2)))
+    receiver.recv(0)
+    ranks.groups[2].send(1, 1)
+    assert refusals.get(timeout=PATIENCE) and refusals.get(timeout=PATIENCE)
 
 
 def test_closing_cancels_a_recv_that_nobody_answered():

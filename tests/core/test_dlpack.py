@@ -56,5 +56,7 @@ def test_torch_tensors_are_reduced_in_place():
             tensors = [torch.arange(6).to(dtype).reshape(2, 3).T for _ in range(2)]
             pair.results(lambda g, t=tensors: g.all_reduce(t[g.rank], out=t[g.rank]))
             assert tensors[1].tolist() == [[0, 6], [2, 8], [4, 10]]
+        with pytest.raises(TypeError, match="resolve_neg"):
+            dlpack.as_array(torch.tensor([1 + 2j]).conj().imag)
         errors = pair.errors(lambda g: g.all_reduce(torch.ones(1, requires_grad=True)))
         assert all(isinstance(error, TypeError) and "detach" in str(error) for error in errors)
