@@ -25,7 +25,7 @@ def started_future() -> Future[Any]:
 
 
 def enforce(deadline: Deadline, future: Future[Any], expire: Callable[[], object]) -> None:
-    """Call `expire` if a future is not done in time. A queued call cannot watch the clock itself."""
+    """Call `expire` if a future is not done in time: a queued call cannot watch the clock."""
 
     def arm() -> None:
         later = asyncio.get_running_loop().call_later

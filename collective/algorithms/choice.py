@@ -70,12 +70,22 @@ class Chooser:
         reduction.finish(work[start : start + out.size], out.reshape(-1), self._size)
 
     def broadcast(self, data: memoryview, root: int) -> Steps[None]:
-        """Copy the root's `data` into everyone's."""
-        # In segments' times: a chain fills up and then streams; a tree's root repeats itself.
+        """Copy the root's `data` into everyone's. It must be writable on the root too."""
+        rank, size = self._rank, self._size
+        # Each way's cost, in the time to send one segment.
         segments = -(-len(data) // tuning.SEGMENT_BYTES)
-        streams_sooner = self._size - 2 + segments <= segments * len(doublings(self._size))
-        shape = trees.chain if streams_sooner else trees.binomial
-        return trees.broadcast(shape(self._rank, self._size, root), data)
+        by_chain = size - 2 + segments
+        by_tree = segments * len(doublings(size))
+        by_slices = 2 * segments + len(doublings(size))
+        if by_chain <= min(by_tree, by_slices):
+            yield from trees.broadcast(trees.chain(rank, size, root), data)
+        elif by_tree <= by_slices:
+            yield from trees.broadcast(trees.binomial(rank, size, root), data)
+        else:
+            bounds = bounds_of(even_counts(len(data), size))
+            blocks = dict(enumerate(blocks_of(data, bounds)))
+            yield from trees.scatter(rank, trees.binomial(rank, size, root), blocks)
+            yield from circulant.all_gather(rank, data, bounds)
 
     def all_gather(self, data: memoryview, sizes: Sequence[int]) -> Steps[None]:
         """Fill in every block of `data`, given this rank's own."""

@@ -7,7 +7,8 @@ Every rank of a group must use the same values, so they are part of the wire pro
 DIRECT_RANKS = 8
 
 # While a rank receives no more than this, arrays ride in the opening and there is no second step.
-INLINE_BYTES = 128 << 10
+# It must fit in a slot.
+INLINE_BYTES = 256 << 10
 
 # Pipelines move this much at a time: enough to hide a step's cost, and it stays in the cache.
 SEGMENT_BYTES = 256 << 10

@@ -40,12 +40,12 @@ def broadcast(
 
     if source is None:
         room = destination.room(*encoding.decode_layout(parcels[root].tensor))
+    elif source is not room:
+        room[...] = source
     if not _has_data(parcels[root]):
-        member.run(member.choose.broadcast(bytes_of(room if source is None else source), root))
+        member.run(member.choose.broadcast(bytes_of(room), root))
     elif source is None:
         bytes_of(room)[:] = parcels[root].tensor.data
-    if source is not None and source is not room:
-        room[...] = source
     return destination.deliver(room, x)
 
 

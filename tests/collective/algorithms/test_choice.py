@@ -92,6 +92,15 @@ def test_large_calls_send_no_more_than_they_must(size):
         assert most <= 1.001 * share * x.nbytes
 
 
+def test_a_broadcast_too_short_for_a_chain_is_sent_at_most_twice():
+    x = np.random.default_rng(0).random(1 << 17)
+    results, traffic = simulate(
+        range(40), lambda m: moving.broadcast(m, x if m.rank == 7 else None, 7)
+    )
+    assert all((result == x).all() for result in results)
+    assert max(each.sent.total() for each in traffic) <= 2 * x.nbytes
+
+
 def test_a_hosts_sum_crosses_the_network_once():
     hosts, x = "aaaabbbb", np.ones(1 << 18, "f4")
     _, traffic = simulate(hosts, lambda member: reducing.all_reduce(member, x, "sum"))
