@@ -104,7 +104,7 @@ class Group:
 
     @property
     def epoch(self) -> int:
-        """How many groups of these tasks came before this one."""
+        """The generation of the group's membership. A group from `init` has epoch 0."""
         return self._epoch
 
     @property

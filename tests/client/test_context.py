@@ -8,6 +8,7 @@ import pytest
 import ringleader as rl
 import ringleader.array as xp
 from ringleader.errors import InvalidArgumentError, PeerLostError
+from tests.harness.arrays import needs_memory
 from tests.harness.processes import addresses, frozen
 from tests.harness.waiting import eventually
 
@@ -101,6 +102,7 @@ def test_tensors_move_between_any_two_devices(ctx, size):
     np.testing.assert_array_equal(tensor.numpy(), np.arange(size) + 6)
 
 
+@needs_memory
 def test_a_tensor_of_over_two_gibibytes_goes_there_and_back(ctx):
     source = np.zeros(2**28 + 1, np.int64)
     source[:: 2**20] = np.arange(257)

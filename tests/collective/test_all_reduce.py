@@ -2,7 +2,15 @@ import numpy as np
 import pytest
 
 import ringleader as rl
-from tests.harness.arrays import BFLOAT16, DTYPES, assert_same, folded, ops_for, random_array
+from tests.harness.arrays import (
+    BFLOAT16,
+    DTYPES,
+    assert_same,
+    folded,
+    needs_memory,
+    ops_for,
+    random_array,
+)
 from tests.harness.cases import LAYOUTS
 from tests.harness.groups import TRANSPORTS, ranks_of
 
@@ -109,6 +117,7 @@ def test_with_nothing_in_the_environment_the_group_has_one_rank():
         world.barrier()
 
 
+@needs_memory
 @pytest.mark.parametrize("transport", ["shm", "tcp"])
 def test_over_two_gibibytes(transport):
     def call(g):

@@ -2,6 +2,8 @@ import functools
 
 import ml_dtypes
 import numpy as np
+import psutil
+import pytest
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 DTYPES = [*map(np.dtype, "?bhiqBHIQefdgFDG"), BFLOAT16]
@@ -42,3 +44,8 @@ def assert_same(actual, expected):
     if expected.dtype == BFLOAT16:
         actual, expected = actual.astype(np.float32), expected.astype(np.float32)
     np.testing.assert_array_equal(actual, expected)
+
+
+needs_memory = pytest.mark.skipif(
+    psutil.virtual_memory().available < 8 << 30, reason="it needs 8 GiB of free memory"
+)
