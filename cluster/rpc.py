@@ -25,6 +25,8 @@ MAX_MESSAGE_BYTES = 16 << 20
 
 # What reading or writing a stream raises once the stream has ended.
 STREAM_ERRORS = (grpc.RpcError, asyncio.InvalidStateError, grpc.aio.BaseError)
+# If a write meets a dead connection before a read does, gRPC calls it INTERNAL or UNKNOWN.
+_BROKEN_STREAM = ("Internal error from Core", "Stream removed")
 
 Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
 # A handler gets the request (None if requests are streamed), the call's context and the sender.
@@ -131,6 +133,8 @@ class Peer:
         if not isinstance(error, grpc.aio.AioRpcError):
             return UnavailableError(f"{self}: the connection closed")
         details = error.details() or error.code().name
+        if details.startswith(_BROKEN_STREAM):
+            return UnavailableError(f"{self}: the connection closed")
         if error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
             return UnavailableError(f"{self}: {_plain_cause(details)}")
         return error_class(error.code())(f"{self}: {printable(details)}")
