@@ -12,15 +12,10 @@ from ringleader.cli.bench.measure import Row
 def progress(sizes: list[int], title: str) -> Iterable[int]:
     """Go through `sizes`, with a bar if standard error is a terminal."""
     console = Console(stderr=True)
+    if not console.is_terminal:
+        return sizes
     # It is drawn only between sizes: a thread that redrew it would disturb the timings.
-    return track(
-        sizes,
-        title,
-        console=console,
-        transient=True,
-        auto_refresh=False,
-        disable=not console.is_terminal,
-    )
+    return track(sizes, title, console=console, transient=True, auto_refresh=False)
 
 
 def show(title: str, rows: list[Row]) -> None:
