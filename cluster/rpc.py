@@ -133,9 +133,8 @@ class Peer:
         if not isinstance(error, grpc.aio.AioRpcError):
             return UnavailableError(f"{self}: the connection closed")
         details = error.details() or error.code().name
-        if details.startswith(_BROKEN_STREAM):
-            return UnavailableError(f"{self}: the connection closed")
-        if error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
+        unreachable = error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
+        if unreachable or details.startswith(_BROKEN_STREAM):
             return UnavailableError(f"{self}: {_plain_cause(details)}")
         return error_class(error.code())(f"{self}: {printable(details)}")
 
@@ -211,6 +210,7 @@ def _plain_cause(details: str) -> str:
         "socket closed": "the connection closed",
         "reset by peer": "the connection was reset",
         "cancelling all calls": "it shut down",
+        **{sign.lower(): "the connection closed" for sign in _BROKEN_STREAM},
     }
     plain = (cause for sign, cause in causes.items() if sign in details.lower())
     return next(plain, printable(details))
