@@ -15,6 +15,7 @@ from typing import Any
 from ringleader.collective.algorithms.choice import Chooser
 from ringleader.collective.algorithms.steps import Step, Steps
 from ringleader.collective.communicator import Communicator
+from ringleader.collective.recorder import Logbook, Recorder
 from ringleader.core.deadline import Deadline
 
 
@@ -59,6 +60,7 @@ class _Mesh:
         self.rank, self.peers = rank, [None] * size
         self.calls, self.last_call = 0, math.inf
         self.waiting_for: list[int] = []
+        self.logbook = Logbook(Recorder(), "in memory", None)
         self.traffic = Traffic()
         self._network = network
 

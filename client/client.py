@@ -5,15 +5,17 @@ from __future__ import annotations
 import atexit
 import threading
 import weakref
+from collections.abc import Iterable
+from typing import Any
 
 from ringleader.client.devices import Device, DeviceSet
-from ringleader.client.discovery import ClusterView
+from ringleader.client.discovery import ClusterView, rediscover
 from ringleader.client.executor import Executor, check_mode
 from ringleader.client.scheduler import Scheduler
 from ringleader.client.session import Session
-from ringleader.cluster import loop
+from ringleader.cluster import forking
 from ringleader.core.deadline import Deadline
-from ringleader.core.errors import FailedPreconditionError
+from ringleader.core.errors import FailedPreconditionError, InvalidArgumentError, PeerLostError
 from ringleader.runtime.memory import Ledger
 
 
@@ -53,6 +55,7 @@ class Client:
         self.closed = False
         self._mode = check_mode(mode)
         self._lock = threading.Lock()
+        self._updating = threading.Lock()
         self._thread = _ThreadExecutor()
         self._sessions: dict[str, Session] = {}
         self._schedulers: weakref.WeakSet[Scheduler] = weakref.WeakSet()
@@ -91,13 +94,40 @@ class Client:
         assert self.view is not None
         with self._lock:
             self.check_open()
-            if self._sessions.get(task) is session:
-                view = self.view
-                self._sessions[task] = Session(view.peers[task], view.me, view.settings)
+            view, session = self.view, self._sessions.get(task)
+            if task not in view.peers:
+                raise InvalidArgumentError(f"there is no task {task} since update_cluster")
+            if session is None or session.lost:
+                replaces = session.id if session else ""
+                self._sessions[task] = Session(view.peers[task], view.me, view.settings, replaces)
             return self._sessions[task]
+
+    def introduce(self, tasks: Iterable[str]) -> dict[str, Any]:
+        """See `ClusterView.introduce`."""
+        return self.view.introduce(tasks) if self.view else {}
+
+    def update_cluster(self, target: Any, deadline: Deadline) -> None:
+        """Move to another view, and close the sessions that it leaves out."""
+        self.check_open()
+        with self._updating:
+            if (old := self.view) is None:
+                raise FailedPreconditionError("this context has no cluster: make one with connect")
+            new = rediscover(old, target, deadline)
+            leaving = [task for task, peer in old.peers.items() if new.peers.get(task) != peer]
+            if any(not self._sessions[task].lost for task in leaving if task in self._sessions):
+                # An op on a task that stays may be reading from one that goes.
+                for scheduler in self._all_schedulers():
+                    scheduler.wait(scheduler.pending(), deadline)
+            with self._lock:
+                self.view = new
+                self.devices.update(new.cpu_counts)
+                ended = {t: self._sessions.pop(t) for t in leaving if t in self._sessions}
+        for task, session in ended.items():
+            session.close(PeerLostError(f"update_cluster removed {session.peer}", tasks=[task]))
 
     def wait(self, deadline: Deadline) -> None:
         """Wait for every executor, raise the earliest failure, and clear them all."""
+        forking.refuse_child()
         schedulers = self._all_schedulers()
         work = [(scheduler, scheduler.pending()) for scheduler in schedulers]
         errors = {scheduler: scheduler.wait(pending, deadline) for scheduler, pending in work}
@@ -111,9 +141,13 @@ class Client:
         """Raise if the context is closed."""
         if self.closed:
             raise FailedPreconditionError("the context is closed")
+        if forking.is_child and self.view:
+            forking.refuse_child()
 
     def close(self) -> None:
         """Disconnect. Workers drop this context's ops and free its tensors."""
+        if forking.is_child:
+            self._lock = threading.Lock()  # A thread of the parent's may have held it.
         with self._lock:
             if self.closed:
                 return
@@ -121,8 +155,8 @@ class Client:
         atexit.unregister(self.close)
         if self in _open:
             _open.remove(self)
-        if not loop.inherited():
-            for session in self._sessions.values():
+        if not forking.is_child:
+            for session in list(self._sessions.values()):
                 session.close(FailedPreconditionError("the context is closed"))
             for scheduler in self._all_schedulers():
                 scheduler.stop_outliving()

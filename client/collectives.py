@@ -102,6 +102,7 @@ def submit(
         "tasks": tuple(member.task for member in members),
         "options": options,
         "timeout": None if timeout is None else seconds(timeout),
+        **client.introduce(sessions),
     }
     operations, outputs = [], {}
     for task, session in sessions.items():

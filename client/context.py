@@ -18,7 +18,7 @@ from ringleader.cluster.settings import Settings
 from ringleader.cluster.spec import ClusterSpec, find_task
 from ringleader.core.deadline import Deadline, seconds
 from ringleader.core.device_name import LOCAL_TASK
-from ringleader.core.errors import InvalidTypeError, RingleaderError
+from ringleader.core.errors import InvalidTypeError
 from ringleader.core.ops import OpDef
 from ringleader.runtime import stateful_ops
 from ringleader.runtime.memory import MemoryUsage
@@ -38,8 +38,11 @@ class Context:
 
     def _open(self, view: ClusterView | None, mode: str) -> None:
         self._client = Client(view, mode)
-        self._spec = view.spec if view else _LOCAL_CLUSTER
         self._client.make_default()
+
+    @property
+    def _spec(self) -> ClusterSpec:
+        return view.spec if (view := self._client.view) else _LOCAL_CLUSTER
 
     @property
     def tasks(self) -> list[str]:
@@ -62,9 +65,7 @@ class Context:
         self._client.check_open()
         if (view := self._client.view) is None:
             return LOCAL_TASK
-        return loop.run(
-            view.surveyor.find_leader([*view.peers.values()], Deadline(_LEADER_TIMEOUT))
-        )
+        return loop.run(view.find_leader(Deadline(_LEADER_TIMEOUT)))
 
     @contextlib.contextmanager
     def device(self, name: str) -> Iterator[str]:
@@ -149,19 +150,26 @@ class Context:
         if members := [device for device in self._client.devices.remote if device.cpu == 0]:
             collectives.submit(self._client, stateful_ops.barrier, members, [], [], (), timeout)
 
+    def update_cluster(self, spec: Any, *, timeout: float | None = 20) -> None:
+        """Change which workers this context uses, and no other context's view.
+
+        `spec` is a ClusterSpec, its dict, or anything with a `.spec`. New tasks must answer within
+        `timeout`, or nothing changes. Tasks that stay keep their tensors. Before any is removed,
+        the ops that are pending finish.
+        """
+        self._client.update_cluster(spec, Deadline(timeout))
+
     def is_alive(self, subject: str | Tensor) -> bool:
-        """Whether a task answers, or whether a tensor's worker still holds it."""
+        """Whether a task is up, however busy, or whether a tensor's worker still holds it."""
         self._client.check_open()
         if isinstance(subject, Tensor):
             value = subject._value
             if not isinstance(value, RemoteValue):
                 return True
             return value.session.answers()
-        task = find_task(self._spec, subject)
-        if (view := self._client.view) is None:
-            return True
-        reply = loop.run(view.surveyor.ask(view.peers[task], view.settings.liveness_timeout))
-        return not isinstance(reply, RingleaderError)
+        view = self._client.view
+        task = find_task(view.spec if view else _LOCAL_CLUSTER, subject)
+        return view is None or loop.run(view.is_alive(task))
 
     def memory_usage(self, device: str) -> MemoryUsage:
         """Return what this context holds on a device: `current` and `peak` bytes, and `tensors`."""

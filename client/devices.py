@@ -39,7 +39,14 @@ class DeviceSet:
 
     def __init__(self, client: Client, cpu_counts: Mapping[str, int]) -> None:
         self.local = Device(client, LOCAL_TASK, 0, is_local=True)
-        self.remote = [Device(client, task, i) for task, n in cpu_counts.items() for i in range(n)]
+        self.remote: list[Device] = []
+        self.update(cpu_counts)
+
+    def update(self, cpu_counts: Mapping[str, int]) -> None:
+        """Replace the workers' devices. One that stays is still the same object."""
+        client, kept = self.local.client, {device: device for device in self.remote}
+        fresh = (Device(client, task, i) for task, n in cpu_counts.items() for i in range(n))
+        self.remote = [kept.get(device, device) for device in fresh]
         self._remembered = functools.lru_cache(maxsize=4096)(self._search)
 
     def find(self, name: str, scope: Device | None = None) -> Device:

@@ -1,9 +1,11 @@
 """Finds a cluster from whatever names it, and waits for its tasks to answer."""
 
 import asyncio
+import collections
 import dataclasses
+import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ringleader.cluster import environment, formats, launchers, loop, rendezvous, rpc
@@ -13,7 +15,7 @@ from ringleader.cluster.meeting import Meeting
 from ringleader.cluster.server_def import ServerDef
 from ringleader.cluster.settings import Settings
 from ringleader.cluster.spec import ClusterSpec, blame, decode_spec, whole_number
-from ringleader.cluster.survey import POLL_INTERVAL, Reply, Surveyor, unreachable
+from ringleader.cluster.survey import POLL_INTERVAL, Busy, Reply, Surveyor, unreachable
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import (
     DeadlineExceededError,
@@ -24,9 +26,11 @@ from ringleader.core.errors import (
 )
 from ringleader.core.text import quoted
 from ringleader.proto.cluster_pb2 import Description
+from ringleader.runtime.contacts import Contact
 
 # Once enough tasks have answered, the rest get this long to say what devices they have.
 _STRAGGLER_SECONDS = 0.25
+_BRIEF_SECONDS = 1.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,11 +42,46 @@ class ClusterView:
     settings: Settings
     peers: dict[str, rpc.Peer]
     cpu_counts: dict[str, int]
+    # For an address in `spec`, the one that works from here.
+    forwards: dict[Address, str]
 
     @property
     def surveyor(self) -> Surveyor:
         """Asks the tasks how they are."""
         return Surveyor(self.me, self.settings)
+
+    def introduce(self, tasks: Iterable[str]) -> dict[str, Any]:
+        """Return the attribute, if an op needs one, by which workers find these tasks."""
+        if self._is_one_cluster:
+            return {}
+        known = {task: self.peers[task].identity for task in tasks if task in self.peers}
+        contacts = (
+            Contact(t, self.spec.address(t), who.cluster_id, who.task) for t, who in known.items()
+        )
+        return {"contacts": tuple(contacts)}
+
+    async def find_leader(self, deadline: Deadline) -> str:
+        """Return the leader that most of the tasks share, waiting for an election if need be."""
+        clusters = collections.Counter(peer.identity.cluster_id for peer in self.peers.values())
+        ((largest, _),) = clusters.most_common(1)
+        peers = {
+            p.identity.task: p for p in self.peers.values() if p.identity.cluster_id == largest
+        }
+        leader = await self.surveyor.find_leader([*peers.values()], deadline)
+        return peers[leader].name if leader in peers else leader
+
+    async def is_alive(self, task: str) -> bool:
+        """Whether a task answers, or is connected and too busy to."""
+        patience = self.settings.liveness_timeout
+        reply = await self.surveyor.ask(self.peers[task], min(_BRIEF_SECONDS, patience))
+        if type(reply) is UnavailableError and patience > _BRIEF_SECONDS:
+            reply = await self.surveyor.ask(self.peers[task], patience - _BRIEF_SECONDS)
+        return isinstance(reply, Description | Busy)
+
+    @functools.cached_property
+    def _is_one_cluster(self) -> bool:
+        peers = self.peers.values()
+        return len({p.identity.cluster_id for p in peers}) == 1 and not any(p.alias for p in peers)
 
 
 def discover(
@@ -83,7 +122,40 @@ def discover(
             for task, peer in zip(spec.tasks, peers, strict=True)
         },
         cpu_counts={p.identity.task: replies[p].cpu_count if p in replies else 1 for p in peers},
+        forwards=forwards,
     )
+
+
+def rediscover(view: ClusterView, target: Any, deadline: Deadline) -> ClusterView:
+    """Return the view of another set of tasks, once those that are new to it have answered.
+
+    Each may have been started from a ServerDef of its own, and have another name there.
+    """
+    spec = _interpret(target) if target is not None else None
+    if not isinstance(spec, ClusterSpec):
+        raise InvalidTypeError(f"expected a ClusterSpec or its dict, not {quoted(target)}")
+    asked = {
+        task: dataclasses.replace(_peer(spec.address(task), Identity(), view.forwards), alias=task)
+        for task in spec.tasks
+    }
+    old = [t for t in spec.tasks if t in view.peers and view.peers[t].address == asked[t].address]
+    new = [peer for task, peer in asked.items() if task not in old]
+    answers = loop.run(_await_tasks(view.surveyor, new, len(new), deadline))
+    replies = {peer.name: reply for peer, reply in answers.items()}
+    # A task that stays need not be up, but it may have been restarted from another ServerDef.
+    again = loop.run(view.surveyor.ask_all([asked[task] for task in old], _BRIEF_SECONDS))
+    replies |= {t: r for t, r in zip(old, again, strict=True) if isinstance(r, Description)}
+
+    peers = {task: view.peers.get(task, peer) for task, peer in asked.items()}
+    cpu_counts = {task: view.cpu_counts.get(task, 1) for task in asked}
+    names: dict[str, str] = {}
+    for task, reply in replies.items():
+        if names.setdefault(reply.incarnation, task) != task:
+            raise InvalidArgumentError(f"{names[reply.incarnation]} and {task} are one worker")
+        identity, alias = Identity(reply.cluster_id, reply.task), "" if reply.task == task else task
+        peers[task] = dataclasses.replace(asked[task], identity=identity, alias=alias)
+        cpu_counts[task] = reply.cpu_count
+    return dataclasses.replace(view, spec=spec, peers=peers, cpu_counts=cpu_counts)
 
 
 def _interpret(target: Any) -> ClusterSpec | list[str]:

@@ -82,6 +82,7 @@ def bring(value: Value, target: Device, site: str) -> Value:
     if value.device.task == target.task:
         return value
     source = {"task": value.device.task, "session": value.session.id, "handle": value.handle}
+    source |= target.client.introduce([value.device.task])
     return _submit_there(stateful_ops.copy, [], source, value.spec, target, site, after=value)
 
 
@@ -97,7 +98,7 @@ def _depend(operation: Operation, value: RemoteValue, stream: RemoteStream) -> N
     if value.home is not stream:
         operation.holds = [*operation.holds, value]
     producer = value.producer
-    if producer.stream is not stream and (not producer.done or producer.error):
+    if producer.stream is not stream and not producer.succeeded:
         operation.blockers = [*operation.blockers, producer]
 
 
@@ -175,4 +176,4 @@ def _upload(value: LocalValue, target: Device, site: str) -> RemoteValue:
 def _set_work(operation: Operation, inputs: Sequence[Value], action: Callable[..., None]) -> None:
     operation.work = lambda: action(*[value.read(_FOREVER) for value in inputs])
     producers = (value.producer for value in inputs if value.producer)
-    operation.blockers = [p for p in producers if not p.done or p.error]
+    operation.blockers = [producer for producer in producers if not producer.succeeded]

@@ -73,6 +73,11 @@ class Operation:
         # For this process: a function that does the op.
         self.work: Callable[[], None] | None = None
 
+    @property
+    def succeeded(self) -> bool:
+        """Whether the op has ended well, so that nothing need wait for it."""
+        return self.done and not self.error
+
     def locate(self, error: BaseException) -> RingleaderError:
         """Return `error` as this op's own failure."""
         return located(error, self.name, self.device, self.site)

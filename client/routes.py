@@ -5,7 +5,7 @@ import threading
 from ringleader.client.operation import Generation, Operation
 from ringleader.client.remote_stream import RemoteStream
 from ringleader.client.session import Session
-from ringleader.cluster import loop
+from ringleader.cluster import forking
 from ringleader.cluster.handshake import random_id
 from ringleader.core.errors import RingleaderError
 
@@ -87,7 +87,7 @@ class Routes:
 
     def give_back(self) -> None:
         """Free everything, once the executor is gone and has no ops left. It takes no lock."""
-        if not loop.inherited():
+        if not forking.is_child:
             for group in self._groups.values():
                 group.close()
             for session, stream in self._streams.items():

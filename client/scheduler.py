@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from ringleader.client.local_stream import LocalStream
 from ringleader.client.operation import Generation, Operation, Stream
 from ringleader.client.routes import Routes
+from ringleader.cluster import forking
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import CancelledError, RingleaderError
 
@@ -80,11 +81,13 @@ class Scheduler:
 
     def wait_for(self, condition: Callable[[], bool], deadline: Deadline) -> bool:
         """Wait until an op's end makes `condition` true, and return whether it did in time."""
+        forking.refuse_child()
         with self.lock:
             return self._changed.wait_for(condition, deadline.remaining)
 
     def pending(self) -> list[Operation]:
         """Return the ops that have not ended, oldest first."""
+        forking.refuse_child()
         with self.lock:
             return list(self._pending.values())
 

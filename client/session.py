@@ -1,8 +1,10 @@
 """A context's connection to one life of one worker. Its tensors there last as long as it does."""
 
 import asyncio
+import collections
 import contextlib
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -18,12 +20,13 @@ from ringleader.runtime.memory import MemoryUsage
 _METHODS = worker_pb2.DESCRIPTOR.services_by_name["Worker"].methods_by_name
 # Finalizers only queue releases. If no op carries them off, they go after this many seconds.
 _RELEASE_INTERVAL = 0.1
+_REMEMBERED_TICKS = 5
 
 
 class Session:
     """Starts connecting when made. Ops may be queued meanwhile, and fail if it cannot."""
 
-    def __init__(self, peer: rpc.Peer, me: Identity, settings: Settings) -> None:
+    def __init__(self, peer: rpc.Peer, me: Identity, settings: Settings, replaces: str) -> None:
         self.id = random_id()
         self.peer = peer
         self.courier = Courier(peer, me, settings)
@@ -36,6 +39,8 @@ class Session:
         self._settled = asyncio.Event()  # Attached, or lost.
         self._ending = asyncio.Event()
         self._tasks: list[asyncio.Task[None]] = []
+        self._request = worker_pb2.AttachRequest(session=self.id, task=peer.name, replaces=replaces)
+        self._ticks = collections.deque([time.monotonic()], _REMEMBERED_TICKS)
         self._life = loop.submit(self._live(me, settings))
 
     @property
@@ -92,6 +97,7 @@ class Session:
             while not self._ending.is_set():
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(self._ending.wait(), _RELEASE_INTERVAL)
+                self._ticks.append(time.monotonic())
                 for stream in self._streams:
                     stream.flush()
             await loop.cancel(*self._tasks)
@@ -100,8 +106,7 @@ class Session:
         del self._channel
 
     async def _attach(self) -> None:
-        request = worker_pb2.AttachRequest(session=self.id)
-        async for _ in self._channel.call(_METHODS["Attach"], request):
+        async for _ in self._channel.call(_METHODS["Attach"], self._request):
             self._settled.set()
 
     def _start(self, stream: RemoteStream) -> None:
@@ -118,9 +123,19 @@ class Session:
         try:
             await call()
         except rpc.STREAM_ERRORS as error:
-            self._end(self.peer.lost(error))
+            self._end(self._with_own_part(self.peer.lost(error)))
         finally:
-            self._end(self.peer.lost())
+            self._end(self._with_own_part(self.peer.lost()))
+
+    def _with_own_part(self, loss: RingleaderError) -> RingleaderError:
+        """A worker that drops a suspended client looks, from here, as if it had died."""
+        pause = time.monotonic() - self._ticks[0] - len(self._ticks) * _RELEASE_INTERVAL
+        if pause < 1:
+            return loss
+        return loss.reworded(
+            f"{loss}; this process had stood still for {pause:.0f} s, and a worker drops a client "
+            "that is suspended for longer than its RINGLEADER_CLIENT_TIMEOUT"
+        )
 
     def _end(self, reason: RingleaderError) -> None:
         if self.lost:

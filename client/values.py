@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, TypeAlias
 from ringleader.client.operation import Operation
 from ringleader.client.remote_stream import RemoteStream
 from ringleader.client.session import Session
+from ringleader.cluster import forking
 from ringleader.core import encoding
 from ringleader.core.deadline import Deadline
 from ringleader.core.dtypes import Array
@@ -97,6 +98,7 @@ class RemoteValue:
 
     def read(self, deadline: Deadline) -> Array:
         """Wait for the tensor and fetch it."""
+        forking.refuse_child()
         producer = self.producer
         if self.spec.nbytes <= encoding.MAX_INLINE_BYTES and not (producer.work or producer.error):
             # Asking before the op is done saves a round trip.

@@ -27,12 +27,20 @@ import random
 from collections.abc import Sequence
 from typing import NamedTuple
 
+# Past this many voters everything slows in proportion, so a leader's load stays the same.
+_VOTERS_AT_FULL_SPEED = 16
+
 
 @dataclasses.dataclass(frozen=True)
 class Timing:
     """The election's durations, in seconds, as multiples of the heartbeat interval."""
 
     heartbeat: float = 0.2
+
+    @classmethod
+    def among(cls, voters: int) -> "Timing":
+        """Return the durations for a cluster of this many tasks."""
+        return cls(cls.heartbeat * max(1, voters / _VOTERS_AT_FULL_SPEED))
 
     @property
     def lease(self) -> float:

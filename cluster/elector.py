@@ -20,21 +20,27 @@ from ringleader.core.errors import (
 )
 from ringleader.proto import cluster_pb2
 
-_CANVASS = cluster_pb2.DESCRIPTOR.services_by_name["Cluster"].methods_by_name["Canvass"]
-# Past this many voters everything slows in proportion, so a leader's load stays the same.
-_VOTERS_AT_FULL_SPEED = 16
+SERVICE = cluster_pb2.DESCRIPTOR.services_by_name["Election"]
+_CANVASS = SERVICE.methods_by_name["Canvass"]
 
 _log = logging.getLogger(__name__)
 
 
 class Elector:
-    """This task's view of who leads. Use it on the event loop."""
+    """The `Arbiter` that is a vote among the cluster's tasks. Use it on the event loop."""
 
-    def __init__(self, server_def: ServerDef, connect: Callable[[str], rpc.Channel]) -> None:
-        voters = server_def.cluster.tasks
+    def __init__(
+        self,
+        server_def: ServerDef,
+        connect: Callable[[str], rpc.Channel],
+        on_news: Callable[[], None],
+    ) -> None:
+        self.voters = voters = server_def.cluster.tasks
+        self.retired: frozenset[str] = frozenset()
         self._me = server_def.task
         self._voters = set(voters)
-        self._timing = Timing(Timing.heartbeat * max(1, len(voters) / _VOTERS_AT_FULL_SPEED))
+        self._timing = Timing.among(len(voters))
+        self._on_news = on_news
         self._election = Election(
             self._me,
             voters,
@@ -46,7 +52,6 @@ class Elector:
         self._connect = connect
         self._channels: dict[str, rpc.Channel] = {}
         self._problems: dict[str, str] = {}
-        self._announced: str | None = None
         self._tasks: set[asyncio.Task[None]] = {loop.spawn(self._keep_time())}
 
     @property
@@ -60,14 +65,14 @@ class Elector:
         return self._election.term
 
     async def canvass(self, request: Any, context: rpc.Context, sender: Identity) -> Any:
-        """Serve `Cluster.Canvass`."""
+        """Serve `Election.Canvass`."""
         if sender.task not in self._voters or sender.task == self._me:
             raise PermissionDeniedError("only the cluster's other tasks may stand for election")
         if request.kind not in list(Kind):
             raise InvalidArgumentError(f"there is no appeal of kind {request.kind}")
         appeal = Appeal(Kind(request.kind), sender.task, self._me, request.term)
         answer = self._election.answer(appeal, time.monotonic())
-        self._announce()
+        self._on_news()
         return cluster_pb2.Answer(granted=answer.granted, term=answer.term, settled=answer.settled)
 
     async def close(self) -> None:
@@ -84,7 +89,7 @@ class Elector:
             await asyncio.sleep(min(remaining, self._timing.heartbeat))
 
     def _send(self, appeals: Iterable[Appeal]) -> None:
-        self._announce()
+        self._on_news()
         for appeal in appeals:
             task = loop.spawn(self._deliver(appeal))
             self._tasks.add(task)
@@ -116,8 +121,3 @@ class Elector:
             # Tasks come and go, but a refusal is a mistake in someone's configuration.
             ordinary = isinstance(problem, UnavailableError | DeadlineExceededError)
             _log.log(logging.DEBUG if ordinary else logging.WARNING, "cannot canvass %s", problem)
-
-    def _announce(self) -> None:
-        if (leader := self.leader) != self._announced:
-            self._announced = leader
-            _log.info("%s: the leader of term %d is %s", self._me, self.term, leader or "gone")

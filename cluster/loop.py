@@ -7,11 +7,11 @@ loop because gRPC's asyncio API misbehaves with several.
 import asyncio
 import concurrent.futures
 import logging
-import os
 import threading
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
+from ringleader.cluster import forking
 from ringleader.core.errors import FailedPreconditionError
 
 T = TypeVar("T")
@@ -19,29 +19,20 @@ T = TypeVar("T")
 _log = logging.getLogger(__name__)
 _lock = threading.Lock()
 _loop: asyncio.AbstractEventLoop | None = None
-_owner_pid = 0
 # The loop itself holds only weak references to its tasks.
 _tasks: set[asyncio.Task[Any]] = set()
 
 
-def inherited() -> bool:
-    """Whether this process is a fork of one that was using the network."""
-    return _owner_pid not in (0, os.getpid())
-
-
 def _running_loop() -> asyncio.AbstractEventLoop:
-    global _loop, _owner_pid
-    if inherited():
-        raise FailedPreconditionError(
-            "a forked child cannot use ringleader once its parent has: "
-            "start it with multiprocessing's 'spawn' method"
-        )
+    global _loop
+    forking.refuse_child()
     if _loop is None:
         with _lock:
             if _loop is None:
+                forking.arm()
                 started = asyncio.SelectorEventLoop()
                 threading.Thread(target=started.run_forever, name="ringleader", daemon=True).start()
-                _loop, _owner_pid = started, os.getpid()
+                _loop = started
     return _loop
 
 

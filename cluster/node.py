@@ -1,26 +1,34 @@
 """One task's presence in its cluster: its gRPC server, its vote, and its way to the others."""
 
 import asyncio
-import contextlib
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from google.protobuf.descriptor import ServiceDescriptor
 
-from ringleader.cluster import formation, rpc
+from ringleader.cluster import elector, rpc, supervision
 from ringleader.cluster.address import Address
-from ringleader.cluster.elector import Elector
+from ringleader.cluster.arbiter import Arbiter
+from ringleader.cluster.election import Timing
 from ringleader.cluster.handshake import Identity, random_id
-from ringleader.cluster.server_def import ServerDef
+from ringleader.cluster.membership import messages
+from ringleader.cluster.membership.attendant import Attendant
+from ringleader.cluster.membership.convener import Convener
+from ringleader.cluster.membership.records import Roster
+from ringleader.cluster.membership.standing import Seat
+from ringleader.cluster.server_def import ServerDef, teams
 from ringleader.cluster.settings import Settings
 from ringleader.cluster.spec import encode_spec
-from ringleader.cluster.survey import Surveyor, unreachable
+from ringleader.cluster.survey import DIAGNOSIS_TIMEOUT, Busy, Refused, Surveyor, unreachable
 from ringleader.core.deadline import Deadline
-from ringleader.core.errors import DeadlineExceededError, FailedPreconditionError
-from ringleader.core.text import listing
-from ringleader.proto import cluster_pb2
+from ringleader.core.errors import DeadlineExceededError, FailedPreconditionError, UnavailableError
+from ringleader.proto import cluster_pb2, supervisor_pb2
+from ringleader.proto.cluster_pb2 import Description
 
-_DIAGNOSIS_TIMEOUT = 0.5
+_PROBE_TIMEOUT = 1.0
+
+_log = logging.getLogger(__name__)
 
 
 class Node:
@@ -31,8 +39,12 @@ class Node:
         self.settings = settings
         self.identity = Identity(server_def.cluster_id, server_def.task, random_id())
         # Functions that fill in what higher layers know for this task's description.
-        self.describers: list[Callable[[cluster_pb2.Description], None]] = []
-        self._surveyor = Surveyor(self.identity, settings)
+        self.describers: list[Callable[[Description], None]] = []
+        self.surveyor = Surveyor(self.identity, settings)
+        self.attendant = Attendant(self.identity, server_def.cluster.tasks)
+        self._launcher = supervision.Supervision.over(server_def)
+        self._convener: Convener | None = None
+        self._announced: str | None = None
 
         written = Address.parse(server_def.cluster.address(server_def.task))
         if not (written.is_loopback or settings.token or settings.insecure):
@@ -41,7 +53,8 @@ class Node:
                 "on every task, or allow it with --insecure or RINGLEADER_INSECURE=1"
             )
         self.interfaces = written.interfaces()
-        self._server = rpc.new_server(settings)
+        # Tasks judge each other on connections that they dial, so a server need judge only clients.
+        self._server = rpc.new_server(settings.client_timeout)
         port = rpc.bind(self._server, self.interfaces, server_def.port or written.port)
         self.address = Address(written.host, port)
 
@@ -51,22 +64,23 @@ class Node:
 
     async def start(self) -> None:
         """Answer calls, and join the election."""
-        self._elector = Elector(self.server_def, self._connect)
-        self.mount(
-            cluster_pb2.DESCRIPTOR.services_by_name["Cluster"],
-            Describe=self._describe,
-            Canvass=self._elector.canvass,
-            Join=formation.Registrar(self.identity.task, self._elector).join,
-        )
+        self._arbiter = self._choose_arbiter()
+        self.mount(cluster_pb2.DESCRIPTOR.services_by_name["Cluster"], Describe=self._describe)
+        self.mount(messages.SERVICE, Watch=self.attendant.watch)
         await self._server.start()
 
     async def stop(self) -> None:
         """End every call and free the port."""
-        await self._elector.close()
-        await self._server.stop(None)
+        await self._arbiter.close()
+        await rpc.stop(self._server)
+        await self.attendant.close()
+        if self._convener:
+            await self._convener.close()
 
     def peer(self, task: str, incarnation: str = "") -> rpc.Peer:
         """Return where a task of the cluster is, and who it must be."""
+        if self._launcher and task == supervision.LAUNCHER:
+            return self._launcher.peer
         mine = task == self.identity.task
         # Our own name may be a Service's, which need not lead back here.
         address = self._own_address() if mine else self.server_def.cluster.address(task)
@@ -74,31 +88,83 @@ class Node:
 
     async def find_leader(self, deadline: Deadline) -> str:
         """Return the leader, waiting for an election if need be."""
-        if hint := self._elector.leader:
-            reply = await self._surveyor.ask(self.peer(hint), _DIAGNOSIS_TIMEOUT)
-            if isinstance(reply, cluster_pb2.Description) and reply.leader == hint:
-                return hint
+        if description := await self._ask_leader():
+            return description.task
         peers = [self.peer(task) for task in self.server_def.cluster.tasks]
-        return await self._surveyor.find_leader(peers, deadline)
+        return await self.surveyor.find_leader(peers, deadline)
 
-    async def join(self, tasks: list[str], deadline: Deadline) -> cluster_pb2.Roster:
-        """Have the leader form a group of `tasks`, this one among them."""
-        missing: list[str] | None = None
+    async def join(
+        self, seat: Seat, min_size: int, lost: Iterable[str], deadline: Deadline
+    ) -> Roster:
+        """Have the leader put a seat in its next group. A `min_size` of 0 is for `init`.
 
-        def report(absent: list[str] | None) -> None:
-            nonlocal missing
-            missing = absent
+        `lost` are the tasks that broke its last group.
+        """
+        if self._launcher and min_size:
+            min_size = max(min_size, self._launcher.min_size)
+        self.attendant.doubt(set(lost) - {self.identity.task}, self._is_silent)
+        applying = asyncio.create_task(self.attendant.apply(seat, min_size))
+        try:
+            await asyncio.wait([applying], timeout=deadline.remaining)
+            # Asked while we still apply, since the leader explains only an applicant's wait.
+            holdup = "" if applying.done() else await self._explain_holdup()
+            if not applying.done():
+                raise DeadlineExceededError(f"no group after {deadline}: {holdup}")
+        finally:
+            applying.cancel()
+        roster = applying.result()
+        if self._launcher:
+            entry = supervisor_pb2.Entry(lineage=roster.lineage, epoch=roster.epoch)
+            method = supervision.SERVICE.methods_by_name["Enter"]
+            await self.surveyor.query(
+                self._launcher.peer, method, entry, self.settings.liveness_timeout
+            )
+        return roster
 
-        request = cluster_pb2.JoinRequest(tasks=tasks)
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(deadline.remaining):
-                return await formation.apply(request, self._elector, self._connect, report)
-        suspects = missing or self.server_def.cluster.tasks
-        replies = await self._surveyor.ask_all(map(self.peer, suspects), _DIAGNOSIS_TIMEOUT)
-        reason = "there is no leader, since an election needs a majority of the tasks"
-        if missing:
-            reason = f"{listing(missing)} did not join"
-        raise DeadlineExceededError(f"no group after {deadline}: {reason}{unreachable(replies)}")
+    def _choose_arbiter(self) -> Arbiter:
+        if self._launcher and self._launcher.arbitrates:
+            timing = Timing.among(len(self.server_def.cluster.tasks))
+            return supervision.Appointee(timing, self._connect, self._review_lead)
+        vote = elector.Elector(self.server_def, self._connect, self._review_lead)
+        self.mount(elector.SERVICE, Canvass=vote.canvass)
+        return vote
+
+    def _review_lead(self) -> None:
+        me, leader = self.identity.task, self._arbiter.leader
+        if leader != self._announced:
+            self._announced = leader
+            _log.info("%s: the leader of term %d is %s", me, self._arbiter.term, leader or "gone")
+        if self._convener and not self._convener.review():
+            self._convener = None
+        if leader == me and not self._convener:
+            everyone = teams(self.server_def.cluster)
+            self._convener = Convener(me, everyone, self._arbiter, self._connect)
+
+    async def _ask_leader(self) -> Description | None:
+        if hint := self._arbiter.leader:
+            reply = await self.surveyor.ask(self.peer(hint), DIAGNOSIS_TIMEOUT)
+            if isinstance(reply, Description) and reply.leader == hint:
+                return reply
+        return None
+
+    async def _explain_holdup(self) -> str:
+        tasks = self.server_def.cluster.tasks
+        holdup = "there is no leader, since an election needs a majority of the tasks"
+        if leader := await self._ask_leader():
+            unheard = f"the leader, {leader.task}, has not heard from this task"
+            holdup = leader.holdups.get(self.identity.task, unheard)
+            words = set(holdup.replace(",", " ").replace(";", " ").split())
+            tasks = [task for task in tasks if task in words]
+        replies = await self.surveyor.ask_all(map(self.peer, tasks), DIAGNOSIS_TIMEOUT)
+        return holdup + unreachable(replies)
+
+    async def _is_silent(self, task: str) -> bool:
+        """Whether an attempt to connect got no reply of any kind, not even a refusal."""
+        pace = Deadline(_PROBE_TIMEOUT)
+        reply = await self.surveyor.ask(self.peer(task), pace.timeout)
+        silent = isinstance(reply, UnavailableError) and not isinstance(reply, Busy | Refused)
+        await asyncio.sleep(pace.remaining if silent else 0)
+        return silent
 
     def _connect(self, task: str) -> rpc.Channel:
         return rpc.Channel(self.peer(task), self.identity, self.settings)
@@ -108,14 +174,15 @@ class Node:
         return str(Address("127.0.0.1" if host in ("::", "0.0.0.0") else host, self.address.port))
 
     async def _describe(self, request: Any, context: rpc.Context, sender: Identity) -> Any:
-        description = cluster_pb2.Description(
+        description = Description(
             task=self.identity.task,
             incarnation=self.identity.incarnation,
             cluster_id=self.identity.cluster_id,
             cluster=encode_spec(self.server_def.cluster),
             cpu_count=self.server_def.cpu_count,
-            leader=self._elector.leader,
-            term=self._elector.term,
+            leader=self._arbiter.leader,
+            term=self._arbiter.term,
+            holdups=self._convener.registrar.holdups if self._convener else {},
         )
         for describe in self.describers:
             describe(description)

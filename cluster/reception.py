@@ -38,7 +38,7 @@ class Reception:
         self._guests: dict[int, _Guest] = {}
         self._absent = set(range(meeting.size))
         self._outcome: asyncio.Future[Attendance] = asyncio.get_running_loop().create_future()
-        self._server = rpc.new_server(settings)
+        self._server = rpc.new_server(settings.liveness_timeout)
         self.interfaces = Address(host, meeting.ports[0]).interfaces()
         self.port = self._bind()
         rpc.mount(self._server, SERVICE, {"Meet": self._meet}, Identity(meeting.id), settings.token)
@@ -48,7 +48,9 @@ class Reception:
     async def stop(self) -> None:
         """Free the port, once every rank has read the addresses if there are any to read."""
         await self._starting
-        await self._server.stop(self._settings.liveness_timeout if self._outcome.done() else None)
+        await rpc.stop(
+            self._server, self._settings.liveness_timeout if self._outcome.done() else None
+        )
 
     def _bind(self) -> int:
         *earlier, last = self._meeting.ports

@@ -14,7 +14,7 @@ import grpc
 from google.protobuf import message_factory
 from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
 
-from ringleader.cluster import handshake
+from ringleader.cluster import forking, handshake
 from ringleader.cluster.address import Address, listen
 from ringleader.cluster.handshake import Identity
 from ringleader.cluster.settings import Settings
@@ -27,19 +27,22 @@ MAX_MESSAGE_BYTES = 16 << 20
 STREAM_ERRORS = (grpc.RpcError, asyncio.InvalidStateError, grpc.aio.BaseError)
 # If a write meets a dead connection before a read does, gRPC calls it INTERNAL or UNKNOWN.
 _BROKEN_STREAM = ("Internal error from Core", "Stream removed")
+_REFUSED = "connection refused"
+_SILENT = "it stopped answering pings"
+_TIMED_OUT = "the connection timed out"
 
 Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
 # A handler gets the request (None if requests are streamed), the call's context and the sender.
 Handler: TypeAlias = Callable[[Any, Context, Identity], Awaitable[Any]]
 
 
-def _options(settings: Settings) -> list[tuple[str, int]]:
+def _options(patience: float) -> list[tuple[str, int]]:
     # gRPC's own threads answer pings, so a process that holds the GIL still counts as alive.
-    liveness_ms = int(settings.liveness_timeout * 1000)
+    patience_ms = int(patience * 1000)
     return [
-        ("grpc.keepalive_time_ms", liveness_ms // 4),
-        ("grpc.keepalive_timeout_ms", liveness_ms * 3 // 4),
-        ("grpc.http2.ping_timeout_ms", liveness_ms * 3 // 4),
+        ("grpc.keepalive_time_ms", patience_ms // 4),
+        ("grpc.keepalive_timeout_ms", patience_ms * 3 // 4),
+        ("grpc.http2.ping_timeout_ms", patience_ms * 3 // 4),
         ("grpc.keepalive_permit_without_calls", 1),
         ("grpc.http2.max_pings_without_data", 0),
         ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
@@ -47,11 +50,11 @@ def _options(settings: Settings) -> list[tuple[str, int]]:
     ]
 
 
-def new_server(settings: Settings) -> grpc.aio.Server:
-    """Return a server with no ports or services yet."""
+def new_server(patience: float) -> grpc.aio.Server:
+    """Return a server with no ports or services yet. It drops a caller silent for `patience`."""
     return grpc.aio.server(
         options=[
-            *_options(settings),
+            *_options(patience),
             ("grpc.http2.min_ping_interval_without_data_ms", 10),
             ("grpc.http2.max_ping_strikes", 0),
             # Otherwise two workers can share a port, and each get half of the calls.
@@ -72,7 +75,14 @@ def bind(server: grpc.aio.Server, interfaces: list[str], port: int) -> int:
             server.add_insecure_port(str(address))
         except RuntimeError:
             raise UnavailableError(f"cannot listen on {address}: the port is in use") from None
+    forking.listening[server] = port
     return port
+
+
+async def stop(server: grpc.aio.Server, grace: float | None = None) -> None:
+    """Give a server's calls `grace` seconds, and free its port."""
+    await server.stop(grace)
+    forking.listening.pop(server, None)
 
 
 def origin(context: Context) -> Address:
@@ -124,9 +134,16 @@ class Peer:
     identity: Identity = dataclasses.field(default_factory=Identity)
     # Only this one port leads to the peer, so its host's other ports are somebody else's.
     forwarded: bool = False
+    # What a client calls the peer, if that is not what it calls itself.
+    alias: str = ""
+
+    @property
+    def name(self) -> str:
+        """The task's name, as the user knows it."""
+        return self.alias or self.identity.task
 
     def __str__(self) -> str:
-        return f"{self.identity.task} at {self.address}" if self.identity.task else self.address
+        return f"{self.name} at {self.address}" if self.name else self.address
 
     def explain(self, error: BaseException) -> RingleaderError:
         """Turn a failed call into an error that names this peer."""
@@ -142,7 +159,7 @@ class Peer:
         """Like `explain`, for a peer that was there: being unreachable means that it is lost."""
         cause = self.explain(error or ConnectionError())
         if isinstance(cause, UnavailableError):
-            return PeerLostError(f"lost {cause}", tasks=[self.identity.task])
+            return PeerLostError(f"lost {cause}", tasks=[self.name])
         return cause
 
 
@@ -156,10 +173,12 @@ class Channel:
     def __init__(self, peer: Peer, me: Identity, settings: Settings) -> None:
         self.peer = peer
         self._metadata = handshake.greeting(me, peer.identity, settings.token)
+        address = Address.parse(peer.address)
+        forking.dialled[self] = address
         self._channel = grpc.aio.insecure_channel(
-            f"dns:///{Address.parse(peer.address)}",
+            f"dns:///{address}",
             options=[
-                *_options(settings),
+                *_options(settings.liveness_timeout),
                 # Despite its name, this is the time allowed for connecting.
                 ("grpc.min_reconnect_backoff_ms", int(settings.liveness_timeout * 1000)),
                 # Heartbeats must not queue behind another channel's bulk data.
@@ -169,6 +188,11 @@ class Channel:
                 ("grpc.service_config_disable_resolution", 1),
             ],
         )
+
+    @property
+    def connected(self) -> bool:
+        """Whether the peer's gRPC has answered, which it does even while its Python is busy."""
+        return self._channel.get_state() is grpc.ChannelConnectivity.READY
 
     def call(self, method: MethodDescriptor, *request: Any, timeout: float | None = None) -> Any:
         """Start a call, and return gRPC's object for it."""
@@ -182,12 +206,27 @@ class Channel:
     async def close(self) -> None:
         """Cancel every call and disconnect."""
         await self._channel.close(None)
+        forking.dialled.pop(self, None)
 
     async def __aenter__(self) -> "Channel":
         return self
 
     async def __aexit__(self, *exception: object) -> None:
         await self.close()
+
+
+def was_refused(error: BaseException) -> bool:
+    """Whether a call failed because the peer's host says that nothing listens on its port."""
+    return _cause_of(error) == _REFUSED
+
+
+def went_silent(error: BaseException) -> bool:
+    """Whether a call failed because the peer left pings unanswered for the liveness timeout."""
+    return _cause_of(error) in (_SILENT, _TIMED_OUT)
+
+
+def _cause_of(error: BaseException) -> str:
+    return _plain_cause(error.details() or "") if isinstance(error, grpc.aio.AioRpcError) else ""
 
 
 def _serialize(message: Any) -> Any:
@@ -202,11 +241,11 @@ def _arity(method: MethodDescriptor) -> str:
 def _plain_cause(details: str) -> str:
     """Shorten gRPC's account of a connection failure, which can run to several lines."""
     causes = {
-        "refused": "connection refused",
+        "refused": _REFUSED,
         "resol": "its name does not resolve",
-        "ping timeout": "it stopped answering pings",
-        "keepalive": "it stopped answering pings",
-        "timed out": "connecting timed out",
+        "ping timeout": _SILENT,
+        "keepalive": _SILENT,
+        "timed out": _TIMED_OUT,
         "socket closed": "the connection closed",
         "reset by peer": "the connection was reset",
         "cancelling all calls": "it shut down",

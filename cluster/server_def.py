@@ -186,6 +186,15 @@ def training_tasks(cluster: ClusterSpec) -> list[str]:
     return [task for task in cluster.tasks if DeviceName.parse(task).job in ("chief", "worker")]
 
 
+def teams(cluster: ClusterSpec) -> list[tuple[str, ...]]:
+    """Return the tasks that `init` groups: the chief with the workers, and each other job."""
+    found: dict[str | None, list[str]] = {}
+    for task in cluster.tasks:
+        job = DeviceName.parse(task).job
+        found.setdefault("worker" if job == "chief" else job, []).append(task)
+    return [tuple(tasks) for tasks in found.values()]
+
+
 def _first(cluster: ClusterSpec) -> str:
     return (training_tasks(cluster) or cluster.tasks)[0]
 

@@ -19,6 +19,7 @@ class Settings:
     insecure: bool = False
     transport: str = "auto"
     liveness_timeout: float = 10.0
+    client_timeout: float = 300.0
 
     @classmethod
     def resolve(
@@ -44,6 +45,7 @@ class Settings:
             insecure=insecure or _flag("RINGLEADER_INSECURE"),
             transport=transport,
             liveness_timeout=_duration("RINGLEADER_LIVENESS_TIMEOUT", cls.liveness_timeout),
+            client_timeout=_duration("RINGLEADER_CLIENT_TIMEOUT", cls.client_timeout),
         )
 
     @property

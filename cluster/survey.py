@@ -2,7 +2,9 @@
 
 import asyncio
 from collections.abc import Iterable
-from typing import TypeAlias
+from typing import Any, TypeAlias
+
+from google.protobuf.descriptor import MethodDescriptor
 
 from ringleader.cluster import loop, rpc
 from ringleader.cluster.handshake import Identity
@@ -16,11 +18,21 @@ from ringleader.proto.cluster_pb2 import Description
 Reply: TypeAlias = Description | RingleaderError
 
 POLL_INTERVAL = 0.05
+# How long an error may be held up by asking others for its explanation.
+DIAGNOSIS_TIMEOUT = 0.5
 _DESCRIBE = cluster_pb2.DESCRIPTOR.services_by_name["Cluster"].methods_by_name["Describe"]
 
 
+class Busy(UnavailableError):
+    """A task is alive, since its gRPC answers, but its Python does not."""
+
+
+class Refused(UnavailableError):
+    """A task's host says that nothing listens on its port."""
+
+
 class Surveyor:
-    """Makes `Describe` calls. Use it on the event loop."""
+    """Asks one question on each connection. Use it on the event loop."""
 
     def __init__(self, me: Identity, settings: Settings) -> None:
         self.me = me
@@ -28,17 +40,23 @@ class Surveyor:
 
     async def ask(self, peer: rpc.Peer, timeout: float) -> Reply:
         """Return a task's description, or the reason that there is none."""
+        reply: Reply = await self.query(peer, _DESCRIBE, cluster_pb2.DescribeRequest(), timeout)
+        return reply
+
+    async def query(
+        self, peer: rpc.Peer, method: MethodDescriptor, request: Any, timeout: float
+    ) -> Any:
+        """Return the answer to any unary call, or the reason that there is none."""
         async with rpc.Channel(peer, self.me, self.settings) as channel:
             try:
-                reply: Description = await channel.call(
-                    _DESCRIBE, cluster_pb2.DescribeRequest(), timeout=timeout
-                )
+                return await channel.call(method, request, timeout=timeout)
             except rpc.STREAM_ERRORS as error:
                 problem = peer.explain(error)
-                if isinstance(problem, DeadlineExceededError):
-                    return UnavailableError(f"{peer}: no answer")
-                return problem
-            return reply
+                if not isinstance(problem, DeadlineExceededError):
+                    return Refused(str(problem)) if rpc.was_refused(error) else problem
+                if channel.connected:
+                    return Busy(f"{peer}: alive, but too busy to answer; it may hold the GIL")
+                return UnavailableError(f"{peer}: no answer")
 
     async def ask_all(self, peers: Iterable[rpc.Peer], timeout: float) -> list[Reply]:
         """Ask several tasks at once."""

@@ -43,8 +43,8 @@ class Shortcut:
     """Repeats all-reduces that have passed their checks before.
 
     It holds `turn`, an RLock, and counts the call in `mesh.calls` as `Communicator.perform` does.
-    If the call fails it calls `on_trouble`, which must raise, with the signature, the timeout, and
-    the exception or None for a mismatch.
+    If the call fails it calls `on_trouble`, which must raise, with the signature, the timeout, when
+    it began, and the exception or None for a mismatch. Every other call goes into a ring.
     """
 
     def __init__(
@@ -55,6 +55,9 @@ class Shortcut:
 
     def all_reduce(self, x: Any, op: Any, out: Any, timeout: Any, /) -> Array | None:
         """Return the result, or None having done nothing if anything is out of the ordinary."""
+
+    def latest_calls(self, count: int, /) -> list[tuple[int, bytes, float, float | None]]:
+        """Return each call's number, signature, start, and end if it has one, oldest first."""
 
 class Pipe:
     """One end of a two-way byte stream in shared memory. Nothing blocks."""

@@ -9,14 +9,14 @@ import os
 import socket
 from collections.abc import Iterator
 
-from ringleader.cluster import loop, rpc
+from ringleader.cluster import loop
 from ringleader.cluster.address import host_id
 from ringleader.collective import native_core
 from ringleader.collective.algorithms import opening, tuning
 from ringleader.collective.algorithms.choice import Chooser
 from ringleader.collective.communicator import Communicator
 from ringleader.collective.data_plane import DataPlane
-from ringleader.collective.mesh import Lane, Mesh
+from ringleader.collective.mesh import Charter, Lane, Mesh
 from ringleader.collective.signature import sign
 from ringleader.collective.transport import gate, lifeline
 from ringleader.proto.data_plane_pb2 import Introduction, Offer
@@ -34,16 +34,15 @@ class Topology:
 
 def enrol(
     plane: DataPlane,
-    group: str,
+    charter: Charter,
     rank: int,
-    peers: list[rpc.Peer],
     timeout: float = math.inf,
     ordered: bool = False,
 ) -> Communicator:
     """Return a member that others can dial. It must `assemble` before its first call."""
 
     async def on_loop() -> Mesh:
-        return Mesh(plane, group, rank, peers)
+        return Mesh(plane, charter, rank)
 
     return Communicator(loop.run(on_loop()), timeout, ordered)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from ringleader.cluster import loop
+from ringleader.cluster import forking, loop
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import FailedPreconditionError
 
@@ -70,6 +70,7 @@ class CallQueue:
 
     def submit(self, call: Callable[[], T]) -> Future[T]:
         """Queue a call."""
+        forking.refuse_child()
         future: Future[T] = started_future()
         with self._lock:
             if self._closed:

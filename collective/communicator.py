@@ -5,16 +5,18 @@ run, raises, and is ready for the next. Or the ranks are left out of step, and t
 """
 
 import threading
+import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
-from ringleader.cluster import loop
+from ringleader.cluster import forking, loop
 from ringleader.collective import signature as signatures
 from ringleader.collective.algorithms import opening
 from ringleader.collective.algorithms.choice import Chooser
 from ringleader.collective.algorithms.steps import Buffer, Steps
 from ringleader.collective.mesh import Lane, Mesh
 from ringleader.collective.native_core import native
+from ringleader.collective.recorder import Entry
 from ringleader.collective.reduction import Reduction
 from ringleader.core.deadline import Deadline
 from ringleader.core.dtypes import Array
@@ -63,22 +65,28 @@ class Communicator:
         self._closed = False
         # Of the call in progress. There is no signature until it has opened.
         self._deadline = Deadline(timeout)
-        self._signature = b""
+        self._entry = Entry("", None, b"", 0.0)
+        mesh.logbook.awaited = self._laggards
+        forking.in_child[self] = Communicator._disable_shortcut
 
     def perform(self, operation: Callable[..., T], *arguments: Any, timeout: float | None) -> T:
         """Make the next call. `operation` gets this communicator, and begins with `open`."""
+        if forking.is_child:
+            forking.refuse_child()
         if self._turn._is_owned():
             raise FailedPreconditionError("a signal handler cannot make a call during another")
         with self._turn:
             self._begin()
             try:
-                return self._attempt(operation, arguments, timeout)
+                result = self._attempt(operation, arguments, timeout)
             except BaseException as error:
                 self._settle(error)
+            self._entry.ended = time.monotonic()
+            return result
 
     def open(self, signature: bytes, payload: Buffer = b"") -> list[Buffer]:
         """Check that every rank is making this call, and return their payloads."""
-        self._signature = signature
+        self._entry.signature = signature
         payloads = self._exchange(signature, payload)
         if payloads is None:
             raise Declined(self._compare(signature))
@@ -95,7 +103,7 @@ class Communicator:
     def reduce_in_arena(self, signature: bytes, kernel: int, x: Array, out: Array) -> None:
         """Open the call and all-reduce packed arrays, in one native call."""
         assert self.arena is not None
-        self._signature = signature
+        self._entry.signature = signature
         timeout = self._deadline.remaining
         if not self.arena.all_reduce(self.mesh.calls, signature, timeout, kernel, x, out):
             raise Declined(self._compare(signature))
@@ -108,6 +116,7 @@ class Communicator:
             arena, self._turn, self.mesh, self.timeout, self._on_trouble
         )
         self.reduce_again = self._shortcut.all_reduce
+        self.mesh.logbook.native = self._shortcut.latest_calls
 
     def remember(self, signature: bytes, reduction: Reduction, x: Array) -> None:
         """Let `reduce_again` repeat an all-reduce that has just passed its checks."""
@@ -116,7 +125,7 @@ class Communicator:
 
     def expire(self, deadline: Deadline) -> None:
         """Break the group because a queued call ran out of time. Any thread may call it."""
-        self.mesh.blame(TimeoutError(), deadline, self._laggards())
+        self.mesh.expire(deadline, self._laggards(), self.mesh.calls)
 
     def close(self) -> None:
         """Leave the group, cutting short any call in progress."""
@@ -127,18 +136,22 @@ class Communicator:
         try:
             if not self._closed:
                 self._closed, self.arena = True, None
-                self._shortcut, self.reduce_again = None, _never
+                self._disable_shortcut()
+                self.mesh.logbook.close()
                 loop.run(self.mesh.close())
         finally:
             self._turn.release()
 
+    def _disable_shortcut(self) -> None:
+        self._shortcut, self.reduce_again = None, _never
+
     def _begin(self) -> None:
         if self._closed:
             raise FailedPreconditionError("the group is closed")
-        self._signature = b""
         self.mesh.calls += 1
         if self.mesh.calls > self.mesh.last_call:
             raise self.mesh.refusal()
+        self._entry = self.mesh.logbook.begin(self.mesh.calls, time.monotonic())
 
     def _attempt(
         self, operation: Callable[..., T], arguments: tuple[Any, ...], timeout: float | None
@@ -151,14 +164,14 @@ class Communicator:
         try:
             return operation(self, *arguments)
         except Exception as error:
-            if self._signature:
+            if self._entry.signature:
                 raise
             self._decline(error)
 
     def _decline(self, error: Exception) -> NoReturn:
         """Take this call's number without making it, so that the others do not wait in vain."""
         cause = translate(error)
-        self._signature = b"a call that failed here"
+        self._entry.signature = b"a call that failed here"
         try:
             self._exchange(signatures.DECLINING, b"")
             self._compare(signatures.excuse(cause))
@@ -179,28 +192,34 @@ class Communicator:
         return signatures.disagreement(self.mesh.calls, everyones, self.mesh.describe)
 
     def _on_trouble(
-        self, signature: bytes, timeout: float, error: BaseException | None
+        self, signature: bytes, timeout: float, began: float, error: BaseException | None
     ) -> NoReturn:
-        self._signature, self._deadline = signature, Deadline(timeout)
+        self._entry = self.mesh.logbook.begin(self.mesh.calls, began)
+        self._entry.signature, self._deadline = signature, Deadline(timeout)
         try:
             raise error or Declined(self._compare(signature))
         except BaseException as trouble:
             self._settle(trouble)
 
     def _settle(self, error: BaseException) -> NoReturn:
-        if isinstance(error, Declined):
-            raise error.error from None
-        if isinstance(error, Exception):
-            cause = self._break(error)
-            raise cause.reworded(f"{self._call()} failed: {cause}") from None
-        self.mesh.abort(f"was interrupted by {type(error).__name__} in {self._call()}")
-        raise error
+        try:
+            if isinstance(error, Declined):
+                raise error.error from None
+            if isinstance(error, Exception):
+                cause = self._break(error)
+                raise cause.reworded(f"{self._call()} failed: {cause}") from None
+            raise error
+        except BaseException as outcome:
+            self._entry.end(outcome)
+            if not isinstance(outcome, Exception):
+                self.mesh.abort(f"was interrupted by {type(outcome).__name__} in {self._call()}")
+            raise
 
     def _break(self, error: Exception) -> RingleaderError:
         """Break the group, and return the root cause."""
         if self.mesh.calls > self.mesh.last_call:
             return self.mesh.refusal()
-        return self.mesh.blame(error, self._deadline, self._laggards())
+        return self.mesh.blame(error, self._deadline, self._laggards(), self.mesh.calls)
 
     def _laggards(self) -> list[int]:
         arena, awaited = self.arena, self._wire.waiting_for
@@ -209,4 +228,4 @@ class Communicator:
         return [rank for rank in range(self.size) if not arena.has_arrived(rank)]
 
     def _call(self) -> str:
-        return f"call {self.mesh.calls}, {signatures.show(self._signature)},"
+        return f"call {self.mesh.calls}, {signatures.show(self._entry.signature)},"

@@ -1,28 +1,34 @@
-"""A task's `DataPlane` service: passes each incoming link to the group member that it is for."""
+"""A task's group members: passes each the links that are for it, and answers for them all."""
 
 import asyncio
 import collections
 from typing import Any, Protocol
 
-from ringleader.cluster import rpc
+from ringleader.cluster import loop, rpc
 from ringleader.cluster.handshake import Identity
+from ringleader.cluster.membership.records import Roster
 from ringleader.cluster.node import Node
+from ringleader.collective import recorder
 from ringleader.collective.transport import lifeline
 from ringleader.collective.transport.gate import Gate
 from ringleader.collective.transport.lifeline import Keeper, Lifeline
-from ringleader.core.errors import InvalidArgumentError
+from ringleader.core.encoding import encode_error
+from ringleader.core.errors import InvalidArgumentError, PeerLostError
 from ringleader.proto.cluster_pb2 import Description
 from ringleader.proto.data_plane_pb2 import Farewell, Frame, Hello
+from ringleader.proto.recorder_pb2 import Activity, InspectRequest, Participant
 
 _REMEMBERED_FAREWELLS = 4096
+_FAREWELL_TIMEOUT = 2.0
 
 
 class Member(Protocol):
     """A group member that lives in this task."""
 
-    @property
-    def transports(self) -> set[str]:
-        """The transports of the member's links."""
+    logbook: recorder.Logbook
+
+    def account(self) -> Participant:
+        """Say what the member is doing."""
 
     async def accept(self, line: Lifeline, hello: Hello, sender: Identity) -> None:
         """Take a stream, and return when it may be cut."""
@@ -37,14 +43,19 @@ class DataPlane:
         self.gate = Gate(
             node.identity, node.interfaces[0] if "tcp" in transports else None, "shm" in transports
         )
+        self.recorder = recorder.Recorder()
         self._serve_transfers = serve_transfers
         self._members: dict[tuple[str, int], Member] = {}
+        self._streams: set[asyncio.Future[None]] = set()
         # A slow peer may dial a member that has come and gone, and should hear why it went.
         self._farewells: collections.OrderedDict[tuple[str, int], Farewell]
         self._farewells = collections.OrderedDict()
         self._changed = asyncio.Event()
         node.mount(lifeline.SERVICE, Connect=self._connect)
+        node.mount(recorder.SERVICE, Inspect=self._inspect)
         node.describers.append(self._describe)
+        node.attendant.on_leave.append(self._forgo)
+        self._watching = loop.spawn(self._watch_for_stalls())
 
     def enrol(self, group: str, rank: int, member: Member) -> None:
         """Start passing streams to a member."""
@@ -53,19 +64,55 @@ class DataPlane:
 
     def withdraw(self, group: str, rank: int, farewell: Farewell) -> None:
         """Answer a member's later callers with its farewell."""
-        self._members.pop((group, rank), None)
         self._farewells[group, rank] = farewell
         if len(self._farewells) > _REMEMBERED_FAREWELLS:
             self._farewells.popitem(last=False)
         self._announce_change()
+
+    def forget(self, group: str, rank: int) -> None:
+        """Stop answering for a member that has closed."""
+        self._members.pop((group, rank), None)
+
+    def track(self, stream: asyncio.Future[None]) -> None:
+        """Have `close` wait for a member's stream, which may outlast the member."""
+        self._streams.add(stream)
+        stream.add_done_callback(self._streams.discard)
+
+    async def close(self) -> None:
+        """Give peers a moment to hear the members' farewells, and stop listening."""
+        if self._streams:
+            await asyncio.wait(self._streams, timeout=_FAREWELL_TIMEOUT)
+        await loop.cancel(self._watching, *self._streams)
+        await self.gate.close()
 
     async def answer(self, line: Lifeline) -> None:
         """Agree on a link with whoever dialled."""
         await lifeline.answer(line, self.gate, self.node.settings)
 
     def _describe(self, description: Description) -> None:
-        used = {name for member in self._members.values() for name in member.transports}
+        used = {name for account in self._accounts() for name in account.transports}
         description.transports.extend(sorted(used))
+
+    def _accounts(self) -> list[Participant]:
+        return [member.account() for member in self._members.values()]
+
+    async def _inspect(self, request: InspectRequest, _: rpc.Context, sender: Identity) -> Activity:
+        logbooks = [member.logbook for member in self._members.values()]
+        return self.recorder.activity(self._accounts(), logbooks if request.history else None)
+
+    async def _watch_for_stalls(self) -> None:
+        interval = self.node.settings.liveness_timeout
+        while True:
+            await asyncio.sleep(interval)
+            recorder.log_stalls(self.node.identity.task, self._accounts(), interval)
+
+    def _forgo(self, roster: Roster) -> None:
+        """Tell the members of a roster not to wait for a seat that never got as far as dialling."""
+        me = self.node.identity.task
+        key = roster.id, [member.task for member in roster.members].index(me)
+        if key not in self._members and key not in self._farewells:
+            error = PeerLostError(f"{me} did not enter epoch {roster.epoch}", tasks=[me])
+            self.withdraw(*key, Farewell(error=encode_error(error)))
 
     def _announce_change(self) -> None:
         self._changed.set()
@@ -84,7 +131,7 @@ class DataPlane:
         key = frame.hello.group, frame.hello.to_rank
         while key not in self._members and key not in self._farewells:
             await self._changed.wait()
-        if key in self._members:
-            await self._members[key].accept(line, frame.hello, sender)
-        else:
+        if key in self._farewells:
             await line.write(Frame(farewell=self._farewells[key]))
+        else:
+            await self._members[key].accept(line, frame.hello, sender)

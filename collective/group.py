@@ -5,46 +5,32 @@ import contextlib
 import functools
 import hashlib
 import sys
-import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from ringleader.cluster import loop
+from ringleader.cluster import forking, loop
+from ringleader.cluster.environment import MAX_RANKS
 from ringleader.collective import assembly, operations
-from ringleader.collective.assembly import Topology
-from ringleader.collective.call_queue import BLOCKING_IN_CALLBACK, CallQueue, after, enforce
+from ringleader.collective.call_queue import (
+    BLOCKING_IN_CALLBACK,
+    CallQueue,
+    after,
+    enforce,
+    started_future,
+)
 from ringleader.collective.communicator import Communicator
+from ringleader.collective.lineage import Formed, Lineage
 from ringleader.collective.mailbox import Mailbox
+from ringleader.collective.mesh import Charter
 from ringleader.collective.operations import moving, objects, reducing
 from ringleader.collective.operations.arguments import integer
 from ringleader.core.deadline import Deadline
-from ringleader.core.errors import FailedPreconditionError, InvalidArgumentError
+from ringleader.core.errors import FailedPreconditionError, InvalidArgumentError, PeerLostError
 
 Counts: TypeAlias = Sequence[int] | np.ndarray[Any, Any] | None
-
-
-class Family:
-    """The groups that share one worker, which `stop` stops when the last has closed."""
-
-    def __init__(self, stop: Callable[[], None]) -> None:
-        self._stop = stop
-        self._lock = threading.Lock()
-        self._groups: set[Group] = set()
-
-    def join(self, group: "Group") -> None:
-        """Keep the worker running for a group."""
-        with self._lock:
-            self._groups.add(group)
-
-    def leave(self, group: "Group") -> None:
-        """Note that a group has closed."""
-        with self._lock:
-            self._groups.remove(group)
-            if not self._groups:
-                self._stop()
 
 
 class Group:
@@ -55,17 +41,18 @@ class Group:
     until it is done.
     """
 
-    def __init__(
-        self, member: Communicator, topology: Topology, epoch: int, family: Family
-    ) -> None:
-        self._member = member
-        self._topology = topology
-        self._epoch = epoch
-        self._family = family
-        self._mailbox = Mailbox(member.mesh)
+    def __init__(self, formed: Formed, lineage: Lineage, root: "Group | None" = None) -> None:
+        self._member, self._topology, self._epoch = formed
+        self._lineage = lineage
+        # For a split, the group from `init` or `regroup` that it descends from.
+        self._root = root
+        self._splits: set[Group] = set()
+        self._mailbox = Mailbox(self._member.mesh)
         self._queue = CallQueue()
-        self._closed = False
-        family.join(self)
+        self._closed = self._regrouped = False
+        lineage.add(self)
+        if root:
+            root._splits.add(self)
         atexit.register(self._close_at_exit)
 
     @property
@@ -104,7 +91,7 @@ class Group:
 
     @property
     def epoch(self) -> int:
-        """The generation of the group's membership. A group from `init` has epoch 0."""
+        """The generation of the group's membership: 0 at first, and higher after each regroup."""
         return self._epoch
 
     @property
@@ -283,20 +270,75 @@ class Group:
         """Break the group: on every rank, pending and later calls raise AbortedError."""
         self._member.mesh.abort(f"aborted the group: {reason}")
 
+    def should_regroup(self, *, timeout: float | None = None, async_op: bool = False) -> Any:
+        """Return, alike on every rank, whether a task is waiting for `regroup` to let it in."""
+        return self._call(operations.anyone, (self._lineage.knocked,), timeout, async_op)
+
+    def regroup(self, min_size: int = 1, *, timeout: float | None = None) -> "Group":
+        """Close this group and its splits, and return a new one of the tasks that are alive.
+
+        Every live member must call it, whether or not the group is broken. Restarted and evicted
+        tasks are let in. If there are not `min_size` tasks and a leader within `timeout`, it
+        raises DeadlineExceededError, and may be called again.
+        """
+        forking.refuse_child()
+        deadline = self._deadline(timeout)
+        if not 1 <= (min_size := integer(min_size, "min_size")) <= MAX_RANKS:
+            raise InvalidArgumentError(f"min_size must be from 1 to {MAX_RANKS}, not {min_size}")
+        if self._root:
+            raise FailedPreconditionError("a split cannot regroup: regroup the group from init")
+        if self._closed:
+            hint = ": use the one that regroup returned" if self._regrouped else ""
+            raise FailedPreconditionError(f"the group is closed{hint}")
+        failure = self._member.mesh.failure
+        self._disband(deadline)
+        lost = failure.tasks if isinstance(failure, PeerLostError) else ()
+        successor = Group(self._lineage.form(min_size, lost, deadline), self._lineage)
+        self._regrouped = True
+        self.close()
+        return successor
+
     def close(self) -> None:
         """Finish the asynchronous calls, and leave. The worker stops with its last group.
 
         A `recv` that is still pending is cancelled.
         """
-        if self._closed or loop.inherited():
+        if self._closed or forking.is_child:
             return
         self._closed = True
         atexit.unregister(self._close_at_exit)
         with contextlib.ExitStack() as closing:
-            closing.callback(self._family.leave, self)
+            closing.callback(self._lineage.remove, self)
+            if self._root:
+                self._root._splits.discard(self)
+            elif not self._regrouped:
+                closing.callback(self._lineage.give_up_seat)
+            self._leave()
+
+    def _leave(self) -> None:
+        with contextlib.ExitStack() as closing:
             closing.callback(self._member.close)
             closing.callback(self._mailbox.close)
             self._queue.close()
+
+    def _disband(self, deadline: Deadline) -> None:
+        """Leave this group and its splits, letting their calls finish if they still can."""
+        meshes = [group._member.mesh for group in (self, *self._splits)]
+        if failure := meshes[0].failure:
+            for mesh in meshes:
+                mesh.fail(failure)
+
+        def give_up() -> None:
+            for mesh in meshes:
+                mesh.abort("regrouped with calls pending")
+
+        enforce(deadline, disbanded := started_future(), give_up)
+        try:
+            self._leave()
+            while self._splits:
+                self._splits.pop().close()
+        finally:
+            disbanded.set_result(None)
 
     def _split(self, member: Communicator, color: Any, key: Any, timeout: float | None) -> Any:
         if color is not None and not isinstance(color, str):
@@ -308,14 +350,15 @@ class Group:
         ranks.sort(key=lambda rank: choices[rank][1])
         mesh = member.mesh
         name = hashlib.sha256(f"{mesh.group} {mesh.calls} {ranks[0]}".encode()).hexdigest()[:32]
-        peers, rank = [mesh.peers[rank] for rank in ranks], ranks.index(self.rank)
-        child = assembly.enrol(mesh.plane, name, rank, peers, member.timeout, member.ordered)
+        label = f"split {mesh.calls} of {mesh.logbook.label}"
+        charter, rank = Charter(name, label, [mesh.peers[r] for r in ranks]), ranks.index(self.rank)
+        child = assembly.enrol(mesh.plane, charter, rank, member.timeout, member.ordered)
         try:
             topology = assembly.assemble(child, self._deadline(timeout).timeout)
         except BaseException:
             child.close()
             raise
-        return Group(child, topology, self._epoch, self._family)
+        return Group(Formed(child, topology, self._epoch), self._lineage, self._root or self)
 
     def _deadline(self, timeout: float | None) -> Deadline:
         return Deadline(self._member.timeout if timeout is None else timeout)
@@ -359,7 +402,7 @@ class Group:
     def _close_after(self, error: BaseException | None) -> None:
         """A program that is dying of an exception should not wait for its calls."""
         pending = self._queue.pending or self._mailbox.sending
-        if error is not None and pending and not loop.inherited():
+        if error is not None and pending and not forking.is_child:
             self._member.mesh.abort(f"raised {type(error).__name__} with calls pending")
         self.close()
 

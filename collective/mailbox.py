@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import Any
 
+from ringleader.cluster import forking
 from ringleader.collective import arrays
 from ringleader.collective.algorithms.steps import Step
 from ringleader.collective.call_queue import (
@@ -37,20 +38,25 @@ from ringleader.proto.data_plane_pb2 import Transfer
 @contextlib.contextmanager
 def _breaking(mesh: Mesh, call: str, rank: int, deadline: Deadline) -> Iterator[None]:
     """Half a message may be on a link, so any failure in the block breaks the group."""
+    entry = mesh.logbook.begin_message(call, rank)
     try:
-        if mesh.failure:
-            raise InterruptedError
-        yield
-    except Exception as error:
-        cause = mesh.blame(error, deadline, [rank])
-        raise cause.reworded(f"{call} failed: {cause}") from None
-    except BaseException as error:
-        mesh.abort(f"was interrupted by {type(error).__name__} in {call}")
+        try:
+            if mesh.failure:
+                raise InterruptedError
+            yield
+        except Exception as error:
+            cause = mesh.blame(error, deadline, [rank])
+            raise cause.reworded(f"{call} failed: {cause}") from None
+    except BaseException as outcome:
+        mesh.logbook.end_message(entry, outcome)
+        if not isinstance(outcome, Exception):
+            mesh.abort(f"was interrupted by {type(outcome).__name__} in {call}")
         raise
+    mesh.logbook.end_message(entry, None)
 
 
 def _enforce(mesh: Mesh, deadline: Deadline, future: Future[Any], rank: int) -> None:
-    enforce(deadline, future, lambda: mesh.blame(TimeoutError(), deadline, [rank]))
+    enforce(deadline, future, lambda: mesh.expire(deadline, [rank], None))
 
 
 class _Outbox:
@@ -226,6 +232,7 @@ class Mailbox:
 
     def check(self, rank: Any, name: str, tag: Any, *, blocking: bool) -> tuple[int, int]:
         """Check a message's tag and its other rank, whose `name` is "src" or "dst"."""
+        forking.refuse_child()
         if not -(2**63) <= (tag := integer(tag, "tag")) < 2**63:
             raise InvalidArgumentError(f"tag must fit in 64 bits, and {tag} does not")
         rank = rank_in(len(self._mesh.peers), rank, name)

@@ -7,14 +7,17 @@ raises the root cause rather than the loss of the neighbour who told it.
 import asyncio
 import enum
 import functools
+import logging
 import math
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from ringleader.cluster import loop, rpc
 from ringleader.cluster.handshake import Identity
+from ringleader.collective import inquiry
 from ringleader.collective.data_plane import DataPlane
+from ringleader.collective.recorder import Logbook
 from ringleader.collective.transport import lifeline
 from ringleader.collective.transport.lifeline import Lifeline
 from ringleader.collective.transport.link import Link
@@ -29,13 +32,29 @@ from ringleader.core.errors import (
     RingleaderError,
     translate,
 )
-from ringleader.core.text import listing
+from ringleader.core.text import listing, printable
 from ringleader.proto.data_plane_pb2 import Farewell, Hello
+from ringleader.proto.recorder_pb2 import Participant
 
 # A rank may finish its last call and exit while what it sent is still on its way. So for this many
 # seconds a death does not break the group, and a link from a rank that has left may yet arrive.
 _GRACE = 0.3
 _VERDICT_TIMEOUT = _GRACE + 1
+_INQUIRY_TIMEOUT = 5.0
+_MAX_EXPLAINED = 8
+
+_log = logging.getLogger(__name__)
+
+
+class Charter(NamedTuple):
+    """What every member knows of a group before they meet."""
+
+    id: str
+    # Its name in a status report or a trace.
+    label: str
+    peers: list[rpc.Peer]
+    # Only the groups from `init` and `regroup` have one.
+    epoch: int | None = None
 
 
 class Lane(enum.Enum):
@@ -49,11 +68,12 @@ class Lane(enum.Enum):
 class Mesh:
     """Make it on the event loop. The methods that are not coroutines may be called anywhere."""
 
-    def __init__(self, plane: DataPlane, group: str, rank: int, peers: list[rpc.Peer]) -> None:
+    def __init__(self, plane: DataPlane, charter: Charter, rank: int) -> None:
         self.plane = plane
-        self.group = group
+        self.group = charter.id
         self.rank = rank
-        self.peers = peers
+        self.peers = charter.peers
+        self.logbook = Logbook(plane.recorder, charter.label, charter.epoch)
         self.failure: RingleaderError | None = None
         # For each rank that has left in good order, the error for a call that needs it.
         self.departed: dict[int, RingleaderError] = {}
@@ -69,10 +89,11 @@ class Mesh:
         self._departure: RingleaderError | None = None
         self._unreachable: set[int] = set()
         self._wanted: set[tuple[Lane, int]] = set()
-        self._attempts: dict[tuple[Lane, int], asyncio.Task[None]] = {}
-        self._streams: set[asyncio.Future[None]] = set()
+        self._dialled: set[tuple[int, int]] = set()
+        self._attempts: set[asyncio.Task[None]] = set()
+        self._inquiry: asyncio.Task[None] | None = None
         self._farewell: asyncio.Future[Farewell] = asyncio.get_running_loop().create_future()
-        plane.enrol(group, rank, self)
+        plane.enrol(charter.id, rank, self)
 
     @property
     def transports(self) -> set[str]:
@@ -81,7 +102,19 @@ class Mesh:
 
     def describe(self, rank: int) -> str:
         """Name a member in a message."""
-        return f"rank {rank} ({self.peers[rank].identity.task})"
+        return f"rank {rank} ({self.peers[rank].name})"
+
+    def account(self) -> Participant:
+        """Say what this member is doing."""
+        account = Participant(
+            group=self.group,
+            rank=self.rank,
+            tasks=[peer.name for peer in self.peers],
+            transports=sorted(self.transports),
+            failure=printable(str(self.failure or "")),
+        )
+        self.logbook.describe(account)
+        return account
 
     def new_wire(self, lane: Lane) -> Wire:
         """Return a wire over a lane's links, which a failure interrupts and `close` releases."""
@@ -126,9 +159,28 @@ class Mesh:
         assert cause is not None
         return self.fail(cause)
 
-    def blame(self, error: Exception, deadline: Deadline, awaited: list[int]) -> RingleaderError:
+    def expire(self, deadline: Deadline, awaited: list[int], number: int | None) -> None:
+        """Break the group because a call ran out of time, once we know what the others are doing.
+
+        `number` is that of the collective, or None for a message. It does not block.
+        """
+
+        async def inquire() -> None:
+            surveyor = self.plane.node.surveyor
+            late = await inquiry.find_laggards(surveyor, self.peers, self.group, number, awaited)
+            self.fail(self._overdue(deadline, list(late) or awaited, late))
+
+        def start() -> None:
+            if not (self._inquiry or self._farewell.done()):
+                self._inquiry = loop.spawn(inquire())
+                self._attempts.add(self._inquiry)
+
+        loop.call_soon(start)
+
+    def blame(
+        self, error: Exception, deadline: Deadline, awaited: list[int], number: int | None = None
+    ) -> RingleaderError:
         """Break the group because a wait raised `error`, and return the root cause."""
-        me = self.describe(self.rank)
         if isinstance(error, LinkClosed):
             # A socket cannot say why it closed, but its lifeline is about to.
             rank = error.rank
@@ -138,16 +190,17 @@ class Mesh:
                 )
             return self.fail(self.departed.get(rank) or self.peers[rank].lost())
         if type(error) is TimeoutError:
-            late = listing(map(self.describe, awaited)) or "its peers"
-            return self.fail(DeadlineExceededError(f"{me} waited {deadline} for {late}"))
+            self.expire(deadline, awaited, number)
+            with self._health:
+                self._health.wait_for(lambda: self.failure, _INQUIRY_TIMEOUT)
+            return self.fail(self._overdue(deadline, awaited, {}))
         cause = translate(error)
-        return self.fail(cause.reworded(f"{me}: {cause}"))
+        return self.fail(cause.reworded(f"{self.describe(self.rank)}: {cause}"))
 
     async def close(self) -> None:
         """Say farewell and release every link. No call may be running."""
         self._leave(Farewell(calls=max(self.calls, 0)))
-        if self._streams:
-            await asyncio.wait(self._streams)
+        self.plane.forget(self.group, self.rank)
         with self._health:
             self.interrupts = []
         while self._wires:
@@ -169,26 +222,37 @@ class Mesh:
         # If the dialler gave up, our own watch on it will tell us why.
         if line.link is not None:
             lane = Lane.INCOMING if hello.purpose == Hello.MESSAGES else Lane.COLLECTIVE
-            if watch := self._attempts.pop((lane, rank), None):
-                watch.cancel()
+            # A server is patient with its callers, so only our own dial notices a freeze in time.
+            self._attempt(lane, rank)
             await self._keep(lane, rank, line)
 
+    def _overdue(
+        self, deadline: Deadline, late: list[int], whereabouts: dict[int, str]
+    ) -> RingleaderError:
+        names = listing(map(self.describe, late)) or "its peers"
+        known = [*whereabouts.items()][:_MAX_EXPLAINED]
+        details = "".join(f"\n  rank {rank} {doing}" for rank, doing in known)
+        me = self.describe(self.rank)
+        return DeadlineExceededError(f"{me} waited {deadline} for {names}{details}")
+
     def _attempt(self, lane: Lane, rank: int) -> None:
-        if rank in self._links[lane] or self._farewell.done():
-            return
         purpose = Hello.MESSAGES if lane is Lane.OUTGOING else Hello.WATCH
         if lane is Lane.COLLECTIVE and self.rank < rank:
             purpose = Hello.COLLECTIVE
+        if (purpose, rank) in self._dialled or self._farewell.done():
+            return
+        self._dialled.add((purpose, rank))
         hello = Hello(purpose=purpose, group=self.group, from_rank=self.rank, to_rank=rank)
         node = self.plane.node
 
         async def keep(line: Lifeline) -> None:
-            self._attempts.pop((lane, rank), None)
+            self._attempts.discard(dialling)
             await self._keep(lane, rank, line)
 
-        dialling = lifeline.dial(self.peers[rank], hello, node.identity, node.settings, keep)
-        self._attempts[lane, rank] = loop.spawn(dialling)
-        self._track(self._attempts[lane, rank])
+        peer = self.peers[rank]
+        dialling = loop.spawn(lifeline.dial(peer, hello, node.identity, node.settings, keep))
+        self._attempts.add(dialling)
+        self.plane.track(dialling)
 
     async def _keep(self, lane: Lane, rank: int, line: Lifeline) -> None:
         line.ended.add_done_callback(functools.partial(self._judge, rank))
@@ -202,7 +266,7 @@ class Mesh:
     async def _hold(self, line: Lifeline) -> None:
         """Keep a stream open until either end leaves."""
         listening = loop.spawn(line.listen())
-        self._track(listening)
+        self.plane.track(listening)
         try:
             ends: list[asyncio.Future[Any]] = [listening, self._farewell]
             await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
@@ -227,7 +291,7 @@ class Mesh:
         """A member that has left disturbs only the calls that it did not make."""
         cause: RingleaderError = PeerLostError(
             f"{self.describe(rank)} left the group after {farewell.calls} of its collectives",
-            tasks=[self.peers[rank].identity.task],
+            tasks=[self.peers[rank].name],
         )
         if farewell.HasField("error"):
             cause = decode_error(farewell.error)
@@ -252,8 +316,7 @@ class Mesh:
             self._farewell.set_result(farewell)
             self.plane.withdraw(self.group, self.rank, farewell)
             while self._attempts:
-                self._attempts.popitem()[1].cancel()
-
-    def _track(self, task: asyncio.Future[None]) -> None:
-        self._streams.add(task)
-        task.add_done_callback(self._streams.discard)
+                self._attempts.pop().cancel()
+            if farewell.HasField("error"):
+                me, label = self.describe(self.rank), self.logbook.label
+                _log.info("%s: %s is broken: %s", me, label, farewell.error.message)

@@ -5,26 +5,39 @@ Each of the task's devices in a group is a member in its own right, with its own
 """
 
 import concurrent.futures
+import dataclasses
 import functools
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from ringleader.collective import assembly
 from ringleader.collective.call_queue import CallQueue
 from ringleader.collective.communicator import Communicator
 from ringleader.collective.data_plane import DataPlane
+from ringleader.collective.mesh import Charter
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import InvalidArgumentError, RingleaderError
+from ringleader.runtime.contacts import Contacts, find_peer
+
+
+class Lineup(NamedTuple):
+    """A group as a client's op names it: its id, and each member's task in rank order."""
+
+    group: str
+    tasks: Sequence[str]
+    contacts: Contacts = ()
 
 
 class _LocalMembers:
-    def __init__(self, plane: DataPlane, group: str, tasks: Sequence[str]) -> None:
-        peers = [plane.node.peer(task) for task in tasks]
-        ranks = [rank for rank, task in enumerate(tasks) if task == plane.node.identity.task]
+    def __init__(self, plane: DataPlane, lineup: Lineup) -> None:
+        peers = [find_peer(plane.node, task, lineup.contacts) for task in lineup.tasks]
+        me = dataclasses.replace(plane.node.identity, incarnation="")
+        ranks = [rank for rank, peer in enumerate(peers) if peer.identity == me]
         if not ranks:
             raise InvalidArgumentError("this task is not in the collective's group")
-        self.members = [assembly.enrol(plane, group, rank, peers) for rank in ranks]
+        charter = Charter(lineup.group, f"client group {lineup.group[:6]}", peers)
+        self.members = [assembly.enrol(plane, charter, rank) for rank in ranks]
         self._assembled = False
         self._helpers = [CallQueue() for _ in ranks[1:]]
 
@@ -71,18 +84,17 @@ class ClientGroups:
 
     def perform(
         self,
-        group: str,
-        tasks: Sequence[str],
+        lineup: Lineup,
         operation: Callable[..., Any],
         arguments: Sequence[tuple[Any, ...]],
         timeout: float,
     ) -> list[Any]:
         """Make one call for each of this task's members, in rank order."""
-        return self._local(group, tasks).perform(operation, arguments, timeout)
+        return self._local(lineup).perform(operation, arguments, timeout)
 
-    def withdraw(self, group: str, tasks: Sequence[str], error: RingleaderError) -> None:
+    def withdraw(self, lineup: Lineup, error: RingleaderError) -> None:
         """Have the group's next call fail with `error` on every task, without waiting for them."""
-        for member in self._local(group, tasks).members:
+        for member in self._local(lineup).members:
             member.mesh.fail(error, between_calls=True)
 
     def abort(self, group: str | None, error: RingleaderError) -> None:
@@ -107,9 +119,9 @@ class ClientGroups:
         for group in list(self._groups):
             self.close(group)
 
-    def _local(self, group: str, tasks: Sequence[str]) -> _LocalMembers:
-        if group not in self._groups:
-            created = _LocalMembers(self._plane, group, tasks)
+    def _local(self, lineup: Lineup) -> _LocalMembers:
+        if (group := lineup.group) not in self._groups:
+            created = _LocalMembers(self._plane, lineup)
             with self._lock:
                 self._groups[group] = created
                 error = self._aborts.get(group) or self._aborts.get(None)

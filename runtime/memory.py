@@ -1,5 +1,6 @@
 """The tensors that one client holds in this process, and what they cost."""
 
+import mmap
 from typing import NamedTuple
 
 from ringleader.core.dtypes import Array
@@ -15,6 +16,15 @@ class MemoryUsage(NamedTuple):
     current: int
     peak: int
     tensors: int
+
+
+def resident_bytes() -> int:
+    """Return how much memory this whole process occupies, or 0 where the system does not say."""
+    try:
+        with open("/proc/self/statm") as file:
+            return int(file.read().split()[1]) * mmap.PAGESIZE
+    except OSError:
+        return 0
 
 
 class Ledger:
@@ -48,6 +58,11 @@ class TensorStore:
         self._ledgers = [Ledger() for _ in range(cpu_count)]
         self._tensors: dict[int, tuple[Array, Ledger]] = {}
         self._errors: dict[int, RingleaderError] = {}
+
+    @property
+    def usages(self) -> list[MemoryUsage]:
+        """Each device's counts."""
+        return [ledger.usage for ledger in self._ledgers]
 
     def ledger(self, device: int) -> Ledger:
         """Return a device's counts."""

@@ -55,6 +55,11 @@ class OpRunner:
         self._thread.start()
 
     @property
+    def backlog(self) -> int:
+        """The number of ops that are queued or running."""
+        return 0 if self._stopped else self._accepted - self.finished
+
+    @property
     def idle(self) -> bool:
         """Whether every op so far has ended."""
         return self.finished == self._accepted

@@ -17,7 +17,8 @@ from ringleader.core.deadline import Deadline
 from ringleader.core.dtypes import Array
 from ringleader.core.errors import MismatchError, RingleaderError
 from ringleader.core.ops import OpDef, Spec, define
-from ringleader.runtime.groups import ClientGroups
+from ringleader.runtime.contacts import Contacts
+from ringleader.runtime.groups import ClientGroups, Lineup
 
 DEFAULT_COLLECTIVE_TIMEOUT = 300.0
 
@@ -26,14 +27,18 @@ DEFAULT_COLLECTIVE_TIMEOUT = 300.0
 class Scope:
     """What a stateful kernel may use."""
 
+    # The client's name for this task.
     task: str
     groups: ClientGroups
-    courier: Callable[[str], Courier]
+    courier: Callable[[str, Contacts], Courier]
     operation_timeout: float | None
 
 
-def _copy(scope: Scope, *, task: str, session: str, handle: int) -> list[Array]:
-    return [scope.courier(task).download(session, handle, Deadline(scope.operation_timeout))]
+def _copy(
+    scope: Scope, *, task: str, session: str, handle: int, contacts: Contacts = ()
+) -> list[Array]:
+    courier = scope.courier(task, contacts)
+    return [courier.download(session, handle, Deadline(scope.operation_timeout))]
 
 
 def _collective(name: str, operation: Callable[..., Any], rule: Callable[..., Any]) -> OpDef:
@@ -44,17 +49,19 @@ def _collective(name: str, operation: Callable[..., Any], rule: Callable[..., An
         tasks: tuple[str, ...],
         options: tuple[Any, ...],
         timeout: float | None,
+        contacts: Contacts = (),
     ) -> list[Array]:
         if timeout is None:
             timeout = scope.operation_timeout or DEFAULT_COLLECTIVE_TIMEOUT
         arguments = [(*inputs[i : i + 1], *options) for i in range(tasks.count(scope.task))]
-        return scope.groups.perform(group, tasks, operation, arguments, timeout)
+        return scope.groups.perform(Lineup(group, tasks, contacts), operation, arguments, timeout)
 
     return define(name, kernel, rule, stateful=True, excuse=_withdraw)
 
 
 def _withdraw(scope: Scope, error: RingleaderError, **attributes: Any) -> None:
-    scope.groups.withdraw(attributes["group"], attributes["tasks"], error)
+    lineup = Lineup(attributes["group"], attributes["tasks"], attributes.get("contacts", ()))
+    scope.groups.withdraw(lineup, error)
 
 
 def _all_reduce_rule(specs: list[Spec], op: str) -> list[Spec]:

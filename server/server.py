@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import threadpoolctl
 
-from ringleader.cluster import loop
+from ringleader.cluster import forking, loop
 from ringleader.cluster.node import Node
 from ringleader.cluster.server_def import ServerDef
 from ringleader.cluster.settings import Settings
@@ -89,7 +89,7 @@ class Server:
 
     def stop(self, grace: float | None = 1.0) -> None:
         """Give queued ops `grace` seconds to finish, then end every call and free the port."""
-        if loop.inherited():
+        if forking.is_child:
             return
         Deadline(grace)
         with self._lock:

@@ -21,9 +21,11 @@ from ringleader.core.errors import (
     RingleaderError,
 )
 from ringleader.proto import worker_pb2
+from ringleader.proto.cluster_pb2 import Description
 from ringleader.proto.data_plane_pb2 import Transfer
+from ringleader.runtime.contacts import Contacts, find_peer
 from ringleader.runtime.groups import ClientGroups
-from ringleader.runtime.memory import TensorStore
+from ringleader.runtime.memory import TensorStore, resident_bytes
 from ringleader.runtime.op_runner import OpRunner
 from ringleader.runtime.stateful_ops import Scope
 from ringleader.server.op_stream import OpStream
@@ -31,7 +33,10 @@ from ringleader.server.op_stream import OpStream
 
 @dataclasses.dataclass
 class _Session:
+    # The client's name for this task.
+    task: str
     store: TensorStore
+    given_up: asyncio.Event = dataclasses.field(default_factory=asyncio.Event)
     runners: list[OpRunner] = dataclasses.field(default_factory=list)
 
 
@@ -44,7 +49,7 @@ class WorkerService:
         self._task = node.identity.task
         self._sessions: dict[str, _Session] = {}
         self._runners: list[OpRunner] = []
-        self._couriers: dict[str, transfer.Courier] = {}
+        self._couriers: dict[rpc.Peer, transfer.Courier] = {}
         limit = node.server_def.inter_op_threads
         self._cores = threading.Semaphore(limit) if limit else None
         node.mount(
@@ -53,6 +58,7 @@ class WorkerService:
             Execute=self._execute,
             MeasureMemory=self._measure_memory,
         )
+        node.describers.append(self._describe)
 
     async def stop(self, grace: Deadline) -> None:
         """Let queued ops finish until `grace` runs out, and end the rest."""
@@ -67,18 +73,19 @@ class WorkerService:
         farewells = Deadline(0.5)
         while not (farewells.expired or all(runner.join(0) for runner in self._runners)):
             await asyncio.sleep(0.002)
-        await self.plane.gate.close()
+        await self.plane.close()
 
     async def _attach(self, request: Any, context: rpc.Context, sender: Identity) -> None:
         if request.session in self._sessions:
             raise AlreadyExistsError("there is already a session with that id")
-        cpu_count = self._node.server_def.cpu_count
-        session = self._sessions[request.session] = _Session(TensorStore(cpu_count))
+        if predecessor := self._sessions.get(request.replaces):
+            predecessor.given_up.set()
+        store = TensorStore(self._node.server_def.cpu_count)
+        session = self._sessions[request.session] = _Session(request.task or self._task, store)
         try:
-            await context.write(worker_pb2.Attached(cpu_count=cpu_count))
-            await (
-                asyncio.Event().wait()
-            )  # gRPC cancels this when the client leaves, dies or freezes.
+            await context.write(worker_pb2.Attached())
+            # gRPC cancels this when the client leaves, dies, or is silent for the client timeout.
+            await session.given_up.wait()
         finally:
             del self._sessions[request.session]
             for runner in session.runners:
@@ -91,7 +98,7 @@ class WorkerService:
             raise InvalidArgumentError("an op stream must open with a batch")
         session = self._session(first.session)
         timeout = self._node.server_def.operation_timeout
-        scope = Scope(self._task, ClientGroups(self.plane), self._courier, timeout)
+        scope = Scope(session.task, ClientGroups(self.plane), self._courier, timeout)
         stream = OpStream(session.store, scope, self._cores)
         session.runners.append(stream.runner)
         self._runners = [stream.runner, *(r for r in self._runners if not r.join(0))]
@@ -123,10 +130,17 @@ class WorkerService:
             )
         return session
 
-    def _courier(self, task: str) -> transfer.Courier:
-        node = self._node
-        fresh = transfer.Courier(node.peer(task), node.identity, node.settings)
-        return self._couriers.setdefault(task, fresh)
+    def _courier(self, task: str, contacts: Contacts) -> transfer.Courier:
+        node, peer = self._node, find_peer(self._node, task, contacts)
+        return self._couriers.setdefault(peer, transfer.Courier(peer, node.identity, node.settings))
+
+    def _describe(self, description: Description) -> None:
+        usages = [usage for session in self._sessions.values() for usage in session.store.usages]
+        description.resident_bytes = resident_bytes()
+        description.clients = len(self._sessions)
+        description.tensors = sum(usage.tensors for usage in usages)
+        description.tensor_bytes = sum(usage.current for usage in usages)
+        description.queued_ops = sum(runner.backlog for runner in self._runners)
 
     def _client_gone(self) -> RingleaderError:
         return AbortedError(f"{self._task} lost its connection to the client")

@@ -7,13 +7,14 @@ import click
 from ringleader.cli.bench import bench
 from ringleader.cli.run import run
 from ringleader.cli.status import status
+from ringleader.cli.trace import trace
 from ringleader.cli.up import up
 from ringleader.cli.worker import worker
 from ringleader.core.errors import RingleaderError
 
 
 @click.group(
-    commands=[bench, run, status, up, worker],
+    commands=[bench, run, status, trace, up, worker],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="ringleader", prog_name="ringleader")

@@ -5,7 +5,7 @@ import sys
 import click
 
 from ringleader.cluster.environment import split_addresses
-from ringleader.launch import job
+from ringleader.launch import job, layout
 from ringleader.launch.local_cluster import MAX_WORKERS
 
 
@@ -17,22 +17,45 @@ from ringleader.launch.local_cluster import MAX_WORKERS
     "--hosts",
     metavar="A,B[:PORT],...",
     default="",
-    help=f"Every host of the job. Each uses N + 1 ports from PORT, by default {job.DEFAULT_PORT}.",
+    help=f"Every host. Each uses N + 1 ports from PORT, by default {layout.DEFAULT_PORT}.",
 )
 @click.option("--host-index", type=click.IntRange(0), help="This host's place in --hosts.")
+@click.option(
+    "--max-restarts",
+    type=click.IntRange(0),
+    default=0,
+    show_default=True,
+    metavar="K",
+    help="Restart up to K times: every rank, or with --min-size the one that failed.",
+)
+@click.option(
+    "--min-size",
+    type=click.IntRange(1),
+    metavar="M",
+    help="Go on after a failure while M ranks are left. The script must call regroup.",
+)
 @click.argument("script")
 @click.argument("arguments", metavar="[ARG]...", nargs=-1, type=click.UNPROCESSED)
 def run(
-    ranks: int, hosts: str, host_index: int | None, script: str, arguments: tuple[str, ...]
+    ranks: int,
+    hosts: str,
+    host_index: int | None,
+    max_restarts: int,
+    min_size: int | None,
+    script: str,
+    arguments: tuple[str, ...],
 ) -> None:
     """Run SCRIPT, a Python file or a command, on N ranks.
 
-    Each line of output is tagged with its rank. The first failure stops every rank, and gives
-    the exit status. For several hosts, run this on each with its own --host-index.
+    Each line of output is tagged with its rank. The first failure stops every rank and gives the
+    exit status; with --min-size, the status is that of the last group's ranks. For several hosts,
+    run this on each with its own --host-index.
     """
     names = split_addresses(hosts)
     if host_index is None and len(names) > 1:
         raise click.UsageError("--hosts needs --host-index, to say which of them is this one")
     if (host_index or 0) >= max(len(names), 1):
         raise click.UsageError(f"--host-index is {host_index}, but --hosts lists {len(names)}")
-    sys.exit(job.run([script, *arguments], ranks, names, host_index or 0))
+    if (min_size or 0) > (total := ranks * max(len(names), 1)):
+        raise click.UsageError(f"--min-size is {min_size}, but the job has only {total} ranks")
+    sys.exit(job.run([script, *arguments], ranks, names, host_index or 0, max_restarts, min_size))

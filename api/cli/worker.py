@@ -1,6 +1,5 @@
 """`ringleader worker`."""
 
-import logging
 import os
 
 import click
@@ -9,6 +8,7 @@ from ringleader.cluster import environment
 from ringleader.cluster.server_def import ServerDef
 from ringleader.cluster.settings import TRANSPORTS
 from ringleader.cluster.spec import blame, whole_number
+from ringleader.launch import logs
 from ringleader.launch.worker_process import serve
 from ringleader.server.server import Server
 
@@ -27,10 +27,16 @@ from ringleader.server.server import Server
     metavar="SECONDS",
     help="Silence after which a peer is lost.  [default: 10]",
 )
+@click.option(
+    "--client-timeout",
+    type=click.FloatRange(0.1, 1e6),
+    metavar="SECONDS",
+    help="Silence after which a client's tensors are freed.  [default: 300]",
+)
 @click.option("--insecure", is_flag=True, help="Listen on the network without a token.")
 @click.option(
     "--log-level",
-    type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
+    type=click.Choice(logs.LEVELS, case_sensitive=False),
     default="info",
     show_default=True,
     envvar="RINGLEADER_LOG_LEVEL",
@@ -42,6 +48,7 @@ def worker(
     job: str | None,
     transport: str | None,
     liveness_timeout: float | None,
+    client_timeout: float | None,
     insecure: bool,
     log_level: str,
 ) -> None:
@@ -53,10 +60,9 @@ def worker(
     """
     if server_def and (cluster or task is not None or job):
         raise click.UsageError("--server-def cannot be combined with --cluster, --task or --job")
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("ringleader").setLevel(log_level.upper())
+    logs.show(log_level)
     given = {"TRANSPORT": transport, "LIVENESS_TIMEOUT": liveness_timeout, "TASK": task, "JOB": job}
-    given["INSECURE"] = insecure or None
+    given |= {"CLIENT_TIMEOUT": client_timeout, "INSECURE": insecure or None}
     os.environ.update({f"RINGLEADER_{k}": str(v) for k, v in given.items() if v is not None})
 
     if server_def:

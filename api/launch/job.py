@@ -1,56 +1,59 @@
-"""`ringleader run`: starts this host's ranks of a program, and watches them."""
+"""`ringleader run`: starts this host's ranks of a program, and decides what a failure means."""
 
+import collections
 import contextlib
-import ctypes
-import dataclasses
-import functools
-import itertools
 import os
 import shutil
-import signal
-import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
-from ringleader.cluster.address import LOOPBACK, Address, is_own_name
-from ringleader.cluster.settings import Settings
-from ringleader.cluster.spec import blame
-from ringleader.core.deadline import Deadline
-from ringleader.core.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError
+from ringleader.core.errors import NotFoundError
 from ringleader.core.text import quoted
-from ringleader.launch import processes
-from ringleader.launch.tagged_output import TaggedOutput
+from ringleader.launch import layout as layouts
+from ringleader.launch.children import Children
+from ringleader.launch.supervisor import Life, Supervisor
 
-DEFAULT_PORT = 29600
-
-# After a failure the other ranks get this long to report it themselves, and after SIGTERM this
-# long to stop.
+# After a failure that ends the job, the other ranks get this long to report it themselves.
 _REPORT_SECONDS = 2.0
-_STOP_SECONDS = 5.0
-_POLL_SECONDS = 0.02
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
-_PASSED_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2)
-_PR_SET_PDEATHSIG = 1
+
+# Starts a rank, given how often it has been restarted.
+Starter = Callable[[int, int], None]
 
 
-@dataclasses.dataclass(frozen=True)
-class _Layout:
-    addresses: list[str]
-    # Left free for the program, as torchrun's MASTER_ADDR and MASTER_PORT.
-    master: Address
-    token: str
-
-
-def run(program: Sequence[str], per_host: int, hosts: Sequence[str], host_index: int) -> int:
+def run(
+    program: Sequence[str],
+    per_host: int,
+    hosts: Sequence[str],
+    host_index: int,
+    max_restarts: int = 0,
+    min_size: int | None = None,
+) -> int:
     """Run `per_host` ranks of a program on this host, and return the job's exit status."""
     command = _command(program)
+    ranks = range(host_index * per_host, (host_index + 1) * per_host)
     with contextlib.ExitStack() as resources:
-        layout = _across(hosts, per_host) if hosts else _on_this_host(per_host, resources)
-        job = resources.enter_context(contextlib.closing(_Job()))
-        for local_rank in range(per_host):
-            rank = host_index * per_host + local_rank
-            job.start(rank, command, _environment(layout, rank, per_host))
-        return job.supervise()
+        if hosts:
+            layout = layouts.across(hosts, per_host)
+        else:
+            layout = layouts.on_this_host(per_host, resources)
+        supervisor = None
+        if min_size:
+            supervisor = Supervisor(layout, min_size, arbitrates=len(hosts) <= 1)
+            resources.callback(supervisor.close)
+        children = resources.enter_context(contextlib.closing(Children(command)))
+
+        def start(rank: int, restarts: int) -> None:
+            terms = str(supervisor.terms) if supervisor else ""
+            children.start(rank, layouts.environment(layout, rank, per_host, restarts, terms))
+
+        if supervisor:
+            spare = len(layout.addresses) - supervisor.terms.min_size
+            status = _Elastic(children, supervisor, start, max_restarts, spare).run(ranks)
+        else:
+            status = _all_or_nothing(children, start, ranks, max_restarts)
+        if children.stop_signal:
+            return 128 + children.stop_signal
+        return 128 - status if status < 0 else status
 
 
 def _command(program: Sequence[str]) -> list[str]:
@@ -62,151 +65,87 @@ def _command(program: Sequence[str]) -> list[str]:
     return [sys.executable, *program]
 
 
-def _on_this_host(count: int, resources: contextlib.ExitStack) -> _Layout:
-    master, *ranks = (
-        Address(LOOPBACK, processes.reserve_port(resources)) for _ in range(count + 1)
-    )
-    return _Layout([str(address) for address in ranks], master, processes.token_for_children())
+def _root_cause(statuses: Iterable[int | None]) -> int:
+    # Python exits with 1 for any exception, such as the loss of the rank that really failed.
+    return min(filter(None, statuses), key=lambda status: status == 1, default=0)
 
 
-def _across(hosts: Sequence[str], per_host: int) -> _Layout:
-    """Launchers do not talk to each other, so each works out the same ports."""
-    with blame("--hosts"):
-        starts = _first_addresses(hosts, per_host + 1)
-    settings = Settings.resolve()
-    token = settings.token if len(hosts) > 1 else processes.token_for_children()
-    if not (token or settings.insecure or starts[0].is_loopback):
-        raise FailedPreconditionError("set RINGLEADER_TOKEN to the same secret on every host")
-    addresses = [str(s._replace(port=s.port + i)) for s in starts for i in range(per_host)]
-    return _Layout(addresses, starts[0]._replace(port=starts[0].port + per_host), token)
+def _all_or_nothing(children: Children, start: Starter, ranks: range, max_restarts: int) -> int:
+    """One failure stops every rank, and a restart starts them all."""
+    for restarts in range(max_restarts + 1):
+        if restarts:
+            children.say(f"restarting every rank ({restarts} of {max_restarts} restarts)")
+        for rank in ranks:
+            start(rank, restarts)
+        statuses: list[int] = []
+        while children.running:
+            statuses += children.watch().values()
+            if any(statuses):
+                children.stop(_REPORT_SECONDS)
+        if children.stop_signal or not any(statuses):
+            break
+    return _root_cause(statuses)
 
 
-def _first_addresses(hosts: Sequence[str], ports_each: int) -> list[Address]:
-    """Return where each host's run of ports starts."""
-    firsts = [
-        Address.parse(host if ":" in host.rpartition("]")[2] else f"{host}:{DEFAULT_PORT}")
-        for host in hosts
-    ]
-    if all(is_own_name(first.host) for first in firsts):
-        firsts = [first._replace(host=LOOPBACK) for first in firsts]
-    if len({first.is_loopback for first in firsts}) > 1:
-        raise InvalidArgumentError("other hosts cannot reach a loopback address")
-    # A host that is listed again goes on from where its ports stopped.
-    starts = [
-        first.dialable()._replace(port=first.port + firsts[:index].count(first) * ports_each)
-        for index, first in enumerate(firsts)
-    ]
-    for start in starts:
-        if start.port + ports_each - 1 > 65535:
-            raise InvalidArgumentError(f"{start} needs {ports_each} ports, and the last is 65535")
-    for one, other in itertools.pairwise(sorted(starts)):
-        if one.host == other.host and other.port - one.port < ports_each:
-            raise InvalidArgumentError(f"{one} and {other} overlap: each needs {ports_each} ports")
-    return starts
+class _Elastic:
+    """The rest go on without a failed rank. The job may lose `spare` ranks for good."""
 
+    def __init__(
+        self,
+        children: Children,
+        supervisor: Supervisor,
+        start: Starter,
+        max_restarts: int,
+        spare: int,
+    ) -> None:
+        self._children = children
+        self._supervisor = supervisor
+        self._start = start
+        self._max_restarts = max_restarts
+        self._spare = spare
+        self._lives: list[Life] = []
+        self._restarts: collections.Counter[int] = collections.Counter()
+        self._losses: list[int] = []
 
-def _environment(layout: _Layout, rank: int, per_host: int) -> dict[str, str]:
-    defaults = {"OMP_NUM_THREADS": processes.cores_each(per_host), "PYTHONUNBUFFERED": 1}
-    ours = {
-        "RINGLEADER_SERVER_DEF": "",
-        "RINGLEADER_CLUSTER": ",".join(layout.addresses),
-        "RINGLEADER_JOB": "worker",
-        "RINGLEADER_TASK": rank,
-        "RINGLEADER_TOKEN": layout.token,
-        "RANK": rank,
-        "WORLD_SIZE": len(layout.addresses),
-        "LOCAL_RANK": rank % per_host,
-        "LOCAL_WORLD_SIZE": per_host,
-        "GROUP_RANK": rank // per_host,
-        "MASTER_ADDR": layout.master.host,
-        "MASTER_PORT": layout.master.port,
-    }
-    return {name: str(value) for name, value in {**defaults, **os.environ, **ours}.items()}
+    def run(self, ranks: range) -> int:
+        for rank in ranks:
+            self._launch(rank)
+        status = None
+        while status is None and self._children.running:
+            status = self._take_stock(self._children.watch())
+        # Any that are left were evicted, or are waiting for a regroup that will not come.
+        self._children.stop(_REPORT_SECONDS if status else 0)
+        while self._children.running:
+            self._children.watch()
+        return _root_cause(life.status for life in self._last_group()) if status is None else status
 
+    def _take_stock(self, ended: dict[int, int]) -> int | None:
+        """Act on some exits, and return the job's status if they settle it."""
+        for life in self._lives:
+            if life.status is None:
+                life.status = ended.get(life.rank)
+        statuses = [life.status for life in self._last_group()]
+        if 0 in statuses and None not in statuses:
+            return _root_cause(statuses)
+        for rank, status in ended.items():
+            again = status != 0 and self._restarts.total() < self._max_restarts
+            self._supervisor.bury(rank, for_good=not again)
+            if again and not self._children.stop_signal:
+                self._restarts[rank] += 1
+                used = f"{self._restarts.total()} of {self._max_restarts} restarts"
+                self._children.say(f"restarting rank {rank} ({used})")
+                self._launch(rank)
+            elif status:
+                self._losses.append(status)
+        if len(self._losses) > self._spare:
+            self._children.say(f"fewer than {self._supervisor.terms.min_size} ranks are left")
+            return _root_cause(self._losses)
+        return None
 
-def _die_with(parent: int) -> None:
-    """In the child, before exec: have the kernel kill it if the launcher is killed."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
-    if os.getppid() != parent:
-        os._exit(1)
+    def _launch(self, rank: int) -> None:
+        self._lives.append(self._supervisor.admit(rank))
+        self._start(rank, self._restarts[rank])
 
-
-class _Job:
-    """This host's ranks. Each leads a process group, so that its own children end with it."""
-
-    def __init__(self) -> None:
-        self._running: dict[int, subprocess.Popen[bytes]] = {}
-        self._output = TaggedOutput()
-        self._failures: list[int] = []
-        self._stop_signal = 0
-        # The signal that the ranks get next, and when.
-        self._next: tuple[int, Deadline] | None = None
-        self._stopping = False
-        self._handlers = {
-            number: signal.signal(number, self._on_signal)
-            for number in (*_STOP_SIGNALS, *_PASSED_SIGNALS)
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN
-        }
-
-    def start(self, rank: int, command: list[str], environment: dict[str, str]) -> None:
-        child = self._running[rank] = subprocess.Popen(
-            command,
-            env=environment,
-            stdin=None if rank == 0 else subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            start_new_session=True,
-            preexec_fn=functools.partial(_die_with, os.getpid()),
-        )
-        assert child.stdout is not None and child.stderr is not None
-        self._output.add(child.stdout, rank, 1)
-        self._output.add(child.stderr, rank, 2)
-
-    def supervise(self) -> int:
-        while self._running:
-            self._output.copy(_POLL_SECONDS)
-            for rank, child in list(self._running.items()):
-                if child.poll() is not None:
-                    self._bury(rank)
-            if self._next and self._next[1].expired:
-                self._stop(self._next[0])
-        if self._stop_signal:
-            return 128 + self._stop_signal
-        # Python exits with 1 for any exception, such as the loss of the rank that really failed.
-        status = min(self._failures, key=lambda status: status == 1, default=0)
-        return 128 - status if status < 0 else status
-
-    def close(self) -> None:
-        processes.end(self._running.values())
-        self._output.close()
-        for number, handler in self._handlers.items():
-            signal.signal(number, handler)
-
-    def _bury(self, rank: int) -> None:
-        child = self._running.pop(rank)
-        processes.send_signal(child, signal.SIGKILL)
-        if child.returncode and not self._stopping:
-            self._output.copy(0)
-            print(
-                f"ringleader: rank {rank} {processes.describe_exit(child.returncode)}",
-                file=sys.stderr,
-            )
-            self._failures.append(child.returncode)
-            self._next = self._next or (signal.SIGTERM, Deadline(_REPORT_SECONDS))
-
-    def _stop(self, number: int) -> None:
-        self._stopping, self._next = True, (signal.SIGKILL, Deadline(_STOP_SECONDS))
-        self._tell_all(number)
-        self._tell_all(signal.SIGCONT)
-
-    def _tell_all(self, number: int) -> None:
-        for child in list(self._running.values()):
-            processes.send_signal(child, number)
-
-    def _on_signal(self, number: int, frame: object) -> None:
-        if number in _PASSED_SIGNALS:
-            self._tell_all(number)
-        else:
-            self._next = signal.SIGKILL if self._stop_signal else number, Deadline(0)
-            self._stop_signal = self._stop_signal or number
+    def _last_group(self) -> list[Life]:
+        last = max((life.group for life in self._lives if life.group), default=None)
+        return [life for life in self._lives if last and life.group == last]

@@ -5,7 +5,7 @@ import dataclasses
 import threading
 from collections.abc import Iterator
 
-from ringleader.cluster import loop
+from ringleader.cluster import forking
 from ringleader.cluster.address import Address
 from ringleader.cluster.server_def import ServerDef
 from ringleader.cluster.settings import Settings
@@ -28,7 +28,7 @@ def worker_for(server_def: ServerDef, settings: Settings) -> Iterator[Worker]:
     """Give the task's worker, starting it if need be. It stops when its last user leaves."""
     port = server_def.port or Address.parse(server_def.cluster.address(server_def.task)).port
     # Workers that pick their own ports do not clash, and in a fork the parent's are not ours.
-    key = server_def if port and not loop.inherited() else object()
+    key = server_def if port and not forking.is_child else object()
     with _lock:
         if key not in _running:
             _running[key] = _Shared(Worker(server_def, settings))

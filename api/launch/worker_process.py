@@ -14,6 +14,7 @@ from typing import NoReturn
 
 from ringleader.cluster.server_def import ServerDef
 from ringleader.core.errors import RingleaderError
+from ringleader.launch import logs
 from ringleader.server.server import Server
 
 _POLL_SECONDS = 0.1
@@ -53,6 +54,7 @@ def serve(server: Server, on_start: Callable[[], object], parent: int | None = N
 
 if __name__ == "__main__":
     try:
+        logs.show()
         serve(Server(ServerDef.from_bytes(sys.stdin.buffer.read())), lambda: None, int(sys.argv[1]))
     except RingleaderError as error:
         sys.exit(f"ringleader: {error}")

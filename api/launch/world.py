@@ -2,13 +2,13 @@
 
 import contextlib
 
-from ringleader.cluster import loop
-from ringleader.cluster.server_def import ServerDef, from_environment, training_tasks
+from ringleader.cluster.server_def import ServerDef, from_environment
 from ringleader.cluster.settings import Settings
-from ringleader.collective import assembly
-from ringleader.collective.group import Family, Group
+from ringleader.collective.group import Group
+from ringleader.collective.lineage import Lineage
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import InvalidTypeError
+from ringleader.launch import logs
 from ringleader.launch.shared_worker import worker_for
 
 
@@ -25,27 +25,27 @@ def init(
     A task of any other job gets the group of its own job. Without `server_def` the environment
     is read, launchers' variables included; if it describes no cluster, the group has one rank.
 
+    In a task that was restarted, it returns at the members' next `regroup`.
+
     `timeout` bounds the wait for the other ranks, and is the default for each collective.
     `transport` is "auto", "shm", "tcp" or "grpc". With `ordered`, every reduction equals, bit for
     bit, the left-to-right fold in rank order.
     """
     deadline = Deadline(timeout)
+    logs.show()
     settings = Settings.resolve(token=token, transport=transport)
     if server_def is None:
         server_def = from_environment(settings, deadline) or ServerDef({"worker": ["127.0.0.1:0"]})
     if not isinstance(server_def, ServerDef):
         raise InvalidTypeError(f"expected a ServerDef, not {type(server_def).__name__}")
-    tasks = training_tasks(server_def.cluster)
-    if server_def.task not in tasks:
-        tasks = server_def.cluster.job_tasks(server_def.job_name)
     call_timeout = min(deadline.timeout, server_def.operation_timeout or deadline.timeout)
 
-    with contextlib.ExitStack() as resources:
-        worker = resources.enter_context(worker_for(server_def, settings))
-        roster = loop.run(worker.node.join(tasks, deadline))
-        peers = [worker.node.peer(member.task, member.incarnation) for member in roster.members]
-        rank, plane = tasks.index(server_def.task), worker.service.plane
-        member = assembly.enrol(plane, roster.id, rank, peers, call_timeout, bool(ordered))
-        resources.callback(member.close)
-        topology = assembly.assemble(member, deadline.remaining)
-        return Group(member, topology, roster.epoch, Family(resources.pop_all().close))
+    resources = contextlib.ExitStack()
+    worker = resources.enter_context(worker_for(server_def, settings))
+    lineage = Lineage(worker.service.plane, call_timeout, bool(ordered), resources.close)
+    try:
+        return Group(lineage.form(0, (), deadline), lineage)
+    except BaseException:
+        lineage.give_up_seat()
+        resources.close()
+        raise

@@ -62,7 +62,7 @@ static char *payload_of(post *p, size_t signature_size, size_t bytes) {
 
 /* ---- Waiting ---- */
 
-static double now(void) {
+double now(void) {
     struct timespec t;
     clock_gettime(CLOCK_MONOTONIC, &t);
     return t.tv_sec + t.tv_nsec * 1e-9;

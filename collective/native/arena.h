@@ -42,6 +42,9 @@ typedef struct {
     void *context;
 } call;
 
+/* Seconds on the clock that Python calls monotonic. */
+double now(void);
+
 size_t arena_bytes(int size, size_t slot);
 
 /* Posts up to a slot of bytes and waits for everyone's, which `arena_payload` then finds. */

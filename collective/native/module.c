@@ -166,12 +166,12 @@ static PyObject *Arena_exchange(ArenaObject *self, PyObject *const *args, Py_ssi
     return result == MISMATCHED ? Py_NewRef(Py_None) : raise_for(result);
 }
 
-PyObject *all_reduce_buffers(ArenaObject *self, call this, const kernel *how, const Py_buffer *in,
+PyObject *all_reduce_buffers(ArenaObject *self, call *this, const kernel *how, const Py_buffer *in,
                              const Py_buffer *out) {
     PyThreadState *saved = PyEval_SaveThread();
-    this.signalled = run_signal_handlers;
-    this.context = &saved;
-    outcome result = arena_all_reduce(&self->arena, &this, how, in->buf, out->buf, out->len);
+    this->signalled = run_signal_handlers;
+    this->context = &saved;
+    outcome result = arena_all_reduce(&self->arena, this, how, in->buf, out->buf, out->len);
     PyEval_RestoreThread(saved);
     if (result == DONE || result == MISMATCHED) return PyBool_FromLong(result == DONE);
     return raise_for(result);
@@ -185,7 +185,7 @@ static PyObject *Arena_all_reduce(ArenaObject *self, PyObject *const *args, Py_s
     if (read_call(&this, args, given, 6, NULL) && (how = kernel_at(PyLong_AsLong(args[3]))) &&
         PyObject_GetBuffer(args[4], &in, PyBUF_SIMPLE) == 0 &&
         PyObject_GetBuffer(args[5], &out, PyBUF_WRITABLE) == 0)
-        agreed = can_fold(how, &in, &out) ? all_reduce_buffers(self, this, how, &in, &out)
+        agreed = can_fold(how, &in, &out) ? all_reduce_buffers(self, &this, how, &in, &out)
                                           : refuse("the arrays must be aligned, and equally long");
     PyBuffer_Release(&in);
     PyBuffer_Release(&out);

@@ -21,5 +21,5 @@ const kernel *kernel_at(long index);
 bool can_fold(const kernel *how, const Py_buffer *in, const Py_buffer *out);
 
 /* Reduces without the GIL. Returns whether the signatures agreed, or raises. */
-PyObject *all_reduce_buffers(ArenaObject *self, call this, const kernel *how, const Py_buffer *in,
+PyObject *all_reduce_buffers(ArenaObject *self, call *this, const kernel *how, const Py_buffer *in,
                              const Py_buffer *out);

@@ -5,7 +5,7 @@
  */
 #include "module.h"
 
-enum { PLANS = 512, MAX_DIMENSIONS = 8 };
+enum { PLANS = 512, MAX_DIMENSIONS = 8, RECORDS = 4096, BRIEF_BYTES = 1 << 10 };
 
 typedef struct {
     PyObject *type, *dtype, *op, *signature;
@@ -14,19 +14,28 @@ typedef struct {
     Py_ssize_t shape[MAX_DIMENSIONS];
 } plan;
 
+/* An entry of the flight recorder. `ended` is 0 until the call has. */
+typedef struct {
+    long long number;
+    PyObject *signature;
+    double began, ended;
+} record;
+
 typedef struct {
     PyObject_HEAD
-    PyObject *arena, *turn, *mesh, *on_trouble;
+    PyObject *arena, *mesh, *on_trouble;
+    PyObject *is_owned, *acquire, *release; /* The methods of the turn's lock. */
     double timeout;
     plan plans[PLANS]; /* A cache: a new plan replaces whichever had its place. */
+    size_t recorded;
+    record records[RECORDS]; /* A ring. Only the thread with the turn writes it, under the GIL. */
 } Shortcut;
 
-static PyObject *DTYPE, *SHAPE, *CALLS, *LAST_CALL, *IS_OWNED, *ACQUIRE, *RELEASE, *empty;
+static PyObject *DTYPE, *SHAPE, *CALLS, *LAST_CALL, *empty;
 
 static bool load_names(void) {
     struct { PyObject **name; const char *text; } names[] = {
         {&DTYPE, "dtype"}, {&SHAPE, "shape"}, {&CALLS, "calls"}, {&LAST_CALL, "last_call"},
-        {&IS_OWNED, "_is_owned"}, {&ACQUIRE, "acquire"}, {&RELEASE, "release"},
     };
     for (size_t i = 0; i < sizeof names / sizeof *names; i++)
         if (!(*names[i].name = PyUnicode_InternFromString(names[i].text))) return false;
@@ -84,12 +93,36 @@ static PyObject *Shortcut_remember(Shortcut *self, PyObject *args) {
     return dtype ? Py_NewRef(Py_None) : NULL;
 }
 
+/* ---- The flight recorder ---- */
+
+static record *begin_record(Shortcut *self, long long number, PyObject *signature) {
+    record *r = &self->records[self->recorded++ % RECORDS];
+    Py_XDECREF(r->signature);
+    *r = (record){number, Py_NewRef(signature), now()};
+    return r;
+}
+
+static PyObject *Shortcut_latest_calls(Shortcut *self, PyObject *argument) {
+    size_t wanted = PyLong_AsSize_t(argument), end = self->recorded;
+    PyObject *calls = PyErr_Occurred() ? NULL : PyList_New(0);
+    if (wanted > RECORDS) wanted = RECORDS;
+    for (size_t i = wanted < end ? end - wanted : 0; calls && i < end; i++) {
+        record r = self->records[i % RECORDS];
+        if (!r.number) continue;
+        Py_INCREF(r.signature); /* Building the tuple may let another thread reuse the record. */
+        PyObject *call = r.ended ? Py_BuildValue("LNdd", r.number, r.signature, r.began, r.ended)
+                                 : Py_BuildValue("LNdO", r.number, r.signature, r.began, Py_None);
+        if (!call || PyList_Append(calls, call) < 0) Py_CLEAR(calls);
+        Py_XDECREF(call);
+    }
+    return calls;
+}
+
 /* ---- The call ---- */
 
 /* Calls a method of the turn's lock. Returns whether it answered True. */
-static bool ask_turn(Shortcut *self, PyObject *method, PyObject *argument) {
-    PyObject *arguments[] = {self->turn, argument};
-    PyObject *answer = PyObject_VectorcallMethod(method, arguments, argument ? 2 : 1, NULL);
+static bool ask_turn(PyObject *method, PyObject *argument) {
+    PyObject *answer = PyObject_Vectorcall(method, &argument, argument ? 1 : 0, NULL);
     Py_XDECREF(answer);
     return answer == Py_True;
 }
@@ -120,18 +153,24 @@ static PyObject *take_exception(void) {
 /* Returns 1 if the call was made, 0 if it was not begun, and -1 if it raised. */
 static int make_call(Shortcut *self, const plan *p, double timeout, const Py_buffer *in,
                      const Py_buffer *out) {
-    if (ask_turn(self, IS_OWNED, NULL) || !ask_turn(self, ACQUIRE, Py_False)) return 0;
+    if (ask_turn(self->is_owned, NULL) || !ask_turn(self->acquire, Py_False)) return 0;
     PyObject *signature = Py_NewRef(p->signature), *agreed = NULL, *error = NULL;
     call this = {count_call(self), PyBytes_AS_STRING(signature), PyBytes_GET_SIZE(signature), timeout};
     if (this.number) {
-        agreed = all_reduce_buffers((ArenaObject *)self->arena, this, p->how, in, out);
-        if (agreed != Py_True) {
+        record *r = begin_record(self, this.number, signature);
+        agreed = all_reduce_buffers((ArenaObject *)self->arena, &this, p->how, in, out);
+        if (agreed == Py_True) {
+            /* A tiny call that hardly waited is over too soon to be worth reading the clock. */
+            r->ended = this.deadline || in->len > BRIEF_BYTES ? now() : r->began;
+        } else {
+            r->number = 0; /* Python records it instead, with its error. */
             PyObject *cause = agreed ? Py_NewRef(Py_None) : take_exception();
-            Py_XDECREF(PyObject_CallFunction(self->on_trouble, "OdN", signature, timeout, cause));
+            Py_XDECREF(
+                PyObject_CallFunction(self->on_trouble, "OddN", signature, timeout, r->began, cause));
         }
     }
     if (PyErr_Occurred()) error = take_exception();
-    ask_turn(self, RELEASE, NULL);
+    ask_turn(self->release, NULL);
     Py_XDECREF(agreed);
     Py_DECREF(signature);
     if (!error) return agreed == Py_True;
@@ -185,17 +224,23 @@ static PyObject *Shortcut_new(PyTypeObject *type, PyObject *args, PyObject *keyw
     Shortcut *self = empty || load_names() ? (Shortcut *)type->tp_alloc(type, 0) : NULL;
     if (!self) return NULL;
     self->arena = Py_NewRef(shared);
-    self->turn = Py_NewRef(turn);
     self->mesh = Py_NewRef(mesh);
     self->on_trouble = Py_NewRef(on_trouble);
     self->timeout = timeout;
+    if (!(self->is_owned = PyObject_GetAttrString(turn, "_is_owned")) ||
+        !(self->acquire = PyObject_GetAttrString(turn, "acquire")) ||
+        !(self->release = PyObject_GetAttrString(turn, "release")))
+        Py_CLEAR(self);
     return (PyObject *)self;
 }
 
 static void Shortcut_dealloc(Shortcut *self) {
     for (int i = 0; i < PLANS; i++) forget(&self->plans[i]);
+    for (int i = 0; i < RECORDS; i++) Py_XDECREF(self->records[i].signature);
     Py_DECREF(self->arena);
-    Py_DECREF(self->turn);
+    Py_XDECREF(self->is_owned);
+    Py_XDECREF(self->acquire);
+    Py_XDECREF(self->release);
     Py_DECREF(self->mesh);
     Py_DECREF(self->on_trouble);
     Py_TYPE(self)->tp_free(self);
@@ -210,6 +255,7 @@ PyTypeObject ShortcutType = {
     .tp_dealloc = (destructor)Shortcut_dealloc,
     .tp_methods = (PyMethodDef[]){
         {"remember", (PyCFunction)Shortcut_remember, METH_VARARGS},
+        {"latest_calls", (PyCFunction)Shortcut_latest_calls, METH_O},
         {"all_reduce", (PyCFunction)(void (*)(void))Shortcut_all_reduce, METH_FASTCALL},
         {NULL},
     },

@@ -10,3 +10,8 @@ from ringleader.collective.communicator import Communicator
 def barrier(member: Communicator) -> None:
     """Return once every rank has arrived."""
     member.open(b"barrier()")
+
+
+def anyone(member: Communicator, knocked: bool) -> bool:
+    """Return whether any rank has heard that a task is waiting to join."""
+    return any(map(len, member.open(b"should_regroup()", b"1" * knocked)))

@@ -14,8 +14,8 @@ import struct
 from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, NamedTuple
 
-from ringleader.cluster import loop
-from ringleader.cluster.address import listen
+from ringleader.cluster import forking, loop
+from ringleader.cluster.address import Address, listen
 from ringleader.cluster.handshake import PROTOCOL_VERSION, Identity
 
 _TICKET = struct.Struct("<4sI16s32s16s")
@@ -43,13 +43,14 @@ class Gate:
         self.tcp_port, self.unix_name = 0, ""
         if tcp_interface:
             listener = listen(tcp_interface, 0)
-            self.tcp_port = listener.getsockname()[1]
+            self.tcp_port = forking.listening[listener] = listener.getsockname()[1]
             self._serve(listener, self._accept)
         if unix:
             self.unix_name = f"ringleader-{secrets.token_hex(16)}"
             listener = socket.socket(socket.AF_UNIX)
             listener.bind(f"\0{self.unix_name}")
             listener.listen(socket.SOMAXCONN)
+            forking.listening[listener] = self.unix_name
             self._serve(listener, self._accept)
 
     @contextlib.contextmanager
@@ -111,7 +112,9 @@ async def enter_tcp(host: str, port: int, admission: Pass) -> socket.socket:
             with socket.socket(family) as connection:
                 await _show_ticket(connection, address, admission)
                 _check_receipt(await _receive(connection, _RECEIPT_BYTES), admission)
-                return connection.dup()
+                kept = connection.dup()
+                forking.dialled[kept] = Address(str(address[0]), port)
+                return kept
         except OSError as error:
             problem = error
     raise problem
@@ -128,6 +131,7 @@ async def enter_unix(name: str, admission: Pass) -> tuple[socket.socket, int]:
             on_failure.callback(socket.close, fd)
         _check_receipt(receipt if fds else b"", admission)
         kept = connection.dup()
+        forking.dialled[kept] = name
         on_failure.pop_all()
         return kept, fds[0]
 

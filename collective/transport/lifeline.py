@@ -29,8 +29,6 @@ from ringleader.proto.data_plane_pb2 import Farewell, Frame, Hello, Offer
 
 SERVICE = data_plane_pb2.DESCRIPTOR.services_by_name["DataPlane"]
 
-_FAREWELL_TIMEOUT = 2.0
-
 _log = logging.getLogger(__name__)
 
 
@@ -90,11 +88,16 @@ class Lifeline:
             self.end(self.peer.lost())
 
     async def part(self, farewell: Farewell) -> None:
-        """Say farewell, and give the peer a moment to hear it before the stream is cut."""
+        """Say farewell, and wait until the peer hangs up or is lost.
+
+        To cut the stream sooner would keep the news from a peer that is busy.
+        """
         if not self.ended.done():
             writing = loop.spawn(self.write(Frame(farewell=farewell)))
-            await asyncio.wait([self.ended], timeout=_FAREWELL_TIMEOUT)
-            await loop.cancel(writing)
+            try:
+                await asyncio.wait([self.ended])
+            finally:
+                writing.cancel()
 
     def end(self, verdict: Farewell | RingleaderError) -> None:
         """Record how the stream ended. The first account stands."""

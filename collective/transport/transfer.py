@@ -3,6 +3,7 @@
 Clients upload and download this way, and a worker copies from another by downloading.
 """
 
+import asyncio
 import contextlib
 import functools
 import threading
@@ -31,6 +32,7 @@ from ringleader.core.errors import (
 from ringleader.proto.data_plane_pb2 import Farewell, Hello, Transfer
 
 _PEER = 0  # A wire knows its peers by rank, and this one has only one.
+_FAREWELL_TIMEOUT = 2.0
 
 
 def _send(header: Transfer, array: Array | None = None) -> Step:
@@ -67,7 +69,9 @@ async def serve(line: Lifeline, respond: Callable[[Transfer, Array | None], Arra
             pass
         except (RingleaderError, MemoryError, ValueError, DecodeError) as error:
             # The rest of the request is still on its way, so the link cannot carry a reply.
-            loop.run(line.part(Farewell(error=encoding.encode_error(translate(error)))))
+            farewell = Farewell(error=encoding.encode_error(translate(error)))
+            with contextlib.suppress(TimeoutError):
+                loop.run(asyncio.wait_for(line.part(farewell), _FAREWELL_TIMEOUT))
         finally:
             link.close()
             # On the loop, which is the only thread that interrupts.

@@ -7,16 +7,18 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class AttachRequest(_message.Message):
-    __slots__ = ("session",)
+    __slots__ = ("session", "task", "replaces")
     SESSION_FIELD_NUMBER: _ClassVar[int]
+    TASK_FIELD_NUMBER: _ClassVar[int]
+    REPLACES_FIELD_NUMBER: _ClassVar[int]
     session: str
-    def __init__(self, session: _Optional[str] = ...) -> None: ...
+    task: str
+    replaces: str
+    def __init__(self, session: _Optional[str] = ..., task: _Optional[str] = ..., replaces: _Optional[str] = ...) -> None: ...
 
 class Attached(_message.Message):
-    __slots__ = ("cpu_count",)
-    CPU_COUNT_FIELD_NUMBER: _ClassVar[int]
-    cpu_count: int
-    def __init__(self, cpu_count: _Optional[int] = ...) -> None: ...
+    __slots__ = ()
+    def __init__(self) -> None: ...
 
 class Op(_message.Message):
     __slots__ = ("id", "name", "inputs", "constants", "attributes", "devices", "site", "generation", "independent", "error", "releases", "trivial")

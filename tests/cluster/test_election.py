@@ -1,7 +1,7 @@
 import pytest
 
 from ringleader.cluster.election import Election
-from tests.harness.simulation import TIMING, Simulation
+from tests.simulation.elections import TIMING, Simulation
 
 
 def settled(seed, size):
@@ -44,7 +44,7 @@ class Faithless(Election):
 
 @pytest.mark.parametrize("broken", [Forgetful, Faithless])
 def test_the_simulation_catches_a_broken_rule(broken):
-    with pytest.raises(AssertionError, match="lead at"):
+    with pytest.raises(AssertionError, match="lead at once"):
         for seed in range(400):
             storm(seed, broken)
 

@@ -1,0 +1,103 @@
+"""Shows status reports on a terminal. Whatever came from a task is text, and never markup."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.table import Column, Table
+from rich.text import Text
+
+from ringleader.core.text import listing, printable
+
+_MAX_MISSING = 16
+
+
+def show(reports: Iterable[dict[str, Any]], watch: bool) -> None:
+    """Print each report. While watching on a terminal, each takes the place of the last."""
+    console = Console(highlight=False, markup=False)
+    if not console.is_terminal:
+        console.width = 1000  # A line that is broken in two cannot be searched for.
+    if not (watch and console.is_terminal):
+        for number, report in enumerate(reports):
+            console.print(Group(*[""] * bool(number), *_render(report)))
+        return
+    with Live(console=console, auto_refresh=False) as live:
+        for report in reports:
+            live.update(Group(*_render(report)), refresh=True)
+
+
+def _render(report: dict[str, Any]) -> Iterator[RenderableType]:
+    tasks = report["tasks"]
+    yield _text(f"Leader: {report['leader'] or 'none: an election needs a majority'}")
+    up = sum(task["alive"] for task in tasks)
+    yield f"Term {report['term']}, {up} of {len(tasks)} tasks up\n"
+    yield _tasks(report)
+    if report["groups"]:
+        yield ""
+    for group in report["groups"]:
+        over = f" over {listing(group['transports'])}" if group["transports"] else ""
+        members = listing(map(_short, group["members"]), 16)
+        yield _text(f"{group['name']}{over}, at call {group['calls']}: {members}")
+        if group["failure"]:
+            yield _text(f"  broken: {group['failure']}", "red")
+    for task in tasks:
+        if task.get("holdup"):
+            yield _text(f"\n{task['name']} is waiting for a group: {task['holdup']}", "yellow")
+    for call in report["pending"]:
+        yield from _pending(call)
+
+
+def _tasks(report: dict[str, Any]) -> Table:
+    titles = ("task", "address", "state", "memory", "")
+    table = Table(*(Column(title, overflow="fold") for title in titles), box=None, pad_edge=False)
+    for task in report["tasks"]:
+        if "problem" in task:
+            state = Text("busy", "yellow") if task["alive"] else Text("down", "red")
+            memory, details = "", [task["problem"]]
+        else:
+            leads = task["name"] == report["leader"]
+            state = Text("leader", "bold green") if leads else Text("up", "green")
+            memory = _mebibytes(task["memory"]["resident"])
+            details = [f"{task['devices']} CPU", *task["transports"], *_holdings(task)]
+        table.add_row(
+            _text(task["name"]), _text(task["address"]), state, memory, _text(", ".join(details))
+        )
+    return table
+
+
+def _holdings(task: dict[str, Any]) -> Iterator[str]:
+    if task["clients"]:
+        memory = task["memory"]
+        yield _count(task["clients"], "client")
+        yield f"{_mebibytes(memory['current'])} in {_count(memory['tensors'], 'tensor')}"
+    if task["queued_ops"]:
+        yield f"{_count(task['queued_ops'], 'op')} queued"
+
+
+def _pending(call: dict[str, Any]) -> Iterator[Text]:
+    name = call["call"] if call["number"] is None else f"call {call['number']} ({call['call']})"
+    ranks = [waiter["rank"] for waiter in call["waiting"]]
+    who = f"Rank {ranks[0]} has" if len(ranks) == 1 else f"Ranks {listing(ranks, 16)} have"
+    headline = f"\n{who} been in {name} of {call['group']} for {call['seconds']:.1f} s"
+    yield _text(headline + (", waiting for:" if call["missing"] else ""), "bold")
+    for late in call["missing"][:_MAX_MISSING]:
+        yield _text(f"  rank {late['rank']} ({late['task']}), which {late['state']}", "yellow")
+    if (more := len(call["missing"]) - _MAX_MISSING) > 0:
+        yield _text(f"  and {more} more", "yellow")
+
+
+def _text(text: str, style: str = "") -> Text:
+    return Text(printable(text), style)
+
+
+def _short(task: str) -> str:
+    return task.replace("/replica:0", "")
+
+
+def _mebibytes(size: int) -> str:
+    return f"{size / 2**20:.1f} MiB"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"

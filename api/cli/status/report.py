@@ -1,0 +1,114 @@
+"""Asks every task how it is, and puts the answers together as JSON values."""
+
+import asyncio
+from collections.abc import Iterator
+from typing import Any
+
+from ringleader.client.discovery import ClusterView
+from ringleader.cluster.survey import Busy, Reply
+from ringleader.collective import inquiry
+from ringleader.collective.inquiry import Testimony
+from ringleader.core.errors import UnavailableError
+from ringleader.proto.cluster_pb2 import Description
+from ringleader.proto.recorder_pb2 import Activity, Call, Participant
+
+_OUTSIDER = UnavailableError("it is not in this cluster")
+
+
+async def gather(view: ClusterView, timeout: float) -> dict[str, Any]:
+    """Return the cluster's status."""
+    replies, answers = await asyncio.gather(
+        view.surveyor.ask_all(view.peers.values(), timeout),
+        inquiry.inspect(view.surveyor, view.peers.values(), timeout),
+    )
+    heard = dict(zip(view.peers, answers, strict=True))
+    described = [reply for reply in replies if isinstance(reply, Description)]
+    # Followers go on naming a dead leader for a while, so only a task's own word counts.
+    leader = next((reply for reply in described if reply.leader == reply.task), Description())
+    groups: dict[str, list[tuple[Participant, float]]] = {}
+    for activity in answers:
+        if isinstance(activity, Activity):
+            for member in activity.participants:
+                groups.setdefault(member.group, []).append((member, activity.now))
+    return {
+        "leader": leader.task or None,
+        "term": leader.term or max((reply.term for reply in described), default=0),
+        "tasks": [
+            _task(view, task, reply, leader.holdups.get(task))
+            for task, reply in zip(view.peers, replies, strict=True)
+        ],
+        "groups": [_group([member for member, _ in members]) for members in groups.values()],
+        "pending": [call for members in groups.values() for call in _pending(members, heard)],
+    }
+
+
+def _task(view: ClusterView, task: str, reply: Reply, holdup: str | None) -> dict[str, Any]:
+    entry = {"name": task, "address": view.spec.address(task)}
+    if not isinstance(reply, Description):
+        problem = str(reply).removeprefix(f"{view.peers[task]}: ")
+        return entry | {"alive": isinstance(reply, Busy), "problem": problem}
+    return entry | {
+        "alive": True,
+        "devices": reply.cpu_count,
+        "transports": [*reply.transports],
+        "memory": {
+            "resident": reply.resident_bytes,
+            "current": reply.tensor_bytes,
+            "tensors": reply.tensors,
+        },
+        "clients": reply.clients,
+        "queued_ops": reply.queued_ops,
+        "holdup": holdup,
+    }
+
+
+def _group(members: list[Participant]) -> dict[str, Any]:
+    first = members[0]
+    return {
+        "name": first.label,
+        "epoch": first.epoch if first.HasField("epoch") else None,
+        "members": [*first.tasks],
+        "transports": sorted({name for member in members for name in member.transports}),
+        "calls": max(member.latest.number for member in members),
+        "failure": next((member.failure for member in members if member.failure), None),
+    }
+
+
+def _pending(
+    members: list[tuple[Participant, float]], heard: dict[str, Testimony]
+) -> Iterator[dict[str, Any]]:
+    """Give one entry for each collective that a group's members are in, and each message."""
+    calls: dict[object, list[tuple[int, Call, float]]] = {}
+    for member, now in members:
+        for index, call in enumerate(member.pending):
+            key = call.number if call.HasField("number") else (member.rank, index)
+            calls.setdefault(key, []).append((member.rank, call, now - call.began))
+    group = members[0][0]
+
+    def testimony(rank: int) -> Testimony:
+        return heard.get(group.tasks[rank], _OUTSIDER)
+
+    for waiters in calls.values():
+        _, call, waited = max(waiters, key=lambda waiter: waiter[2])
+        missing = [*call.waiting_for]
+        if call.HasField("number"):
+            missing = [
+                rank
+                for rank in range(len(group.tasks))
+                if not inquiry.has_reached(testimony(rank), group.group, rank, call.number)
+            ]
+        yield {
+            "group": group.label,
+            "number": call.number if call.HasField("number") else None,
+            "call": call.signature,
+            "seconds": round(waited, 3),
+            "waiting": [{"rank": rank, "task": group.tasks[rank]} for rank, _, _ in waiters],
+            "missing": [
+                {
+                    "rank": rank,
+                    "task": group.tasks[rank],
+                    "state": inquiry.whereabouts(testimony(rank), group.group, rank),
+                }
+                for rank in missing
+            ],
+        }

@@ -1,0 +1,125 @@
+"""`ringleader trace`: every task's flight recorder as one timeline, in Chrome's JSON format."""
+
+import asyncio
+import json
+import time
+from collections.abc import Iterator
+from typing import IO, Any, NamedTuple
+
+import click
+
+from ringleader.cli import target
+from ringleader.client.discovery import ClusterView
+from ringleader.cluster import loop, rpc
+from ringleader.collective.recorder import SERVICE
+from ringleader.core.errors import RingleaderError
+from ringleader.proto.recorder_pb2 import Activity, Call, InspectRequest
+
+_INSPECT = SERVICE.methods_by_name["Inspect"]
+_CLOCK_READINGS = 5
+
+
+class _Clock(NamedTuple):
+    """How far a task's clock is behind ours, to within half of `round_trip`."""
+
+    round_trip: float
+    offset: float
+
+
+class _Recording(NamedTuple):
+    activity: Activity
+    clock: _Clock
+
+
+@click.command()
+@target.options
+@click.option(
+    "-o", "output", type=click.File("w"), required=True, metavar="FILE", help="Where to write it."
+)
+def trace(address: str, timeout: float, output: IO[str]) -> None:
+    """Write every task's latest calls as one timeline, for Perfetto's trace viewer.
+
+    Give any worker's ADDRESS, or the PID of a `ringleader run` or of one of its ranks.
+    """
+    view = target.find(address, timeout)
+    answers = dict(zip(view.peers, loop.run(_fetch_all(view, timeout)), strict=True))
+    recordings = {}
+    for task, answer in answers.items():
+        if isinstance(answer, RingleaderError):
+            click.echo(f"ringleader: no record from {answer}", err=True)
+        else:
+            recordings[task] = answer
+    json.dump({"traceEvents": list(_events(recordings)), "displayTimeUnit": "ms"}, output)
+    calls = sum(len(recording.activity.history) for recording in recordings.values())
+    click.echo(f"{calls} calls from {len(recordings)} of {len(answers)} tasks", err=True)
+
+
+async def _fetch_all(view: ClusterView, timeout: float) -> list[_Recording | RingleaderError]:
+    return await asyncio.gather(*(_fetch(view, peer, timeout) for peer in view.peers.values()))
+
+
+async def _fetch(view: ClusterView, peer: rpc.Peer, timeout: float) -> _Recording | RingleaderError:
+    async with rpc.Channel(peer, view.me, view.settings) as channel:
+        try:
+            activity = await channel.call(_INSPECT, InspectRequest(history=True), timeout=timeout)
+            clocks = []
+            for _ in range(_CLOCK_READINGS):
+                asked = time.monotonic()
+                theirs = (await channel.call(_INSPECT, InspectRequest(), timeout=timeout)).now
+                answered = time.monotonic()
+                clocks.append(_Clock(answered - asked, (asked + answered) / 2 - theirs))
+        except rpc.STREAM_ERRORS as error:
+            return peer.explain(error)
+    return _Recording(activity, min(clocks))
+
+
+def _events(recordings: dict[str, _Recording]) -> Iterator[dict[str, Any]]:
+    # Tasks on one host read one clock, so one offset for them all lines them up exactly.
+    clocks: dict[str, _Clock] = {}
+    for activity, clock in recordings.values():
+        clocks[activity.host] = min(clock, clocks.get(activity.host, clock))
+    offsets = {task: clocks[each.activity.host].offset for task, each in recordings.items()}
+    starts = (c.began + offsets[t] for t, each in recordings.items() for c in each.activity.history)
+    origin, track_id = min(starts, default=0.0), len(recordings)
+    for process, (task, (activity, _)) in enumerate(recordings.items(), 1):
+        yield {"ph": "M", "name": "process_name", "pid": process, "args": {"name": task}}
+        for name, calls in _tracks(activity):
+            track_id += 1
+            place = {"pid": process, "tid": track_id}
+            yield {"ph": "M", "name": "thread_name", **place, "args": {"name": name}}
+            for call in calls:
+                yield place | _slice(call, activity.now, offsets[task] - origin)
+
+
+def _tracks(activity: Activity) -> Iterator[tuple[str, list[Call]]]:
+    """Sort calls by group, with as many tracks for each as keep them from overlapping."""
+    lanes: dict[str, list[list[Call]]] = {}
+    for call in activity.history:
+        own = lanes.setdefault(call.label, [])
+        free = (lane for lane in own if _end(lane[-1], activity.now) <= call.began)
+        if (lane := next(free, None)) is None:
+            own.append(lane := [])
+        lane.append(call)
+    return ((label, lane) for label, own in lanes.items() for lane in own)
+
+
+def _end(call: Call, now: float) -> float:
+    return call.ended if call.HasField("ended") else now
+
+
+def _slice(call: Call, now: float, shift: float) -> dict[str, Any]:
+    state = "failed" if call.error else "done" if call.HasField("ended") else "pending"
+    details: dict[str, Any] = {"call": call.signature, "group": call.label, "state": state}
+    if call.HasField("number"):
+        details["number"] = call.number
+    if call.error:
+        details["error"] = call.error
+    kind = call.signature.partition("(")[0] or "a call"
+    return {
+        "ph": "X",
+        "name": kind if state == "done" else f"{kind} ({state})",
+        "cat": state,
+        "ts": round((call.began + shift) * 1e6, 3),
+        "dur": round((_end(call, now) - call.began) * 1e6, 3),
+        "args": details,
+    }

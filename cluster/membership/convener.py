@@ -1,0 +1,110 @@
+"""Puts a leader's `Registrar` on the network.
+
+Its streams are also how it tells the dead from the slow. One that is refused or stops answering
+pings leads to a task that is lost, and one that merely says nothing to a task that is busy.
+"""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ringleader.cluster import loop, rpc
+from ringleader.cluster.arbiter import Arbiter
+from ringleader.cluster.election import Timing
+from ringleader.cluster.handshake import random_id
+from ringleader.cluster.membership import messages
+from ringleader.cluster.membership.records import Absence, Notice, Report
+from ringleader.cluster.membership.registrar import Registrar, Team
+
+_WATCH = messages.SERVICE.methods_by_name["Watch"]
+_FIRST_PAUSE = 0.02
+
+_log = logging.getLogger(__name__)
+
+
+class Convener:
+    """Forms groups for as long as one reign lasts. Use it on the event loop."""
+
+    def __init__(
+        self,
+        me: str,
+        teams: Sequence[Team],
+        arbiter: Arbiter,
+        connect: Callable[[str], rpc.Channel],
+    ) -> None:
+        self.registrar = Registrar(teams, arbiter.voters, random_id)
+        self._me = me
+        self._arbiter = arbiter
+        self._term = arbiter.term
+        self._retired = arbiter.retired
+        self._connect = connect
+        self._outboxes: dict[str, asyncio.Queue[Notice]] = {}
+        self._news = asyncio.Event()
+        self._longest_pause = Timing.among(len(self.registrar.sightings)).heartbeat
+        self._tasks = [loop.spawn(self._watch(task)) for task in self.registrar.sightings]
+        self._tasks.append(loop.spawn(self._decide()))
+
+    def review(self) -> bool:
+        """Take in the arbiter's news, and return whether the reign goes on."""
+        if self._arbiter.leader != self._me or self._arbiter.term != self._term:
+            self._term = -1
+            for task in self._tasks:
+                task.cancel()
+        elif self._arbiter.retired != self._retired:
+            self._retired = self._arbiter.retired
+            self._news.set()
+        return self._term >= 0
+
+    async def close(self) -> None:
+        """End the reign, and wait until the streams have closed."""
+        await loop.cancel(*self._tasks)
+
+    async def _decide(self) -> None:
+        # In a task of its own, so that a burst of reports leads to one decision.
+        while await self._news.wait() and self.review():
+            self._news.clear()
+            for task, notice in self.registrar.decide(self._retired):
+                self._outboxes[task].put_nowait(notice)
+
+    async def _watch(self, task: str) -> None:
+        pause = _FIRST_PAUSE
+        while True:
+            async with self._connect(task) as channel:
+                absence = await self._converse(task, channel.call(_WATCH))
+                if absence is not (before := self.registrar.sightings[task]):
+                    _log.debug("%s: %s is %s", self._me, task, absence.name.lower())
+                    self.registrar.lose(task, absence)
+                    self._news.set()
+                    pause = _FIRST_PAUSE if isinstance(before, Report) else pause
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, self._longest_pause)
+
+    async def _converse(self, task: str, call: Any) -> Absence:
+        """Carry one stream, and return what its end says of the task."""
+        sending = None
+        try:
+            async for message in call:
+                if sending is None:
+                    self._outboxes[task] = asyncio.Queue()
+                    sending = loop.spawn(_send(self._outboxes[task], call))
+                self.registrar.hear(task, messages.decode_report(message))
+                self._news.set()
+        except rpc.STREAM_ERRORS as error:
+            if rpc.was_refused(error):
+                return Absence.GONE
+            # A connection that worked and then closed says nothing yet: try another.
+            if sending is None or rpc.went_silent(error):
+                return Absence.SILENT
+        finally:
+            if sending:
+                sending.cancel()
+        return Absence.AWAITED
+
+
+async def _send(outbox: asyncio.Queue[Notice], call: Any) -> None:
+    # If a write fails, the reader learns why.
+    with contextlib.suppress(*rpc.STREAM_ERRORS):
+        while True:
+            await call.write(messages.encode_notice(await outbox.get()))

@@ -1,0 +1,239 @@
+"""An elastic job on a simulated cluster, and the invariants that its groups must keep.
+
+Each rank does what the elastic example does. A group starts when all its members have entered it,
+and breaks for a member that sees another leave, die, or stay unreachable.
+"""
+
+import collections
+import dataclasses
+import itertools
+
+from ringleader.cluster.membership.records import Kind
+from ringleader.cluster.membership.standing import Seat
+from tests.simulation.streams import LIVENESS, Cluster
+
+_STEP = 0.15
+
+
+@dataclasses.dataclass(eq=False)
+class Rank:
+    seat: Seat = dataclasses.field(default_factory=Seat)
+    # Whether `init` has returned, and whether the present group has started.
+    initialised: bool = False
+    running: bool = False
+    silent_since: dict = dataclasses.field(default_factory=dict)
+    doubted: set = dataclasses.field(default_factory=set)
+
+
+class Job(Cluster):
+    def __init__(self, *arguments, **options):
+        self.ranks = {}
+        self.min_size = 1
+        # While this is set, ranks now and then time out, regroup unasked, or close and start again.
+        self.restless = False
+        # While this is set, a fault may strike in the middle of an offer.
+        self.stormy = False
+        self.committed = collections.defaultdict(dict)
+        self._holders, self._entered, self._left = (collections.defaultdict(set) for _ in range(3))
+        self._started, self._latest = [], []
+        self._troubled = set()
+        super().__init__(*arguments, **options)
+
+    @property
+    def is_whole(self):
+        """Whether every rank is running in one group."""
+        ranks = [self.ranks.get(name) for name in self.team]
+        if not all(rank and rank.running for rank in ranks):
+            return False
+        return len({rank.seat.roster.id for rank in ranks}) == 1 and not any(
+            self._is_out(member, ranks[0].seat.roster) for member in ranks[0].seat.roster.members
+        )
+
+    def start(self, name):
+        super().start(name)
+        self._note_trouble()
+        if name in self.team:
+            rank = self.ranks[name] = Rank()
+            self._apply(name, rank)
+            self._at(self.now + _STEP, self._step, name, rank)
+
+    def kill(self, name):
+        super().kill(name)
+        self.ranks.pop(name, None)
+        # No process has a disk, so a roster that none of the living hold may as well not have been.
+        for lineage, rosters in self.committed.items():
+            held = (process.standing.rosters.get(lineage) for process in self.processes.values())
+            remembered = max((its_own[-1].epoch for its_own in held if its_own), default=-1)
+            for epoch in [epoch for epoch in rosters if epoch > remembered]:
+                del rosters[epoch]
+
+    def freeze(self, name, seconds, answers_pings=False):
+        super().freeze(name, seconds, answers_pings)
+        self._note_trouble()
+
+    def partition(self, pairs):
+        super().partition(pairs)
+        self._note_trouble()
+
+    def misbehave(self, *_):
+        """Inject one fault, aimed more often than not at the leader or the latest group."""
+        rng, name = self.rng, self.rng.choice(self.names + self.leaders() + self._latest)
+        match rng.randrange(9):
+            case 0:
+                self.freeze(name, rng.uniform(0, 3 * LIVENESS), answers_pings=rng.random() < 0.6)
+            case 1:
+                self.start(name)
+            case 2:
+                self.heal()
+            case 3 | 4:
+                self._isolate({name})
+            case 5:
+                self._isolate(set(self._latest))
+            case 6:
+                # What the latest group knows is now half forgotten and half out of reach.
+                split = rng.randint(0, len(self._latest))
+                for other in self._latest[split:]:
+                    self.start(other)
+                self._isolate(set(self._latest[:split]))
+            case _:
+                super().misbehave()
+
+    def _isolate(self, side):
+        pairs = itertools.permutations(self.names, 2)
+        self.partition({(a, b) for a, b in pairs if (a in side) != (b in side)})
+
+    # The invariants.
+
+    def on_notice(self, task, notice):
+        kind, roster, _ = notice
+        if kind is Kind.OFFER and self.stormy and self.rng.random() < 0.06:
+            self._at(self.now + self._delay() + self._delay(), self.misbehave, None)
+        if kind is not Kind.COMMIT:
+            return
+        history = self.committed[roster.lineage]
+        if roster.epoch in history:
+            self.require(history[roster.epoch] == roster, f"epoch {roster.epoch} has two rosters")
+            return
+        self.note(f"epoch {roster.epoch} of {roster.lineage}:", *(m.task for m in roster.members))
+        holders = self._holders[roster.id].intersection(self.voters)
+        self.require(2 * len(holders) > len(self.voters), "a minority formed a group")
+        history[roster.epoch] = roster
+        self._latest = [member.task for member in roster.members]
+        chain = [history[epoch] for epoch in sorted(history)]
+        place = chain.index(roster)
+        for earlier, later in itertools.pairwise(chain[max(place - 1, 0) : place + 2]):
+            self._check_succession(earlier, later)
+
+    def _check_succession(self, earlier, later):
+        left_out = [
+            m for m in earlier.members if m not in later.members and self._has_seat(m, later)
+        ]
+        self.require(
+            set(earlier.members) & set(later.members) or not left_out,
+            f"epoch {later.epoch} does not descend from epoch {earlier.epoch}, so it is a second "
+            "successor of an earlier one",
+        )
+        for member in left_out:
+            self.require(member in self._troubled, f"{member.task} was only slow, and was evicted")
+
+    def _check_start(self, roster):
+        for other in self._started:
+            whole = other != roster and not any(self._is_out(m, other) for m in other.members)
+            self.require(not whole, f"epochs {other.epoch} and {roster.epoch} run side by side")
+        self._started = [roster]
+
+    def on_heard(self, process, notice):
+        self._holders[notice.roster.id].add(process.member.task)
+
+    def on_leave(self, member, roster):
+        self._left[roster.id].add(member)
+
+    def _is_alive(self, member):
+        return (process := self.processes.get(member.task)) and process.member == member
+
+    def _is_out(self, member, roster):
+        return member in self._left[roster.id] or not self._is_alive(member)
+
+    def _has_seat(self, member, roster):
+        return self._is_alive(member) and self.ranks[member.task].seat.lineage == roster.lineage
+
+    def _note_trouble(self):
+        for name, process in self.processes.items():
+            if self.cut or self.now < self.stopped_until[name]:
+                self._troubled.add(process.member)
+
+    # A rank's program.
+
+    def _apply(self, name, rank):
+        rank.running, rank.silent_since = False, {}
+        self.processes[name].standing.apply(rank.seat, self.min_size if rank.initialised else 0)
+        self.publish(self.processes[name])
+
+    def _step(self, name, rank):
+        if self.ranks.get(name) is not rank:
+            return
+        self._at(self.now + _STEP * self.rng.uniform(0.5, 1.5), self._step, name, rank)
+        process, roster = self.processes[name], rank.seat.roster
+        if rank.doubted:
+            rank.doubted = {task for task in rank.doubted if not self.can_ping(name, task)}
+            process.standing.unreachable = set(rank.doubted)
+            self.publish(process)
+        if self.restless and self.rng.random() < 0.02:
+            self._fidget(name, rank)
+        elif roster:
+            self._take_part(name, rank, roster)
+        elif not rank.seat.applying:
+            self._apply(name, rank)
+
+    def _take_part(self, name, rank, roster):
+        entered = self._entered[roster.id]
+        entered.add(name)
+        if not rank.running and len(entered) == len(roster.members):
+            rank.running = rank.initialised = True
+            if not any(self._is_out(member, roster) for member in roster.members):
+                self._check_start(roster)
+        broken = rank.running and rank.seat.knocked
+        for member in roster.members:
+            if self.can_ping(name, member.task):
+                rank.silent_since.pop(member.task, None)
+                broken = broken or self._is_out(member, roster)
+            elif self.now - rank.silent_since.setdefault(member.task, self.now) > LIVENESS:
+                rank.doubted.add(member.task)
+                broken = True
+        if broken:
+            self._apply(name, rank)
+
+    def _fidget(self, name, rank):
+        standing = self.processes[name].standing
+        if self.rng.random() < 0.2:
+            self.note(name, "closes its group and calls init")
+            self._troubled.add(self.processes[name].member)
+            standing.leave(rank.seat)
+            rank.seat, rank.initialised = Seat(), False
+            self._apply(name, rank)
+        elif rank.initialised:
+            self.note(name, "gives up, and will call regroup")
+            rank.running = False
+            standing.rest(rank.seat)
+            self.publish(self.processes[name])
+
+
+def storm(seed, log=None):
+    """Run one seed: faults, then healing. Return the job."""
+    size, team_size = [(3, 3), (5, 5), (4, 4), (5, 2), (2, 2), (3, 3), (7, 5), (5, 3)][seed % 8]
+    job = Job(seed, size, team_size, witness=seed % 5 == 4, log=log)
+    job.min_size, job.restless = job.rng.randint(1, (team_size + 1) // 2), seed % 3 == 0
+    job.stormy = True
+    job.heal()
+    for _ in range(20):
+        job.run(job.rng.choice([0.02, 0.1, 0.5, 1.5, 3, 4.5]))
+        job.misbehave()
+    job.restless = job.stormy = False
+    job.run(3)
+    job.heal()
+    job.run(max(0, max(job.frozen_until.values()) - job.now))
+    deadline = job.now + 15
+    while not job.is_whole:
+        job.require(job.now < deadline, "no group of every rank 15 s after healing")
+        job.run(1)
+    return job
