@@ -6,20 +6,26 @@ TREE := build/tree/ringleader
 SANITIZED := build/sanitized
 INCLUDE := import sysconfig; print(sysconfig.get_path("include"))
 NATIVE_TESTS := $(addprefix tests/collective/test_,$(addsuffix .py, \
-	native_core reduction all_reduce group communicator mailbox))
+	native_core reduction all_reduce group communicator mailbox recorder))
 LAYERS := client server runtime collective cluster core
 
-.PHONY: demo test test-hosts test-peers test-sanitized lint bench proto tree clean
+.PHONY: demo test test-hosts test-peers test-sanitized chaos simulate lint bench proto tree clean
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/extra-test
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
 
-# Needs root, and iproute2.
+# Needs root, iproute2 and nftables, as chaos does.
 test-hosts: $(VENV)/extra-test
 	$(BIN)/pytest -m root $(ARGS)
+
+chaos: $(VENV)/extra-test
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+simulate: $(VENV)/extra-test
+	$(BIN)/python -m tests.simulation $(ARGS)
 
 test-peers: $(VENV)/extra-test $(VENV)/extra-bench
 	$(BIN)/pytest -m peers $(ARGS)

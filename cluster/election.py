@@ -33,24 +33,29 @@ _VOTERS_AT_FULL_SPEED = 16
 
 @dataclasses.dataclass(frozen=True)
 class Timing:
-    """The election's durations, in seconds, as multiples of the heartbeat interval."""
+    """The election's durations, in seconds, as multiples of one beat."""
 
-    heartbeat: float = 0.2
+    beat: float = 0.2
 
     @classmethod
     def among(cls, voters: int) -> "Timing":
         """Return the durations for a cluster of this many tasks."""
-        return cls(cls.heartbeat * max(1, voters / _VOTERS_AT_FULL_SPEED))
+        return cls(cls.beat * max(1, voters / _VOTERS_AT_FULL_SPEED))
+
+    @property
+    def heartbeat(self) -> float:
+        """How long a leader leaves between heartbeats. They are most of an idle task's CPU."""
+        return 1.5 * self.beat
 
     @property
     def lease(self) -> float:
         """How long a leader may rely on one answer."""
-        return 4 * self.heartbeat
+        return 4 * self.beat
 
     @property
     def promise(self) -> float:
         """How long a voter is bound by one answer. The excess over a lease allows for drift."""
-        return 5 * self.heartbeat
+        return 5 * self.beat
 
 
 class Kind(enum.IntEnum):
@@ -103,7 +108,7 @@ class Election:
         self._rng = rng
         self._settled_at = now + timing.promise
         # Followers are freed together. If they stood together too, they would split the vote.
-        self._turn = 2.5 * timing.heartbeat * voters.index(me) / len(voters)
+        self._turn = 2.5 * timing.beat * voters.index(me) / len(voters)
 
         # As a voter.
         self._promised_to: str | None = None
@@ -131,7 +136,7 @@ class Election:
             return []
         if self._seeking is Kind.PRE_VOTE:
             # Ask again, but keep listening for earlier answers: a link may just be slow.
-            self.wake_at = now + self._timing.heartbeat / 2 + self._jitter()
+            self.wake_at = now + self._timing.beat / 2 + self._jitter()
             return self._appeals(Kind.PRE_VOTE, now)
         if self._seeking is not Kind.HEARTBEAT:
             return self._seek(Kind.PRE_VOTE, now)
@@ -182,8 +187,8 @@ class Election:
             self.term += 1
         self._seeking, self._seeking_since, self._last_led = kind, now, now
         # Starting over forgets the votes on their way, so they are given longer.
-        wait = 2 * self._timing.heartbeat + self._jitter()
-        self.wake_at = now + (wait if kind is Kind.VOTE else self._timing.heartbeat)
+        wait = 2 * self._timing.beat + self._jitter()
+        self.wake_at = now + (wait if kind is Kind.VOTE else self._timing.beat)
         return self._appeals(kind, now) + self._advance(now)
 
     def _advance(self, now: float) -> list[Appeal]:
@@ -209,4 +214,4 @@ class Election:
         return [Appeal(kind, self._me, voter, self.term, now) for voter in self._others]
 
     def _jitter(self) -> float:
-        return self._rng.uniform(0, 1.5 * self._timing.heartbeat)
+        return self._rng.uniform(0, 1.5 * self._timing.beat)

@@ -1,6 +1,12 @@
-"""Drives the election's state machine with a real clock and gRPC."""
+"""Drives the election's state machine with a real clock and gRPC.
+
+Appeals go down one stream to each voter: a unary call for each would cost a waiting leader
+twice the CPU.
+"""
 
 import asyncio
+import collections
+import contextlib
 import logging
 import random
 import time
@@ -12,7 +18,6 @@ from ringleader.cluster.election import Answer, Appeal, Election, Kind, Timing
 from ringleader.cluster.handshake import Identity
 from ringleader.cluster.server_def import ServerDef
 from ringleader.core.errors import (
-    DeadlineExceededError,
     InvalidArgumentError,
     PermissionDeniedError,
     RingleaderError,
@@ -22,8 +27,44 @@ from ringleader.proto import cluster_pb2
 
 SERVICE = cluster_pb2.DESCRIPTOR.services_by_name["Election"]
 _CANVASS = SERVICE.methods_by_name["Canvass"]
+# An answer to any earlier appeal than these would come too late to count.
+_MAX_UNANSWERED = 4
 
 _log = logging.getLogger(__name__)
+
+
+class _Canvasser:
+    """One stream to one voter. Only the latest appeal waits to be sent."""
+
+    def __init__(self, first: Appeal) -> None:
+        self._next: Appeal | None = first
+        self._unanswered: collections.deque[Appeal] = collections.deque()
+        self._work = asyncio.Event()
+
+    def send(self, appeal: Appeal) -> None:
+        self._next = appeal
+        self._work.set()
+
+    async def run(self, call: Any, count: Callable[[Appeal, Answer], None]) -> None:
+        writing = loop.spawn(self._write(call))
+        try:
+            async for reply in call:
+                count(self._unanswered.popleft(), Answer(reply.granted, reply.term, reply.settled))
+                if self._next:
+                    self._work.set()
+        finally:
+            writing.cancel()
+
+    async def _write(self, call: Any) -> None:
+        # If a write fails, the reader learns why.
+        with contextlib.suppress(*rpc.STREAM_ERRORS):
+            while True:
+                self._work.clear()
+                if (appeal := self._next) and len(self._unanswered) < _MAX_UNANSWERED:
+                    self._next = None
+                    self._unanswered.append(appeal)
+                    await call.write(cluster_pb2.Appeal(kind=appeal.kind.name, term=appeal.term))
+                await self._work.wait()
 
 
 class Elector:
@@ -35,28 +76,29 @@ class Elector:
         connect: Callable[[str], rpc.Channel],
         on_news: Callable[[], None],
     ) -> None:
-        self.voters = voters = server_def.cluster.tasks
+        self.voters = server_def.cluster.tasks
         self.retired: frozenset[str] = frozenset()
         self._me = server_def.task
-        self._voters = set(voters)
-        self._timing = Timing.among(len(voters))
-        self._on_news = on_news
+        self._others = set(self.voters) - {self._me}
         self._election = Election(
             self._me,
-            voters,
+            self.voters,
             server_def.group_leader,
-            self._timing,
+            Timing.among(len(self.voters)),
             time.monotonic(),
             random.Random(),
         )
         self._connect = connect
-        self._channels: dict[str, rpc.Channel] = {}
+        self._on_news = on_news
+        self._canvassers: dict[str, _Canvasser] = {}
         self._problems: dict[str, str] = {}
-        self._tasks: set[asyncio.Task[None]] = {loop.spawn(self._keep_time())}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._alarm = asyncio.get_running_loop().call_later(0, self._tick)
+        self._closed = False
 
     @property
     def leader(self) -> str | None:
-        """The leader's task, or None during an election."""
+        """See `Arbiter.leader`."""
         return self._election.leader(time.monotonic())
 
     @property
@@ -64,60 +106,64 @@ class Elector:
         """The number of the latest election that this task knows of."""
         return self._election.term
 
-    async def canvass(self, request: Any, context: rpc.Context, sender: Identity) -> Any:
+    async def canvass(self, _: Any, context: rpc.Context, sender: Identity) -> None:
         """Serve `Election.Canvass`."""
-        if sender.task not in self._voters or sender.task == self._me:
+        if sender.task not in self._others:
             raise PermissionDeniedError("only the cluster's other tasks may stand for election")
-        if request.kind not in list(Kind):
-            raise InvalidArgumentError(f"there is no appeal of kind {request.kind}")
-        appeal = Appeal(Kind(request.kind), sender.task, self._me, request.term)
-        answer = self._election.answer(appeal, time.monotonic())
-        self._on_news()
-        return cluster_pb2.Answer(granted=answer.granted, term=answer.term, settled=answer.settled)
+        while isinstance(request := await context.read(), cluster_pb2.Appeal):
+            if not 0 <= request.kind < len(Kind):
+                raise InvalidArgumentError(f"there is no appeal of kind {request.kind}")
+            appeal = Appeal(Kind(request.kind), sender.task, self._me, request.term)
+            answer = self._election.answer(appeal, time.monotonic())
+            self._act(())
+            await context.write(cluster_pb2.Answer(**answer._asdict()))
 
     async def close(self) -> None:
-        """Stop taking part."""
+        """See `Arbiter.close`."""
+        self._closed = True
+        self._alarm.cancel()
         await loop.cancel(*self._tasks)
-        for channel in self._channels.values():
-            await channel.close()
 
-    async def _keep_time(self) -> None:
-        while True:
-            self._send(self._election.tick(time.monotonic()))
-            # An answer may bring `wake_at` forward, though never by more than a heartbeat.
-            remaining = self._election.wake_at - time.monotonic()
-            await asyncio.sleep(min(remaining, self._timing.heartbeat))
+    def _tick(self) -> None:
+        appeals = self._election.tick(time.monotonic())
+        self._set_alarm()
+        self._act(appeals)
 
-    def _send(self, appeals: Iterable[Appeal]) -> None:
+    def _set_alarm(self) -> None:
+        self._alarm.cancel()
+        self._alarm = asyncio.get_running_loop().call_at(self._election.wake_at, self._tick)
+
+    def _act(self, appeals: Iterable[Appeal]) -> None:
+        if self._closed:
+            return
+        # Heartbeats keep putting `wake_at` off, and an early alarm is cheaper than a new one.
+        if self._election.wake_at < self._alarm.when():
+            self._set_alarm()
         self._on_news()
         for appeal in appeals:
-            task = loop.spawn(self._deliver(appeal))
-            self._tasks.add(task)
-            task.add_done_callback(self._tasks.discard)
+            if appeal.voter in self._canvassers:
+                self._canvassers[appeal.voter].send(appeal)
+            else:
+                self._canvassers[appeal.voter] = _Canvasser(appeal)
+                self._tasks.add(task := loop.spawn(self._canvass(appeal.voter)))
+                task.add_done_callback(self._tasks.discard)
 
-    async def _deliver(self, appeal: Appeal) -> None:
-        if appeal.voter not in self._channels:
-            self._channels[appeal.voter] = self._connect(appeal.voter)
-        channel = self._channels[appeal.voter]
-        request = cluster_pb2.Appeal(kind=appeal.kind.name, term=appeal.term)
-        try:
-            reply = await channel.call(_CANVASS, request, timeout=self._timing.lease)
-        except rpc.STREAM_ERRORS as error:
-            problem = channel.peer.explain(error)
-            self._report(appeal.voter, problem)
-            if (
-                isinstance(problem, UnavailableError)
-                and self._channels.get(appeal.voter) is channel
-            ):
-                await self._channels.pop(appeal.voter).close()
-        else:
-            self._problems.pop(appeal.voter, None)
-            answer = Answer(reply.granted, reply.term, reply.settled)
-            self._send(self._election.count(appeal, answer, time.monotonic()))
+    async def _canvass(self, voter: str) -> None:
+        async with self._connect(voter) as channel:
+            try:
+                await self._canvassers[voter].run(channel.call(_CANVASS), self._count)
+            except rpc.STREAM_ERRORS as error:
+                self._report(voter, channel.peer.explain(error))
+            finally:
+                del self._canvassers[voter]
+
+    def _count(self, appeal: Appeal, answer: Answer) -> None:
+        self._problems.pop(appeal.voter, None)
+        self._act(self._election.count(appeal, answer, time.monotonic()))
 
     def _report(self, voter: str, problem: RingleaderError) -> None:
         if self._problems.get(voter) != str(problem):
             self._problems[voter] = str(problem)
             # Tasks come and go, but a refusal is a mistake in someone's configuration.
-            ordinary = isinstance(problem, UnavailableError | DeadlineExceededError)
+            ordinary = isinstance(problem, UnavailableError)
             _log.log(logging.DEBUG if ordinary else logging.WARNING, "cannot canvass %s", problem)

@@ -151,7 +151,8 @@ class Peer:
             return UnavailableError(f"{self}: the connection closed")
         details = error.details() or error.code().name
         unreachable = error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
-        if unreachable or details.startswith(_BROKEN_STREAM):
+        vague = error.code() in (grpc.StatusCode.INTERNAL, grpc.StatusCode.UNKNOWN)
+        if unreachable or (vague and details.startswith(_BROKEN_STREAM)):
             return UnavailableError(f"{self}: {_plain_cause(details)}")
         return error_class(error.code())(f"{self}: {printable(details)}")
 
@@ -211,8 +212,11 @@ class Channel:
     async def __aenter__(self) -> "Channel":
         return self
 
-    async def __aexit__(self, *exception: object) -> None:
+    async def __aexit__(self, kind: object, *details: object) -> None:
         await self.close()
+        # gRPC swallows a cancellation that meets a failing call, and a retry would go on for ever.
+        if kind is None and (task := asyncio.current_task()) and task.cancelling():
+            raise asyncio.CancelledError
 
 
 def was_refused(error: BaseException) -> bool:

@@ -87,7 +87,7 @@ class Appointee:
                         self._leader, self._good_until = reply.leader, asked_at + self._timing.lease
                         self.term, self.retired = reply.term, frozenset(reply.retired)
                         on_news()
-                        await asyncio.sleep(self._timing.heartbeat / (1 if reply.leader else 4))
+                        await asyncio.sleep(self._timing.beat / (1 if reply.leader else 4))
                 except rpc.STREAM_ERRORS:
                     on_news()
-            await asyncio.sleep(self._timing.heartbeat)
+            await asyncio.sleep(self._timing.beat)

@@ -1,6 +1,8 @@
+import fcntl
 import gc
 import os
 import threading
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -19,6 +21,18 @@ _PREFIXES = ("RINGLEADER_", "SLURM_", "OMPI_", "PRTE_", "PMI_", "MPI_", "MASTER_
 _NAMES = ("TF_CONFIG", "RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "JOB_COMPLETION_INDEX")
 for _name in [name for name in os.environ if name.startswith(_PREFIXES) or name in _NAMES]:
     del os.environ[_name]
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_protocol(item):
+    """Tests run side by side, but a heavy one has the machine to itself."""
+    with open(__file__) as machine:
+        # Waiting for the machine holds the turnstile, so that light tests cannot starve it.
+        with open(Path(__file__).with_name("test_docs.py")) as turnstile:
+            fcntl.flock(turnstile, fcntl.LOCK_EX)
+            heavy = item.get_closest_marker("heavy")
+            fcntl.flock(machine, fcntl.LOCK_EX if heavy else fcntl.LOCK_SH)
+        return (yield)
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import ringleader as rl
-from tests.harness.processes import RINGLEADER, finish, started
+from tests.harness.processes import RINGLEADER, cli, finish, started
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -26,8 +26,8 @@ def blocks(language, pages=PAGES):
 @pytest.mark.parametrize("source", blocks("python"))
 def test_an_example_runs(source, tmp_path):
     (tmp_path / "example.py").write_text(source)
-    ranks = re.match(r"# ringleader run -n (\d+)", source)
-    launcher = [*RINGLEADER, "run", "-n", ranks[1]] if ranks else [sys.executable]
+    ranks = re.match(r"# ringleader run (.*) \S+\.py", source)
+    launcher = [*RINGLEADER, "run", *ranks[1].split()] if ranks else [sys.executable]
     with started([*launcher, tmp_path / "example.py"]) as example:
         finish(example)
 
@@ -48,4 +48,12 @@ def test_the_demo():
         story = finish(demo)
     assert story.count("[[21.0, 30.0], [45.0, 66.0]]") == 3
     assert story.count("[[14.0, 20.0], [30.0, 44.0]]") == 2
-    assert story.count("shm") == 5
+    assert story.count("CPU, shm") == 5
+
+
+def test_the_elastic_example():
+    flags = ["-n", 4, "--min-size", 2, "--max-restarts", 1]
+    result = cli("run", *flags, ROOT / "examples/elastic_training.py", "--steps", 400)
+    assert result.returncode == 0, result.stderr
+    assert "restarting rank" in result.stderr and "3 ranks: going on from step 50" in result.stdout
+    assert float(re.search(r"off by (\S+)", result.stdout)[1]) < 1e-6

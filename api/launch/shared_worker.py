@@ -26,9 +26,10 @@ _running: dict[object, _Shared] = {}
 @contextlib.contextmanager
 def worker_for(server_def: ServerDef, settings: Settings) -> Iterator[Worker]:
     """Give the task's worker, starting it if need be. It stops when its last user leaves."""
+    forking.refuse_child()
     port = server_def.port or Address.parse(server_def.cluster.address(server_def.task)).port
-    # Workers that pick their own ports do not clash, and in a fork the parent's are not ours.
-    key = server_def if port and not forking.is_child else object()
+    # Workers that pick their own ports do not clash.
+    key = server_def if port else object()
     with _lock:
         if key not in _running:
             _running[key] = _Shared(Worker(server_def, settings))
@@ -41,7 +42,8 @@ def worker_for(server_def: ServerDef, settings: Settings) -> Iterator[Worker]:
     try:
         yield shared.worker
     finally:
-        with _lock:
-            shared.users -= 1
-            if not shared.users:
-                _running.pop(key).worker.stop()
+        if not forking.is_child:
+            with _lock:
+                shared.users -= 1
+                if not shared.users:
+                    _running.pop(key).worker.stop()

@@ -42,7 +42,7 @@ class Convener:
         self._connect = connect
         self._outboxes: dict[str, asyncio.Queue[Notice]] = {}
         self._news = asyncio.Event()
-        self._longest_pause = Timing.among(len(self.registrar.sightings)).heartbeat
+        self._longest_pause = Timing.among(len(self.registrar.sightings)).beat
         self._tasks = [loop.spawn(self._watch(task)) for task in self.registrar.sightings]
         self._tasks.append(loop.spawn(self._decide()))
 

@@ -36,7 +36,9 @@ def encode_notice(notice: Notice) -> membership_pb2.Notice:
     kind, roster, earlier = notice
     if kind not in (Kind.OFFER, Kind.COMMIT):
         roster = roster._replace(members=())
-    return membership_pb2.Notice(kind=kind.name, roster=_encode_roster(roster), earlier=map(_encode_roster, earlier))
+    return membership_pb2.Notice(
+        kind=kind.name, roster=_encode_roster(roster), earlier=map(_encode_roster, earlier)
+    )
 
 
 def decode_notice(message: membership_pb2.Notice) -> Notice:

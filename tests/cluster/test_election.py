@@ -53,7 +53,7 @@ def test_the_simulation_catches_a_broken_rule(broken):
 def test_a_cold_start_elects_the_preferred_node_without_waiting_out_a_promise(size):
     simulation = Simulation(0, size)
     simulation.heal()
-    simulation.run(TIMING.heartbeat)
+    simulation.run(TIMING.beat)
     assert simulation.leaders() == ["n0"]
 
 

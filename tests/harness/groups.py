@@ -11,8 +11,22 @@ TRANSPORTS = ["shm", "tcp", "grpc", "mixed"]
 class Ranks:
     """Every rank of a group, each on a thread. Their sockets and shared memory are real."""
 
-    def __init__(self, groups, pool):
-        self.groups, self.size, self._pool = groups, len(groups), pool
+    def __init__(self, join, where, pool):
+        self.size, self.addresses, self._join, self._pool = len(where), where, join, pool
+        self.groups = list(pool.map(join, range(self.size)))
+
+    def init_again(self, rank):
+        """Close a rank's group, and start another `init` for it, as if it had restarted."""
+        self.groups[rank].close()
+        return self._pool.submit(self._join, rank)
+
+    def regroup(self, ranks=None, **options):
+        """Have some ranks regroup, and return their new groups."""
+        ranks = range(self.size) if ranks is None else ranks
+        groups = self.results(lambda g: g.regroup(**options), ranks)
+        for rank, group in zip(ranks, groups, strict=True):
+            self.groups[rank] = group
+        return groups
 
     def start(self, function, ranks=None):
         groups = self.groups if ranks is None else [self.groups[rank] for rank in ranks]
@@ -37,7 +51,7 @@ def ranks_of(size, transport="auto", **options):
         return rl.init(definition, transport=mine, **{"timeout": PATIENCE, **options})
 
     with addresses(size) as where, concurrent.futures.ThreadPoolExecutor(2 * size) as pool:
-        ranks = Ranks(list(pool.map(join, range(size))), pool)
+        ranks = Ranks(join, where, pool)
         try:
             yield ranks
         finally:

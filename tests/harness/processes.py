@@ -52,6 +52,17 @@ def python(source):
     return [sys.executable, "-c", textwrap.dedent(source)]
 
 
+class RankProcesses(list):
+    def __init__(self, where, start):
+        super().__init__(map(start, range(len(where))))
+        self.addresses, self._start = where, start
+
+    def restart(self, rank):
+        self[rank].kill()
+        self[rank].wait(PATIENCE)
+        self[rank] = self._start(rank)
+
+
 @contextlib.contextmanager
 def rank_processes(count, source, **variables):
     """Ranks with no launcher, so that nothing stops the survivors of a failure."""
@@ -59,15 +70,23 @@ def rank_processes(count, source, **variables):
     with addresses(count) as where, contextlib.ExitStack() as running:
         command = python(prelude + textwrap.dedent(source))
         variables |= {"RINGLEADER_CLUSTER": ",".join(where)}
-        yield [
-            running.enter_context(started(command, RINGLEADER_TASK=str(rank), **variables))
-            for rank in range(count)
-        ]
+        yield RankProcesses(
+            where,
+            lambda i: running.enter_context(started(command, RINGLEADER_TASK=str(i), **variables)),
+        )
 
 
-def finish(process):
+def tell(process, line=""):
+    print(line, file=process.stdin, flush=True)
+
+
+def hear(process):
+    return process.stdout.readline().strip()
+
+
+def finish(process, text=None):
     """Wait for a process to succeed in silence, and return what it printed."""
-    out, err = process.communicate(timeout=PATIENCE)
+    out, err = process.communicate(text, PATIENCE)
     assert (process.returncode, err) == (0, ""), out + err
     return out.strip()
 

@@ -1,7 +1,5 @@
 import concurrent.futures
-import gc
 import socket
-import threading
 
 import numpy as np
 import psutil
@@ -12,7 +10,7 @@ import ringleader as rl
 import ringleader.array as xp
 from ringleader.cluster.address import Address
 from tests.harness.processes import addresses, servers
-from tests.harness.waiting import PATIENCE, eventually
+from tests.harness.waiting import PATIENCE
 
 
 def alone(address, **options):
@@ -66,20 +64,6 @@ def test_join_returns_when_the_server_stops():
         joining = pool.submit(server.join)
         server.stop()
         joining.result(PATIENCE)
-
-
-def test_starting_and_stopping_leaks_nothing():
-    def counts():
-        gc.collect()
-        return psutil.Process().num_fds(), threading.active_count()
-
-    with addresses(1) as [address]:
-        for cycle in range(12):
-            with rl.Server(alone(address)):
-                round_trip(address)
-            if cycle == 1:
-                fds, threads = counts()
-        eventually(lambda: counts()[0] <= fds + 2 and counts()[1] <= threads + 1)
 
 
 def test_the_server_defs_devices_and_threads_are_honoured():

@@ -135,7 +135,7 @@ class Simulation:
     def _tick(self, name, node):
         if self.nodes.get(name) is node:
             self._send(name, node, node.tick(self._clock(name)))
-            wait = min(node.wake_at - self._clock(name), self.timing.heartbeat)
+            wait = min(node.wake_at - self._clock(name), self.timing.beat)
             self._at(self.now + max(wait, 1e-3), self._tick, name, node)
 
     def _answer(self, name, sender, appeal):

@@ -23,7 +23,7 @@ def measure(size, seed=0):
     def cost(done):
         began, sent = job.now, job.messages
         while not done():
-            job.require(job.now - began < 100 * job.timing.heartbeat, "it does not settle")
+            job.require(job.now - began < 100 * job.timing.beat, "it does not settle")
             job.run(0.05)
         return job.now - began, (job.messages - sent) / size
 

@@ -150,7 +150,7 @@ class Cluster(Simulation):
         if isinstance(news, Absence):
             self._send_down(reign.streams.pop(stream.task), _END)
             reign.registrar.lose(stream.task, news)
-            self._at(self.now + self.timing.heartbeat, self._dial, reign.leader, reign, stream.task)
+            self._at(self.now + self.timing.beat, self._dial, reign.leader, reign, stream.task)
         else:
             reign.registrar.hear(stream.task, news)
         if not reign.deciding:

@@ -1,0 +1,102 @@
+"""`ringleader run` with `--max-restarts` and `--min-size`."""
+
+import textwrap
+
+import pytest
+
+from tests.harness.processes import cli, python
+
+PRELUDE = """
+import os, signal, sys, ringleader as rl
+task, life = int(os.environ["RANK"]), int(os.environ["RINGLEADER_RESTART_COUNT"])
+
+def outlast_a_loss(world):
+    try:
+        while True:
+            world.barrier()
+    except rl.errors.PeerLostError:
+        return world.regroup()
+"""
+
+
+def run(flags, source, **variables):
+    result = cli("run", *flags.split(), *python(PRELUDE + textwrap.dedent(source)), **variables)
+    return result.returncode, sorted(result.stdout.splitlines()), result.stderr
+
+
+@pytest.mark.parametrize(("restarts", "status"), [(2, 0), (1, 7)])
+def test_without_a_minimum_every_rank_is_restarted(restarts, status):
+    source = "print(life, rl.init().all_reduce(1)); sys.exit(7 * (task == 1 and life < 2))"
+    lines = [f"[{rank}] {life} 2" for rank in range(2) for life in range(restarts + 1)]
+    assert run(f"-n 2 --max-restarts {restarts}", source)[:2] == (status, lines)
+
+
+def test_on_one_host_the_job_goes_down_to_a_single_rank():
+    source = """
+        world = rl.init()
+        while world.size > 1:
+            world.barrier()
+            if world.rank == 0:
+                os.kill(os.getpid(), signal.SIGKILL)
+            world = outlast_a_loss(world)
+        print(world.all_reduce(5), world.leader)
+    """
+    status, lines, errors = run("-n 3 --min-size 1", source)
+    assert (status, lines) == (0, ["[2] 5 /job:worker/replica:0/task:2"])
+    assert errors.count("was killed by signal 9") == 2
+
+
+def test_only_the_failed_rank_is_restarted_and_the_minimum_binds_regroup():
+    source = """
+        world = rl.init()
+        if (task, life) == (0, 0):
+            os._exit(3)
+        if not life:
+            world = outlast_a_loss(world)
+        print(life, world.size, world.epoch > 0)
+    """
+    status, lines, _ = run("-n 2 --min-size 2 --max-restarts 1", source)
+    assert (status, lines) == (0, ["[0] 1 2 True", "[1] 0 2 True"])
+
+
+def test_too_few_ranks_end_the_job_with_the_failure():
+    source = "world = rl.init(); os._exit(5) if task else outlast_a_loss(world)"
+    status, _, errors = run("-n 2 --min-size 2", source)
+    assert status == 5 and "fewer than 2 ranks are left" in errors
+
+
+def test_a_failure_in_the_last_group_fails_the_job():
+    assert run("-n 2 --min-size 1", "rl.init().barrier(); sys.exit(4 * task)")[0] == 4
+
+
+def test_a_rank_that_never_starts_is_left_out():
+    source = "sys.exit(2) if task == 0 else print(rl.init().size)"
+    assert run("-n 3 --min-size 2", source)[:2] == (0, ["[1] 2", "[2] 2"])
+
+
+@pytest.mark.parametrize("fate", ["SIGKILL", "SIGSTOP"])
+def test_a_rank_that_is_outside_the_last_group_does_not_hold_the_job_up(fate):
+    source = f"""
+        if life:
+            signal.pause()
+        world = rl.init()
+        world.barrier()
+        if task == 0:
+            os.kill(os.getpid(), signal.{fate})
+        print(outlast_a_loss(world).size)
+    """
+    flags = "-n 2 --min-size 1 --max-restarts 1"
+    assert run(flags, source, RINGLEADER_LIVENESS_TIMEOUT="2")[:2] == (0, ["[1] 1"])
+
+
+def test_a_ranks_own_cluster_holds_its_own_election():
+    source = """
+        with rl.LocalCluster(1) as cluster, rl.connect(cluster) as ctx:
+            print(ctx.leader)
+    """
+    assert run("-n 1 --min-size 1", source) == (0, ["[0] /job:worker/replica:0/task:0"], "")
+
+
+def test_a_minimum_above_the_size_is_refused():
+    status, _, errors = run("-n 2 --min-size 3", "")
+    assert status == 2 and "the job has only 2 ranks" in errors

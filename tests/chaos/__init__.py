@@ -1,0 +1,1 @@
+"""Real ranks in network namespaces, under kills, freezes and partitions. It needs root and nft."""

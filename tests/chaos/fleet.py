@@ -1,0 +1,185 @@
+"""Starts, stops and cuts off the ranks, and checks all that they report."""
+
+import collections
+import contextlib
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+from benchmarks import namespaces
+
+LIVENESS = 2
+PATIENCE = 30
+_ROOT = Path(__file__).parents[2]
+
+
+class Violation(AssertionError):
+    """A hang, a wrong result, a split group or a false alarm."""
+
+
+def task(rank):
+    return f"/job:worker/replica:0/task:{rank}"
+
+
+class Fleet:
+    """`placement` gives each rank's host."""
+
+    def __init__(self, hosts, placement, transport, bug):
+        self.hosts = [hosts[index] for index in placement]
+        self.ranks = range(len(placement))
+        self.processes = {}
+        # What the ranks have reported since the last `mark`.
+        self.events = []
+        self.steps = 0
+        self.marked_at = time.monotonic()
+        addresses = [f"{host.ip}:{2222 + rank}" for rank, host in enumerate(self.hosts)]
+        self._environment = os.environ | {
+            "RINGLEADER_CLUSTER": ",".join(addresses),
+            "RINGLEADER_TOKEN": "chaos",
+            "RINGLEADER_TRANSPORT": transport,
+            "RINGLEADER_LIVENESS_TIMEOUT": str(LIVENESS),
+            "OMP_NUM_THREADS": "1",
+            "PLANTED_BUG": bug or "",
+        }
+        self._status = [sys.executable, "-m", "ringleader", "status", addresses[0], "--json"]
+        self._unread = collections.defaultdict(bytes)
+        self._members, self._first_ended, self._last_began = {}, {}, {}
+        self._cut_hosts = set()
+
+    def start(self, rank):
+        self.processes[rank] = subprocess.Popen(
+            self.hosts[rank].command(sys.executable, "-m", "tests.chaos.rank"),
+            env=self._environment | {"RINGLEADER_TASK": str(rank)},
+            cwd=_ROOT,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            bufsize=0,
+        )
+
+    def kill(self, rank):
+        with self.processes.pop(rank) as process:
+            process.kill()
+        self._unread.pop(rank, None)
+
+    def freeze(self, rank):
+        self.processes[rank].send_signal(signal.SIGSTOP)
+
+    def order(self, rank, words):
+        self.processes[rank].stdin.write(f"{words}\n".encode())
+
+    def cut(self, sources, targets):
+        """Drop every packet from some ranks' hosts to others'."""
+        addresses = ", ".join({self.hosts[rank].ip for rank in sources})
+        rules = f"""table ip chaos {{ chain input {{
+            type filter hook input priority 0; ip saddr {{ {addresses} }} drop; }}; }}"""
+        for host in {self.hosts[rank] for rank in targets}:
+            subprocess.run(host.command("nft", rules), check=True)
+            self._cut_hosts.add(host)
+
+    def heal(self):
+        while self._cut_hosts:
+            subprocess.run(self._cut_hosts.pop().command("nft", "flush ruleset"), check=True)
+        for rank in self.ranks:
+            if rank in self.processes:
+                self.processes[rank].send_signal(signal.SIGCONT)
+            else:
+                self.start(rank)
+
+    def leader(self):
+        command = self.hosts[0].command(*self._status)
+        deadline = time.monotonic() + PATIENCE
+        while time.monotonic() < deadline:
+            status = subprocess.run(command, env=self._environment, capture_output=True, check=True)
+            if name := json.loads(status.stdout)["leader"]:
+                return int(name.rpartition(":")[2])
+        raise Violation("a whole cluster has no leader")
+
+    def cpu_seconds(self, rank):
+        threads = Path(f"/proc/{self.processes[rank].pid}/task").iterdir()
+        with contextlib.suppress(FileNotFoundError):
+            return sum(int((t / "schedstat").read_text().split()[0]) for t in threads) / 1e9
+        return sum(psutil.Process(self.processes[rank].pid).cpu_times()[:2])
+
+    def mark(self):
+        """Forget the events so far, and count time from now."""
+        while self._read(0):
+            pass
+        self.events, self.marked_at = [], time.monotonic()
+
+    def watch(self, seconds):
+        end = time.monotonic() + seconds
+        while (left := end - time.monotonic()) > 0:
+            self._read(left)
+
+    def wait_for(self, ranks, what, matches):
+        """Return each rank's first matching event since the mark."""
+        deadline, found, seen = time.monotonic() + PATIENCE, {}, 0
+        while True:
+            for event in self.events[seen:]:
+                if event["rank"] in ranks and event["at"] > self.marked_at and matches(event):
+                    found.setdefault(event["rank"], event)
+            if len(found) == len(ranks):
+                return list(found.values())
+            if time.monotonic() > deadline:
+                late = sorted(set(ranks) - found.keys())
+                raise Violation(f"a hang: after {PATIENCE} s, ranks {late} have not {what}")
+            seen = len(self.events)
+            self._read(0.1)
+
+    def wait_for_group(self, ranks):
+        """Wait until exactly these ranks are reducing together."""
+        tasks = [task(rank) for rank in sorted(ranks)]
+        return self.wait_for(
+            ranks, "reduced together", lambda e: e["kind"] == "step" and e["tasks"] == tasks
+        )
+
+    def delay(self, events):
+        return max(event["at"] for event in events) - self.marked_at
+
+    def _read(self, timeout):
+        pipes = {process.stdout: rank for rank, process in self.processes.items()}
+        ready = select.select(list(pipes), [], [], timeout)[0]
+        for pipe in ready:
+            if not (data := pipe.read(1 << 16)):
+                raise Violation(f"rank {pipes[pipe]} exited")
+            *lines, self._unread[pipes[pipe]] = (self._unread[pipes[pipe]] + data).split(b"\n")
+            for line in lines:
+                self._check(json.loads(line) | {"rank": pipes[pipe]})
+        return bool(ready)
+
+    def _check(self, event):
+        self.events.append(event)
+        epoch = event["epoch"]
+        if event["kind"] == "wrong":
+            raise Violation(f"a wrong result: {event}")
+        if self._members.setdefault(epoch, event["tasks"]) != event["tasks"]:
+            raise Violation(f"a split: epoch {epoch} is {self._members[epoch]}, and also {event}")
+        if event["kind"] != "step":
+            return
+        self.steps += 1
+        self._last_began[epoch] = max(event["began"], self._last_began.get(epoch, 0))
+        self._first_ended.setdefault(epoch, event["at"])
+        for newer, since in self._first_ended.items():
+            for older in [epoch] if newer != epoch else self._last_began:
+                if older < newer and self._last_began[older] > since:
+                    raise Violation(f"a split: epoch {older} took a step after epoch {newer} had")
+
+
+@contextlib.contextmanager
+def fleet_of(placement, transport, bug=None):
+    with namespaces.hosts(max(placement) + 1) as hosts:
+        fleet = Fleet(hosts, placement, transport, bug)
+        try:
+            fleet.heal()
+            fleet.wait_for_group(fleet.ranks)
+            yield fleet
+        finally:
+            for rank in list(fleet.processes):
+                fleet.kill(rank)
