@@ -49,7 +49,9 @@ def enrol(
 
 def assemble(member: Communicator, timeout: float) -> Topology:
     """Meet the other members, who must all be doing the same."""
-    return member.perform(_assemble, timeout=timeout)
+    topology = member.perform(_assemble, timeout=timeout)
+    member.mesh.finish_assembly()
+    return topology
 
 
 def _assemble(member: Communicator) -> Topology:

@@ -82,8 +82,10 @@ def whereabouts(testimony: Testimony, group: str, rank: int) -> str:
     ]
     if calls:
         return printable(f"is in {' and '.join(calls[:3])}{site}")
+    if testimony.running:
+        return printable(f"is running {' and '.join(testimony.running[:3])}")
     if own is None or not own.HasField("latest"):
-        return printable(f"is not in this group{site}")
+        return printable(f"has not come to this group, or has left it{site}")
     idle = f"{testimony.now - own.latest.ended:.1f} s"
     return printable(f"is in no call{site}; {spell(own.latest)} ended {idle} ago")
 

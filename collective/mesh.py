@@ -87,6 +87,9 @@ class Mesh:
         self._wires: list[Wire] = []
         self._health = threading.Condition()
         self._departure: RingleaderError | None = None
+        self._assembled = False
+        # A failure that struck another member after it had assembled, and before this one has.
+        self._postponed: RingleaderError | None = None
         self._unreachable: set[int] = set()
         self._wanted: set[tuple[Lane, int]] = set()
         self._dialled: set[tuple[int, int]] = set()
@@ -144,10 +147,18 @@ class Mesh:
             if self.failure is None:
                 self.failure, self.last_call = error.reworded(), -math.inf
                 self._health.notify_all()
-                loop.call_soon(self._leave, Farewell(error=encode_error(error), calls=calls))
+                words = Farewell(error=encode_error(error), calls=calls, assembled=self._assembled)
+                loop.call_soon(self._leave, words)
                 for interrupt in self.interrupts:
                     interrupt()
             return self.failure.reworded()
+
+    def finish_assembly(self) -> None:
+        """Note that the group has formed, so that `init` returns on every rank or on none."""
+        with self._health:
+            self._assembled = True
+            if self._postponed:
+                self.fail(self._postponed)
 
     def abort(self, reason: str) -> None:
         """Break the group because of something that this member did."""
@@ -188,7 +199,7 @@ class Mesh:
                 self._health.wait_for(
                     lambda: self.failure or rank in self.departed, _VERDICT_TIMEOUT
                 )
-            return self.fail(self.departed.get(rank) or self.peers[rank].lost())
+            return self.fail(self._postponed or self.departed.get(rank) or self.peers[rank].lost())
         if type(error) is TimeoutError:
             self.expire(deadline, awaited, number)
             with self._health:
@@ -282,7 +293,11 @@ class Mesh:
         if isinstance(verdict, RingleaderError):
             later(_GRACE, lambda: rank in self.departed or self.fail(verdict))
         elif not verdict.HasField("calls"):
-            self.fail(decode_error(verdict.error))
+            with self._health:
+                if verdict.assembled and not self._assembled:
+                    self._postponed = self._postponed or decode_error(verdict.error)
+                else:
+                    self.fail(decode_error(verdict.error))
         else:
             self._note_departure(rank, verdict)
             later(_GRACE, self._stop_expecting, rank)

@@ -122,6 +122,8 @@ class Recorder:
 
     def __init__(self) -> None:
         self.history: collections.deque[Entry] = collections.deque(maxlen=CAPACITY)
+        # Gives the clients' ops that this task is running.
+        self.running: Callable[[], Iterable[str]] = list
 
     def begin(self, label: str, signature: str) -> Entry:
         """Record the start of something that is no group's call, such as a regroup."""
@@ -140,6 +142,7 @@ class Recorder:
             participants=participants,
             history=[entry.encode() for entry in entries[-CAPACITY:]],
             site=_users_line() if any(each.HasField("epoch") for each in participants) else "",
+            running=map(printable, self.running()),
             now=time.monotonic(),
         )
 

@@ -42,6 +42,7 @@ class OpRunner:
         # An op's failure is appended before the op is counted as finished.
         self.failures: collections.deque[tuple[int, RingleaderError]] = collections.deque()
         self.finished = 0
+        self.current: Op | None = None
         self._accepted = self._batches_queued = self._batches_run = 0
         self._store = store
         self._scope = scope
@@ -108,7 +109,9 @@ class OpRunner:
         for op in batch.ops:
             if self._stopped:
                 return
+            self.current = op
             first_failure = self._step(op)
+            self.current = None
             self.finished += 1
             self._notify(first_failure or self.idle)
         self._release(batch.releases)

@@ -59,6 +59,7 @@ class WorkerService:
             MeasureMemory=self._measure_memory,
         )
         node.describers.append(self._describe)
+        self.plane.recorder.running = self._running
 
     async def stop(self, grace: Deadline) -> None:
         """Let queued ops finish until `grace` runs out, and end the rest."""
@@ -133,6 +134,10 @@ class WorkerService:
     def _courier(self, task: str, contacts: Contacts) -> transfer.Courier:
         node, peer = self._node, find_peer(self._node, task, contacts)
         return self._couriers.setdefault(peer, transfer.Courier(peer, node.identity, node.settings))
+
+    def _running(self) -> list[str]:
+        ops = filter(None, [runner.current for runner in self._runners])
+        return [f"{op.name}, submitted at {op.site}" for op in ops if "group" not in op.attributes]
 
     def _describe(self, description: Description) -> None:
         usages = [usage for session in self._sessions.values() for usage in session.store.usages]

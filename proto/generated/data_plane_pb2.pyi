@@ -74,12 +74,14 @@ class Introduction(_message.Message):
     def __init__(self, host: _Optional[str] = ..., transports: _Optional[_Iterable[str]] = ..., cores: _Optional[bytes] = ..., arena: _Optional[_Union[Offer, _Mapping]] = ...) -> None: ...
 
 class Farewell(_message.Message):
-    __slots__ = ("error", "calls")
+    __slots__ = ("error", "calls", "assembled")
     ERROR_FIELD_NUMBER: _ClassVar[int]
     CALLS_FIELD_NUMBER: _ClassVar[int]
+    ASSEMBLED_FIELD_NUMBER: _ClassVar[int]
     error: _core_pb2.Error
     calls: int
-    def __init__(self, error: _Optional[_Union[_core_pb2.Error, _Mapping]] = ..., calls: _Optional[int] = ...) -> None: ...
+    assembled: bool
+    def __init__(self, error: _Optional[_Union[_core_pb2.Error, _Mapping]] = ..., calls: _Optional[int] = ..., assembled: bool = ...) -> None: ...
 
 class Parcel(_message.Message):
     __slots__ = ("tensor", "counts")

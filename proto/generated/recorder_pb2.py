@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fringleader/proto/recorder.proto\x12\rringleader.v1\"!\n\x0eInspectRequest\x12\x0f\n\x07history\x18\x01 \x01(\x08\"\x8b\x01\n\x08\x41\x63tivity\x12\x0b\n\x03now\x18\x01 \x01(\x01\x12\x0c\n\x04host\x18\x02 \x01(\t\x12\x30\n\x0cparticipants\x18\x03 \x03(\x0b\x32\x1a.ringleader.v1.Participant\x12$\n\x07history\x18\x04 \x03(\x0b\x32\x13.ringleader.v1.Call\x12\x0c\n\x04site\x18\x05 \x01(\t\"\xd6\x01\n\x0bParticipant\x12\r\n\x05group\x18\x01 \x01(\t\x12\r\n\x05label\x18\x02 \x01(\t\x12\x0c\n\x04rank\x18\x03 \x01(\r\x12\r\n\x05tasks\x18\x04 \x03(\t\x12\x12\n\ntransports\x18\x05 \x03(\t\x12\x0f\n\x07\x66\x61ilure\x18\x06 \x01(\t\x12$\n\x07pending\x18\x07 \x03(\x0b\x32\x13.ringleader.v1.Call\x12#\n\x06latest\x18\x08 \x01(\x0b\x32\x13.ringleader.v1.Call\x12\x12\n\x05\x65poch\x18\t \x01(\x04H\x00\x88\x01\x01\x42\x08\n\x06_epoch\"\x99\x01\n\x04\x43\x61ll\x12\r\n\x05label\x18\x01 \x01(\t\x12\x13\n\x06number\x18\x02 \x01(\x04H\x00\x88\x01\x01\x12\x11\n\tsignature\x18\x03 \x01(\t\x12\r\n\x05\x62\x65gan\x18\x04 \x01(\x01\x12\x12\n\x05\x65nded\x18\x05 \x01(\x01H\x01\x88\x01\x01\x12\r\n\x05\x65rror\x18\x06 \x01(\t\x12\x13\n\x0bwaiting_for\x18\x07 \x03(\rB\t\n\x07_numberB\x08\n\x06_ended2M\n\x08Recorder\x12\x41\n\x07Inspect\x12\x1d.ringleader.v1.InspectRequest\x1a\x17.ringleader.v1.Activityb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fringleader/proto/recorder.proto\x12\rringleader.v1\"!\n\x0eInspectRequest\x12\x0f\n\x07history\x18\x01 \x01(\x08\"\x9c\x01\n\x08\x41\x63tivity\x12\x0b\n\x03now\x18\x01 \x01(\x01\x12\x0c\n\x04host\x18\x02 \x01(\t\x12\x30\n\x0cparticipants\x18\x03 \x03(\x0b\x32\x1a.ringleader.v1.Participant\x12$\n\x07history\x18\x04 \x03(\x0b\x32\x13.ringleader.v1.Call\x12\x0c\n\x04site\x18\x05 \x01(\t\x12\x0f\n\x07running\x18\x06 \x03(\t\"\xd6\x01\n\x0bParticipant\x12\r\n\x05group\x18\x01 \x01(\t\x12\r\n\x05label\x18\x02 \x01(\t\x12\x0c\n\x04rank\x18\x03 \x01(\r\x12\r\n\x05tasks\x18\x04 \x03(\t\x12\x12\n\ntransports\x18\x05 \x03(\t\x12\x0f\n\x07\x66\x61ilure\x18\x06 \x01(\t\x12$\n\x07pending\x18\x07 \x03(\x0b\x32\x13.ringleader.v1.Call\x12#\n\x06latest\x18\x08 \x01(\x0b\x32\x13.ringleader.v1.Call\x12\x12\n\x05\x65poch\x18\t \x01(\x04H\x00\x88\x01\x01\x42\x08\n\x06_epoch\"\x99\x01\n\x04\x43\x61ll\x12\r\n\x05label\x18\x01 \x01(\t\x12\x13\n\x06number\x18\x02 \x01(\x04H\x00\x88\x01\x01\x12\x11\n\tsignature\x18\x03 \x01(\t\x12\r\n\x05\x62\x65gan\x18\x04 \x01(\x01\x12\x12\n\x05\x65nded\x18\x05 \x01(\x01H\x01\x88\x01\x01\x12\r\n\x05\x65rror\x18\x06 \x01(\t\x12\x13\n\x0bwaiting_for\x18\x07 \x03(\rB\t\n\x07_numberB\x08\n\x06_ended2M\n\x08Recorder\x12\x41\n\x07Inspect\x12\x1d.ringleader.v1.InspectRequest\x1a\x17.ringleader.v1.Activityb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -24,11 +24,11 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_INSPECTREQUEST']._serialized_start=50
   _globals['_INSPECTREQUEST']._serialized_end=83
   _globals['_ACTIVITY']._serialized_start=86
-  _globals['_ACTIVITY']._serialized_end=225
-  _globals['_PARTICIPANT']._serialized_start=228
-  _globals['_PARTICIPANT']._serialized_end=442
-  _globals['_CALL']._serialized_start=445
-  _globals['_CALL']._serialized_end=598
-  _globals['_RECORDER']._serialized_start=600
-  _globals['_RECORDER']._serialized_end=677
+  _globals['_ACTIVITY']._serialized_end=242
+  _globals['_PARTICIPANT']._serialized_start=245
+  _globals['_PARTICIPANT']._serialized_end=459
+  _globals['_CALL']._serialized_start=462
+  _globals['_CALL']._serialized_end=615
+  _globals['_RECORDER']._serialized_start=617
+  _globals['_RECORDER']._serialized_end=694
 # @@protoc_insertion_point(module_scope)

@@ -12,18 +12,20 @@ class InspectRequest(_message.Message):
     def __init__(self, history: bool = ...) -> None: ...
 
 class Activity(_message.Message):
-    __slots__ = ("now", "host", "participants", "history", "site")
+    __slots__ = ("now", "host", "participants", "history", "site", "running")
     NOW_FIELD_NUMBER: _ClassVar[int]
     HOST_FIELD_NUMBER: _ClassVar[int]
     PARTICIPANTS_FIELD_NUMBER: _ClassVar[int]
     HISTORY_FIELD_NUMBER: _ClassVar[int]
     SITE_FIELD_NUMBER: _ClassVar[int]
+    RUNNING_FIELD_NUMBER: _ClassVar[int]
     now: float
     host: str
     participants: _containers.RepeatedCompositeFieldContainer[Participant]
     history: _containers.RepeatedCompositeFieldContainer[Call]
     site: str
-    def __init__(self, now: _Optional[float] = ..., host: _Optional[str] = ..., participants: _Optional[_Iterable[_Union[Participant, _Mapping]]] = ..., history: _Optional[_Iterable[_Union[Call, _Mapping]]] = ..., site: _Optional[str] = ...) -> None: ...
+    running: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, now: _Optional[float] = ..., host: _Optional[str] = ..., participants: _Optional[_Iterable[_Union[Participant, _Mapping]]] = ..., history: _Optional[_Iterable[_Union[Call, _Mapping]]] = ..., site: _Optional[str] = ..., running: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Participant(_message.Message):
     __slots__ = ("group", "label", "rank", "tasks", "transports", "failure", "pending", "latest", "epoch")

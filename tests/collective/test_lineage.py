@@ -227,3 +227,18 @@ def test_a_regroup_waits_for_a_rank_that_holds_the_gil_and_outlasts_a_death():
             hear(rank)
         ranks.pop(3).kill()
         assert members(everyone(ranks)) == "0 1 2"
+
+
+@pytest.mark.parametrize("transport", ["shm", "grpc"])
+def test_a_failure_just_after_one_rank_has_its_group_does_not_deny_the_others_theirs(transport):
+    def churn(group):
+        for _ in range(15):
+            group = group.regroup()
+            if group.rank == 0:
+                group.abort("at once")
+            with pytest.raises(AbortedError, match="at once"):
+                group.barrier()
+        group.close()
+
+    with ranks_of(4, transport) as ranks:
+        ranks.results(churn)

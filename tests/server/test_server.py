@@ -91,6 +91,7 @@ def test_inter_op_threads_bound_the_kernels_that_run_at_once(gate):
 def test_the_operation_timeout_bounds_a_collective(gate):
     with servers(2, operation_timeout=0.3) as (spec, _), rl.connect(spec) as ctx:
         parts = [xp.ones(1, device=ctx.tasks[0]), gate.block(ctx.tasks[1])]
-        with pytest.raises(rl.errors.DeadlineExceededError, match=r"0\.3 s for rank 1"):
+        late = r"0\.3 s for rank 1 .*\n  rank 1 is running gate, submitted at"
+        with pytest.raises(rl.errors.DeadlineExceededError, match=late):
             ctx.all_reduce(parts)[0].numpy()
         gate.open()
