@@ -9,7 +9,7 @@ NATIVE_TESTS := $(addprefix tests/collective/test_,$(addsuffix .py, \
 	native_core reduction all_reduce group communicator mailbox recorder))
 LAYERS := client server runtime collective cluster core
 
-.PHONY: demo test test-hosts test-peers test-sanitized chaos simulate lint bench proto tree clean
+.PHONY: demo test test-hosts test-peers test-sanitized chaos fuzz simulate lint bench proto tree clean
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/demo.py
@@ -23,6 +23,9 @@ test-hosts: $(VENV)/extra-test
 
 chaos: $(VENV)/extra-test
 	$(BIN)/python -m tests.chaos $(ARGS)
+
+fuzz: $(VENV)/extra-test
+	$(BIN)/python -m tests.fuzz $(ARGS)
 
 simulate: $(VENV)/extra-test
 	$(BIN)/python -m tests.simulation $(ARGS)
