@@ -8,8 +8,11 @@ INCLUDE := import sysconfig; print(sysconfig.get_path("include"))
 NATIVE_TESTS := $(addprefix tests/collective/test_,$(addsuffix .py, \
 	native_core reduction all_reduce group communicator mailbox recorder))
 LAYERS := client server runtime collective cluster core
+KUBERNETES := 1.34
+CONDA := micromamba create --quiet --yes --channel conda-forge --prefix
 
-.PHONY: demo test test-hosts test-peers test-sanitized chaos fuzz simulate lint bench proto tree clean
+.PHONY: demo test test-hosts test-peers test-apiserver test-sanitized
+.PHONY: chaos fuzz simulate lint bench proto tree clean
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/demo.py
@@ -32,6 +35,10 @@ simulate: $(VENV)/extra-test
 
 test-peers: $(VENV)/extra-test $(VENV)/extra-bench
 	$(BIN)/pytest -m peers $(ARGS)
+
+# Needs micromamba.
+test-apiserver: $(VENV)/extra-test $(VENV)/extra-kubernetes build/control-plane/installed
+	PATH="$(CURDIR)/build/control-plane/bin:$$PATH" $(BIN)/pytest -m apiserver $(ARGS)
 
 # Builds the native core with AddressSanitizer and UBSan, into a copy of the package.
 test-sanitized: $(VENV)/extra-test tree
@@ -86,4 +93,8 @@ build/tensorflow/installed:
 build/protoc/installed:
 	$(PYTHON) -m venv build/protoc
 	build/protoc/bin/python -m pip install --quiet grpcio-tools==1.62.3 'setuptools<80'
+	@touch $@
+
+build/control-plane/installed:
+	$(CONDA) $(CURDIR)/$(@D) kubernetes-server=$(KUBERNETES) kubernetes-client=$(KUBERNETES) etcd
 	@touch $@
