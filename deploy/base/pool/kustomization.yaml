@@ -1,0 +1,15 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - disruption-budget.yaml
+  - lease.yaml
+  - network-policy.yaml
+  - service.yaml
+  - stateful-set.yaml
+components:
+  - ../../components/pod
+labels:
+  - includeSelectors: true
+    pairs:
+      app.kubernetes.io/name: ringleader
+      app.kubernetes.io/component: worker
