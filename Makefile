@@ -9,9 +9,10 @@ NATIVE_TESTS := $(addprefix tests/collective/test_,$(addsuffix .py, \
 	native_core reduction all_reduce group communicator mailbox recorder))
 LAYERS := client server runtime collective cluster core
 KUBERNETES := 1.34
+IMAGES := build/images
 CONDA := micromamba create --quiet --yes --channel conda-forge --prefix
 
-.PHONY: demo test test-hosts test-peers test-apiserver test-sanitized
+.PHONY: demo test test-hosts test-peers test-apiserver test-kubernetes test-sanitized
 .PHONY: chaos fuzz simulate lint bench proto tree clean
 
 demo: $(VENV)/installed
@@ -39,6 +40,12 @@ test-peers: $(VENV)/extra-test $(VENV)/extra-bench
 # Needs micromamba.
 test-apiserver: $(VENV)/extra-test $(VENV)/extra-kubernetes build/control-plane/installed
 	PATH="$(CURDIR)/build/control-plane/bin:$$PATH" $(BIN)/pytest -m apiserver $(ARGS)
+
+# Needs root, cgroup v1, micromamba and the Debian packages in docs/kubernetes.md.
+test-kubernetes: $(VENV)/extra-test $(VENV)/extra-kubernetes build/control-plane/installed \
+		build/coredns/installed $(IMAGES)/base.tar $(IMAGES)/builder.tar $(IMAGES)/wheels/downloaded
+	PATH="$(CURDIR)/build/control-plane/bin:$(CURDIR)/build/coredns/bin:$$PATH" \
+		tests/deploy/sandbox $(BIN)/pytest -m pods --capture=no --verbose $(ARGS)
 
 # Builds the native core with AddressSanitizer and UBSan, into a copy of the package.
 test-sanitized: $(VENV)/extra-test tree
@@ -97,4 +104,21 @@ build/protoc/installed:
 
 build/control-plane/installed:
 	$(CONDA) $(CURDIR)/$(@D) kubernetes-server=$(KUBERNETES) kubernetes-client=$(KUBERNETES) etcd
+	@touch $@
+
+build/coredns/installed:
+	$(CONDA) $(CURDIR)/$(@D) coredns
+	@touch $@
+
+# Stand-ins for the Dockerfile's two base images, so that the tests need no image registry.
+$(IMAGES)/base.tar: PACKAGES := python3,libstdc++6
+$(IMAGES)/builder.tar: PACKAGES := python3-dev,python3-venv,gcc,libc6-dev
+$(IMAGES)/%.tar:
+	@mkdir -p $(@D)
+	mmdebstrap --quiet --variant=essential --include=$(PACKAGES) --format=tar bookworm $@.part
+	@mv $@.part $@
+
+$(IMAGES)/wheels/downloaded: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip download --quiet --disable-pip-version-check --dest $(@D) \
+		--python-version 3.11 --only-binary :all: '.[kubernetes]' setuptools
 	@touch $@

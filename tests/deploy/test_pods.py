@@ -1,0 +1,215 @@
+"""The image and the overlays, as real pods. Times are printed and not judged."""
+
+import contextlib
+import itertools
+import json
+import os
+import re
+import shutil
+import signal
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.deploy.node import one_node, process_of
+from tests.deploy.programs import until
+from tests.deploy.tenant import Tenant
+from tests.harness.processes import is_gone
+
+pytestmark = [pytest.mark.pods, pytest.mark.timeout(900)]
+CLIENT, TRAINING = "job/ringleader-client", "job/ringleader-training"
+
+
+@pytest.fixture(scope="module")
+def plane(tmp_path_factory):
+    began = time.time()
+    with one_node(tmp_path_factory.mktemp("node")) as running:
+        say(f"the image is built and the node is ready after {time.time() - began:.0f} s")
+        yield running
+
+
+@contextlib.contextmanager
+def new_tenant(plane):
+    tenant = Tenant(plane, plane.folder)
+    tenant.add_secrets()
+    try:
+        yield tenant
+    finally:
+        # Pods' logs go with the sandbox, and a failure needs them.
+        shutil.copytree("/var/log/pods", plane.folder / "pods", dirs_exist_ok=True)
+        (tenant.deploy / "events.txt").write_text(tenant.kubectl("get", "events"))
+        tenant.kubectl("delete", "statefulsets,jobs", "--all", "--cascade=foreground")
+
+
+@pytest.fixture
+def tenant(plane):
+    with new_tenant(plane) as made:
+        yield made
+
+
+def say(news):
+    print(f"\n    {news}", flush=True)
+
+
+def pods(tenant, component):
+    found = tenant.get("pods", f"--selector=app.kubernetes.io/component={component}")["items"]
+    return {pod["metadata"]["name"]: pod for pod in found}
+
+
+def roll_out(tenant):
+    tenant.kubectl("rollout", "status", "statefulset/ringleader", "--timeout=170s")
+
+
+def output_of(tenant, job):
+    """Wait for a Job to succeed, and return what its pods printed."""
+
+    def conditions():
+        return {one["type"] for one in tenant.get(job)["status"].get("conditions", [])}
+
+    ended = until(lambda: conditions() & {"Complete", "Failed"}, f"{job} to end")
+    output = logs_of(tenant, job)
+    assert ended == {"Complete"}, output
+    return output
+
+
+def logs_of(tenant, job):
+    return tenant.kubectl("logs", f"--selector=job-name={job.removeprefix('job/')}", "--tail=-1")
+
+
+def check_the_client(tenant, overlay, workers):
+    tenant.apply(overlay)
+    total = [[7.0 * workers, 10.0 * workers], [15.0 * workers, 22.0 * workers]]
+    assert output_of(tenant, CLIENT).count(f"has {total}") == workers
+    assert not tenant.get(CLIENT)["status"].get("failed")
+    tenant.kubectl("delete", CLIENT, "--cascade=foreground")
+
+
+def metrics_of(tenant, pod):
+    path = f"/api/v1/namespaces/{tenant.name}/pods/{pod}:9090/proxy/metrics"
+    samples = re.findall(r"^(\w+)\S* (\S+)$", tenant.kubectl("get", f"--raw={path}"), re.M)
+    return {name: float(value) for name, value in samples}
+
+
+def leader_of(tenant):
+    def leaders():
+        workers = pods(tenant, "worker").items()
+        return [pod for name, pod in workers if metrics_of(tenant, name)["ringleader_leader"]]
+
+    (leader,) = until(leaders, "a leader")
+    return leader
+
+
+def reports(tenant):
+    """The watcher's successful all-reduces."""
+    lines = tenant.kubectl("logs", CLIENT).splitlines()
+    assert not any(line.startswith("Traceback") for line in lines), "\n".join(lines[-30:])
+    return [json.loads(line) for line in lines if '"reduced"' in line]
+
+
+def first_report(tenant, after):
+    def found():
+        return next((report for report in reports(tenant) if report["began"] > after), None)
+
+    return until(found, "an all-reduce on every worker")
+
+
+def test_nothing_starts_without_a_token(plane):
+    tenant = Tenant(plane, plane.folder)
+    tenant.apply("pool")
+    missing = 'secret "ringleader-token" not found'
+    until(lambda: missing in tenant.kubectl("get", "events"), "kubelet to miss the Secret")
+    assert {pod["status"]["phase"] for pod in pods(tenant, "worker").values()} == {"Pending"}
+    tenant.kubectl("delete", "statefulset/ringleader", "--cascade=foreground")
+
+
+class TestAPool:
+    @pytest.fixture(scope="class", params=["", "-tls"], ids=["token", "tls"])
+    @staticmethod
+    def pool(plane, request):
+        """A ready pool, on which the client Job has succeeded and the watcher now runs."""
+        with new_tenant(plane) as tenant:
+            began = time.time()
+            tenant.apply(f"pool{request.param}")
+            roll_out(tenant)
+            say(f"three workers are ready {time.time() - began:.1f} s after apply")
+            check_the_client(tenant, f"client{request.param}", 3)
+            say("the client Job has all-reduced")
+            watcher = Path(__file__).with_name("watcher.py")
+            shutil.copy(watcher, tenant.deploy / "base/client/main.py")
+            tenant.apply(f"client{request.param}")
+            yield tenant
+
+    def test_a_worker_follows_its_containers_limits(self, pool):
+        metrics = metrics_of(pool, "ringleader-0")
+        assert metrics["ringleader_compute_threads"] == 1
+        assert metrics["ringleader_memory_limit_bytes"] == pytest.approx(0.8 * 2**30)
+
+    @pytest.mark.parametrize("fate", ["deleted", "killed", "frozen"])
+    def test_it_heals_after_losing_its_leader(self, pool, fate):
+        roll_out(pool)
+        first_report(pool, after=time.time())
+        leader = leader_of(pool)
+        name, process, began = leader["metadata"]["name"], process_of(leader), time.time()
+        if fate == "deleted":
+            pool.kubectl("delete", "pod", name, "--wait=false")
+            until(lambda: is_gone(process), "the leader to exit")
+        else:
+            # A frozen worker closes no socket, like one whose node is lost.
+            os.kill(process, signal.SIGKILL if fate == "killed" else signal.SIGSTOP)
+            pool.kubectl("delete", "pod", name, "--force")
+        report = first_report(pool, after=time.time())
+        assert pool.get("pod", name)["metadata"]["uid"] != leader["metadata"]["uid"]
+        say(
+            f"leader {fate}: all three reduce again after {report['reduced'] - began:.1f} s "
+            f"(the target is 15 s), and have a leader after {report['led'] - began:.1f} s"
+        )
+
+    def test_a_rolling_restart(self, pool):
+        roll_out(pool)
+        began = first_report(pool, after=time.time())["began"]
+        before = {pod["metadata"]["uid"] for pod in pods(pool, "worker").values()}
+        pool.kubectl("rollout", "restart", "statefulset/ringleader")
+        roll_out(pool)
+        ended = first_report(pool, after=time.time())["reduced"]
+        for pod in pods(pool, "worker").values():
+            assert pod["metadata"]["uid"] not in before
+            assert pod["status"]["containerStatuses"][0]["restartCount"] == 0
+        times = [report["reduced"] for report in reports(pool) if report["began"] >= began]
+        pause = max(later - earlier for earlier, later in itertools.pairwise(times))
+        say(f"it took {ended - began:.1f} s; the longest pause in reducing was {pause:.1f} s")
+
+
+def test_a_pool_changes_its_size(tenant):
+    tenant.apply("pool")
+    roll_out(tenant)
+    for old, new in itertools.pairwise([3, 4, 2]):
+        tenant.edit("overlays/pool/kustomization.yaml", f"count: {old}", f"count: {new}")
+        tenant.apply("pool")
+        roll_out(tenant)
+        check_the_client(tenant, "client", new)
+
+
+def train_and_delete_a_pod(tenant, overlay, steps):
+    tenant.edit("base/training/job.yaml", "--steps=6000", f"--steps={steps}")
+    began = time.time()
+    tenant.apply(overlay)
+    until(lambda: "3 ranks: going on from step 0" in logs_of(tenant, TRAINING), "the first step")
+    holder = tenant.get("lease/ringleader-training")["spec"]["holderIdentity"]
+    index = re.search(r"task:(\d+)", holder)[1]
+    tenant.kubectl("delete", "pod", f"--selector=batch.kubernetes.io/job-completion-index={index}")
+    output = output_of(tenant, TRAINING)
+    say(f"rank {index}, the leader, was deleted; the Job took {time.time() - began:.0f} s")
+    say(output.strip().replace("\n", "\n    "))
+    assert float(re.search(r"off by (\S+)", output)[1]) < 1e-6
+    return output
+
+
+@pytest.mark.parametrize("overlay", ["training", "training-tls"])
+def test_training_takes_back_a_deleted_rank(tenant, overlay):
+    output = train_and_delete_a_pod(tenant, overlay, steps=4000)
+    assert "2 ranks: going on" in output and "3 ranks: done" in output
+
+
+def test_training_does_not_wait_for_a_replacement_that_is_too_late(tenant):
+    assert "2 ranks: done" in train_and_delete_a_pod(tenant, "training", steps=600)
