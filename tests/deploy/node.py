@@ -16,7 +16,8 @@ POD_RANGE, NODE = "10.244.0.0/24", "10.244.0.1"
 def one_node(folder):
     """Gives the control plane of a ready node that has our image. Logs go in `folder`."""
     assert os.environ.get("SANDBOX"), "kubelet would change this machine: use make test-kubernetes"
-    run("ip", "link", "add", "cni0", "type", "bridge")
+    # Otherwise the bridge borrows a pod's MAC address, and is lost to the rest when that pod goes.
+    run("ip", "link", "add", "cni0", "address", "02:00:00:00:00:01", "type", "bridge")
     run("ip", "address", "add", f"{NODE}/24", "dev", "cni0")
     run("ip", "link", "set", "cni0", "up")
     with contextlib.ExitStack() as running:
@@ -122,6 +123,13 @@ def _dns(plane):
           bind {NODE}
           kubernetes cluster.local {{
             kubeconfig {plane.kubeconfig} test
+          }}
+        }}
+        # Any other name does not exist. Nothing is forwarded.
+        .:53 {{
+          bind {NODE}
+          template ANY ANY {{
+            rcode NXDOMAIN
           }}
         }}
     """

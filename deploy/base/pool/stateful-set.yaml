@@ -6,6 +6,8 @@ spec:
   serviceName: ringleader
   replicas: 1  # An overlay sets this and WORLD_SIZE together.
   podManagementPolicy: Parallel
+  # In a rolling restart, the whole pool works for this long between one pod and the next.
+  minReadySeconds: 5
   template:
     spec:
       serviceAccountName: ringleader
