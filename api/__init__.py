@@ -17,6 +17,7 @@ from ringleader.client.executor import Executor
 from ringleader.client.tensor import Tensor
 from ringleader.cluster.server_def import ServerDef
 from ringleader.cluster.spec import ClusterSpec
+from ringleader.cluster.tls import TLS
 from ringleader.collective.group import Group
 from ringleader.launch.local_cluster import LocalCluster
 from ringleader.launch.world import init
@@ -24,6 +25,7 @@ from ringleader.server.server import Server
 
 __version__ = "0.1.0"
 __all__ = [
+    "TLS",
     "ClusterSpec",
     "Context",
     "Executor",

@@ -15,8 +15,15 @@ from ringleader.client.scheduler import Scheduler
 from ringleader.client.session import Session
 from ringleader.cluster import forking
 from ringleader.core.deadline import Deadline
-from ringleader.core.errors import FailedPreconditionError, InvalidArgumentError, PeerLostError
+from ringleader.core.errors import (
+    DeadlineExceededError,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    PeerLostError,
+)
 from ringleader.runtime.memory import Ledger
+
+_CLOSING_SECONDS = 2.0
 
 
 class _Scope(threading.local):
@@ -54,7 +61,7 @@ class Client:
         self.local_ledger = Ledger()
         self.closed = False
         self._mode = check_mode(mode)
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._updating = threading.Lock()
         self._thread = _ThreadExecutor()
         self._sessions: dict[str, Session] = {}
@@ -109,25 +116,40 @@ class Client:
     def update_cluster(self, target: Any, deadline: Deadline) -> None:
         """Move to another view, and close the sessions that it leaves out."""
         self.check_open()
-        with self._updating:
-            if (old := self.view) is None:
-                raise FailedPreconditionError("this context has no cluster: make one with connect")
-            new = rediscover(old, target, deadline)
-            leaving = [task for task, peer in old.peers.items() if new.peers.get(task) != peer]
-            if any(not self._sessions[task].lost for task in leaving if task in self._sessions):
-                # An op on a task that stays may be reading from one that goes.
-                for scheduler in self._all_schedulers():
-                    scheduler.wait(scheduler.pending(), deadline)
-            with self._lock:
-                self.view = new
-                self.devices.update(new.cpu_counts)
-                ended = {t: self._sessions.pop(t) for t in leaving if t in self._sessions}
+        if not self._updating.acquire(timeout=deadline.remaining):
+            raise DeadlineExceededError(
+                f"another update_cluster was still running after {deadline}"
+            )
+        try:
+            ended = self._change_view(target, deadline)
+        except DeadlineExceededError as error:
+            raise error.reworded(f"update_cluster changed nothing: {error}") from None
+        finally:
+            self._updating.release()
+        patience = Deadline(_CLOSING_SECONDS)
         for task, session in ended.items():
-            session.close(PeerLostError(f"update_cluster removed {session.peer}", tasks=[task]))
+            loss = PeerLostError(f"update_cluster removed {session.peer}", tasks=[task])
+            session.close(loss, patience)
+
+    def _change_view(self, target: Any, deadline: Deadline) -> dict[str, Session]:
+        if (old := self.view) is None:
+            raise FailedPreconditionError("this context has no cluster: make one with connect")
+        new = rediscover(old, target, deadline)
+        leaving = [task for task, peer in old.peers.items() if new.peers.get(task) != peer]
+        if any(not self._sessions[task].lost for task in leaving if task in self._sessions):
+            # An op on a task that stays may be reading from one that goes.
+            for scheduler in self._all_schedulers():
+                scheduler.wait(scheduler.pending(), deadline)
+        with self._lock:
+            self.check_open()
+            self.view = new
+            self.devices.update(new.cpu_counts)
+            return {task: self._sessions.pop(task) for task in leaving if task in self._sessions}
 
     def wait(self, deadline: Deadline) -> None:
         """Wait for every executor, raise the earliest failure, and clear them all."""
-        forking.refuse_child()
+        if self.view:
+            forking.refuse_child()
         schedulers = self._all_schedulers()
         work = [(scheduler, scheduler.pending()) for scheduler in schedulers]
         errors = {scheduler: scheduler.wait(pending, deadline) for scheduler, pending in work}
@@ -147,7 +169,7 @@ class Client:
     def close(self) -> None:
         """Disconnect. Workers drop this context's ops and free its tensors."""
         if forking.is_child:
-            self._lock = threading.Lock()  # A thread of the parent's may have held it.
+            self._lock = threading.RLock()  # A thread of the parent's may have held it.
         with self._lock:
             if self.closed:
                 return
@@ -156,8 +178,9 @@ class Client:
         if self in _open:
             _open.remove(self)
         if not forking.is_child:
+            patience = Deadline(_CLOSING_SECONDS)
             for session in list(self._sessions.values()):
-                session.close(FailedPreconditionError("the context is closed"))
+                session.close(FailedPreconditionError("the context is closed"), patience)
             for scheduler in self._all_schedulers():
                 scheduler.stop_outliving()
 

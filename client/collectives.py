@@ -114,6 +114,7 @@ def submit(
         if inputs:
             dispatch.attach_inputs(operation, [inputs[rank] for rank in ranks], stream)
             operation.outputs = [members[rank].cpu for rank in ranks]
+            operation.sizes = [specs[rank].nbytes for rank in ranks]
             for index, rank in enumerate(ranks):
                 outputs[rank] = RemoteValue(
                     specs[rank], members[rank], session, stream, operation, index

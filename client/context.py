@@ -16,6 +16,7 @@ from ringleader.client.values import RemoteValue
 from ringleader.cluster import loop
 from ringleader.cluster.settings import Settings
 from ringleader.cluster.spec import ClusterSpec, find_task
+from ringleader.cluster.tls import TLS
 from ringleader.core.deadline import Deadline, seconds
 from ringleader.core.device_name import LOCAL_TASK
 from ringleader.core.errors import InvalidTypeError
@@ -61,7 +62,10 @@ class Context:
 
     @property
     def leader(self) -> str:
-        """The leader's task. It waits up to 30 seconds for an election."""
+        """The leader's task. It waits up to 30 seconds for an election.
+
+        A leader that `update_cluster` has removed is given by its own name for itself.
+        """
         self._client.check_open()
         if (view := self._client.view) is None:
             return LOCAL_TASK
@@ -166,7 +170,7 @@ class Context:
             value = subject._value
             if not isinstance(value, RemoteValue):
                 return True
-            return value.session.answers()
+            return not value.producer.error and value.session.answers()
         view = self._client.view
         task = find_task(view.spec if view else _LOCAL_CLUSTER, subject)
         return view is None or loop.run(view.is_alive(task))
@@ -203,6 +207,7 @@ def connect(
     mode: str = "async",
     timeout: float | None = 60,
     token: str | None = None,
+    tls: TLS | None = None,
     min_tasks: int | None = None,
     address_map: Mapping[str, str] | None = None,
 ) -> Context:
@@ -214,7 +219,8 @@ def connect(
     from here, such as a port-forward's.
     """
     check_mode(mode)
-    settings = Settings.resolve(token=getattr(target, "token", None) if token is None else token)
+    token = getattr(target, "token", None) if token is None else token
+    settings = Settings.resolve(token=token, tls=tls)
     view = discover(target, settings, Deadline(timeout), min_tasks, address_map)
     context = Context.__new__(Context)
     context._open(view, mode)

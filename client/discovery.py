@@ -5,6 +5,7 @@ import collections
 import dataclasses
 import functools
 import os
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -31,6 +32,7 @@ from ringleader.runtime.contacts import Contact
 # Once enough tasks have answered, the rest get this long to say what devices they have.
 _STRAGGLER_SECONDS = 0.25
 _BRIEF_SECONDS = 1.0
+_TLS_HINT = "; a worker does that to a caller that lacks TLS, or a certificate that it needs"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -206,7 +208,7 @@ def _peer(address: str, identity: Identity, forwards: dict[Address, str]) -> rpc
     reachable = forwards.get(written, address)
     actual = Address.parse(reachable)
     direct = written.port in (0, actual.port) and written.is_loopback == actual.is_loopback
-    return rpc.Peer(reachable, identity, forwarded=not direct)
+    return rpc.Peer(reachable, identity, forwarded=not direct, certified_host=written.host)
 
 
 async def _await_tasks(
@@ -232,9 +234,10 @@ async def _await_tasks(
     try:
         while len(answers()) < needed:
             if deadline.expired:
+                problems = unreachable(latest.values())
+                hint = _TLS_HINT if re.search("connection (closed|was reset)", problems) else ""
                 raise DeadlineExceededError(
-                    f"{len(answers())} of {needed} tasks answered in {deadline}"
-                    f"{unreachable(latest.values())}"
+                    f"{len(answers())} of {needed} tasks answered in {deadline}{problems}{hint}"
                 )
             _, polls = await asyncio.wait(
                 polls, timeout=deadline.remaining, return_when=asyncio.FIRST_COMPLETED

@@ -128,7 +128,7 @@ def _submit_there(
     stream = scheduler.routes.stream(session)
     operation = Operation(op.name, target, scheduler, stream, site)
     operation.attributes, operation.outputs = attributes, (target.cpu,)
-    operation.trivial = trivial
+    operation.trivial, operation.sizes = trivial, () if trivial else (spec.nbytes,)
     attach_inputs(operation, inputs, stream)
     if after is not None:
         _depend(operation, after, stream)

@@ -43,8 +43,8 @@ class Operation:
 
     __slots__ = (
         "attributes", "blockers", "device", "done", "error", "generation", "holds", "id",
-        "inputs", "name", "on_done", "outputs", "queued", "scheduler", "site", "stream",
-        "trivial", "weight", "work",
+        "inputs", "name", "on_done", "outputs", "queued", "scheduler", "site", "sizes",
+        "stream", "trivial", "weight", "work",
     )  # fmt: skip
 
     def __init__(
@@ -66,10 +66,11 @@ class Operation:
         # Bytes that the client holds only until the op has run.
         self.weight = 0
 
-        # For a worker: each input's handle or encoded value, and each output's device.
+        # For a worker: each input's handle or encoded value, and each output's device and size.
         self.inputs: Sequence[Any] = ()
         self.attributes: Mapping[str, Any] | None = None
         self.outputs: Sequence[int] = ()
+        self.sizes: Sequence[int] = ()
         # For this process: a function that does the op.
         self.work: Callable[[], None] | None = None
 

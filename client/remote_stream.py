@@ -17,11 +17,12 @@ from typing import Any
 
 from ringleader.client.operation import Generation, Operation
 from ringleader.cluster import loop, rpc
-from ringleader.core import encoding
+from ringleader.core import encoding, locks
 from ringleader.core.dtypes import Array
 from ringleader.core.errors import RingleaderError
 from ringleader.proto.worker_pb2 import Batch, Progress
 
+_MAX_SIZE = 2**64 - 1
 _MAX_BATCH_ENTRIES = 2048
 _MAX_BATCH_CONSTANT_BYTES = 1 << 20
 
@@ -65,7 +66,7 @@ class RemoteStream:
 
     def read(self, handle: int, owner: object) -> concurrent.futures.Future[Array | None]:
         """Ask for a small tensor as soon as it exists. None means that it will not come."""
-        future: concurrent.futures.Future[Array | None] = concurrent.futures.Future()
+        future: concurrent.futures.Future[Array | None] = locks.Future()
         future.add_done_callback(lambda _: owner)  # The handle must not be released meanwhile.
         shared = self._reads.setdefault(handle, future)
         self._urge(lambda batch: None if shared.done() else batch.reads.append(handle))
@@ -189,6 +190,8 @@ def _encode(operation: Operation, releases: list[int], batch: Batch) -> int:
         releases=releases,
         trivial=operation.trivial,
     )
+    if operation.sizes:
+        message.sizes.extend(min(size, _MAX_SIZE) for size in operation.sizes)
     for name, value in (operation.attributes or {}).items():
         message.attributes[name].CopyFrom(encoding.encode_attribute(value))
     if error := operation.inherited_error():

@@ -37,6 +37,7 @@ class Scheduler:
         self._max_in_flight = max_in_flight or float("inf")
         self._pending: dict[int, Operation] = {}
         self._weight = 0
+        self._made_in_child = forking.is_child
         weakref.finalize(self, self.routes.give_back).atexit = False
 
     def submit(self, operations: Sequence[Operation]) -> None:
@@ -81,13 +82,13 @@ class Scheduler:
 
     def wait_for(self, condition: Callable[[], bool], deadline: Deadline) -> bool:
         """Wait until an op's end makes `condition` true, and return whether it did in time."""
-        forking.refuse_child()
+        self._refuse_inherited()
         with self.lock:
             return self._changed.wait_for(condition, deadline.remaining)
 
     def pending(self) -> list[Operation]:
         """Return the ops that have not ended, oldest first."""
-        forking.refuse_child()
+        self._refuse_inherited()
         with self.lock:
             return list(self._pending.values())
 
@@ -122,6 +123,11 @@ class Scheduler:
     def stop_outliving(self) -> None:
         """Let the scheduler go even if it has failed: its context is closed."""
         _failed.discard(self)
+
+    def _refuse_inherited(self) -> None:
+        """In a forked child, no thread is left to finish the parent's ops."""
+        if forking.is_child and not self._made_in_child:
+            forking.refuse_child()
 
     def _raise_stored(self) -> None:
         if error := self.error:

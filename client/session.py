@@ -13,6 +13,7 @@ from ringleader.cluster import loop, rpc
 from ringleader.cluster.handshake import Identity, random_id
 from ringleader.cluster.settings import Settings
 from ringleader.collective.transport.transfer import Courier
+from ringleader.core.deadline import Deadline
 from ringleader.core.errors import RingleaderError
 from ringleader.proto import worker_pb2
 from ringleader.runtime.memory import MemoryUsage
@@ -86,10 +87,12 @@ class Session:
             return False
         return True
 
-    def close(self, reason: RingleaderError) -> None:
+    def close(self, reason: RingleaderError, patience: Deadline) -> None:
         """Fail what is pending with `reason`, and disconnect."""
         loop.call_soon(self._end, reason)
-        self._life.result()
+        # Under a signal handler, this very thread may hold a lock that the loop needs for that.
+        with contextlib.suppress(TimeoutError):
+            self._life.result(patience.remaining)
 
     async def _live(self, me: Identity, settings: Settings) -> None:
         async with rpc.Channel(self.peer, me, settings) as self._channel:

@@ -26,5 +26,12 @@ class Arbiter(Protocol):
     def retired(self) -> frozenset[str]:
         """The tasks that are known to have gone for good."""
 
+    @property
+    def vacancy(self) -> str:
+        """Why there is no leader, for when there is none."""
+
+    async def resign(self) -> None:
+        """Let another task lead without waiting for our time to run out, and never lead again."""
+
     async def close(self) -> None:
         """Stop taking part."""

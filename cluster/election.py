@@ -18,6 +18,9 @@ There is at most one leader at any moment, and that rests on promises rather tha
    promise would have run out it is *unsettled*: it counts towards no majority, and can win none.
    Unanimous support needs no such wait, since it includes every possible rival's.
 
+A node that is stopping may *resign*: it stops leading for good, and then frees its supporters. A
+promise is made to one life of a node, so a late resignation cannot free those of its next life.
+
 Pre-votes bind nobody and raise no term. They keep a node that cannot win from tying up voters.
 """
 
@@ -64,6 +67,7 @@ class Kind(enum.IntEnum):
     PRE_VOTE = 0
     VOTE = 1
     HEARTBEAT = 2
+    RESIGN = 3
 
 
 class Appeal(NamedTuple):
@@ -74,6 +78,7 @@ class Appeal(NamedTuple):
     voter: str
     term: int
     sent_at: float = 0.0
+    life: int = 0
 
 
 class Answer(NamedTuple):
@@ -107,11 +112,14 @@ class Election:
         self._timing = timing
         self._rng = rng
         self._settled_at = now + timing.promise
+        self._life = rng.getrandbits(63)
+        self._resigned = False
         # Followers are freed together. If they stood together too, they would split the vote.
         self._turn = 2.5 * timing.beat * voters.index(me) / len(voters)
 
         # As a voter.
         self._promised_to: str | None = None
+        self._promised_life = 0
         self._promised_until = now
         self._following = False
 
@@ -134,6 +142,9 @@ class Election:
         """Let time pass."""
         if now < self.wake_at:
             return []
+        if self._resigned:
+            self._stand_down(now + self._timing.promise)
+            return []
         if self._seeking is Kind.PRE_VOTE:
             # Ask again, but keep listening for earlier answers: a link may just be slow.
             self.wake_at = now + self._timing.beat / 2 + self._jitter()
@@ -149,12 +160,24 @@ class Election:
         self.wake_at = now + self._timing.heartbeat
         return self._appeals(Kind.HEARTBEAT, now)
 
+    def resign(self, now: float) -> list[Appeal]:
+        """Never lead again. This node still votes."""
+        supported = self._seeking in (Kind.VOTE, Kind.HEARTBEAT)
+        self._resigned = True
+        self._stand_down(now)
+        return self._appeals(Kind.RESIGN, now) if supported else []
+
     def answer(self, appeal: Appeal, now: float) -> Answer:
         """Decide on another node's appeal."""
+        if appeal.kind is Kind.RESIGN:
+            if now < self._promised_until and self._is_promised(appeal):
+                self._promised_until = now
+                self._stand_down(now)
+            return Answer(False, self.term, now >= self._settled_at)
         granted = self._may_support(appeal, now)
         if granted and appeal.kind is not Kind.PRE_VOTE:
             self.term = appeal.term
-            self._promised_to = appeal.sender
+            self._promised_to, self._promised_life = appeal.sender, appeal.life
             self._promised_until = now + self._timing.promise
             self._following = appeal.kind is Kind.HEARTBEAT
             self._stand_down(self._promised_until)
@@ -172,12 +195,15 @@ class Election:
         return self._advance(now)
 
     def _may_support(self, appeal: Appeal, now: float) -> bool:
-        if self._leads(now) or (now < self._promised_until and appeal.sender != self._promised_to):
+        if self._leads(now) or (now < self._promised_until and not self._is_promised(appeal)):
             return False
         if appeal.kind is not Kind.VOTE or appeal.term > self.term:
             return True
         # Two candidates in one term would split the vote, so the later name gives way.
         return self._seeking is Kind.VOTE and appeal.term == self.term and appeal.sender < self._me
+
+    def _is_promised(self, appeal: Appeal) -> bool:
+        return (appeal.sender, appeal.life) == (self._promised_to, self._promised_life)
 
     def _seek(self, kind: Kind, now: float) -> list[Appeal]:
         if kind is not Kind.HEARTBEAT:
@@ -211,7 +237,7 @@ class Election:
         return now >= self._settled_at and 2 * settled > 1 + len(self._others)
 
     def _appeals(self, kind: Kind, now: float) -> list[Appeal]:
-        return [Appeal(kind, self._me, voter, self.term, now) for voter in self._others]
+        return [Appeal(kind, self._me, voter, self.term, now, self._life) for voter in self._others]
 
     def _jitter(self) -> float:
         return self._rng.uniform(0, 1.5 * self._timing.beat)

@@ -14,9 +14,11 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from ringleader.cluster import loop, rpc
+from ringleader.cluster.backoff import Backoff
 from ringleader.cluster.election import Answer, Appeal, Election, Kind, Timing
 from ringleader.cluster.handshake import Identity
 from ringleader.cluster.server_def import ServerDef
+from ringleader.core.deadline import Deadline
 from ringleader.core.errors import (
     InvalidArgumentError,
     PermissionDeniedError,
@@ -29,6 +31,7 @@ SERVICE = cluster_pb2.DESCRIPTOR.services_by_name["Election"]
 _CANVASS = SERVICE.methods_by_name["Canvass"]
 # An answer to any earlier appeal than these would come too late to count.
 _MAX_UNANSWERED = 4
+_RESIGNATION_SECONDS = 0.2
 
 _log = logging.getLogger(__name__)
 
@@ -40,6 +43,10 @@ class _Canvasser:
         self._next: Appeal | None = first
         self._unanswered: collections.deque[Appeal] = collections.deque()
         self._work = asyncio.Event()
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self._next or self._unanswered)
 
     def send(self, appeal: Appeal) -> None:
         self._next = appeal
@@ -63,12 +70,15 @@ class _Canvasser:
                 if (appeal := self._next) and len(self._unanswered) < _MAX_UNANSWERED:
                     self._next = None
                     self._unanswered.append(appeal)
-                    await call.write(cluster_pb2.Appeal(kind=appeal.kind.name, term=appeal.term))
+                    kind, term, life = appeal.kind.name, appeal.term, appeal.life
+                    await call.write(cluster_pb2.Appeal(kind=kind, term=term, life=life))
                 await self._work.wait()
 
 
 class Elector:
     """The `Arbiter` that is a vote among the cluster's tasks. Use it on the event loop."""
+
+    vacancy = "an election needs a majority of the tasks"
 
     def __init__(
         self,
@@ -92,6 +102,7 @@ class Elector:
         self._on_news = on_news
         self._canvassers: dict[str, _Canvasser] = {}
         self._problems: dict[str, str] = {}
+        self._absences: dict[str, Backoff] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._alarm = asyncio.get_running_loop().call_later(0, self._tick)
         self._closed = False
@@ -113,10 +124,21 @@ class Elector:
         while isinstance(request := await context.read(), cluster_pb2.Appeal):
             if not 0 <= request.kind < len(Kind):
                 raise InvalidArgumentError(f"there is no appeal of kind {request.kind}")
-            appeal = Appeal(Kind(request.kind), sender.task, self._me, request.term)
+            appeal = Appeal(
+                Kind(request.kind), sender.task, self._me, request.term, life=request.life
+            )
             answer = self._election.answer(appeal, time.monotonic())
             self._act(())
             await context.write(cluster_pb2.Answer(**answer._asdict()))
+
+    async def resign(self) -> None:
+        """See `Arbiter.resign`."""
+        appeals, patience = self._election.resign(time.monotonic()), Deadline(_RESIGNATION_SECONDS)
+        self._act(appeals)
+        while appeals and not patience.expired:
+            if all(c.is_idle for v, c in self._canvassers.items() if v not in self._absences):
+                break
+            await asyncio.sleep(0.002)
 
     async def close(self) -> None:
         """See `Arbiter.close`."""
@@ -149,16 +171,21 @@ class Elector:
                 task.add_done_callback(self._tasks.discard)
 
     async def _canvass(self, voter: str) -> None:
-        async with self._connect(voter) as channel:
-            try:
-                await self._canvassers[voter].run(channel.call(_CANVASS), self._count)
-            except rpc.STREAM_ERRORS as error:
-                self._report(voter, channel.peer.explain(error))
-            finally:
-                del self._canvassers[voter]
+        try:
+            async with self._connect(voter) as channel:
+                try:
+                    await self._canvassers[voter].run(channel.call(_CANVASS), self._count)
+                except rpc.STREAM_ERRORS as error:
+                    self._report(voter, channel.peer.explain(error))
+            # Only a leader backs off: a candidate may need this very voter.
+            backoff = self._absences.setdefault(voter, Backoff())
+            await asyncio.sleep(backoff.pause if self.leader == self._me else 0)
+        finally:
+            del self._canvassers[voter]
 
     def _count(self, appeal: Appeal, answer: Answer) -> None:
         self._problems.pop(appeal.voter, None)
+        self._absences.pop(appeal.voter, None)
         self._act(self._election.count(appeal, answer, time.monotonic()))
 
     def _report(self, voter: str, problem: RingleaderError) -> None:

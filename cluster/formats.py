@@ -38,6 +38,15 @@ def reading(path: str | os.PathLike[str]) -> Iterator[bytes]:
         yield data
 
 
+def read_text(path: str) -> str:
+    """Return what a small text file holds, however it was saved."""
+    with reading(path) as data:
+        text = _as_text(data) if len(data) <= MAX_BYTES else None
+        if text is None:
+            raise InvalidArgumentError(f"not a text file of up to {MAX_BYTES >> 20} MiB")
+        return "\n".join(text.splitlines())
+
+
 def parse(data: bytes) -> ServerDef:
     """Read a definition in any of the formats."""
     if len(data) > MAX_BYTES:

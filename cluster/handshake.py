@@ -19,6 +19,9 @@ from ringleader.core.errors import (
 from ringleader.core.text import quoted
 
 PROTOCOL_VERSION = 1
+# A release that changes the protocol goes on speaking the one before, so a pool can be upgraded
+# one worker at a time.
+OLDEST_PROTOCOL_VERSION = 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +47,7 @@ def greeting(sender: Identity, target: Identity, token: str) -> tuple[tuple[str,
     headers = {
         "authorization": _bearer(token) if token else "",
         "ringleader-version": str(PROTOCOL_VERSION),
+        "ringleader-oldest-version": str(OLDEST_PROTOCOL_VERSION),
         "ringleader-cluster": target.cluster_id,
         "ringleader-from": sender.task,
         "ringleader-from-incarnation": sender.incarnation,
@@ -56,17 +60,8 @@ def greeting(sender: Identity, target: Identity, token: str) -> tuple[tuple[str,
 def admit(headers: Mapping[str, str], me: Identity, token: str) -> Identity:
     """Return the sender of a call, or raise if the call is not for `me`."""
     # First, so that a caller without the token learns nothing else.
-    shown = headers.get("authorization", "")
-    if token and not hmac.compare_digest(shown.encode(), _bearer(token).encode()):
-        raise UnauthenticatedError(
-            f"{'wrong' if shown else 'no'} token: pass token= or set RINGLEADER_TOKEN"
-        )
-    version = headers.get("ringleader-version", "none")
-    if version != str(PROTOCOL_VERSION):
-        raise FailedPreconditionError(
-            f"the caller speaks protocol version {quoted(version)} "
-            f"and this worker speaks version {PROTOCOL_VERSION}"
-        )
+    check_token(headers, token)
+    _check_version(headers)
     sender = Identity(
         headers.get("ringleader-cluster", ""),
         headers.get("ringleader-from", ""),
@@ -83,6 +78,34 @@ def admit(headers: Mapping[str, str], me: Identity, token: str) -> Identity:
     if headers.get("ringleader-to-incarnation", me.incarnation) != me.incarnation:
         raise PeerLostError("it has restarted", tasks=[me.task])
     return sender
+
+
+def check_token(headers: Mapping[str, str], token: str) -> None:
+    """Raise unless a call has the token, if there is one."""
+    shown = headers.get("authorization", "")
+    if token and not hmac.compare_digest(shown.encode(), _bearer(token).encode()):
+        raise UnauthenticatedError(
+            f"{'wrong' if shown else 'no'} token: pass token= or set RINGLEADER_TOKEN"
+        )
+
+
+def _check_version(headers: Mapping[str, str]) -> None:
+    """Two processes can talk if the ranges of versions that they speak overlap."""
+    newest = headers.get("ringleader-version", "none")
+    oldest = headers.get("ringleader-oldest-version", newest)
+    numeric = all(text.isdecimal() and len(text) < 10 for text in (oldest, newest))
+    ours = OLDEST_PROTOCOL_VERSION, PROTOCOL_VERSION
+    if not numeric or max(int(oldest), ours[0]) > min(int(newest), ours[1]):
+        raise FailedPreconditionError(
+            f"the caller speaks protocol {_span(oldest, newest)} and this worker speaks "
+            f"{_span(*ours)}: upgrade the older of the two"
+        )
+
+
+def _span(oldest: object, newest: object) -> str:
+    if oldest == newest:
+        return f"version {quoted(newest)}"
+    return f"versions {quoted(oldest)} to {quoted(newest)}"
 
 
 def _bearer(token: str) -> str:

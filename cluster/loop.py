@@ -6,13 +6,17 @@ loop because gRPC's asyncio API misbehaves with several.
 
 import asyncio
 import concurrent.futures
+import contextlib
+import functools
 import logging
 import threading
+import weakref
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 from ringleader.cluster import forking
 from ringleader.core.errors import FailedPreconditionError
+from ringleader.core.locks import Future
 
 T = TypeVar("T")
 
@@ -36,13 +40,37 @@ def _running_loop() -> asyncio.AbstractEventLoop:
     return _loop
 
 
-def submit(coroutine: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
-    """Start a coroutine from another thread."""
+def submit(coroutine: Coroutine[Any, Any, T]) -> Future[T]:
+    """Start a coroutine from another thread. Cancelling the future cancels it."""
+    future: Future[T] = Future()
+
+    def start() -> None:
+        _tasks.add(task := asyncio.create_task(coroutine))
+        task.add_done_callback(functools.partial(_hand_over, future))
+        future.add_done_callback(functools.partial(_pass_on_cancel, weakref.ref(task)))
+
     try:
-        return asyncio.run_coroutine_threadsafe(coroutine, _running_loop())
+        call_soon(start)
     except FailedPreconditionError:
         coroutine.close()
         raise
+    return future
+
+
+def _pass_on_cancel(task: weakref.ref[asyncio.Task[T]], future: Any) -> None:
+    if future.cancelled() and (running := task()):
+        call_soon(running.cancel)
+
+
+def _hand_over(future: Future[T], task: asyncio.Task[T]) -> None:
+    _tasks.discard(task)
+    with contextlib.suppress(concurrent.futures.InvalidStateError):  # It was cancelled meanwhile.
+        if task.cancelled():
+            future.cancel()
+        elif error := task.exception():
+            future.set_exception(error)
+        else:
+            future.set_result(task.result())
 
 
 def run(coroutine: Coroutine[Any, Any, T]) -> T:

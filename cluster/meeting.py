@@ -42,7 +42,7 @@ class Meeting:
         """Return the host at which to meet: loopback, unless other machines may take part."""
         if self.one_host or Address(self.host, 0).is_loopback:
             return self.loopback
-        if settings.token or settings.insecure:
+        if settings.may_face_network:
             return self.host
         if is_own_name(self.host) or leads_here(self.host):
             return LOOPBACK

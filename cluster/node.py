@@ -1,17 +1,21 @@
 """One task's presence in its cluster: its gRPC server, its vote, and its way to the others."""
 
 import asyncio
+import contextlib
 import logging
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import AsyncIterator, Callable, Iterable
 from typing import Any
-
-from google.protobuf.descriptor import ServiceDescriptor
 
 from ringleader.cluster import elector, rpc, supervision
 from ringleader.cluster.address import Address
 from ringleader.cluster.arbiter import Arbiter
 from ringleader.cluster.election import Timing
 from ringleader.cluster.handshake import Identity, random_id
+from ringleader.cluster.lease.ballot import Ballot
+from ringleader.cluster.lease.holder import LEASE, LeaseHolder
+from ringleader.cluster.lease.store import LeaseStore
+from ringleader.cluster.listener import Listener
 from ringleader.cluster.membership import messages
 from ringleader.cluster.membership.attendant import Attendant
 from ringleader.cluster.membership.convener import Convener
@@ -23,8 +27,9 @@ from ringleader.cluster.spec import encode_spec
 from ringleader.cluster.survey import DIAGNOSIS_TIMEOUT, Busy, Refused, Surveyor, unreachable
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import DeadlineExceededError, FailedPreconditionError, UnavailableError
-from ringleader.proto import cluster_pb2, supervisor_pb2
+from ringleader.proto import cluster_pb2
 from ringleader.proto.cluster_pb2 import Description
+from ringleader.proto.supervisor_pb2 import Entry
 
 _PROBE_TIMEOUT = 1.0
 
@@ -34,7 +39,7 @@ _log = logging.getLogger(__name__)
 class Node:
     """Binds the task's port when made. Mount services, then `start`. Use it on the event loop."""
 
-    def __init__(self, server_def: ServerDef, settings: Settings) -> None:
+    def __init__(self, server_def: ServerDef, settings: Settings, lease: LeaseStore | None) -> None:
         self.server_def = server_def
         self.settings = settings
         self.identity = Identity(server_def.cluster_id, server_def.task, random_id())
@@ -43,48 +48,67 @@ class Node:
         self.surveyor = Surveyor(self.identity, settings)
         self.attendant = Attendant(self.identity, server_def.cluster.tasks)
         self._launcher = supervision.Supervision.over(server_def)
+        self._lease = lease
         self._convener: Convener | None = None
         self._announced: str | None = None
 
         written = Address.parse(server_def.cluster.address(server_def.task))
-        if not (written.is_loopback or settings.token or settings.insecure):
+        if not (written.is_loopback or settings.may_face_network):
             raise FailedPreconditionError(
                 f"{written} is open to the network, and there is no token: set RINGLEADER_TOKEN "
-                "on every task, or allow it with --insecure or RINGLEADER_INSECURE=1"
+                "on every task, use mutual TLS, or give --insecure or RINGLEADER_INSECURE=1"
             )
         self.interfaces = written.interfaces()
         # Tasks judge each other on connections that they dial, so a server need judge only clients.
-        self._server = rpc.new_server(settings.client_timeout)
-        port = rpc.bind(self._server, self.interfaces, server_def.port or written.port)
-        self.address = Address(written.host, port)
-
-    def mount(self, service: ServiceDescriptor, **handlers: rpc.Handler) -> None:
-        """Serve a gRPC service on this task's port."""
-        rpc.mount(self._server, service, handlers, self.identity, self.settings.token)
+        port, patience = server_def.port or written.port, settings.client_timeout
+        self.listener = Listener(self.identity, self.interfaces, port, settings, patience)
+        self.address = Address(written.host, self.listener.port)
 
     async def start(self) -> None:
         """Answer calls, and join the election."""
         self._arbiter = self._choose_arbiter()
-        self.mount(cluster_pb2.DESCRIPTOR.services_by_name["Cluster"], Describe=self._describe)
-        self.mount(messages.SERVICE, Watch=self.attendant.watch)
-        await self._server.start()
+        self.listener.mount(
+            cluster_pb2.DESCRIPTOR.services_by_name["Cluster"], Describe=self._describe
+        )
+        self.listener.mount(messages.SERVICE, Watch=self.attendant.watch)
+        await self.listener.start()
+
+    async def resign(self) -> None:
+        """Hand the lead over if we have it, and seek it no more."""
+        await self._arbiter.resign()
 
     async def stop(self) -> None:
         """End every call and free the port."""
         await self._arbiter.close()
-        await rpc.stop(self._server)
+        await self.listener.stop()
         await self.attendant.close()
         if self._convener:
             await self._convener.close()
 
     def peer(self, task: str, incarnation: str = "") -> rpc.Peer:
         """Return where a task of the cluster is, and who it must be."""
-        if self._launcher and task == supervision.LAUNCHER:
-            return self._launcher.peer
-        mine = task == self.identity.task
-        # Our own name may be a Service's, which need not lead back here.
-        address = self._own_address() if mine else self.server_def.cluster.address(task)
-        return rpc.Peer(address, Identity(self.identity.cluster_id, task, incarnation))
+        who = Identity(self.identity.cluster_id, task, incarnation)
+        if task == self.identity.task:
+            # Our own name may be a Service's, which need not lead back here.
+            return rpc.Peer(self._own_address(), who, certified_host=self.address.host)
+        return rpc.Peer(self.server_def.cluster.address(task), who)
+
+    def describe(self) -> Description:
+        """Say who this task is, whom it follows and what it holds."""
+        description = Description(
+            task=self.identity.task,
+            incarnation=self.identity.incarnation,
+            cluster_id=self.identity.cluster_id,
+            cluster=encode_spec(self.server_def.cluster),
+            cpu_count=self.server_def.cpu_count,
+            leader=self._arbiter.leader,
+            term=self._arbiter.term,
+            vacancy="" if self._arbiter.leader else self._arbiter.vacancy,
+            holdups=self._convener.registrar.holdups if self._convener else {},
+        )
+        for describe in self.describers:
+            describe(description)
+        return description
 
     async def find_leader(self, deadline: Deadline) -> str:
         """Return the leader, waiting for an election if need be."""
@@ -102,6 +126,8 @@ class Node:
         """
         if self._launcher and min_size:
             min_size = max(min_size, self._launcher.min_size)
+        if seat.lineage and not min_size:
+            await self._tell_launcher(Entry())
         self.attendant.doubt(set(lost) - {self.identity.task}, self._is_silent)
         applying = asyncio.create_task(self.attendant.apply(seat, min_size))
         try:
@@ -113,20 +139,29 @@ class Node:
         finally:
             applying.cancel()
         roster = applying.result()
-        if self._launcher:
-            entry = supervisor_pb2.Entry(lineage=roster.lineage, epoch=roster.epoch)
-            method = supervision.SERVICE.methods_by_name["Enter"]
-            await self.surveyor.query(
-                self._launcher.peer, method, entry, self.settings.liveness_timeout
-            )
+        await self._tell_launcher(Entry(lineage=roster.lineage, epoch=roster.epoch))
         return roster
 
+    async def leave(self, seat: Seat) -> None:
+        """Give a seat up for good."""
+        self.attendant.leave(seat)
+        await self._tell_launcher(Entry(closed=True))
+
+    async def _tell_launcher(self, entry: Entry) -> None:
+        if launcher := self._launcher:
+            caller = Surveyor(self.identity, launcher.settings(self.settings))
+            method = supervision.SERVICE.methods_by_name["Enter"]
+            await caller.query(launcher.peer, method, entry, self.settings.liveness_timeout)
+
     def _choose_arbiter(self) -> Arbiter:
+        timing = Timing.among(len(self.server_def.cluster.tasks))
+        if self._lease:
+            preferred = self.server_def.group_leader == self.identity.task
+            return LeaseHolder(self._lease, self.identity, timing, preferred, self._review_lead)
         if self._launcher and self._launcher.arbitrates:
-            timing = Timing.among(len(self.server_def.cluster.tasks))
             return supervision.Appointee(timing, self._connect, self._review_lead)
         vote = elector.Elector(self.server_def, self._connect, self._review_lead)
-        self.mount(elector.SERVICE, Canvass=vote.canvass)
+        self.listener.mount(elector.SERVICE, Canvass=vote.canvass)
         return vote
 
     def _review_lead(self) -> None:
@@ -138,7 +173,7 @@ class Node:
             self._convener = None
         if leader == me and not self._convener:
             everyone = teams(self.server_def.cluster)
-            self._convener = Convener(me, everyone, self._arbiter, self._connect)
+            self._convener = Convener(me, everyone, self._arbiter, self._watch)
 
     async def _ask_leader(self) -> Description | None:
         if hint := self._arbiter.leader:
@@ -149,12 +184,12 @@ class Node:
 
     async def _explain_holdup(self) -> str:
         tasks = self.server_def.cluster.tasks
-        holdup = "there is no leader, since an election needs a majority of the tasks"
+        holdup = f"there is no leader: {self._arbiter.vacancy}"
         if leader := await self._ask_leader():
             unheard = f"the leader, {leader.task}, has not heard from this task"
             holdup = leader.holdups.get(self.identity.task, unheard)
-            words = set(holdup.replace(",", " ").replace(";", " ").split())
-            tasks = [task for task in tasks if task in words]
+            named = set(re.findall(r"/job:\S+/task:[0-9]+", holdup))
+            tasks = [task for task in tasks if task in named]
         replies = await self.surveyor.ask_all(map(self.peer, tasks), DIAGNOSIS_TIMEOUT)
         return holdup + unreachable(replies)
 
@@ -167,23 +202,21 @@ class Node:
         return silent
 
     def _connect(self, task: str) -> rpc.Channel:
+        if (launcher := self._launcher) and task == supervision.LAUNCHER:
+            return rpc.Channel(launcher.peer, self.identity, launcher.settings(self.settings))
         return rpc.Channel(self.peer(task), self.identity, self.settings)
+
+    @contextlib.asynccontextmanager
+    async def _watch(self, task: str) -> AsyncIterator[Any]:
+        if isinstance(self._arbiter, LeaseHolder) and task == LEASE:
+            yield Ballot(self._arbiter)
+        else:
+            async with self._connect(task) as channel:
+                yield channel.call(messages.SERVICE.methods_by_name["Watch"])
 
     def _own_address(self) -> str:
         host = self.interfaces[0]
         return str(Address("127.0.0.1" if host in ("::", "0.0.0.0") else host, self.address.port))
 
     async def _describe(self, request: Any, context: rpc.Context, sender: Identity) -> Any:
-        description = Description(
-            task=self.identity.task,
-            incarnation=self.identity.incarnation,
-            cluster_id=self.identity.cluster_id,
-            cluster=encode_spec(self.server_def.cluster),
-            cpu_count=self.server_def.cpu_count,
-            leader=self._arbiter.leader,
-            term=self._arbiter.term,
-            holdups=self._convener.registrar.holdups if self._convener else {},
-        )
-        for describe in self.describers:
-            describe(description)
-        return description
+        return self.describe()

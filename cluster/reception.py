@@ -6,6 +6,7 @@ import dataclasses
 from ringleader.cluster import loop, rpc
 from ringleader.cluster.address import Address, host_id, own_ip_towards
 from ringleader.cluster.handshake import Identity, random_id
+from ringleader.cluster.listener import Listener
 from ringleader.cluster.meeting import Meeting
 from ringleader.cluster.settings import Settings
 from ringleader.core.errors import (
@@ -38,28 +39,27 @@ class Reception:
         self._guests: dict[int, _Guest] = {}
         self._absent = set(range(meeting.size))
         self._outcome: asyncio.Future[Attendance] = asyncio.get_running_loop().create_future()
-        self._server = rpc.new_server(settings.liveness_timeout)
         self.interfaces = Address(host, meeting.ports[0]).interfaces()
-        self.port = self._bind()
-        rpc.mount(self._server, SERVICE, {"Meet": self._meet}, Identity(meeting.id), settings.token)
+        self._server = self._bind()
+        self.port = self._server.port
+        self._server.mount(SERVICE, Meet=self._meet)
         # In a task of its own: a start that Ctrl-C cut short would keep the port for good.
         self._starting = loop.spawn(self._server.start())
 
     async def stop(self) -> None:
         """Free the port, once every rank has read the addresses if there are any to read."""
         await self._starting
-        await rpc.stop(
-            self._server, self._settings.liveness_timeout if self._outcome.done() else None
-        )
+        await self._server.stop(self._settings.liveness_timeout if self._outcome.done() else None)
 
-    def _bind(self) -> int:
+    def _bind(self) -> Listener:
+        me, settings = Identity(self._meeting.id), self._settings
         *earlier, last = self._meeting.ports
         for port in earlier:
             try:
-                return rpc.bind(self._server, self.interfaces, port)
+                return Listener(me, self.interfaces, port, settings, settings.liveness_timeout)
             except UnavailableError:
                 continue
-        return rpc.bind(self._server, self.interfaces, last)
+        return Listener(me, self.interfaces, last, settings, settings.liveness_timeout)
 
     async def _meet(self, arrival: Arrival, context: rpc.Context, sender: Identity) -> None:
         if arrival.rank in self._guests:

@@ -137,6 +137,6 @@ class _Visit:
         if problem:
             return f"{text}, and rank 0 has left"
         if not (self._meeting.one_host or Address(self._meeting.host, 0).is_loopback):
-            guarded = self._settings.token or self._settings.insecure
+            guarded = self._settings.may_face_network
             return text if guarded else f"{text}; other hosts can only with RINGLEADER_TOKEN set"
         return text

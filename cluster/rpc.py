@@ -1,8 +1,4 @@
-"""gRPC channels and servers with our options, our handshake and our errors.
-
-Methods are read from the schemas' descriptors. There are no generated stubs, which would tie
-us to one release of grpcio, and there is no way to mount a method without the handshake.
-"""
+"""gRPC channels with our options, our handshake and our errors."""
 
 import asyncio
 import dataclasses
@@ -12,13 +8,21 @@ from typing import Any, TypeAlias
 
 import grpc
 from google.protobuf import message_factory
-from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
+from google.protobuf.descriptor import MethodDescriptor
+from google.protobuf.message import DecodeError
 
-from ringleader.cluster import forking, handshake
-from ringleader.cluster.address import Address, listen
+from ringleader.cluster import forking, handshake, tls
+from ringleader.cluster.address import Address
 from ringleader.cluster.handshake import Identity
 from ringleader.cluster.settings import Settings
-from ringleader.core.errors import PeerLostError, RingleaderError, UnavailableError, error_class
+from ringleader.core.errors import (
+    InvalidArgumentError,
+    PeerLostError,
+    RingleaderError,
+    UnauthenticatedError,
+    UnavailableError,
+    error_class,
+)
 from ringleader.core.text import printable
 
 MAX_MESSAGE_BYTES = 16 << 20
@@ -36,7 +40,8 @@ Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
 Handler: TypeAlias = Callable[[Any, Context, Identity], Awaitable[Any]]
 
 
-def _options(patience: float) -> list[tuple[str, int]]:
+def options(patience: float) -> list[tuple[str, Any]]:
+    """Return the options for either end, which gives the other up after `patience` seconds."""
     # gRPC's own threads answer pings, so a process that holds the GIL still counts as alive.
     patience_ms = int(patience * 1000)
     return [
@@ -50,80 +55,10 @@ def _options(patience: float) -> list[tuple[str, int]]:
     ]
 
 
-def new_server(patience: float) -> grpc.aio.Server:
-    """Return a server with no ports or services yet. It drops a caller silent for `patience`."""
-    return grpc.aio.server(
-        options=[
-            *_options(patience),
-            ("grpc.http2.min_ping_interval_without_data_ms", 10),
-            ("grpc.http2.max_ping_strikes", 0),
-            # Otherwise two workers can share a port, and each get half of the calls.
-            ("grpc.so_reuseport", 0),
-        ]
-    )
-
-
-def bind(server: grpc.aio.Server, interfaces: list[str], port: int) -> int:
-    """Give a server the same port on each interface, and return it. Port 0 picks one."""
-    # gRPC logs a failed bind without saying why, so try each interface first.
-    for interface in interfaces:
-        with listen(interface, port) as probe:
-            port = probe.getsockname()[1]
-    for interface in interfaces:
-        address = Address(interface, port)
-        try:
-            server.add_insecure_port(str(address))
-        except RuntimeError:
-            raise UnavailableError(f"cannot listen on {address}: the port is in use") from None
-    forking.listening[server] = port
-    return port
-
-
-async def stop(server: grpc.aio.Server, grace: float | None = None) -> None:
-    """Give a server's calls `grace` seconds, and free its port."""
-    await server.stop(grace)
-    forking.listening.pop(server, None)
-
-
 def origin(context: Context) -> Address:
     """Return the IP address and port from which a call came."""
     # gRPC gives a URI, such as ipv6:%5B::1%5D:40000.
     return Address.parse(urllib.parse.unquote(context.peer().partition(":")[2]))
-
-
-def mount(
-    server: grpc.aio.Server,
-    service: ServiceDescriptor,
-    handlers: dict[str, Handler],
-    me: Identity,
-    token: str,
-) -> None:
-    """Serve each method of `service` behind the handshake."""
-
-    def guarded(method: MethodDescriptor) -> Any:
-        async def serve(request: Any, context: Context) -> Any:
-            try:
-                headers: Any = context.invocation_metadata() or ()
-                text = {key: value for key, value in headers if isinstance(value, str)}
-                sender = handshake.admit(text, me, token)
-                request = None if method.client_streaming else request
-                return await handlers[method.name](request, context, sender)
-            except RingleaderError as error:
-                # The text travels as metadata, which has a limit of a few kilobytes.
-                await context.abort(error.code, str(error)[:1000])
-            except STREAM_ERRORS:
-                return None  # The caller has gone.
-
-        return getattr(grpc, f"{_arity(method)}_rpc_method_handler")(
-            serve,
-            request_deserializer=message_factory.GetMessageClass(method.input_type).FromString,
-            response_serializer=_serialize,
-        )
-
-    methods = {method.name: guarded(method) for method in service.methods}
-    server.add_generic_rpc_handlers(
-        [grpc.method_handlers_generic_handler(service.full_name, methods)]
-    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -136,11 +71,17 @@ class Peer:
     forwarded: bool = False
     # What a client calls the peer, if that is not what it calls itself.
     alias: str = ""
+    # The host that its certificate names, if `address` is not the one in the cluster.
+    certified_host: str = ""
 
     @property
     def name(self) -> str:
         """The task's name, as the user knows it."""
         return self.alias or self.identity.task
+
+    def certified_name(self, files: tls.TLS) -> str:
+        """Return the name that the peer's certificate must have."""
+        return files.server_name or self.certified_host or Address.parse(self.address).host
 
     def __str__(self) -> str:
         return f"{self.name} at {self.address}" if self.name else self.address
@@ -152,6 +93,8 @@ class Peer:
         details = error.details() or error.code().name
         unreachable = error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
         vague = error.code() in (grpc.StatusCode.INTERNAL, grpc.StatusCode.UNKNOWN)
+        if unreachable and (refusal := _tls_refusal(details)):
+            return UnauthenticatedError(f"{self}: {refusal}")
         if unreachable or (vague and details.startswith(_BROKEN_STREAM)):
             return UnavailableError(f"{self}: {_plain_cause(details)}")
         return error_class(error.code())(f"{self}: {printable(details)}")
@@ -176,19 +119,23 @@ class Channel:
         self._metadata = handshake.greeting(me, peer.identity, settings.token)
         address = Address.parse(peer.address)
         forking.dialled[self] = address
-        self._channel = grpc.aio.insecure_channel(
-            f"dns:///{address}",
-            options=[
-                *_options(settings.liveness_timeout),
-                # Despite its name, this is the time allowed for connecting.
-                ("grpc.min_reconnect_backoff_ms", int(settings.liveness_timeout * 1000)),
-                # Heartbeats must not queue behind another channel's bulk data.
-                ("grpc.use_local_subchannel_pool", 1),
-                ("grpc.enable_http_proxy", 0),
-                ("grpc.enable_retries", 0),
-                ("grpc.service_config_disable_resolution", 1),
-            ],
-        )
+        chosen = [
+            *options(settings.liveness_timeout),
+            # Despite its name, this is the time allowed for connecting.
+            ("grpc.min_reconnect_backoff_ms", int(settings.liveness_timeout * 1000)),
+            # Heartbeats must not queue behind another channel's bulk data.
+            ("grpc.use_local_subchannel_pool", 1),
+            ("grpc.enable_http_proxy", 0),
+            ("grpc.enable_retries", 0),
+            ("grpc.service_config_disable_resolution", 1),
+        ]
+        if settings.tls:
+            name = Address(peer.certified_name(settings.tls), address.port)
+            chosen.append(("grpc.ssl_target_name_override", str(name)))
+            secure = tls.credentials(settings.tls).for_channel
+            self._channel = grpc.aio.secure_channel(f"dns:///{address}", secure, chosen)
+        else:
+            self._channel = grpc.aio.insecure_channel(f"dns:///{address}", chosen)
 
     @property
     def connected(self) -> bool:
@@ -197,9 +144,9 @@ class Channel:
 
     def call(self, method: MethodDescriptor, *request: Any, timeout: float | None = None) -> Any:
         """Start a call, and return gRPC's object for it."""
-        start = getattr(self._channel, _arity(method))(
+        start = getattr(self._channel, arity(method))(
             f"/{method.containing_service.full_name}/{method.name}",
-            request_serializer=_serialize,
+            request_serializer=serialize,
             response_deserializer=message_factory.GetMessageClass(method.output_type).FromString,
         )
         return start(*request, metadata=self._metadata, timeout=timeout)
@@ -233,13 +180,38 @@ def _cause_of(error: BaseException) -> str:
     return _plain_cause(error.details() or "") if isinstance(error, grpc.aio.AioRpcError) else ""
 
 
-def _serialize(message: Any) -> Any:
+def parse(parser: Callable[[bytes], Any], data: bytes) -> Any:
+    """Decode a request."""
+    try:
+        return parser(data)
+    except DecodeError:
+        raise InvalidArgumentError("the request is not the message that its method takes") from None
+
+
+def serialize(message: Any) -> Any:
+    """Encode a message."""
     return b"" if message is None else message.SerializeToString()
 
 
-def _arity(method: MethodDescriptor) -> str:
+def arity(method: MethodDescriptor) -> str:
+    """Return gRPC's name for a kind of method, such as "unary_stream"."""
     ends = (method.client_streaming, method.server_streaming)
     return "_".join("stream" if streaming else "unary" for streaming in ends)
+
+
+def _tls_refusal(details: str) -> str:
+    """Say why a TLS handshake failed, if it did so for a reason that waiting will not mend."""
+    refusals = {
+        "expired": "a certificate has expired",
+        "certificate_verify_failed": "its certificate is not from an authority that we trust",
+        "not in peer certificate": "its certificate has another name",
+        "hostname verification": "its certificate has another name",
+        "wrong_version_number": "it does not use TLS",
+        "certificate_required": "it needs a client certificate",
+        "unknown_ca": "it does not trust our certificate",
+    }
+    secure = any(sign in details.lower() for sign in ("ssl", "tls", "certificate", "hostname"))
+    return next((why for sign, why in refusals.items() if secure and sign in details.lower()), "")
 
 
 def _plain_cause(details: str) -> str:

@@ -3,9 +3,12 @@
 import dataclasses
 import math
 
-from ringleader.cluster.environment import variable
+from ringleader.cluster import formats
+from ringleader.cluster.environment import number, variable
+from ringleader.cluster.spec import blame
+from ringleader.cluster.tls import TLS, credentials
 from ringleader.core.errors import InvalidArgumentError, InvalidTypeError
-from ringleader.core.text import listing, quoted
+from ringleader.core.text import byte_count, listing, quoted
 
 TRANSPORTS = ("shm", "tcp", "grpc")
 _MAX_TOKEN_LENGTH = 1024
@@ -16,42 +19,89 @@ class Settings:
     """How a process secures its connections, picks transports and judges its peers dead."""
 
     token: str = dataclasses.field(default="", repr=False)
+    tls: TLS | None = None
     insecure: bool = False
     transport: str = "auto"
     liveness_timeout: float = 10.0
+    # The rest are for workers. An empty one is off, or takes its default from the machine.
     client_timeout: float = 300.0
+    drain_timeout: float = 20.0
+    memory_limit: int = 0
+    lease: str = ""
+    health_port: int = 0
+    metrics_port: int = 0
 
     @classmethod
     def resolve(
-        cls, *, token: str | None = None, insecure: bool = False, transport: str = "auto"
+        cls,
+        *,
+        token: str | None = None,
+        tls: TLS | None = None,
+        insecure: bool = False,
+        transport: str = "auto",
     ) -> "Settings":
         """Take each setting from its argument, or else from its `RINGLEADER_*` variable."""
-        if token is None:
-            token = variable("RINGLEADER_TOKEN")
-        if not isinstance(token, str):
-            raise InvalidTypeError(f"the token must be a string, not {type(token).__name__}")
-        if len(token.encode(errors="surrogateescape")) > _MAX_TOKEN_LENGTH:
-            raise InvalidArgumentError(f"the token is longer than {_MAX_TOKEN_LENGTH} bytes")
-        source = "transport"
-        if transport == "auto":
-            source = "RINGLEADER_TRANSPORT"
-            transport = variable(source).lower() or "auto"
-        if transport not in (choices := ("auto", *TRANSPORTS)):
-            raise InvalidArgumentError(
-                f"{source} must be one of {listing(choices)}, not {quoted(transport)}"
-            )
         return cls(
-            token=token.strip(),
+            token=_token(token),
+            tls=_tls(tls),
             insecure=insecure or _flag("RINGLEADER_INSECURE"),
-            transport=transport,
+            transport=_transport(transport),
             liveness_timeout=_duration("RINGLEADER_LIVENESS_TIMEOUT", cls.liveness_timeout),
             client_timeout=_duration("RINGLEADER_CLIENT_TIMEOUT", cls.client_timeout),
+            drain_timeout=_duration("RINGLEADER_DRAIN_TIMEOUT", cls.drain_timeout, least=0),
+            memory_limit=_size("RINGLEADER_MEMORY_LIMIT"),
+            lease=variable("RINGLEADER_LEASE"),
+            health_port=_port("RINGLEADER_HEALTH_PORT"),
+            metrics_port=_port("RINGLEADER_METRICS_PORT"),
         )
 
     @property
     def transports(self) -> tuple[str, ...]:
         """The transports that may be used, fastest first."""
         return TRANSPORTS if self.transport == "auto" else (self.transport,)
+
+    @property
+    def may_face_network(self) -> bool:
+        """Whether callers must show a token or a certificate, or the user has waived that."""
+        return bool(self.token or self.insecure or (self.tls and self.tls.cert))
+
+
+def _token(token: str | None) -> str:
+    if token is None:
+        token = variable("RINGLEADER_TOKEN") or _token_in(variable("RINGLEADER_TOKEN_FILE"))
+    if not isinstance(token, str):
+        raise InvalidTypeError(f"the token must be a string, not {type(token).__name__}")
+    if len(token.encode(errors="surrogateescape")) > _MAX_TOKEN_LENGTH:
+        raise InvalidArgumentError(f"the token is longer than {_MAX_TOKEN_LENGTH} bytes")
+    return token.strip()
+
+
+def _token_in(path: str) -> str:
+    with blame("RINGLEADER_TOKEN_FILE"):
+        token = formats.read_text(path).strip() if path else ""
+        if path and not token:
+            raise InvalidArgumentError(f"{quoted(path)} is empty")
+    return token
+
+
+def _tls(tls: TLS | None) -> TLS | None:
+    if not isinstance(tls, TLS | None):
+        raise InvalidTypeError(f"tls must be a ringleader.TLS, not {type(tls).__name__}")
+    if tls := tls or TLS._from_environment():
+        credentials(tls, strict=True)
+    return tls
+
+
+def _transport(transport: str) -> str:
+    source = "transport"
+    if transport == "auto":
+        source = "RINGLEADER_TRANSPORT"
+        transport = variable(source).lower() or "auto"
+    if transport not in (choices := ("auto", *TRANSPORTS)):
+        raise InvalidArgumentError(
+            f"{source} must be one of {listing(choices)}, not {quoted(transport)}"
+        )
+    return transport
 
 
 def _flag(name: str) -> bool:
@@ -61,12 +111,23 @@ def _flag(name: str) -> bool:
     return text in ("1", "true", "yes", "on")
 
 
-def _duration(name: str, default: float) -> float:
+def _duration(name: str, default: float, least: float = 0.1) -> float:
     text = variable(name)
     try:
         value = float(text or default)
     except ValueError:
         value = math.nan
-    if not 0.1 <= value <= 1e6:
-        raise InvalidArgumentError(f"{name} must be from 0.1 to 1e6 seconds, not {quoted(text)}")
+    if not least <= value <= 1e6:
+        raise InvalidArgumentError(
+            f"{name} must be from {least} to 1e6 seconds, not {quoted(text)}"
+        )
     return value
+
+
+def _size(name: str) -> int:
+    with blame(name):
+        return byte_count(text) if (text := variable(name)) else 0
+
+
+def _port(name: str) -> int:
+    return number(name, 0, 65535) if variable(name) else 0

@@ -15,6 +15,7 @@ from ringleader.cluster.election import Timing
 from ringleader.cluster.environment import variable
 from ringleader.cluster.handshake import Identity
 from ringleader.cluster.server_def import ServerDef
+from ringleader.cluster.settings import Settings
 from ringleader.core.errors import InvalidArgumentError
 from ringleader.proto import supervisor_pb2
 
@@ -30,6 +31,8 @@ class Supervision:
 
     address: str
     cluster_id: str
+    # The launcher's own, since a job with certificates may have no token.
+    secret: str = dataclasses.field(repr=False)
     min_size: int
     arbitrates: bool
 
@@ -47,7 +50,12 @@ class Supervision:
         """Where the launcher is."""
         return rpc.Peer(self.address, Identity(self.cluster_id, LAUNCHER))
 
-    def __str__(self) -> str:
+    def settings(self, own: Settings) -> Settings:
+        """Return how to call the launcher, which is on loopback and has no certificate."""
+        return dataclasses.replace(own, token=self.secret, tls=None)
+
+    def encode(self) -> str:
+        """Return the value of `VARIABLE`."""
         return json.dumps(dataclasses.asdict(self))
 
 
@@ -55,6 +63,7 @@ class Appointee:
     """The `Arbiter` that is a launcher. As in an election, a lease is shorter than a promise."""
 
     voters = (LAUNCHER,)
+    vacancy = "the launcher has named none"
 
     def __init__(
         self, timing: Timing, connect: Callable[[str], rpc.Channel], on_news: Callable[[], None]
@@ -63,20 +72,25 @@ class Appointee:
         self.retired: frozenset[str] = frozenset()
         self._timing = timing
         self._leader, self._good_until = "", 0.0
-        self._renewing = loop.spawn(self._renew(connect, on_news))
+        self._on_news = on_news
+        self._renewing = loop.spawn(self._renew(connect))
 
     @property
     def leader(self) -> str | None:
         """See `Arbiter.leader`."""
         return self._leader if self._leader and time.monotonic() < self._good_until else None
 
+    async def resign(self) -> None:
+        """See `Arbiter.resign`. The launcher hands the lead on as soon as we exit."""
+        await self.close()
+        self._leader = ""
+        self._on_news()
+
     async def close(self) -> None:
         """See `Arbiter.close`."""
         await loop.cancel(self._renewing)
 
-    async def _renew(
-        self, connect: Callable[[str], rpc.Channel], on_news: Callable[[], None]
-    ) -> None:
+    async def _renew(self, connect: Callable[[str], rpc.Channel]) -> None:
         method, request = SERVICE.methods_by_name["Renew"], supervisor_pb2.Renewal()
         while True:
             async with connect(LAUNCHER) as channel:
@@ -86,8 +100,8 @@ class Appointee:
                         reply = await channel.call(method, request)
                         self._leader, self._good_until = reply.leader, asked_at + self._timing.lease
                         self.term, self.retired = reply.term, frozenset(reply.retired)
-                        on_news()
+                        self._on_news()
                         await asyncio.sleep(self._timing.beat / (1 if reply.leader else 4))
                 except rpc.STREAM_ERRORS:
-                    on_news()
+                    self._on_news()
             await asyncio.sleep(self._timing.beat)

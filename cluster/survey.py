@@ -11,7 +11,7 @@ from ringleader.cluster.handshake import Identity
 from ringleader.cluster.settings import Settings
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import DeadlineExceededError, RingleaderError, UnavailableError
-from ringleader.core.text import listing
+from ringleader.core.text import listing, printable
 from ringleader.proto import cluster_pb2
 from ringleader.proto.cluster_pb2 import Description
 
@@ -86,9 +86,10 @@ class Surveyor:
         finally:
             await loop.cancel(*polls)
         if not found.done():
+            heard = (reply.vacancy for reply in problems.values() if isinstance(reply, Description))
+            reason = printable(next(filter(None, heard), "no task answers for one"))
             raise DeadlineExceededError(
-                f"no leader after {deadline}: an election needs a majority of the "
-                f"{len(peers)} tasks{unreachable(problems.values())}"
+                f"no leader after {deadline}: {reason}{unreachable(problems.values())}"
             )
         return found.result()
 

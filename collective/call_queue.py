@@ -8,6 +8,7 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from ringleader.cluster import forking, loop
+from ringleader.core import locks
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import FailedPreconditionError
 
@@ -19,7 +20,7 @@ BLOCKING_IN_CALLBACK = "in a future's callback, pass async_op=True"
 
 def started_future() -> Future[Any]:
     """Return a future that cannot be cancelled: other ranks are counting on its call."""
-    future: Future[Any] = Future()
+    future: Future[Any] = locks.Future()
     future.set_running_or_notify_cancel()
     return future
 
@@ -33,6 +34,14 @@ def enforce(deadline: Deadline, future: Future[Any], expire: Callable[[], object
         future.add_done_callback(lambda _: loop.call_soon(timer.cancel))
 
     loop.call_soon(arm)
+
+
+def in_background(call: Callable[[], T]) -> Future[T]:
+    """Make one call on a thread of its own."""
+    calls = CallQueue()
+    future = calls.submit(call)
+    calls.close(wait=False)
+    return future
 
 
 def after(first: Future[Any], second: Future[T]) -> Future[T]:
@@ -84,12 +93,12 @@ class CallQueue:
             self._calls.put((call, future))
         return future
 
-    def close(self) -> None:
-        """Wait for the queued calls, and end the thread."""
+    def close(self, *, wait: bool = True) -> None:
+        """End the thread once the queued calls are done."""
         with self._lock:
             self._closed = True
             self._calls.put(None)
-        if self._thread is not None and not self.is_current_thread:
+        if wait and self._thread is not None and not self.is_current_thread:
             self._thread.join()
 
     def _work(self) -> None:

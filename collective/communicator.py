@@ -53,6 +53,8 @@ class Communicator:
         self.size = len(mesh.peers)
         self.timeout = timeout
         self.ordered = ordered
+        # The number of the latest call that succeeded in Python.
+        self.last_success = 0
         # Until the group is assembled, nothing is known of its hosts.
         self.choose = Chooser(self.rank, [""] * self.size, ordered)
         self.arena: Arena | None = None
@@ -82,6 +84,7 @@ class Communicator:
             except BaseException as error:
                 self._settle(error)
             self._entry.ended = time.monotonic()
+            self.last_success = self.mesh.calls
             return result
 
     def open(self, signature: bytes, payload: Buffer = b"") -> list[Buffer]:
@@ -212,7 +215,8 @@ class Communicator:
         except BaseException as outcome:
             self._entry.end(outcome)
             if not isinstance(outcome, Exception):
-                self.mesh.abort(f"was interrupted by {type(outcome).__name__} in {self._call()}")
+                call = self._call().removesuffix(",")
+                self.mesh.abort(f"was interrupted by {type(outcome).__name__} in {call}")
             raise
 
     def _break(self, error: Exception) -> RingleaderError:
@@ -228,4 +232,6 @@ class Communicator:
         return [rank for rank in range(self.size) if not arena.has_arrived(rank)]
 
     def _call(self) -> str:
+        if self.mesh.calls == 0:
+            return "forming the group"
         return f"call {self.mesh.calls}, {signatures.show(self._entry.signature)},"

@@ -26,6 +26,7 @@ class Member(Protocol):
     """A group member that lives in this task."""
 
     logbook: recorder.Logbook
+    calls: int
 
     def account(self) -> Participant:
         """Say what the member is doing."""
@@ -40,22 +41,31 @@ class DataPlane:
     def __init__(self, node: Node, serve_transfers: Keeper) -> None:
         transports = lifeline.usable_transports(node.settings)
         self.node = node
-        self.gate = Gate(
-            node.identity, node.interfaces[0] if "tcp" in transports else None, "shm" in transports
-        )
+        interface = node.interfaces[0] if "tcp" in transports else None
+        self.gate = Gate(node.identity, interface, "shm" in transports, node.settings.tls)
         self.recorder = recorder.Recorder()
         self._serve_transfers = serve_transfers
         self._members: dict[tuple[str, int], Member] = {}
+        self._past_collectives = 0
         self._streams: set[asyncio.Future[None]] = set()
         # A slow peer may dial a member that has come and gone, and should hear why it went.
         self._farewells: collections.OrderedDict[tuple[str, int], Farewell]
         self._farewells = collections.OrderedDict()
         self._changed = asyncio.Event()
-        node.mount(lifeline.SERVICE, Connect=self._connect)
-        node.mount(recorder.SERVICE, Inspect=self._inspect)
+        node.listener.mount(lifeline.SERVICE, Connect=self._connect)
+        node.listener.mount(recorder.SERVICE, Inspect=self._inspect)
         node.describers.append(self._describe)
         node.attendant.on_leave.append(self._forgo)
         self._watching = loop.spawn(self._watch_for_stalls())
+
+    @property
+    def collectives(self) -> int:
+        """How many collectives this task's members have begun, ever."""
+        return self._past_collectives + sum(max(m.calls, 0) for m in self._members.values())
+
+    def accounts(self) -> list[Participant]:
+        """Say what each member is doing."""
+        return [member.account() for member in self._members.values()]
 
     def enrol(self, group: str, rank: int, member: Member) -> None:
         """Start passing streams to a member."""
@@ -71,7 +81,8 @@ class DataPlane:
 
     def forget(self, group: str, rank: int) -> None:
         """Stop answering for a member that has closed."""
-        self._members.pop((group, rank), None)
+        if member := self._members.pop((group, rank), None):
+            self._past_collectives += max(member.calls, 0)
 
     def track(self, stream: asyncio.Future[None]) -> None:
         """Have `close` wait for a member's stream, which may outlast the member."""
@@ -90,21 +101,18 @@ class DataPlane:
         await lifeline.answer(line, self.gate, self.node.settings)
 
     def _describe(self, description: Description) -> None:
-        used = {name for account in self._accounts() for name in account.transports}
+        used = {name for account in self.accounts() for name in account.transports}
         description.transports.extend(sorted(used))
-
-    def _accounts(self) -> list[Participant]:
-        return [member.account() for member in self._members.values()]
 
     async def _inspect(self, request: InspectRequest, _: rpc.Context, sender: Identity) -> Activity:
         logbooks = [member.logbook for member in self._members.values()]
-        return self.recorder.activity(self._accounts(), logbooks if request.history else None)
+        return self.recorder.activity(self.accounts(), logbooks if request.history else None)
 
     async def _watch_for_stalls(self) -> None:
         interval = self.node.settings.liveness_timeout
         while True:
             await asyncio.sleep(interval)
-            recorder.log_stalls(self.node.identity.task, self._accounts(), interval)
+            recorder.log_stalls(self.node.identity.task, self.accounts(), interval)
 
     def _forgo(self, roster: Roster) -> None:
         """Tell the members of a roster not to wait for a seat that never got as far as dialling."""

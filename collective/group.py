@@ -5,6 +5,7 @@ import contextlib
 import functools
 import hashlib
 import sys
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any, Self, TypeAlias
@@ -19,6 +20,7 @@ from ringleader.collective.call_queue import (
     CallQueue,
     after,
     enforce,
+    in_background,
     started_future,
 )
 from ringleader.collective.communicator import Communicator
@@ -29,6 +31,7 @@ from ringleader.collective.operations import moving, objects, reducing
 from ringleader.collective.operations.arguments import integer
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import FailedPreconditionError, InvalidArgumentError, PeerLostError
+from ringleader.core.text import quoted
 
 Counts: TypeAlias = Sequence[int] | np.ndarray[Any, Any] | None
 
@@ -50,6 +53,7 @@ class Group:
         self._mailbox = Mailbox(self._member.mesh)
         self._queue = CallQueue()
         self._closed = self._regrouped = False
+        self._regrouping = threading.Lock()
         lineage.add(self)
         if root:
             root._splits.add(self)
@@ -269,12 +273,16 @@ class Group:
     def abort(self, reason: str) -> None:
         """Break the group: on every rank, pending and later calls raise AbortedError."""
         self._member.mesh.abort(f"aborted the group: {reason}")
+        if self._regrouping.locked():
+            self._lineage.interrupt(str(reason))
 
     def should_regroup(self, *, timeout: float | None = None, async_op: bool = False) -> Any:
         """Return, alike on every rank, whether a task is waiting for `regroup` to let it in."""
         return self._call(operations.anyone, (self._lineage.knocked,), timeout, async_op)
 
-    def regroup(self, min_size: int = 1, *, timeout: float | None = None) -> "Group":
+    def regroup(
+        self, min_size: int = 1, *, timeout: float | None = None, async_op: bool = False
+    ) -> Any:
         """Close this group and its splits, and return a new one of the tasks that are alive.
 
         Every live member must call it, whether or not the group is broken. Restarted and evicted
@@ -287,14 +295,25 @@ class Group:
             raise InvalidArgumentError(f"min_size must be from 1 to {MAX_RANKS}, not {min_size}")
         if self._root:
             raise FailedPreconditionError("a split cannot regroup: regroup the group from init")
-        if self._closed:
-            hint = ": use the one that regroup returned" if self._regrouped else ""
-            raise FailedPreconditionError(f"the group is closed{hint}")
-        failure = self._member.mesh.failure
-        self._disband(deadline)
-        lost = failure.tasks if isinstance(failure, PeerLostError) else ()
-        successor = Group(self._lineage.form(min_size, lost, deadline), self._lineage)
-        self._regrouped = True
+        call = functools.partial(self._regroup, min_size, deadline)
+        return in_background(call) if async_op else call()
+
+    def _regroup(self, min_size: int, deadline: Deadline) -> "Group":
+        if not self._regrouping.acquire(blocking=False):
+            raise FailedPreconditionError("the group is already regrouping")
+        try:
+            if self._closed:
+                hint = ": use the one that regroup returned" if self._regrouped else ""
+                raise FailedPreconditionError(f"the group is closed{hint}")
+            failure = self._member.mesh.failure
+            self._disband(deadline)
+            if self._member.last_success or self._mailbox.is_used:
+                self._lineage.is_novice = False
+            lost = failure.tasks if isinstance(failure, PeerLostError) else ()
+            successor = Group(self._lineage.form(min_size, lost, deadline), self._lineage)
+            self._regrouped = True
+        finally:
+            self._regrouping.release()
         self.close()
         return successor
 
@@ -324,8 +343,9 @@ class Group:
     def _disband(self, deadline: Deadline) -> None:
         """Leave this group and its splits, letting their calls finish if they still can."""
         meshes = [group._member.mesh for group in (self, *self._splits)]
-        if failure := meshes[0].failure:
-            for mesh in meshes:
+        for mesh in meshes:
+            mesh.regrouping = True
+            if failure := meshes[0].failure:
                 mesh.fail(failure)
 
         def give_up() -> None:
@@ -350,7 +370,7 @@ class Group:
         ranks.sort(key=lambda rank: choices[rank][1])
         mesh = member.mesh
         name = hashlib.sha256(f"{mesh.group} {mesh.calls} {ranks[0]}".encode()).hexdigest()[:32]
-        label = f"split {mesh.calls} of {mesh.logbook.label}"
+        label = f"color {quoted(color, 20)} of split {mesh.calls} of {mesh.logbook.label}"
         charter, rank = Charter(name, label, [mesh.peers[r] for r in ranks]), ranks.index(self.rank)
         child = assembly.enrol(mesh.plane, charter, rank, member.timeout, member.ordered)
         try:

@@ -94,4 +94,6 @@ def spell(call: Call) -> str:
     """Name a call in a message."""
     if not call.HasField("number"):
         return call.signature
+    if call.number == 0:
+        return "the forming of the group"
     return f"call {call.number} ({call.signature})" if call.signature else f"call {call.number}"

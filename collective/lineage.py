@@ -1,11 +1,12 @@
 """A process's place in a succession of groups: the one from `init`, and each from `regroup`."""
 
+import concurrent.futures
 import threading
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, Protocol
 
 from ringleader.cluster import loop
-from ringleader.cluster.membership.records import Member
+from ringleader.cluster.membership.records import Member, Roster
 from ringleader.cluster.membership.standing import Seat
 from ringleader.collective import assembly
 from ringleader.collective.assembly import Topology
@@ -13,7 +14,7 @@ from ringleader.collective.communicator import Communicator
 from ringleader.collective.data_plane import DataPlane
 from ringleader.collective.mesh import Charter
 from ringleader.core.deadline import Deadline
-from ringleader.core.errors import DeadlineExceededError, PeerLostError
+from ringleader.core.errors import AbortedError, DeadlineExceededError, PeerLostError
 
 
 class Formed(NamedTuple):
@@ -42,6 +43,11 @@ class Lineage:
         self._ordered = ordered
         self._stop = stop
         self._seat = Seat()
+        # Until it has made a call with a running job, a process has none of that job's state. So
+        # it may be let into a group, and may not carry one on.
+        self.is_novice = True
+        self._interrupt: Callable[[], object] | None = None
+        self._interruption: AbortedError | None = None
         self._lock = threading.Lock()
         self._groups: set[Closeable] = set()
 
@@ -55,23 +61,27 @@ class Lineage:
         call = f"regroup(min_size={min_size})" if min_size else "init()"
         entry = self._plane.recorder.begin("membership", call)
         try:
-            while True:
-                try:
-                    formed = self._attempt(min_size, lost, deadline)
-                except PeerLostError as error:
-                    if deadline.expired:
-                        raise DeadlineExceededError(f"no group after {deadline}: {error}") from None
-                    lost = error.tasks
-                else:
-                    entry.end()
-                    return formed
+            formed = self._keep_trying(0 if self.is_novice else min_size, lost, deadline)
         except BaseException as error:
             entry.end(error)
+            loop.call_soon(self._plane.node.attendant.rest, self._seat)
             raise
+        finally:
+            self._interrupt = self._interruption = None
+        entry.end()
+        self.is_novice = self.is_novice and formed.epoch > 0
+        return formed
+
+    def interrupt(self, reason: str) -> None:
+        """End a `form` that another thread is in, if any."""
+        if interrupt := self._interrupt:
+            self._interruption = AbortedError(f"the regroup was aborted: {reason}")
+            interrupt()
 
     def give_up_seat(self) -> None:
         """Have the others stop waiting for this process to regroup."""
-        loop.call_soon(self._plane.node.attendant.leave, self._seat)
+        self.interrupt("the group was closed")
+        loop.run(self._plane.node.leave(self._seat))
 
     def add(self, group: Closeable) -> None:
         """Keep the worker running for a group."""
@@ -85,14 +95,33 @@ class Lineage:
             if not self._groups:
                 self._stop()
 
-    def _attempt(self, min_size: int, lost: Iterable[str], deadline: Deadline) -> Formed:
+    def _keep_trying(self, min_size: int, lost: Iterable[str], deadline: Deadline) -> Formed:
+        while True:
+            joining = loop.submit(self._plane.node.join(self._seat, min_size, lost, deadline))
+            try:
+                self._interrupt = joining.cancel
+                roster = joining.result()
+            except concurrent.futures.CancelledError:
+                raise self._interruption or AbortedError("the worker has stopped") from None
+            finally:
+                joining.cancel()
+            try:
+                return self._assemble(roster, deadline)
+            except (PeerLostError, AbortedError, DeadlineExceededError) as error:
+                if self._interruption:
+                    raise self._interruption from None
+                if deadline.expired:
+                    raise DeadlineExceededError(f"no group after {deadline}: {error}") from None
+                lost = error.tasks if isinstance(error, PeerLostError) else ()
+
+    def _assemble(self, roster: Roster, deadline: Deadline) -> Formed:
         node = self._plane.node
-        roster = loop.run(node.join(self._seat, min_size, lost, deadline))
         rank = roster.members.index(Member(node.identity.task, node.identity.incarnation))
         peers = [node.peer(*member) for member in roster.members]
         charter = Charter(roster.id, f"epoch {roster.epoch}", peers, roster.epoch)
         member = assembly.enrol(self._plane, charter, rank, self._timeout, self._ordered)
         try:
+            self._interrupt = lambda: member.mesh.abort("gave up on the regroup")
             # The others have the roster too, so a late one is worth a moment past the deadline.
             topology = assembly.assemble(member, round(max(deadline.remaining, 1.0), 3))
         except BaseException:

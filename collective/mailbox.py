@@ -23,6 +23,7 @@ from ringleader.collective.mesh import Lane, Mesh
 from ringleader.collective.operations.arguments import integer, rank_in
 from ringleader.collective.transport import framing
 from ringleader.collective.transport.wire import LinkClosed
+from ringleader.core import locks
 from ringleader.core.deadline import Deadline
 from ringleader.core.dtypes import Array
 from ringleader.core.errors import (
@@ -100,7 +101,7 @@ class _Inbox:
     def __init__(self, mesh: Mesh, rank: int) -> None:
         self.queue = CallQueue()
         self._mesh, self._rank = mesh, rank
-        self._changed = threading.Condition()
+        self._changed = locks.Condition()
         self._reader: threading.Thread | None = None
         self._closing = False
         self._wanted: dict[int, collections.deque[Future[Array]]] = {}
@@ -200,6 +201,11 @@ class Mailbox:
         self._closed = False
         self._outboxes: dict[int, _Outbox] = {}
         self._inboxes: dict[int, _Inbox] = {}
+
+    @property
+    def is_used(self) -> bool:
+        """Whether any message has been sent or asked for."""
+        return bool(self._outboxes or self._inboxes)
 
     @property
     def sending(self) -> bool:

@@ -9,7 +9,6 @@ import enum
 import functools
 import logging
 import math
-import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -22,6 +21,7 @@ from ringleader.collective.transport import lifeline
 from ringleader.collective.transport.lifeline import Lifeline
 from ringleader.collective.transport.link import Link
 from ringleader.collective.transport.wire import LinkClosed, Wire
+from ringleader.core import locks
 from ringleader.core.deadline import Deadline
 from ringleader.core.encoding import decode_error, encode_error
 from ringleader.core.errors import (
@@ -75,6 +75,7 @@ class Mesh:
         self.peers = charter.peers
         self.logbook = Logbook(plane.recorder, charter.label, charter.epoch)
         self.failure: RingleaderError | None = None
+        self.regrouping = False
         # For each rank that has left in good order, the error for a call that needs it.
         self.departed: dict[int, RingleaderError] = {}
         # Functions that end this member's waits.
@@ -85,7 +86,7 @@ class Mesh:
 
         self._links: dict[Lane, dict[int, Link]] = {lane: {} for lane in Lane}
         self._wires: list[Wire] = []
-        self._health = threading.Condition()
+        self._health = locks.Condition()
         self._departure: RingleaderError | None = None
         self._assembled = False
         # A failure that struck another member after it had assembled, and before this one has.
@@ -112,7 +113,7 @@ class Mesh:
         account = Participant(
             group=self.group,
             rank=self.rank,
-            tasks=[peer.name for peer in self.peers],
+            tasks=[self._name_here(peer) for peer in self.peers],
             transports=sorted(self.transports),
             failure=printable(str(self.failure or "")),
         )
@@ -210,7 +211,7 @@ class Mesh:
 
     async def close(self) -> None:
         """Say farewell and release every link. No call may be running."""
-        self._leave(Farewell(calls=max(self.calls, 0)))
+        self._leave(Farewell(calls=max(self.calls, 0), regrouping=self.regrouping))
         self.plane.forget(self.group, self.rank)
         with self._health:
             self.interrupts = []
@@ -236,6 +237,17 @@ class Mesh:
             # A server is patient with its callers, so only our own dial notices a freeze in time.
             self._attempt(lane, rank)
             await self._keep(lane, rank, line)
+
+    def _name_here(self, peer: rpc.Peer) -> str:
+        """Return what this task's own cluster calls a peer, whatever a client does."""
+        ours = peer.identity.cluster_id == self.plane.node.identity.cluster_id
+        return peer.identity.task if ours else f"the worker at {peer.address}"
+
+    def _decode_failure(self, farewell: Farewell) -> RingleaderError:
+        cause = decode_error(farewell.error)
+        if isinstance(cause, PeerLostError) and self.peers[self.rank].name in cause.tasks:
+            return cause.reworded(f"the other ranks have given this one up: {cause}")
+        return cause
 
     def _overdue(
         self, deadline: Deadline, late: list[int], whereabouts: dict[int, str]
@@ -295,9 +307,9 @@ class Mesh:
         elif not verdict.HasField("calls"):
             with self._health:
                 if verdict.assembled and not self._assembled:
-                    self._postponed = self._postponed or decode_error(verdict.error)
+                    self._postponed = self._postponed or self._decode_failure(verdict)
                 else:
-                    self.fail(decode_error(verdict.error))
+                    self.fail(self._decode_failure(verdict))
         else:
             self._note_departure(rank, verdict)
             later(_GRACE, self._stop_expecting, rank)
@@ -305,7 +317,8 @@ class Mesh:
     def _note_departure(self, rank: int, farewell: Farewell) -> None:
         """A member that has left disturbs only the calls that it did not make."""
         cause: RingleaderError = PeerLostError(
-            f"{self.describe(rank)} left the group after {farewell.calls} of its collectives",
+            f"{self.describe(rank)} left the group after {farewell.calls} of its collectives"
+            + ", to regroup" * farewell.regrouping,
             tasks=[self.peers[rank].name],
         )
         if farewell.HasField("error"):

@@ -2,6 +2,7 @@
 
 import collections
 import logging
+import operator
 import sys
 import sysconfig
 import threading
@@ -74,7 +75,7 @@ class Logbook:
         self.awaited: Callable[[], list[int]] = list
         # Gives the latest so many calls that ran in the native core, which keeps its own ring.
         self.native: Callable[[int], Sequence[tuple[int, bytes, float, float | None]]] | None = None
-        self._history = recorder.history
+        self._history, self._native_history = recorder.history, recorder.native_history
 
     def begin(self, number: int, began: float) -> Entry:
         """Record the start of a collective, whose signature is not known yet."""
@@ -102,7 +103,7 @@ class Logbook:
     def close(self) -> None:
         """Move the native core's calls into the history, which outlives the group."""
         entries, self.native, self.awaited = self.native_entries(), None, list
-        self._history.extend(entries)
+        self._native_history.extend(entries)
 
     def describe(self, participant: Participant) -> None:
         """Fill in the member's latest call, and those that are pending."""
@@ -122,6 +123,8 @@ class Recorder:
 
     def __init__(self) -> None:
         self.history: collections.deque[Entry] = collections.deque(maxlen=CAPACITY)
+        # From closed groups. Kept apart, since they come late and would push newer calls out.
+        self.native_history: collections.deque[Entry] = collections.deque(maxlen=CAPACITY)
         # Gives the clients' ops that this task is running.
         self.running: Callable[[], Iterable[str]] = list
 
@@ -133,18 +136,23 @@ class Recorder:
 
     def activity(self, participants: list[Participant], logbooks: list[Logbook] | None) -> Activity:
         """Return a snapshot, with the history if it is given the open `logbooks`."""
-        entries = []
-        if logbooks is not None:
-            native = (entry for logbook in logbooks for entry in logbook.native_entries())
-            entries = sorted([*self.history.copy(), *native], key=lambda entry: entry.began)
+        entries = [] if logbooks is None else self._latest(logbooks)
         return Activity(
             host=host_id().partition("/")[0],
             participants=participants,
-            history=[entry.encode() for entry in entries[-CAPACITY:]],
+            history=[entry.encode() for entry in entries],
             site=_users_line() if any(each.HasField("epoch") for each in participants) else "",
             running=map(printable, self.running()),
             now=time.monotonic(),
         )
+
+    def _latest(self, logbooks: list[Logbook]) -> list[Entry]:
+        """Return the last calls to begin, and any earlier messages that are still pending."""
+        began = operator.attrgetter("began")
+        native = (entry for logbook in logbooks for entry in logbook.native_entries())
+        entries = sorted([*self.history.copy(), *self.native_history.copy(), *native], key=began)
+        pending = (entry for logbook in logbooks for entry in logbook.messages.copy())
+        return sorted({*entries[-CAPACITY:], *pending}, key=began)
 
 
 def log_stalls(task: str, participants: Iterable[Participant], interval: float) -> None:

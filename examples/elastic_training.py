@@ -53,7 +53,7 @@ while step < options.steps:
             os.kill(os.getpid(), signal.SIGKILL)
         weights = weights - 0.05 * world.all_reduce(gradient(weights, world))
         step += 1
-        if step < options.steps and world.should_regroup():
+        if world.should_regroup():
             world, in_step = world.regroup(min_size=2), False
     except rl.errors.PeerLostError as error:
         report(world, f"lost {', '.join(error.tasks)}")

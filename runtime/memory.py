@@ -4,7 +4,13 @@ import mmap
 from typing import NamedTuple
 
 from ringleader.core.dtypes import Array
-from ringleader.core.errors import InvalidArgumentError, NotFoundError, RingleaderError
+from ringleader.core.errors import (
+    InvalidArgumentError,
+    NotFoundError,
+    ResourceExhaustedError,
+    RingleaderError,
+)
+from ringleader.core.text import mebibytes
 
 # A handle is an op's id, followed by this many bits for the index of one of its outputs.
 OUTPUT_BITS = 20
@@ -51,13 +57,38 @@ class Ledger:
         self._current -= size
 
 
+class Budget:
+    """The bytes that all of a worker's clients together may hold. Like a ledger, it has no lock."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.used = 0
+
+    def charge(self, size: int) -> None:
+        """Count bytes that are about to be used, or refuse them."""
+        self.used += size
+        if self.used > self.limit:
+            self.used -= size
+            raise ResourceExhaustedError(
+                f"there is no room for {mebibytes(size)}: the worker holds {mebibytes(self.used)} "
+                f"of the {mebibytes(self.limit)} that RINGLEADER_MEMORY_LIMIT allows"
+            )
+
+    def refund(self, size: int) -> None:
+        """Count bytes that were freed."""
+        self.used -= size
+
+
 class TensorStore:
     """Tensors by handle. The output of a failed op is stored as its error."""
 
-    def __init__(self, cpu_count: int) -> None:
+    def __init__(self, cpu_count: int, budget: Budget) -> None:
         self._ledgers = [Ledger() for _ in range(cpu_count)]
+        self._budget = budget
         self._tensors: dict[int, tuple[Array, Ledger]] = {}
+        self._reserved: dict[int, int] = {}
         self._errors: dict[int, RingleaderError] = {}
+        self._closed = False
 
     @property
     def usages(self) -> list[MemoryUsage]:
@@ -70,16 +101,29 @@ class TensorStore:
             raise InvalidArgumentError(f"this worker has no device CPU:{device}")
         return self._ledgers[device]
 
+    def reserve(self, handle: int, size: int) -> None:
+        """Make room for a tensor before it is allocated, until it is stored or released."""
+        self._budget.charge(size)
+        self._reserved[handle] = self._reserved.get(handle, 0) + size
+        if self._closed:
+            self.release(handle)
+
     def put(self, handle: int, array: Array, device: int) -> None:
         """Store a tensor, which nobody may change afterwards."""
         ledger = self.ledger(device)
         if handle in self._tensors:
             raise InvalidArgumentError(f"handle {handle} is in use")
+        if (reserved := self._reserved.pop(handle, 0)) != array.nbytes:
+            self._budget.refund(reserved)
+            self._budget.charge(array.nbytes)
         ledger.add(array.nbytes)
         self._tensors[handle] = array, ledger
+        if self._closed:
+            self.release(handle)
 
     def poison(self, handle: int, error: RingleaderError) -> None:
         """Note that a tensor will never exist."""
+        self.release(handle)
         self._errors[handle] = error
 
     def error(self, handle: int) -> RingleaderError | None:
@@ -102,10 +146,14 @@ class TensorStore:
         """Forget a handle, whatever became of its op."""
         if entry := self._tensors.pop(handle, None):
             entry[1].remove(entry[0].nbytes)
+            self._budget.refund(entry[0].nbytes)
         else:
+            self._budget.refund(self._reserved.pop(handle, 0))
             self._errors.pop(handle, None)
 
-    def clear(self) -> None:
-        """Forget every handle."""
-        self._tensors.clear()
+    def close(self) -> None:
+        """Forget every handle, and whatever an op that is still running goes on to store."""
+        self._closed = True
+        for handle in [*self._tensors, *self._reserved]:
+            self.release(handle)
         self._errors.clear()

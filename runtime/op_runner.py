@@ -15,13 +15,16 @@ import numpy as np
 from ringleader.core import encoding
 from ringleader.core.device_name import cpu_name
 from ringleader.core.dtypes import Array
-from ringleader.core.errors import RingleaderError
+from ringleader.core.errors import InvalidArgumentError, ResourceExhaustedError, RingleaderError
 from ringleader.core.ops import OPS, find_op
 from ringleader.proto.worker_pb2 import Batch, Op
 from ringleader.runtime.execution import compute, located
 from ringleader.runtime.memory import OUTPUT_BITS, TensorStore
 from ringleader.runtime.stateful_ops import Scope
 
+MAX_BATCH_OPS = 4096
+MAX_QUEUED_OPS = 1 << 20
+MAX_QUEUED_BYTES = 2 << 30
 _MAX_TRIVIAL_OPS = 8
 _UNLIMITED = contextlib.nullcontext()
 
@@ -41,9 +44,9 @@ class OpRunner:
     ) -> None:
         # An op's failure is appended before the op is counted as finished.
         self.failures: collections.deque[tuple[int, RingleaderError]] = collections.deque()
-        self.finished = 0
+        self.finished = self.failed = 0
         self.current: Op | None = None
-        self._accepted = self._batches_queued = self._batches_run = 0
+        self._accepted = self._bytes_queued = self._bytes_run = 0
         self._store = store
         self._scope = scope
         self._cores = cores
@@ -51,7 +54,7 @@ class OpRunner:
         self._halts: dict[int, RingleaderError] = {}
         self._generation = 0
         self._stopped = False
-        self._batches: queue.SimpleQueue[Batch | None] = queue.SimpleQueue()
+        self._batches: queue.SimpleQueue[tuple[Batch, int] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._work, name="ringleader-ops", daemon=True)
         self._thread.start()
 
@@ -71,13 +74,22 @@ class OpRunner:
             self._halts.setdefault(halt.generation, encoding.decode_error(halt.error))
         for abort in batch.aborts:
             self._scope.groups.abort(abort.group, encoding.decode_error(abort.error))
+        if len(batch.ops) > MAX_BATCH_OPS:
+            raise InvalidArgumentError(f"a batch may have at most {MAX_BATCH_OPS:,} ops")
+        queued_bytes = self._bytes_queued - self._bytes_run
+        if self.backlog + len(batch.ops) > MAX_QUEUED_OPS or queued_bytes > MAX_QUEUED_BYTES:
+            raise ResourceExhaustedError(
+                f"an executor may have at most {MAX_QUEUED_OPS:,} ops or "
+                f"{MAX_QUEUED_BYTES >> 30} GiB queued on a worker: lower its max_in_flight"
+            )
         self._accepted += len(batch.ops)
         if self._is_trivial(batch):
             with np.errstate(all="ignore"):
                 self._run_batch(batch)
         elif batch.ops or batch.releases or batch.closed_groups:
-            self._batches_queued += 1
-            self._batches.put(batch)
+            size = batch.ByteSize()
+            self._bytes_queued += size
+            self._batches.put((batch, size))
 
     def stop(self, reason: RingleaderError) -> None:
         """Drop what has not started, and end any collective that has."""
@@ -92,16 +104,17 @@ class OpRunner:
 
     def _is_trivial(self, batch: Batch) -> bool:
         """Whether to run a batch at once, which saves a client that waits two thread switches."""
-        if self._batches_run < self._batches_queued or batch.closed_groups or self._cores:
+        if self._bytes_run < self._bytes_queued or batch.closed_groups or self._cores:
             return False
         return len(batch.ops) <= _MAX_TRIVIAL_OPS and all(op.trivial for op in batch.ops)
 
     def _work(self) -> None:
         np.seterr(all="ignore")
         try:
-            while (batch := self._batches.get()) is not None:
-                self._run_batch(batch)
-                self._batches_run += 1
+            while entry := self._batches.get():
+                self._run_batch(entry[0])
+                self._bytes_run += entry[1]
+                del entry  # Or an idle stream would keep its last batch alive.
         finally:
             self._scope.groups.close_all()
 
@@ -136,6 +149,7 @@ class OpRunner:
         for index in range(len(op.devices)):
             self._store.poison(op.id << OUTPUT_BITS | index, error)
         self.failures.append((op.id, error))
+        self.failed += 1
         return not halted
 
     def _run(self, op: Op) -> RingleaderError | None:
@@ -144,6 +158,8 @@ class OpRunner:
             if isinstance(inputs, RingleaderError):
                 self._excuse(op, inputs)
                 return inputs
+            if not op.trivial:
+                self._make_room(op)
             definition, attributes = find_op(op.name), _attributes(op)
             if definition.stateful:
                 outputs = definition.kernel(self._scope, *inputs, **attributes)
@@ -153,11 +169,22 @@ class OpRunner:
             for index, device in enumerate(op.devices):
                 self._store.put(op.id << OUTPUT_BITS | index, outputs[index], device)
         except Exception as error:
-            task = self._scope.task
-            return located(
-                error, op.name, cpu_name(task, op.devices[0]) if op.devices else task, op.site
-            )
+            return self._locate(op, error)
         return None
+
+    def _make_room(self, op: Op) -> None:
+        try:
+            for index, size in enumerate(op.sizes[: len(op.devices)]):
+                self._store.reserve(op.id << OUTPUT_BITS | index, size)
+        except ResourceExhaustedError as error:
+            self._excuse(op, self._locate(op, error))
+            raise
+
+    def _locate(self, op: Op, error: Exception) -> RingleaderError:
+        task = self._scope.task
+        return located(
+            error, op.name, cpu_name(task, op.devices[0]) if op.devices else task, op.site
+        )
 
     def _inputs(self, op: Op) -> list[Array] | RingleaderError:
         """Return an op's inputs, or the error that it inherits from one of them."""

@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import threading
+import time
 from typing import Any
 
 from ringleader.cluster import rpc
@@ -11,6 +12,7 @@ from ringleader.cluster.node import Node
 from ringleader.collective.data_plane import DataPlane
 from ringleader.collective.transport import transfer
 from ringleader.collective.transport.lifeline import Lifeline
+from ringleader.core import container
 from ringleader.core.deadline import Deadline
 from ringleader.core.dtypes import Array
 from ringleader.core.errors import (
@@ -18,17 +20,27 @@ from ringleader.core.errors import (
     AlreadyExistsError,
     InvalidArgumentError,
     PeerLostError,
+    ResourceExhaustedError,
     RingleaderError,
+    UnavailableError,
 )
 from ringleader.proto import worker_pb2
 from ringleader.proto.cluster_pb2 import Description
 from ringleader.proto.data_plane_pb2 import Transfer
 from ringleader.runtime.contacts import Contacts, find_peer
 from ringleader.runtime.groups import ClientGroups
-from ringleader.runtime.memory import TensorStore, resident_bytes
+from ringleader.runtime.memory import Budget, TensorStore, resident_bytes
 from ringleader.runtime.op_runner import OpRunner
 from ringleader.runtime.stateful_ops import Scope
 from ringleader.server.op_stream import OpStream
+
+MAX_CONTEXTS = 1024
+# Each has a thread.
+MAX_STREAMS = 4096
+MAX_TRANSFERS = 4096
+# The rest is for the interpreter, and for what kernels and collectives use while they run.
+_MEMORY_SHARE = 0.8
+_RELEASE_SECONDS = 0.5
 
 
 @dataclasses.dataclass
@@ -45,14 +57,17 @@ class WorkerService:
 
     def __init__(self, node: Node) -> None:
         self.plane = DataPlane(node, self._serve_transfers)
+        self.budget = Budget(node.settings.memory_limit or int(_MEMORY_SHARE * container.memory()))
         self._node = node
+        self._draining = False
+        self._transfers = self._past_ops = self._past_failures = 0
         self._task = node.identity.task
         self._sessions: dict[str, _Session] = {}
         self._runners: list[OpRunner] = []
         self._couriers: dict[rpc.Peer, transfer.Courier] = {}
         limit = node.server_def.inter_op_threads
         self._cores = threading.Semaphore(limit) if limit else None
-        node.mount(
+        node.listener.mount(
             worker_pb2.DESCRIPTOR.services_by_name["Worker"],
             Attach=self._attach,
             Execute=self._execute,
@@ -61,15 +76,23 @@ class WorkerService:
         node.describers.append(self._describe)
         self.plane.recorder.running = self._running
 
+    def op_counts(self) -> tuple[int, int]:
+        """Return how many ops have ever ended, and how many of those failed."""
+        return (
+            self._past_ops + sum(runner.finished for runner in self._runners),
+            self._past_failures + sum(runner.failed for runner in self._runners),
+        )
+
     async def stop(self, grace: Deadline) -> None:
-        """Let queued ops finish until `grace` runs out, and end the rest."""
+        """Take no new client, let queued ops finish until `grace` runs out, and end the rest."""
+        self._draining = True
         while not (grace.expired or all(runner.idle for runner in self._runners)):
             await asyncio.sleep(0.01)
-        reason = PeerLostError(f"lost {self._task}: it shut down", tasks=[self._task])
-        for runner in self._runners:
-            runner.stop(reason)
+        for session in self._sessions.values():
+            for runner in session.runners:
+                runner.stop(_shut_down(session.task))
         for courier in list(self._couriers.values()):
-            courier.close(reason)
+            courier.close(_shut_down(self._task))
         # A kernel cannot be interrupted, so this wait is only for groups to say farewell.
         farewells = Deadline(0.5)
         while not (farewells.expired or all(runner.join(0) for runner in self._runners)):
@@ -81,7 +104,10 @@ class WorkerService:
             raise AlreadyExistsError("there is already a session with that id")
         if predecessor := self._sessions.get(request.replaces):
             predecessor.given_up.set()
-        store = TensorStore(self._node.server_def.cpu_count)
+        if self._draining:
+            raise UnavailableError("it is shutting down")
+        _check_room(len(self._sessions), MAX_CONTEXTS, "contexts")
+        store = TensorStore(self._node.server_def.cpu_count, self.budget)
         session = self._sessions[request.session] = _Session(request.task or self._task, store)
         try:
             await context.write(worker_pb2.Attached())
@@ -90,30 +116,53 @@ class WorkerService:
         finally:
             del self._sessions[request.session]
             for runner in session.runners:
-                runner.stop(self._client_gone())
-            session.store.clear()
+                runner.stop(_client_gone(session.task))
+            session.store.close()
 
     async def _execute(self, _: Any, context: rpc.Context, sender: Identity) -> None:
         first = await context.read()
         if not isinstance(first, worker_pb2.Batch):
             raise InvalidArgumentError("an op stream must open with a batch")
         session = self._session(first.session)
+        self._forget_ended_runners()
+        _check_room(len(self._runners), MAX_STREAMS, "executors")
         timeout = self._node.server_def.operation_timeout
         scope = Scope(session.task, ClientGroups(self.plane), self._courier, timeout)
         stream = OpStream(session.store, scope, self._cores)
         session.runners.append(stream.runner)
-        self._runners = [stream.runner, *(r for r in self._runners if not r.join(0))]
+        self._runners.append(stream.runner)
         try:
             await stream.serve(first, context)
         finally:
-            stream.runner.stop(self._client_gone())
+            stream.runner.stop(_client_gone(session.task))
 
     async def _measure_memory(self, request: Any, context: rpc.Context, sender: Identity) -> Any:
         usage = self._session(request.session).store.ledger(request.device).usage
         return worker_pb2.MemoryUsage(**usage._asdict())
 
     async def _serve_transfers(self, line: Lifeline) -> None:
-        await transfer.serve(line, self._transfer)
+        if self._transfers >= MAX_TRANSFERS and line.link:
+            line.link.close()
+        _check_room(self._transfers, MAX_TRANSFERS, "links for transfers")
+        self._transfers += 1
+        try:
+            await transfer.serve(line, self._admit, self._transfer)
+        finally:
+            self._transfers -= 1
+
+    def _admit(self, request: Transfer, size: int) -> None:
+        """An upload can overtake the releases that make room for it, so it gives them a moment."""
+        store = self._session(request.session).store
+        patience = Deadline(_RELEASE_SECONDS if size <= self.budget.limit else 0)
+        while self.budget.used + size > self.budget.limit and not patience.expired:
+            time.sleep(0.005)
+        store.reserve(request.handle, size)
+
+    def _forget_ended_runners(self) -> None:
+        for runner in [runner for runner in self._runners if runner.join(0)]:
+            self._runners.remove(runner)
+            self._past_ops += runner.finished
+            self._past_failures += runner.failed
 
     def _transfer(self, request: Transfer, array: Array | None) -> Array | None:
         store = self._session(request.session).store
@@ -124,10 +173,10 @@ class WorkerService:
 
     def _session(self, name: str) -> _Session:
         if (session := self._sessions.get(name)) is None:
+            # The caller adds the name, since a client may have its own for this task.
             raise PeerLostError(
-                f"{self._task} no longer holds this client's tensors: it restarted, "
-                "or lost its connection to the client",
-                tasks=[self._task],
+                "it no longer holds this client's tensors: it restarted, or lost its connection "
+                "to the client"
             )
         return session
 
@@ -147,5 +196,15 @@ class WorkerService:
         description.tensor_bytes = sum(usage.current for usage in usages)
         description.queued_ops = sum(runner.backlog for runner in self._runners)
 
-    def _client_gone(self) -> RingleaderError:
-        return AbortedError(f"{self._task} lost its connection to the client")
+
+def _client_gone(task: str) -> RingleaderError:
+    return AbortedError(f"{task} lost its connection to the client")
+
+
+def _shut_down(task: str) -> RingleaderError:
+    return PeerLostError(f"lost {task}: it shut down", tasks=[task])
+
+
+def _check_room(count: int, limit: int, what: str) -> None:
+    if count >= limit:
+        raise ResourceExhaustedError(f"a worker serves at most {limit:,} {what} at once")

@@ -10,6 +10,7 @@ import click
 from ringleader.client.discovery import ClusterView, discover
 from ringleader.cluster.environment import split_addresses
 from ringleader.cluster.settings import Settings
+from ringleader.cluster.tls import TLS
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import NotFoundError, PermissionDeniedError
 
@@ -35,7 +36,11 @@ def find(address: str, timeout: float) -> ClusterView:
         return discover(address, Settings.resolve(), Deadline(timeout), min_tasks=1)
     # A launcher makes up its ports and its token, and only its own user may read them.
     variables = _rank_variables(int(address))
-    settings = Settings.resolve(token=variables.get("RINGLEADER_TOKEN"))
+    ca, cert, key, name = (
+        variables.get(f"RINGLEADER_TLS_{p}") for p in ("CA", "CERT", "KEY", "NAME")
+    )
+    files = TLS(ca, cert or None, key or None, server_name=name or None) if ca else None
+    settings = Settings.resolve(token=variables.get("RINGLEADER_TOKEN"), tls=files)
     addresses = split_addresses(variables["RINGLEADER_CLUSTER"])
     return discover(addresses, settings, Deadline(timeout), min_tasks=1)
 
@@ -44,6 +49,8 @@ def _rank_variables(pid: int) -> dict[str, str]:
     try:
         children = Path(f"/proc/{pid}/task/{pid}/children")
         for candidate in [*(children.read_text().split() if children.exists() else ()), pid]:
+            if candidate != pid and not Path(f"/proc/{candidate}").exists():
+                continue
             entries = Path(f"/proc/{candidate}/environ").read_bytes().split(b"\0")
             variables = dict(os.fsdecode(entry).partition("=")[::2] for entry in entries)
             if variables.get("RINGLEADER_CLUSTER"):
@@ -52,4 +59,6 @@ def _rank_variables(pid: int) -> dict[str, str]:
         raise PermissionDeniedError(f"process {pid} belongs to another user") from None
     except OSError:
         raise NotFoundError(f"there is no process {pid}; an address is host:port") from None
-    raise NotFoundError(f"process {pid} is neither a `ringleader run` nor one of its ranks")
+    raise NotFoundError(
+        f"process {pid} is neither a `ringleader run` nor the owner of a LocalCluster"
+    )

@@ -1,6 +1,9 @@
 """`ringleader worker`."""
 
+import logging
 import os
+from collections.abc import Callable
+from typing import Any
 
 import click
 
@@ -12,58 +15,52 @@ from ringleader.launch import logs
 from ringleader.launch.worker_process import serve
 from ringleader.server.server import Server
 
+_SECONDS = {"type": click.FloatRange(0.1, 1e6), "metavar": "SECONDS"}
+_PORT = {"type": click.IntRange(1, 65535), "metavar": "PORT"}
+
+
+def _option(name: str, meaning: str, **details: Any) -> Callable[[Any], Any]:
+    return click.option(name, help=meaning, **details)
+
 
 @click.command()
-@click.option(
-    "--server-def", metavar="FILE", help="A ServerDef (binary, text or JSON) or TF_CONFIG."
+@_option("--server-def", "A ServerDef (binary, text or JSON) or TF_CONFIG.", metavar="FILE")
+@_option("--cluster", "Every task's address, in order.", metavar="HOST:PORT,...")
+@_option("--task", "This worker's place in --cluster.", type=click.IntRange(0))
+@_option("--job", "The job's name in --cluster.  [default: worker]", metavar="NAME")
+@_option("--lease", "Elect through this Kubernetes Lease.", metavar="[NAMESPACE/]NAME")
+@_option("--token-file", "A file that holds the token.", metavar="FILE")
+@_option("--tls-ca", "Use TLS, and trust these authorities.", metavar="FILE")
+@_option("--tls-cert", "This worker's certificate.", metavar="FILE")
+@_option("--tls-key", "That certificate's key.", metavar="FILE")
+@_option(
+    "--tls-name", "The name in every worker's certificate.  [default: its host]", metavar="NAME"
 )
-@click.option("--cluster", metavar="HOST:PORT,...", help="Every task's address, in order.")
-@click.option("--task", type=click.IntRange(0), help="This worker's place in --cluster.")
-@click.option("--job", metavar="NAME", help="The job's name in --cluster.  [default: worker]")
-@click.option("--transport", type=click.Choice(["auto", *TRANSPORTS]), help="[default: auto]")
-@click.option(
-    "--liveness-timeout",
-    type=click.FloatRange(0.1, 1e6),
-    metavar="SECONDS",
-    help="Silence after which a peer is lost.  [default: 10]",
-)
-@click.option(
-    "--client-timeout",
-    type=click.FloatRange(0.1, 1e6),
-    metavar="SECONDS",
-    help="Silence after which a client's tensors are freed.  [default: 300]",
-)
-@click.option("--insecure", is_flag=True, help="Listen on the network without a token.")
-@click.option(
-    "--log-level",
-    type=click.Choice(logs.LEVELS, case_sensitive=False),
-    default="info",
-    show_default=True,
-    envvar="RINGLEADER_LOG_LEVEL",
-)
-def worker(
-    server_def: str | None,
-    cluster: str | None,
-    task: int | None,
-    job: str | None,
-    transport: str | None,
-    liveness_timeout: float | None,
-    client_timeout: float | None,
-    insecure: bool,
-    log_level: str,
-) -> None:
+@_option("--insecure", "Listen on the network without credentials.", is_flag=True)
+@_option("--transport", "[default: auto]", type=click.Choice(["auto", *TRANSPORTS]))
+@_option("--memory-limit", "For clients' tensors.  [default: 80% of all]", metavar="SIZE")
+@_option("--liveness-timeout", "Silence after which a peer is lost.  [default: 10]", **_SECONDS)
+@_option("--client-timeout", "The same for a client.  [default: 300]", **_SECONDS)
+@_option("--drain-timeout", "For queued ops after SIGTERM.  [default: 20]", metavar="SECONDS")
+@_option("--health-port", "A port without TLS for gRPC health checks.", **_PORT)
+@_option("--metrics-port", "A port for Prometheus metrics.", **_PORT)
+@_option("--log-level", "[default: info]", type=click.Choice(logs.LEVELS, case_sensitive=False))
+@_option("--log-format", "[default: text]", type=click.Choice(logs.FORMATS, case_sensitive=False))
+def worker(server_def: str | None, cluster: str | None, **flags: Any) -> None:
     """Run one worker until SIGTERM or Ctrl-C.
 
-    Each option has a variable, such as RINGLEADER_SERVER_DEF. The token comes only from
-    RINGLEADER_TOKEN. With no --server-def or --cluster, TF_CONFIG and launchers' variables are
-    read too.
+    Each option has a variable, such as RINGLEADER_SERVER_DEF. The token itself comes only from
+    RINGLEADER_TOKEN or a file. With no --server-def or --cluster, TF_CONFIG and launchers'
+    variables are read too.
     """
-    if server_def and (cluster or task is not None or job):
+    if server_def and (cluster or flags["task"] is not None or flags["job"]):
         raise click.UsageError("--server-def cannot be combined with --cluster, --task or --job")
-    logs.show(log_level)
-    given = {"TRANSPORT": transport, "LIVENESS_TIMEOUT": liveness_timeout, "TASK": task, "JOB": job}
-    given |= {"CLIENT_TIMEOUT": client_timeout, "INSECURE": insecure or None}
-    os.environ.update({f"RINGLEADER_{k}": str(v) for k, v in given.items() if v is not None})
+    if flags["token_file"]:
+        os.environ.pop("RINGLEADER_TOKEN", None)
+    for name, value in flags.items():
+        if value is not None and value is not False:
+            os.environ[f"RINGLEADER_{name.upper()}"] = str(value)
+    logs.show("info")
 
     if server_def:
         definition = ServerDef.from_file(server_def)
@@ -72,7 +69,8 @@ def worker(
     else:
         definition = ServerDef.from_env()
     server = Server(definition)
-    serve(server, lambda: click.echo(f"{definition.task} is listening on {server.address}"))
+    announce = logging.getLogger(__name__).info if logs.is_json() else click.echo
+    serve(server, lambda: announce(f"{definition.task} is listening on {server.address}"))
 
 
 def _from_addresses(addresses: list[str]) -> ServerDef:

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 
 from ringleader.core.errors import NotFoundError
-from ringleader.core.text import quoted
+from ringleader.core.text import listing, quoted
 from ringleader.launch import layout as layouts
 from ringleader.launch.children import Children
 from ringleader.launch.supervisor import Life, Supervisor
@@ -43,7 +43,7 @@ def run(
         children = resources.enter_context(contextlib.closing(Children(command)))
 
         def start(rank: int, restarts: int) -> None:
-            terms = str(supervisor.terms) if supervisor else ""
+            terms = supervisor.terms.encode() if supervisor else ""
             children.start(rank, layouts.environment(layout, rank, per_host, restarts, terms))
 
         if supervisor:
@@ -113,34 +113,50 @@ class _Elastic:
         status = None
         while status is None and self._children.running:
             status = self._take_stock(self._children.watch())
-        # Any that are left were evicted, or are waiting for a regroup that will not come.
+        if self._children.running and not (status or self._children.stop_signal):
+            stragglers = listing(self._children.running)
+            self._children.say(f"the last group has finished; stopping the rest: {stragglers}")
         self._children.stop(_REPORT_SECONDS if status else 0)
         while self._children.running:
             self._children.watch()
-        return _root_cause(life.status for life in self._last_group()) if status is None else status
+        if status is not None:
+            return status
+        # If there never was a group, one rank that succeeded must do.
+        succeeded = any(life.status == 0 for life in self._lives)
+        judged = self._last_group() or ([] if succeeded else self._lives)
+        return _root_cause(life.status for life in judged)
 
     def _take_stock(self, ended: dict[int, int]) -> int | None:
         """Act on some exits, and return the job's status if they settle it."""
         for life in self._lives:
             if life.status is None:
                 life.status = ended.get(life.rank)
-        statuses = [life.status for life in self._last_group()]
-        if 0 in statuses and None not in statuses:
+        last = self._last_group()
+        statuses = [life.status for life in last]
+        finished = 0 in statuses and None not in statuses
+        if finished and not any(life.closed and life.status is None for life in self._lives):
             return _root_cause(statuses)
         for rank, status in ended.items():
-            again = status != 0 and self._restarts.total() < self._max_restarts
-            self._supervisor.bury(rank, for_good=not again)
-            if again and not self._children.stop_signal:
-                self._restarts[rank] += 1
-                used = f"{self._restarts.total()} of {self._max_restarts} restarts"
-                self._children.say(f"restarting rank {rank} ({used})")
-                self._launch(rank)
-            elif status:
-                self._losses.append(status)
+            self._supervisor.bury(rank)
+            if status and not finished:
+                self._replace(rank, status)
+        # Newcomers must not start afresh without a rank that may have just finished the job.
+        latest = {life.rank: life for life in self._lives}.values()
+        gone = [life for life in latest if life.status or (life.status == 0 and life not in last)]
+        self._supervisor.retire(life.rank for life in gone)
         if len(self._losses) > self._spare:
             self._children.say(f"fewer than {self._supervisor.terms.min_size} ranks are left")
             return _root_cause(self._losses)
         return None
+
+    def _replace(self, rank: int, status: int) -> None:
+        if self._children.stop_signal or self._restarts.total() >= self._max_restarts:
+            self._losses.append(status)
+            return
+        self._restarts[rank] += 1
+        used = f"{self._restarts.total()} of {self._max_restarts} restarts"
+        self._children.say(f"restarting rank {rank} ({used})")
+        self._launch(rank)
 
     def _launch(self, rank: int) -> None:
         self._lives.append(self._supervisor.admit(rank))

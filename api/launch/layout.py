@@ -40,7 +40,7 @@ def across(hosts: Sequence[str], per_host: int) -> Layout:
         starts = _first_addresses(hosts, per_host + 1)
     settings = Settings.resolve()
     token = settings.token if len(hosts) > 1 else processes.token_for_children()
-    if not (token or settings.insecure or starts[0].is_loopback):
+    if not (token or settings.may_face_network or starts[0].is_loopback):
         raise FailedPreconditionError("set RINGLEADER_TOKEN to the same secret on every host")
     addresses = [str(s._replace(port=s.port + i)) for s in starts for i in range(per_host)]
     return Layout(addresses, starts[0]._replace(port=starts[0].port + per_host), token)
@@ -92,4 +92,12 @@ def environment(
         "MASTER_ADDR": layout.master.host,
         "MASTER_PORT": layout.master.port,
     }
-    return {name: str(value) for name, value in {**defaults, **os.environ, **ours}.items()}
+    return {
+        name: str(value)
+        for name, value in {
+            **defaults,
+            **os.environ,
+            **processes.own_ports(rank % per_host),
+            **ours,
+        }.items()
+    }

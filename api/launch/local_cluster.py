@@ -107,10 +107,17 @@ class LocalCluster:
         name = DeviceName.parse(task)
         server_def = ServerDef(self._spec, name.job, name.task, cpu_count=self._cpu_count)
         threads = str(processes.cores_each(len(self._spec.tasks)))
+        ours = processes.own_ports(self._spec.tasks.index(task)) | {
+            "RINGLEADER_TOKEN": self._token,
+            # For `ringleader status PID`.
+            "RINGLEADER_CLUSTER": ",".join(map(self._spec.address, self._spec.tasks)),
+            "RINGLEADER_LEASE": "",
+            "RINGLEADER_DRAIN_TIMEOUT": "1",
+        }
         child = self._children[task] = subprocess.Popen(
             [sys.executable, "-P", "-m", "ringleader.launch.worker_process", str(os.getpid())],
             stdin=subprocess.PIPE,
-            env={"OMP_NUM_THREADS": threads, **os.environ, "RINGLEADER_TOKEN": self._token},
+            env={"OMP_NUM_THREADS": threads, **os.environ, **ours},
             # So that Ctrl-C in the user's terminal interrupts their program and not its workers.
             start_new_session=True,
         )

@@ -13,6 +13,7 @@ import portpicker
 from ringleader.cluster.address import LOOPBACK
 from ringleader.cluster.handshake import random_id
 from ringleader.cluster.settings import Settings
+from ringleader.core import container
 from ringleader.core.deadline import Deadline
 
 _PATIENCE = 5.0
@@ -41,8 +42,14 @@ def token_for_children() -> str:
 
 def cores_each(processes: int) -> int:
     """Return a fair share of this machine's cores, so that thread pools do not fight."""
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    return max(1, cores // processes)
+    return max(1, container.cores() // processes)
+
+
+def own_ports(index: int) -> dict[str, str]:
+    """Return the variables that give one of several workers its own health and metrics ports."""
+    settings = Settings.resolve()
+    first = {"HEALTH": settings.health_port, "METRICS": settings.metrics_port}
+    return {f"RINGLEADER_{name}_PORT": str(port + index) for name, port in first.items() if port}
 
 
 def send_signal(child: subprocess.Popen[bytes], number: int) -> None:

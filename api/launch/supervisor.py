@@ -2,12 +2,14 @@
 
 import dataclasses
 import time
+from collections.abc import Iterable
 from typing import Any
 
 from ringleader.cluster import loop, rpc, supervision
 from ringleader.cluster.address import LOOPBACK
 from ringleader.cluster.election import Timing
-from ringleader.cluster.handshake import Identity
+from ringleader.cluster.handshake import Identity, random_id
+from ringleader.cluster.listener import Listener
 from ringleader.cluster.membership import messages
 from ringleader.cluster.membership.attendant import Attendant
 from ringleader.cluster.server_def import ServerDef
@@ -24,6 +26,8 @@ class Life:
     status: int | None = None
     # The latest group that it entered: its lineage's place in order of founding, and its epoch.
     group: tuple[int, int] | None = None
+    # Whether it has closed that group, and so is busy with something of its own.
+    closed: bool = False
 
 
 class Supervisor:
@@ -38,39 +42,39 @@ class Supervisor:
         self._retired: list[str] = []
         self._leader, self._term, self._promised_until = Identity(), 0, 0.0
         self._head_start_ends: float | None = None
-        address = f"{LOOPBACK}:{loop.run(self._start(layout.token))}"
+        secret = random_id()
+        address = f"{LOOPBACK}:{loop.run(self._start(Settings(token=secret)))}"
         cluster_id = self._server_def.cluster_id
-        self.terms = supervision.Supervision(address, cluster_id, min_size, arbitrates)
+        self.terms = supervision.Supervision(address, cluster_id, secret, min_size, arbitrates)
 
     def admit(self, rank: int) -> Life:
         """Note that a rank is about to start."""
         life = self._lives[self._tasks[rank]] = Life(rank)
         return life
 
-    def bury(self, rank: int, *, for_good: bool) -> None:
+    def retire(self, ranks: Iterable[int]) -> None:
+        """Say which ranks nobody need wait for."""
+        self._retired = [self._tasks[rank] for rank in ranks]
+
+    def bury(self, rank: int) -> None:
         """Note that a rank has exited, so that nobody need wait for its lease to run out."""
-        loop.call_soon(self._bury, self._tasks[rank], for_good)
+        loop.call_soon(self._bury, self._tasks[rank])
 
     def close(self) -> None:
         """Stop serving."""
-        loop.run(rpc.stop(self._server))
+        loop.run(self._server.stop())
 
-    async def _start(self, token: str) -> int:
+    async def _start(self, settings: Settings) -> int:
         me = Identity(self._server_def.cluster_id, supervision.LAUNCHER)
-        self._server = rpc.new_server(Settings.resolve().client_timeout)
-        port = rpc.bind(self._server, [LOOPBACK], 0)
-        handlers: dict[str, rpc.Handler] = {"Renew": self._renew, "Enter": self._enter}
-        rpc.mount(self._server, supervision.SERVICE, handlers, me, token)
-        voter = Attendant(me, self._tasks)
-        rpc.mount(self._server, messages.SERVICE, {"Watch": voter.watch}, me, token)
+        self._server = Listener(me, [LOOPBACK], 0, settings, settings.client_timeout)
+        self._server.mount(supervision.SERVICE, Renew=self._renew, Enter=self._enter)
+        self._server.mount(messages.SERVICE, Watch=Attendant(me, self._tasks).watch)
         await self._server.start()
-        return port
+        return self._server.port
 
-    def _bury(self, task: str, for_good: bool) -> None:
+    def _bury(self, task: str) -> None:
         if self._leader.task == task:
             self._promised_until = 0.0
-        if for_good:
-            self._retired.append(task)
 
     async def _renew(self, _: Any, context: rpc.Context, sender: Identity) -> Any:
         now = time.monotonic()
@@ -87,6 +91,10 @@ class Supervisor:
         )
 
     async def _enter(self, entry: Any, context: rpc.Context, sender: Identity) -> Any:
-        if life := self._lives.get(sender.task):
+        life = self._lives.get(sender.task, Life(-1))
+        life.closed = entry.closed
+        if entry.lineage:
             life.group = self._lineages.setdefault(entry.lineage, len(self._lineages)), entry.epoch
+        elif not entry.closed:
+            life.group = None
         return supervisor_pb2.Entered()

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from typing import NoReturn
 
 from ringleader.cluster.server_def import ServerDef
+from ringleader.cluster.settings import Settings
 from ringleader.core.errors import RingleaderError
 from ringleader.launch import logs
 from ringleader.server.server import Server
@@ -43,10 +44,12 @@ def stop_requests() -> Iterator[Callable[[], bool]]:
 
 def serve(server: Server, on_start: Callable[[], object], parent: int | None = None) -> NoReturn:
     """Run a worker until it is told to stop, or until process `parent` has gone."""
+    drain_timeout = Settings.resolve().drain_timeout
     with stop_requests() as requested, server:
         on_start()
         while not requested() and parent in (None, os.getppid()):
             pass
+        server.stop(drain_timeout)
     logging.shutdown()
     # A kernel may still be running, and BLAS's own exit handlers would wait for it or crash.
     os._exit(0)

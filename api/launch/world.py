@@ -4,6 +4,7 @@ import contextlib
 
 from ringleader.cluster.server_def import ServerDef, from_environment
 from ringleader.cluster.settings import Settings
+from ringleader.cluster.tls import TLS
 from ringleader.collective.group import Group
 from ringleader.collective.lineage import Lineage
 from ringleader.core.deadline import Deadline
@@ -19,6 +20,7 @@ def init(
     transport: str = "auto",
     ordered: bool = False,
     token: str | None = None,
+    tls: TLS | None = None,
 ) -> Group:
     """Start this process's worker, and return the group of the cluster's chief and workers.
 
@@ -33,7 +35,7 @@ def init(
     """
     deadline = Deadline(timeout)
     logs.show()
-    settings = Settings.resolve(token=token, transport=transport)
+    settings = Settings.resolve(token=token, tls=tls, transport=transport)
     if server_def is None:
         server_def = from_environment(settings, deadline) or ServerDef({"worker": ["127.0.0.1:0"]})
     if not isinstance(server_def, ServerDef):

@@ -34,10 +34,14 @@ class Attendant:
             while seat.roster is None:
                 await self._changed.wait()
         except asyncio.CancelledError:
-            self._standing.rest(seat)
-            self._announce()
+            self.rest(seat)
             raise
         return seat.roster
+
+    def rest(self, seat: Seat) -> None:
+        """Be in no group and ask for none, but keep the seat."""
+        self._standing.rest(seat)
+        self._announce()
 
     def leave(self, seat: Seat) -> None:
         """Give a seat up for good."""

@@ -8,41 +8,44 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 from ringleader.cluster import loop, rpc
 from ringleader.cluster.arbiter import Arbiter
-from ringleader.cluster.election import Timing
+from ringleader.cluster.backoff import Backoff
 from ringleader.cluster.handshake import random_id
 from ringleader.cluster.membership import messages
 from ringleader.cluster.membership.records import Absence, Notice, Report
 from ringleader.cluster.membership.registrar import Registrar, Team
 
-_WATCH = messages.SERVICE.methods_by_name["Watch"]
-_FIRST_PAUSE = 0.02
-
 _log = logging.getLogger(__name__)
 
 
 class Convener:
-    """Forms groups for as long as one reign lasts. Use it on the event loop."""
+    """Forms groups for as long as one reign lasts. Use it on the event loop.
+
+    `watch` opens a `Watch` call to a task or a voter.
+    """
 
     def __init__(
         self,
         me: str,
         teams: Sequence[Team],
         arbiter: Arbiter,
-        connect: Callable[[str], rpc.Channel],
+        watch: Callable[[str], AbstractAsyncContextManager[Any]],
     ) -> None:
         self.registrar = Registrar(teams, arbiter.voters, random_id)
         self._me = me
         self._arbiter = arbiter
         self._term = arbiter.term
         self._retired = arbiter.retired
-        self._connect = connect
+        self._open_watch = watch
         self._outboxes: dict[str, asyncio.Queue[Notice]] = {}
         self._news = asyncio.Event()
-        self._longest_pause = Timing.among(len(self.registrar.sightings)).beat
+        # Set, and replaced, when a regroup begins: whoever has come back should be in it.
+        self._wanted = asyncio.Event()
+        self._applying: set[str] = set()
         self._tasks = [loop.spawn(self._watch(task)) for task in self.registrar.sightings]
         self._tasks.append(loop.spawn(self._decide()))
 
@@ -69,17 +72,30 @@ class Convener:
                 self._outboxes[task].put_nowait(notice)
 
     async def _watch(self, task: str) -> None:
-        pause = _FIRST_PAUSE
+        backoff = Backoff()
         while True:
-            async with self._connect(task) as channel:
-                absence = await self._converse(task, channel.call(_WATCH))
+            async with self._open_watch(task) as call:
+                absence = await self._converse(task, call)
                 if absence is not (before := self.registrar.sightings[task]):
                     _log.debug("%s: %s is %s", self._me, task, absence.name.lower())
                     self.registrar.lose(task, absence)
                     self._news.set()
-                    pause = _FIRST_PAUSE if isinstance(before, Report) else pause
-            await asyncio.sleep(pause)
-            pause = min(2 * pause, self._longest_pause)
+                    backoff = Backoff() if isinstance(before, Report) else backoff
+                    self._applying.discard(task)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(backoff.pause):
+                    await self._wanted.wait()
+
+    def _hear(self, task: str, report: Report) -> None:
+        self.registrar.hear(task, report)
+        self._news.set()
+        if not any(claim.applying and claim.min_size for claim in report.claims):
+            self._applying.discard(task)
+        elif task not in self._applying:
+            if not self._applying:
+                self._wanted.set()
+                self._wanted = asyncio.Event()
+            self._applying.add(task)
 
     async def _converse(self, task: str, call: Any) -> Absence:
         """Carry one stream, and return what its end says of the task."""
@@ -89,8 +105,7 @@ class Convener:
                 if sending is None:
                     self._outboxes[task] = asyncio.Queue()
                     sending = loop.spawn(_send(self._outboxes[task], call))
-                self.registrar.hear(task, messages.decode_report(message))
-                self._news.set()
+                self._hear(task, messages.decode_report(message))
         except rpc.STREAM_ERRORS as error:
             if rpc.was_refused(error):
                 return Absence.GONE

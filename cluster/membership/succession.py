@@ -78,7 +78,7 @@ class Succession:
         needed = max(self.regrouping.values())
         if len(chosen) < needed or self.regrouping.keys().isdisjoint(chosen):
             absent = [task for task in self.team if task not in chosen]
-            missing = f"; {listing(absent)} cannot" if absent else ""
+            missing = f", without {listing(absent)}" if absent else ""
             return f"min_size is {needed}, and only {len(chosen)} can join{missing}"
         return members
 
@@ -115,8 +115,13 @@ class Succession:
 
     def _is_expected(self, member: Member) -> bool:
         """Slow is not dead: a member that is merely late is waited for, however long it takes."""
-        silent = self.sightings[member.task] is Absence.SILENT
-        return self._is_seated(member) and not silent and member.task not in self.applicants
+        if member.task in self.applicants or not self._is_seated(member):
+            return False
+        sighting = self.sightings[member.task]
+        if sighting is Absence.AWAITED:
+            # A new leader need not wait out a silence that everyone else has waited out already.
+            return not all(member.task in self.applicants[t].unreachable for t in self.regrouping)
+        return sighting is not Absence.SILENT
 
     def _is_abandoned(self, roster: Roster) -> bool:
         """Whether a group may be followed by one that has none of its members.

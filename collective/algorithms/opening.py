@@ -9,6 +9,8 @@ all-gather: in step k each rank passes all that it knows to the rank 2**k before
 
 import struct
 
+import numpy as np
+
 from ringleader.collective.algorithms import tuning
 from ringleader.collective.algorithms.steps import (
     Buffer,
@@ -27,6 +29,7 @@ MAX_MESSAGE_BYTES = 1 << 30
 _HEADER = struct.Struct("<III")
 # Zeros pad the signature to this, so that the payloads after it are aligned for any dtype.
 _ALIGNMENT = 16
+_FILLED_BYTES = 64 << 10
 
 
 def partners(rank: int, size: int) -> list[int]:
@@ -84,7 +87,7 @@ def _swap(
         if their_number != number or signature_size + body_size > MAX_MESSAGE_BYTES:
             raise DataLossError(f"the bytes from rank {source} are not the start of call {number}")
         agreed &= signature_size == len(padded)
-        messages.append((source, memoryview(bytearray(signature_size + body_size))))
+        messages.append((source, _space(signature_size + body_size)))
     yield Step((), messages)
 
     bodies: list[Buffer] = []
@@ -94,6 +97,11 @@ def _swap(
     return bodies if agreed else None
 
 
+def _space(size: int) -> memoryview:
+    """A large buffer is left unfilled, so that a size which is a lie costs no time or memory."""
+    return memoryview(bytearray(size)) if size < _FILLED_BYTES else np.empty(size, np.uint8).data
+
+
 def _bundle(payloads: list[Buffer]) -> list[Buffer]:
     """Sizes go last, so that payloads of one dtype stay aligned. None are sent if all are 0."""
     sizes = [len(payload) for payload in payloads]
@@ -101,5 +109,8 @@ def _bundle(payloads: list[Buffer]) -> list[Buffer]:
 
 
 def _unbundle(body: Buffer, count: int) -> list[Buffer]:
-    sizes = struct.unpack(f"<{count}I", body[-4 * count :]) if body else (0,) * count
+    whole = len(body) >= 4 * count
+    sizes = struct.unpack(f"<{count}I", body[-4 * count :]) if whole else (0,) * count
+    if body and sum(sizes) + 4 * count != len(body):
+        raise DataLossError("an opening's payloads do not add up to its length")
     return list(blocks_of(memoryview(body), bounds_of(sizes)))

@@ -1,13 +1,16 @@
 """One tensor on a link: the header's length, a `Transfer` header, and the tensor's bytes."""
 
+import math
 import struct
+from collections.abc import Callable
 
 import numpy as np
+from google.protobuf.message import DecodeError
 
 from ringleader.collective.algorithms.steps import Buffer, Step, Steps
 from ringleader.core import encoding
 from ringleader.core.dtypes import Array, bytes_of, packed
-from ringleader.core.errors import DataLossError
+from ringleader.core.errors import DataLossError, InvalidArgumentError
 from ringleader.proto.data_plane_pb2 import Transfer
 
 _LENGTH = struct.Struct("<I")
@@ -24,15 +27,26 @@ def frame(rank: int, header: Transfer, array: Array | None = None) -> list[tuple
     return [(rank, _LENGTH.pack(len(encoded)) + encoded), (rank, data)]
 
 
-def receive(rank: int) -> Steps[tuple[Transfer, Array | None]]:
-    """Read what `frame` wrote."""
+def receive(
+    rank: int, admit: Callable[[Transfer, int], None] | None = None
+) -> Steps[tuple[Transfer, Array | None]]:
+    """Read what `frame` wrote. `admit` hears a tensor's size first, and may refuse it."""
     (size,) = _LENGTH.unpack((yield from _read(rank, _LENGTH.size)))
     if size > _MAX_HEADER_BYTES:
         raise DataLossError(f"a tensor's header cannot be {size} bytes long")
-    header = Transfer.FromString((yield from _read(rank, size)))
+    try:
+        header = Transfer.FromString((yield from _read(rank, size)))
+    except DecodeError:
+        raise DataLossError("a tensor's header is damaged") from None
     if not header.HasField("tensor"):
         return header, None
-    array = np.empty(*encoding.decode_layout(header.tensor))
+    shape, dtype = encoding.decode_layout(header.tensor)
+    if admit:
+        admit(header, math.prod(shape) * dtype.itemsize)
+    try:
+        array = np.empty(shape, dtype)
+    except ValueError:
+        raise InvalidArgumentError(f"shape {shape} is too large") from None
     yield Step((), [(rank, bytes_of(array))])
     return header, array
 

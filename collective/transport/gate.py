@@ -2,7 +2,7 @@
 
 Tickets are handed out over gRPC, after its handshake, and name the protocol version, the cluster
 and the listener's incarnation besides a secret. The listener answers with a second secret, so
-each end knows that the other is the one that it spoke to.
+each end knows that the other is the one that it spoke to. Under TLS both go inside it.
 """
 
 import asyncio
@@ -10,11 +10,12 @@ import contextlib
 import hashlib
 import secrets
 import socket
+import ssl
 import struct
 from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, NamedTuple
 
-from ringleader.cluster import forking, loop
+from ringleader.cluster import forking, loop, tls
 from ringleader.cluster.address import Address, listen
 from ringleader.cluster.handshake import PROTOCOL_VERSION, Identity
 
@@ -24,6 +25,8 @@ _RECEIPT_BYTES = 16
 _CONNECT_TIMEOUT = 3.0
 # Answering needs the GIL, which a busy peer may hold for a while.
 _TICKET_TIMEOUT = 30.0
+# Past this many callers that have shown no ticket yet, the one that has waited longest is dropped.
+MAX_STRANGERS = 256
 
 
 class Pass(NamedTuple):
@@ -36,8 +39,12 @@ class Pass(NamedTuple):
 class Gate:
     """Listens on TCP and on an abstract Unix socket. Use it on the event loop."""
 
-    def __init__(self, me: Identity, tcp_interface: str | None, unix: bool) -> None:
+    def __init__(
+        self, me: Identity, tcp_interface: str | None, unix: bool, files: tls.TLS | None = None
+    ) -> None:
         self._me = me
+        self._files = files
+        self._strangers: dict[asyncio.Task[None], None] = {}
         self._expected: dict[bytes, Callable[[socket.socket], None]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self.tcp_port, self.unix_name = 0, ""
@@ -75,32 +82,49 @@ class Gate:
 
     def _serve(
         self, connection: socket.socket, handler: Callable[..., Coroutine[Any, Any, None]]
-    ) -> None:
+    ) -> asyncio.Task[None]:
         connection.setblocking(False)
         task = loop.spawn(handler(connection))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         task.add_done_callback(lambda _: connection.close())
+        return task
 
     async def _accept(self, listener: socket.socket) -> None:
         while True:
             await _readable(listener)
             try:
-                self._serve(listener.accept()[0], self._check_ticket)
+                self._receive_stranger(listener.accept()[0])
             except BlockingIOError:
                 pass
             except OSError:
                 await asyncio.sleep(0.1)  # Out of descriptors, most likely.
 
-    async def _check_ticket(self, connection: socket.socket) -> None:
-        with contextlib.suppress(OSError):
+    def _receive_stranger(self, connection: socket.socket) -> None:
+        if len(self._strangers) >= MAX_STRANGERS:
+            del self._strangers[oldest := next(iter(self._strangers))]
+            oldest.cancel()
+        task = self._serve(connection, self._check_ticket)
+        self._strangers[task] = None
+        task.add_done_callback(lambda _: self._strangers.pop(task, None))
+
+    async def _check_ticket(self, accepted: socket.socket) -> None:
+        with contextlib.suppress(OSError), contextlib.ExitStack() as on_refusal:
+            connection = on_refusal.enter_context(socket.socket(fileno=accepted.detach()))
+            connection.setblocking(False)
+            if self._files and connection.family != socket.AF_UNIX:
+                context = tls.credentials(self._files).answering
+                connection = await _secure(connection, context, None, on_refusal)
             ticket = await _receive(connection, _TICKET.size)
             if welcome := self._expected.get(_digest(ticket)):
-                welcome(connection.dup())
+                on_refusal.pop_all()
+                welcome(connection)
 
 
-async def enter_tcp(host: str, port: int, admission: Pass) -> socket.socket:
-    """Connect to a gate over TCP."""
+async def enter_tcp(
+    host: str, port: int, admission: Pass, files: tls.TLS | None = None, certified_name: str = ""
+) -> socket.socket:
+    """Connect to a gate over TCP, under TLS if given its files."""
     problem: OSError = ConnectionError(f"{host} has no address")
     running = asyncio.get_running_loop()
     try:
@@ -109,12 +133,17 @@ async def enter_tcp(host: str, port: int, admission: Pass) -> socket.socket:
         found = await running.getaddrinfo(host, port, type=socket.SOCK_STREAM)
     for family, _, _, _, address in found:
         try:
-            with socket.socket(family) as connection:
-                await _show_ticket(connection, address, admission)
+            with contextlib.ExitStack() as on_failure:
+                connection = on_failure.enter_context(socket.socket(family))
+                await _connect(connection, address)
+                if files:
+                    context = tls.credentials(files).dialling
+                    connection = await _secure(connection, context, certified_name, on_failure)
+                connection.send(admission.ticket)
                 _check_receipt(await _receive(connection, _RECEIPT_BYTES), admission)
-                kept = connection.dup()
-                forking.dialled[kept] = Address(str(address[0]), port)
-                return kept
+                forking.dialled[connection] = Address(str(address[0]), port)
+                on_failure.pop_all()
+                return connection
         except OSError as error:
             problem = error
     raise problem
@@ -123,7 +152,8 @@ async def enter_tcp(host: str, port: int, admission: Pass) -> socket.socket:
 async def enter_unix(name: str, admission: Pass) -> tuple[socket.socket, int]:
     """Connect to a gate on this host, and return the socket and the memory that it hands over."""
     with socket.socket(socket.AF_UNIX) as connection, contextlib.ExitStack() as on_failure:
-        await _show_ticket(connection, f"\0{name}", admission)
+        await _connect(connection, f"\0{name}")
+        connection.send(admission.ticket)
         async with asyncio.timeout(_TICKET_TIMEOUT):
             await _readable(connection)
         receipt, fds, _, _ = socket.recv_fds(connection, _RECEIPT_BYTES, 1)
@@ -136,12 +166,31 @@ async def enter_unix(name: str, admission: Pass) -> tuple[socket.socket, int]:
         return kept, fds[0]
 
 
-async def _show_ticket(connection: socket.socket, address: Any, admission: Pass) -> None:
+async def _connect(connection: socket.socket, address: Any) -> None:
     connection.setblocking(False)
-    running = asyncio.get_running_loop()
     async with asyncio.timeout(_CONNECT_TIMEOUT):
-        await running.sock_connect(connection, address)
-    await running.sock_sendall(connection, admission.ticket)
+        await asyncio.get_running_loop().sock_connect(connection, address)
+
+
+async def _secure(
+    plain: socket.socket, context: ssl.SSLContext, name: str | None, owner: contextlib.ExitStack
+) -> ssl.SSLSocket:
+    """Shake hands as the dialler, who expects `name`, or with None as the listener."""
+    # Otherwise the ticket waits for the handshake's last packet to be acknowledged.
+    plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    connection = owner.enter_context(
+        context.wrap_socket(plain, name is None, False, server_hostname=name)
+    )
+    async with asyncio.timeout(_TICKET_TIMEOUT):
+        while True:
+            try:
+                connection.do_handshake()
+            except ssl.SSLWantReadError:
+                await _readable(connection)
+            except ssl.SSLWantWriteError:
+                await asyncio.sleep(0.01)  # Only a huge chain of certificates fills the buffer.
+            else:
+                return connection
 
 
 def _check_receipt(receipt: bytes, admission: Pass) -> None:
@@ -153,7 +202,11 @@ async def _receive(connection: socket.socket, size: int) -> bytes:
     data = b""
     async with asyncio.timeout(_TICKET_TIMEOUT):
         while len(data) < size:
-            more = await asyncio.get_running_loop().sock_recv(connection, size - len(data))
+            try:
+                more = connection.recv(size - len(data))
+            except (BlockingIOError, ssl.SSLWantReadError):
+                await _readable(connection)
+                continue
             if not more:
                 raise ConnectionError("the connection closed")
             data += more

@@ -10,6 +10,7 @@ import contextlib
 import logging
 import os
 import socket
+import ssl
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -21,6 +22,7 @@ from ringleader.collective import native_core
 from ringleader.collective.transport import gate, shm
 from ringleader.collective.transport.link import Link
 from ringleader.collective.transport.tcp import TcpLink
+from ringleader.collective.transport.tls import TlsLink
 from ringleader.collective.transport.tunnel import TunnelLink
 from ringleader.core.errors import FailedPreconditionError, RingleaderError
 from ringleader.core.text import listing
@@ -119,14 +121,14 @@ async def dial(
         line = Lifeline(channel.call(SERVICE.methods_by_name["Connect"]), peer)
         await line.write(Frame(hello=hello))
         if (frame := await line.read()) is not None:
-            line.link = await _reach(line, frame.offer, usable_transports(settings))
+            line.link = await _reach(line, frame.offer, settings)
         if line.link is not None:
             await line.write(Frame(choice=line.link.transport))
         await keep(line)
 
 
-async def _reach(line: Lifeline, offer: Offer, allowed: list[str]) -> Link | None:
-    admission = gate.Pass(offer.ticket, offer.receipt)
+async def _reach(line: Lifeline, offer: Offer, settings: Settings) -> Link | None:
+    admission, allowed = gate.Pass(offer.ticket, offer.receipt), usable_transports(settings)
     problems = [f"it offers {listing(offer.transports)} and this task allows {listing(allowed)}"]
     for transport in (name for name in allowed if name in offer.transports):
         try:
@@ -135,8 +137,9 @@ async def _reach(line: Lifeline, offer: Offer, allowed: list[str]) -> Link | Non
             if transport == "tcp":
                 if line.peer.forwarded:
                     raise ConnectionError("it is behind a port-forward")
-                host = Address.parse(line.peer.address).host
-                return TcpLink(await gate.enter_tcp(host, offer.tcp_port, admission))
+                host, files = Address.parse(line.peer.address).host, settings.tls
+                name = line.peer.certified_name(files) if files else ""
+                return _tcp_link(await gate.enter_tcp(host, offer.tcp_port, admission, files, name))
             if offer.host != host_id():
                 raise ConnectionError("it is on another host")
             connection, memory = await gate.enter_unix(offer.unix_name, admission)
@@ -189,10 +192,14 @@ async def answer(line: Lifeline, entrance: gate.Gate, settings: Settings) -> Non
             unchosen.close()
 
 
+def _tcp_link(connection: socket.socket) -> Link:
+    return TlsLink(connection) if isinstance(connection, ssl.SSLSocket) else TcpLink(connection)
+
+
 def _admit(transport: str, connection: socket.socket, receipt: bytes) -> Link:
     if transport == "tcp":
         connection.send(receipt)
-        return TcpLink(connection)
+        return _tcp_link(connection)
     memory = shm.new_pipe_memory()
     try:
         link = shm.ShmLink(connection, memory, dialler=False)

@@ -33,17 +33,22 @@ def _is_granted(option: int, size: int) -> bool:
         return probe.getsockopt(socket.SOL_SOCKET, option) >= size
 
 
+def tune(connection: socket.socket) -> None:
+    """Make a connected socket ready to be a link."""
+    connection.setblocking(False)
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    for option, size in _BUFFERS.items() if _is_short(connection) else ():
+        if _is_granted(option, size):
+            connection.setsockopt(socket.SOL_SOCKET, option, size)
+
+
 class TcpLink:
     """A `Link` over a connected socket."""
 
     transport = "tcp"
 
     def __init__(self, connection: socket.socket) -> None:
-        connection.setblocking(False)
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        for option, size in _BUFFERS.items() if _is_short(connection) else ():
-            if _is_granted(option, size):
-                connection.setsockopt(socket.SOL_SOCKET, option, size)
+        tune(connection)
         self._socket = connection
 
     def send(self, buffers: list[Buffer]) -> int:

@@ -9,8 +9,6 @@ import functools
 import threading
 from collections.abc import Callable, Iterator
 
-from google.protobuf.message import DecodeError
-
 from ringleader.cluster import loop, rpc
 from ringleader.cluster.handshake import Identity
 from ringleader.cluster.settings import Settings
@@ -26,6 +24,7 @@ from ringleader.core.errors import (
     CancelledError,
     DataLossError,
     DeadlineExceededError,
+    PeerLostError,
     RingleaderError,
     translate,
 )
@@ -45,15 +44,22 @@ def _ask(request: Transfer, array: Array | None) -> Steps[Array | RingleaderErro
     return encoding.decode_error(reply.error) if reply.HasField("error") else result
 
 
-async def serve(line: Lifeline, respond: Callable[[Transfer, Array | None], Array | None]) -> None:
-    """Answer requests on a thread until the link ends. `respond` stores a tensor or finds one."""
+async def serve(
+    line: Lifeline,
+    admit: Callable[[Transfer, int], None],
+    respond: Callable[[Transfer, Array | None], Array | None],
+) -> None:
+    """Answer requests on a thread until the link ends.
+
+    `admit` makes room for an upload or refuses it, and `respond` stores a tensor or finds one.
+    """
     if line.link is None:
         return
     link, wire = line.link, Wire({_PEER: line.link})
 
     def conversation() -> Steps[None]:
         while True:
-            request, array = yield from framing.receive(_PEER)
+            request, array = yield from framing.receive(_PEER, admit)
             try:
                 array = respond(request, array)
             except RingleaderError as error:
@@ -67,7 +73,7 @@ async def serve(line: Lifeline, respond: Callable[[Transfer, Array | None], Arra
             wire.run(conversation(), Deadline(None))
         except (LinkClosed, InterruptedError):
             pass
-        except (RingleaderError, MemoryError, ValueError, DecodeError) as error:
+        except (RingleaderError, MemoryError) as error:
             # The rest of the request is still on its way, so the link cannot carry a reply.
             farewell = Farewell(error=encoding.encode_error(translate(error)))
             with contextlib.suppress(TimeoutError):
@@ -141,6 +147,7 @@ class Courier:
     """Carries tensors to and from one worker. Any number of threads may use it at once."""
 
     def __init__(self, peer: rpc.Peer, me: Identity, settings: Settings) -> None:
+        self._peer = peer
         self._new_route = functools.partial(_Route, peer, me, settings)
         self._lock = threading.Lock()
         self._idle: list[_Route] = []
@@ -168,10 +175,15 @@ class Courier:
                 self._idle.pop().close()
 
     def _ask(self, request: Transfer, array: Array | None, deadline: Deadline) -> Array | None:
-        with self._borrow() as route:
-            reply = route.ask(request, array, deadline)
-        if isinstance(reply, RingleaderError):
-            raise reply
+        try:
+            with self._borrow() as route:
+                reply = route.ask(request, array, deadline)
+            if isinstance(reply, RingleaderError):
+                raise reply
+        except PeerLostError as error:
+            if error.tasks:
+                raise
+            raise PeerLostError(f"lost {self._peer}: {error}", tasks=[self._peer.name]) from None
         return reply
 
     @contextlib.contextmanager

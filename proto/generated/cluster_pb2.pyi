@@ -12,7 +12,7 @@ class DescribeRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class Description(_message.Message):
-    __slots__ = ("task", "incarnation", "cluster_id", "cluster", "cpu_count", "leader", "term", "transports", "holdups", "resident_bytes", "clients", "tensors", "tensor_bytes", "queued_ops")
+    __slots__ = ("task", "incarnation", "cluster_id", "cluster", "cpu_count", "leader", "term", "transports", "holdups", "resident_bytes", "clients", "tensors", "tensor_bytes", "queued_ops", "vacancy")
     class HoldupsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -34,6 +34,7 @@ class Description(_message.Message):
     TENSORS_FIELD_NUMBER: _ClassVar[int]
     TENSOR_BYTES_FIELD_NUMBER: _ClassVar[int]
     QUEUED_OPS_FIELD_NUMBER: _ClassVar[int]
+    VACANCY_FIELD_NUMBER: _ClassVar[int]
     task: str
     incarnation: str
     cluster_id: str
@@ -48,23 +49,28 @@ class Description(_message.Message):
     tensors: int
     tensor_bytes: int
     queued_ops: int
-    def __init__(self, task: _Optional[str] = ..., incarnation: _Optional[str] = ..., cluster_id: _Optional[str] = ..., cluster: _Optional[_Union[_server_def_pb2.ClusterDef, _Mapping]] = ..., cpu_count: _Optional[int] = ..., leader: _Optional[str] = ..., term: _Optional[int] = ..., transports: _Optional[_Iterable[str]] = ..., holdups: _Optional[_Mapping[str, str]] = ..., resident_bytes: _Optional[int] = ..., clients: _Optional[int] = ..., tensors: _Optional[int] = ..., tensor_bytes: _Optional[int] = ..., queued_ops: _Optional[int] = ...) -> None: ...
+    vacancy: str
+    def __init__(self, task: _Optional[str] = ..., incarnation: _Optional[str] = ..., cluster_id: _Optional[str] = ..., cluster: _Optional[_Union[_server_def_pb2.ClusterDef, _Mapping]] = ..., cpu_count: _Optional[int] = ..., leader: _Optional[str] = ..., term: _Optional[int] = ..., transports: _Optional[_Iterable[str]] = ..., holdups: _Optional[_Mapping[str, str]] = ..., resident_bytes: _Optional[int] = ..., clients: _Optional[int] = ..., tensors: _Optional[int] = ..., tensor_bytes: _Optional[int] = ..., queued_ops: _Optional[int] = ..., vacancy: _Optional[str] = ...) -> None: ...
 
 class Appeal(_message.Message):
-    __slots__ = ("kind", "term")
+    __slots__ = ("kind", "term", "life")
     class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         PRE_VOTE: _ClassVar[Appeal.Kind]
         VOTE: _ClassVar[Appeal.Kind]
         HEARTBEAT: _ClassVar[Appeal.Kind]
+        RESIGN: _ClassVar[Appeal.Kind]
     PRE_VOTE: Appeal.Kind
     VOTE: Appeal.Kind
     HEARTBEAT: Appeal.Kind
+    RESIGN: Appeal.Kind
     KIND_FIELD_NUMBER: _ClassVar[int]
     TERM_FIELD_NUMBER: _ClassVar[int]
+    LIFE_FIELD_NUMBER: _ClassVar[int]
     kind: Appeal.Kind
     term: int
-    def __init__(self, kind: _Optional[_Union[Appeal.Kind, str]] = ..., term: _Optional[int] = ...) -> None: ...
+    life: int
+    def __init__(self, kind: _Optional[_Union[Appeal.Kind, str]] = ..., term: _Optional[int] = ..., life: _Optional[int] = ...) -> None: ...
 
 class Answer(_message.Message):
     __slots__ = ("granted", "term", "settled")

@@ -74,14 +74,16 @@ class Introduction(_message.Message):
     def __init__(self, host: _Optional[str] = ..., transports: _Optional[_Iterable[str]] = ..., cores: _Optional[bytes] = ..., arena: _Optional[_Union[Offer, _Mapping]] = ...) -> None: ...
 
 class Farewell(_message.Message):
-    __slots__ = ("error", "calls", "assembled")
+    __slots__ = ("error", "calls", "assembled", "regrouping")
     ERROR_FIELD_NUMBER: _ClassVar[int]
     CALLS_FIELD_NUMBER: _ClassVar[int]
     ASSEMBLED_FIELD_NUMBER: _ClassVar[int]
+    REGROUPING_FIELD_NUMBER: _ClassVar[int]
     error: _core_pb2.Error
     calls: int
     assembled: bool
-    def __init__(self, error: _Optional[_Union[_core_pb2.Error, _Mapping]] = ..., calls: _Optional[int] = ..., assembled: bool = ...) -> None: ...
+    regrouping: bool
+    def __init__(self, error: _Optional[_Union[_core_pb2.Error, _Mapping]] = ..., calls: _Optional[int] = ..., assembled: bool = ..., regrouping: bool = ...) -> None: ...
 
 class Parcel(_message.Message):
     __slots__ = ("tensor", "counts")

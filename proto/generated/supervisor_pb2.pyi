@@ -20,12 +20,14 @@ class Appointment(_message.Message):
     def __init__(self, leader: _Optional[str] = ..., term: _Optional[int] = ..., retired: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Entry(_message.Message):
-    __slots__ = ("lineage", "epoch")
+    __slots__ = ("lineage", "epoch", "closed")
     LINEAGE_FIELD_NUMBER: _ClassVar[int]
     EPOCH_FIELD_NUMBER: _ClassVar[int]
+    CLOSED_FIELD_NUMBER: _ClassVar[int]
     lineage: str
     epoch: int
-    def __init__(self, lineage: _Optional[str] = ..., epoch: _Optional[int] = ...) -> None: ...
+    closed: bool
+    def __init__(self, lineage: _Optional[str] = ..., epoch: _Optional[int] = ..., closed: bool = ...) -> None: ...
 
 class Entered(_message.Message):
     __slots__ = ()

@@ -21,7 +21,7 @@ class Attached(_message.Message):
     def __init__(self) -> None: ...
 
 class Op(_message.Message):
-    __slots__ = ("id", "name", "inputs", "constants", "attributes", "devices", "site", "generation", "independent", "error", "releases", "trivial")
+    __slots__ = ("id", "name", "inputs", "constants", "attributes", "devices", "site", "generation", "independent", "error", "releases", "trivial", "sizes")
     class AttributesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -41,6 +41,7 @@ class Op(_message.Message):
     ERROR_FIELD_NUMBER: _ClassVar[int]
     RELEASES_FIELD_NUMBER: _ClassVar[int]
     TRIVIAL_FIELD_NUMBER: _ClassVar[int]
+    SIZES_FIELD_NUMBER: _ClassVar[int]
     id: int
     name: str
     inputs: _containers.RepeatedScalarFieldContainer[int]
@@ -53,7 +54,8 @@ class Op(_message.Message):
     error: _core_pb2.Error
     releases: _containers.RepeatedScalarFieldContainer[int]
     trivial: bool
-    def __init__(self, id: _Optional[int] = ..., name: _Optional[str] = ..., inputs: _Optional[_Iterable[int]] = ..., constants: _Optional[_Iterable[_Union[_core_pb2.Tensor, _Mapping]]] = ..., attributes: _Optional[_Mapping[str, _core_pb2.Attribute]] = ..., devices: _Optional[_Iterable[int]] = ..., site: _Optional[str] = ..., generation: _Optional[int] = ..., independent: bool = ..., error: _Optional[_Union[_core_pb2.Error, _Mapping]] = ..., releases: _Optional[_Iterable[int]] = ..., trivial: bool = ...) -> None: ...
+    sizes: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, id: _Optional[int] = ..., name: _Optional[str] = ..., inputs: _Optional[_Iterable[int]] = ..., constants: _Optional[_Iterable[_Union[_core_pb2.Tensor, _Mapping]]] = ..., attributes: _Optional[_Mapping[str, _core_pb2.Attribute]] = ..., devices: _Optional[_Iterable[int]] = ..., site: _Optional[str] = ..., generation: _Optional[int] = ..., independent: bool = ..., error: _Optional[_Union[_core_pb2.Error, _Mapping]] = ..., releases: _Optional[_Iterable[int]] = ..., trivial: bool = ..., sizes: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Halt(_message.Message):
     __slots__ = ("generation", "error")

@@ -97,3 +97,18 @@ def test_a_bad_update_changes_nothing():
         assert ctx.tasks == spec.tasks and int(xp.sum(kept)) == 3
     with contextlib.closing(rl.Context()) as local, pytest.raises(FailedPreconditionError):
         local.update_cluster(spec)
+
+
+def test_a_copy_from_a_restarted_worker_blames_it_by_the_clients_name(gate):
+    with servers(1) as (_, [first]), servers(1) as (_, [second]), rl.connect(first.address) as ctx:
+        ctx.update_cluster({"worker": [first.address, second.address]})
+        source = xp.ones(100_000, device="/task:1")
+        ctx.wait()
+        gate.block("/task:0")
+        copy = source.to_device("/task:0")
+        second.stop()
+        second.start()
+        gate.open()
+        with pytest.raises(PeerLostError, match="task:1 .* no longer holds") as loss:
+            copy.numpy()
+        assert loss.value.tasks == ctx.tasks[1:]

@@ -94,3 +94,23 @@ def test_a_leader_that_cannot_hear_lets_the_others_go():
     simulation.cut = {("n1", "n0"), ("n2", "n0")}
     simulation.run(5)
     assert simulation.leaders() in (["n1"], ["n2"])
+
+
+@pytest.mark.parametrize("size", [3, 5])
+def test_a_leader_that_resigns_is_replaced_before_its_promises_would_run_out(size):
+    for seed in range(50):
+        simulation = settled(seed, size)
+        simulation.resign("n0")
+        simulation.run(TIMING.promise / 2)
+        assert simulation.leaders() not in ([], ["n0"])
+
+
+def test_a_late_resignation_does_not_free_the_supporters_of_a_nodes_next_life():
+    simulation = settled(0, 3)
+    late = simulation.nodes["n0"].resign(0)
+    for name in simulation.names:
+        simulation.start(name)
+    simulation.run(3)
+    for appeal in late:
+        simulation.nodes[appeal.voter].answer(appeal, simulation._clock(appeal.voter))
+    assert set(simulation.views().values()) == {"n0"}

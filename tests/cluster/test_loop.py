@@ -120,3 +120,33 @@ def test_starting_and_stopping_50_times_leaks_no_thread_or_descriptor(cycle):
         for _ in range(50):
             cycle(address)
     eventually(lambda: (now := footprint())[0] <= threads and now[1] <= descriptors + 2)
+
+
+def test_an_interrupt_at_any_moment_leaves_the_loop_working():
+    source = f"""{INTERRUPT}
+import asyncio, random, warnings
+from ringleader.cluster import loop
+warnings.simplefilter("ignore", RuntimeWarning)  # A coroutine may be made and never started.
+loop.run(asyncio.sleep(0))
+rng = random.Random(0)
+for _ in range(3000):
+    try:
+        signal.setitimer(signal.ITIMER_REAL, rng.uniform(1e-5, 3e-4))
+        while True:
+            loop.run(asyncio.sleep(0))
+    except KeyboardInterrupt:
+        pass
+print(loop.run(asyncio.sleep(0, "working")))
+"""
+    with started(python(source)) as program:
+        assert program.communicate(timeout=PATIENCE)[0] == "working\n"
+
+
+def test_a_signal_handler_may_close_a_context_whatever_its_thread_holds(cluster):
+    with rl.connect(cluster) as ctx:
+        xp.ones(1, device="/task:0")
+        with ctx.executor._scheduler.lock, ctx._client._lock:
+            xp.ones(1, device="/task:0")
+            ctx.close()
+        with pytest.raises(rl.errors.FailedPreconditionError, match="closed"):
+            ctx.barrier()

@@ -28,7 +28,10 @@ def test_a_deadline_says_which_call_each_late_rank_is_in(transport):
         headline, two, three, four = str(error).split("\n")
         assert re.findall(r"rank (\d)", headline) == ["0", "2", "3", "4"]
         assert "rank 2 is in recv(src=0, tag=7)" in two
-        assert "rank 3 is in call 1 (barrier()) in another group (split 1 of epoch 0)" in three
+        assert (
+            "rank 3 is in call 1 (barrier()) in another group (color 0 of split 1 of epoch 0)"
+            in three
+        )
         assert "rank 4 is in no call" in four and "call 4 (all_reduce(float64[], op=sum))" in four
         for split in splits:
             split.close()

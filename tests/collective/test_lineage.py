@@ -96,7 +96,7 @@ def test_one_ranks_regroup_releases_those_in_a_call_or_a_split():
 
         def recover(group):
             if group.rank:
-                with pytest.raises(PeerLostError, match="rank 0 .* left the group"):
+                with pytest.raises(PeerLostError, match="rank 0 .* left the group .* to regroup"):
                     (group if group.rank == 1 else splits[2]).barrier()
             with group.regroup() as new:
                 return new.size
@@ -242,3 +242,15 @@ def test_a_failure_just_after_one_rank_has_its_group_does_not_deny_the_others_th
 
     with ranks_of(4, transport) as ranks:
         ranks.results(churn)
+
+
+@pytest.mark.parametrize("end", [lambda g: g.abort("enough"), rl.Group.close])
+def test_another_thread_can_end_a_regroup(end):
+    with ranks_of(2) as ranks:
+        group = ranks.groups[0]
+        regrouping = group.regroup(async_op=True)
+        eventually(lambda: group._lineage._seat.applying)
+        with pytest.raises(FailedPreconditionError, match="already regrouping"):
+            group.regroup()
+        end(group)
+        assert isinstance(regrouping.exception(PATIENCE), AbortedError)

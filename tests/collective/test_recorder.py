@@ -32,13 +32,12 @@ def test_it_keeps_the_latest_calls_in_order_and_no_more(transport):
 
 def test_a_failed_call_is_kept_with_its_error_after_a_regroup():
     with ranks_of(2) as ranks:
-        ranks.results(lambda g: [g.all_reduce(np.ones(n)) for n in (1, 2, 1)])
+        ranks.results(lambda g: [g.all_reduce(np.ones(n)) for n in (2, *[1] * CAPACITY, 1)])
         ranks.errors(lambda g: g.all_reduce(np.ones(1 + g.rank)))
         calls = history(ranks.regroup()[0])
-        assert [(call.label, call.number, call.error[:13]) for call in calls] == [
-            ("membership", 0, ""),
-            *(("epoch 0", number, "") for number in range(4)),
-            ("epoch 0", 4, "MismatchError"),
+        assert [(call.label, call.number, call.error[:13]) for call in calls[-4:]] == [
+            ("epoch 0", CAPACITY + 2, ""),
+            ("epoch 0", CAPACITY + 3, "MismatchError"),
             ("membership", 0, ""),
             ("epoch 1", 0, ""),
         ]

@@ -1,6 +1,7 @@
 import contextlib
 import os
 import signal
+import socket
 import subprocess
 import sys
 import textwrap
@@ -8,6 +9,7 @@ import textwrap
 import psutil
 
 import ringleader as rl
+from ringleader.cluster.address import hold_port
 from ringleader.launch.processes import reserve_port
 from tests.harness.waiting import PATIENCE, eventually
 
@@ -21,12 +23,29 @@ def addresses(count, host="127.0.0.1"):
 
 
 @contextlib.contextmanager
-def servers(count, *, token=None, **options):
+def run_of_ports(count):
+    """The first of some consecutive ports, which stay free on every interface."""
+    with contextlib.ExitStack() as held:
+
+        def try_one():
+            first = hold_port(held)
+            with contextlib.suppress(OSError, OverflowError):
+                for port in range(first + 1, first + count):
+                    holder = held.enter_context(socket.socket())
+                    holder.bind(("", port))
+                    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+                return first
+
+        yield eventually(try_one, "free ports")
+
+
+@contextlib.contextmanager
+def servers(count, *, token=None, tls=None, **options):
     """Workers in this process. Gives their ClusterSpec and the servers."""
     with addresses(count) as where, contextlib.ExitStack() as running:
         spec = rl.ClusterSpec({"worker": where})
         definitions = [rl.ServerDef(spec, "worker", i, **options) for i in range(count)]
-        yield spec, [running.enter_context(rl.Server(d, token=token)) for d in definitions]
+        yield spec, [running.enter_context(rl.Server(d, token=token, tls=tls)) for d in definitions]
 
 
 def cli(*arguments, **variables):

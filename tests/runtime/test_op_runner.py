@@ -10,7 +10,7 @@ from ringleader.errors import CancelledError, RingleaderError
 from ringleader.proto.core_pb2 import Tensor
 from ringleader.proto.worker_pb2 import Batch, Op
 from ringleader.runtime.groups import ClientGroups
-from ringleader.runtime.memory import OUTPUT_BITS, TensorStore
+from ringleader.runtime.memory import OUTPUT_BITS, Budget, TensorStore
 from ringleader.runtime.op_runner import OpRunner
 from ringleader.runtime.stateful_ops import Scope
 from tests.harness.waiting import PATIENCE
@@ -25,7 +25,7 @@ def op(number, generation, **fields):
 
 def run(*ops):
     """Return the store, and each failed op's error."""
-    store, ended = TensorStore(1), queue.SimpleQueue()
+    store, ended = TensorStore(1, Budget(1 << 30)), queue.SimpleQueue()
     runner = OpRunner(store, Scope("/job:w", ClientGroups(None), None, None), None, ended.put)
     runner.accept(Batch(ops=ops))
     for _ in ops:

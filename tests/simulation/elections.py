@@ -18,6 +18,7 @@ class Simulation:
         self.timing = Timing.among(size)
         self.now = 0.0
         self.nodes = {}
+        self.resigned = set()
         self.messages = 0
         self.loss, self.max_delay = 0.0, 0.01
         self.cut = set()  # Directed pairs that carry nothing.
@@ -31,6 +32,7 @@ class Simulation:
         """Start a node with no memory, and a clock of its own."""
         self.kill(name)
         self.note(name, "starts")
+        self.resigned.discard(name)
         self._clocks[name] = self.rng.uniform(0, 1e3), self.rng.uniform(0.95, 1.05)
         rng = random.Random(self.rng.random())
         node = self._election(name, self.names, self.names[0], self.timing, self._clock(name), rng)
@@ -40,6 +42,12 @@ class Simulation:
     def kill(self, name):
         if self.nodes.pop(name, None):
             self.note(name, "dies")
+
+    def resign(self, name):
+        if node := self.nodes.get(name):
+            self.note(name, "resigns")
+            self.resigned.add(name)
+            self._send(name, node, node.resign(self._clock(name)))
 
     def freeze(self, name, seconds):
         self.note(name, f"stands still for {seconds:.2f} s")
@@ -53,7 +61,7 @@ class Simulation:
         self.loss, self.max_delay = 0.0, 0.01
         self.partition(set())
         for name in self.names:
-            if name not in self.nodes:
+            if name not in self.nodes or name in self.resigned:
                 self.start(name)
 
     def misbehave(self):
@@ -62,7 +70,7 @@ class Simulation:
         pairs = itertools.permutations(self.names, 2)
         match rng.randrange(8):
             case 0:
-                self.kill(name)
+                rng.choice([self.kill, self.resign])(name)
             case 1 | 2:
                 for other in rng.sample(self.names, rng.randint(1, len(self.names))):
                     self.start(other)

@@ -4,7 +4,6 @@ import contextlib
 import importlib.util
 import json
 import os
-import re
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -19,17 +18,16 @@ from ringleader.cluster.settings import TRANSPORTS
 from ringleader.collective.group import Group
 from ringleader.core import dtypes
 from ringleader.core.errors import DataLossError
+from ringleader.core.text import byte_count
 from ringleader.launch import processes
 from ringleader.launch.world import init
 
-_UNITS = {"": 0, "K": 10, "M": 20, "G": 30}
-
 
 def _size(context: click.Context, parameter: click.Parameter, text: str) -> int:
-    match = re.fullmatch(r"([0-9]{1,12}) ?([KMG]?)(?:I?B)?", text.strip().upper())
-    if not match or not int(match[1]):
-        raise click.BadParameter(f"{text!r} is not a size such as 4, 64K or 16MiB")
-    return int(match[1]) << _UNITS[match[2]]
+    try:
+        return byte_count(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 def _writable(context: click.Context, parameter: click.Parameter, path: str | None) -> str | None:

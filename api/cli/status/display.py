@@ -1,5 +1,6 @@
 """Shows status reports on a terminal. Whatever came from a task is text, and never markup."""
 
+import signal
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -8,7 +9,7 @@ from rich.live import Live
 from rich.table import Column, Table
 from rich.text import Text
 
-from ringleader.core.text import listing, printable
+from ringleader.core.text import listing, mebibytes, printable
 
 _MAX_MISSING = 16
 
@@ -20,19 +21,27 @@ def show(reports: Iterable[dict[str, Any]], watch: bool) -> None:
         console.width = 1000  # A line that is broken in two cannot be searched for.
     if not (watch and console.is_terminal):
         for number, report in enumerate(reports):
-            console.print(Group(*[""] * bool(number), *_render(report)))
+            parts = *_headline(report), "", _tasks(report), *_groups(report), *_waits(report)
+            console.print(Group(*[""] * bool(number), *parts))
         return
+    # So that the cursor comes back.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with Live(console=console, auto_refresh=False) as live:
         for report in reports:
-            live.update(Group(*_render(report)), refresh=True)
+            # What does not fit is cut from the end, so the waits go first.
+            parts = *_headline(report), *_waits(report), "", _tasks(report), *_groups(report)
+            live.update(Group(*parts), refresh=True)
 
 
-def _render(report: dict[str, Any]) -> Iterator[RenderableType]:
+def _headline(report: dict[str, Any]) -> Iterator[RenderableType]:
     tasks = report["tasks"]
-    yield _text(f"Leader: {report['leader'] or 'none: an election needs a majority'}")
+    vacancy = f"none: {report['vacancy']}" if report["vacancy"] else "none"
+    yield _text(f"Leader: {report['leader'] or vacancy}")
     up = sum(task["alive"] for task in tasks)
-    yield f"Term {report['term']}, {up} of {len(tasks)} tasks up\n"
-    yield _tasks(report)
+    yield f"Term {report['term']}, {up} of {len(tasks)} tasks up"
+
+
+def _groups(report: dict[str, Any]) -> Iterator[RenderableType]:
     if report["groups"]:
         yield ""
     for group in report["groups"]:
@@ -41,7 +50,10 @@ def _render(report: dict[str, Any]) -> Iterator[RenderableType]:
         yield _text(f"{group['name']}{over}, at call {group['calls']}: {members}")
         if group["failure"]:
             yield _text(f"  broken: {group['failure']}", "red")
-    for task in tasks:
+
+
+def _waits(report: dict[str, Any]) -> Iterator[RenderableType]:
+    for task in report["tasks"]:
         if task.get("holdup"):
             yield _text(f"\n{task['name']} is waiting for a group: {task['holdup']}", "yellow")
     for call in report["pending"]:
@@ -58,7 +70,7 @@ def _tasks(report: dict[str, Any]) -> Table:
         else:
             leads = task["name"] == report["leader"]
             state = Text("leader", "bold green") if leads else Text("up", "green")
-            memory = _mebibytes(task["memory"]["resident"])
+            memory = mebibytes(task["memory"]["resident"])
             details = [f"{task['devices']} CPU", *task["transports"], *_holdings(task)]
         table.add_row(
             _text(task["name"]), _text(task["address"]), state, memory, _text(", ".join(details))
@@ -70,13 +82,14 @@ def _holdings(task: dict[str, Any]) -> Iterator[str]:
     if task["clients"]:
         memory = task["memory"]
         yield _count(task["clients"], "client")
-        yield f"{_mebibytes(memory['current'])} in {_count(memory['tensors'], 'tensor')}"
+        yield f"{mebibytes(memory['current'])} in {_count(memory['tensors'], 'tensor')}"
     if task["queued_ops"]:
         yield f"{_count(task['queued_ops'], 'op')} queued"
 
 
 def _pending(call: dict[str, Any]) -> Iterator[Text]:
     name = call["call"] if call["number"] is None else f"call {call['number']} ({call['call']})"
+    name = "the forming" if call["number"] == 0 else name
     ranks = [waiter["rank"] for waiter in call["waiting"]]
     who = f"Rank {ranks[0]} has" if len(ranks) == 1 else f"Ranks {listing(ranks, 16)} have"
     headline = f"\n{who} been in {name} of {call['group']} for {call['seconds']:.1f} s"
@@ -93,10 +106,6 @@ def _text(text: str, style: str = "") -> Text:
 
 def _short(task: str) -> str:
     return task.replace("/replica:0", "")
-
-
-def _mebibytes(size: int) -> str:
-    return f"{size / 2**20:.1f} MiB"
 
 
 def _count(number: int, noun: str) -> str:

@@ -8,11 +8,8 @@ from ringleader.client.discovery import ClusterView
 from ringleader.cluster.survey import Busy, Reply
 from ringleader.collective import inquiry
 from ringleader.collective.inquiry import Testimony
-from ringleader.core.errors import UnavailableError
 from ringleader.proto.cluster_pb2 import Description
 from ringleader.proto.recorder_pb2 import Activity, Call, Participant
-
-_OUTSIDER = UnavailableError("it is not in this cluster")
 
 
 async def gather(view: ClusterView, timeout: float) -> dict[str, Any]:
@@ -32,6 +29,9 @@ async def gather(view: ClusterView, timeout: float) -> dict[str, Any]:
                 groups.setdefault(member.group, []).append((member, activity.now))
     return {
         "leader": leader.task or None,
+        "vacancy": None
+        if leader.task
+        else next(filter(None, (r.vacancy for r in described)), None),
         "term": leader.term or max((reply.term for reply in described), default=0),
         "tasks": [
             _task(view, task, reply, leader.holdups.get(task))
@@ -85,30 +85,25 @@ def _pending(
             calls.setdefault(key, []).append((member.rank, call, now - call.began))
     group = members[0][0]
 
-    def testimony(rank: int) -> Testimony:
-        return heard.get(group.tasks[rank], _OUTSIDER)
+    def is_missing(rank: int, number: int) -> bool:
+        testimony = heard.get(group.tasks[rank])
+        return testimony is None or not inquiry.has_reached(testimony, group.group, rank, number)
+
+    def state(rank: int) -> str:
+        if (testimony := heard.get(group.tasks[rank])) is None:
+            return "is in another cluster, and was not asked"
+        return inquiry.whereabouts(testimony, group.group, rank)
 
     for waiters in calls.values():
         _, call, waited = max(waiters, key=lambda waiter: waiter[2])
         missing = [*call.waiting_for]
         if call.HasField("number"):
-            missing = [
-                rank
-                for rank in range(len(group.tasks))
-                if not inquiry.has_reached(testimony(rank), group.group, rank, call.number)
-            ]
+            missing = [r for r in range(len(group.tasks)) if is_missing(r, call.number)]
         yield {
             "group": group.label,
             "number": call.number if call.HasField("number") else None,
             "call": call.signature,
             "seconds": round(waited, 3),
             "waiting": [{"rank": rank, "task": group.tasks[rank]} for rank, _, _ in waiters],
-            "missing": [
-                {
-                    "rank": rank,
-                    "task": group.tasks[rank],
-                    "state": inquiry.whereabouts(testimony(rank), group.group, rank),
-                }
-                for rank in missing
-            ],
+            "missing": [{"rank": r, "task": group.tasks[r], "state": state(r)} for r in missing],
         }

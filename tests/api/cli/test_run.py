@@ -4,8 +4,7 @@ import socket
 
 import pytest
 
-from ringleader.cluster.address import hold_port
-from tests.harness.processes import RINGLEADER, cli, finish, is_gone, python, started
+from tests.harness.processes import RINGLEADER, cli, finish, is_gone, python, run_of_ports, started
 from tests.harness.waiting import PATIENCE, eventually
 
 
@@ -58,23 +57,6 @@ def test_a_missing_script_is_one_line():
         1,
         "ringleader: 'absent.py': no such script or command\n",
     )
-
-
-@contextlib.contextmanager
-def run_of_ports(count):
-    """The first of some consecutive ports, which stay free on every interface."""
-    with contextlib.ExitStack() as held:
-
-        def try_one():
-            first = hold_port(held)
-            with contextlib.suppress(OSError, OverflowError):
-                for port in range(first + 1, first + count):
-                    holder = held.enter_context(socket.socket())
-                    holder.bind(("", port))
-                    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-                return first
-
-        yield eventually(try_one, "free ports")
 
 
 @contextlib.contextmanager

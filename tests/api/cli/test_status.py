@@ -81,6 +81,7 @@ def test_watching_follows_memory_and_outlives_the_worker_that_it_was_given():
             assert task(1)["memory"]["resident"] > 0
             held = xp.zeros(1000, dtype=xp.uint8, device=ctx.tasks[1])
             eventually(lambda: task(1)["memory"]["current"] == held.shape[0])
+            assert "3 of 3 tasks up" in cli("status", cluster.pids[1]).stdout
             cluster.kill(0)
             eventually(lambda: not task(0)["alive"])
             watcher.send_signal(signal.SIGINT)

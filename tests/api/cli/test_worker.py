@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 
 import ringleader as rl
+import ringleader.array as xp
+from tests.harness.certificates import Authority
 from tests.harness.processes import RINGLEADER, addresses, cli, is_gone, started
 from tests.harness.waiting import PATIENCE
 
@@ -62,3 +64,22 @@ def test_up_says_how_to_connect_and_status_reports():
     assert all(is_gone(int(pid)) for pid in pids) and not token_file.exists()
     down = cli("status", where[0], "--timeout", 0.5)
     assert down.returncode == 1 and "connection refused" in down.stderr
+
+
+def test_flags_give_json_logs_a_token_file_and_tls(tmp_path):
+    tls = Authority(tmp_path).issue()
+    (tmp_path / "token").write_text("from a file\n")
+    flags = ["--tls-ca", tls.ca, "--tls-cert", tls.cert, "--tls-key", tls.key]
+    flags += ["--token-file", tmp_path / "token", "--log-format", "json", "--memory-limit", "1K"]
+    with (
+        addresses(1) as [address],
+        started([*RINGLEADER, "worker", "--cluster", address, *flags]) as worker,
+    ):
+        ctx = rl.connect(address, token="from a file", tls=rl.TLS(tls.ca), mode="sync")
+        with ctx, pytest.raises(MemoryError):
+            xp.ones(200, device="/task:0")
+        worker.terminate()
+        out, err = worker.communicate(timeout=PATIENCE)
+    lines = [json.loads(line) for line in err.splitlines()]
+    assert (worker.returncode, out) == (0, "") and "from a file" not in err
+    assert any("is listening" in line["message"] and line["level"] == "info" for line in lines)

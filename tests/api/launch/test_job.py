@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 
-from tests.harness.processes import cli, python
+from tests.harness.processes import cli, python, run_of_ports
 
 PRELUDE = """
 import os, signal, sys, ringleader as rl
@@ -100,3 +100,43 @@ def test_a_ranks_own_cluster_holds_its_own_election():
 def test_a_minimum_above_the_size_is_refused():
     status, _, errors = run("-n 2 --min-size 3", "")
     assert status == 2 and "the job has only 2 ranks" in errors
+
+
+def test_newcomers_that_are_let_in_at_the_very_end_neither_fail_the_job_nor_redo_it():
+    source = """
+        world = rl.init()
+        if life:
+            while True:
+                world = outlast_a_loss(world)
+                assert world.tasks[0].endswith("task:0")
+        elif task:
+            os._exit(3)
+        else:
+            world = world.regroup()
+            while world.size < 3:
+                world = world.regroup()
+    """
+    status, lines, errors = run("-n 3 --min-size 1 --max-restarts 2", source)
+    assert (status, lines) == (0, []) and "stopping the rest" in errors
+
+
+def test_a_rank_that_has_closed_its_group_is_left_to_finish():
+    source = """
+        import psutil, time
+        world = rl.init()
+        other = int(world.all_gather(os.getpid())[1])
+        if task == 0:
+            world.close()
+            psutil.Process(other).wait()
+            time.sleep(0.2)  # The saving.
+            print("saved")
+        else:
+            outlast_a_loss(world)
+    """
+    assert run("-n 2 --min-size 1", source) == (0, ["[0] saved"], "")
+
+
+def test_a_host_whose_ranks_all_fail_before_any_group_fails():
+    with run_of_ports(2) as port:
+        hosts = f"--hosts 127.0.0.1:{port},127.0.0.2:{port} --host-index 0"
+        assert run(f"-n 1 --min-size 1 {hosts}", "sys.exit(6)")[0] == 6

@@ -1,3 +1,4 @@
+import contextlib
 import socket
 
 import pytest
@@ -5,6 +6,7 @@ import pytest
 from ringleader.cluster import loop
 from ringleader.cluster.handshake import Identity, random_id
 from ringleader.collective.transport import gate, lifeline
+from tests.harness.certificates import Authority
 from tests.harness.groups import ranks_of
 from tests.harness.waiting import PATIENCE
 
@@ -66,3 +68,28 @@ def test_a_blocked_transport_falls_back_to_the_next(monkeypatch, blocked, chosen
         monkeypatch.setattr(lifeline.gate, name, refuse)
     with ranks_of(2) as ranks:
         assert ranks.results(lambda g: (g.transport, int(g.all_reduce(1)))) == [(chosen, 2)] * 2
+
+
+def test_a_crowd_of_strangers_cannot_keep_a_ticket_holder_out(entrance, monkeypatch):
+    monkeypatch.setattr(gate, "MAX_STRANGERS", 8)
+    with entrance.expecting(welcome) as (ticket, receipt), contextlib.ExitStack() as crowd:
+        address = "127.0.0.1", entrance.tcp_port
+        idle = [crowd.enter_context(socket.create_connection(address, PATIENCE)) for _ in range(20)]
+        assert answer_to(entrance, socket.AF_INET, ticket) == receipt
+        assert [stranger.recv(1) for stranger in idle[:12]] == [b""] * 12
+
+
+def test_under_tls_a_ticket_counts_only_inside_it(tmp_path):
+    async def visit(files):
+        entrance = gate.Gate(Identity("cluster", "task", random_id()), "127.0.0.1", False, files)
+        try:
+            with entrance.expecting(welcome) as admission:
+                where = "127.0.0.1", entrance.tcp_port, admission
+                (await gate.enter_tcp(*where, files, "127.0.0.1")).close()
+                for wrong in [(), (files, "elsewhere.test")]:
+                    with pytest.raises(OSError):
+                        await gate.enter_tcp(*where, *wrong)
+        finally:
+            await entrance.close()
+
+    loop.run(visit(Authority(tmp_path).issue()))

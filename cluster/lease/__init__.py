@@ -1,0 +1,1 @@
+"""Election through a Kubernetes Lease, which needs no majority of the tasks."""

@@ -1,0 +1,60 @@
+"""The standard gRPC services: health, which is open to all, and reflection, which is not."""
+
+import functools
+from collections.abc import AsyncIterator
+from typing import Any
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection, reflection_pb2
+
+from ringleader.cluster import rpc
+from ringleader.cluster.handshake import Identity
+from ringleader.cluster.listener import Listener
+from ringleader.cluster.node import Node
+from ringleader.cluster.settings import Settings
+
+_HEALTH = health_pb2.DESCRIPTOR.services_by_name["Health"]
+_REFLECTION = reflection_pb2.DESCRIPTOR.services_by_name["ServerReflection"]
+
+
+class Health:
+    """Says SERVING until the worker drains. Use it on the event loop."""
+
+    def __init__(self, node: Node) -> None:
+        self._servicer = health.aio.HealthServicer()
+        self._listener = node.listener
+        install = functools.partial(health_pb2_grpc.add_HealthServicer_to_server, self._servicer)
+        node.listener.mount_open(_HEALTH, install)
+        node.listener.mount(_REFLECTION, any_version=True, ServerReflectionInfo=self._reflect)
+        # Kubernetes's probes cannot speak TLS, so they may have a port of their own.
+        self._probes = None
+        if port := node.settings.health_port:
+            plain = Settings()
+            self._probes = Listener(
+                Identity(), node.interfaces, port, plain, plain.liveness_timeout
+            )
+            self._probes.mount_open(_HEALTH, install)
+
+    async def start(self) -> None:
+        """Answer on the probes' own port, if there is one."""
+        if self._probes:
+            await self._probes.start()
+
+    async def drain(self) -> None:
+        """Say NOT_SERVING from now on."""
+        await self._servicer.enter_graceful_shutdown()
+
+    async def stop(self) -> None:
+        """Free the probes' port."""
+        if self._probes:
+            await self._probes.stop()
+
+    async def _reflect(self, _: Any, context: rpc.Context, sender: Identity) -> None:
+        async def requests() -> AsyncIterator[Any]:
+            while (request := await context.read()) is not grpc.aio.EOF:
+                yield request
+
+        servicer = reflection.aio.ReflectionServicer(self._listener.services)
+        async for reply in servicer.ServerReflectionInfo(requests(), context):
+            await context.write(reply)

@@ -1,0 +1,1 @@
+"""Feeds mutations of good input to the parsers that we wrote."""

@@ -1,0 +1,121 @@
+"""Each parser, with good input to start from and what must hold of anything that it accepts."""
+
+import contextlib
+import math
+import struct
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from ringleader.cluster import host_list
+from ringleader.cluster.address import Address
+from ringleader.collective.algorithms import opening
+from ringleader.collective.transport import framing
+from ringleader.core import dtypes, encoding
+from ringleader.core.device_name import DeviceName
+from ringleader.proto import core_pb2
+from ringleader.proto.data_plane_pb2 import Transfer
+from ringleader.runtime.memory import Budget
+
+ARRAYS = [
+    np.arange(6, dtype="f4").reshape(2, 3),
+    np.array(True),
+    np.zeros((0, 7), "i8"),
+    np.ones(3, "c16"),
+    np.ones((1,) * 20, dtypes.named("bfloat16")),
+]
+
+
+class Target(NamedTuple):
+    """`parse` may raise only a RingleaderError."""
+
+    seeds: list[bytes]
+    parse: Callable[[bytes], None]
+
+
+def _tensor(data):
+    with contextlib.suppress(DecodeError):
+        array = encoding.decode_tensor(message := core_pb2.Tensor.FromString(data))
+        assert array.shape == tuple(message.shape) and array.nbytes == len(message.data)
+
+
+def _attribute_and_error(data):
+    with contextlib.suppress(DecodeError):
+        encoding.encode_attribute(encoding.decode_attribute(core_pb2.Attribute.FromString(data)))
+    with contextlib.suppress(DecodeError):
+        assert "\x1b" not in str(encoding.decode_error(core_pb2.Error.FromString(data)))
+
+
+def _feed(steps, data):
+    """Run an algorithm as a link would, and return None if the bytes run out."""
+    try:
+        while True:
+            for _, space in next(steps).receives:
+                if len(space) > len(data):
+                    return None
+                space[:], data = data[: len(space)], data[len(space) :]
+    except StopIteration as finished:
+        return finished.value
+
+
+def _frame(data):
+    if result := _feed(framing.receive(0, lambda _, size: Budget(1 << 20).charge(size)), data):
+        header, array = result
+        assert array is None or array.size == math.prod(header.tensor.shape)
+
+
+def _opening(data):
+    for size in (2, 9):
+        payloads = _feed(opening.open_call(0, size, 1, b"barrier()", b"x"), data)
+        assert payloads is None or len(payloads) == size
+
+
+def _opening_seed(counts):
+    def message(count):
+        body = b"x" * count + struct.pack(f"<{count}I", *[1] * count)
+        return struct.pack("<III", 1, 16, len(body)) + b"barrier()".ljust(16, b"\0") + body
+
+    return b"".join(map(message, counts))
+
+
+def _device_name(data):
+    name = DeviceName.parse(data.decode(errors="surrogateescape"))
+    assert DeviceName.parse(str(name)) == name
+
+
+def _host_list(data):
+    text = data.decode(errors="surrogateescape")
+    expand = host_list.expand_counts if text[:1].isdigit() else host_list.expand_hosts
+    assert 0 < len(expand(text)) <= host_list.MAX_ENTRIES
+
+
+def _address(data):
+    address = Address.parse(data.decode(errors="surrogateescape"))
+    assert Address.parse(str(address)) == address
+
+
+TARGETS = {
+    "tensors": Target([encoding.encode_tensor(a).SerializeToString() for a in ARRAYS], _tensor),
+    "attributes-and-errors": Target(
+        [
+            encoding.encode_attribute((1, (2.5, "a", None), np.dtype("f2"))).SerializeToString(),
+            core_pb2.Error(code=14, kind="PeerLostError", message="lost").SerializeToString(),
+        ],
+        _attribute_and_error,
+    ),
+    "frames": Target(
+        [b"".join(d for _, d in framing.frame(0, Transfer(tag=3), a)) for a in [None, *ARRAYS]],
+        _frame,
+    ),
+    "openings": Target([_opening_seed([1]), _opening_seed([1, 2, 4, 1])], _opening),
+    "device-names": Target(
+        [b"/job:worker/replica:0/task:12/device:CPU:3", b"cpu:*", b"/task:1/device:*:0"],
+        _device_name,
+    ),
+    "host-lists": Target(
+        [b"n[009-011],b04-[09-10]", b"r[1-2]n[1,3-4].x", b"2(x3),1(x2),7"], _host_list
+    ),
+    "addresses": Target([b"grpc://a.b-c:2222", b"[fe80::1%eth0]:65535", b"10.0.0.1:0"], _address),
+}

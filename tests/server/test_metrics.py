@@ -1,0 +1,30 @@
+import urllib.request
+
+from prometheus_client.parser import text_string_to_metric_families
+
+import ringleader as rl
+import ringleader.array as xp
+from tests.harness.processes import addresses, servers
+
+
+def scrape(address):
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+        f"http://{address}/metrics"
+    ) as page:
+        families = text_string_to_metric_families(page.read().decode())
+    return {sample.name: sample.value for family in families for sample in family.samples}
+
+
+def test_metrics_follow_the_work(monkeypatch):
+    with addresses(1) as [address]:
+        monkeypatch.setenv("RINGLEADER_METRICS_PORT", address.rpartition(":")[2])
+        monkeypatch.setenv("RINGLEADER_MEMORY_LIMIT", "1.5 GiB")
+        for _ in range(2):  # The second finds the port free, and starts from nothing.
+            with servers(1) as (spec, _), rl.connect(spec, mode="sync") as ctx:
+                (total,) = ctx.all_reduce([xp.ones(100, device=ctx.leader)])
+                assert ctx.memory_usage(total.device).tensors == 1
+                metrics = scrape(address)
+            expected = {"leader": 1, "clients": 1, "tensor_bytes": 800, "collectives_total": 1}
+            expected |= {"memory_limit_bytes": 3 << 29, "failed_ops_total": 0, "pending_calls": 0}
+            assert {name: metrics[f"ringleader_{name}"] for name in expected} == expected
+            assert metrics["ringleader_ops_total"] >= 2 and metrics["process_open_fds"]

@@ -1,0 +1,139 @@
+"""Limits: past one there is a quick error, and the worker and its other clients carry on."""
+
+import concurrent.futures
+
+import grpc
+import numpy as np
+import pytest
+
+import ringleader as rl
+import ringleader.array as xp
+from ringleader.cluster import handshake, rpc
+from ringleader.cluster.handshake import Identity
+from ringleader.errors import ResourceExhaustedError
+from ringleader.proto.core_pb2 import Tensor
+from ringleader.proto.worker_pb2 import Batch, Op, Progress
+from ringleader.runtime import op_runner
+from ringleader.server import worker_service
+from tests.harness.processes import servers
+from tests.harness.waiting import PATIENCE, eventually
+
+MIB = 1 << 20
+
+
+def block(mebibytes, device):
+    return xp.ones(mebibytes * MIB, dtype=xp.uint8, device=device)
+
+
+def used(server):
+    return server._worker.service.budget.used
+
+
+@pytest.fixture
+def small(monkeypatch):
+    monkeypatch.setenv("RINGLEADER_MEMORY_LIMIT", "10M")
+    with servers(2) as started:
+        yield started
+
+
+@pytest.mark.parametrize(
+    "greed",
+    [
+        lambda ctx: xp.zeros((2**20, 2**20), device="/task:0"),
+        lambda ctx: block(5, "/task:0"),
+        lambda ctx: xp.asarray(np.ones(50 * MIB, "u1"), device="/task:0"),
+        lambda ctx: block(5, "/task:1").to_device("/task:0"),
+        lambda ctx: ctx.all_gather([block(1, "/task:0"), block(3, "/task:1")], timeout=1e6)[1],
+    ],
+    ids=["8 TiB", "an op", "an upload", "a copy", "a collective"],
+)
+def test_the_memory_limit_is_shared_by_all_clients(small, greed):
+    spec, running = small
+    with rl.connect(spec, mode="sync"):
+        held = block(6, "/task:0")
+        with rl.connect(spec) as greedy:
+            with pytest.raises(ResourceExhaustedError, match="no room.*RINGLEADER_MEMORY_LIMIT"):
+                greed(greedy).numpy()
+            with pytest.raises(ResourceExhaustedError):
+                greedy.wait()
+            assert block(1, "/task:0").numpy().all()
+        eventually(lambda: used(running[0]) == 6 * MIB)
+        assert held.numpy().all()
+    eventually(lambda: used(running[0]) == used(running[1]) == 0)
+
+
+def test_dropped_tensors_make_room_at_once(small):
+    with rl.connect(small[0], mode="sync"):
+        for _ in range(10):
+            block(6, "/task:0")
+            xp.asarray(np.ones(6 * MIB, "u1"), device="/task:0")
+
+
+def test_an_op_that_outlives_its_client_leaves_nothing(small, gate):
+    spec, running = small
+    with rl.connect(spec):
+        gate.block("/task:0")
+    service = running[0]._worker.service
+    eventually(lambda: not service._sessions)
+    gate.open()
+    eventually(lambda: service.op_counts()[0] == 1)
+    assert used(running[0]) == 0
+
+
+@pytest.mark.parametrize("limit", ["MAX_CONTEXTS", "MAX_STREAMS"])
+def test_one_client_too_many_is_refused(small, monkeypatch, limit):
+    monkeypatch.setattr(worker_service, limit, 1)
+    with rl.connect(small[0], mode="sync"):
+        held = xp.ones(1, device="/task:0")
+        with rl.connect(small[0]), pytest.raises(ResourceExhaustedError, match="at most 1 "):
+            xp.ones(1, device="/task:0").numpy()
+        assert (held + 1).numpy() == [2]
+
+
+def test_too_long_a_queue_is_refused(small, monkeypatch, gate):
+    monkeypatch.setattr(op_runner, "MAX_QUEUED_OPS", 50)
+    with rl.connect(small[0]) as ctx:
+        x = gate.block("/task:0")
+        with pytest.raises(ResourceExhaustedError, match="lower its max_in_flight"):
+            for _ in range(60):
+                x = x + 1
+            ctx.wait()
+        gate.open()
+
+
+@pytest.mark.parametrize(
+    ("make", "refusal"),
+    [
+        (lambda s: bytes(rpc.MAX_MESSAGE_BYTES + 1), "RESOURCE_EXHAUSTED"),
+        (lambda s: b"\xff" * 9, "INVALID_ARGUMENT"),
+        (lambda s: Batch(session=s, ops=[Op()] * 5000).SerializeToString(), "at most 4,096 ops"),
+        (lambda s: with_constant(s, dtype="int8", shape=[1] * 65, data=b"1"), "at most 64 dim"),
+        (lambda s: with_constant(s, dtype="int8", shape=[2**40], data=b"1"), "1 bytes cannot be"),
+        (lambda s: with_constant(s, dtype="object", shape=[1], data=bytes(8)), "object"),
+    ],
+    ids=["message", "garbage", "batch", "rank", "shape", "object array"],
+)
+def test_a_bad_message_harms_only_its_own_stream(small, make, refusal):
+    spec, running = small
+    with (
+        rl.connect(spec, mode="sync") as ctx,
+        grpc.insecure_channel(running[0].address, [("grpc.enable_http_proxy", 0)]) as channel,
+        concurrent.futures.ThreadPoolExecutor() as pool,
+    ):
+        held, done = xp.ones(1, device="/task:0"), concurrent.futures.Future()
+
+        def requests():
+            yield make(held._value.session.id)
+            done.result(PATIENCE)
+
+        execute = channel.stream_stream("/ringleader.v1.Worker/Execute", None, Progress.FromString)
+        call = execute(requests(), metadata=handshake.greeting(Identity(), Identity(), ""))
+        first = pool.submit(next, call)
+        assert refusal in str(first.exception(PATIENCE) or first.result())
+        done.set_result(None)
+        assert ctx.all_reduce([held])[0].numpy() == [1]
+
+
+def with_constant(session, **tensor):
+    op = Op(id=2**40, name="negative", inputs=[0], constants=[Tensor(**tensor)], devices=[0])
+    return Batch(session=session, ops=[op]).SerializeToString()
