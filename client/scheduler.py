@@ -11,6 +11,7 @@ from ringleader.client.local_stream import LocalStream
 from ringleader.client.operation import Generation, Operation, Stream
 from ringleader.client.routes import Routes
 from ringleader.cluster import forking
+from ringleader.core import locks
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import CancelledError, RingleaderError
 
@@ -33,7 +34,7 @@ class Scheduler:
         self.failed_at = 0.0
         self.local = LocalStream()
         self.routes = Routes()
-        self._changed = threading.Condition(self.lock)
+        self._changed = locks.Condition(self.lock)
         self._max_in_flight = max_in_flight or float("inf")
         self._pending: dict[int, Operation] = {}
         self._weight = 0

@@ -1,22 +1,46 @@
-"""A condition and a future that Ctrl-C cannot leave locked.
+"""A condition and a future that Ctrl-C cannot leave with the wrong owner.
 
-The standard ones take their lock inside a Python function. An interrupt just after that escapes
-before the `with` block has begun, and the next thread to want the lock waits for ever.
+The standard ones take and release their lock in Python, just outside the block that would undo it.
+An interrupt there leaves the lock held for ever, or turns into a RuntimeError.
 """
 
 import concurrent.futures
+import contextlib
 import operator
 import threading
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 
 class Condition(threading.Condition):
-    """`with` gets the lock's own methods, which are in C."""
+    """Python raises an interrupt only between steps, so each change of owner is one step in C."""
 
-    __enter__ = property(operator.attrgetter("_lock.__enter__"))  # type: ignore[assignment]
-    __exit__ = property(operator.attrgetter("_lock.__exit__"))  # type: ignore[assignment]
+    _waiters: Any
+    _release_save: Any
+    _acquire_restore: Any
+
+    __enter__ = property(operator.attrgetter("_lock.__enter__"))
+    __exit__ = property(operator.attrgetter("_lock.__exit__"))
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """See `threading.Condition.wait`."""
+        waiter = threading.Lock()
+        waiter.acquire()
+        self._waiters.append(waiter)
+        released: list[object] = []
+        notified = False
+        try:
+            # This releases the lock and notes that it has, with no Python in between.
+            released.extend(map(operator.call, [self._release_save]))
+            notified = waiter.acquire(timeout=-1 if timeout is None else max(timeout, 0))
+        finally:
+            if released:
+                self._acquire_restore(released[0])
+            if not notified:
+                with contextlib.suppress(ValueError):
+                    self._waiters.remove(waiter)
+        return notified
 
 
 class Future(concurrent.futures.Future[T]):

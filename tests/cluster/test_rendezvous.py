@@ -102,7 +102,7 @@ def test_a_wrong_size_or_token_is_refused_and_the_job_goes_on(come):
 
 def test_another_version_is_refused(come, monkeypatch):
     greeting = handshake.greeting
-    newer = {"ringleader-version": "2"}
+    newer = {"ringleader-version": "2", "ringleader-oldest-version": "2"}
     monkeypatch.setattr(handshake, "greeting", lambda *a: (*(dict(greeting(*a)) | newer).items(),))
     with pytest.raises(FailedPreconditionError, match="version '2' and .* version 1"):
         come(0).result()

@@ -10,6 +10,7 @@ import itertools
 
 from ringleader.cluster.membership.records import Kind
 from ringleader.cluster.membership.standing import Seat
+from tests.simulation.elections import TIMING
 from tests.simulation.streams import LIVENESS, Cluster
 
 _STEP = 0.15
@@ -172,7 +173,9 @@ class Job(Cluster):
     def _step(self, name, rank):
         if self.ranks.get(name) is not rank:
             return
-        self._at(self.now + _STEP * self.rng.uniform(0.5, 1.5), self._step, name, rank)
+        # A step looks at every member, so large groups take fewer.
+        pause = _STEP * self.rng.uniform(0.5, 1.5) * self.timing.beat / TIMING.beat
+        self._at(self.now + pause, self._step, name, rank)
         process, roster = self.processes[name], rank.seat.roster
         if rank.doubted:
             rank.doubted = {task for task in rank.doubted if not self.can_ping(name, task)}

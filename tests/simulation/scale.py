@@ -28,9 +28,9 @@ def measure(size, seed=0):
         return job.now - began, (job.messages - sent) / size
 
     def regrouped():
-        return all(rank.running and rank.seat.roster.epoch for rank in job.ranks.values())
+        return all(rank.seat.roster and rank.seat.roster.epoch for rank in job.ranks.values())
 
-    start = cost(lambda: job.is_whole)
+    start = cost(lambda: all(rank.seat.roster for rank in job.ranks.values()))
     idle_until = job.now + 10 * job.timing.heartbeat
     _, idle = cost(lambda: job.now >= idle_until)
     job.kill(*job.leaders())
