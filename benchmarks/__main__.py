@@ -4,6 +4,7 @@ import argparse
 
 from benchmarks import (
     all_reduce,
+    clients,
     cluster,
     collectives,
     memory,
@@ -11,6 +12,7 @@ from benchmarks import (
     scale,
     slow_link,
     switch_points,
+    tls,
 )
 
 DEFAULT = {
@@ -20,6 +22,8 @@ DEFAULT = {
     "memory": memory.run,
     "remote-ops": remote_ops.run,
     "cluster": cluster.run,
+    "clients": clients.run,
+    "tls": tls.run,
     "scale": scale.run,
 }
 SUITES = DEFAULT | {"switch-points": switch_points.run}

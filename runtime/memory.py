@@ -1,5 +1,7 @@
 """The tensors that one client holds in this process, and what they cost."""
 
+import ctypes
+import gc
 import mmap
 from typing import NamedTuple
 
@@ -31,6 +33,13 @@ def resident_bytes() -> int:
             return int(file.read().split()[1]) * mmap.PAGESIZE
     except OSError:
         return 0
+
+
+def return_freed_memory() -> None:
+    """Have the allocator give the system what it has kept. Only glibc needs telling."""
+    gc.collect()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 class Ledger:

@@ -29,7 +29,7 @@ from ringleader.proto.cluster_pb2 import Description
 from ringleader.proto.data_plane_pb2 import Transfer
 from ringleader.runtime.contacts import Contacts, find_peer
 from ringleader.runtime.groups import ClientGroups
-from ringleader.runtime.memory import Budget, TensorStore, resident_bytes
+from ringleader.runtime.memory import Budget, TensorStore, resident_bytes, return_freed_memory
 from ringleader.runtime.op_runner import OpRunner
 from ringleader.runtime.stateful_ops import Scope
 from ringleader.server.op_stream import OpStream
@@ -41,6 +41,7 @@ MAX_TRANSFERS = 4096
 # The rest is for the interpreter, and for what kernels and collectives use while they run.
 _MEMORY_SHARE = 0.8
 _RELEASE_SECONDS = 0.5
+_TIDY_SECONDS = 1.0
 
 
 @dataclasses.dataclass
@@ -60,6 +61,7 @@ class WorkerService:
         self.budget = Budget(node.settings.memory_limit or int(_MEMORY_SHARE * container.memory()))
         self._node = node
         self._draining = False
+        self._tidying: asyncio.TimerHandle | None = None
         self._transfers = self._past_ops = self._past_failures = 0
         self._task = node.identity.task
         self._sessions: dict[str, _Session] = {}
@@ -118,6 +120,7 @@ class WorkerService:
             for runner in session.runners:
                 runner.stop(_client_gone(session.task))
             session.store.close()
+            self._tidy_soon()
 
     async def _execute(self, _: Any, context: rpc.Context, sender: Identity) -> None:
         first = await context.read()
@@ -157,6 +160,18 @@ class WorkerService:
         while self.budget.used + size > self.budget.limit and not patience.expired:
             time.sleep(0.005)
         store.reserve(request.handle, size)
+
+    def _tidy_soon(self) -> None:
+        """Shrink once the last client has gone and its threads have ended."""
+
+        def tidy() -> None:
+            if not (self._sessions or self._draining):
+                self._forget_ended_runners()
+                return_freed_memory()
+
+        if self._tidying:
+            self._tidying.cancel()
+        self._tidying = asyncio.get_running_loop().call_later(_TIDY_SECONDS, tidy)
 
     def _forget_ended_runners(self) -> None:
         for runner in [runner for runner in self._runners if runner.join(0)]:
