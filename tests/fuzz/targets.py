@@ -1,6 +1,5 @@
 """Each parser, with good input to start from and what must hold of anything that it accepts."""
 
-import contextlib
 import math
 import struct
 from collections.abc import Callable
@@ -15,6 +14,7 @@ from ringleader.collective.algorithms import opening
 from ringleader.collective.transport import framing
 from ringleader.core import dtypes, encoding
 from ringleader.core.device_name import DeviceName
+from ringleader.errors import DataLossError
 from ringleader.proto import core_pb2
 from ringleader.proto.data_plane_pb2 import Transfer
 from ringleader.runtime.memory import Budget
@@ -35,41 +35,48 @@ class Target(NamedTuple):
     parse: Callable[[bytes], None]
 
 
+def _decode(kind, data):
+    try:
+        return kind.FromString(data)
+    except DecodeError:
+        raise DataLossError("protobuf refuses it") from None
+
+
 def _tensor(data):
-    with contextlib.suppress(DecodeError):
-        array = encoding.decode_tensor(message := core_pb2.Tensor.FromString(data))
-        assert array.shape == tuple(message.shape) and array.nbytes == len(message.data)
+    array = encoding.decode_tensor(message := _decode(core_pb2.Tensor, data))
+    assert array.shape == tuple(message.shape) and array.nbytes == len(message.data)
 
 
-def _attribute_and_error(data):
-    with contextlib.suppress(DecodeError):
-        encoding.encode_attribute(encoding.decode_attribute(core_pb2.Attribute.FromString(data)))
-    with contextlib.suppress(DecodeError):
-        assert "\x1b" not in str(encoding.decode_error(core_pb2.Error.FromString(data)))
+def _attribute(data):
+    encoding.encode_attribute(encoding.decode_attribute(_decode(core_pb2.Attribute, data)))
+
+
+def _error(data):
+    assert "\x1b" not in str(encoding.decode_error(_decode(core_pb2.Error, data)))
 
 
 def _feed(steps, data):
-    """Run an algorithm as a link would, and return None if the bytes run out."""
+    """Run an algorithm as a link would."""
     try:
         while True:
             for _, space in next(steps).receives:
                 if len(space) > len(data):
-                    return None
+                    raise DataLossError("the link closed")
                 space[:], data = data[: len(space)], data[len(space) :]
     except StopIteration as finished:
         return finished.value
 
 
 def _frame(data):
-    if result := _feed(framing.receive(0, lambda _, size: Budget(1 << 20).charge(size)), data):
-        header, array = result
-        assert array is None or array.size == math.prod(header.tensor.shape)
+    header, array = _feed(framing.receive(0, lambda _, size: Budget(1 << 20).charge(size)), data)
+    assert array is None or array.size == math.prod(header.tensor.shape)
 
 
 def _opening(data):
-    for size in (2, 9):
-        payloads = _feed(opening.open_call(0, size, 1, b"barrier()", b"x"), data)
-        assert payloads is None or len(payloads) == size
+    """The first byte picks a group that opens in one step or in several."""
+    size = 9 if data[:1] == b"9" else 2
+    payloads = _feed(opening.open_call(0, size, 1, b"barrier()", b"x"), data[1:])
+    assert payloads is None or len(payloads) == size
 
 
 def _opening_seed(counts):
@@ -98,18 +105,18 @@ def _address(data):
 
 TARGETS = {
     "tensors": Target([encoding.encode_tensor(a).SerializeToString() for a in ARRAYS], _tensor),
-    "attributes-and-errors": Target(
-        [
-            encoding.encode_attribute((1, (2.5, "a", None), np.dtype("f2"))).SerializeToString(),
-            core_pb2.Error(code=14, kind="PeerLostError", message="lost").SerializeToString(),
-        ],
-        _attribute_and_error,
+    "attributes": Target(
+        [encoding.encode_attribute((1, (2.5, "a", None), np.dtype("f2"))).SerializeToString()],
+        _attribute,
+    ),
+    "errors": Target(
+        [core_pb2.Error(code=14, kind="PeerLostError", message="lost").SerializeToString()], _error
     ),
     "frames": Target(
         [b"".join(d for _, d in framing.frame(0, Transfer(tag=3), a)) for a in [None, *ARRAYS]],
         _frame,
     ),
-    "openings": Target([_opening_seed([1]), _opening_seed([1, 2, 4, 1])], _opening),
+    "openings": Target([b"2" + _opening_seed([1]), b"9" + _opening_seed([1, 2, 4, 1])], _opening),
     "device-names": Target(
         [b"/job:worker/replica:0/task:12/device:CPU:3", b"cpu:*", b"/task:1/device:*:0"],
         _device_name,
