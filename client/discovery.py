@@ -4,8 +4,8 @@ import asyncio
 import collections
 import dataclasses
 import functools
+import itertools
 import os
-import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -32,7 +32,6 @@ from ringleader.runtime.contacts import Contact
 # Once enough tasks have answered, the rest get this long to say what devices they have.
 _STRAGGLER_SECONDS = 0.25
 _BRIEF_SECONDS = 1.0
-_TLS_HINT = "; a worker does that to a caller that lacks TLS, or a certificate that it needs"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -217,8 +216,11 @@ async def _await_tasks(
     latest: dict[rpc.Peer, Reply] = {peer: UnavailableError(f"{peer}: no answer") for peer in peers}
 
     async def poll(peer: rpc.Peer) -> None:
-        while True:
+        for attempt in itertools.count(1):
             latest[peer] = await surveyor.ask(peer, surveyor.settings.liveness_timeout)
+            # Not at once: a worker that is stopping hangs up too.
+            if attempt % 4 == 0:
+                latest[peer] = await surveyor.explain(peer, latest[peer])
             if not isinstance(latest[peer], UnavailableError):
                 return
             await asyncio.sleep(POLL_INTERVAL)
@@ -234,10 +236,9 @@ async def _await_tasks(
     try:
         while len(answers()) < needed:
             if deadline.expired:
-                problems = unreachable(latest.values())
-                hint = _TLS_HINT if re.search("connection (closed|was reset)", problems) else ""
                 raise DeadlineExceededError(
-                    f"{len(answers())} of {needed} tasks answered in {deadline}{problems}{hint}"
+                    f"{len(answers())} of {needed} tasks answered in {deadline}"
+                    f"{unreachable(latest.values())}"
                 )
             _, polls = await asyncio.wait(
                 polls, timeout=deadline.remaining, return_when=asyncio.FIRST_COMPLETED

@@ -91,7 +91,8 @@ def check_token(headers: Mapping[str, str], token: str) -> None:
 
 def _check_version(headers: Mapping[str, str]) -> None:
     """Two processes can talk if the ranges of versions that they speak overlap."""
-    newest = headers.get("ringleader-version", "none")
+    if (newest := headers.get("ringleader-version")) is None:
+        raise FailedPreconditionError(f"send the header ringleader-version: {PROTOCOL_VERSION}")
     oldest = headers.get("ringleader-oldest-version", newest)
     numeric = all(text.isdecimal() and len(text) < 10 for text in (oldest, newest))
     ours = OLDEST_PROTOCOL_VERSION, PROTOCOL_VERSION

@@ -5,7 +5,6 @@ us to one release of grpcio, and `mount` puts every method behind the handshake.
 """
 
 import asyncio
-import contextlib
 import logging
 import resource
 from collections.abc import Callable, Mapping
@@ -137,9 +136,13 @@ class Listener:
             await asyncio.sleep(_RENEWAL_SECONDS)
             if (latest := tls.credentials(files)) is self._credentials:
                 continue
-            self._credentials = latest
-            with contextlib.suppress(UnavailableError):
+            served, self._credentials = self._credentials, latest
+            try:
                 old, self._server = self._server, self._new_server()
+            except UnavailableError as error:
+                self._credentials = served
+                _log.warning("%s: cannot serve the renewed TLS files yet: %s", self._me.task, error)
+            else:
                 self._retiring[old] = loop.spawn(self._succeed(old))
                 _log.info("%s: serving with the renewed TLS files", self._me.task)
 

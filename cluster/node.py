@@ -190,8 +190,11 @@ class Node:
             holdup = leader.holdups.get(self.identity.task, unheard)
             named = set(re.findall(r"/job:\S+/task:[0-9]+", holdup))
             tasks = [task for task in tasks if task in named]
-        replies = await self.surveyor.ask_all(map(self.peer, tasks), DIAGNOSIS_TIMEOUT)
-        return holdup + unreachable(replies)
+        peers = [self.peer(task) for task in tasks]
+        replies = await self.surveyor.ask_all(peers, DIAGNOSIS_TIMEOUT)
+        return holdup + unreachable(
+            await asyncio.gather(*map(self.surveyor.explain, peers, replies))
+        )
 
     async def _is_silent(self, task: str) -> bool:
         """Whether an attempt to connect got no reply of any kind, not even a refusal."""

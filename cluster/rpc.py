@@ -117,8 +117,41 @@ class Channel:
     def __init__(self, peer: Peer, me: Identity, settings: Settings) -> None:
         self.peer = peer
         self._metadata = handshake.greeting(me, peer.identity, settings.token)
-        address = Address.parse(peer.address)
-        forking.dialled[self] = address
+        self._settings = settings
+        self._address = forking.dialled[self] = Address.parse(peer.address)
+        self._credentials = settings.tls and tls.credentials(settings.tls)
+        self._channel = self._open()
+        # Those with older credentials, which may still carry calls.
+        self._earlier: list[grpc.aio.Channel] = []
+
+    @property
+    def connected(self) -> bool:
+        """Whether the peer's gRPC has answered, which it does even while its Python is busy."""
+        return self._channel.get_state() is grpc.ChannelConnectivity.READY
+
+    def call(self, method: MethodDescriptor, *request: Any, timeout: float | None = None) -> Any:
+        """Start a call, and return gRPC's object for it."""
+        files = self._settings.tls
+        if files and (latest := tls.credentials(files)) is not self._credentials:
+            # The old one may have to connect again, with a certificate that has expired.
+            self._credentials = latest
+            self._earlier.append(self._channel)
+            self._channel = self._open()
+        start = getattr(self._channel, arity(method))(
+            f"/{method.containing_service.full_name}/{method.name}",
+            request_serializer=serialize,
+            response_deserializer=message_factory.GetMessageClass(method.output_type).FromString,
+        )
+        return start(*request, metadata=self._metadata, timeout=timeout)
+
+    async def close(self) -> None:
+        """Cancel every call and disconnect."""
+        for channel in (self._channel, *self._earlier):
+            await channel.close(None)
+        forking.dialled.pop(self, None)
+
+    def _open(self) -> grpc.aio.Channel:
+        settings, target = self._settings, f"dns:///{self._address}"
         chosen = [
             *options(settings.liveness_timeout),
             # Despite its name, this is the time allowed for connecting.
@@ -129,32 +162,11 @@ class Channel:
             ("grpc.enable_retries", 0),
             ("grpc.service_config_disable_resolution", 1),
         ]
-        if settings.tls:
-            name = Address(peer.certified_name(settings.tls), address.port)
-            chosen.append(("grpc.ssl_target_name_override", str(name)))
-            secure = tls.credentials(settings.tls).for_channel
-            self._channel = grpc.aio.secure_channel(f"dns:///{address}", secure, chosen)
-        else:
-            self._channel = grpc.aio.insecure_channel(f"dns:///{address}", chosen)
-
-    @property
-    def connected(self) -> bool:
-        """Whether the peer's gRPC has answered, which it does even while its Python is busy."""
-        return self._channel.get_state() is grpc.ChannelConnectivity.READY
-
-    def call(self, method: MethodDescriptor, *request: Any, timeout: float | None = None) -> Any:
-        """Start a call, and return gRPC's object for it."""
-        start = getattr(self._channel, arity(method))(
-            f"/{method.containing_service.full_name}/{method.name}",
-            request_serializer=serialize,
-            response_deserializer=message_factory.GetMessageClass(method.output_type).FromString,
-        )
-        return start(*request, metadata=self._metadata, timeout=timeout)
-
-    async def close(self) -> None:
-        """Cancel every call and disconnect."""
-        await self._channel.close(None)
-        forking.dialled.pop(self, None)
+        if not (settings.tls and self._credentials):
+            return grpc.aio.insecure_channel(target, chosen)
+        if (name := self.peer.certified_name(settings.tls)) != self._address.host:
+            chosen.append(("grpc.ssl_target_name_override", name))
+        return grpc.aio.secure_channel(target, self._credentials.for_channel, chosen)
 
     async def __aenter__(self) -> "Channel":
         return self
@@ -207,8 +219,7 @@ def _tls_refusal(details: str) -> str:
         "not in peer certificate": "its certificate has another name",
         "hostname verification": "its certificate has another name",
         "wrong_version_number": "it does not use TLS",
-        "certificate_required": "it needs a client certificate",
-        "unknown_ca": "it does not trust our certificate",
+        "does not match ssl server name": "its certificate has another name, or lacks an IP SAN",
     }
     secure = any(sign in details.lower() for sign in ("ssl", "tls", "certificate", "hostname"))
     return next((why for sign, why in refusals.items() if secure and sign in details.lower()), "")

@@ -1,16 +1,23 @@
 """Asks tasks who they are and whom they follow."""
 
 import asyncio
+import re
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 from google.protobuf.descriptor import MethodDescriptor
 
-from ringleader.cluster import loop, rpc
+from ringleader.cluster import loop, rpc, tls
+from ringleader.cluster.address import Address
 from ringleader.cluster.handshake import Identity
 from ringleader.cluster.settings import Settings
 from ringleader.core.deadline import Deadline
-from ringleader.core.errors import DeadlineExceededError, RingleaderError, UnavailableError
+from ringleader.core.errors import (
+    DeadlineExceededError,
+    RingleaderError,
+    UnauthenticatedError,
+    UnavailableError,
+)
 from ringleader.core.text import listing, printable
 from ringleader.proto import cluster_pb2
 from ringleader.proto.cluster_pb2 import Description
@@ -20,6 +27,7 @@ Reply: TypeAlias = Description | RingleaderError
 POLL_INTERVAL = 0.05
 # How long an error may be held up by asking others for its explanation.
 DIAGNOSIS_TIMEOUT = 0.5
+_HUNG_UP = re.compile("connection (closed|was reset)|broken pipe", re.IGNORECASE)
 _DESCRIBE = cluster_pb2.DESCRIPTOR.services_by_name["Cluster"].methods_by_name["Describe"]
 
 
@@ -57,6 +65,15 @@ class Surveyor:
                 if channel.connected:
                     return Busy(f"{peer}: alive, but too busy to answer; it may hold the GIL")
                 return UnavailableError(f"{peer}: no answer")
+
+    async def explain(self, peer: rpc.Peer, reply: Reply) -> Reply:
+        """Return `reply`, or if the task hung up on us because of TLS, an error that says so."""
+        if type(reply) is not UnavailableError or not _HUNG_UP.search(str(reply)):
+            return reply
+        address, files = Address.parse(peer.address), self.settings.tls
+        name = peer.certified_name(files) if files else address.host
+        reason = await asyncio.to_thread(tls.explain_hang_up, address, files, name)
+        return UnauthenticatedError(f"{peer}: {reason}") if reason else reply
 
     async def ask_all(self, peers: Iterable[rpc.Peer], timeout: float) -> list[Reply]:
         """Ask several tasks at once."""

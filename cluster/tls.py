@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import logging
 import os
+import socket
 import ssl
 import tempfile
 from collections.abc import Iterator
@@ -12,11 +13,15 @@ from typing import Self
 import grpc
 
 from ringleader.cluster import formats
+from ringleader.cluster.address import Address
 from ringleader.cluster.environment import variable
 from ringleader.core.errors import InvalidArgumentError, InvalidTypeError, RingleaderError
 from ringleader.core.text import printable
 
 Path = str | os.PathLike[str]
+
+_EXPIRED = 10  # OpenSSL's X509_V_ERR_CERT_HAS_EXPIRED.
+_PROBE_SECONDS = 2.0
 
 _log = logging.getLogger(__name__)
 
@@ -86,6 +91,8 @@ class Credentials:
         self.answering = self._context(ssl.PROTOCOL_TLS_SERVER)
         # Nothing would read a session ticket, and to close a socket with unread bytes resets it.
         self.answering.num_tickets = 0
+        if tls.cert and self._has_expired():
+            raise InvalidArgumentError(f"{printable(tls.cert)}: the certificate has expired")
         self.for_channel = grpc.ssl_channel_credentials(self._ca, self._key, self._cert)
 
     def for_server(self, *, mutual: bool) -> grpc.ServerCredentials:
@@ -95,9 +102,31 @@ class Credentials:
             [(self._key, self._cert)], self._ca if mutual else None, mutual
         )
 
+    def _has_expired(self) -> bool:
+        """Shake hands with ourselves, since the `ssl` module has no other way to read a date."""
+        there, back, checking = (
+            ssl.MemoryBIO(),
+            ssl.MemoryBIO(),
+            self._context(ssl.PROTOCOL_TLS_CLIENT),
+        )
+        checking.check_hostname = False
+        caller, listener = (
+            checking.wrap_bio(back, there),
+            self.answering.wrap_bio(there, back, True),
+        )
+        for end in (caller, listener, caller):
+            try:
+                end.do_handshake()
+            except ssl.SSLError as error:
+                if getattr(error, "verify_code", None) == _EXPIRED:
+                    return True
+        return False
+
     def _context(self, side: int) -> ssl.SSLContext:
         context = ssl.SSLContext(side)
         context.minimum_version = ssl.TLSVersion.TLSv1_3
+        # As gRPC does, trust an intermediate authority without its root.
+        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
         try:
             context.load_verify_locations(cadata=(self._ca or b"").decode("ascii", "ignore"))
         except (ssl.SSLError, ValueError):
@@ -145,6 +174,31 @@ def credentials(tls: TLS, *, strict: bool = False) -> Credentials:
         _log.warning("keeping the TLS files that were read before: %s", error)
     _loaded[tls] = stamp, known
     return known
+
+
+def explain_hang_up(address: Address, tls: TLS | None, name: str) -> str:
+    """Find out whether TLS is why a worker closes our connections, since gRPC will not say.
+
+    It blocks, and sends nothing but a handshake.
+    """
+    context = credentials(tls)._context(ssl.PROTOCOL_TLS_CLIENT) if tls else None
+    if context is None:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    context.set_alpn_protocols(["h2"])
+    with (
+        contextlib.suppress(OSError),
+        socket.create_connection(address, _PROBE_SECONDS) as plain,
+        context.wrap_socket(plain, server_hostname=name) as secure,
+    ):
+        if tls is None:
+            return "it uses TLS: pass tls= or set RINGLEADER_TLS_CA"
+        # A server judges our certificate after our half of the handshake, and if content speaks.
+        with contextlib.suppress(ssl.SSLError, ConnectionError):
+            if secure.recv(1):
+                return ""
+        return "it refuses our certificate" if tls.cert else "it needs a client certificate"
+    return ""
 
 
 def _stamp(path: str) -> object:

@@ -1,7 +1,13 @@
 """Prometheus metrics, over HTTP. They need no credentials, so they are numbers and nothing else."""
 
+import contextlib
+import socket
+import socketserver
+import threading
 import time
 from collections.abc import Iterator
+from typing import Any
+from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
 
 import prometheus_client
 import threadpoolctl
@@ -12,6 +18,39 @@ from ringleader.cluster import forking, loop
 from ringleader.cluster.address import listen
 from ringleader.cluster.node import Node
 from ringleader.server.worker_service import WorkerService
+
+MAX_SCRAPERS = 16
+
+
+class _Handler(WSGIRequestHandler):
+    timeout = 5
+
+    def log_message(self, *words: object, **details: object) -> None:
+        pass
+
+
+class _HttpServer(socketserver.ThreadingMixIn, WSGIServer):
+    """Prometheus's own server would give a thread and a descriptor to any number of strangers."""
+
+    daemon_threads = True
+
+    def __init__(self, listener: socket.socket) -> None:
+        super().__init__(("", 0), _Handler, bind_and_activate=False)
+        self.socket.close()
+        self.socket = listener
+        self.server_name, self.server_port = listener.getsockname()[:2]
+        self.setup_environ()
+        self._places = threading.Semaphore(MAX_SCRAPERS)
+
+    def verify_request(self, request: Any, client_address: Any) -> bool:
+        return self._places.acquire(blocking=False)
+
+    def finish_request(self, request: Any, client_address: Any) -> None:
+        try:
+            with contextlib.suppress(OSError):
+                super().finish_request(request, client_address)
+        finally:
+            self._places.release()
 
 
 class Metrics(Collector):
@@ -25,8 +64,12 @@ class Metrics(Collector):
         registry.register(self)
         prometheus_client.ProcessCollector(registry=registry)
         interface, port = node.interfaces[0], node.settings.metrics_port
-        listen(interface, port).close()  # For its clear error.
-        self._server, self._thread = prometheus_client.start_http_server(port, interface, registry)
+        self._server = _HttpServer(listen(interface, port))
+        self._server.set_app(prometheus_client.make_wsgi_app(registry))
+        self._thread = threading.Thread(
+            target=self._server.serve_forever, name="ringleader-metrics", daemon=True
+        )
+        self._thread.start()
         forking.listening[self._server] = port
 
     def collect(self) -> Iterator[Metric]:

@@ -65,12 +65,12 @@ class Worker:
     async def _start(
         self, server_def: ServerDef, settings: Settings, lease: LeaseStore | None
     ) -> None:
-        if settings.health_port:
-            # Before any other port is taken, so that a refusal leaves nothing behind.
+        # Before any other port is taken, so that a refusal leaves nothing behind.
+        for port in filter(None, (settings.health_port, settings.metrics_port)):
             for interface in Address.parse(
                 server_def.cluster.address(server_def.task)
             ).interfaces():
-                listen(interface, settings.health_port).close()
+                listen(interface, port).close()
         self.node = Node(server_def, settings, lease)
         self._health = Health(self.node)
         self.service = WorkerService(self.node)

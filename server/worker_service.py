@@ -42,6 +42,7 @@ MAX_TRANSFERS = 4096
 _MEMORY_SHARE = 0.8
 _RELEASE_SECONDS = 0.5
 _TIDY_SECONDS = 1.0
+_QUIET_SECONDS = 0.25
 
 
 @dataclasses.dataclass
@@ -61,6 +62,7 @@ class WorkerService:
         self.budget = Budget(node.settings.memory_limit or int(_MEMORY_SHARE * container.memory()))
         self._node = node
         self._draining = False
+        self._downloads: set[Lifeline] = set()
         self._tidying: asyncio.TimerHandle | None = None
         self._transfers = self._past_ops = self._past_failures = 0
         self._task = node.identity.task
@@ -88,7 +90,13 @@ class WorkerService:
     async def stop(self, grace: Deadline) -> None:
         """Take no new client, let queued ops finish until `grace` runs out, and end the rest."""
         self._draining = True
-        while not (grace.expired or all(runner.idle for runner in self._runners)):
+        # Work that ends may be followed by a download of its result.
+        quiet = Deadline(0)
+        while not grace.expired:
+            if self._downloads or any(runner.backlog for runner in self._runners):
+                quiet = Deadline(_QUIET_SECONDS)
+            if quiet.expired:
+                break
             await asyncio.sleep(0.01)
         for session in self._sessions.values():
             for runner in session.runners:
@@ -149,7 +157,7 @@ class WorkerService:
         _check_room(self._transfers, MAX_TRANSFERS, "links for transfers")
         self._transfers += 1
         try:
-            await transfer.serve(line, self._admit, self._transfer)
+            await transfer.serve(line, self._admit, self._transfer, self._downloads)
         finally:
             self._transfers -= 1
 

@@ -1,5 +1,6 @@
 """The `ringleader` command. Each subcommand has a module."""
 
+import logging
 import sys
 
 import click
@@ -10,7 +11,10 @@ from ringleader.cli.status import status
 from ringleader.cli.trace import trace
 from ringleader.cli.up import up
 from ringleader.cli.worker import worker
+from ringleader.cluster.environment import variable
 from ringleader.core.errors import RingleaderError
+
+_log = logging.getLogger("ringleader")
 
 
 @click.group(
@@ -27,4 +31,7 @@ def main() -> None:
     try:
         _ringleader(prog_name="ringleader")
     except RingleaderError as error:
+        if variable("RINGLEADER_LOG_FORMAT").lower() == "json" and _log.hasHandlers():
+            _log.error("%s", error)
+            sys.exit(1)
         sys.exit(f"ringleader: {error}")

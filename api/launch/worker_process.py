@@ -49,6 +49,8 @@ def serve(server: Server, on_start: Callable[[], object], parent: int | None = N
         on_start()
         while not requested() and parent in (None, os.getppid()):
             pass
+        logging.getLogger("ringleader").info("draining for up to %g s", drain_timeout)
+        signal.signal(signal.SIGINT, lambda *_: os._exit(128 + signal.SIGINT))
         server.stop(drain_timeout)
     logging.shutdown()
     # A kernel may still be running, and BLAS's own exit handlers would wait for it or crash.

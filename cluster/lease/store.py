@@ -87,11 +87,12 @@ class LeaseStore:
         spec.lease_duration_seconds = record.duration
         lease.metadata.annotations = (lease.metadata.annotations or {}) | {_ROSTERS: record.rosters}
         options = {"namespace": self._namespace, "_request_timeout": _REQUEST_SECONDS}
-        with self._translating():
-            if record.version:
+        if record.version:
+            with self._translating():
                 return _record(
                     self._api.replace_namespaced_lease(self._name, body=lease, **options)
                 )
+        with self._translating(races=(409,)):
             return _record(self._api.create_namespaced_lease(body=lease, **options))
 
     def close(self) -> None:
@@ -99,13 +100,13 @@ class LeaseStore:
         self._api.api_client.rest_client.pool_manager.clear()
 
     @contextlib.contextmanager
-    def _translating(self) -> Iterator[None]:
+    def _translating(self, races: tuple[int, ...] = (404, 409)) -> Iterator[None]:
         from kubernetes.client import ApiException
 
         try:
             yield
         except ApiException as error:
-            if error.status in (404, 409):
+            if error.status in races:
                 raise AbortedError(f"{self} has changed, or is missing") from None
             if error.status in (401, 403):
                 raise PermissionDeniedError(

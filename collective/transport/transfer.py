@@ -48,10 +48,12 @@ async def serve(
     line: Lifeline,
     admit: Callable[[Transfer, int], None],
     respond: Callable[[Transfer, Array | None], Array | None],
+    replying: set[Lifeline],
 ) -> None:
     """Answer requests on a thread until the link ends.
 
     `admit` makes room for an upload or refuses it, and `respond` stores a tensor or finds one.
+    The line is in `replying` while a tensor is on its way out.
     """
     if line.link is None:
         return
@@ -65,7 +67,9 @@ async def serve(
             except RingleaderError as error:
                 yield _send(Transfer(error=encoding.encode_error(error)))
             else:
+                replying.add(line)
                 yield _send(Transfer(), array)
+                replying.discard(line)
             del array  # Or an idle link would keep the last tensor alive.
 
     def converse() -> None:
@@ -79,6 +83,7 @@ async def serve(
             with contextlib.suppress(TimeoutError):
                 loop.run(asyncio.wait_for(line.part(farewell), _FAREWELL_TIMEOUT))
         finally:
+            replying.discard(line)
             link.close()
             # On the loop, which is the only thread that interrupts.
             loop.call_soon(wire.close)

@@ -1,5 +1,6 @@
 import contextlib
 import datetime
+import shutil
 import socket
 import ssl
 from pathlib import Path
@@ -11,11 +12,22 @@ import ringleader as rl
 import ringleader.array as xp
 from ringleader.cluster.address import Address
 from ringleader.cluster.settings import Settings
+from ringleader.cluster.tls import credentials
 from ringleader.collective.transport.tls import TlsLink
 from ringleader.errors import FailedPreconditionError, InvalidArgumentError, UnauthenticatedError
 from tests.harness.certificates import Authority, variables
 from tests.harness.groups import TRANSPORTS, ranks_of
-from tests.harness.processes import addresses, cli, hear, python, rank_processes, servers, tell
+from tests.harness.processes import (
+    addresses,
+    cli,
+    finish,
+    hear,
+    python,
+    rank_processes,
+    servers,
+    started,
+    tell,
+)
 from tests.harness.waiting import PATIENCE, eventually
 
 
@@ -65,18 +77,17 @@ def test_without_a_token_a_caller_needs_our_authoritys_certificate(authority, tm
             rl.TLS(authority.path),
             rl.TLS(authority.path, foreign.cert, foreign.key),
         ):
-            with pytest.raises(rl.errors.RingleaderError, match="TLS|certificate"):
-                rl.connect(spec, tls=tls, timeout=0.5)
+            with pytest.raises(UnauthenticatedError, match="TLS|certificate"):
+                rl.connect(spec, tls=tls, timeout=PATIENCE)
         with rl.connect(spec, tls=authority.issue("client", ["anybody"])) as ctx:
             assert_works(ctx)
 
 
-@pytest.mark.parametrize("flaw", ["authority", "name", "expired", "use TLS"])
+@pytest.mark.parametrize("flaw", ["authority", "name", "use TLS"])
 def test_a_client_refuses_a_worker_that_is_not_certified_and_says_why(authority, tmp_path, flaw):
     served = {
         "authority": lambda: Authority(tmp_path / "theirs").issue(),
         "name": lambda: authority.issue(hosts=["elsewhere.test"]),
-        "expired": lambda: authority.issue(not_after=datetime.datetime(2001, 1, 1)),
         "use TLS": lambda: None,
     }[flaw]()
     with (
@@ -121,6 +132,31 @@ def test_a_renewed_certificate_is_served_and_running_work_goes_on(authority, mon
         assert kept.numpy().tolist() == [1, 1, 1]
         with pytest.raises(rl.errors.UnavailableError, match="in use"):
             rl.Server(rl.ServerDef(spec, task_index=0), **options).start()
+
+
+def test_a_client_keeps_its_tensors_while_the_authority_is_replaced(authority, tmp_path):
+    tls, successor = authority.issue(), Authority(tmp_path / "next").issue()
+    with servers(1, tls=tls) as (spec, [server]), rl.connect(spec, tls=tls, mode="sync") as ctx:
+        kept = xp.ones(3, device="/task:0")
+        for part in ("ca", "cert", "key"):
+            shutil.copy(getattr(successor, part), getattr(tls, part))
+        listener = server._worker.node.listener
+        eventually(lambda: listener._credentials is credentials(tls) and listener._retiring)
+        eventually(lambda: ctx.is_alive("/task:0"))
+        with ctx.use_executor(rl.Executor()):
+            assert (kept + 1).numpy().tolist() == [2, 2, 2] and ctx.is_alive(kept)
+
+
+def test_a_host_name_is_checked_in_silence(authority):
+    source = """
+        import sys, ringleader as rl
+        with rl.Server(rl.ServerDef({"worker": sys.argv[1:]})), rl.connect(sys.argv[1]) as ctx:
+            ctx.barrier()
+            ctx.wait()
+    """
+    named = variables(authority.issue(hosts=["localhost"]))
+    with addresses(1, "localhost") as where, started([*python(source), *where], **named) as program:
+        assert finish(program) == ""
 
 
 def test_a_rank_that_holds_the_gil_still_shakes_hands(authority):
@@ -168,6 +204,7 @@ def test_bad_files_are_named_and_no_key_is_shown(authority, tmp_path, monkeypatc
         (lambda: rl.TLS(tmp_path / "absent"), "absent: no such file"),
         (lambda: rl.TLS(tls.key), "worker.key: no PEM certificate"),
         (lambda: rl.TLS(tls.ca, tls.cert, other.key), "not a PEM certificate and its key"),
+        (lambda: authority.issue("old", not_after=datetime.datetime(2001, 1, 1)), "has expired"),
         (lambda: rl.TLS(tls.ca, tls.cert), "both a certificate and its key"),
         (lambda: rl.TLS(tls.ca, tls.cert, secret), "not what it holds"),
         (lambda: rl.TLS(tls.ca, tls.cert, secret.encode()), "the path of a file as key"),

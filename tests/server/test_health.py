@@ -11,7 +11,7 @@ import ringleader as rl
 import ringleader.array as xp
 from tests.harness.certificates import Authority
 from tests.harness.processes import addresses, servers
-from tests.harness.waiting import PATIENCE
+from tests.harness.waiting import PATIENCE, eventually
 
 
 def channel_to(address):
@@ -50,7 +50,7 @@ def test_a_draining_worker_says_so_hands_the_lead_over_and_finishes_its_ops(gate
     ):
         leader = ctx.leader
         server = running[ctx.tasks.index(leader)]
-        queued = (gate.block(leader) + 1).to_device(leader) * 2
+        queued = (gate.block(leader) + xp.ones(1 << 20, device=leader)) * 2
         with channel_to(server.address) as channel:
             statuses = HealthStub(channel).Watch(HealthCheckRequest(), timeout=PATIENCE)
             assert next(statuses).status == HealthCheckResponse.SERVING
@@ -61,5 +61,17 @@ def test_a_draining_worker_says_so_hands_the_lead_over_and_finishes_its_ops(gate
             xp.ones(1, device=leader)
         result = pool.submit(queued.numpy)
         gate.open()
-        assert result.result(PATIENCE) == [4]
+        assert (result.result(PATIENCE) == 4).all()
         stopping.result(PATIENCE)
+
+
+def test_a_dead_clients_ops_do_not_hold_a_drain_up(gate):
+    with servers(1) as (spec, [server]):
+        with rl.connect(spec):
+            queued = gate.block("/task:0") + 1
+            eventually(lambda: server._worker.node.describe().queued_ops == 2)
+        eventually(lambda: not server._worker.node.describe().clients)
+        gate.open()
+        server.stop(grace=None)
+        with pytest.raises(rl.errors.FailedPreconditionError, match="closed"):
+            queued.numpy()

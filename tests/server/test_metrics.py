@@ -1,10 +1,16 @@
+import contextlib
+import socket
+import threading
 import urllib.request
 
 from prometheus_client.parser import text_string_to_metric_families
 
 import ringleader as rl
 import ringleader.array as xp
+from ringleader.cluster.address import Address
+from ringleader.server.metrics import MAX_SCRAPERS
 from tests.harness.processes import addresses, servers
+from tests.harness.waiting import eventually
 
 
 def scrape(address):
@@ -28,3 +34,16 @@ def test_metrics_follow_the_work(monkeypatch):
             expected |= {"memory_limit_bytes": 3 << 29, "failed_ops_total": 0, "pending_calls": 0}
             assert {name: metrics[f"ringleader_{name}"] for name in expected} == expected
             assert metrics["ringleader_ops_total"] >= 2 and metrics["process_open_fds"]
+
+
+def test_idle_strangers_get_only_so_many_threads(monkeypatch):
+    with addresses(1) as [address]:
+        monkeypatch.setenv("RINGLEADER_METRICS_PORT", address.rpartition(":")[2])
+        with servers(1):
+            with contextlib.ExitStack() as crowd:
+                for _ in range(MAX_SCRAPERS + 1):
+                    last = crowd.enter_context(socket.create_connection(Address.parse(address)))
+                last.settimeout(3)
+                assert last.recv(1) == b""
+            eventually(lambda: not any("process_request" in t.name for t in threading.enumerate()))
+            assert scrape(address)["ringleader_clients"] == 0
