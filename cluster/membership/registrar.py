@@ -82,15 +82,16 @@ class Registrar:
             yield from self._follow_up(team)
             if team in self._proposals:
                 return
-        present = [task for task in team if task not in retired]
+        eligible = [task for task in team if task not in retired]
         claimed = {claim.lineage for _, report in self._reports(team) for claim in report.claims}
         # A task in `init` would rather join a running job than found another, so "" goes last.
         for lineage in sorted(claimed & {"", *self._rosters}, reverse=True):
             rosters = list(self._rosters.get(lineage, {}).values())
-            succession = Succession(lineage, rosters, present, self._voters, self.sightings)
-            if lineage and (settled := succession.settled):
-                yield from self._announce(settled, self.sightings)
-                yield from self._knock(settled, succession.is_knocking(settled))
+            succession = Succession(lineage, rosters, eligible, self._voters, self.sightings)
+            if present := succession.present:
+                if succession.is_settled:
+                    yield from self._announce(present, self.sightings)
+                yield from self._knock(present, succession.is_knocking(present))
             if not succession.regrouping:
                 continue
             outcome = succession.successors() if lineage else succession.founders()

@@ -39,10 +39,16 @@ class Succession:
         return {task: claim.min_size for task, claim in claims.items() if claim}
 
     @property
-    def settled(self) -> Roster | None:
-        """The present roster, if the leader knows it for certain."""
+    def present(self) -> Roster | None:
+        """The latest roster that is known to be committed."""
+        committed = (roster for roster in self.rosters if roster.committed)
+        return max(committed, key=lambda roster: roster.epoch, default=None)
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether there is certainly no roster after the present one."""
         latest = max(self.rosters, key=lambda roster: (roster.epoch, roster.committed))
-        return latest if latest.committed and self.is_well_informed else None
+        return latest.committed and self.is_well_informed
 
     @functools.cached_property
     def is_well_informed(self) -> bool:

@@ -1,4 +1,4 @@
-"""The rules of membership, through the seeded simulation."""
+"""The rules of membership, mostly through the seeded simulation."""
 
 import os
 import subprocess
@@ -7,15 +7,55 @@ from pathlib import Path
 
 import pytest
 
+from ringleader.cluster.membership.records import Absence, Kind, Member, Notice, Roster
+from ringleader.cluster.membership.registrar import Registrar
+from ringleader.cluster.membership.standing import Seat, Standing
 from tests.harness.planted import planted
 from tests.simulation import scale
 from tests.simulation.jobs import storm
 
-# In these an evicted task once took over, because an offer had replaced the roster that it lacked.
-REGRESSIONS = [414, 807, 1947, 2354]
+TASKS = ("a", "b", "c")
 
 
-@pytest.mark.parametrize("seeds", [range(150), range(150, 300), REGRESSIONS], ids=str)
+def roster(epoch, tasks, committed):
+    return Roster("job", epoch, str(epoch), tuple(Member(t, t) for t in tasks), committed)
+
+
+def voter(task, *notices):
+    standing = Standing(Member(task, task), lambda _: None)
+    for notice in notices:
+        standing.hear(notice)
+    return standing
+
+
+def decide(standings):
+    registrar = Registrar([TASKS], TASKS, lambda: "new")
+    for task in TASKS:
+        registrar.lose(task, Absence.SILENT)
+    for task, standing in standings.items():
+        registrar.hear(task, standing.report(first=True))
+    return [(task, notice.kind) for task, notice in registrar.decide()], registrar.holdups
+
+
+def test_an_offer_that_came_to_nothing_does_not_let_an_evicted_task_take_over():
+    offer = Notice(Kind.OFFER, roster(2, "ac", False), (roster(1, "a", True),))
+    standings = {task: voter(task, offer) for task in "bc"}
+    standings["c"].apply(Seat("job"), 1)
+    notices, holdups = decide(standings)
+    assert not notices and "epoch 1 went on without it" in holdups["c"]
+
+
+def test_a_stale_offer_of_a_later_epoch_does_not_hide_a_task_that_is_waiting():
+    running = roster(1, "ab", True)
+    standings = {task: voter(task, Notice(Kind.COMMIT, running)) for task in "ab"}
+    for standing in standings.values():
+        standing.seats.append(Seat("job", roster=running))
+    standings["c"] = voter("c", Notice(Kind.OFFER, roster(2, "abc", False)))
+    standings["c"].apply(Seat(), 0)
+    assert decide(standings)[0] == [("a", Kind.KNOCK), ("b", Kind.KNOCK)]
+
+
+@pytest.mark.parametrize("seeds", [range(150), range(150, 300)], ids=str)
 def test_groups_form_one_line_under_faults_and_are_whole_after_healing(seeds):
     for seed in seeds:
         assert storm(seed).is_whole
