@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from tests.deploy.node import one_node, process_of
-from tests.deploy.programs import until
+from tests.deploy.programs import run, until
 from tests.deploy.tenant import Tenant
 from tests.harness.processes import is_gone
 
@@ -145,7 +145,7 @@ class TestAPool:
         assert metrics["ringleader_compute_threads"] == 1
         assert metrics["ringleader_memory_limit_bytes"] == pytest.approx(0.8 * 2**30)
 
-    @pytest.mark.parametrize("fate", ["deleted", "killed", "frozen"])
+    @pytest.mark.parametrize("fate", ["deleted", "killed", "unplugged"])
     def test_it_heals_after_losing_its_leader(self, pool, fate):
         roll_out(pool)
         first_report(pool, after=time.time())
@@ -155,8 +155,9 @@ class TestAPool:
             pool.kubectl("delete", "pod", name, "--wait=false")
             until(lambda: is_gone(process), "the leader to exit")
         else:
-            # A frozen worker closes no socket, like one whose node is lost.
-            os.kill(process, signal.SIGKILL if fate == "killed" else signal.SIGSTOP)
+            if fate == "unplugged":  # Nobody hears its sockets close, as when a node is lost.
+                run("nsenter", f"--target={process}", "--net", "ip", "link", "set", "eth0", "down")
+            os.kill(process, signal.SIGKILL)
             pool.kubectl("delete", "pod", name, "--force")
         report = first_report(pool, after=time.time())
         assert pool.get("pod", name)["metadata"]["uid"] != leader["metadata"]["uid"]
