@@ -14,7 +14,7 @@ import pytest
 
 from tests.deploy.node import one_node, process_of
 from tests.deploy.programs import run, until
-from tests.deploy.tenant import Tenant
+from tests.deploy.tenant import DEPLOY, Tenant
 from tests.harness.processes import is_gone
 
 pytestmark = [pytest.mark.pods, pytest.mark.timeout(900)]
@@ -121,6 +121,23 @@ def test_nothing_starts_without_a_token(plane):
     until(lambda: missing in tenant.kubectl("get", "events"), "kubelet to miss the Secret")
     assert {pod["status"]["phase"] for pod in pods(tenant, "worker").values()} == {"Pending"}
     tenant.kubectl("delete", "statefulset/ringleader", "--cascade=foreground")
+
+
+def test_the_manual_leads_to_an_all_reduce(plane, tmp_path, monkeypatch):
+    page = (DEPLOY.parent / "docs/kubernetes.md").read_text()
+    _build, prepare, start, _train, add_tls = re.findall(r"```sh\n(.*?)```", page, re.S)
+    shutil.copytree(DEPLOY, tmp_path / "deploy")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("KUBECONFIG", str(shutil.copy(plane.kubeconfig, tmp_path)))
+    again = re.sub(r"(overlays/\w+)", r"\1-tls", start)
+    try:
+        for script in (prepare + start, f"{add_tls}kubectl delete {CLIENT}\n{again}"):
+            output = run("bash", "-euo", "pipefail", "-c", script)
+            assert output.count("has [[21.0, 30.0], [45.0, 66.0]]") == 3
+            assert "3 of 3 tasks up" in output
+    finally:
+        run("kubectl", "delete", "statefulsets,jobs", "--all", "--cascade=foreground")
 
 
 class TestAPool:
