@@ -15,6 +15,7 @@ from collections.abc import Callable
 
 from ringleader.cluster import loop
 from ringleader.cluster.election import Timing
+from ringleader.cluster.errands import Errands
 from ringleader.cluster.handshake import Identity
 from ringleader.cluster.lease.store import LeaseStore, Record
 from ringleader.core.errors import AbortedError, RingleaderError
@@ -50,6 +51,7 @@ class LeaseHolder:
         self._poll_seconds = 2.5 * timing.beat
         self._record = Record()
         self._turn = asyncio.Lock()
+        self._errands = Errands("ringleader-lease")
         # When the record was first seen as it is, and until when it lets this task lead.
         self._seen_at = self._leads_until = -math.inf
         self._stands_at = time.monotonic() + (0 if preferred else timing.promise)
@@ -96,12 +98,12 @@ class LeaseHolder:
             if self._record.holder == self._name:
                 self._record = released = self._record._replace(holder="")
                 with contextlib.suppress(RingleaderError):
-                    await asyncio.to_thread(self._store.write, released)
+                    await self._errands.run(self._store.write, released)
 
     async def close(self) -> None:
         """See `Arbiter.close`."""
         await loop.cancel(self._contending)
-        self._store.close()
+        self._errands.close(self._store.close)
 
     async def _contend(self) -> None:
         while True:
@@ -120,7 +122,7 @@ class LeaseHolder:
             await asyncio.sleep(_RENEWAL_SECONDS if leading else self._poll_seconds)
 
     async def _take_turn(self) -> None:
-        record = await asyncio.to_thread(self._store.read)
+        record = await self._errands.run(self._store.read)
         now = time.monotonic()
         if not record.version:
             # If it was deleted, its holder may not know yet.
@@ -139,7 +141,7 @@ class LeaseHolder:
 
     async def _hold(self, record: Record) -> None:
         began = time.monotonic()
-        self._record = await asyncio.to_thread(
+        self._record = await self._errands.run(
             self._store.write, record._replace(duration=DURATION)
         )
         self._seen_at, self._leads_until = time.monotonic(), began + _TRUSTED_SHARE * DURATION

@@ -111,7 +111,7 @@ class LeaseStore:
             if error.status in (401, 403):
                 raise PermissionDeniedError(
                     f"the API server refuses {self} ({error.reason}): "
-                    "a worker needs get, create and update on leases"
+                    "a worker needs get and update on it, and create if it does not exist"
                 ) from None
             answer = printable(f"{error.status} {error.reason}")
             raise UnavailableError(f"the API server cannot give {self}: {answer}") from None

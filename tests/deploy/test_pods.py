@@ -220,6 +220,7 @@ def train_and_delete_a_pod(tenant, overlay, steps):
     say(f"rank {index}, the leader, was deleted; the Job took {time.time() - began:.0f} s")
     say(output.strip().replace("\n", "\n    "))
     assert float(re.search(r"off by (\S+)", output)[1]) < 1e-6
+    assert "Traceback" not in output and "ssl_transport" not in output
     return output
 
 

@@ -15,7 +15,7 @@ from ringleader.core.deadline import Deadline
 from ringleader.errors import AbortedError, DeadlineExceededError
 from tests.deploy.control_plane import control_plane
 from tests.harness.groups import ranks_of
-from tests.harness.processes import frozen, hear, rank_processes, servers, tell
+from tests.harness.processes import finish, frozen, hear, rank_processes, servers, tell
 from tests.harness.waiting import eventually
 
 pytestmark = pytest.mark.apiserver
@@ -100,6 +100,12 @@ def test_the_lease_remembers_an_eviction_for_a_leader_that_does_not(lease, plane
             eventually(is_fenced)
 
 
+def test_a_rank_that_just_exits_releases_the_lease_in_silence(lease, plane):
+    with rank_processes(1, "print(rl.init().size)") as ranks:
+        assert finish(ranks[0]) == "1"
+    assert not plane.get("lease", lease)["spec"].get("holderIdentity")
+
+
 def test_a_leader_that_stops_releases_the_lease(lease, plane):
     with servers(2) as (_, running):
         (first,) = eventually(lambda: leaders(running))
@@ -162,6 +168,6 @@ def test_missing_rights_are_explained(lease, plane, tmp_path, monkeypatch):
     config["users"][0]["user"]["token"] = token = plane.kubectl("create", "token", lease).strip()
     (tmp_path / "config").write_text(json.dumps(config))
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "config"))
-    with pytest.raises(DeadlineExceededError, match="get, create and update on leases") as error:
+    with pytest.raises(DeadlineExceededError, match="needs get and update on it") as error:
         rl.init(timeout=2)
     assert token not in str(error.value)
