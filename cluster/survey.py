@@ -83,11 +83,10 @@ class Surveyor:
         """Return the leader, waiting for an election if need be."""
         known = {peer.identity.task for peer in peers}
         found: asyncio.Future[str] = asyncio.get_running_loop().create_future()
-        problems: dict[rpc.Peer, Reply] = {}
+        problems: dict[rpc.Peer, Reply] = {p: UnavailableError(f"{p}: no answer") for p in peers}
 
         async def poll(peer: rpc.Peer) -> None:
             while not found.done():
-                problems[peer] = UnavailableError(f"{peer}: no answer")
                 reply = problems[peer] = await self.ask(peer, self.settings.liveness_timeout)
                 # Followers go on naming a dead leader for a while, so take only its own word,
                 # unless it is a task that we cannot ask.
