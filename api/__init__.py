@@ -13,8 +13,15 @@ _os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
 
 from ringleader import errors
 from ringleader.client.context import Context, connect
+from ringleader.client.custom import CustomDevice
 from ringleader.client.executor import Executor
+from ringleader.client.gradient_check import check_gradient
+from ringleader.client.logging_device import LoggingDevice
+from ringleader.client.parallel import ParallelDevice
+from ringleader.client.tape import GradientTape, custom_gradient, stop_gradient
 from ringleader.client.tensor import Tensor
+from ringleader.client.user_ops import register_op
+from ringleader.client.variable import Variable
 from ringleader.cluster.server_def import ServerDef
 from ringleader.cluster.spec import ClusterSpec
 from ringleader.cluster.tls import TLS
@@ -28,13 +35,22 @@ __all__ = [
     "TLS",
     "ClusterSpec",
     "Context",
+    "CustomDevice",
     "Executor",
+    "GradientTape",
     "Group",
     "LocalCluster",
+    "LoggingDevice",
+    "ParallelDevice",
     "Server",
     "ServerDef",
     "Tensor",
+    "Variable",
+    "check_gradient",
     "connect",
+    "custom_gradient",
     "errors",
     "init",
+    "register_op",
+    "stop_gradient",
 ]

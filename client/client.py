@@ -8,10 +8,11 @@ import weakref
 from collections.abc import Iterable
 from typing import Any
 
-from ringleader.client.devices import Device, DeviceSet
+from ringleader.client.devices import DeviceSet
 from ringleader.client.discovery import ClusterView, rediscover
 from ringleader.client.executor import Executor, check_mode
 from ringleader.client.scheduler import Scheduler
+from ringleader.client.scopes import scope
 from ringleader.client.session import Session
 from ringleader.cluster import forking
 from ringleader.core.deadline import Deadline
@@ -26,15 +27,10 @@ from ringleader.runtime.memory import Ledger
 _CLOSING_SECONDS = 2.0
 
 
-class _Scope(threading.local):
-    device: Device | None = None
-
-
 class _ThreadExecutor(threading.local):
     executor: Executor | None = None
 
 
-scope = _Scope()
 # The last is the default. Closing it brings back the one before.
 _open: list[Client] = []
 _fallback: list[Client] = []
@@ -59,7 +55,7 @@ class Client:
         self.view = view
         self.devices = DeviceSet(self, view.cpu_counts if view else {})
         self.local_ledger = Ledger()
-        self.closed = False
+        self.logs_placement = self.closed = False
         self._mode = check_mode(mode)
         self._lock = threading.RLock()
         self._updating = threading.Lock()
@@ -90,7 +86,8 @@ class Client:
 
     def scheduler(self) -> Scheduler:
         """Return the scheduler for the calling thread's next op."""
-        self.check_open()
+        if self.closed or forking.is_child:
+            self.check_open()
         return (self._thread.executor or self.executor)._scheduler
 
     def session(self, task: str) -> Session:

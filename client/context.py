@@ -4,9 +4,9 @@ import contextlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
-from ringleader.client import client as clients
-from ringleader.client import collectives
+from ringleader.client import collectives, exchanges, placement, scopes
 from ringleader.client.client import Client
+from ringleader.client.custom import CustomValue
 from ringleader.client.discovery import ClusterView, discover
 from ringleader.client.executor import Executor, check_mode
 from ringleader.client.operation import Operation, calling_line
@@ -19,10 +19,13 @@ from ringleader.cluster.spec import ClusterSpec, find_task
 from ringleader.cluster.tls import TLS
 from ringleader.core.deadline import Deadline, seconds
 from ringleader.core.device_name import LOCAL_TASK
-from ringleader.core.errors import InvalidTypeError
+from ringleader.core.errors import InvalidArgumentError, InvalidTypeError
 from ringleader.core.ops import OpDef
-from ringleader.runtime import stateful_ops
+from ringleader.core.text import listing, quoted
+from ringleader.proto.worker_pb2 import Op
+from ringleader.runtime import collective_ops
 from ringleader.runtime.memory import MemoryUsage
+from ringleader.runtime.scope import nothing
 
 _LEADER_TIMEOUT = 30.0
 _LOCAL_CLUSTER = ClusterSpec({"localhost": ["localhost:0"]})
@@ -31,14 +34,20 @@ _LOCAL_CLUSTER = ClusterSpec({"localhost": ["localhost:0"]})
 class Context:
     """Places ops and waits for them. It is the default context until it is closed.
 
-    `Context()` has only this process's device; `connect` makes one with workers.
+    `Context()` has only this process's device; `connect` makes one with workers, and explains
+    the options.
     """
 
-    def __init__(self, *, mode: str = "async") -> None:
-        self._open(None, mode)
+    def __init__(
+        self, *, mode: str = "async", soft_placement: bool = False, log_placement: bool = False
+    ) -> None:
+        self._open(None, mode, soft_placement, log_placement)
 
-    def _open(self, view: ClusterView | None, mode: str) -> None:
+    def _open(self, view: ClusterView | None, mode: str, soft: bool, logged: bool) -> None:
         self._client = Client(view, mode)
+        self._client.devices.soft, self._client.logs_placement = soft, logged
+        if logged:
+            placement.show_log()
         self._client.make_default()
 
     @property
@@ -72,16 +81,24 @@ class Context:
         return loop.run(view.find_leader(Deadline(_LEADER_TIMEOUT)))
 
     @contextlib.contextmanager
-    def device(self, name: str) -> Iterator[str]:
+    def device(self, name: Any) -> Iterator[str]:
         """Place the calling thread's new ops on a device or task, and give the full name."""
         self._client.check_open()
-        outer = clients.scope.device
+        outer = scopes.scope.device
         own = outer if outer is not None and outer.client is self._client else None
-        clients.scope.device = found = self._client.devices.find(name, own)
-        try:
+        with scopes.changed(device=(found := self._client.devices.find(name, own))):
             yield found
-        finally:
-            clients.scope.device = outer
+
+    def placement_policy(self, policy: str) -> contextlib.AbstractContextManager[None]:
+        """Choose what the calling thread's ops do with an input that is on another device.
+
+        "silent" copies it, "warn" copies it with a warning, and "explicit" refuses it. Constants
+        and `to_device` are always allowed.
+        """
+        if policy not in placement.POLICIES:
+            choices = listing(placement.POLICIES)
+            raise InvalidArgumentError(f"the policy must be one of {choices}, not {quoted(policy)}")
+        return scopes.changed(policy=policy)
 
     @property
     def executor(self) -> Executor:
@@ -110,25 +127,25 @@ class Context:
 
         Returns the result on each of those devices, in the same order.
         """
-        return self._exchange(stateful_ops.all_reduce, tensors, (op,), timeout)
+        return self._exchange(collective_ops.all_reduce, tensors, (op,), timeout)
 
     def reduce_scatter(
         self, tensors: Iterable[Tensor], op: str = "sum", *, timeout: float | None = None
     ) -> list[Tensor]:
         """Reduce, and split the result's rows among the devices as `numpy.array_split` does."""
-        return self._exchange(stateful_ops.reduce_scatter, tensors, (op,), timeout)
+        return self._exchange(collective_ops.reduce_scatter, tensors, (op,), timeout)
 
     def all_gather(
         self, tensors: Iterable[Tensor], *, timeout: float | None = None
     ) -> list[Tensor]:
         """Give each tensor's device all of them, concatenated along axis 0."""
-        return self._exchange(stateful_ops.all_gather, tensors, (), timeout)
+        return self._exchange(collective_ops.all_gather, tensors, (), timeout)
 
     def all_to_all(
         self, tensors: Iterable[Tensor], *, timeout: float | None = None
     ) -> list[Tensor]:
         """Split each tensor's rows among the devices, and concatenate what each device gets."""
-        return self._exchange(stateful_ops.all_to_all, tensors, (), timeout)
+        return self._exchange(collective_ops.all_to_all, tensors, (), timeout)
 
     def broadcast(
         self, tensor: Tensor, devices: Iterable[str], *, timeout: float | None = None
@@ -136,9 +153,7 @@ class Context:
         """Return a copy of a tensor on each of several devices or tasks."""
         if isinstance(devices, str) or not isinstance(devices, Iterable):
             raise InvalidTypeError("broadcast takes a list of devices")
-        return [
-            *map(Tensor, collectives.broadcast(self._client, value_of(tensor), devices, timeout))
-        ]
+        return [*map(Tensor, exchanges.broadcast(self._client, value_of(tensor), devices, timeout))]
 
     def _exchange(
         self, op: OpDef, tensors: Iterable[Tensor], options: tuple[Any, ...], timeout: float | None
@@ -146,13 +161,13 @@ class Context:
         if isinstance(tensors, Tensor) or not isinstance(tensors, Iterable):
             raise InvalidTypeError(f"{op.name} takes a list with one tensor for each device")
         values = [value_of(tensor) for tensor in tensors]
-        return [*map(Tensor, collectives.exchange(self._client, op, values, options, timeout))]
+        return [*map(Tensor, exchanges.exchange(self._client, op, values, options, timeout))]
 
     def barrier(self, *, timeout: float | None = None) -> None:
         """Have no task start this executor's later ops until all have finished its earlier ones."""
         seconds(timeout)
         if members := [device for device in self._client.devices.remote if device.cpu == 0]:
-            collectives.submit(self._client, stateful_ops.barrier, members, [], [], (), timeout)
+            collectives.submit(self._client, collective_ops.barrier, members, [], [], (), timeout)
 
     def update_cluster(self, spec: Any, *, timeout: float | None = 20) -> None:
         """Change which workers this context uses, and no other context's view.
@@ -167,7 +182,9 @@ class Context:
         """Whether a task is up, however busy, or whether a tensor's worker still holds it."""
         self._client.check_open()
         if isinstance(subject, Tensor):
-            value = subject._value
+            value = subject._described
+            if isinstance(value, CustomValue):
+                return all(self.is_alive(Tensor(part)) for part in value.parts)
             if not isinstance(value, RemoteValue):
                 return True
             return not value.producer.error and value.session.answers()
@@ -178,13 +195,17 @@ class Context:
     def memory_usage(self, device: str) -> MemoryUsage:
         """Return what this context holds on a device: `current` and `peak` bytes, and `tensors`."""
         target = self._client.devices.find(device)
+        if target.custom:
+            raise InvalidArgumentError(f"{target} holds nothing itself: ask for a real device")
         if target.is_local:
             return self._client.local_ledger.usage
         session, scheduler = self._client.session(target.task), Scheduler(False, 0)
         # An op that does nothing carries off the releases that are queued ahead of it.
         streams = [stream for stream in session.streams if stream.idle]
-        name, site = stateful_ops.nothing.name, calling_line()
-        scheduler.submit([Operation(name, target, scheduler, stream, site) for stream in streams])
+        carriers = [Operation(nothing.name, target, scheduler, s, calling_line()) for s in streams]
+        for carrier in carriers:
+            carrier.template = Op(name=nothing.name)
+        scheduler.submit(carriers)
         return loop.run(session.measure_memory(target.cpu))
 
     def close(self) -> None:
@@ -210,6 +231,8 @@ def connect(
     tls: TLS | None = None,
     min_tasks: int | None = None,
     address_map: Mapping[str, str] | None = None,
+    soft_placement: bool = False,
+    log_placement: bool = False,
 ) -> Context:
     """Connect to a cluster's workers, and return the new default context.
 
@@ -217,11 +240,14 @@ def connect(
     worker or a list of them. None reads the environment. `timeout` bounds the wait for every
     task, or for `min_tasks` of them. `address_map` maps a task's address to one that is reachable
     from here, such as a port-forward's.
+
+    With `soft_placement`, a name such as "GPU:0" that fits no device of its task means the task's
+    first. With `log_placement`, each op and its device go to the `ringleader.placement` logger.
     """
     check_mode(mode)
     token = getattr(target, "token", None) if token is None else token
     settings = Settings.resolve(token=token, tls=tls)
     view = discover(target, settings, Deadline(timeout), min_tasks, address_map)
     context = Context.__new__(Context)
-    context._open(view, mode)
+    context._open(view, mode, soft_placement, log_placement)
     return context

@@ -33,8 +33,8 @@ class LocalStream:
         """See `Stream.halt`."""
         self._news.set()
 
-    def run(self, operation: Operation) -> None:
-        """Run or drop one op on the calling thread, once its inputs exist."""
+    def _run(self, operation: Operation) -> None:
+        """Run or drop one op, once its inputs exist."""
         while operation.is_held(self._wake):
             self._news.wait()
             self._news.clear()
@@ -52,7 +52,7 @@ class LocalStream:
     def _drain(self) -> None:
         with self._draining:
             while operation := self._next():
-                self.run(operation)
+                self._run(operation)
                 assert operation.scheduler is not None
                 operation.scheduler.finish([operation])
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import DeadlineExceededError, RingleaderError
+from ringleader.proto.worker_pb2 import Op
 from ringleader.runtime.execution import located
 
 if TYPE_CHECKING:
@@ -41,11 +43,26 @@ class Stream(Protocol):
 class Operation:
     """While an op is pending it keeps its scheduler alive, and the values in `holds`."""
 
-    __slots__ = (
-        "attributes", "blockers", "device", "done", "error", "generation", "holds", "id",
-        "inputs", "name", "on_done", "outputs", "queued", "scheduler", "site", "sizes",
-        "stream", "trivial", "weight", "work",
-    )  # fmt: skip
+    # Defaults stand here, because making an op is on the path of every call.
+    queued = done = False
+    error: RingleaderError | None = None
+    on_done: Sequence[Callable[[Operation], None]] = ()
+    # Ops of other streams that must end first.
+    blockers: Sequence[Operation] = ()
+    # The same, but their failure is not this op's.
+    follows: Sequence[Operation] = ()
+    holds: Sequence[object] = ()
+    # Bytes that the client holds only until the op has run.
+    weight = 0
+    # If they depend on data, the outputs' shapes once the op has run.
+    shapes: Sequence[tuple[int, ...]] = ()
+
+    # For a worker: what many ops may share, each input's handle or 0, and a value for each 0.
+    template: Op | None = None
+    inputs: Sequence[int] = ()
+    constants: Sequence[Any] = ()
+    # For this process: a function that does the op.
+    work: Callable[[], None] | None = None
 
     def __init__(
         self, name: str, device: str, scheduler: Scheduler, stream: Stream, site: str
@@ -57,22 +74,6 @@ class Operation:
         self.scheduler: Scheduler | None = scheduler
         self.stream: Stream | None = stream
         self.generation = scheduler.generation
-        self.queued = self.done = self.trivial = False
-        self.error: RingleaderError | None = None
-        self.on_done: Sequence[Callable[[Operation], None]] = ()
-        # Ops of other streams that must end first.
-        self.blockers: Sequence[Operation] = ()
-        self.holds: Sequence[object] = ()
-        # Bytes that the client holds only until the op has run.
-        self.weight = 0
-
-        # For a worker: each input's handle or encoded value, and each output's device and size.
-        self.inputs: Sequence[Any] = ()
-        self.attributes: Mapping[str, Any] | None = None
-        self.outputs: Sequence[int] = ()
-        self.sizes: Sequence[int] = ()
-        # For this process: a function that does the op.
-        self.work: Callable[[], None] | None = None
 
     @property
     def succeeded(self) -> bool:
@@ -99,9 +100,9 @@ class Operation:
 
     def is_held(self, wake: Callable[[Operation], None]) -> bool:
         """Whether the op must wait for a blocker, whose end will then call `wake`."""
-        if not self.blockers or self.generation.error:
+        if not (self.blockers or self.follows) or self.generation.error:
             return False
-        return any(blocker._watch(wake) for blocker in self.blockers)
+        return any(blocker._watch(wake) for blocker in (*self.blockers, *self.follows))
 
     def inherited_error(self) -> RingleaderError | None:
         """Return the reason, if there is one, that an op which is no longer held must not run."""
@@ -121,11 +122,15 @@ class Operation:
         return False
 
 
-def calling_line() -> str:
-    """Return the innermost line of the stack that is not ringleader's."""
-    frame = sys._getframe(2)
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("ringleader."):
+def calling_line(ours: int = 1) -> str:
+    """Return the innermost line of the stack that is not ringleader's, past `ours` that are."""
+    frame = sys._getframe(ours + 1)
+    while frame.f_globals.get("__name__", "").startswith("ringleader.") and frame.f_back:
         frame = frame.f_back
-    site = f"{frame.f_code.co_filename}:{frame.f_lineno}"
+    return _site(frame.f_code.co_filename, frame.f_lineno)
+
+
+@functools.lru_cache(maxsize=4096)
+def _site(file: str, line: int) -> str:
     # A file's name may hold bytes that are not text, which protobuf would refuse.
-    return site if site.isascii() else site.encode(errors="backslashreplace").decode()
+    return f"{file}:{line}".encode(errors="backslashreplace").decode()

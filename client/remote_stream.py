@@ -22,8 +22,8 @@ from ringleader.core.dtypes import Array
 from ringleader.core.errors import RingleaderError
 from ringleader.proto.worker_pb2 import Batch, Progress
 
-_MAX_SIZE = 2**64 - 1
 _MAX_BATCH_ENTRIES = 2048
+_MAX_BATCH_WORDS = 1 << 16
 _MAX_BATCH_CONSTANT_BYTES = 1 << 20
 
 
@@ -36,6 +36,7 @@ class RemoteStream:
         self._urgent: collections.deque[Callable[[Batch], object]] = collections.deque()
         self._sent: collections.deque[Operation] = collections.deque()
         self._failures: dict[int, RingleaderError] = {}
+        self._shapes: dict[int, list[tuple[int, ...]]] = {}
         self._reads: dict[int, concurrent.futures.Future[Array | None]] = {}
         self._start: Callable[[RemoteStream], None] | None = start
         self._lost: RingleaderError | None = None
@@ -52,7 +53,8 @@ class RemoteStream:
         if not operation.queued:
             operation.queued = True
             self.outbox.append(operation)
-        self.wake()
+        if not self._woken:
+            self.wake()
 
     def halt(self, generation: Generation) -> None:
         """See `Stream.halt`."""
@@ -138,24 +140,22 @@ class RemoteStream:
 
     def _fill(self, batch: Batch) -> bool:
         """Move what can go into `batch`, and return whether there was anything."""
-        taken, constant_bytes, releases = 0, 0, []
-        while self.outbox and not batch.closed_groups:
-            entry = self.outbox[0]
+        outbox, program, taken = self.outbox, _Program(batch), 0
+        while outbox and taken < _MAX_BATCH_ENTRIES and program.has_room:
+            entry = outbox[0]
             if isinstance(entry, int):
-                releases.append(entry)
+                program.words += (0, entry)
             elif isinstance(entry, str):
                 batch.closed_groups.append(entry)
-            elif entry.is_held(self.wake):
+                program.has_room = False
+            elif (entry.blockers or entry.follows) and entry.is_held(self.wake):
                 break
             else:
-                constant_bytes += _encode(entry, releases, batch)
-                releases = []
+                program.add(entry)
                 self._sent.append(entry)
-            self.outbox.popleft()
+            outbox.popleft()
             taken += 1
-            if taken >= _MAX_BATCH_ENTRIES or constant_bytes >= _MAX_BATCH_CONSTANT_BYTES:
-                break
-        batch.releases.extend(releases)
+        batch.program.extend(program.words)
         if taken and self.outbox:
             self._work.set()
         while self._urgent:
@@ -166,9 +166,12 @@ class RemoteStream:
     def _absorb(self, progress: Progress) -> None:
         for failure in progress.failures:
             self._failures.update(dict.fromkeys(failure.ops, encoding.decode_error(failure.error)))
+        for outputs in progress.outputs:
+            self._shapes[outputs.op] = [tuple(layout.shape) for layout in outputs.layouts]
         ended = [self._sent.popleft() for _ in range(progress.finished)]
-        if self._failures:
+        if self._failures or self._shapes:
             for operation in ended:
+                operation.shapes = self._shapes.pop(operation.id, ())
                 operation.error = self._failures.pop(operation.id, None)
         _finish(ended)
         for handle, value in progress.values.items():
@@ -176,32 +179,38 @@ class RemoteStream:
                 future.set_result(encoding.decode_tensor(value) if value.dtype else None)
 
 
-def _encode(operation: Operation, releases: list[int], batch: Batch) -> int:
-    """Add an op to a batch, and return the size of its constants."""
-    assert operation.scheduler is not None
-    message = batch.ops.add(
-        id=operation.id,
-        name=operation.name,
-        inputs=[source if type(source) is int else 0 for source in operation.inputs],
-        devices=operation.outputs,
-        site=operation.site,
-        generation=operation.generation.number,
-        independent=not operation.scheduler.asynchronous,
-        releases=releases,
-        trivial=operation.trivial,
-    )
-    if operation.sizes:
-        message.sizes.extend(min(size, _MAX_SIZE) for size in operation.sizes)
-    for name, value in (operation.attributes or {}).items():
-        message.attributes[name].CopyFrom(encoding.encode_attribute(value))
-    if error := operation.inherited_error():
-        message.error.CopyFrom(encoding.encode_error(error))
-    size = 0
-    for source in operation.inputs:
-        if type(source) is not int:
-            message.constants.append(source.encoded)
-            size += source.spec.nbytes
-    return size
+class _Program:
+    """Writes ops into a batch. proto/worker.proto gives the format."""
+
+    def __init__(self, batch: Batch) -> None:
+        self.words: list[int] = []
+        self.has_room = True
+        self._batch = batch
+        self._bytes = 0
+        self._forms: dict[tuple[Any, ...], int] = {}
+
+    def add(self, operation: Operation) -> None:
+        error = operation.inherited_error() if operation.blockers else operation.generation.error
+        key = (id(operation.template), operation.generation, error, *operation.constants)
+        if (form := self._forms.get(key)) is None:
+            form = self._forms[key] = self._add_form(operation, error)
+        self.words += (form, operation.id, len(operation.inputs), *operation.inputs)
+        if len(self.words) > _MAX_BATCH_WORDS:
+            self.has_room = False
+
+    def _add_form(self, operation: Operation, error: RingleaderError | None) -> int:
+        assert operation.scheduler is not None and operation.template is not None
+        message = self._batch.ops.add()
+        message.MergeFrom(operation.template)
+        message.generation = operation.generation.number
+        message.independent = not operation.scheduler.asynchronous
+        if error:
+            message.error.CopyFrom(encoding.encode_error(error))
+        for constant in operation.constants:
+            message.constants.append(constant.encoded)
+            self._bytes += constant.array.nbytes
+        self.has_room = self._bytes < _MAX_BATCH_CONSTANT_BYTES
+        return len(self._forms) + 1
 
 
 def _finish(operations: list[Operation]) -> None:

@@ -1,6 +1,7 @@
 """The streams and groups that one executor has on workers."""
 
 import threading
+from collections.abc import Sequence
 
 from ringleader.client.operation import Generation, Operation
 from ringleader.client.remote_stream import RemoteStream
@@ -70,20 +71,21 @@ class Routes:
                 self._streams[session] = session.borrow_stream()
             return self._streams[session]
 
-    def group(self, members: tuple[Session, ...], generation: Generation) -> RemoteGroup:
-        """Return a group of these members. Hold the scheduler's lock until its ops are queued."""
+    def groups(
+        self, lineups: Sequence[tuple[Session, ...]], generation: Generation
+    ) -> list[RemoteGroup]:
+        """Return a group of each lineup. Hold the scheduler's lock until their ops are queued."""
         for key, group in list(self._groups.items()):
             if not group.usable:
                 self._groups.pop(key).close()
-        if members in self._groups:
+        for members in lineups:
+            if members not in self._groups:
+                streams = {member: self.stream(member) for member in members}
+                self._groups[members] = RemoteGroup(streams, generation)
             self._groups[members] = self._groups.pop(members)
-            return self._groups[members]
-        if len(self._groups) >= self.MAX_GROUPS:
+        while len(self._groups) > max(self.MAX_GROUPS, len(lineups)):
             self._groups.pop(next(iter(self._groups))).close()
-        self._groups[members] = RemoteGroup(
-            {member: self.stream(member) for member in members}, generation
-        )
-        return self._groups[members]
+        return [self._groups[members] for members in lineups]
 
     def give_back(self) -> None:
         """Free everything, once the executor is gone and has no ops left. It takes no lock."""

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from ringleader.client.local_stream import LocalStream
 from ringleader.client.operation import Generation, Operation, Stream
@@ -21,6 +22,36 @@ MAX_WEIGHT = 256 << 20
 _FOREVER = Deadline(None)
 # A failure must outlive its thread, for `Context.wait` to report.
 _failed: set[Scheduler] = set()
+
+
+class _Together(threading.local):
+    operations: list[Operation] | None = None
+
+
+_together = _Together()
+
+
+@contextlib.contextmanager
+def side_by_side(*, wait: bool = True) -> Iterator[None]:
+    """Have a sync executor start all of a block's ops before it waits for any, if it is to."""
+    outer, _together.operations = _together.operations, []
+    try:
+        yield
+    finally:
+        started, _together.operations = _together.operations or [], outer
+    if wait and outer is None:
+        _await_all(started)
+    elif wait and outer is not None:
+        outer.extend(started)
+
+
+def _await_all(operations: Sequence[Operation]) -> None:
+    """Wait for every op, and then raise the first failure."""
+    for operation in operations:
+        with contextlib.suppress(RingleaderError):
+            operation.wait(_FOREVER)
+    for operation in operations:
+        operation.wait(_FOREVER)
 
 
 class Scheduler:
@@ -44,27 +75,28 @@ class Scheduler:
     def submit(self, operations: Sequence[Operation]) -> None:
         """Queue all of the ops or none. In sync mode, wait for them."""
         with self.lock:
-            self._raise_stored()
+            if self.error:
+                self._raise_stored()
             try:
                 self._queue(operations)
             except BaseException:
                 # Ctrl-C. An op that was left half queued would be waited for for ever.
                 self._queue(operations)
                 raise
-        if not self.asynchronous:
-            self.wait_for(lambda: all(operation.done for operation in operations), _FOREVER)
-            for operation in operations:
-                operation.wait(_FOREVER)
-        elif self._is_full():
-            self.wait_for(lambda: self.error is not None or not self._is_full(), _FOREVER)
+        if self.asynchronous:
+            if self._is_full():
+                self.wait_for(lambda: self.error is not None or not self._is_full(), _FOREVER)
+        elif _together.operations is not None:
+            _together.operations.extend(operations)
+        else:
+            _await_all(operations)
 
-    def run_here(self, operation: Operation) -> None:
-        """Run a local op whose inputs are ready on the calling thread. It is never pending."""
-        self._raise_stored()
-        self.local.run(operation)
+    def fail_here(self, operation: Operation, error: Exception) -> None:
+        """Record the failure of a local op that ran on the calling thread, without a queue."""
+        operation.error = operation.locate(error)
         self.finish([operation])
         if not self.asynchronous:
-            operation.wait(_FOREVER)
+            raise operation.error.reworded() from None
 
     def finish(self, operations: Iterable[Operation]) -> None:
         """Record that ops have ended. Each has its `error` set if it failed."""
@@ -77,8 +109,9 @@ class Scheduler:
                 operation.done = True
                 for callback in operation.on_done:
                     callback(operation)
-                operation.scheduler = operation.stream = operation.work = None
-                operation.holds = operation.blockers = operation.inputs = operation.on_done = ()
+                operation.scheduler = operation.stream = operation.work = operation.template = None
+                operation.holds = operation.constants = operation.on_done = ()
+                operation.blockers = operation.follows = ()
             self._changed.notify_all()
 
     def wait_for(self, condition: Callable[[], bool], deadline: Deadline) -> bool:

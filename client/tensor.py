@@ -2,31 +2,39 @@
 
 from __future__ import annotations
 
-import functools
 import importlib
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from ringleader.client import dispatch
-from ringleader.client.values import LocalValue, Value
-from ringleader.core import dtypes
+from ringleader.client import dispatch, keys, placement
+from ringleader.client.constants import SCALARS, scalar_beside, snapshot
+from ringleader.client.values import BorrowedValue, LocalValue, RemoteValue, Value
+from ringleader.core import dlpack, dtypes
 from ringleader.core.deadline import Deadline
-from ringleader.core.dlpack import as_array
-from ringleader.core.dtypes import Array, DType, Shape
-from ringleader.core.errors import InvalidArgumentError, InvalidTypeError, translate
-from ringleader.core.ops import OpDef, elementwise, linalg
+from ringleader.core.dtypes import Array, DType
+from ringleader.core.errors import (
+    FailedPreconditionError,
+    InvalidArgumentError,
+    InvalidBufferError,
+    InvalidTypeError,
+)
+from ringleader.core.ops import Dims, OpDef, elementwise, indexing, linalg, manipulation, rules
+from ringleader.core.text import quoted
 
-_SCALARS = (bool, int, float, complex)
-_MAX_REPR_ELEMENTS = 1000
+API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
+_DLPACK_CPU = (1, 0)
+# These have an answer even for an integer that the other operand's dtype cannot hold.
+_ANY_INTEGER = {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "divide"}
 
 
 def _operator(op: OpDef, *, reflected: bool = False) -> Callable[[Tensor, Any], Tensor]:
     def method(self: Tensor, other: Any) -> Tensor:
-        if not isinstance(other, _OPERANDS):
+        if isinstance(other, Tensor) and not reflected:
+            return Tensor(dispatch.dispatch(op, (self._value, other._value), {})[0])
+        if not isinstance(other, _OPERANDS) and not _are_strings(self, other):
             return NotImplemented  # type: ignore[no-any-return]
         return combine(op, other, self) if reflected else combine(op, self, other)
 
@@ -35,10 +43,13 @@ def _operator(op: OpDef, *, reflected: bool = False) -> Callable[[Tensor, Any], 
 
 def _in_place(op: OpDef) -> Callable[[Tensor, Any], Tensor]:
     def method(self: Tensor, other: Any) -> Tensor:
-        result = combine(op, self, other)._value
-        if result.spec != self._value.spec:
+        before, result = self._described, combine(op, self, other)._value
+        if (
+            result.dtype != before.dtype
+            or rules.agree(result.spec.shape, before.spec.shape) is None
+        ):
             raise InvalidTypeError(
-                f"{op.name} in place would turn {self._value.spec} into {result.spec}"
+                f"{op.name} in place would turn {before.spec} into {result.spec}"
             )
         self._value = result
         return self
@@ -53,8 +64,8 @@ def _unary(op: OpDef) -> Callable[[Tensor], Tensor]:
 class Tensor:
     """An array on a device. It may still be being computed, but its dtype and shape are known.
 
-    A tensor is a value, with no views. `t += v` gives this object a new value; ops that were
-    already submitted keep the old one. The functions of `ringleader.array` make tensors.
+    A tensor is a value, with no views. `t[k] = v` and `t += v` give this object a new value; ops
+    that were already submitted keep the old one. The functions of `ringleader.array` make tensors.
     """
 
     __slots__ = ("__weakref__", "_value")
@@ -67,41 +78,84 @@ class Tensor:
         self._value = value
 
     @property
-    def dtype(self) -> DType:
-        """The element type, as a NumPy dtype."""
-        return self._value.spec.dtype
+    def _described(self) -> Value:
+        """What has this tensor's dtype, shape and device, and costs no op to look at."""
+        return self._value
 
     @property
-    def shape(self) -> Shape:
-        """The length of each axis."""
-        return self._value.spec.shape
+    def dtype(self) -> DType:
+        """The element type, as a NumPy dtype."""
+        return self._described.dtype
+
+    @property
+    def shape(self) -> Dims:
+        """The length of each axis. It waits if one depends on data.
+
+        A length is None if it differs between a parallel tensor's components, or depends on data
+        in a function that is being traced.
+        """
+        return self._described.settle().shape
 
     @property
     def ndim(self) -> int:
         """The number of axes."""
-        return len(self.shape)
+        return len(self._described.spec.shape)
 
     @property
-    def size(self) -> int:
-        """The number of elements."""
-        return math.prod(self.shape)
+    def size(self) -> Any:
+        """The number of elements, or None if a length is."""
+        return rules.product(self.shape)
 
     @property
     def device(self) -> str:
         """The full name of the device that holds the tensor."""
-        assert self._value.device is not None
-        return self._value.device
+        device: str = self._described.device or placement.place([])
+        return device
+
+    @property
+    def mT(self) -> Tensor:
+        """The transpose of each matrix in the last two axes."""
+        rules.require_ndim(self._described.spec, 2)
+        return apply(manipulation.permute_dims, self, axes=(*range(self.ndim - 2), -1, -2))
+
+    @property
+    def T(self) -> Tensor:
+        """The transpose of a matrix."""
+        if self.ndim > 2:
+            raise InvalidArgumentError("T is for one matrix: use mT or permute_dims")
+        return apply(manipulation.permute_dims, self, axes=tuple(range(self.ndim))[::-1])
 
     def numpy(self, timeout: float | None = None) -> Array:
         """Wait for the tensor and return a writable copy, or raise the error of its op."""
         value = self._value
         array = value.read(Deadline(timeout))
-        shared = isinstance(value, LocalValue) or not array.flags.writeable
-        return array.copy() if shared else array
+        return array if isinstance(value, RemoteValue) and array.flags.writeable else array.copy()
 
-    def to_device(self, device: str, /, *, stream: None = None) -> Tensor:
+    def to_device(self, device: Any, /, *, stream: None = None) -> Tensor:
         """Return the tensor on another device. Workers copy it directly between themselves."""
+        if stream is not None:
+            raise InvalidArgumentError("there are no streams to choose from: use an Executor")
         return Tensor(dispatch.move(self._value, device))
+
+    def __getitem__(self, index: Any, /) -> Tensor:
+        key, indices = keys.split(index)
+        inputs = [self._value, *map(value_of, indices)]
+        return Tensor(dispatch.dispatch(indexing.getitem, inputs, {"key": key})[0])
+
+    def __setitem__(self, index: Any, value: Any, /) -> None:
+        key, indices = keys.split(index)
+        written = operand_for(value, self.dtype)
+        inputs = [self._value, written, *map(value_of, indices)]
+        self._value = dispatch.dispatch(indexing.setitem, inputs, {"key": key})[0]
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise InvalidTypeError("a 0-d tensor has no length")
+        return known_shape(self)[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        rows = Tensor(self._value)
+        return (rows[row] for row in range(len(rows)))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:
@@ -109,47 +163,69 @@ class Tensor:
         array = self.numpy()
         return array if dtype is None else array.astype(dtype, copy=False)
 
-    def __array_namespace__(self, *, api_version: str | None = None) -> ModuleType:
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
+        if api_version not in (None, *API_VERSIONS):
+            raise InvalidArgumentError(f"there is no array API version {quoted(api_version)} here")
         return importlib.import_module("ringleader.array")
 
-    def __bool__(self) -> bool:
+    def __dlpack__(
+        self,
+        /,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: Any = None,
+        copy: bool | None = None,
+    ) -> Any:
+        value = self._value
+        if copy is False and isinstance(value, RemoteValue):
+            raise InvalidBufferError(f"a tensor on {value.device} cannot be shared without a copy")
+        array = value.read(Deadline(None))
+        if isinstance(value, RemoteValue) or copy or min(array.strides, default=0) < 0:
+            # torch aborts on a negative stride.
+            fresh = isinstance(value, RemoteValue) and array.flags.writeable
+            array = array if fresh else array.copy()
+        elif max_version and max_version >= (1, 0) and not isinstance(value, BorrowedValue):
+            array = array.view()
+            array.flags.writeable = False
+        elif not array.flags.writeable and not isinstance(value, BorrowedValue):
+            array = array.copy()  # The old protocol cannot say that memory is read-only.
+        return dlpack.export(array, stream=stream, max_version=max_version, dl_device=dl_device)
+
+    def __dlpack_device__(self, /) -> tuple[int, int]:
+        return _DLPACK_CPU
+
+    def __bool__(self, /) -> bool:
         return bool(self._item())
 
-    def __int__(self) -> int:
+    def __int__(self, /) -> int:
         return int(self._item())
 
-    def __float__(self) -> float:
+    def __float__(self, /) -> float:
         return float(self._item())
 
-    def __complex__(self) -> complex:
+    def __complex__(self, /) -> complex:
         return complex(self._item())
 
-    def __index__(self) -> int:
-        if self.dtype.kind not in "iu":
-            raise InvalidTypeError(f"a {self.dtype} tensor cannot be an index")
+    def __index__(self, /) -> int:
+        if self.dtype.kind not in "iu" or self.ndim:
+            raise InvalidTypeError(f"a tensor of {self._described.spec} cannot be an index")
         return int(self)
+
+    def __format__(self, specification: str) -> str:
+        return format(self._item(), specification) if specification else repr(self)
 
     def __copy__(self) -> Tensor:
         return Tensor(self._value)
 
     def __deepcopy__(self, memo: object) -> Tensor:
-        return Tensor(self._value)
+        return apply(manipulation.identity, self, device=self._described.device)
 
     def __repr__(self) -> str:
-        value = self._value
-        state = ""
-        if value.producer and value.producer.error:
-            state = f", failed with {type(value.producer.error).__name__}"
-        elif value.producer and not value.producer.done:
-            state = ", pending"
-        elif not isinstance(value, LocalValue):
-            state = ", gone" if value.session.lost else ""
-        elif self.size <= _MAX_REPR_ELEMENTS:
-            state = f":\n{value.array}" if self.ndim > 1 else f": {value.array}"
-        return f"<Tensor {value.spec} on {value.device}{state}>"
+        return f"<{type(self).__name__} {self._described.describe()}>"
 
     def _item(self) -> Any:
-        if self.size != 1:
+        if self.size not in (1, None):
             raise InvalidTypeError(f"a tensor of shape {self.shape} is not one number")
         return self.numpy().item()
 
@@ -161,6 +237,11 @@ class Tensor:
     __mod__ = _operator(elementwise.remainder)
     __pow__ = _operator(elementwise.pow)
     __matmul__ = _operator(linalg.matmul)
+    __and__ = _operator(elementwise.bitwise_and)
+    __or__ = _operator(elementwise.bitwise_or)
+    __xor__ = _operator(elementwise.bitwise_xor)
+    __lshift__ = _operator(elementwise.bitwise_left_shift)
+    __rshift__ = _operator(elementwise.bitwise_right_shift)
 
     __radd__ = _operator(elementwise.add, reflected=True)
     __rsub__ = _operator(elementwise.subtract, reflected=True)
@@ -170,6 +251,11 @@ class Tensor:
     __rmod__ = _operator(elementwise.remainder, reflected=True)
     __rpow__ = _operator(elementwise.pow, reflected=True)
     __rmatmul__ = _operator(linalg.matmul, reflected=True)
+    __rand__ = _operator(elementwise.bitwise_and, reflected=True)
+    __ror__ = _operator(elementwise.bitwise_or, reflected=True)
+    __rxor__ = _operator(elementwise.bitwise_xor, reflected=True)
+    __rlshift__ = _operator(elementwise.bitwise_left_shift, reflected=True)
+    __rrshift__ = _operator(elementwise.bitwise_right_shift, reflected=True)
 
     __iadd__ = _in_place(elementwise.add)
     __isub__ = _in_place(elementwise.subtract)
@@ -179,6 +265,11 @@ class Tensor:
     __imod__ = _in_place(elementwise.remainder)
     __ipow__ = _in_place(elementwise.pow)
     __imatmul__ = _in_place(linalg.matmul)
+    __iand__ = _in_place(elementwise.bitwise_and)
+    __ior__ = _in_place(elementwise.bitwise_or)
+    __ixor__ = _in_place(elementwise.bitwise_xor)
+    __ilshift__ = _in_place(elementwise.bitwise_left_shift)
+    __irshift__ = _in_place(elementwise.bitwise_right_shift)
 
     __eq__ = _operator(elementwise.equal)  # type: ignore[assignment]
     __ne__ = _operator(elementwise.not_equal)  # type: ignore[assignment]
@@ -190,55 +281,78 @@ class Tensor:
     __neg__ = _unary(elementwise.negative)
     __pos__ = _unary(elementwise.positive)
     __abs__ = _unary(elementwise.abs)
+    __invert__ = _unary(elementwise.bitwise_invert)
 
 
-_OPERANDS = (Tensor, *_SCALARS, np.ndarray, np.generic, list, tuple)
+_OPERANDS = (Tensor, *SCALARS, np.ndarray, np.generic, list, tuple)
 
 
-def apply(op: OpDef, *operands: Any, device: str | None = None, **attributes: Any) -> Tensor:
+def apply(op: OpDef, /, *operands: Any, device: Any = None, **attributes: Any) -> Tensor:
     """Submit an op on tensors, or on anything that NumPy can make an array of."""
-    return Tensor(dispatch.dispatch(op, [value_of(x) for x in operands], attributes, device))
+    return Tensor(dispatch.dispatch(op, [*map(value_of, operands)], attributes, device)[0])
+
+
+def apply_all(op: OpDef, /, *operands: Any, device: Any = None, **attributes: Any) -> list[Tensor]:
+    """Like `apply`, for an op with any number of outputs."""
+    return [*map(Tensor, dispatch.dispatch(op, [*map(value_of, operands)], attributes, device))]
 
 
 def combine(op: OpDef, x: Any, y: Any) -> Tensor:
-    """Submit a binary op. A Python number takes the other operand's dtype if it can."""
-    if type(x) in _SCALARS:
+    """Submit a binary op."""
+    return Tensor(dispatch.dispatch(op, pair(x, y, op.name in _ANY_INTEGER), {})[0])
+
+
+def pair(x: Any, y: Any, any_integer: bool = False) -> tuple[Value, Value]:
+    """Return two operands' values. A Python number takes the other's dtype if it can.
+
+    With `any_integer`, one that is out of that dtype's range takes a wider one.
+    """
+    if type(x) in SCALARS:
         right = value_of(y)
-        left = _scalar_beside(x, right.spec.dtype)
-    else:
-        left = value_of(x)
-        right = _scalar_beside(y, left.spec.dtype) if type(y) in _SCALARS else value_of(y)
-    return Tensor(dispatch.dispatch(op, (left, right), {}))
+        return scalar_beside(x, right.dtype, any_integer), right
+    left = value_of(x)
+    return left, scalar_beside(y, left.dtype, any_integer) if type(y) in SCALARS else value_of(y)
+
+
+def operand_for(value: Any, dtype: DType) -> Value:
+    """Return the value of something that is to be written into a tensor of `dtype`."""
+    return scalar_beside(value, dtype) if type(value) in SCALARS else value_of(value)
 
 
 def value_of(operand: Any) -> Value:
     """Return a tensor's value, or a snapshot of anything else."""
-    return operand._value if isinstance(operand, Tensor) else LocalValue.of(snapshot(operand))
+    if isinstance(operand, Tensor):
+        return operand._value
+    if holds_tensors(operand):
+        return dispatch.dispatch(manipulation.stack, [*map(value_of, operand)], {"axis": 0})[0]
+    return LocalValue.of(snapshot(operand))
 
 
-def snapshot(source: Any, dtype: DType | None = None) -> Array:
-    """Copy an array, a number or nested lists, so that later changes to them do not matter."""
-    try:
-        with np.errstate(all="ignore"):
-            if hasattr(source, "__dlpack__"):
-                source = as_array(source)
-            return dtypes.packed(np.array(source, dtype, order="C"))
-    except (ValueError, TypeError, OverflowError, BufferError) as error:
-        raise translate(error) from None
+def tensor_of(operand: Any) -> Tensor:
+    """Return a tensor with what `operand` holds now. A variable is read once."""
+    return Tensor(value_of(operand))
 
 
-def _scalar_beside(number: complex, dtype: DType) -> Value:
-    # 0.0 and -0.0 are equal, so a cache would take one for the other.
-    cacheable = isinstance(number, int) or (isinstance(number, float) and number != 0)
-    return (_cached_scalar if cacheable else _scalar)(number, dtype)
+def holds_tensors(source: Any, depth: int = 64) -> bool:
+    """Whether nested lists hold a tensor, which NumPy would fetch and hide from the tape."""
+    if not isinstance(source, list | tuple) or not depth:
+        return False
+    kinds = set(map(type, source))
+    if any(issubclass(kind, Tensor) for kind in kinds):
+        return True
+    nested = any(issubclass(kind, list | tuple) for kind in kinds)
+    return nested and any(holds_tensors(item, depth - 1) for item in source)
 
 
-def _scalar(number: complex, dtype: DType) -> Value:
-    if not dtypes.is_bfloat16(dtype):
-        dtype = np.result_type(dtype, number)
-    elif isinstance(number, complex):
-        dtype = np.dtype(np.complex64)
-    return LocalValue.of(snapshot(number, dtype))
+def known_shape(x: Tensor) -> tuple[int, ...]:
+    """Return a shape that is needed as numbers."""
+    if None in (shape := x.shape):
+        raise FailedPreconditionError(
+            f"this needs every length of {x._described.spec}, and one depends on data or differs "
+            "between components"
+        )
+    return shape
 
 
-_cached_scalar = functools.lru_cache(maxsize=1024, typed=True)(_scalar)
+def _are_strings(tensor: Tensor, other: Any) -> bool:
+    return isinstance(other, str | bytes) and dtypes.is_string(tensor.dtype)

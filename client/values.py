@@ -4,49 +4,86 @@ from __future__ import annotations
 
 import concurrent.futures
 import functools
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from ringleader.client.operation import Operation
 from ringleader.client.remote_stream import RemoteStream
 from ringleader.client.session import Session
 from ringleader.cluster import forking
-from ringleader.core import encoding
+from ringleader.core import dtypes, encoding
 from ringleader.core.deadline import Deadline
-from ringleader.core.dtypes import Array
+from ringleader.core.dtypes import Array, DType
 from ringleader.core.ops import Spec
 from ringleader.proto import core_pb2
 from ringleader.runtime.memory import OUTPUT_BITS, Ledger
 
 if TYPE_CHECKING:
     from ringleader.client.devices import Device
+    from ringleader.client.ordering import Accesses
+
+_MAX_SHOWN_ELEMENTS = 1000
 
 
-class LocalValue:
-    """An array in this process. Without a `device` it is a constant that no Tensor holds."""
+class Value:
+    """The base of every kind. Without a `device` it is a constant that no Tensor holds."""
+
+    spec: Spec
+    device: Any
+    producer: Operation | None = None
+    # Set if this process can compute with the value at once.
+    array: Array | None = None
+    # Set if the value is a variable's cell.
+    accesses: Accesses | None = None
+
+    @property
+    def dtype(self) -> DType:
+        """The element type."""
+        return self.spec.dtype
+
+    def usable(self) -> Value:
+        """Return what an op that is submitted now should read, or raise why it cannot."""
+        return self
+
+    def settle(self) -> Spec:
+        """Wait for any length that depends on data, if it can be known."""
+        return self.spec
+
+    def read(self, deadline: Deadline) -> Array:
+        """Wait for the array. It may be shared, so the caller must not change it."""
+        raise NotImplementedError
+
+    def describe(self) -> str:
+        """Say what there is to say without waiting."""
+        return f"{self.spec} on {self.device}{self._state()}"
+
+    def _state(self) -> str:
+        if self.producer and self.producer.error:
+            return f", failed with {type(self.producer.error).__name__}"
+        return ", pending" if self.producer and not self.producer.done else ""
+
+
+class LocalValue(Value):
+    """An array in this process."""
 
     _ledger: Ledger | None = None
 
-    def __init__(
-        self, spec: Spec, device: Device | None, producer: Operation | None = None
-    ) -> None:
+    def __init__(self, spec: Spec, device: Device | None, array: Array | None = None) -> None:
         self.spec = spec
         self.device = device
-        self.producer = producer
-        self.array: Array | None = None
+        if array is not None:
+            self.fill(array)
 
     @classmethod
     def of(cls, array: Array, device: Device | None = None) -> LocalValue:
-        """Wrap a packed array that nobody will change."""
-        value = cls(Spec(array.dtype, array.shape), device)
-        value.fill(array)
-        return value
+        """Wrap an array that nobody will change."""
+        return cls(Spec(array.dtype, array.shape), device, array)
 
     def fill(self, array: Array) -> None:
         """Give the value its array."""
         self.array = array
         if self.device is not None:
-            self._ledger = self.device.client.local_ledger
-            self._ledger.add(array.nbytes)
+            self._ledger = ledger = self.device.client.local_ledger
+            ledger.add(array.nbytes)
 
     @functools.cached_property
     def encoded(self) -> core_pb2.Tensor:
@@ -54,26 +91,57 @@ class LocalValue:
         assert self.array is not None
         return encoding.encode_tensor(self.array)
 
+    def settle(self) -> Spec:
+        """See `Value.settle`."""
+        if not self.spec.known:
+            self.spec = Spec(self.dtype, self.read(Deadline(None)).shape)
+        return self.spec
+
     def read(self, deadline: Deadline) -> Array:
-        """Wait for the array. It is shared, so the caller must not change it."""
+        """See `Value.read`."""
         if self.array is None and self.producer:
             self.producer.wait(deadline)
         assert self.array is not None
         return self.array
+
+    def _state(self) -> str:
+        array = self.array
+        if array is None or self.accesses is not None or array.size > _MAX_SHOWN_ELEMENTS:
+            return super()._state()
+        return f":\n{array}" if array.ndim > 1 else f": {array}"
 
     def __del__(self) -> None:
         if self._ledger is not None and self.array is not None:
             self._ledger.remove(self.array.nbytes)
 
 
-class RemoteValue:
+class BorrowedValue(Value):
+    """Another library's memory, which may change. An op takes a snapshot of it when submitted."""
+
+    def __init__(self, memory: Array, device: Device) -> None:
+        self.spec = Spec(memory.dtype, memory.shape)
+        self.device = device
+        self.memory = memory
+
+    def usable(self) -> LocalValue:
+        """Return what the memory holds now."""
+        return LocalValue.of(dtypes.packed(self.memory.copy()))
+
+    def read(self, deadline: Deadline) -> Array:
+        """See `Value.read`."""
+        return self.memory
+
+
+class RemoteValue(Value):
     """A tensor on a worker, which is released when this object is.
 
     The release goes down the `home` stream, behind every op there that reads the tensor. Ops of
     other streams hold this object until they end.
     """
 
-    __slots__ = ("device", "handle", "home", "producer", "session", "spec")
+    device: Device
+    producer: Operation
+    handle = 0
 
     def __init__(
         self,
@@ -91,10 +159,18 @@ class RemoteValue:
         self.producer = producer
         self.handle = producer.id << OUTPUT_BITS | index
 
-    def check_alive(self) -> None:
+    def usable(self) -> RemoteValue:
         """Raise if the tensor has gone with its worker or its context."""
         if lost := self.session.lost:
             raise lost.reworded(f"a tensor on {self.device} is gone: {lost}")
+        return self
+
+    def settle(self) -> Spec:
+        """See `Value.settle`."""
+        if not self.spec.known:
+            self.producer.wait(Deadline(None))
+            self.spec = Spec(self.dtype, self.producer.shapes[self.handle % (1 << OUTPUT_BITS)])
+        return self.spec
 
     def read(self, deadline: Deadline) -> Array:
         """Wait for the tensor and fetch it."""
@@ -109,13 +185,12 @@ class RemoteValue:
             if array is not None:
                 return array
         producer.wait(deadline)
-        self.check_alive()
-        return self.session.courier.download(self.session.id, self.handle, deadline)
+        return self.usable().session.courier.download(self.session.id, self.handle, deadline)
+
+    def _state(self) -> str:
+        return super()._state() or (", gone" if self.session.lost else "")
 
     def __del__(self) -> None:
         # Ctrl-C can stop `__init__` short.
-        if hasattr(self, "handle") and not self.session.lost:
+        if self.handle and not self.session.lost:
             self.home.outbox.append(self.handle)
-
-
-Value: TypeAlias = LocalValue | RemoteValue

@@ -69,6 +69,8 @@ def reduction_for(op: object, dtype: DType) -> Reduction:
     """Check a user's `op` against a dtype."""
     if (op := check_op(op)) == "mean" and not dtypes.is_inexact(dtype):
         raise InvalidTypeError(f"the mean of {dtype} is not {dtype}: sum it, or use floats")
+    if dtypes.is_string(dtype):
+        raise InvalidTypeError("strings cannot be reduced")
     return _cached(op, dtype)
 
 

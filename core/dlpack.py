@@ -1,4 +1,4 @@
-"""Views other libraries' arrays through DLPack, bfloat16 ones included."""
+"""Shares arrays with other libraries through DLPack, bfloat16 ones included."""
 
 import ctypes
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 
 from ringleader.core import dtypes
 from ringleader.core.dtypes import Array
-from ringleader.core.errors import InvalidTypeError
+from ringleader.core.errors import InvalidBufferError, InvalidTypeError
 
 _UINT, _BFLOAT = 1, 4  # DLDataTypeCode.
 
@@ -44,6 +44,31 @@ _pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char
 )
 
 
+def _relabel(capsule: Any, old: int, new: int) -> bool:
+    """Change the type code of a capsule's 16-bit elements, and return whether it was `old`."""
+    if (name := _name_of(capsule)) not in (b"dltensor", b"dltensor_versioned"):
+        return False
+    address = _pointer_of(capsule, name)
+    legacy = name == b"dltensor"
+    tensor = _Tensor.from_address(address) if legacy else _Versioned.from_address(address).tensor
+    if (tensor.code, tensor.bits) != (old, 16):
+        return False
+    tensor.code = new
+    return True
+
+
+def export(array: Array, **options: Any) -> Any:
+    """Return a capsule, given the options of `__dlpack__`."""
+    bfloat16 = dtypes.is_bfloat16(array.dtype)
+    try:
+        capsule = (array.view(np.uint16) if bfloat16 else array).__dlpack__(**options)
+    except (BufferError, RuntimeError, ValueError) as error:
+        raise InvalidBufferError(f"cannot export a {array.dtype} tensor: {error}") from None
+    if bfloat16:
+        _relabel(capsule, _UINT, _BFLOAT)
+    return capsule
+
+
 class _Relabelled:
     """A producer whose bfloat16 tensors claim to be uint16, which NumPy will accept."""
 
@@ -53,15 +78,7 @@ class _Relabelled:
 
     def __dlpack__(self, **options: Any) -> Any:
         capsule = self._producer.__dlpack__(**options)
-        name = _name_of(capsule)
-        if name in (b"dltensor", b"dltensor_versioned"):
-            address = _pointer_of(capsule, name)
-            legacy = name == b"dltensor"
-            tensor = (
-                _Tensor.from_address(address) if legacy else _Versioned.from_address(address).tensor
-            )
-            if (tensor.code, tensor.bits) == (_BFLOAT, 16):
-                tensor.code, self.was_bfloat16 = _UINT, True
+        self.was_bfloat16 = _relabel(capsule, _BFLOAT, _UINT)
         return capsule
 
     def __dlpack_device__(self) -> Any:

@@ -1,5 +1,6 @@
 """The element types that tensors may have."""
 
+import re
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,11 +17,18 @@ FLOAT32: DType = np.dtype(np.float32)
 
 _BY_NAME: dict[str, DType] = {d.name: d for d in map(np.dtype, "?bhilBHILefdgFDG")}
 _NAMES = {dtype: name for name, dtype in _BY_NAME.items()}
+# NumPy names a fixed-width string by its size in bits.
+_STRING = re.compile(r"(str|bytes)([1-9][0-9]{0,8})")
 
 
 def is_bfloat16(dtype: DType) -> bool:
     """Whether `dtype` is bfloat16, which to NumPy is neither floating-point nor a number."""
     return dtype.type.__name__ == "bfloat16"
+
+
+def is_string(dtype: DType) -> bool:
+    """Whether `dtype` holds text or bytes, of a fixed width."""
+    return dtype.kind in "US"
 
 
 def named(name: str) -> DType:
@@ -31,9 +39,13 @@ def named(name: str) -> DType:
 
         bfloat16: DType = np.dtype(ml_dtypes.bfloat16)
         return bfloat16
-    if name not in _BY_NAME:
-        raise InvalidTypeError(f"dtype {quoted(name)} is not supported: use numbers or bools")
-    return _BY_NAME[name]
+    if name in _BY_NAME:
+        return _BY_NAME[name]
+    if match := _STRING.fullmatch(name):
+        kind, bits = ("U", 32) if match[1] == "str" else ("S", 8)
+        if int(match[2]) % bits == 0:
+            return np.dtype(f"{kind}{int(match[2]) // bits}")
+    raise InvalidTypeError(f"dtype {quoted(name)} is not supported: use numbers, bools or strings")
 
 
 def name_of(dtype: DType) -> str:
@@ -66,7 +78,7 @@ def accumulator(dtype: DType) -> DType:
 def is_packed(array: Array) -> bool:
     """Whether `array` is contiguous, aligned, and of a supported dtype in native byte order."""
     flags, dtype = array.flags, array.dtype
-    supported = dtype in _NAMES or (is_bfloat16(dtype) and dtype.isnative)
+    supported = dtype in _NAMES or ((is_bfloat16(dtype) or is_string(dtype)) and dtype.isnative)
     return flags.c_contiguous and flags.aligned and supported
 
 

@@ -67,6 +67,8 @@ def encode_attribute(value: object) -> core_pb2.Attribute:
             return core_pb2.Attribute()
         case bool():
             return core_pb2.Attribute(flag=value)
+        case int() if not -(1 << 63) <= value < 1 << 63:
+            return core_pb2.Attribute(large_integer=value.to_bytes(16, "little", signed=True))
         case int():
             return core_pb2.Attribute(integer=value)
         case float():
@@ -88,6 +90,8 @@ def decode_attribute(message: core_pb2.Attribute) -> Any:
             return None
         case "dtype":
             return dtypes.named(message.dtype)
+        case "large_integer":
+            return int.from_bytes(message.large_integer[:16], "little", signed=True)
         case "list":
             return tuple(map(decode_attribute, message.list.items))
     return getattr(message, field)

@@ -132,6 +132,14 @@ class InvalidAxisError(InvalidArgumentError, IndexError):
     """An axis does not exist."""
 
 
+class InvalidBufferError(InvalidArgumentError, BufferError):
+    """Memory cannot be shared as asked."""
+
+
+class WrongGradientError(InvalidArgumentError, AssertionError):
+    """A gradient disagrees with finite differences."""
+
+
 class MismatchError(InvalidArgumentError):
     """The ranks of a group made different calls. The message shows each."""
 
@@ -166,6 +174,8 @@ def translate(error: BaseException) -> RingleaderError:
             return InvalidTypeError(str(error))
         case ValueError() | ArithmeticError() | BufferError():
             return InvalidArgumentError(str(error))
+        case NotImplementedError():
+            return UnimplementedError(str(error))
         case IndexError():
             return OutOfRangeError(str(error))
     return InternalError(f"{type(error).__name__}: {error}")

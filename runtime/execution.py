@@ -11,27 +11,42 @@ import numpy as np
 from ringleader.core.dtypes import Array
 from ringleader.core.errors import CancelledError, RingleaderError, translate
 from ringleader.core.ops import OpDef
+from ringleader.core.ops.variables import Cell
 
+_STORED: Any = (np.ndarray, Cell)
 _computing: set[int] = set()
-_exiting = threading.Event()
+_exiting: list[bool] = []
 
 
-def compute(op: OpDef, inputs: Sequence[Array], attributes: Mapping[str, Any]) -> Array:
-    """Run a pure op. Call it with NumPy's warnings off: NaN and infinity are results."""
+def evaluate(op: OpDef, inputs: Sequence[Array], attributes: Mapping[str, Any]) -> list[Array]:
+    """Run an op that needs no scope, with NumPy's warnings off: NaN and infinity are results."""
+    result = op.kernel(*inputs, **attributes)
+    if op.many_outputs:
+        return [np.asarray(output) for output in result]
+    return [result if isinstance(result, _STORED) else np.asarray(result)]
+
+
+def compute(op: OpDef, inputs: Sequence[Array], attributes: Mapping[str, Any]) -> list[Array]:
+    """Like `evaluate`, for a kernel that may take long enough for the process to exit under it."""
     thread = threading.get_ident()
     try:
         _computing.add(thread)
-        if _exiting.is_set() and thread != threading.main_thread().ident:
-            raise CancelledError("the process is exiting")
-        return np.asarray(op.kernel(*inputs, **attributes))
+        check_exiting()
+        return evaluate(op, inputs, attributes)
     finally:
         _computing.discard(thread)
+
+
+def check_exiting() -> None:
+    """Stop a thread from starting more work once the process is exiting."""
+    if _exiting and threading.current_thread() is not threading.main_thread():
+        raise CancelledError("the process is exiting")
 
 
 @atexit.register
 def _finish_kernels() -> None:
     """BLAS hangs or crashes if the process exits under a running kernel."""
-    _exiting.set()
+    _exiting.append(True)
     while _computing & {thread.ident for thread in threading.enumerate()}:
         time.sleep(0.005)
 

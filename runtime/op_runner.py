@@ -7,32 +7,34 @@ import collections
 import contextlib
 import queue
 import threading
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
 from ringleader.core import encoding
 from ringleader.core.device_name import cpu_name
 from ringleader.core.dtypes import Array
-from ringleader.core.errors import InvalidArgumentError, ResourceExhaustedError, RingleaderError
-from ringleader.core.ops import OPS, find_op
-from ringleader.proto.worker_pb2 import Batch, Op
-from ringleader.runtime.execution import compute, located
+from ringleader.core.errors import (
+    NotFoundError,
+    ResourceExhaustedError,
+    RingleaderError,
+)
+from ringleader.core.ops import Spec
+from ringleader.proto.worker_pb2 import Batch, Op, Progress
+from ringleader.runtime.batches import Form, Instruction, read_program
+from ringleader.runtime.execution import compute, evaluate, located
 from ringleader.runtime.memory import OUTPUT_BITS, TensorStore
-from ringleader.runtime.stateful_ops import Scope
+from ringleader.runtime.scope import Scope
 
-MAX_BATCH_OPS = 4096
 MAX_QUEUED_OPS = 1 << 20
 MAX_QUEUED_BYTES = 2 << 30
 _MAX_TRIVIAL_OPS = 8
-_UNLIMITED = contextlib.nullcontext()
 
 
 class OpRunner:
     """`notify` is called after each op, with True if a client may be waiting for the news.
 
-    `cores`, if there is a limit, is held while a pure kernel runs.
+    `cores`, if there is a limit, is held while a kernel computes.
     """
 
     def __init__(
@@ -44,6 +46,8 @@ class OpRunner:
     ) -> None:
         # An op's failure is appended before the op is counted as finished.
         self.failures: collections.deque[tuple[int, RingleaderError]] = collections.deque()
+        # So are a dynamic op's outputs.
+        self.outputs: collections.deque[Progress.Outputs] = collections.deque()
         self.finished = self.failed = 0
         self.current: Op | None = None
         self._accepted = self._bytes_queued = self._bytes_run = 0
@@ -51,10 +55,13 @@ class OpRunner:
         self._scope = scope
         self._cores = cores
         self._notify = notify
+        scope.store, scope.cores, scope.interruption = store, cores, self._interruption
         self._halts: dict[int, RingleaderError] = {}
         self._generation = 0
-        self._stopped = False
-        self._batches: queue.SimpleQueue[tuple[Batch, int] | None] = queue.SimpleQueue()
+        self._stopped: RingleaderError | None = None
+        self._batches: queue.SimpleQueue[tuple[list[Instruction], list[str], int] | None] = (
+            queue.SimpleQueue()
+        )
         self._thread = threading.Thread(target=self._work, name="ringleader-ops", daemon=True)
         self._thread.start()
 
@@ -63,37 +70,31 @@ class OpRunner:
         """The number of ops that are queued or running."""
         return 0 if self._stopped else self._accepted - self.finished
 
-    @property
-    def idle(self) -> bool:
-        """Whether every op so far has ended."""
-        return self.finished == self._accepted
-
     def accept(self, batch: Batch) -> None:
         """Act on a batch's urgent parts, and queue the rest."""
         for halt in batch.halts:
             self._halts.setdefault(halt.generation, encoding.decode_error(halt.error))
         for abort in batch.aborts:
             self._scope.groups.abort(abort.group, encoding.decode_error(abort.error))
-        if len(batch.ops) > MAX_BATCH_OPS:
-            raise InvalidArgumentError(f"a batch may have at most {MAX_BATCH_OPS:,} ops")
+        program, count = read_program(batch)
         queued_bytes = self._bytes_queued - self._bytes_run
-        if self.backlog + len(batch.ops) > MAX_QUEUED_OPS or queued_bytes > MAX_QUEUED_BYTES:
+        if self.backlog + count > MAX_QUEUED_OPS or queued_bytes > MAX_QUEUED_BYTES:
             raise ResourceExhaustedError(
                 f"an executor may have at most {MAX_QUEUED_OPS:,} ops or "
                 f"{MAX_QUEUED_BYTES >> 30} GiB queued on a worker: lower its max_in_flight"
             )
-        self._accepted += len(batch.ops)
-        if self._is_trivial(batch):
+        self._accepted += count
+        if count <= _MAX_TRIVIAL_OPS and self._is_trivial(batch):
             with np.errstate(all="ignore"):
-                self._run_batch(batch)
-        elif batch.ops or batch.releases or batch.closed_groups:
+                self._run_program(program)
+        elif program or batch.closed_groups:
             size = batch.ByteSize()
             self._bytes_queued += size
-            self._batches.put((batch, size))
+            self._batches.put((program, list(batch.closed_groups), size))
 
     def stop(self, reason: RingleaderError) -> None:
-        """Drop what has not started, and end any collective that has."""
-        self._stopped = True
+        """Drop what has not started, and end any collective or loop that has."""
+        self._stopped = reason
         self._scope.groups.abort(None, reason)
         self._batches.put(None)
 
@@ -106,113 +107,115 @@ class OpRunner:
         """Whether to run a batch at once, which saves a client that waits two thread switches."""
         if self._bytes_run < self._bytes_queued or batch.closed_groups or self._cores:
             return False
-        return len(batch.ops) <= _MAX_TRIVIAL_OPS and all(op.trivial for op in batch.ops)
+        return all(op.trivial for op in batch.ops)
 
     def _work(self) -> None:
         np.seterr(all="ignore")
         try:
             while entry := self._batches.get():
-                self._run_batch(entry[0])
-                self._bytes_run += entry[1]
+                self._run_program(entry[0])
+                for group in entry[1]:
+                    self._scope.groups.close(group)
+                self._bytes_run += entry[2]
                 del entry  # Or an idle stream would keep its last batch alive.
         finally:
             self._scope.groups.close_all()
 
-    def _run_batch(self, batch: Batch) -> None:
-        for op in batch.ops:
+    def _run_program(self, program: list[Instruction]) -> None:
+        for instruction in program:
+            if isinstance(instruction, int):
+                self._store.release(instruction)
+                continue
             if self._stopped:
                 return
-            self.current = op
-            first_failure = self._step(op)
+            self.current = instruction[0].message
+            first_failure = self._step(*instruction)
             self.current = None
             self.finished += 1
-            self._notify(first_failure or self.idle)
-        self._release(batch.releases)
-        for group in batch.closed_groups:
-            self._scope.groups.close(group)
+            self._notify(first_failure or self.finished == self._accepted)
 
-    def _step(self, op: Op) -> bool:
+    def _step(self, form: Form, number: int, handles: list[int]) -> bool:
         """Run or drop one op, and return whether it is the first of its generation to fail."""
-        self._release(op.releases)
-        if op.generation > self._generation:
-            self._generation = op.generation
-            for generation in [g for g in list(self._halts) if g < op.generation]:
+        if form.generation > self._generation:
+            self._generation = form.generation
+            for generation in [g for g in list(self._halts) if g < form.generation]:
                 del self._halts[generation]
-        halted = self._halts.get(op.generation) if self._halts else None
-        error = halted or self._run(op)
+        halted = self._halts.get(form.generation) if self._halts else None
+        error = halted or self._run(form, number, handles)
         if error is None:
             return False
-        if not op.independent:
-            self._halts.setdefault(op.generation, error)
+        if not form.message.independent:
+            self._halts.setdefault(form.generation, error)
         if halted:
-            self._excuse(op, error)
-        for index in range(len(op.devices)):
-            self._store.poison(op.id << OUTPUT_BITS | index, error)
-        self.failures.append((op.id, error))
+            self._excuse(form, error)
+        for index in range(len(form.devices)):
+            self._store.poison(number << OUTPUT_BITS | index, error)
+        self.failures.append((number, error))
         self.failed += 1
         return not halted
 
-    def _run(self, op: Op) -> RingleaderError | None:
+    def _run(self, form: Form, number: int, handles: list[int]) -> RingleaderError | None:
         try:
-            inputs = self._inputs(op)
+            inputs = form.error or self._inputs(form, handles)
             if isinstance(inputs, RingleaderError):
-                self._excuse(op, inputs)
+                self._excuse(form, inputs)
                 return inputs
-            if not op.trivial:
-                self._make_room(op)
-            definition, attributes = find_op(op.name), _attributes(op)
-            if definition.stateful:
-                outputs = definition.kernel(self._scope, *inputs, **attributes)
+            if form.trivial and not self._cores:
+                outputs = evaluate(form.definition, inputs, form.attributes)
             else:
-                with self._cores or _UNLIMITED:
-                    outputs = [compute(definition, inputs, attributes)]
-            for index, device in enumerate(op.devices):
-                self._store.put(op.id << OUTPUT_BITS | index, outputs[index], device)
+                outputs = self._compute(form, number, inputs)
+            for index, device in enumerate(form.devices):
+                self._store.put(number << OUTPUT_BITS | index, outputs[index], device)
         except Exception as error:
-            return self._locate(op, error)
+            return self._locate(form, error)
         return None
 
-    def _make_room(self, op: Op) -> None:
+    def _compute(self, form: Form, number: int, inputs: list[Array]) -> list[Array]:
+        op, sizes, dynamic = form.definition, form.message.sizes[:], form.message.dynamic
+        if dynamic and not op.scoped:
+            specs = op.infer([Spec(x.dtype, x.shape) for x in inputs], form.attributes)
+            sizes = [spec.nbytes for spec in specs]
         try:
-            for index, size in enumerate(op.sizes[: len(op.devices)]):
-                self._store.reserve(op.id << OUTPUT_BITS | index, size)
+            for index, size in enumerate(sizes[: len(form.devices)]):
+                self._store.reserve(number << OUTPUT_BITS | index, size)
         except ResourceExhaustedError as error:
-            self._excuse(op, self._locate(op, error))
+            self._excuse(form, self._locate(form, error))
             raise
+        if op.scoped:
+            outputs: list[Array] = op.kernel(self._scope, *inputs, **form.attributes)
+        else:
+            with self._cores or contextlib.nullcontext():
+                outputs = compute(op, inputs, form.attributes)
+        if dynamic:
+            layouts = map(encoding.encode_layout, outputs)
+            self.outputs.append(Progress.Outputs(op=number, layouts=layouts))
+        return outputs
 
-    def _locate(self, op: Op, error: Exception) -> RingleaderError:
+    def _interruption(self) -> RingleaderError | None:
+        return self._stopped or self._halts.get(self._generation)
+
+    def _locate(self, form: Form, error: Exception) -> RingleaderError:
         task = self._scope.task
-        return located(
-            error, op.name, cpu_name(task, op.devices[0]) if op.devices else task, op.site
-        )
+        device = cpu_name(task, form.devices[0]) if form.devices else task
+        return located(error, form.message.name, device, form.message.site)
 
-    def _inputs(self, op: Op) -> list[Array] | RingleaderError:
+    def _inputs(self, form: Form, handles: list[int]) -> list[Array] | RingleaderError:
         """Return an op's inputs, or the error that it inherits from one of them."""
-        if op.HasField("error"):
-            return encoding.decode_error(op.error)
         inputs, constants = [], 0
-        for handle in op.inputs:
+        for handle in handles:
             if not handle:
-                inputs.append(encoding.decode_tensor(op.constants[constants]))
+                inputs.append(form.constants[constants])
                 constants += 1
+            elif (array := self._store.find(handle)) is not None:
+                inputs.append(array)
             elif error := self._store.error(handle):
                 return error
             else:
-                inputs.append(self._store.get(handle))
+                raise NotFoundError(f"there is no tensor with handle {handle}")
         return inputs
 
-    def _excuse(self, op: Op, error: RingleaderError) -> None:
-        definition = OPS.get(op.name)
-        if definition and definition.excuse:
-            # The op has failed already, and a second error would only hide the first.
-            with contextlib.suppress(Exception):
-                definition.excuse(self._scope, error, **_attributes(op))
-
-    def _release(self, handles: Iterable[int]) -> None:
-        for handle in handles:
-            self._store.release(handle)
-
-
-def _attributes(op: Op) -> dict[str, Any]:
-    attributes = op.attributes
-    return {name: encoding.decode_attribute(attributes[name]) for name in attributes}
+    def _excuse(self, form: Form, error: RingleaderError) -> None:
+        # The op has failed already, and a second error would only hide the first.
+        with contextlib.suppress(Exception):
+            if excuse := form.definition.excuse:
+                excuse(self._scope, error, **form.attributes)

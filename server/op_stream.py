@@ -5,17 +5,19 @@ import contextlib
 import itertools
 import threading
 
+import numpy as np
+
 from ringleader.cluster import loop, rpc
 from ringleader.core import encoding
 from ringleader.proto.worker_pb2 import Batch, Progress
 from ringleader.runtime.memory import TensorStore
 from ringleader.runtime.op_runner import OpRunner
-from ringleader.runtime.stateful_ops import Scope
+from ringleader.runtime.scope import Scope
 
 # A report costs as much as dozens of small ops, so a busy stream sends one only this often.
 _REPORT_INTERVAL = 0.002
 _MAX_VALUES_PER_REPORT = 64
-_MAX_FAILURES_PER_REPORT = 512
+_MAX_NOTES_PER_REPORT = 512
 
 
 class OpStream:
@@ -44,11 +46,13 @@ class OpStream:
             reporting.cancel()
 
     def _notify(self, urgent: bool) -> None:
+        if self._report_due and not urgent:
+            return
         if threading.get_ident() == self._loop_thread:
             self._news.set()
         elif urgent:
             loop.call_soon(self._news.set)
-        elif not self._report_due:
+        else:
             self._report_due = True
             loop.call_soon(self._report_later)
 
@@ -61,19 +65,25 @@ class OpStream:
                 self._news.clear()
                 self._report_due = False
                 progress = self._progress()
-                if progress.finished or progress.failures or progress.values:
+                if progress.finished or progress.failures or progress.values or progress.outputs:
                     await context.write(progress)
 
     def _progress(self) -> Progress:
         # Counted first, so that no op is reported as finished ahead of its failure.
-        finished, failures = self.runner.finished, self.runner.failures
+        finished, failures, outputs = (
+            self.runner.finished,
+            self.runner.failures,
+            self.runner.outputs,
+        )
         progress, last_error = Progress(), None
-        while failures and len(progress.failures) < _MAX_FAILURES_PER_REPORT:
+        while failures and len(progress.failures) < _MAX_NOTES_PER_REPORT:
             op, error = failures.popleft()
             if error is not last_error:
                 progress.failures.add(error=encoding.encode_error(last_error := error))
             progress.failures[-1].ops.append(op)
-        if not failures:
+        while outputs and len(progress.outputs) < _MAX_NOTES_PER_REPORT:
+            progress.outputs.append(outputs.popleft())
+        if not (failures or outputs):
             progress.finished, self._reported = finished - self._reported, finished
 
         ready = list(
@@ -82,9 +92,9 @@ class OpStream:
         for handle in ready:
             self._wanted.remove(handle)
             value, array = progress.values[handle], self._store.find(handle)
-            if array is not None and array.nbytes <= encoding.MAX_INLINE_BYTES:
+            if isinstance(array, np.ndarray) and array.nbytes <= encoding.MAX_INLINE_BYTES:
                 value.CopyFrom(encoding.encode_tensor(array))
-        if failures or len(ready) == _MAX_VALUES_PER_REPORT:
+        if failures or outputs or len(ready) == _MAX_VALUES_PER_REPORT:
             self._news.set()
         return progress
 

@@ -24,14 +24,17 @@ from ringleader.core.errors import (
     RingleaderError,
     UnavailableError,
 )
+from ringleader.core.ops import OPS
+from ringleader.core.ops.variables import Cell
 from ringleader.proto import worker_pb2
 from ringleader.proto.cluster_pb2 import Description
 from ringleader.proto.data_plane_pb2 import Transfer
+from ringleader.runtime import collective_ops  # noqa: F401 (it adds to the op table)
 from ringleader.runtime.contacts import Contacts, find_peer
 from ringleader.runtime.groups import ClientGroups
 from ringleader.runtime.memory import Budget, TensorStore, resident_bytes, return_freed_memory
 from ringleader.runtime.op_runner import OpRunner
-from ringleader.runtime.stateful_ops import Scope
+from ringleader.runtime.scope import Scope
 from ringleader.server.op_stream import OpStream
 
 MAX_CONTEXTS = 1024
@@ -190,7 +193,9 @@ class WorkerService:
     def _transfer(self, request: Transfer, array: Array | None) -> Array | None:
         store = self._session(request.session).store
         if array is None:
-            return store.get(request.handle)
+            if isinstance(found := store.get(request.handle), Cell):
+                raise InvalidArgumentError("a variable can only be read by an op")
+            return found
         store.put(request.handle, array, request.device)
         return None
 
@@ -209,7 +214,9 @@ class WorkerService:
 
     def _running(self) -> list[str]:
         ops = filter(None, [runner.current for runner in self._runners])
-        return [f"{op.name}, submitted at {op.site}" for op in ops if "group" not in op.attributes]
+        # A collective is in its group's own record.
+        others = (op for op in ops if op.name not in OPS or not OPS[op.name].collective)
+        return [f"{op.name}, submitted at {op.site}" for op in others]
 
     def _describe(self, description: Description) -> None:
         usages = [usage for session in self._sessions.values() for usage in session.store.usages]

@@ -57,3 +57,24 @@ def test_the_elastic_example():
     assert result.returncode == 0, result.stderr
     assert "restarting rank" in result.stderr and "3 ranks: going on from step 50" in result.stdout
     assert float(re.search(r"off by (\S+)", result.stdout)[1]) < 1e-6
+
+
+def example(name, *flags):
+    with started([sys.executable, ROOT / f"examples/{name}.py", *flags]) as program:
+        return finish(program)
+
+
+def test_the_digits_example():
+    story = example("digits")
+    assert float(re.search(r"accuracy: (\S+)%", story)[1]) > 95
+    assert float(re.search(r"one process's by (\S+)", story)[1]) < 1e-10
+
+
+def test_the_parameter_server_example():
+    story = example("parameter_server")
+    assert "after 300 updates on /job:ps" in story
+    assert float(re.search(r"off by (\S+)", story)[1]) < 1e-4
+
+
+def test_the_kmeans_example():
+    assert float(re.search(r"off by (\S+)", example("kmeans"))[1]) < 0.05

@@ -11,7 +11,7 @@ from ringleader.cluster import environment
 from ringleader.cluster.server_def import ServerDef
 from ringleader.cluster.settings import TRANSPORTS
 from ringleader.cluster.spec import blame, whole_number
-from ringleader.launch import logs
+from ringleader.launch import logs, user_modules
 from ringleader.launch.worker_process import serve
 from ringleader.server.server import Server
 
@@ -29,6 +29,13 @@ def _option(name: str, meaning: str, **details: Any) -> Callable[[Any], Any]:
 @_option("--task", "This worker's place in --cluster.", type=click.IntRange(0))
 @_option("--job", "The job's name in --cluster.  [default: worker]", metavar="NAME")
 @_option("--lease", "Elect through this Kubernetes Lease.", metavar="[NAMESPACE/]NAME")
+@click.option(
+    "--import",
+    "imports",
+    help="A module or .py file that registers ops. May be repeated.",
+    metavar="MODULE",
+    multiple=True,
+)
 @_option("--token-file", "A file that holds the token.", metavar="FILE")
 @_option("--tls-ca", "Use TLS, and trust these authorities.", metavar="FILE")
 @_option("--tls-cert", "This worker's certificate.", metavar="FILE")
@@ -46,7 +53,9 @@ def _option(name: str, meaning: str, **details: Any) -> Callable[[Any], Any]:
 @_option("--metrics-port", "A port for Prometheus metrics.", **_PORT)
 @_option("--log-level", "[default: info]", type=click.Choice(logs.LEVELS, case_sensitive=False))
 @_option("--log-format", "[default: text]", type=click.Choice(logs.FORMATS, case_sensitive=False))
-def worker(server_def: str | None, cluster: str | None, **flags: Any) -> None:
+def worker(
+    server_def: str | None, cluster: str | None, imports: tuple[str, ...], **flags: Any
+) -> None:
     """Run one worker until SIGTERM or Ctrl-C.
 
     Each option has a variable, such as RINGLEADER_SERVER_DEF. The token itself comes only from
@@ -61,6 +70,7 @@ def worker(server_def: str | None, cluster: str | None, **flags: Any) -> None:
         if value is not None and value is not False:
             os.environ[f"RINGLEADER_{name.upper()}"] = str(value)
     logs.show("info")
+    user_modules.load(imports)
 
     if server_def:
         definition = ServerDef.from_file(server_def)

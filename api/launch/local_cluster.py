@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Self
 
 from ringleader.cluster import loop, rpc
@@ -31,10 +31,18 @@ _POLL_SECONDS = 0.025
 class LocalCluster:
     """Starts `workers` processes on loopback, or `{job: count}`, and waits until one leads.
 
-    The workers stop when it is closed, and also if this process dies.
+    The workers stop when it is closed, and also if this process dies. Each loads `imports`, as
+    `ringleader worker --import` does.
     """
 
-    def __init__(self, workers: int | Mapping[str, int], *, cpus_per_task: int = 1) -> None:
+    def __init__(
+        self,
+        workers: int | Mapping[str, int],
+        *,
+        cpus_per_task: int = 1,
+        imports: Iterable[str] = (),
+    ) -> None:
+        self._imports = [imports] if isinstance(imports, str) else [*map(str, imports)]
         with blame("the number of workers"):
             jobs = workers if isinstance(workers, Mapping) else {"worker": workers}
             counts = {job: whole_number(count, 0, MAX_WORKERS) for job, count in jobs.items()}
@@ -115,7 +123,14 @@ class LocalCluster:
             "RINGLEADER_DRAIN_TIMEOUT": "1",
         }
         child = self._children[task] = subprocess.Popen(
-            [sys.executable, "-P", "-m", "ringleader.launch.worker_process", str(os.getpid())],
+            [
+                sys.executable,
+                "-P",
+                "-m",
+                "ringleader.launch.worker_process",
+                str(os.getpid()),
+                *self._imports,
+            ],
             stdin=subprocess.PIPE,
             env={"OMP_NUM_THREADS": threads, **os.environ, **ours},
             # So that Ctrl-C in the user's terminal interrupts their program and not its workers.

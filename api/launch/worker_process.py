@@ -1,6 +1,7 @@
 """A process that does nothing but be a worker.
 
-`LocalCluster` runs this module with its own pid as the argument and a ServerDef as the input.
+`LocalCluster` runs this module with a ServerDef as the input. The arguments are its own pid, and
+the modules to import.
 """
 
 import contextlib
@@ -15,7 +16,7 @@ from typing import NoReturn
 from ringleader.cluster.server_def import ServerDef
 from ringleader.cluster.settings import Settings
 from ringleader.core.errors import RingleaderError
-from ringleader.launch import logs
+from ringleader.launch import logs, user_modules
 from ringleader.server.server import Server
 
 _POLL_SECONDS = 0.1
@@ -60,6 +61,7 @@ def serve(server: Server, on_start: Callable[[], object], parent: int | None = N
 if __name__ == "__main__":
     try:
         logs.show()
+        user_modules.load(sys.argv[2:])
         serve(Server(ServerDef.from_bytes(sys.stdin.buffer.read())), lambda: None, int(sys.argv[1]))
     except RingleaderError as error:
         sys.exit(f"ringleader: {error}")

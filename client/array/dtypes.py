@@ -1,4 +1,4 @@
-"""The element types, which are NumPy's dtype objects."""
+"""The element types, which are NumPy's dtype objects. bfloat16 is loaded on first use."""
 
 from ringleader.core.dtypes import named
 

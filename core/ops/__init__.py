@@ -1,17 +1,36 @@
-"""The op table. Importing this package fills it with the pure ops."""
+"""The op table. Importing this package fills it with every op that needs only its inputs."""
 
-from ringleader.core.ops import creation, elementwise, linalg, manipulation, statistics
-from ringleader.core.ops.table import OPS, OpDef, Spec, define, find_op
+from ringleader.core.ops import (
+    creation,
+    decompositions,
+    elementwise,
+    fft,
+    indexing,
+    linalg,
+    manipulation,
+    random,
+    searching,
+    statistics,
+    variables,
+)
+from ringleader.core.ops.table import OPS, Dims, OpDef, Spec, define, find_op
 
 __all__ = [
     "OPS",
+    "Dims",
     "OpDef",
     "Spec",
     "creation",
+    "decompositions",
     "define",
     "elementwise",
+    "fft",
     "find_op",
+    "indexing",
     "linalg",
     "manipulation",
+    "random",
+    "searching",
     "statistics",
+    "variables",
 ]

@@ -1,13 +1,11 @@
-"""Ops that make a tensor from a few numbers. The numbers are 0-d inputs, so they keep a dtype."""
-
-import math
+"""Ops that make a tensor from a few numbers. Those that must keep a dtype are 0-d inputs."""
 
 import numpy as np
 
 from ringleader.core.dtypes import Array, DType, Shape
-from ringleader.core.errors import InvalidArgumentError
+from ringleader.core.ops.calculus import same
 from ringleader.core.ops.rules import new_tensor
-from ringleader.core.ops.table import Spec, define
+from ringleader.core.ops.table import define
 
 
 def _full(value: Array, *, shape: Shape) -> Array:
@@ -15,25 +13,34 @@ def _full(value: Array, *, shape: Shape) -> Array:
     return np.full(shape, value) if any(value.tobytes()) else np.zeros(shape, value.dtype)
 
 
-def _arange(*, start: float, stop: float, step: float, dtype: DType) -> Array:
-    # Count in 64 bits: NumPy's steps in a narrow dtype drift.
-    return np.arange(start, stop, step).astype(dtype, copy=False)
-
-
-def _arange_rule(*, start: float, stop: float, step: float, dtype: DType) -> Spec:
-    if step == 0 or not math.isfinite(steps := (stop - start) / step):
-        raise InvalidArgumentError(f"cannot count from {start} to {stop} in steps of {step}")
-    return new_tensor(dtype, (max(math.ceil(steps), 0),))
+def _arange(*, start: float, step: float, count: int, dtype: DType) -> Array:
+    # Count in 64 bits: steps in a narrow dtype drift. The step is rounded as NumPy's is.
+    numbers: Array = np.arange(count, dtype=np.int64 if isinstance(step, int) else np.float64)
+    numbers *= (start + step) - start
+    numbers += start
+    return numbers.astype(dtype, copy=False)
 
 
 def _linspace(start: Array, stop: Array, *, num: int, endpoint: bool, dtype: DType) -> Array:
     return np.linspace(start, stop, num, endpoint=endpoint).astype(dtype, copy=False)
 
 
-full = define("full", _full, lambda value, *, shape: new_tensor(value.dtype, shape))
-arange = define("arange", _arange, _arange_rule)
+full = define(
+    "full",
+    _full,
+    lambda value, *, shape: new_tensor(value.dtype, shape),
+    same,
+    linear=True,
+    takes_strings=True,
+)
+arange = define("arange", _arange, lambda *, start, step, count, dtype: new_tensor(dtype, (count,)))
 linspace = define(
-    "linspace", _linspace, lambda *ends, num, endpoint, dtype: new_tensor(dtype, (num,))
+    "linspace",
+    _linspace,
+    lambda *ends, num, endpoint, dtype: new_tensor(dtype, (num,)),
+    lambda xp, g, y, start, stop, num, endpoint, **_: g * xp.linspace(1, 0, num, endpoint=endpoint),
+    lambda xp, g, y, start, stop, num, endpoint, **_: g * xp.linspace(0, 1, num, endpoint=endpoint),
+    linear=True,
 )
 eye = define(
     "eye",

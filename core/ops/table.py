@@ -1,68 +1,123 @@
-"""What an op is, and the one table that clients and workers both read.
+"""What an op is, and the one table that clients, workers, the tape and the tracer all read.
 
-An op's kernel and its rule take the same arguments: inputs by position, attributes by keyword.
-The kernel gets arrays and must leave them alone. The rule gets their `Spec`s, predicts the
-output's, and raises for anything that a dtype or a shape shows to be wrong.
+An op's kernel, its rule and its gradients take inputs by position and attributes by keyword.
+
+- The kernel gets arrays, and must leave them alone. It may return a view of all of an input, but
+  not of a part, which would keep the rest alive uncounted.
+- The rule gets the inputs' `Spec`s, predicts the output's, and raises for anything that a dtype or
+  a shape shows to be wrong.
+- There is a gradient for each input, in order: `lambda xp, g, y, *inputs: ...`, where `xp` is the
+  array namespace, `y` the output and `g` the output's gradient. Inputs past the last have none.
+  The tape sums over broadcast axes and casts, so a gradient need not. That of a complex number is
+  d/d(real) + i d/d(imag).
 """
 
 import dataclasses
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias
 
-from ringleader.core.dtypes import DType, Shape
-from ringleader.core.errors import AlreadyExistsError, NotFoundError
+from ringleader.core.dtypes import DType, is_string
+from ringleader.core.errors import AlreadyExistsError, InvalidTypeError, NotFoundError
 from ringleader.core.text import quoted, suggestion
+
+# Each length is an int, or None while it depends on data.
+Dims: TypeAlias = tuple[Any, ...]
+Gradient: TypeAlias = Callable[..., Any]
 
 
 class Spec(NamedTuple):
     """What is known of a tensor before it is computed."""
 
     dtype: DType
-    shape: Shape
+    shape: Dims
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self.shape)
+
+    @property
+    def known(self) -> bool:
+        """Whether every length is."""
+        return None not in self.shape
 
     @property
     def nbytes(self) -> int:
-        """The size of the tensor's data."""
-        return math.prod(self.shape) * self.dtype.itemsize
+        """The size of the tensor's data, or 0 if that is not known."""
+        return math.prod(self.shape) * self.dtype.itemsize if self.known else 0
 
     def __str__(self) -> str:
-        return f"{self.dtype}{list(self.shape)}"
+        return f"{self.dtype}[{', '.join('?' if n is None else str(n) for n in self.shape)}]"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class OpDef:
-    """One op.
-
-    A stateful op's kernel gets a `runtime.Scope` before its inputs and returns a list of outputs.
-    If other tasks wait for the op, `excuse` runs in place of a kernel that cannot: it gets the
-    scope, the error and the attributes, and tells them.
-    """
+    """One op."""
 
     name: str
     kernel: Callable[..., Any]
     rule: Callable[..., Any]
-    stateful: bool = False
-    excuse: Callable[..., None] | None = None
+    gradients: Sequence[Gradient | None] = ()
+    # In place of `gradients`: one function that returns a list of them all.
+    joint_gradient: Gradient | None = None
+    # The gradients read no floating-point values, so the tape keeps none: they get no `y`, and
+    # may get such an input as its `Spec`.
+    linear: bool = False
+    # The gradients get no `y`, though they read the inputs.
+    forgets_output: bool = False
+    # The kernel and the rule return lists, and `g` and `y` are lists. An unused output's `g` is
+    # None, except in a linear op, where it is zeros.
+    many_outputs: bool = False
+    takes_strings: bool = False
     # Whether tiny inputs and a tiny output are sure to take microseconds.
     scales_down: bool = True
+
+    # The op has an effect, or another result each time, so it is never dropped, merged or moved.
+    stateful: bool = False
+    # What the op does to the variable that is its first input.
+    access: Literal["read", "fetch", "update", "assign"] | None = None
+    # The kernel gets a `runtime.Scope` before its inputs.
+    scoped: bool = False
+    # The op runs on several tasks at once. `excuse` runs in place of a kernel that cannot: it gets
+    # the scope, the error and the attributes, and tells the others.
+    collective: bool = False
+    excuse: Callable[..., None] | None = None
+    # For a user's op: the module that a worker must import to have it.
+    module: str = ""
+
+    def infer(self, inputs: Sequence[Spec], attributes: Mapping[str, Any]) -> list[Spec]:
+        """Apply the rule, and return every output."""
+        if not self.takes_strings and any(is_string(x.dtype) for x in inputs):
+            raise InvalidTypeError("not defined for strings")
+        outputs = self.rule(*inputs, **attributes)
+        return list(outputs) if self.many_outputs else [outputs]
 
 
 OPS: dict[str, OpDef] = {}
 
 
 def define(
-    name: str, kernel: Callable[..., Any], rule: Callable[..., Any], **options: Any
+    name: str,
+    kernel: Callable[..., Any],
+    rule: Callable[..., Any],
+    *gradients: Gradient | None,
+    **options: Any,
 ) -> OpDef:
     """Add an op to the table."""
     if name in OPS:
         raise AlreadyExistsError(f"there is already an op called {name!r}")
-    OPS[name] = OpDef(name, kernel, rule, **options)
+    OPS[name] = OpDef(name, kernel, rule, gradients, **options)
     return OPS[name]
 
 
-def find_op(name: str) -> OpDef:
-    """Look an op up by a name that came from the wire."""
-    if name not in OPS:
-        raise NotFoundError(f"this worker has no op called {quoted(name)}{suggestion(name, OPS)}")
-    return OPS[name]
+def find_op(name: str, module: str = "") -> OpDef:
+    """Look an op up by a name that came from the wire. `module` only helps to word the error."""
+    if name in OPS:
+        return OPS[name]
+    advice = suggestion(name, OPS)
+    if module == "__main__":
+        advice = ": move it to a module, and start workers with `ringleader worker --import MODULE`"
+    elif module:
+        advice = f": start workers with `ringleader worker --import {module}`"
+    raise NotFoundError(f"this process has no op called {quoted(name)}{advice}")

@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bringleader/proto/core.proto\x12\rringleader.v1\"4\n\x06Tensor\x12\r\n\x05\x64type\x18\x01 \x01(\t\x12\r\n\x05shape\x18\x02 \x03(\x04\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\"\xc8\x01\n\tAttribute\x12\x0e\n\x04\x66lag\x18\x01 \x01(\x08H\x00\x12\x11\n\x07integer\x18\x02 \x01(\x12H\x00\x12\x0e\n\x04real\x18\x03 \x01(\x01H\x00\x12\x0e\n\x04text\x18\x04 \x01(\tH\x00\x12\x0f\n\x05\x64type\x18\x05 \x01(\tH\x00\x12-\n\x04list\x18\x06 \x01(\x0b\x32\x1d.ringleader.v1.Attribute.ListH\x00\x1a/\n\x04List\x12\'\n\x05items\x18\x01 \x03(\x0b\x32\x18.ringleader.v1.AttributeB\x07\n\x05value\"H\n\x05\x45rror\x12\x0c\n\x04\x63ode\x18\x01 \x01(\r\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\x12\n\nlost_tasks\x18\x04 \x03(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bringleader/proto/core.proto\x12\rringleader.v1\"4\n\x06Tensor\x12\r\n\x05\x64type\x18\x01 \x01(\t\x12\r\n\x05shape\x18\x02 \x03(\x04\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\"\xe1\x01\n\tAttribute\x12\x0e\n\x04\x66lag\x18\x01 \x01(\x08H\x00\x12\x11\n\x07integer\x18\x02 \x01(\x12H\x00\x12\x0e\n\x04real\x18\x03 \x01(\x01H\x00\x12\x0e\n\x04text\x18\x04 \x01(\tH\x00\x12\x0f\n\x05\x64type\x18\x05 \x01(\tH\x00\x12-\n\x04list\x18\x06 \x01(\x0b\x32\x1d.ringleader.v1.Attribute.ListH\x00\x12\x17\n\rlarge_integer\x18\x07 \x01(\x0cH\x00\x1a/\n\x04List\x12\'\n\x05items\x18\x01 \x03(\x0b\x32\x18.ringleader.v1.AttributeB\x07\n\x05value\"H\n\x05\x45rror\x12\x0c\n\x04\x63ode\x18\x01 \x01(\r\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\x12\n\nlost_tasks\x18\x04 \x03(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -24,9 +24,9 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_TENSOR']._serialized_start=46
   _globals['_TENSOR']._serialized_end=98
   _globals['_ATTRIBUTE']._serialized_start=101
-  _globals['_ATTRIBUTE']._serialized_end=301
-  _globals['_ATTRIBUTE_LIST']._serialized_start=245
-  _globals['_ATTRIBUTE_LIST']._serialized_end=292
-  _globals['_ERROR']._serialized_start=303
-  _globals['_ERROR']._serialized_end=375
+  _globals['_ATTRIBUTE']._serialized_end=326
+  _globals['_ATTRIBUTE_LIST']._serialized_start=270
+  _globals['_ATTRIBUTE_LIST']._serialized_end=317
+  _globals['_ERROR']._serialized_start=328
+  _globals['_ERROR']._serialized_end=400
 # @@protoc_insertion_point(module_scope)

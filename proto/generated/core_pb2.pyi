@@ -16,7 +16,7 @@ class Tensor(_message.Message):
     def __init__(self, dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class Attribute(_message.Message):
-    __slots__ = ("flag", "integer", "real", "text", "dtype", "list")
+    __slots__ = ("flag", "integer", "real", "text", "dtype", "list", "large_integer")
     class List(_message.Message):
         __slots__ = ("items",)
         ITEMS_FIELD_NUMBER: _ClassVar[int]
@@ -28,13 +28,15 @@ class Attribute(_message.Message):
     TEXT_FIELD_NUMBER: _ClassVar[int]
     DTYPE_FIELD_NUMBER: _ClassVar[int]
     LIST_FIELD_NUMBER: _ClassVar[int]
+    LARGE_INTEGER_FIELD_NUMBER: _ClassVar[int]
     flag: bool
     integer: int
     real: float
     text: str
     dtype: str
     list: Attribute.List
-    def __init__(self, flag: bool = ..., integer: _Optional[int] = ..., real: _Optional[float] = ..., text: _Optional[str] = ..., dtype: _Optional[str] = ..., list: _Optional[_Union[Attribute.List, _Mapping]] = ...) -> None: ...
+    large_integer: bytes
+    def __init__(self, flag: bool = ..., integer: _Optional[int] = ..., real: _Optional[float] = ..., text: _Optional[str] = ..., dtype: _Optional[str] = ..., list: _Optional[_Union[Attribute.List, _Mapping]] = ..., large_integer: _Optional[bytes] = ...) -> None: ...
 
 class Error(_message.Message):
     __slots__ = ("code", "kind", "message", "lost_tasks")

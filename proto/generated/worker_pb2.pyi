@@ -21,7 +21,7 @@ class Attached(_message.Message):
     def __init__(self) -> None: ...
 
 class Op(_message.Message):
-    __slots__ = ("id", "name", "inputs", "constants", "attributes", "devices", "site", "generation", "independent", "error", "releases", "trivial", "sizes")
+    __slots__ = ("name", "attributes", "constants", "devices", "site", "generation", "independent", "error", "trivial", "sizes", "dynamic", "module")
     class AttributesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -29,33 +29,31 @@ class Op(_message.Message):
         key: str
         value: _core_pb2.Attribute
         def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[_core_pb2.Attribute, _Mapping]] = ...) -> None: ...
-    ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
-    INPUTS_FIELD_NUMBER: _ClassVar[int]
-    CONSTANTS_FIELD_NUMBER: _ClassVar[int]
     ATTRIBUTES_FIELD_NUMBER: _ClassVar[int]
+    CONSTANTS_FIELD_NUMBER: _ClassVar[int]
     DEVICES_FIELD_NUMBER: _ClassVar[int]
     SITE_FIELD_NUMBER: _ClassVar[int]
     GENERATION_FIELD_NUMBER: _ClassVar[int]
     INDEPENDENT_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
-    RELEASES_FIELD_NUMBER: _ClassVar[int]
     TRIVIAL_FIELD_NUMBER: _ClassVar[int]
     SIZES_FIELD_NUMBER: _ClassVar[int]
-    id: int
+    DYNAMIC_FIELD_NUMBER: _ClassVar[int]
+    MODULE_FIELD_NUMBER: _ClassVar[int]
     name: str
-    inputs: _containers.RepeatedScalarFieldContainer[int]
-    constants: _containers.RepeatedCompositeFieldContainer[_core_pb2.Tensor]
     attributes: _containers.MessageMap[str, _core_pb2.Attribute]
+    constants: _containers.RepeatedCompositeFieldContainer[_core_pb2.Tensor]
     devices: _containers.RepeatedScalarFieldContainer[int]
     site: str
     generation: int
     independent: bool
     error: _core_pb2.Error
-    releases: _containers.RepeatedScalarFieldContainer[int]
     trivial: bool
     sizes: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, id: _Optional[int] = ..., name: _Optional[str] = ..., inputs: _Optional[_Iterable[int]] = ..., constants: _Optional[_Iterable[_Union[_core_pb2.Tensor, _Mapping]]] = ..., attributes: _Optional[_Mapping[str, _core_pb2.Attribute]] = ..., devices: _Optional[_Iterable[int]] = ..., site: _Optional[str] = ..., generation: _Optional[int] = ..., independent: bool = ..., error: _Optional[_Union[_core_pb2.Error, _Mapping]] = ..., releases: _Optional[_Iterable[int]] = ..., trivial: bool = ..., sizes: _Optional[_Iterable[int]] = ...) -> None: ...
+    dynamic: bool
+    module: str
+    def __init__(self, name: _Optional[str] = ..., attributes: _Optional[_Mapping[str, _core_pb2.Attribute]] = ..., constants: _Optional[_Iterable[_Union[_core_pb2.Tensor, _Mapping]]] = ..., devices: _Optional[_Iterable[int]] = ..., site: _Optional[str] = ..., generation: _Optional[int] = ..., independent: bool = ..., error: _Optional[_Union[_core_pb2.Error, _Mapping]] = ..., trivial: bool = ..., sizes: _Optional[_Iterable[int]] = ..., dynamic: bool = ..., module: _Optional[str] = ...) -> None: ...
 
 class Halt(_message.Message):
     __slots__ = ("generation", "error")
@@ -74,25 +72,25 @@ class GroupAbort(_message.Message):
     def __init__(self, group: _Optional[str] = ..., error: _Optional[_Union[_core_pb2.Error, _Mapping]] = ...) -> None: ...
 
 class Batch(_message.Message):
-    __slots__ = ("session", "ops", "releases", "closed_groups", "halts", "aborts", "reads")
+    __slots__ = ("session", "ops", "program", "closed_groups", "halts", "aborts", "reads")
     SESSION_FIELD_NUMBER: _ClassVar[int]
     OPS_FIELD_NUMBER: _ClassVar[int]
-    RELEASES_FIELD_NUMBER: _ClassVar[int]
+    PROGRAM_FIELD_NUMBER: _ClassVar[int]
     CLOSED_GROUPS_FIELD_NUMBER: _ClassVar[int]
     HALTS_FIELD_NUMBER: _ClassVar[int]
     ABORTS_FIELD_NUMBER: _ClassVar[int]
     READS_FIELD_NUMBER: _ClassVar[int]
     session: str
     ops: _containers.RepeatedCompositeFieldContainer[Op]
-    releases: _containers.RepeatedScalarFieldContainer[int]
+    program: _containers.RepeatedScalarFieldContainer[int]
     closed_groups: _containers.RepeatedScalarFieldContainer[str]
     halts: _containers.RepeatedCompositeFieldContainer[Halt]
     aborts: _containers.RepeatedCompositeFieldContainer[GroupAbort]
     reads: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, session: _Optional[str] = ..., ops: _Optional[_Iterable[_Union[Op, _Mapping]]] = ..., releases: _Optional[_Iterable[int]] = ..., closed_groups: _Optional[_Iterable[str]] = ..., halts: _Optional[_Iterable[_Union[Halt, _Mapping]]] = ..., aborts: _Optional[_Iterable[_Union[GroupAbort, _Mapping]]] = ..., reads: _Optional[_Iterable[int]] = ...) -> None: ...
+    def __init__(self, session: _Optional[str] = ..., ops: _Optional[_Iterable[_Union[Op, _Mapping]]] = ..., program: _Optional[_Iterable[int]] = ..., closed_groups: _Optional[_Iterable[str]] = ..., halts: _Optional[_Iterable[_Union[Halt, _Mapping]]] = ..., aborts: _Optional[_Iterable[_Union[GroupAbort, _Mapping]]] = ..., reads: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Progress(_message.Message):
-    __slots__ = ("finished", "failures", "values")
+    __slots__ = ("finished", "failures", "values", "outputs")
     class Failure(_message.Message):
         __slots__ = ("ops", "error")
         OPS_FIELD_NUMBER: _ClassVar[int]
@@ -100,6 +98,13 @@ class Progress(_message.Message):
         ops: _containers.RepeatedScalarFieldContainer[int]
         error: _core_pb2.Error
         def __init__(self, ops: _Optional[_Iterable[int]] = ..., error: _Optional[_Union[_core_pb2.Error, _Mapping]] = ...) -> None: ...
+    class Outputs(_message.Message):
+        __slots__ = ("op", "layouts")
+        OP_FIELD_NUMBER: _ClassVar[int]
+        LAYOUTS_FIELD_NUMBER: _ClassVar[int]
+        op: int
+        layouts: _containers.RepeatedCompositeFieldContainer[_core_pb2.Tensor]
+        def __init__(self, op: _Optional[int] = ..., layouts: _Optional[_Iterable[_Union[_core_pb2.Tensor, _Mapping]]] = ...) -> None: ...
     class ValuesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -110,10 +115,12 @@ class Progress(_message.Message):
     FINISHED_FIELD_NUMBER: _ClassVar[int]
     FAILURES_FIELD_NUMBER: _ClassVar[int]
     VALUES_FIELD_NUMBER: _ClassVar[int]
+    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     finished: int
     failures: _containers.RepeatedCompositeFieldContainer[Progress.Failure]
     values: _containers.MessageMap[int, _core_pb2.Tensor]
-    def __init__(self, finished: _Optional[int] = ..., failures: _Optional[_Iterable[_Union[Progress.Failure, _Mapping]]] = ..., values: _Optional[_Mapping[int, _core_pb2.Tensor]] = ...) -> None: ...
+    outputs: _containers.RepeatedCompositeFieldContainer[Progress.Outputs]
+    def __init__(self, finished: _Optional[int] = ..., failures: _Optional[_Iterable[_Union[Progress.Failure, _Mapping]]] = ..., values: _Optional[_Mapping[int, _core_pb2.Tensor]] = ..., outputs: _Optional[_Iterable[_Union[Progress.Outputs, _Mapping]]] = ...) -> None: ...
 
 class MemoryRequest(_message.Message):
     __slots__ = ("session", "device")

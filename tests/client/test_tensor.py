@@ -5,6 +5,7 @@ import pytest
 
 import ringleader as rl
 import ringleader.array as xp
+from ringleader.core.dlpack import as_array
 from tests.harness.arrays import DTYPES, assert_same, random_array
 
 M = np.array([[1, 2], [3, 4]], np.float32)
@@ -114,3 +115,70 @@ def test_running_out_of_memory_is_an_error_like_any_other(ctx):
         xp.ones(2**55)
         ctx.wait()
     assert int(xp.asarray(3)) == 3
+
+
+def test_item_assignment_gives_only_that_object_a_new_value():
+    tensor = xp.asarray(M)
+    row, same, pending = tensor[0], xp.asarray(tensor), tensor * 1
+    tensor[0, :] = 0
+    tensor[tensor > 3] -= 1
+    check(tensor, np.float32([[0, 0], [3, 3]]))
+    for earlier in (same, pending, xp.stack([row, list(same)[1]])):
+        check(earlier, M)
+    with pytest.raises(TypeError, match="cannot hold"):
+        xp.arange(2)[0] = 0.5
+
+
+def test_a_shape_that_depends_on_data_waits_only_when_asked_for(ctx):
+    large = xp.arange(100_000)
+    odd = large[large % 2 == 1].to_device("/task:1") * 2
+    assert odd.ndim == 1 and odd.dtype == xp.int64
+    both = ctx.all_gather([odd, odd[:5].to_device("/task:2")])[1]
+    assert (both.shape, len(odd), int(both[-1])) == ((50_005,), 50_000, 18)
+
+
+def test_strings_are_stored_moved_indexed_and_gathered(ctx):
+    words = xp.asarray(["één", "", "a\0b"])
+    words[1] = "a much longer one"
+    other = xp.asarray(np.array(["日本"] * 20_000, np.dtypes.StringDType()), device="/task:2")
+    gathered = ctx.all_gather([words[::-1].to_device("/task:1"), other])[1]
+    assert gathered[:4].numpy().tolist() == ["a\0b", "a much longer one", "één", "日本"]
+    assert int(xp.count_nonzero(gathered == "日本")) == 20_000
+    assert xp.take(xp.asarray([b"x", b"yz"]), [1, 1]).numpy().tolist() == [b"yz"] * 2
+    for mistake in (
+        lambda: words + words,
+        lambda: xp.asarray(["a", 1]),
+        lambda: xp.asarray(["ends in\0"]),
+        lambda: xp.astype(words, "U1"),
+        lambda: xp.concat([words, xp.ones(1)]),
+        lambda: ctx.all_reduce([words]),
+    ):
+        with pytest.raises(rl.errors.InvalidArgumentError):
+            mistake()
+
+
+def test_dlpack_carries_every_dtype_and_layout():
+    for dtype in DTYPES:
+        if dtype.char not in "gG":
+            array = random_array(0, (4, 3), dtype)
+            assert_same(as_array(xp.asarray(array).T), array.T)
+            check(xp.from_dlpack(array[::-2, 1:]) * True, array[::-2, 1:] * True)
+    with pytest.raises(BufferError):
+        np.from_dlpack(xp.asarray(["text"]))
+
+
+def test_dlpack_shares_only_local_memory():
+    source = np.arange(6.0)
+    if "worker" in xp.ones(1).device:
+        with pytest.raises(BufferError):
+            np.from_dlpack(xp.asarray(source), copy=False)
+        with pytest.raises(BufferError):
+            xp.from_dlpack(source, copy=False)
+        return
+    shared, copied = xp.from_dlpack(source[::2]), xp.from_dlpack(source, copy=True)
+    earlier = xp.reshape(shared, (3, 1))
+    source[0] = 9
+    assert [float(x[0]) for x in (shared, copied, earlier)] == [9, 0, 0]
+    assert np.shares_memory(np.from_dlpack(shared), source)
+    assert np.shares_memory(np.from_dlpack(copied), np.from_dlpack(copied))
+    assert not np.from_dlpack(copied).flags.writeable

@@ -12,22 +12,27 @@ from ringleader.proto.worker_pb2 import Batch, Op
 from ringleader.runtime.groups import ClientGroups
 from ringleader.runtime.memory import OUTPUT_BITS, Budget, TensorStore
 from ringleader.runtime.op_runner import OpRunner
-from ringleader.runtime.stateful_ops import Scope
+from ringleader.runtime.scope import Scope
 from tests.harness.waiting import PATIENCE
 
 ONE = encoding.encode_tensor(np.ones(1))
 
 
-def op(number, generation, **fields):
-    identity = {"name": "identity", "inputs": [0], "constants": [ONE], "devices": [0]}
-    return Op(id=number, generation=generation, site="here:1", **identity | fields)
+def op(number, generation, inputs=(0,), **fields):
+    identity = {"name": "identity", "constants": [ONE], "devices": [0]}
+    return Op(generation=generation, site="here:1", **identity | fields), [
+        number,
+        len(inputs),
+        *inputs,
+    ]
 
 
 def run(*ops):
     """Return the store, and each failed op's error."""
     store, ended = TensorStore(1, Budget(1 << 30)), queue.SimpleQueue()
     runner = OpRunner(store, Scope("/job:w", ClientGroups(None), None, None), None, ended.put)
-    runner.accept(Batch(ops=ops))
+    program = [word for n, (_, words) in enumerate(ops, 1) for word in (n, *words)]
+    runner.accept(Batch(ops=[form for form, _ in ops], program=program))
     for _ in ops:
         ended.get(timeout=PATIENCE)
     runner.stop(CancelledError())

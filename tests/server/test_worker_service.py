@@ -107,11 +107,12 @@ def test_too_long_a_queue_is_refused(small, monkeypatch, gate):
         (lambda s: bytes(rpc.MAX_MESSAGE_BYTES + 1), "RESOURCE_EXHAUSTED"),
         (lambda s: b"\xff" * 9, "INVALID_ARGUMENT"),
         (lambda s: Batch(session=s, ops=[Op()] * 5000).SerializeToString(), "at most 4,096 ops"),
+        (lambda s: Batch(session=s, ops=[Op()], program=[1, 7, 9]).SerializeToString(), "damaged"),
         (lambda s: with_constant(s, dtype="int8", shape=[1] * 65, data=b"1"), "at most 64 dim"),
         (lambda s: with_constant(s, dtype="int8", shape=[2**40], data=b"1"), "1 bytes cannot be"),
         (lambda s: with_constant(s, dtype="object", shape=[1], data=bytes(8)), "object"),
     ],
-    ids=["message", "garbage", "batch", "rank", "shape", "object array"],
+    ids=["message", "garbage", "batch", "program", "rank", "shape", "object array"],
 )
 def test_a_bad_message_harms_only_its_own_stream(small, make, refusal):
     spec, running = small
@@ -135,5 +136,5 @@ def test_a_bad_message_harms_only_its_own_stream(small, make, refusal):
 
 
 def with_constant(session, **tensor):
-    op = Op(id=2**40, name="negative", inputs=[0], constants=[Tensor(**tensor)], devices=[0])
-    return Batch(session=session, ops=[op]).SerializeToString()
+    op = Op(name="negative", constants=[Tensor(**tensor)], devices=[0])
+    return Batch(session=session, ops=[op], program=[1, 2**40, 1, 0]).SerializeToString()

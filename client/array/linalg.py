@@ -1,0 +1,160 @@
+"""Functions of each matrix in the last two axes."""
+
+import math
+from typing import Any, NamedTuple
+
+from ringleader.client.array import statistics
+from ringleader.client.array.arguments import integer
+from ringleader.client.array.creation import eye, zeros_like
+from ringleader.client.array.elementwise import unary
+from ringleader.client.array.promotion import finfo
+from ringleader.client.tensor import Tensor, apply, apply_all, known_shape, operand_for, tensor_of
+from ringleader.core.errors import InvalidArgumentError
+from ringleader.core.ops import decompositions, linalg, rules
+from ringleader.core.text import quoted
+
+
+class Eigen(NamedTuple):
+    """Eigenvalues, and a column of unit length for each."""
+
+    eigenvalues: Tensor
+    eigenvectors: Tensor
+
+
+class QR(NamedTuple):
+    """Orthonormal columns, and an upper triangle."""
+
+    Q: Tensor
+    R: Tensor
+
+
+class Slogdet(NamedTuple):
+    """A determinant's sign, and the logarithm of its magnitude."""
+
+    sign: Tensor
+    logabsdet: Tensor
+
+
+class SVD(NamedTuple):
+    """The factors of `U @ diag(S) @ Vh`."""
+
+    U: Tensor
+    S: Tensor
+    Vh: Tensor
+
+
+det = unary(decompositions.det, "the determinant")
+eigvalsh = unary(decompositions.eigvalsh, "the eigenvalues of `eigh`")
+inv = unary(decompositions.inv, "the inverse. A singular matrix is an error")
+svdvals = unary(decompositions.svdvals, "the singular values, largest first")
+
+
+def cholesky(x: Any, /, *, upper: bool = False) -> Tensor:
+    """Factor a positive-definite matrix. Only the triangle that is returned is read."""
+    if upper:
+        return apply(decompositions.cholesky, tensor_of(x).mT).mT
+    return apply(decompositions.cholesky, x)
+
+
+def diagonal(x: Any, /, *, offset: int = 0) -> Tensor:
+    """Return a diagonal. A positive `offset` is above the main one."""
+    return apply(linalg.diagonal, x, offset=integer(offset, "offset"))
+
+
+def trace(x: Any, /, *, offset: int = 0, dtype: Any = None) -> Tensor:
+    """Sum a diagonal."""
+    return statistics.sum(diagonal(x, offset=offset), axis=-1, dtype=dtype)
+
+
+def eig(x: Any, /) -> Eigen:
+    """Return complex eigenvalues and eigenvectors."""
+    return Eigen(*apply_all(decompositions.eig, x))
+
+
+def eigvals(x: Any, /) -> Tensor:
+    """Return complex eigenvalues."""
+    return eig(x).eigenvalues
+
+
+def eigh(x: Any, /) -> Eigen:
+    """Decompose a Hermitian matrix, smallest eigenvalue first. Only its lower triangle is read."""
+    return Eigen(*apply_all(decompositions.eigh, x))
+
+
+def qr(x: Any, /, *, mode: str = "reduced") -> QR:
+    """Factor into Q and R. With mode "complete", Q is square."""
+    return QR(*apply_all(decompositions.qr, x, mode=str(mode)))
+
+
+def slogdet(x: Any, /) -> Slogdet:
+    """Return the determinant in a form that does not overflow."""
+    return Slogdet(*apply_all(decompositions.slogdet, x))
+
+
+def svd(x: Any, /, *, full_matrices: bool = True) -> SVD:
+    """Return the singular value decomposition. With `full_matrices`, U and Vh are square."""
+    return SVD(*apply_all(decompositions.svd, x, full_matrices=bool(full_matrices)))
+
+
+def solve(x1: Any, x2: Any, /) -> Tensor:
+    """Solve `x1 @ result == x2`, where `x2` is one vector or has a column for each system."""
+    if (right := tensor_of(x2)).ndim == 1:
+        return apply(decompositions.solve, x1, right[:, None])[..., 0]
+    return apply(decompositions.solve, x1, right)
+
+
+def _tolerance(x: Tensor, rtol: Any) -> Tensor:
+    rules.require_ndim(x._value.spec, 2)
+    info = finfo(x)
+    rtol = max(known_shape(x)[-2:]) * info.eps if rtol is None else rtol
+    return Tensor(operand_for(rtol, info.dtype))
+
+
+def pinv(x: Any, /, *, rtol: Any = None) -> Tensor:
+    """Return the pseudo-inverse. Singular values up to `rtol` times the largest count as 0."""
+    x = tensor_of(x)
+    return apply(decompositions.pinv, x, _tolerance(x, rtol))
+
+
+def matrix_rank(x: Any, /, *, rtol: Any = None) -> Tensor:
+    """Count the singular values above `rtol` times the largest."""
+    x = tensor_of(x)
+    values, tolerance = svdvals(x), _tolerance(x, rtol)
+    tolerance = tolerance[..., None] if tolerance.ndim else tolerance
+    return statistics.count_nonzero(values > values[..., :1] * tolerance, axis=-1)
+
+
+def matrix_power(x: Any, n: int, /) -> Tensor:
+    """Multiply `n` copies of a square matrix, or of its inverse if `n` is negative."""
+    base, n = tensor_of(x), integer(n, "n")
+    shape = base._value.spec.shape
+    if base.ndim < 2 or rules.agree(shape[-1:], shape[-2:-1]) is None:
+        raise InvalidArgumentError(f"matrix_power needs square matrices, not shape {shape}")
+    if n == 0:
+        zeros = zeros_like(base)
+        return zeros + eye(known_shape(base)[-1], dtype=base.dtype, device=zeros.device)
+    result = base = inv(base) if n < 0 else base
+    for bit in f"{abs(n):b}"[1:]:
+        result = result @ result @ base if bit == "1" else result @ result
+    return result
+
+
+def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: float = 2) -> Tensor:
+    """Return the `ord`-norm of the elements along some axes, or along all."""
+    if isinstance(ord, str):
+        raise InvalidArgumentError(f"there is no vector norm {quoted(ord)}")
+    return statistics.reduce(linalg.vector_norm, x, axis, keepdims, ord=float(ord))
+
+
+def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Tensor:
+    """Return the norm "fro", "nuc", or of order 1, 2 or inf, or their negatives."""
+    if ord == "fro":
+        return vector_norm(x, axis=(-2, -1), keepdims=keepdims)
+    if ord in ("nuc", 2, -2):
+        sizes = svdvals(x)
+    elif ord in (1, -1, math.inf, -math.inf):
+        sizes = vector_norm(x, axis=-2 if abs(ord) == 1 else -1, ord=1)
+    else:
+        raise InvalidArgumentError(f"there is no matrix norm {quoted(ord)}")
+    norm = vector_norm(sizes, axis=-1, ord=1 if ord == "nuc" else math.copysign(math.inf, ord))
+    return norm[..., None, None] if keepdims else norm

@@ -1,0 +1,69 @@
+"""Turns users' arrays, lists and numbers into arrays that nobody else holds."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from ringleader.client.values import LocalValue, Value
+from ringleader.core import dtypes
+from ringleader.core.dlpack import as_array
+from ringleader.core.dtypes import Array, DType
+from ringleader.core.errors import InvalidArgumentError, InvalidTypeError, translate
+
+SCALARS = (bool, int, float, complex)
+_WIDEST = (np.dtype(np.int64), np.dtype(np.uint64))
+
+
+def snapshot(source: Any, dtype: DType | None = None) -> Array:
+    """Copy an array, a number or nested lists, so that later changes to them do not matter."""
+    try:
+        with np.errstate(all="ignore"):
+            if hasattr(source, "__dlpack__"):
+                source = as_array(source)
+                if source.dtype.kind in "OT" and source.size:
+                    source = source.tolist()
+            array = np.array(source, dtype, order="C")
+    except (ValueError, TypeError, OverflowError, BufferError) as error:
+        raise translate(error) from None
+    if dtypes.is_string(array.dtype) and array.dtype != getattr(source, "dtype", None):
+        _check_strings(np.array(source, object), array)
+    return dtypes.packed(array)
+
+
+def _check_strings(originals: Array, array: Array) -> None:
+    kind = str if array.dtype.kind == "U" else bytes
+    for original, kept in zip(originals.flat, array.flat, strict=True):
+        if not isinstance(original, kind):
+            raise InvalidTypeError(f"a tensor of strings cannot hold a {type(original).__name__}")
+        if len(original) != len(kept):
+            raise InvalidArgumentError(
+                f"{array.dtype} would cut a string short: it is too long, or ends in a NUL"
+            )
+
+
+def scalar_beside(number: complex, dtype: DType, any_integer: bool = False) -> Value:
+    """Return a Python number in `dtype`, or in the narrowest that is of a high enough kind."""
+    # 0.0 and -0.0 are equal, so a cache would take one for the other.
+    cacheable = isinstance(number, int) or (isinstance(number, float) and number != 0)
+    return (_cached_scalar if cacheable else _scalar)(number, dtype, any_integer)
+
+
+def scalar_dtype(number: complex, dtype: DType) -> DType:
+    """Return the dtype that a Python number takes beside `dtype`."""
+    if dtypes.is_string(dtype):
+        return np.result_type(number)
+    if dtypes.is_bfloat16(dtype):
+        return np.dtype(np.complex64) if isinstance(number, complex) else dtype
+    return np.result_type(dtype, number)
+
+
+def _scalar(number: complex, dtype: DType, any_integer: bool) -> Value:
+    dtype = scalar_dtype(number, dtype)
+    if any_integer and type(number) is int and dtype.kind in "iu":
+        fits = (d for d in (dtype, *_WIDEST) if np.iinfo(d).min <= number <= np.iinfo(d).max)
+        dtype = next(fits, np.dtype(np.float64))
+    return LocalValue.of(snapshot(number, dtype))
+
+
+_cached_scalar = functools.lru_cache(maxsize=1024, typed=True)(_scalar)

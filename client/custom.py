@@ -1,0 +1,190 @@
+"""CustomDevice: the base of devices that intercept their ops and hand them on to real ones."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import itertools
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Self
+
+from ringleader.client import client as clients
+from ringleader.client import scopes
+from ringleader.client.devices import Device
+from ringleader.client.dispatch import dispatch
+from ringleader.client.tensor import Tensor, apply_all, value_of
+from ringleader.client.values import Value
+from ringleader.core.deadline import Deadline
+from ringleader.core.device_name import LOCAL_TASK
+from ringleader.core.dtypes import Array, DType, as_dtype
+from ringleader.core.errors import InternalError, InvalidArgumentError, UnimplementedError
+from ringleader.core.ops import Dims, OpDef, Spec
+from ringleader.core.ops.manipulation import identity
+from ringleader.core.text import listing
+
+_numbers = itertools.count()
+
+
+class CustomValue(Value):
+    """A tensor of a custom device, made of `parts` that are on other devices."""
+
+    def __init__(
+        self, device: Device, parts: Sequence[Value], dtype: DType, shape: Dims | None
+    ) -> None:
+        self.device = device
+        self.parts = parts
+        self._dtype, self._shape = dtype, shape
+
+    @property
+    def dtype(self) -> DType:
+        """See `Value.dtype`."""
+        return self._dtype
+
+    @property
+    def spec(self) -> Spec:  # type: ignore[override]
+        """The dtype and shape. A length on which the parts differ is None."""
+        if self._shape is not None:
+            return Spec(self._dtype, self._shape)
+        shapes = {part.spec.shape for part in self.parts}
+        if len(set(map(len, shapes))) > 1:
+            raise UnimplementedError(f"shapes {listing(shapes)} have no number of axes in common")
+        lengths = map(set, zip(*shapes, strict=True))
+        return Spec(self._dtype, tuple(each.pop() if len(each) == 1 else None for each in lengths))
+
+    def with_parts(self, parts: Sequence[Value]) -> CustomValue:
+        """Return a tensor of the same kind."""
+        return CustomValue(self.device, parts, self._dtype, self._shape)
+
+    def settle(self) -> Spec:
+        """See `Value.settle`."""
+        for part in self.parts:
+            part.settle()
+        return self.spec
+
+    def read(self, deadline: Deadline) -> Array:
+        """See `Value.read`."""
+        copy: Value = self.device.custom._copy_off(self, self.device.client.devices.local)
+        return copy.read(deadline)
+
+    def describe(self) -> str:
+        """See `Value.describe`."""
+        return f"on {self.device} of [{'; '.join(part.describe() for part in self.parts)}]"
+
+
+def leaves(value: Value) -> Iterator[Value]:
+    """Yield the values on real devices that `value` is made of."""
+    if isinstance(value, CustomValue):
+        for part in value.parts:
+            yield from leaves(part)
+    else:
+        yield value
+
+
+@dataclasses.dataclass(frozen=True)
+class OpCall:
+    """An op with its attributes, as a custom device receives it."""
+
+    name: str
+    attributes: Mapping[str, Any]
+    _op: OpDef = dataclasses.field(repr=False)
+
+    def __call__(self, *inputs: Any, device: Any = None) -> list[Tensor]:
+        """Run the op on other tensors, and return all of its outputs."""
+        outputs = dispatch(self._op, [*map(value_of, inputs)], self.attributes, device)
+        return [*map(Tensor, outputs)]
+
+
+class _Entered(threading.local):
+    def __init__(self) -> None:
+        self.blocks: list[contextlib.AbstractContextManager[None]] = []
+
+
+class CustomDevice:
+    """A device of the default context whose ops go to `execute`. `with device:` places ops on it.
+
+    A subclass defines `execute`, and `copy_on` and `copy_off` if its tensors can be copied. They
+    run outside every scope and tape. Its tensors are made of others, by `wrap`. `name` is a full
+    device name, and by default a new one.
+    """
+
+    def __init__(self, *, name: str | None = None) -> None:
+        name = f"{LOCAL_TASK}/device:CUSTOM:{next(_numbers)}" if name is None else name
+        self._device = clients.current().devices.add_custom(self, name)
+        self._entered = _Entered()
+
+    @property
+    def name(self) -> str:
+        """The device's full name."""
+        return self._device
+
+    def execute(self, op: OpCall, inputs: list[Tensor]) -> Sequence[Tensor]:
+        """Run an op and return its outputs. Inputs from other devices arrive uncopied.
+
+        `op` has a `name` and `attributes`, and `op(*tensors, device=)` runs it elsewhere.
+        """
+        raise UnimplementedError(f"{self.name} runs no ops")
+
+    def copy_on(self, tensor: Tensor) -> Tensor:
+        """Return another device's tensor as one of this device's."""
+        raise UnimplementedError(f"a tensor cannot be copied onto {self.name}")
+
+    def copy_off(self, tensor: Tensor, device: str) -> Tensor:
+        """Return one of this device's tensors on a real device."""
+        raise UnimplementedError(f"a tensor cannot be copied off {self.name}")
+
+    def wrap(self, *parts: Tensor, dtype: Any = None, shape: Dims | None = None) -> Tensor:
+        """Make a tensor of this device. By default its dtype and shape are those of its parts."""
+        values = [*map(value_of, parts)]
+        if dtype is None and len({value.dtype for value in values}) != 1:
+            raise InvalidArgumentError(f"dtypes {listing(v.dtype for v in values)} are not one")
+        dtype = values[0].dtype if dtype is None else as_dtype(dtype)
+        return Tensor(
+            CustomValue(self._device, values, dtype, None if shape is None else tuple(shape))
+        )
+
+    def unwrap(self, tensor: Tensor) -> list[Tensor]:
+        """Return the parts that `wrap` was given."""
+        value = value_of(tensor)
+        if not isinstance(value, CustomValue) or value.device is not self._device:
+            raise InvalidArgumentError(f"a tensor on {Tensor(value).device} is not on {self.name}")
+        return [*map(Tensor, value.parts)]
+
+    def __enter__(self) -> Self:
+        block = scopes.changed(device=self._device)
+        block.__enter__()
+        self._entered.blocks.append(block)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._entered.blocks.pop().__exit__(None, None, None)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name}>"
+
+    def _host(self) -> Device:
+        """The real device from which this one takes part in a collective."""
+        return self._device.client.devices.local
+
+    def _execute(
+        self, op: OpDef, inputs: Sequence[Value], attributes: Mapping[str, Any]
+    ) -> list[Value]:
+        with _outside():
+            outputs = self.execute(OpCall(op.name, attributes, op), [*map(Tensor, inputs)])
+        if not isinstance(outputs, list | tuple) or not (op.many_outputs or len(outputs) == 1):
+            raise InternalError(f"{self!r} must return a list with each output of {op.name}")
+        return [*map(value_of, outputs)]
+
+    def _copy_on(self, value: Value) -> Value:
+        with _outside():
+            return value_of(self.copy_on(Tensor(value)))
+
+    def _copy_off(self, value: Value, target: Device) -> Value:
+        with _outside():
+            # A value of its own, so that a tape can tell the copy from the part.
+            copy = self.copy_off(Tensor(value), target)
+            return apply_all(identity, copy, device=target)[0]._value
+
+
+def _outside() -> contextlib.AbstractContextManager[None]:
+    return scopes.changed(device=None, policy="silent", tapes=())

@@ -1,0 +1,221 @@
+"""Submits an op that has been placed on a real device, and brings its inputs there."""
+
+import contextvars
+import functools
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ringleader.client import ordering
+from ringleader.client.devices import Device
+from ringleader.client.inference import Prediction, predict, template
+from ringleader.client.operation import Operation, calling_line
+from ringleader.client.remote_stream import RemoteStream
+from ringleader.client.values import LocalValue, RemoteValue, Value
+from ringleader.core import encoding
+from ringleader.core.deadline import Deadline
+from ringleader.core.dtypes import Array
+from ringleader.core.errors import InvalidArgumentError
+from ringleader.core.ops import OpDef, Spec
+from ringleader.runtime import scope as scoped_ops
+from ringleader.runtime.execution import compute, evaluate
+
+_FOREVER = Deadline(None)
+# An op with many inputs, such as `stack`, must still fit in a message.
+_MAX_RIDING_BYTES = 1 << 20
+_spec_of = operator.attrgetter("spec")
+# NumPy keeps its warnings' settings in a context variable. This is far faster than `errstate`.
+_quiet = contextvars.Context()
+_quiet.run(np.seterr, all="ignore")
+
+
+def run(
+    op: OpDef, inputs: Sequence[Value], attributes: Mapping[str, Any], target: Device
+) -> Sequence[Value]:
+    """Submit an op and return its outputs. Whatever its rule can tell is raised here."""
+    prediction = predict(op, tuple(attributes.items()), *map(_spec_of, inputs))
+    uses: Any = ((inputs[0].accesses, op.access),) if op.access else ()
+    if target.is_local:
+        return run_here(prediction, inputs, attributes, target, uses)
+    site = calling_line(3)
+    for value in inputs:
+        if value.device is not target or not isinstance(value, RemoteValue) or value.session.lost:
+            inputs = bring_all(inputs, target, site)
+            break
+    return _submit_there(prediction, inputs, target, site, uses)
+
+
+def bring_all(inputs: Sequence[Value], target: Device, site: str) -> Sequence[Value]:
+    """`bring` each input, but one that appears twice only once."""
+    brought: dict[Value, Value] = {}
+    room = _MAX_RIDING_BYTES
+    for value in inputs:
+        there = brought.get(value)
+        if there is None or there.array is not None:
+            there = brought[value] = bring(value, target, site, may_ride=room > 0)
+            room -= 0 if there.array is None else there.array.nbytes
+    return [brought[value] for value in inputs]
+
+
+def bring(value: Value, target: Device, site: str, *, may_ride: bool = True) -> Value:
+    """Return `value` in a form that `target`'s worker can read, copying it there if need be."""
+    value = value.usable()
+    if not isinstance(value, RemoteValue):
+        small = value.array is not None and value.array.nbytes <= encoding.MAX_INLINE_BYTES
+        return value if small and may_ride else _upload(value, target, site)
+    if value.device.client is not target.client:
+        raise InvalidArgumentError(
+            f"a tensor on {value.device} belongs to another context: fetch it with .numpy()"
+        )
+    if value.device.task == target.task:
+        return value
+    source = {"task": value.device.task, "session": value.session.id, "handle": value.handle}
+    source |= target.client.introduce([value.device.task])
+    prediction = Prediction(scoped_ops.copy, source, [value.spec], not value.spec.known)
+    return _submit_there(prediction, [], target, site, after=value)[0]
+
+
+def attach_inputs(operation: Operation, inputs: Sequence[Value], stream: RemoteStream) -> None:
+    """Give a remote op inputs that `bring` returned."""
+    operation.inputs = handles = []
+    for value in inputs:
+        if not isinstance(value, RemoteValue):
+            handles.append(0)
+            operation.constants = [*operation.constants, value]
+            continue
+        handles.append(value.handle)
+        # An upload's work is dropped only after its error is set, so look in this order.
+        if value.home is not stream or value.producer.work or value.producer.error:
+            _depend(operation, value, stream)
+
+
+def _depend(operation: Operation, value: RemoteValue, stream: RemoteStream) -> None:
+    if value.home is not stream:
+        operation.holds = [*operation.holds, value]
+    producer = value.producer
+    if producer.stream is not stream and not producer.succeeded:
+        operation.blockers = [*operation.blockers, producer]
+
+
+def _submit_there(
+    prediction: Prediction,
+    inputs: Sequence[Value],
+    target: Device,
+    site: str,
+    uses: ordering.Uses = (),
+    after: RemoteValue | None = None,
+) -> list[RemoteValue]:
+    scheduler, session = target.client.scheduler(), target.client.session(target.task)
+    stream = scheduler.routes.stream(session)
+    operation = Operation(prediction.op.name, target, scheduler, stream, site)
+    attach_inputs(operation, inputs, stream)
+    if after is None:
+        operation.template = template(prediction, target.cpu, site)
+    else:
+        operation.template = prediction.encode([target.cpu], site)
+        _depend(operation, after, stream)
+    outputs: list[RemoteValue] = []
+    for spec in prediction.outputs:
+        outputs.append(RemoteValue(spec, target, session, stream, operation, len(outputs)))
+    if uses:
+        operation.follows = ordering.awaited(uses, stream)
+    scheduler.submit((operation,))
+    if uses:
+        ordering.note(uses, stream, operation)
+    return outputs
+
+
+def run_here(
+    prediction: Prediction,
+    inputs: Sequence[Value],
+    attributes: Mapping[str, Any],
+    target: Device,
+    uses: ordering.Uses,
+) -> list[LocalValue]:
+    """Run an op on the calling thread if it is quick or must be waited for, and else queue it."""
+    scheduler, arrays = target.client.scheduler(), []
+    for value in inputs:
+        if (array := value.array) is None and (array := value.usable().array) is None:
+            break
+        arrays.append(array)
+    if (
+        len(arrays) < len(inputs)
+        or (scheduler.asynchronous and not prediction.quick)
+        or scheduler.local.busy
+        or scheduler.error
+        or (uses and ordering.awaited(uses, scheduler.local))
+    ):
+        return _queue_here(prediction, [v.usable() for v in inputs], attributes, target, uses)
+    try:
+        if prediction.trivial and not prediction.op.many_outputs:
+            (result,) = _quiet.copy().run(evaluate, prediction.op, arrays, attributes)
+            return [LocalValue(prediction.outputs[0], target, result)]
+        return [
+            LocalValue.of(result, target) for result in _results(prediction, attributes, *arrays)
+        ]
+    except Exception as error:
+        operation, outputs = _local_operation(prediction, target)
+        scheduler.fail_here(operation, error)
+        return outputs
+
+
+def _results(prediction: Prediction, attributes: Mapping[str, Any], *arrays: Array) -> list[Array]:
+    if prediction.dynamic:
+        prediction.op.infer([Spec(array.dtype, array.shape) for array in arrays], attributes)
+    return _quiet.copy().run(compute, prediction.op, arrays, attributes)
+
+
+def _local_operation(prediction: Prediction, target: Device) -> tuple[Operation, list[LocalValue]]:
+    scheduler = target.client.scheduler()
+    operation = Operation(prediction.op.name, target, scheduler, scheduler.local, calling_line())
+    outputs = [LocalValue(spec, target) for spec in prediction.outputs]
+    for output in outputs:
+        output.producer = operation
+    return operation, outputs
+
+
+def _queue_here(
+    prediction: Prediction,
+    inputs: Sequence[Value],
+    attributes: Mapping[str, Any],
+    target: Device,
+    uses: ordering.Uses,
+) -> list[LocalValue]:
+    def fill(*arrays: Array) -> None:
+        for output, array in zip(outputs, _results(prediction, attributes, *arrays), strict=True):
+            output.fill(array)
+
+    scheduler, (operation, outputs) = (
+        target.client.scheduler(),
+        _local_operation(prediction, target),
+    )
+    _set_work(operation, inputs, fill)
+    operation.follows = ordering.awaited(uses, scheduler.local)
+    scheduler.submit((operation,))
+    ordering.note(uses, scheduler.local, operation)
+    return outputs
+
+
+def _upload(value: Value, target: Device, site: str) -> RemoteValue:
+    scheduler, session = target.client.scheduler(), target.client.session(target.task)
+    operation = Operation("upload", target, scheduler, scheduler.local, site)
+    output = RemoteValue(value.spec, target, session, scheduler.routes.stream(session), operation)
+    operation.weight = value.spec.nbytes
+    store = functools.partial(session.courier.upload, session.id, output.handle, target.cpu)
+
+    def upload(array: Array) -> None:
+        operation.shapes = [array.shape]
+        store(array)
+
+    operation.holds = [output]
+    _set_work(operation, [value], upload)
+    scheduler.submit((operation,))
+    return output
+
+
+def _set_work(operation: Operation, inputs: Sequence[Value], action: Callable[..., None]) -> None:
+    operation.work = lambda: action(*[value.read(_FOREVER) for value in inputs])
+    producers = (value.producer for value in inputs if value.producer)
+    operation.blockers = [producer for producer in producers if not producer.succeeded]

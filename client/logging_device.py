@@ -1,0 +1,39 @@
+"""LoggingDevice: the smallest custom device."""
+
+import collections
+import logging
+from typing import Any
+
+from ringleader.client import placement
+from ringleader.client.custom import CustomDevice, OpCall
+from ringleader.client.devices import Device
+from ringleader.client.tensor import Tensor
+
+_log = logging.getLogger("ringleader.device")
+
+
+class LoggingDevice(CustomDevice):
+    """Runs ops on `device`, and logs each at level INFO. `log` holds the last 1,000 lines."""
+
+    def __init__(self, device: Any, *, name: str | None = None) -> None:
+        self._inner = placement.place([], device)
+        super().__init__(name=name)
+        self.log: collections.deque[str] = collections.deque(maxlen=1000)
+
+    def execute(self, op: OpCall, inputs: list[Tensor]) -> list[Tensor]:
+        """See `CustomDevice.execute`."""
+        inner = [self.unwrap(x)[0] if x.device == self.name else x for x in inputs]
+        self.log.append(f"{op.name}({', '.join(str(x._described.spec) for x in inputs)})")
+        _log.info("%s on %s", self.log[-1], self._inner)
+        return [self.wrap(output) for output in op(*inner, device=self._inner)]
+
+    def copy_on(self, tensor: Tensor) -> Tensor:
+        """See `CustomDevice.copy_on`."""
+        return self.wrap(tensor.to_device(self._inner))
+
+    def copy_off(self, tensor: Tensor, device: str) -> Tensor:
+        """See `CustomDevice.copy_off`."""
+        return self.unwrap(tensor)[0].to_device(device)
+
+    def _host(self) -> Device:
+        return self._inner.custom._host() if self._inner.custom else self._inner

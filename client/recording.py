@@ -1,0 +1,143 @@
+"""What a tape remembers of the ops that it sees.
+
+A step points to the steps that made its inputs, and only a value points to its own step. So a step
+is freed, with the values that it kept, as soon as nothing made from it is alive.
+"""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ringleader.client.devices import Device
+from ringleader.client.scopes import scope
+from ringleader.client.values import Value
+from ringleader.core.dtypes import is_inexact
+from ringleader.core.ops import OpDef, Spec
+from ringleader.core.ops.table import Gradient
+
+if TYPE_CHECKING:
+    from ringleader.client.tensor import Tensor
+
+clock = itertools.count()
+
+
+class Output(NamedTuple):
+    """One result of a step. Whoever uses the value keeps it alive, if a gradient will need it."""
+
+    spec: Spec
+    device: Device
+    value: weakref.ref[Value]
+
+
+class Step:
+    """One recorded op. A watched tensor has a step with no op."""
+
+    __slots__ = ("arguments", "attributes", "device", "kept", "op", "outputs", "parents", "time")
+
+    def __init__(self, outputs: Sequence[Value]) -> None:
+        self.time = next(clock)
+        self.outputs = [Output(value.spec, value.device, weakref.ref(value)) for value in outputs]
+        self.op: OpDef | None = None
+        self.device: Device | None = None
+        self.attributes: Mapping[str, Any] = {}
+        # For each input: where it came from if it is tracked, and what its gradient is given.
+        self.parents: Sequence[Slot | None] = ()
+        self.arguments: Sequence[Value | Spec] = ()
+        self.kept: list[Any] = []
+
+
+class Slot(NamedTuple):
+    """One output of one step."""
+
+    step: Step
+    position: int
+
+
+class Recording:
+    """One tape's steps."""
+
+    def __init__(self) -> None:
+        self.slots: weakref.WeakKeyDictionary[Value, Slot] = weakref.WeakKeyDictionary()
+
+    def watch(self, value: Value) -> None:
+        """Track a floating-point value from now on. One that has a history keeps it."""
+        if is_inexact(value.dtype) and value not in self.slots:
+            self.slots[value] = Slot(Step([value]), 0)
+
+    def record(
+        self,
+        op: OpDef,
+        inputs: Sequence[Value],
+        attributes: Mapping[str, Any],
+        outputs: Sequence[Value],
+        device: Device | None,
+    ) -> None:
+        """Remember an op, if it makes floating-point values of tracked ones."""
+        if op.access == "read":
+            self.watch(inputs[0])
+        elif op.stateful and not (op.collective or op.joint_gradient):
+            return
+        parents = [self.slots.get(value) for value in inputs]
+        if op.gradients:
+            parents = [p if g else None for p, g in itertools.zip_longest(parents, op.gradients)]
+        self.link(op, inputs, parents[: len(inputs)], attributes, outputs, device)
+
+    def link(
+        self,
+        op: OpDef,
+        inputs: Sequence[Value],
+        parents: Sequence[Slot | None],
+        attributes: Mapping[str, Any],
+        outputs: Sequence[Value],
+        device: Device | None,
+    ) -> None:
+        """Add a step with the given parents."""
+        if not any(parents) or not any(is_inexact(value.dtype) for value in outputs):
+            return
+        step = Step(outputs)
+        step.op, step.attributes, step.device, step.parents = op, attributes, device, parents
+        step.arguments = [v.spec if op.linear and _shape_will_do(v) else v for v in inputs]
+        used = (
+            parent.step.outputs[parent.position].value()
+            for parent in parents
+            if parent and _is_needed(parent)
+        )
+        step.kept = [value for value in used if value is not None]
+        if len(outputs) > 1 and not (op.linear and all(value.spec.known for value in outputs)):
+            step.kept += outputs
+        for position, value in enumerate(outputs):
+            if is_inexact(value.dtype):
+                self.slots[value] = Slot(step, position)
+
+
+def _shape_will_do(value: Value) -> bool:
+    return is_inexact(value.dtype) and value.spec.known
+
+
+def _is_needed(slot: Slot) -> bool:
+    op = slot.step.op
+    return (op is not None and not (op.linear or op.forgets_output)) or not slot.step.outputs[
+        slot.position
+    ].spec.known
+
+
+def function_op(name: str, gradients: Gradient) -> OpDef:
+    """Return a stand-in op for Python code. `gradients` maps its outputs' to its inputs'."""
+
+    def no_kernel() -> None:
+        raise NotImplementedError
+
+    joint = lambda xp, g, y, *inputs: gradients(g)  # noqa: E731
+    return OpDef(name, no_kernel, no_kernel, (), joint, linear=True, many_outputs=True)
+
+
+def record_function(
+    name: str, inputs: Sequence[Tensor], outputs: Sequence[Tensor], gradients: Gradient
+) -> None:
+    """Show the tapes a step that is not one op."""
+    for tape in scope.tapes:
+        values = [x._value for x in inputs], [y._value for y in outputs]
+        tape.record(function_op(name, gradients), values[0], {}, values[1], None)

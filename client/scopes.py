@@ -1,0 +1,32 @@
+"""What a thread's `with` blocks have set."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ringleader.client.devices import Device
+    from ringleader.client.recording import Recording
+
+
+class _Scope(threading.local):
+    device: Device | None = None
+    policy = "silent"
+    tapes: tuple[Recording, ...] = ()
+
+
+scope = _Scope()
+
+
+@contextlib.contextmanager
+def changed(**settings: Any) -> Iterator[None]:
+    """Change some of the calling thread's settings for a block."""
+    before = {name: getattr(scope, name) for name in settings}
+    try:
+        vars(scope).update(settings)
+        yield
+    finally:
+        vars(scope).update(before)

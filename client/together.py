@@ -1,0 +1,59 @@
+"""Submits an op that runs on several tasks at once: on all of them, or on none."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ringleader.client import eager, ordering
+from ringleader.client.client import Client
+from ringleader.client.devices import Device
+from ringleader.client.inference import Prediction
+from ringleader.client.operation import Operation, calling_line
+from ringleader.client.values import RemoteValue, Value
+from ringleader.core.ops import OpDef, Spec
+
+
+class Share(NamedTuple):
+    """One task's part. Its inputs are what `eager.bring` returned."""
+
+    device: Device
+    inputs: Sequence[Value]
+    outputs: Sequence[Spec]
+    homes: Sequence[Device]
+    uses: ordering.Uses = ()
+
+
+def submit_together(
+    client: Client,
+    op: OpDef,
+    shares: Sequence[Share],
+    attributes: Mapping[str, Any],
+    lineups: Sequence[Sequence[str]],
+) -> list[list[RemoteValue]]:
+    """Return each share's outputs. The op gets `groups`: one for each lineup of tasks."""
+    scheduler, site = client.scheduler(), calling_line()
+    sessions = {share.device.task: client.session(share.device.task) for share in shares}
+    streams = [scheduler.routes.stream(session) for session in sessions.values()]
+    operations, outputs = [], []
+    for share, session, stream in zip(shares, sessions.values(), streams, strict=True):
+        operations.append(operation := Operation(op.name, share.device, scheduler, stream, site))
+        eager.attach_inputs(operation, share.inputs, stream)
+        operation.follows = ordering.awaited(share.uses, stream)
+        placed = enumerate(zip(share.outputs, share.homes, strict=True))
+        outputs.append([RemoteValue(s, at, session, stream, operation, i) for i, (s, at) in placed])
+
+    with scheduler.lock:
+        members = [tuple(sessions[task] for task in tasks) for tasks in lineups]
+        groups = scheduler.routes.groups(members, scheduler.generation)
+        named = tuple(
+            (group.id, tuple(tasks)) for group, tasks in zip(groups, lineups, strict=True)
+        )
+        attributes = {**attributes, "groups": named, **client.introduce(sessions)}
+        for share, operation in zip(shares, operations, strict=True):
+            dynamic = not all(spec.known for spec in share.outputs)
+            prediction = Prediction(op, attributes, share.outputs, dynamic)
+            operation.template = prediction.encode([home.cpu for home in share.homes], site)
+            operation.on_done = [group.note_end for group in groups]
+        scheduler.submit(operations)
+    for share, stream, operation in zip(shares, streams, operations, strict=True):
+        ordering.note(share.uses, stream, operation)
+    return outputs

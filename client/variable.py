@@ -1,0 +1,82 @@
+"""Variable: mutable state on one device."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+from ringleader.client import dispatch, placement
+from ringleader.client.array.creation import asarray
+from ringleader.client.custom import leaves
+from ringleader.client.tensor import Tensor, operand_for, value_of
+from ringleader.client.values import Value
+from ringleader.core.dtypes import Array
+from ringleader.core.ops import OpDef, variables
+
+
+class Variable(Tensor):
+    """Mutable state with a fixed dtype and shape, usable wherever a tensor is.
+
+    It lives on `device`, or where an op on `value` would run. Each call is atomic, and runs there.
+    """
+
+    __slots__ = ("_cell",)
+
+    def __init__(self, value: Any, *, dtype: Any = None, device: Any = None) -> None:
+        initial = asarray(value, dtype=dtype, device=device)._value
+        initial.settle()
+        target = placement.place([initial], initial.device)
+        (self._cell,) = dispatch.dispatch(variables.create, [initial], {}, target)
+        for cell in leaves(self._cell):
+            cell.accesses = {}
+
+    @property
+    def _described(self) -> Value:
+        return self._cell
+
+    @property
+    def _value(self) -> Value:
+        return dispatch.dispatch(variables.read, [self._cell], {})[0]
+
+    @_value.setter
+    def _value(self, value: Value) -> None:
+        self.assign(Tensor(value))
+
+    def value(self) -> Tensor:
+        """Return what the variable holds now, which later assignments will not change."""
+        return Tensor(self._value)
+
+    def numpy(self, timeout: float | None = None) -> Array:
+        """Wait for every write submitted so far, by any thread, and return a writable copy."""
+        return Tensor(dispatch.dispatch(variables.fetch, [self._cell], {})[0]).numpy(timeout)
+
+    def assign(self, value: Any) -> Self:
+        """Replace the value."""
+        return self._write(variables.assign, operand_for(value, self.dtype))
+
+    def assign_add(self, value: Any) -> Self:
+        """Add to the value."""
+        return self._write(variables.assign_add, operand_for(value, self.dtype))
+
+    def assign_sub(self, value: Any) -> Self:
+        """Subtract from the value."""
+        return self._write(variables.assign_sub, operand_for(value, self.dtype))
+
+    def scatter_add(self, indices: Any, updates: Any) -> Self:
+        """Add `updates[i]` to row `indices[i]`. A row that is named twice gets both."""
+        return self._write(
+            variables.scatter_add, value_of(indices), operand_for(updates, self.dtype)
+        )
+
+    __iadd__ = assign_add
+    __isub__ = assign_sub
+    __hash__ = object.__hash__
+
+    def __copy__(self) -> Variable:
+        return Variable(self.value(), device=self.device)
+
+    def __deepcopy__(self, memo: object) -> Variable:
+        return self.__copy__()
+
+    def _write(self, op: OpDef, *operands: Value) -> Self:
+        dispatch.dispatch(op, [self._cell, *operands], {})
+        return self

@@ -1,0 +1,98 @@
+"""Ops on mutable state. A variable's tensor is a `Cell`, which only these ops are given."""
+
+import functools
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ringleader.core.dtypes import Array
+from ringleader.core.errors import InvalidArgumentError
+from ringleader.core.ops import indexing, rules
+from ringleader.core.ops.calculus import same
+from ringleader.core.ops.table import OpDef, Spec, define
+
+
+class Cell:
+    """A variable's value. Readers share its array, so a writer copies one that is still in use."""
+
+    def __init__(self, array: Array) -> None:
+        self.dtype, self.shape, self.nbytes = array.dtype, array.shape, array.nbytes
+        self._lock = threading.Lock()
+        self._array = np.empty(0)
+        self._unshared = sys.getrefcount(self._array)
+        self._array = array
+
+    def read(self) -> Array:
+        """Return the value, which no later write will change."""
+        with self._lock:
+            return self._array
+
+    def replace(self, value: Array) -> None:
+        """Take another value."""
+        if (value.dtype, value.shape) != (self.dtype, self.shape):
+            value = np.broadcast_to(value, self.shape).astype(self.dtype)
+        with self._lock:
+            self._array = value
+
+    def change(self, write: Callable[..., Any], *operands: Array) -> None:
+        """Have `write` change the value in place, with nobody else reading or writing it."""
+        with self._lock:
+            private = self._array.flags.owndata and self._array.flags.writeable
+            if not private or sys.getrefcount(self._array) > self._unshared:
+                self._array = self._array.copy()
+            write(self._array, *operands)
+
+
+def _create_rule(x: Spec) -> Spec:
+    if not x.known:
+        raise InvalidArgumentError(f"a variable's shape must be known, and {x} is not")
+    return x
+
+
+def _assign_rule(variable: Spec, value: Spec) -> list[Spec]:
+    rules.require_writable(value.dtype, variable.dtype)
+    rules.require_broadcasts_to(value.shape, variable.shape)
+    return []
+
+
+def _update(name: str, ufunc: np.ufunc) -> OpDef:
+    def write(array: Array, value: Array) -> None:
+        ufunc(array, value, out=array, casting="unsafe")
+
+    def rule(variable: Spec, value: Spec) -> list[Spec]:
+        rules.probe(ufunc, variable, value)
+        return _assign_rule(variable, value)
+
+    return _writer(name, lambda cell, value: cell.change(write, value) or [], rule, access="update")
+
+
+def _scatter_add(cell: Cell, indices: Array, updates: Array) -> list[Array]:
+    cell.change(np.add.at, indices, updates.astype(cell.dtype, copy=False))
+    return []
+
+
+def _scatter_add_rule(variable: Spec, indices: Spec, updates: Spec) -> list[Spec]:
+    rules.require_integers(indices, "indices")
+    indexing.writing_rule(variable, updates, indices, key=(indexing.TENSOR,))
+    return []
+
+
+_writer = functools.partial(define, stateful=True, many_outputs=True)
+
+create = define("variable", Cell, _create_rule, stateful=True, takes_strings=True)
+_reader = functools.partial(define, linear=True, stateful=True, takes_strings=True)
+read = _reader("variable.read", Cell.read, lambda variable: variable, same, access="read")
+fetch = _reader("variable.fetch", Cell.read, lambda variable: variable, access="fetch")
+assign = _writer(
+    "variable.assign",
+    lambda cell, value: cell.replace(value) or [],
+    _assign_rule,
+    access="assign",
+    takes_strings=True,
+)
+assign_add = _update("variable.assign_add", np.add)
+assign_sub = _update("variable.assign_sub", np.subtract)
+scatter_add = _writer("variable.scatter_add", _scatter_add, _scatter_add_rule, access="update")

@@ -1,0 +1,41 @@
+"""What a worker lends to the kernels that reach beyond their inputs."""
+
+import dataclasses
+import threading
+from collections.abc import Callable
+
+from ringleader.collective.transport.transfer import Courier
+from ringleader.core.deadline import Deadline
+from ringleader.core.dtypes import Array
+from ringleader.core.errors import RingleaderError
+from ringleader.core.ops import define
+from ringleader.runtime.contacts import Contacts
+from ringleader.runtime.groups import ClientGroups
+from ringleader.runtime.memory import TensorStore
+
+
+@dataclasses.dataclass
+class Scope:
+    """What a scoped kernel may use."""
+
+    # The client's name for this task.
+    task: str
+    groups: ClientGroups
+    courier: Callable[[str, Contacts], Courier]
+    operation_timeout: float | None
+    # The rest is set by the stream's runner.
+    store: TensorStore = dataclasses.field(init=False)
+    cores: threading.Semaphore | None = None
+    # Returns why the op that is running should stop, if it should.
+    interruption: Callable[[], RingleaderError | None] = lambda: None
+
+
+def _copy(
+    scope: Scope, *, task: str, session: str, handle: int, contacts: Contacts = ()
+) -> list[Array]:
+    courier = scope.courier(task, contacts)
+    return [courier.download(session, handle, Deadline(scope.operation_timeout))]
+
+
+copy = define("copy", _copy, lambda x: x, stateful=True, scoped=True)
+nothing = define("nothing", lambda scope: [], list, stateful=True, scoped=True, many_outputs=True)
