@@ -14,11 +14,16 @@ _os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
 from ringleader import errors
 from ringleader.client.context import Context, connect
 from ringleader.client.custom import CustomDevice
+from ringleader.client.custom_gradients import custom_gradient
 from ringleader.client.executor import Executor
+from ringleader.client.functions.control import case, cond, while_loop
+from ringleader.client.functions.function import function
+from ringleader.client.functions.graph_session import Session
 from ringleader.client.gradient_check import check_gradient
 from ringleader.client.logging_device import LoggingDevice
 from ringleader.client.parallel import ParallelDevice
-from ringleader.client.tape import GradientTape, custom_gradient, stop_gradient
+from ringleader.client.ragged import RaggedTensor
+from ringleader.client.tape import GradientTape, stop_gradient
 from ringleader.client.tensor import Tensor
 from ringleader.client.user_ops import register_op
 from ringleader.client.variable import Variable
@@ -26,6 +31,8 @@ from ringleader.cluster.server_def import ServerDef
 from ringleader.cluster.spec import ClusterSpec
 from ringleader.cluster.tls import TLS
 from ringleader.collective.group import Group
+from ringleader.core.graphs.graph import Graph
+from ringleader.core.graphs.optimiser import register_pass
 from ringleader.launch.local_cluster import LocalCluster
 from ringleader.launch.world import init
 from ringleader.server.server import Server
@@ -38,19 +45,27 @@ __all__ = [
     "CustomDevice",
     "Executor",
     "GradientTape",
+    "Graph",
     "Group",
     "LocalCluster",
     "LoggingDevice",
     "ParallelDevice",
+    "RaggedTensor",
     "Server",
     "ServerDef",
+    "Session",
     "Tensor",
     "Variable",
+    "case",
     "check_gradient",
+    "cond",
     "connect",
     "custom_gradient",
     "errors",
+    "function",
     "init",
     "register_op",
+    "register_pass",
     "stop_gradient",
+    "while_loop",
 ]

@@ -8,6 +8,7 @@ from ringleader.client import scopes
 from ringleader.client.recording import Output, Slot, Step
 from ringleader.client.tensor import Tensor, apply, apply_all, tensor_of
 from ringleader.client.values import Value
+from ringleader.core.dtypes import FLOAT32
 from ringleader.core.errors import InternalError, InvalidArgumentError, UnimplementedError
 from ringleader.core.ops import OpDef, calculus, elementwise, manipulation
 
@@ -34,19 +35,22 @@ def propagate(
     with scopes.changed(device=None, policy="silent"):
         for slot, seed in seeds:
             _accumulate(pending, slot, seed, "the output gradient")
-        wanted, found = set(filter(None, sources)), dict[Slot, Tensor]()
+        wanted, found = set(filter(None, sources)), dict[Slot, Tensor | None]()
         steps, useful = _steps_between([slot.step for slot in pending], wanted)
         while steps:
             step = steps.pop()
             slots = [Slot(step, position) for position in range(len(step.outputs))]
-            found |= {slot: pending[slot] for slot in slots if slot in wanted and slot in pending}
-            g = [pending.pop(slot, None) for slot in slots]
+            g = [_total(pending, slot) for slot in slots]
+            found.update(
+                (slot, each) for slot, each in zip(slots, g, strict=True) if slot in wanted
+            )
             leads = [p if p and (p in wanted or p.step in useful) else None for p in step.parents]
             if any(leads) and any(each is not None for each in g):
                 _step_back(step, g, leads, pending)
             if consume:
                 _spend(step)
-    return [found.get(slot) if slot else None for slot in sources]
+    gradients = (found.get(slot) if slot else None for slot in sources)
+    return [None if each is None else Tensor(each._value) for each in gradients]
 
 
 def _steps_between(ends: list[Step], sources: set[Slot]) -> tuple[list[Step], set[Step]]:
@@ -80,18 +84,24 @@ def _step_back(
     assert op is not None
     if not (op.gradients or op.joint_gradient):
         raise UnimplementedError(f"{op.name} has no gradient")
-    y: Any = None
-    if op.linear:
-        g = [
-            _zeros(out) if each is None else each for each, out in zip(g, step.outputs, strict=True)
-        ]
-    elif not op.forgets_output:
-        y = [_held(output) for output in step.outputs]
-        y = y if op.many_outputs else y[0]
     inputs = [Tensor(x) if isinstance(x, Value) else x for x in step.arguments]
-    arguments = (_xp, g if op.many_outputs else g[0], y, *inputs)
-
+    # Objects of their own, since a user's gradient may change them in place.
+    g = [None if each is None else Tensor(each._value) for each in g]
     with scopes.changed(device=step.device):
+        y: Any = None
+        if op.linear or op.forgets_output:
+            g = [
+                _zeros(out) if each is None else each
+                for each, out in zip(g, step.outputs, strict=True)
+            ]
+        elif not op.many_outputs:
+            y = _held(step.outputs[0])
+        elif all(values := [output.value() for output in step.outputs]):
+            y = [*map(Tensor, filter(None, values))]
+        else:
+            # Keeping outputs that nobody uses would keep the step, too, for as long as the tape.
+            y = apply_all(op, *inputs, **step.attributes)
+        arguments = (_xp, g if op.many_outputs else g[0], y, *inputs)
         try:
             if op.joint_gradient:
                 results = op.joint_gradient(*arguments, **step.attributes)
@@ -118,8 +128,17 @@ def _accumulate(pending: dict[Slot, Tensor], slot: Slot, g: Tensor, name: str) -
     except InvalidArgumentError as error:
         raise error.reworded(f"{name} does not fit {output.spec}: {error}") from None
     if slot in pending:
-        g = apply(elementwise.add, pending[slot], g, device=output.device)
+        total = pending[slot]
+        if total.dtype.itemsize == 2:
+            total = apply(manipulation.astype, total, dtype=FLOAT32, device=output.device)
+        g = apply(elementwise.add, total, g, device=output.device)
     pending[slot] = g
+
+
+def _total(pending: dict[Slot, Tensor], slot: Slot) -> Tensor | None:
+    """Take a finished gradient. That of a half type was added up in float32."""
+    g, dtype = pending.pop(slot, None), slot.step.outputs[slot.position].spec.dtype
+    return g if g is None or g.dtype == dtype else apply(manipulation.astype, g, dtype=dtype)
 
 
 def _fit(g: Tensor, output: Output) -> Tensor:

@@ -32,11 +32,11 @@ def run(op: OpDef, inputs: Sequence[Value], attributes: Mapping[str, Any]) -> Se
         return eager.run(collective_ops.in_one_process, inputs, here, devices[0])
     # Workers cannot dial the client, so the local device takes part from a worker.
     members = [host if device.is_local else device for device in devices]
-    brought = [eager.bring(value, at, site) for value, at in zip(inputs, members, strict=True)]
-    outputs = submit(client, op, members, brought, specs, options, attributes["timeout"])
+    brought = [eager.bring(value, at, site) for value, at in zip(inputs, members, strict=False)]
+    outputs = _submit(client, op, members, brought, specs, options, attributes["timeout"])
     return [
         eager.run(manipulation.identity, [output], {}, device)[0] if device.is_local else output
-        for output, device in zip(outputs, devices, strict=True)
+        for output, device in zip(outputs, devices, strict=False)
     ]
 
 
@@ -50,7 +50,7 @@ def predict(op: OpDef, inputs: Sequence[Value], attributes: Mapping[str, Any]) -
         raise error.reworded(f"{op.name}: {error}{listed}") from None
 
 
-def submit(
+def _submit(
     client: Client,
     op: OpDef,
     members: Sequence[Device],

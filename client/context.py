@@ -4,12 +4,14 @@ import contextlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
-from ringleader.client import collectives, exchanges, placement, scopes
+from ringleader.client import exchanges, placement, ragged, scopes
 from ringleader.client.client import Client
 from ringleader.client.custom import CustomValue
 from ringleader.client.discovery import ClusterView, discover
+from ringleader.client.dispatch import dispatch
 from ringleader.client.executor import Executor, check_mode
 from ringleader.client.operation import Operation, calling_line
+from ringleader.client.ragged import RaggedTensor
 from ringleader.client.scheduler import Scheduler
 from ringleader.client.tensor import Tensor, value_of
 from ringleader.client.values import RemoteValue
@@ -135,10 +137,10 @@ class Context:
         """Reduce, and split the result's rows among the devices as `numpy.array_split` does."""
         return self._exchange(collective_ops.reduce_scatter, tensors, (op,), timeout)
 
-    def all_gather(
-        self, tensors: Iterable[Tensor], *, timeout: float | None = None
-    ) -> list[Tensor]:
-        """Give each tensor's device all of them, concatenated along axis 0."""
+    def all_gather(self, tensors: Iterable[Any], *, timeout: float | None = None) -> list[Any]:
+        """Give each tensor's device all of them, concatenated along axis 0. They may be ragged."""
+        if isinstance(tensors, list | tuple) and any(isinstance(t, RaggedTensor) for t in tensors):
+            return ragged.gather(tensors, lambda parts: self.all_gather(parts, timeout=timeout))
         return self._exchange(collective_ops.all_gather, tensors, (), timeout)
 
     def all_to_all(
@@ -166,8 +168,10 @@ class Context:
     def barrier(self, *, timeout: float | None = None) -> None:
         """Have no task start this executor's later ops until all have finished its earlier ones."""
         seconds(timeout)
-        if members := [device for device in self._client.devices.remote if device.cpu == 0]:
-            collectives.submit(self._client, collective_ops.barrier, members, [], [], (), timeout)
+        if members := tuple(device for device in self._client.devices.remote if device.cpu == 0):
+            dispatch(
+                collective_ops.barrier, [], {"devices": members, "options": (), "timeout": timeout}
+            )
 
     def update_cluster(self, spec: Any, *, timeout: float | None = 20) -> None:
         """Change which workers this context uses, and no other context's view.

@@ -52,8 +52,13 @@ class CustomValue(Value):
         lengths = map(set, zip(*shapes, strict=True))
         return Spec(self._dtype, tuple(each.pop() if len(each) == 1 else None for each in lengths))
 
-    def with_parts(self, parts: Sequence[Value]) -> CustomValue:
-        """Return a tensor of the same kind."""
+    def leaves(self) -> list[Value]:
+        """See `Value.leaves`."""
+        return [leaf for part in self.parts for leaf in part.leaves()]
+
+    def with_leaves(self, leaves: Iterator[Value]) -> Value:
+        """See `Value.with_leaves`."""
+        parts = [part.with_leaves(leaves) for part in self.parts]
         return CustomValue(self.device, parts, self._dtype, self._shape)
 
     def settle(self) -> Spec:
@@ -70,15 +75,6 @@ class CustomValue(Value):
     def describe(self) -> str:
         """See `Value.describe`."""
         return f"on {self.device} of [{'; '.join(part.describe() for part in self.parts)}]"
-
-
-def leaves(value: Value) -> Iterator[Value]:
-    """Yield the values on real devices that `value` is made of."""
-    if isinstance(value, CustomValue):
-        for part in value.parts:
-            yield from leaves(part)
-    else:
-        yield value
 
 
 @dataclasses.dataclass(frozen=True)
@@ -135,7 +131,7 @@ class CustomDevice:
 
     def wrap(self, *parts: Tensor, dtype: Any = None, shape: Dims | None = None) -> Tensor:
         """Make a tensor of this device. By default its dtype and shape are those of its parts."""
-        values = [*map(value_of, parts)]
+        values = [*map(_own, parts)]
         if dtype is None and len({value.dtype for value in values}) != 1:
             raise InvalidArgumentError(f"dtypes {listing(v.dtype for v in values)} are not one")
         dtype = values[0].dtype if dtype is None else as_dtype(dtype)
@@ -145,7 +141,7 @@ class CustomDevice:
 
     def unwrap(self, tensor: Tensor) -> list[Tensor]:
         """Return the parts that `wrap` was given."""
-        value = value_of(tensor)
+        value = _own(tensor)
         if not isinstance(value, CustomValue) or value.device is not self._device:
             raise InvalidArgumentError(f"a tensor on {Tensor(value).device} is not on {self.name}")
         return [*map(Tensor, value.parts)]
@@ -184,6 +180,12 @@ class CustomDevice:
             # A value of its own, so that a tape can tell the copy from the part.
             copy = self.copy_off(Tensor(value), target)
             return apply_all(identity, copy, device=target)[0]._value
+
+
+def _own(tensor: Tensor) -> Value:
+    """A trace captures a custom tensor whole, so that a tape can still tell what it was."""
+    value, trace = value_of(tensor), scopes.scope.trace
+    return trace.own(value) if trace else value
 
 
 def _outside() -> contextlib.AbstractContextManager[None]:

@@ -7,7 +7,7 @@ from ringleader.client import collectives, eager, placement
 from ringleader.client.devices import Device
 from ringleader.client.operation import calling_line
 from ringleader.client.scopes import scope
-from ringleader.client.values import Value
+from ringleader.client.values import BorrowedValue, Value
 from ringleader.core.errors import InvalidArgumentError
 from ringleader.core.ops import OpDef
 from ringleader.core.ops.manipulation import identity
@@ -18,7 +18,8 @@ def dispatch(
 ) -> Sequence[Value]:
     """Submit an op, and return its outputs."""
     if op.collective:
-        return _recorded(op, inputs, attributes, collectives.run(op, inputs, attributes), None)
+        run = scope.trace.add_collective if scope.trace else collectives.run
+        return _recorded(op, inputs, attributes, run(op, inputs, attributes), None)
     target = placement.beside(inputs[0]) if op.access else placement.place(inputs, device)
     operands = inputs
     outputs: Sequence[Value]
@@ -28,6 +29,8 @@ def dispatch(
             break
     if target.custom:
         outputs = target.custom._execute(op, operands, attributes)
+    elif trace := scope.trace:
+        outputs = trace.add(op, operands, attributes, target)
     else:
         outputs = eager.run(op, operands, attributes, target)
         if target.client.logs_placement:
@@ -46,7 +49,7 @@ def move(value: Value, device: Any) -> Value:
             if target.custom
             else source.custom._copy_off(value, target)
         )
-    elif target.custom or target.is_local or target.client.logs_placement:
+    elif target.custom or target.is_local or scope.trace or target.client.logs_placement:
         return dispatch(identity, [value], {}, target)[0]
     elif (moved := eager.bring(value, target, calling_line())).device is not target:
         moved = eager.run(identity, [moved], {}, target)[0]
@@ -76,6 +79,17 @@ def _recorded(
     outputs: Sequence[Value],
     target: Device | None,
 ) -> Sequence[Value]:
+    if scope.tapes and not scope.trace:
+        inputs = [_snapshot(v) if isinstance(v, BorrowedValue) else v for v in inputs]
     for tape in scope.tapes:
         tape.record(op, inputs, attributes, outputs, target)
     return outputs
+
+
+def _snapshot(borrowed: BorrowedValue) -> Value:
+    """The memory may have changed by the time of the backward pass."""
+    snapshot = borrowed.usable()
+    for tape in scope.tapes:
+        if slot := tape.slots.get(borrowed):
+            tape.slots[snapshot] = slot
+    return snapshot

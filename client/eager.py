@@ -35,7 +35,9 @@ def run(
     op: OpDef, inputs: Sequence[Value], attributes: Mapping[str, Any], target: Device
 ) -> Sequence[Value]:
     """Submit an op and return its outputs. Whatever its rule can tell is raised here."""
-    prediction = predict(op, tuple(attributes.items()), *map(_spec_of, inputs))
+    # The cache would take a user's attribute 1 for True, and 0.0 for -0.0.
+    infer = predict.__wrapped__ if op.module else predict
+    prediction = infer(op, tuple(attributes.items()), *map(_spec_of, inputs))
     uses: Any = ((inputs[0].accesses, op.access),) if op.access else ()
     if target.is_local:
         return run_here(prediction, inputs, attributes, target, uses)

@@ -55,7 +55,7 @@ def among(
         if device.custom:
             real[rank] = device.custom._host()
             inputs[rank] = dispatch.move(values[rank], real[rank])
-    attributes = {"devices": tuple(real), "options": options, "timeout": timeout}
+    attributes = {"devices": tuple(real), "options": options, "timeout": timeout and float(timeout)}
     outputs = dispatch.dispatch(op, inputs, attributes)
     return [dispatch.move(output, at) for output, at in zip(outputs, devices, strict=True)]
 

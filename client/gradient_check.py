@@ -7,21 +7,22 @@ import numpy as np
 
 from ringleader.client import nests, scopes
 from ringleader.client.array.creation import asarray
+from ringleader.client.array.promotion import finfo
 from ringleader.client.tape import GradientTape
 from ringleader.client.tensor import Tensor, tensor_of
-from ringleader.core.dtypes import Array, is_bfloat16, is_inexact
+from ringleader.core.dtypes import Array, is_inexact
 from ringleader.core.errors import InvalidArgumentError, WrongGradientError
 
 # A larger argument is checked along this many random directions, not along each element.
 _MAX_DIRECTIONS = 32
 
 
-def check_gradient(f: Callable[..., Any], *args: Any, rtol: float | None = None) -> bool:
+def check_gradient(f: Callable[..., Any], *args: Any, rtol: float = 1e-5) -> bool:
     """Raise an AssertionError unless the gradient of `f(*args)` matches central differences.
 
     Each floating-point argument is checked on its own device, in double precision. The outputs get
-    random weights, so errors cannot cancel. `rtol` is by default 1e-5, or more if `f` rounds to a
-    narrower dtype. Returns True.
+    random weights, so errors cannot cancel. The differences' own error is allowed on top of
+    `rtol`. A variable is passed to `f` as a tensor. Returns True.
     """
     leaves = [_widened(leaf) for leaf in nests.flatten(args)]
     checked = [i for i, x in enumerate(leaves) if isinstance(x, Tensor) and is_inexact(x.dtype)]
@@ -40,33 +41,83 @@ def check_gradient(f: Callable[..., Any], *args: Any, rtol: float | None = None)
     generator = np.random.default_rng(0)
     weights = [_noise(generator, y.shape, y.dtype.kind == "c") for y in outputs]
     gradients = tape.gradient(outputs, [leaves[i] for i in checked], output_gradients=weights)
-    step = max(2.0**-7 if is_bfloat16(y.dtype) else np.finfo(y.dtype).eps for y in outputs) ** (
-        1 / 3
-    )
-    rtol = max(1e-5, 100 * step**2) if rtol is None else rtol
+    epsilon = max(finfo(y).eps for y in outputs)
 
     for index, gradient in zip(checked, gradients, strict=True):
-        point = leaves[index].numpy()
-        directions = list(_directions(generator, point, float(step)))
-        moved = [
-            [outputs_at(_with(leaves, index, point + sign * size * way)) for sign in (1, -1)]
-            for way, size in directions
-        ]
-        numeric = np.array(
-            [
-                sum(
-                    np.vdot(w, _wide(a) - _wide(b)).real
-                    for w, a, b in zip(weights, *ends, strict=True)
-                )
-                / (2 * size)
-                for ends, (_, size) in zip(moved, directions, strict=True)
-            ]
+        x = leaves[index]
+        differences = _Differences(
+            x,
+            lambda moved, at=index: outputs_at([*leaves[:at], moved, *leaves[at + 1 :]]),
+            weights,
+            epsilon,
         )
-        slope = np.zeros_like(point) if gradient is None else gradient.numpy()
-        _compare(
-            index, np.array([np.vdot(slope, way).real for way, _ in directions]), numeric, rtol
-        )
+        slope = np.zeros(x.shape) if gradient is None else gradient.numpy()
+        differences.compare(slope, generator, rtol, f"argument {index}")
     return True
+
+
+class _Differences:
+    """Central differences of a weighted sum of outputs, each with a bound on its error."""
+
+    def __init__(
+        self, x: Tensor, f: Callable[..., list[Tensor]], weights: list[Array], epsilon: float
+    ) -> None:
+        self._point, self._device = x.numpy(), x.device
+        self._f, self._weights, self._epsilon = f, weights, epsilon
+
+    def compare(self, slope: Array, generator: np.random.Generator, rtol: float, name: str) -> None:
+        ways, step = list(_directions(generator, self._point)), self._epsilon ** (1 / 3)
+        estimates = self._estimate([(way, step) for way in ways])
+        floor = 0.01 * max((abs(n) for n, _ in estimates if np.isfinite(n)), default=0)
+        for number, (way, (numeric, error)) in enumerate(zip(ways, estimates, strict=True)):
+            analytic, allowed = np.vdot(slope, way).real, rtol * (abs(numeric) + floor)
+            if abs(analytic - numeric) <= allowed and error <= 100 * allowed:
+                continue
+            numeric, error = self._refine(way, step)
+            if not abs(analytic - numeric) <= rtol * (abs(numeric) + floor) + error:
+                unit = np.abs(way).max()
+                raise WrongGradientError(
+                    f"the gradient for {name} is wrong: along direction {number} the tape gives "
+                    f"{analytic / unit:.8g}, and finite differences give {numeric / unit:.8g}"
+                )
+
+    def _refine(self, way: Array, step: float) -> tuple[float, float]:
+        """A long step bends and a short one drowns in rounding, so take the best of many."""
+        ladder = self._estimate([(way, step * 4.0**power) for power in range(-7, 8)])
+        rungs = [
+            (n, error + 2 * max(abs(n - shorter) - noise, abs(n - longer) / 8))
+            for (shorter, noise), (n, error), (longer, _) in zip(
+                ladder, ladder[1:], ladder[2:], strict=False
+            )
+        ]
+        usable = [rung for rung in rungs if np.isfinite(rung[1])]
+        # Far away, anything bounded looks flat, so stop where the error starts to grow.
+        best = usable[0] if usable else (np.nan, 0.0)
+        for rung in usable[1:]:
+            if rung[1] > 4 * best[1]:
+                break
+            best = min(best, rung, key=lambda each: each[1])
+        return best
+
+    def _estimate(self, moves: list[tuple[Array, float]]) -> list[tuple[float, float]]:
+        ends = [
+            [
+                self._f(asarray(self._point + sign * step * way, device=self._device))
+                for sign in (1, -1)
+            ]
+            for way, step in moves
+        ]
+        estimates = []
+        with np.errstate(all="ignore"):
+            for (ahead, behind), (_, step) in zip(ends, moves, strict=True):
+                change = rounding = 0.0
+                for weight, a, b in zip(
+                    self._weights, map(_wide, ahead), map(_wide, behind), strict=True
+                ):
+                    change += np.vdot(weight, a - b).real
+                    rounding += float(np.linalg.norm(weight * (abs(a) + abs(b)))) * self._epsilon
+                estimates.append((change / (2 * step), rounding / (2 * step)))
+        return estimates
 
 
 def _widened(leaf: Any) -> Any:
@@ -82,39 +133,20 @@ def _wide(y: Tensor) -> Array:
     return y.numpy().astype(np.complex128)
 
 
-def _with(leaves: list[Any], index: int, array: Array) -> list[Any]:
-    return [*leaves[:index], asarray(array, device=leaves[index].device), *leaves[index + 1 :]]
-
-
 def _noise(generator: np.random.Generator, shape: tuple[int, ...], imaginary: bool) -> Array:
     numbers = np.asarray(generator.uniform(0.5, 1.5, shape) * generator.choice([-1, 1], shape))
     return np.asarray(numbers + 1j * _noise(generator, shape, False)) if imaginary else numbers
 
 
-def _directions(
-    generator: np.random.Generator, point: Array, step: float
-) -> Iterator[tuple[Array, float]]:
-    """Yield each direction, with how far to go along it."""
+def _directions(generator: np.random.Generator, point: Array) -> Iterator[Array]:
+    """Yield each direction, scaled to the elements that it moves."""
     imaginary, sizes = point.dtype.kind == "c", np.where(point == 0, 1, np.abs(point))
     if point.size > _MAX_DIRECTIONS:
         for _ in range(_MAX_DIRECTIONS):
-            yield _noise(generator, point.shape, imaginary) * sizes, step
+            yield _noise(generator, point.shape, imaginary) * sizes
         return
     for position in np.ndindex(point.shape):
         for unit in (1, 1j) if imaginary else (1,):
             way = np.zeros_like(point)
-            way[position] = unit
-            # Near zero a relative step would drown in rounding, and a large one might cross it.
-            yield way, step * max(float(sizes[position]), 0.01)
-
-
-def _compare(argument: int, analytic: Array, numeric: Array, rtol: float) -> None:
-    scale = np.abs(numeric).max(initial=0)
-    wrong = ~(np.abs(analytic - numeric) <= rtol * (np.abs(numeric) + 0.1 * scale + 0.01))
-    if wrong.any():
-        first = int(wrong.argmax())
-        raise WrongGradientError(
-            f"the gradient for argument {argument} is wrong along {wrong.sum()} of {wrong.size} "
-            f"directions: along number {first} the tape gives {analytic[first]:.8g}, and finite "
-            f"differences give {numeric[first]:.8g}"
-        )
+            way[position] = unit * sizes[position]
+            yield way

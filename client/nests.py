@@ -3,6 +3,11 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from ringleader.core.errors import InvalidArgumentError
+from ringleader.core.text import quoted
+
+_NESTS = (Mapping, list, tuple)
+
 
 def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:
     """Return a nest of the same form, with `function` applied to each leaf in order."""
@@ -11,6 +16,8 @@ def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:
     if isinstance(nest, list | tuple):
         items = [map_leaves(function, item) for item in nest]
         return type(nest)(*items) if hasattr(nest, "_fields") else type(nest)(items)
+    if hasattr(nest, "_map_tensors"):
+        return nest._map_tensors(function)
     return function(nest)
 
 
@@ -19,6 +26,33 @@ def flatten(nest: Any) -> list[Any]:
     found: list[Any] = []
     map_leaves(found.append, nest)
     return found
+
+
+def flatten_by_key(nest: Any) -> list[Any]:
+    """Return the leaves in an order that does not depend on that of any dict."""
+    if isinstance(nest, Mapping):
+        nest = [nest[key] for key in sorted(nest, key=repr)]
+    if isinstance(nest, list | tuple):
+        return [leaf for item in nest for leaf in flatten_by_key(item)]
+    return flatten(nest)
+
+
+def flatten_like(form: Any, nest: Any) -> list[Any]:
+    """Return the leaves in the order of `form`'s. Lists and tuples are alike."""
+    if isinstance(form, Mapping) and isinstance(nest, Mapping) and form.keys() == nest.keys():
+        return [leaf for key in form for leaf in flatten_like(form[key], nest[key])]
+    if isinstance(form, list | tuple) and isinstance(nest, list | tuple) and len(form) == len(nest):
+        return [leaf for pair in zip(form, nest, strict=True) for leaf in flatten_like(*pair)]
+    leaves = flatten(nest)
+    if isinstance(form, _NESTS) or isinstance(nest, _NESTS) or len(leaves) != len(flatten(form)):
+        raise InvalidArgumentError(f"{_outline(nest)} does not have the form of {_outline(form)}")
+    return leaves
+
+
+def _outline(nest: Any) -> str:
+    return quoted(map_leaves(lambda leaf: None if leaf is None else ..., nest)).replace(
+        "Ellipsis", "_"
+    )
 
 
 def fill(nest: Any, leaves: Iterable[Any]) -> Any:

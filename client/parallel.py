@@ -9,10 +9,17 @@ from ringleader.client import dispatch, exchanges, placement, scopes
 from ringleader.client.array.creation import asarray
 from ringleader.client.custom import CustomDevice, OpCall
 from ringleader.client.devices import Device
+from ringleader.client.inference import predict
 from ringleader.client.recording import record_function
 from ringleader.client.scheduler import side_by_side
 from ringleader.client.tensor import Tensor, apply, tensor_of
-from ringleader.core.errors import InvalidArgumentError, InvalidTypeError, UnimplementedError
+from ringleader.client.variable import Variable, tensor_or_variable
+from ringleader.core.errors import (
+    InvalidArgumentError,
+    InvalidTypeError,
+    PeerLostError,
+    UnimplementedError,
+)
 from ringleader.core.ops.manipulation import identity
 from ringleader.runtime import collective_ops
 
@@ -56,6 +63,8 @@ class ParallelDevice(CustomDevice):
 
     def unpack(self, tensor: Tensor) -> list[Tensor]:
         """Return each component's tensor."""
+        if isinstance(tensor, Variable) and not scopes.scope.tapes:
+            return [*map(_read_if_alive, self.unwrap(Tensor(tensor._described)))]
         parts = self.unwrap(packed := tensor_of(tensor))
         if scopes.scope.tapes:
             # The tape must tell these from the tensors that were packed.
@@ -81,6 +90,10 @@ class ParallelDevice(CustomDevice):
     def execute(self, op: OpCall, inputs: list[Tensor]) -> list[Tensor]:
         """See `CustomDevice.execute`."""
         columns = [self._spread(op.name, index, x) for index, x in enumerate(inputs)]
+        if op._op.access:
+            # A write that one component would refuse must reach none.
+            for row in zip(*columns, strict=True):
+                predict(op._op, tuple(op.attributes.items()), *(x._value.spec for x in row))
         with side_by_side():
             rows = [
                 op(*(column[index] for column in columns), device=device)
@@ -123,3 +136,11 @@ class ParallelDevice(CustomDevice):
                 for each in inner
             ]
         )
+
+
+def _read_if_alive(cell: Tensor) -> Tensor:
+    """A lost component's tensor raises only when it is used, so that the others can be saved."""
+    try:
+        return tensor_of(tensor_or_variable(cell._value))
+    except PeerLostError:
+        return cell

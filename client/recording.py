@@ -21,7 +21,7 @@ from ringleader.core.ops.table import Gradient
 if TYPE_CHECKING:
     from ringleader.client.tensor import Tensor
 
-clock = itertools.count()
+_clock = itertools.count()
 
 
 class Output(NamedTuple):
@@ -38,7 +38,7 @@ class Step:
     __slots__ = ("arguments", "attributes", "device", "kept", "op", "outputs", "parents", "time")
 
     def __init__(self, outputs: Sequence[Value]) -> None:
-        self.time = next(clock)
+        self.time = next(_clock)
         self.outputs = [Output(value.spec, value.device, weakref.ref(value)) for value in outputs]
         self.op: OpDef | None = None
         self.device: Device | None = None
@@ -106,7 +106,8 @@ class Recording:
             if parent and _is_needed(parent)
         )
         step.kept = [value for value in used if value is not None]
-        if len(outputs) > 1 and not (op.linear and all(value.spec.known for value in outputs)):
+        # This keeps the step for as long as the tape, so it is only for what cannot be made again.
+        if len(outputs) > 1 and _needs_all_outputs(op, outputs):
             step.kept += outputs
         for position, value in enumerate(outputs):
             if is_inexact(value.dtype):
@@ -115,6 +116,12 @@ class Recording:
 
 def _shape_will_do(value: Value) -> bool:
     return is_inexact(value.dtype) and value.spec.known
+
+
+def _needs_all_outputs(op: OpDef, outputs: Sequence[Value]) -> bool:
+    if op.linear or op.forgets_output:
+        return not all(value.spec.known for value in outputs)
+    return op.stateful
 
 
 def _is_needed(slot: Slot) -> bool:

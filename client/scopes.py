@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ringleader.client.devices import Device
+    from ringleader.client.functions.tracing import Trace
     from ringleader.client.recording import Recording
 
 
@@ -16,6 +17,8 @@ class _Scope(threading.local):
     device: Device | None = None
     policy = "silent"
     tapes: tuple[Recording, ...] = ()
+    # Set while a function is being traced: ops on real devices then become its nodes.
+    trace: Trace | None = None
 
 
 scope = _Scope()

@@ -11,7 +11,8 @@ import numpy as np
 
 from ringleader.client import dispatch, keys, placement
 from ringleader.client.constants import SCALARS, scalar_beside, snapshot
-from ringleader.client.values import BorrowedValue, LocalValue, RemoteValue, Value
+from ringleader.client.scopes import scope
+from ringleader.client.values import LocalValue, RemoteValue, Value
 from ringleader.core import dlpack, dtypes
 from ringleader.core.deadline import Deadline
 from ringleader.core.dtypes import Array, DType
@@ -127,7 +128,7 @@ class Tensor:
 
     def numpy(self, timeout: float | None = None) -> Array:
         """Wait for the tensor and return a writable copy, or raise the error of its op."""
-        value = self._value
+        value = self._fetched()
         array = value.read(Deadline(timeout))
         return array if isinstance(value, RemoteValue) and array.flags.writeable else array.copy()
 
@@ -135,7 +136,11 @@ class Tensor:
         """Return the tensor on another device. Workers copy it directly between themselves."""
         if stream is not None:
             raise InvalidArgumentError("there are no streams to choose from: use an Executor")
-        return Tensor(dispatch.move(self._value, device))
+        moved = Tensor(dispatch.move(value := self._value, device))
+        if moved._value is value and scope.tapes:
+            # A tape must tell the copy from the original, even where nothing had to move.
+            return apply(manipulation.identity, moved, device=value.device)
+        return moved
 
     def __getitem__(self, index: Any, /) -> Tensor:
         key, indices = keys.split(index)
@@ -177,19 +182,20 @@ class Tensor:
         dl_device: Any = None,
         copy: bool | None = None,
     ) -> Any:
-        value = self._value
-        if copy is False and isinstance(value, RemoteValue):
-            raise InvalidBufferError(f"a tensor on {value.device} cannot be shared without a copy")
-        array = value.read(Deadline(None))
-        if isinstance(value, RemoteValue) or copy or min(array.strides, default=0) < 0:
-            # torch aborts on a negative stride.
-            fresh = isinstance(value, RemoteValue) and array.flags.writeable
-            array = array if fresh else array.copy()
-        elif max_version and max_version >= (1, 0) and not isinstance(value, BorrowedValue):
+        value = self._fetched()
+        remote, array = isinstance(value, RemoteValue), value.read(Deadline(None))
+        can_mark = max_version is not None and max_version >= (1, 0)
+        # torch aborts on a negative stride, and the old protocol cannot mark memory as read-only.
+        awkward = min(array.strides, default=0) < 0 or not (can_mark or array.flags.writeable)
+        if copy is False and (remote or awkward):
+            raise InvalidBufferError(
+                f"this tensor on {value.device} cannot be shared without a copy"
+            )
+        if awkward or (copy and not remote) or (remote and not array.flags.writeable):
+            array = array.copy()
+        elif can_mark and isinstance(value, LocalValue):
             array = array.view()
             array.flags.writeable = False
-        elif not array.flags.writeable and not isinstance(value, BorrowedValue):
-            array = array.copy()  # The old protocol cannot say that memory is read-only.
         return dlpack.export(array, stream=stream, max_version=max_version, dl_device=dl_device)
 
     def __dlpack_device__(self, /) -> tuple[int, int]:
@@ -223,6 +229,10 @@ class Tensor:
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._described.describe()}>"
+
+    def _fetched(self) -> Value:
+        """The value for a caller who is about to wait for it."""
+        return self._value
 
     def _item(self) -> Any:
         if self.size not in (1, None):
@@ -316,7 +326,16 @@ def pair(x: Any, y: Any, any_integer: bool = False) -> tuple[Value, Value]:
 
 def operand_for(value: Any, dtype: DType) -> Value:
     """Return the value of something that is to be written into a tensor of `dtype`."""
-    return scalar_beside(value, dtype) if type(value) in SCALARS else value_of(value)
+    if type(value) in SCALARS:
+        return scalar_beside(value, dtype)
+    operand = value_of(value)
+    if (
+        isinstance(value, list | tuple)
+        and operand.device is None
+        and {operand.dtype.kind, dtype.kind} <= {"i", "u"}
+    ):
+        return LocalValue.of(snapshot(value, dtype))  # Python's integers must fit, as one would.
+    return operand
 
 
 def value_of(operand: Any) -> Value:

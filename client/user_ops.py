@@ -10,6 +10,7 @@ import numpy as np
 
 from ringleader.client.dispatch import dispatch
 from ringleader.client.tensor import Tensor, value_of
+from ringleader.core import encoding
 from ringleader.core.dtypes import Array, as_dtype
 from ringleader.core.errors import InternalError, InvalidArgumentError, InvalidTypeError
 from ringleader.core.ops import Spec, define, rules
@@ -77,7 +78,7 @@ class _UserOp:
         self._defaults = {key: v for key, v in attributes.items() if not isinstance(v, type)}
         self._types = {key: v if isinstance(v, type) else type(v) for key, v in attributes.items()}
         for key, kind in self._types.items():
-            if key == "device" or not (kind in _ACCEPTED or issubclass(kind, np.dtype)):
+            if key in ("device", "graphs") or not (kind in _ACCEPTED or issubclass(kind, np.dtype)):
                 raise InvalidTypeError(f"{name} cannot have an attribute {key} of {kind.__name__}")
 
     def complete(self, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -105,7 +106,11 @@ class _UserOp:
 
     def kernel(self, *inputs: Array, **attributes: Any) -> list[Array]:
         expected = self.rule(*(Spec(x.dtype, x.shape) for x in inputs), **attributes)
-        result = self._kernel(*map(_read_only, inputs), **attributes)
+        try:
+            result = self._kernel(*map(_read_only, inputs), **attributes)
+        except (SystemExit, GeneratorExit) as error:
+            # It would end the thread that runs this executor's ops.
+            raise InternalError(f"the kernel raised {error!r}") from None
         several = len(expected) != 1 or isinstance(result, tuple)
         # A copy, since the kernel may keep what it returned, or have returned a part of an input.
         outputs = [np.array(y) for y in (result if several else [result])]
@@ -127,7 +132,8 @@ class _UserOp:
 def _frozen(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return tuple(map(_frozen, value))
-    return value.item() if isinstance(value, np.generic) else value
+    encoding.encode_attribute(value := value.item() if isinstance(value, np.generic) else value)
+    return value
 
 
 def _read_only(array: Array) -> Array:

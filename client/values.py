@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import concurrent.futures
 import functools
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from ringleader.client.operation import Operation
@@ -39,6 +40,19 @@ class Value:
     def dtype(self) -> DType:
         """The element type."""
         return self.spec.dtype
+
+    @property
+    def is_cell(self) -> bool:
+        """Whether the value is a variable's, on any kind of device."""
+        return any(leaf.accesses is not None for leaf in self.leaves())
+
+    def leaves(self) -> list[Value]:
+        """Return the values on real devices that this one is made of."""
+        return [self]
+
+    def with_leaves(self, leaves: Iterator[Value]) -> Value:
+        """Return a value of the same kind, made of the next so many of `leaves`."""
+        return next(leaves)
 
     def usable(self) -> Value:
         """Return what an op that is submitted now should read, or raise why it cannot."""

@@ -6,10 +6,11 @@ from typing import Any, Self
 
 from ringleader.client import dispatch, placement
 from ringleader.client.array.creation import asarray
-from ringleader.client.custom import leaves
+from ringleader.client.scheduler import side_by_side
+from ringleader.client.scopes import scope
 from ringleader.client.tensor import Tensor, operand_for, value_of
 from ringleader.client.values import Value
-from ringleader.core.dtypes import Array
+from ringleader.core.errors import FailedPreconditionError
 from ringleader.core.ops import OpDef, variables
 
 
@@ -17,16 +18,21 @@ class Variable(Tensor):
     """Mutable state with a fixed dtype and shape, usable wherever a tensor is.
 
     It lives on `device`, or where an op on `value` would run. Each call is atomic, and runs there.
+    `numpy` waits for every write that any thread has submitted.
     """
 
     __slots__ = ("_cell",)
 
     def __init__(self, value: Any, *, dtype: Any = None, device: Any = None) -> None:
+        if scope.trace:
+            raise FailedPreconditionError(
+                "a traced function cannot make a variable: make it outside, and use it inside"
+            )
         initial = asarray(value, dtype=dtype, device=device)._value
         initial.settle()
         target = placement.place([initial], initial.device)
         (self._cell,) = dispatch.dispatch(variables.create, [initial], {}, target)
-        for cell in leaves(self._cell):
+        for cell in self._cell.leaves():
             cell.accesses = {}
 
     @property
@@ -44,10 +50,6 @@ class Variable(Tensor):
     def value(self) -> Tensor:
         """Return what the variable holds now, which later assignments will not change."""
         return Tensor(self._value)
-
-    def numpy(self, timeout: float | None = None) -> Array:
-        """Wait for every write submitted so far, by any thread, and return a writable copy."""
-        return Tensor(dispatch.dispatch(variables.fetch, [self._cell], {})[0]).numpy(timeout)
 
     def assign(self, value: Any) -> Self:
         """Replace the value."""
@@ -72,11 +74,25 @@ class Variable(Tensor):
     __hash__ = object.__hash__
 
     def __copy__(self) -> Variable:
-        return Variable(self.value(), device=self.device)
+        return Variable(Tensor(self._fetched()), device=self.device)
 
     def __deepcopy__(self, memo: object) -> Variable:
         return self.__copy__()
 
+    def _fetched(self) -> Value:
+        """Come after every thread's writes. The caller does the waiting, with its own timeout."""
+        with side_by_side(wait=False):
+            return dispatch.dispatch(variables.fetch, [self._cell], {})[0]
+
     def _write(self, op: OpDef, *operands: Value) -> Self:
         dispatch.dispatch(op, [self._cell, *operands], {})
         return self
+
+
+def tensor_or_variable(value: Value) -> Tensor:
+    """Return the object that a user would hold for a value."""
+    if not value.is_cell:
+        return Tensor(value)
+    variable = Variable.__new__(Variable)
+    variable._cell = value
+    return variable

@@ -83,6 +83,8 @@ class Mesh:
         # The number of the latest collective, and of the last one that can still succeed.
         self.calls = -1  # Assembling the group is call 0.
         self.last_call: float = math.inf
+        # Set while what this member does is in vain unless its next collective can succeed.
+        self.needs_next_call = False
 
         self._links: dict[Lane, dict[int, Link]] = {lane: {} for lane in Lane}
         self._wires: list[Wire] = []
@@ -328,7 +330,7 @@ class Mesh:
             self._health.notify_all()
             if farewell.calls < self.last_call:
                 self._departure, self.last_call = cause, farewell.calls
-        if self.calls > self.last_call:
+        if self.calls + self.needs_next_call > self.last_call:
             self.refusal()
 
     def _stop_expecting(self, rank: int) -> None:

@@ -6,6 +6,7 @@ Each is also the built-in exception that Python code would expect in its place.
 from collections.abc import Iterable
 from typing import ClassVar, Self
 
+import numpy as np
 from grpc import StatusCode
 
 
@@ -132,6 +133,10 @@ class InvalidAxisError(InvalidArgumentError, IndexError):
     """An axis does not exist."""
 
 
+class LinearAlgebraError(InvalidArgumentError, np.linalg.LinAlgError):
+    """A matrix is singular or not positive definite, or a decomposition did not converge."""
+
+
 class InvalidBufferError(InvalidArgumentError, BufferError):
     """Memory cannot be shared as asked."""
 
@@ -154,7 +159,13 @@ class PeerLostError(UnavailableError):
 
 _BY_NAME: dict[str, type[RingleaderError]] = {
     kind.__name__: kind
-    for kind in (InvalidTypeError, InvalidAxisError, MismatchError, PeerLostError)
+    for kind in (
+        InvalidTypeError,
+        InvalidAxisError,
+        LinearAlgebraError,
+        MismatchError,
+        PeerLostError,
+    )
 }
 
 
@@ -170,6 +181,8 @@ def translate(error: BaseException) -> RingleaderError:
             return error.reworded()
         case MemoryError():
             return ResourceExhaustedError(str(error) or "out of memory")
+        case np.linalg.LinAlgError():
+            return LinearAlgebraError(str(error))
         case TypeError():
             return InvalidTypeError(str(error))
         case ValueError() | ArithmeticError() | BufferError():

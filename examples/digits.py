@@ -3,7 +3,7 @@
     python examples/digits.py --workers 3
 
 Each worker holds a shard of the data and a copy of the weights, and they all-reduce gradients.
-The same steps then run in this process alone, and arrive at the same weights.
+The same steps then run as a traced function, and in this process alone, to the same weights.
 """
 
 import argparse
@@ -50,6 +50,7 @@ def train(
     count: int,
     steps: int,
     all_reduce: Callable[[rl.Tensor], rl.Tensor],
+    traced: bool = False,
 ) -> dict[str, rl.Variable]:
     """Descend with momentum. `count` is the number of images in all the shards together."""
     weights = new_weights()
@@ -62,13 +63,14 @@ def train(
             velocities[name].assign(MOMENTUM * velocities[name] + all_reduce(gradient))
             weights[name].assign_sub(RATE * velocities[name])
 
+    take_step = rl.function(step) if traced else step
     for _ in range(steps):
-        step(images, labels)
+        take_step(images, labels)
     return weights
 
 
 def main() -> None:
-    """Train both ways, and compare."""
+    """Train in each way, and compare."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--steps", type=int, default=100)
@@ -81,13 +83,17 @@ def main() -> None:
         shards = [parallel.pack(np.array_split(x, options.workers)) for x in (images, labels)]
         with parallel:
             copies = train(*shards, len(labels), options.steps, parallel.all_reduce)
+            traced = train(*shards, len(labels), options.steps, parallel.all_reduce, traced=True)
         weights = {name: parallel.unpack(copy)[0] for name, copy in copies.items()}
         right = xp.argmax(scores(weights, held_images), axis=1) == held_labels
         print(f"held-out accuracy: {xp.mean(right):.1%}")
 
         alone = train(*map(xp.asarray, (images, labels)), len(labels), options.steps, lambda g: g)
-        gap = max(float(xp.max(abs(weights[name] - alone[name]))) for name in weights)
-        print(f"the weights differ from one process's by {gap:.1e}")
+        others = {"one process's": alone}
+        others["the traced step's"] = {name: parallel.unpack(v)[0] for name, v in traced.items()}
+        for whose, other in others.items():
+            gap = max(float(xp.max(abs(weights[name] - other[name]))) for name in weights)
+            print(f"the weights differ from {whose} by {gap:.1e}")
 
 
 if __name__ == "__main__":

@@ -15,10 +15,10 @@ from ringleader.collective import operations
 from ringleader.collective.operations import moving, reducing
 from ringleader.collective.operations.arguments import row_counts
 from ringleader.collective.reduction import reduction_for
-from ringleader.core.dtypes import Array, bytes_of, packed
+from ringleader.core.dtypes import Array, accumulator, bytes_of, packed
 from ringleader.core.errors import MismatchError, RingleaderError, UnimplementedError
 from ringleader.core.ops import Dims, OpDef, Spec, define, find_op, manipulation, rules
-from ringleader.core.ops.calculus import conj, reshaped_like, zeros_like
+from ringleader.core.ops.calculus import conj, lengths, reshaped_like, zeros_like
 from ringleader.core.ops.table import Gradient
 from ringleader.runtime.contacts import Contacts
 from ringleader.runtime.groups import Lineup
@@ -58,6 +58,7 @@ def _collective(
         stateful=True,
         scoped=True,
         collective=True,
+        forgets_output=True,
         excuse=withdraw,
         **flags,
     )
@@ -113,24 +114,22 @@ def _share_out(xp: Any, totals: Any, inputs: Any, op: str, call: dict[str, Any])
         others = (xp.concat([stack[:i], stack[i + 1 :]]) for i, stack in enumerate(stacks))
         return [g * conj(xp, xp.prod(z, axis=0)) for g, z in zip(totals, others, strict=True)]
     extremes = xp.apply(all_reduce, *inputs, **call, options=(op,))
-    chosen = [xp.astype(x == y, x.dtype) for x, y in zip(inputs, extremes, strict=True)]
+    chosen = [
+        xp.astype(x == y, accumulator(x.dtype)) for x, y in zip(inputs, extremes, strict=True)
+    ]
     ties = xp.apply(all_reduce, *chosen, **call, options=("sum",))
     return [g * own / count for g, own, count in zip(totals, chosen, ties, strict=True)]
 
 
-def _filled(xp: Any, g: Any, y: Any) -> list[Any]:
-    return [xp.zeros_like(z) if each is None else each for each, z in zip(g, y, strict=True)]
-
-
 def _all_reduce_gradient(xp: Any, g: Any, y: Any, *inputs: Any, options: Any, **call: Any) -> Any:
-    totals = xp.apply(all_reduce, *_filled(xp, g, y), **call, options=("sum",))
+    totals = xp.apply(all_reduce, *g, **call, options=("sum",))
     return _share_out(xp, totals, inputs, options[0], call)
 
 
 def _reduce_scatter_gradient(
     xp: Any, g: Any, y: Any, *inputs: Any, options: Any, **call: Any
 ) -> Any:
-    totals = xp.apply(all_gather, *_filled(xp, g, y), **call, options=())
+    totals = xp.apply(all_gather, *g, **call, options=())
     return _share_out(xp, totals, inputs, options[0], call)
 
 
@@ -151,7 +150,7 @@ def _all_gather_gradient(xp: Any, g: Any, y: Any, *inputs: Any, options: Any, **
 
 
 def _all_to_all_gradient(xp: Any, g: Any, y: Any, *inputs: Any, **call: Any) -> Any:
-    sent = [row_counts(x.shape, len(inputs)) for x in inputs]
+    sent = [row_counts(lengths(x, 0), len(inputs)) for x in inputs]
     if len(set(itertools.chain(*sent))) == 1:
         return xp.apply(all_to_all, *g, **call)
     received = [

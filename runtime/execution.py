@@ -27,14 +27,22 @@ def evaluate(op: OpDef, inputs: Sequence[Array], attributes: Mapping[str, Any]) 
 
 
 def compute(op: OpDef, inputs: Sequence[Array], attributes: Mapping[str, Any]) -> list[Array]:
-    """Like `evaluate`, for a kernel that may take long enough for the process to exit under it."""
-    thread = threading.get_ident()
-    try:
-        _computing.add(thread)
-        check_exiting()
+    """Like `evaluate`, for a kernel that may take long."""
+    with computing():
         return evaluate(op, inputs, attributes)
-    finally:
-        _computing.discard(thread)
+
+
+class computing:
+    """A block under which the process must not exit. As a generator it would cost a microsecond."""
+
+    def __enter__(self) -> None:
+        _computing.add(threading.get_ident())
+        if _exiting:
+            self.__exit__()
+            check_exiting()
+
+    def __exit__(self, *exception: object) -> None:
+        _computing.discard(threading.get_ident())
 
 
 def check_exiting() -> None:

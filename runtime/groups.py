@@ -5,16 +5,18 @@ Each of the task's devices in a group is a member in its own right, with its own
 """
 
 import concurrent.futures
+import contextlib
 import dataclasses
 import functools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ringleader.collective import assembly
+from ringleader.collective import assembly, operations
 from ringleader.collective.call_queue import CallQueue
 from ringleader.collective.communicator import Communicator
 from ringleader.collective.data_plane import DataPlane
+from ringleader.collective.mailbox import Mailbox
 from ringleader.collective.mesh import Charter
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import InvalidArgumentError, RingleaderError
@@ -38,13 +40,14 @@ class _LocalMembers:
             raise InvalidArgumentError("this task is not in the collective's group")
         charter = Charter(lineup.group, f"client group {lineup.group[:6]}", peers)
         self.members = [assembly.enrol(plane, charter, rank) for rank in ranks]
-        self._assembled = False
+        self.assembled = False
         self._helpers = [CallQueue() for _ in ranks[1:]]
+        self.mailbox = Mailbox(self.members[0].mesh)
 
     def perform(
         self, operation: Callable[..., Any], arguments: Sequence[tuple[Any, ...]], timeout: float
     ) -> list[Any]:
-        assembled, self._assembled = self._assembled, True
+        assembled, self.assembled = self.assembled, True
 
         def take_part(member: Communicator, own: tuple[Any, ...]) -> Any:
             left = timeout
@@ -68,6 +71,7 @@ class _LocalMembers:
     def close(self) -> None:
         for helper in self._helpers:
             helper.close()
+        self.mailbox.close()
         for member in self.members:
             member.close()
 
@@ -91,6 +95,24 @@ class ClientGroups:
     ) -> list[Any]:
         """Make one call for each of this task's members, in rank order."""
         return self._local(lineup).perform(operation, arguments, timeout)
+
+    @contextlib.contextmanager
+    def joint_work(self, lineup: Lineup, timeout: float) -> Iterator[Mailbox]:
+        """Run a block that one member on each task runs, and that succeeds on all or on none."""
+        if not (local := self._local(lineup)).assembled:
+            local.perform(operations.barrier, [()], timeout)
+        mesh = local.members[0].mesh
+        mesh.needs_next_call = True
+        self.check(lineup)
+        yield local.mailbox
+        mesh.needs_next_call = False
+        local.perform(operations.barrier, [()], timeout)
+
+    def check(self, lineup: Lineup) -> None:
+        """Raise if the group's next call is sure to fail."""
+        mesh = self._local(lineup).members[0].mesh
+        if mesh.calls + 1 > mesh.last_call:
+            raise mesh.refusal()
 
     def withdraw(self, lineup: Lineup, error: RingleaderError) -> None:
         """Have the group's next call fail with `error` on every task, without waiting for them."""

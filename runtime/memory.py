@@ -1,8 +1,10 @@
 """The tensors that one client holds in this process, and what they cost."""
 
+import contextlib
 import ctypes
 import gc
 import mmap
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ringleader.core.dtypes import Array
@@ -93,6 +95,8 @@ class TensorStore:
 
     def __init__(self, cpu_count: int, budget: Budget) -> None:
         self._ledgers = [Ledger() for _ in range(cpu_count)]
+        # A function is stored like a tensor, but is on no device.
+        self.functions = Ledger()
         self._budget = budget
         self._tensors: dict[int, tuple[Array, Ledger]] = {}
         self._reserved: dict[int, int] = {}
@@ -117,9 +121,20 @@ class TensorStore:
         if self._closed:
             self.release(handle)
 
+    @contextlib.contextmanager
+    def borrowed(self, size: int, device: int, *, reserved: int = 0) -> Iterator[None]:
+        """Count what a function holds while it runs, of which some is `reserved` already."""
+        self._budget.charge(more := max(0, size - reserved))
+        self.ledger(device).add(size)
+        try:
+            yield
+        finally:
+            self.ledger(device).remove(size)
+            self._budget.refund(more)
+
     def put(self, handle: int, array: Array, device: int) -> None:
         """Store a tensor, which nobody may change afterwards."""
-        ledger = self.ledger(device)
+        ledger = self.ledger(device) if hasattr(array, "dtype") else self.functions
         if handle in self._tensors:
             raise InvalidArgumentError(f"handle {handle} is in use")
         if (reserved := self._reserved.pop(handle, 0)) != array.nbytes:

@@ -6,6 +6,8 @@ import threading
 import time
 from typing import Any
 
+import numpy as np
+
 from ringleader.cluster import rpc
 from ringleader.cluster.handshake import Identity
 from ringleader.cluster.node import Node
@@ -25,11 +27,10 @@ from ringleader.core.errors import (
     UnavailableError,
 )
 from ringleader.core.ops import OPS
-from ringleader.core.ops.variables import Cell
 from ringleader.proto import worker_pb2
 from ringleader.proto.cluster_pb2 import Description
 from ringleader.proto.data_plane_pb2 import Transfer
-from ringleader.runtime import collective_ops  # noqa: F401 (it adds to the op table)
+from ringleader.runtime import function_ops  # noqa: F401 (it adds to the op table)
 from ringleader.runtime.contacts import Contacts, find_peer
 from ringleader.runtime.groups import ClientGroups
 from ringleader.runtime.memory import Budget, TensorStore, resident_bytes, return_freed_memory
@@ -193,8 +194,8 @@ class WorkerService:
     def _transfer(self, request: Transfer, array: Array | None) -> Array | None:
         store = self._session(request.session).store
         if array is None:
-            if isinstance(found := store.get(request.handle), Cell):
-                raise InvalidArgumentError("a variable can only be read by an op")
+            if not isinstance(found := store.get(request.handle), np.ndarray):
+                raise InvalidArgumentError("a variable or a function cannot be downloaded")
             return found
         store.put(request.handle, array, request.device)
         return None

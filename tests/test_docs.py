@@ -68,6 +68,7 @@ def test_the_digits_example():
     story = example("digits")
     assert float(re.search(r"accuracy: (\S+)%", story)[1]) > 95
     assert float(re.search(r"one process's by (\S+)", story)[1]) < 1e-10
+    assert float(re.search(r"traced step's by (\S+)", story)[1]) == 0
 
 
 def test_the_parameter_server_example():

@@ -10,6 +10,7 @@ from ringleader.client import dispatch, placement
 from ringleader.client.array.arguments import dtype_or, integer, integers
 from ringleader.client.array.manipulation import broadcast_arrays, expand_dims
 from ringleader.client.constants import snapshot
+from ringleader.client.scopes import scope
 from ringleader.client.tensor import Tensor, apply, holds_tensors, tensor_of
 from ringleader.client.values import BorrowedValue, LocalValue
 from ringleader.core import dlpack
@@ -38,7 +39,7 @@ def asarray(
             x = apply(manipulation.identity, x, device=x.device)
         return x.to_device(device)
     target = placement.place([], device)
-    if target.is_local:
+    if target.is_local and not scope.trace:
         return Tensor(LocalValue.of(snapshot(obj, dtype), target))
     return Tensor(dispatch.move(LocalValue.of(snapshot(obj, dtype)), target))
 
@@ -51,6 +52,8 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> T
     if not hasattr(x, "__dlpack__"):
         raise InvalidTypeError(f"a {type(x).__name__} does not support DLPack")
     if isinstance(x, Tensor):
+        if copy is False and placement.place([], device or x.device) != x.device:
+            raise InvalidBufferError(f"a tensor cannot leave {x.device} without a copy")
         return asarray(x, device=device or x.device, copy=copy)
     memory, target = dlpack.as_array(x), placement.place([], device)
     native = as_dtype(memory.dtype) == memory.dtype

@@ -32,6 +32,7 @@ class Info:
 
     def default_dtypes(self, *, device: Any = None) -> dict[str, DType]:
         """Return the dtype that each kind of Python number becomes."""
+        placement.place([], device)
         return {
             "real floating": named("float64"),
             "complex floating": named("complex128"),
@@ -46,6 +47,7 @@ class Info:
 
     def dtypes(self, *, device: Any = None, kind: Any = None) -> dict[str, DType]:
         """Return the standard's dtypes by name, or only those of a `kind`."""
+        placement.place([], device)
         dtypes = {name: named(name) for name in _STANDARD_DTYPES}
         return {name: d for name, d in dtypes.items() if kind is None or isdtype(d, kind)}
 

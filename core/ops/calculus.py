@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ringleader.core.dtypes import Array, DType, accumulator
-from ringleader.core.errors import InvalidArgumentError
+from ringleader.core.errors import InvalidArgumentError, UnimplementedError
 from ringleader.core.ops.rules import require_broadcasts_to
 from ringleader.core.ops.table import Dims, Gradient, Spec, define
 
@@ -42,6 +42,25 @@ def holomorphic(gradient: Gradient) -> Gradient:
         return conj(xp, gradient(xp, conj(xp, g), *arguments, **attributes))
 
     return extended
+
+
+def in_float32(gradient: Gradient) -> Gradient:
+    """Keep a gradient's intermediate values from overflowing a half type."""
+
+    def widened(xp: Any, *tensors: Any) -> Any:
+        if tensors[0].dtype.itemsize == 2:
+            tensors = tuple(xp.astype(x, accumulator(x.dtype), copy=False) for x in tensors)
+        return gradient(xp, *tensors)
+
+    return widened
+
+
+def lengths(x: Any, *axes: int) -> tuple[int, ...]:
+    """Return the lengths of some axes, or of all, for a gradient that needs them as numbers."""
+    found = tuple(x.shape[axis] for axis in axes or range(x.ndim))
+    if None in found:
+        raise UnimplementedError(f"it needs lengths of {x.shape} that are not known")
+    return found
 
 
 def nonzero(xp: Any, x: Any) -> Any:

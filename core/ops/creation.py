@@ -16,13 +16,14 @@ def _full(value: Array, *, shape: Shape) -> Array:
 def _arange(*, start: float, step: float, count: int, dtype: DType) -> Array:
     # Count in 64 bits: steps in a narrow dtype drift. The step is rounded as NumPy's is.
     numbers: Array = np.arange(count, dtype=np.int64 if isinstance(step, int) else np.float64)
-    numbers *= (start + step) - start
+    numbers *= (start + step) - start if count > 1 else 0
     numbers += start
     return numbers.astype(dtype, copy=False)
 
 
 def _linspace(start: Array, stop: Array, *, num: int, endpoint: bool, dtype: DType) -> Array:
-    return np.linspace(start, stop, num, endpoint=endpoint).astype(dtype, copy=False)
+    numbers: Array = np.linspace(start, stop, num, endpoint=endpoint)
+    return (np.floor(numbers) if dtype.kind in "iu" else numbers).astype(dtype, copy=False)
 
 
 full = define(

@@ -12,7 +12,7 @@ import numpy as np
 from ringleader.core.dtypes import Array, DType
 from ringleader.core.errors import InvalidArgumentError, InvalidTypeError, UnimplementedError
 from ringleader.core.ops import rules
-from ringleader.core.ops.calculus import adjoint, conj
+from ringleader.core.ops.calculus import adjoint, conj, lengths
 from ringleader.core.ops.rules import real_part, widened, with_imaginary_part
 from ringleader.core.ops.table import Dims, Gradient, OpDef, Spec, define
 
@@ -74,7 +74,7 @@ def _eig(x: Array) -> tuple[Array, ...]:
 
 
 def _eye(xp: Any, x: Any) -> Any:
-    return xp.eye(x.shape[-1], dtype=x.dtype)
+    return xp.eye(*lengths(x, -1), dtype=x.dtype)
 
 
 def _lower_half(xp: Any, x: Any) -> Any:
@@ -137,7 +137,7 @@ def _eig_gradient(xp: Any, g: Any, y: Any, x: Any) -> Any:
 
 
 def _svd_gradient(xp: Any, g: Any, y: Any, x: Any, full_matrices: bool) -> Any:
-    (u, s, vh), k = y, y[1].shape[-1]
+    (u, s, vh), k = y, min(lengths(x, -2, -1))
     for factor, length in ((g[0], u.shape[-1]), (g[2], vh.shape[-2])):
         if factor is not None and length > k:
             raise UnimplementedError("its extra vectors have none: use full_matrices=False")
@@ -161,7 +161,7 @@ def _through_vectors(xp: Any, g: Any, u: Any, s: Any) -> Any:
 
 
 def _qr_gradient(xp: Any, g: Any, y: Any, x: Any, mode: str) -> Any:
-    (q, r), (m, n) = y, x.shape[-2:]
+    (q, r), (m, n) = y, lengths(x, -2, -1)
     if mode == "complete" and m > n:
         raise UnimplementedError("its extra vectors have none: use mode='reduced'")
     of_q, of_r = (xp.zeros_like(z) if each is None else each for each, z in zip(g, y, strict=True))

@@ -9,7 +9,7 @@ import numpy as np
 from ringleader.core.dtypes import Array, is_inexact, is_string
 from ringleader.core.errors import InvalidArgumentError
 from ringleader.core.ops.calculus import conj as _conj
-from ringleader.core.ops.calculus import holomorphic, nonzero, same, zero
+from ringleader.core.ops.calculus import holomorphic, in_float32, nonzero, same, zero
 from ringleader.core.ops.rules import broadcast, probe, promote, require_writable
 from ringleader.core.ops.table import Gradient, OpDef, Spec, define
 
@@ -24,7 +24,7 @@ def _elementwise(
 
 
 def _smooth(name: str, kernel: Callable[..., Any], *gradients: Gradient) -> OpDef:
-    return _elementwise(name, kernel, *map(holomorphic, gradients))
+    return _elementwise(name, kernel, *(in_float32(holomorphic(each)) for each in gradients))
 
 
 def _step(name: str, kernel: Callable[..., Any], inputs: int = 1) -> OpDef:
@@ -63,6 +63,20 @@ def _expm1(x: Array) -> Array:
     return result
 
 
+def _log1p(x: Array) -> Array:
+    result: Array = np.log1p(x)
+    if x.dtype.kind == "c" and (near := (np.abs(x) < 0.5) & (x != 0)).any():
+        # NumPy adds 1 first, and so loses what is small.
+        size = np.log1p(x.real * (2 + x.real) + x.imag * x.imag) / 2
+        return np.where(near, size + 1j * result.imag, result)
+    return result
+
+
+def _sign(x: Array) -> Array:
+    result: Array = np.sign(x)
+    return np.where(np.isnan(x), x * np.nan, result) if x.dtype.kind == "c" else result
+
+
 def _tanh(x: Array) -> Array:
     result: Array = np.tanh(x)
     return np.where(np.isinf(x.real), result + 0, result) if x.dtype.kind == "c" else result
@@ -71,6 +85,10 @@ def _tanh(x: Array) -> Array:
 def _limit(ufunc: np.ufunc) -> Callable[[Array, Array], Array]:
     def kernel(x: Array, bound: Array) -> Array:
         require_writable(bound.dtype, x.dtype)
+        if x.dtype.kind in "iu" and bound.dtype.kind in "iu" and bound.dtype != x.dtype:
+            # Signed with unsigned would go through float64.
+            limits = np.iinfo(x.dtype)
+            bound = np.clip(bound, limits.min, limits.max).astype(x.dtype)
         limited: Array = ufunc(x, bound)
         return limited.astype(x.dtype, copy=False)
 
@@ -146,7 +164,7 @@ hypot = _elementwise(
 exp = _smooth("exp", np.exp, lambda xp, g, y, x: g * y)
 expm1 = _smooth("expm1", _expm1, lambda xp, g, y, x: g * xp.exp(x))
 log = _smooth("log", np.log, lambda xp, g, y, x: g / x)
-log1p = _smooth("log1p", np.log1p, lambda xp, g, y, x: g / (1 + x))
+log1p = _smooth("log1p", _log1p, lambda xp, g, y, x: g / (1 + x))
 log2 = _smooth("log2", np.log2, lambda xp, g, y, x: g / (x * math.log(2)))
 log10 = _smooth("log10", np.log10, lambda xp, g, y, x: g / (x * math.log(10)))
 logaddexp = _elementwise(
@@ -162,11 +180,11 @@ tan = _smooth("tan", np.tan, lambda xp, g, y, x: g * (1 + y * y))
 asin = _smooth("asin", np.arcsin, lambda xp, g, y, x: g / xp.sqrt(1 - x * x))
 acos = _smooth("acos", np.arccos, lambda xp, g, y, x: -g / xp.sqrt(1 - x * x))
 atan = _smooth("atan", np.arctan, lambda xp, g, y, x: g / (1 + x * x))
-atan2 = _elementwise(
+atan2 = _smooth(
     "atan2",
     np.arctan2,
-    lambda xp, g, y, a, b: g * b / xp.square(xp.hypot(a, b)),
-    lambda xp, g, y, a, b: -g * a / xp.square(xp.hypot(a, b)),
+    lambda xp, g, y, a, b: g * b / nonzero(xp, xp.square(xp.hypot(a, b))),
+    lambda xp, g, y, a, b: -g * a / nonzero(xp, xp.square(xp.hypot(a, b))),
 )
 sinh = _smooth("sinh", np.sinh, lambda xp, g, y, x: g * xp.cosh(x))
 cosh = _smooth("cosh", np.cosh, lambda xp, g, y, x: g * xp.sinh(x))
@@ -176,7 +194,7 @@ acosh = _smooth("acosh", np.arccosh, lambda xp, g, y, x: g / xp.sinh(y))
 atanh = _smooth("atanh", np.arctanh, lambda xp, g, y, x: g / (1 - x * x))
 
 abs = _elementwise("abs", np.absolute, lambda xp, g, y, x: g * xp.sign(x))
-sign = _elementwise("sign", np.sign, _sign_gradient)
+sign = _elementwise("sign", _sign, _sign_gradient)
 copysign = _elementwise(
     "copysign", np.copysign, lambda xp, g, y, a, b: g * xp.sign(a) * xp.sign(y), zero
 )

@@ -8,6 +8,7 @@ import numpy as np
 from ringleader.core.dtypes import Array, accumulator
 from ringleader.core.errors import InvalidArgumentError, InvalidTypeError
 from ringleader.core.ops import rules
+from ringleader.core.ops.calculus import lengths
 from ringleader.core.ops.table import Gradient, OpDef, Spec, define
 
 # The scaling that makes the inverse of a transform its adjoint.
@@ -28,6 +29,9 @@ def _transform(name: str, function: Callable[..., Array], gradient: Gradient) ->
         length = x.shape[rules.axis_of(x.ndim, axis)]
         if n is None and length is not None:
             n = 2 * (length - 1) if name == "irfft" else length
+        # NumPy would answer an empty spectrum with uninitialised memory.
+        if name == "irfft" and length == 0:
+            raise InvalidArgumentError("cannot invert a spectrum with no frequencies")
         if n is not None and n < 1:
             raise InvalidArgumentError(f"cannot transform {n} points")
         length = n // 2 + 1 if n and name == "rfft" else n
@@ -35,7 +39,7 @@ def _transform(name: str, function: Callable[..., Array], gradient: Gradient) ->
         return rules.new_tensor(dtype, rules.replaced(x.shape, axis, length))
 
     def along_rows(xp: Any, g: Any, y: Any, x: Any, n: int | None, axis: int, norm: str) -> Any:
-        length = x.shape[axis]
+        (length,) = lengths(x, axis)
         rows = gradient(xp, xp.moveaxis(g, axis, -1), n or length, OPPOSITE_NORM[norm])
         # The transform cut its input, or padded it with zeros.
         if (missing := length - rows.shape[-1]) > 0:

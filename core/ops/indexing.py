@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ringleader.core.dtypes import Array, DType, is_string
+from ringleader.core.dtypes import Array, DType, accumulator, is_string
 from ringleader.core.errors import InvalidArgumentError, OutOfRangeError
 from ringleader.core.ops import rules
 from ringleader.core.ops.calculus import same, zeros_like
@@ -133,10 +133,18 @@ def _find_last_writes(x: Array, *indices: Array, key: Key) -> Array:
     return np.asarray(writers[index] == numbers)
 
 
+def add_at(array: Array, index: Any, updates: Array) -> None:
+    """Add in place, once for each time that `index` names an element."""
+    totals = array.astype(accumulator(array.dtype), copy=False)
+    np.add.at(totals, index, updates.astype(totals.dtype, copy=False))
+    if totals is not array:
+        array[...] = totals
+
+
 def _index_add(x: Array, updates: Array, *indices: Array, key: Key) -> Array:
     result = x.copy()
     if any(index.dtype.kind != "b" for index in indices):
-        np.add.at(result, _index(key, indices), updates)
+        add_at(result, _index(key, indices), updates)
     else:
         result[_index(key, indices)] += updates
     return result
@@ -153,7 +161,7 @@ def _along_rule(x: Spec, indices: Spec, *, axis: int) -> Spec:
 def _add_along_axis(x: Array, updates: Array, indices: Array, *, axis: int) -> Array:
     result, grid = x.copy(), list[Array](np.indices(x.shape, sparse=True))
     grid[axis] = indices
-    np.add.at(result, tuple(grid), updates)
+    add_at(result, tuple(grid), updates)
     return result
 
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ringleader.core.dtypes import Array
+from ringleader.core.dtypes import Array, accumulator
 from ringleader.core.errors import InvalidArgumentError
 from ringleader.core.ops import indexing, rules
-from ringleader.core.ops.calculus import adjoint, conj, nonzero, zeros_like
+from ringleader.core.ops.calculus import adjoint, conj, lengths, nonzero, zeros_like
 from ringleader.core.ops.rules import broadcast, promote, widened
 from ringleader.core.ops.statistics import reduction
 from ringleader.core.ops.table import Spec, define
@@ -58,7 +58,7 @@ def _diagonal_rule(x: Spec, *, offset: int) -> Spec:
 
 
 def _diagonal_gradient(xp: Any, g: Any, y: Any, x: Any, offset: int) -> Any:
-    along, key = xp.arange(g.shape[-1]), (indexing.ELLIPSIS, indexing.TENSOR, indexing.TENSOR)
+    along, key = xp.arange(*lengths(g, -1)), (indexing.ELLIPSIS, indexing.TENSOR, indexing.TENSOR)
     rows, columns = along - min(offset, 0), along + max(offset, 0)
     return xp.apply(indexing.index_add, zeros_like(xp, x), g, rows, columns, key=key)
 
@@ -80,7 +80,7 @@ def _vector_norm_gradient(xp: Any, g: Any, y: Any, x: Any, axes: Any, ord: float
     if ord == 2:
         return g * x / nonzero(xp, y)
     if math.isinf(ord):
-        chosen = xp.astype(xp.abs(x) == y, y.dtype)
+        chosen = xp.astype(xp.abs(x) == y, accumulator(y.dtype))
         return g * xp.sign(x) * chosen / xp.sum(chosen, axis=axes, keepdims=True)
     return g * xp.sign(x) * nonzero(xp, xp.abs(x) / nonzero(xp, y)) ** (ord - 1)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ringleader.core.dtypes import Array, DType, Shape
 from ringleader.core.errors import InvalidArgumentError
-from ringleader.core.ops import indexing, rules
+from ringleader.core.ops import calculus, indexing, rules
 from ringleader.core.ops.calculus import reshape_back, reshaped_like, same, zeros_like
 from ringleader.core.ops.rules import axes_of, axis_of, new_tensor, promote, replaced
 from ringleader.core.ops.table import OpDef, Spec, define
@@ -117,7 +117,7 @@ def _repeat_rule(x: Spec, counts: Spec, *, axis: int, length: int | None) -> Spe
 
 
 def _repeat_gradient(xp: Any, g: Any, y: Any, x: Any, counts: Any, axis: int, **_: Any) -> Any:
-    sources = xp.repeat(xp.arange(x.shape[axis]), counts)
+    sources = xp.repeat(xp.arange(*calculus.lengths(x, axis)), counts)
     key = (*[indexing.ALL] * (axis % x.ndim), indexing.TENSOR)
     return xp.apply(indexing.index_add, zeros_like(xp, x), g, sources, key=key)
 
@@ -133,7 +133,7 @@ def _tiling(shape: Shape, repetitions: Shape) -> list[tuple[int, int]]:
 
 
 def _tile_gradient(xp: Any, g: Any, y: Any, x: Any, repetitions: Shape) -> Any:
-    tiles = xp.reshape(g, [*itertools.chain(*_tiling(x.shape, repetitions))])
+    tiles = xp.reshape(g, [*itertools.chain(*_tiling(calculus.lengths(x), repetitions))])
     return reshaped_like(xp, xp.sum(tiles, axis=range(0, tiles.ndim, 2)), x)
 
 
@@ -143,6 +143,7 @@ def _triangle_rule(x: Spec, *, k: int) -> Spec:
 
 
 identity = _moving("identity", lambda x: x, lambda x: x, same)
+stop_gradient = _moving("stop_gradient", lambda x: x, lambda x: x, None)
 astype = _moving("astype", lambda x, *, dtype: x.astype(dtype, copy=False), _astype_rule, same)
 reshape = _moving("reshape", lambda x, *, shape: x.reshape(shape), _reshape_rule, reshape_back)
 broadcast_to = _moving(

@@ -78,7 +78,7 @@ def _var_gradient(xp: Any, g: Any, y: Any, x: Any, axes: Any, correction: float)
 
 def _extreme_gradient(xp: Any, g: Any, y: Any, x: Any, axes: Any) -> Any:
     """Ties share equally."""
-    chosen = xp.astype(x == y, g.dtype)
+    chosen = xp.astype(x == y, accumulator(g.dtype))
     return g * chosen / xp.sum(chosen, axis=axes, keepdims=True)
 
 
@@ -86,9 +86,8 @@ def _prod_gradient(xp: Any, g: Any, y: Any, x: Any, axes: Any, **_: Any) -> Any:
     """Multiply what comes before an element by what comes after it: `y / x` fails at zero."""
     last = tuple(range(-len(axes), 0))
     moved = xp.moveaxis(x, axes, last)
-    rows = xp.reshape(
-        moved, (*moved.shape[: x.ndim - len(axes)], math.prod(x.shape[i] for i in axes))
-    )
+    shape, kept = calculus.lengths(moved), x.ndim - len(axes)
+    rows = xp.reshape(moved, (*shape[:kept], math.prod(shape[kept:])))
     before, after = (
         xp.cumulative_prod(z, axis=-1, include_initial=True)[..., :-1]
         for z in (rows, rows[..., ::-1])
@@ -117,7 +116,7 @@ def _cumulative_prod_gradient(xp: Any, g: Any, x: Any, axis: int) -> Any:
     """Solve r[i] = g[i] + x[i + 1] r[i + 1] by doubling, which divides by nothing."""
     x = xp.moveaxis(x, axis, 0)
     links, span = x[1:], 1
-    while span < x.shape[0]:
+    while span < calculus.lengths(x, 0)[0]:
         g = xp.concat([g[:-span] + links * g[span:], g[-span:]])
         links, span = links[:-span] * links[span:], 2 * span
     return g * xp.cumulative_prod(x, axis=0, include_initial=True)[:-1]

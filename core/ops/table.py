@@ -67,7 +67,7 @@ class OpDef:
     # The gradients get no `y`, though they read the inputs.
     forgets_output: bool = False
     # The kernel and the rule return lists, and `g` and `y` are lists. An unused output's `g` is
-    # None, except in a linear op, where it is zeros.
+    # zeros if the gradients get no `y`, and otherwise None.
     many_outputs: bool = False
     takes_strings: bool = False
     # Whether tiny inputs and a tiny output are sure to take microseconds.

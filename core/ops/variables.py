@@ -60,6 +60,8 @@ def _assign_rule(variable: Spec, value: Spec) -> list[Spec]:
 
 def _update(name: str, ufunc: np.ufunc) -> OpDef:
     def write(array: Array, value: Array) -> None:
+        # Signed with unsigned would go through float64.
+        value = value.astype(array.dtype, copy=False) if array.dtype.kind in "iu" else value
         ufunc(array, value, out=array, casting="unsafe")
 
     def rule(variable: Spec, value: Spec) -> list[Spec]:
@@ -70,7 +72,7 @@ def _update(name: str, ufunc: np.ufunc) -> OpDef:
 
 
 def _scatter_add(cell: Cell, indices: Array, updates: Array) -> list[Array]:
-    cell.change(np.add.at, indices, updates.astype(cell.dtype, copy=False))
+    cell.change(indexing.add_at, indices, updates)
     return []
 
 

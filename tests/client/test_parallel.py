@@ -84,3 +84,17 @@ def test_one_components_failure_is_reported_and_the_device_goes_on(cluster, mode
         if mode == "async":
             ctx.executor.clear_error()
         assert parts(parallel, parallel.all_reduce(parallel.device_ids())) == [3, 3, 3]
+
+
+def test_a_refused_write_and_a_lost_worker_spare_the_other_components():
+    with rl.LocalCluster(2) as cluster, rl.connect(cluster, mode="sync") as ctx:
+        with rl.ParallelDevice(ctx.tasks) as parallel:
+            v = rl.Variable(np.zeros(2))
+        with pytest.raises(ValueError, match="does not broadcast"):
+            v.assign_add(parallel.pack([np.ones(2), np.ones(3)]))
+        cluster.kill(1)
+        assert not ctx.is_alive(v)
+        kept, lost = parallel.unpack(v)
+        assert kept.numpy().tolist() == [0, 0]
+        with pytest.raises(rl.errors.PeerLostError):
+            lost.numpy()

@@ -123,3 +123,42 @@ def test_a_custom_gradient_is_never_silently_incomplete():
         tape.gradient(y, scale)
     with pytest.raises(rl.errors.InternalError, match="1 inputs, but 2 gradients"):
         tape.gradient(z, x)
+
+
+def test_borrowed_memory_counts_as_it_was_when_it_was_used():
+    buffer, w = np.zeros(1), rl.Variable([1.0])
+    shared, losses = xp.from_dlpack(buffer), []
+    with rl.GradientTape() as tape:
+        tape.watch(shared)
+        for buffer[0] in (1, 2, 3):
+            losses.append(w * shared)
+    assert [float(g) for g in tape.gradient(losses, [w, shared])] == [6, 3]
+
+
+def test_dicts_are_matched_by_key():
+    @rl.custom_gradient
+    def total(parts):
+        return parts["w"] + parts["b"], lambda g: {"b": g * 100, "w": g * 2}
+
+    w, b = rl.Variable(1.0), rl.Variable(1.0)
+    with rl.GradientTape() as tape:
+        y = {"a": total({"w": w, "b": b}), "z": w * 1000}
+    found = tape.gradient(y, [w, b], output_gradients={"z": 0.0, "a": 1.0})
+    assert [float(g) for g in found] == [2, 100]
+
+
+def test_a_copy_that_goes_nowhere_is_still_a_copy(ctx):
+    x = xp.ones((), device="/task:0")
+    with rl.GradientTape() as tape:
+        tape.watch(x)
+        copies = [x.to_device(task) for task in ctx.tasks[:2]]
+        y = copies[0] + 10 * copies[1]
+    assert [float(g) for g in tape.gradient(y, [x, *copies])] == [11, 1, 10]
+
+
+def test_an_op_with_several_outputs_is_forgotten_too():
+    with rl.Context(mode="sync") as ctx, rl.GradientTape():
+        w = rl.Variable(np.eye(2))
+        for _ in range(5):
+            xp.linalg.qr(w * 2)
+        assert ctx.memory_usage(w.device).tensors == 1

@@ -92,6 +92,7 @@ def test_tensors_are_values():
         (lambda: xp.asarray([object()]), TypeError),
         (lambda: xp.asarray([[1], [2, 3]]), ValueError),
         (lambda: xp.zeros(-1), ValueError),
+        (lambda: xp.fft.irfft(xp.zeros(0, dtype=xp.complex64), n=50), ValueError),
         (lambda: xp.zeros(1.5), TypeError),
         (lambda: xp.zeros(2**70), ValueError),
         (lambda: xp.zeros(1, dtype="nope"), TypeError),

@@ -5,7 +5,7 @@ import pytest
 
 import ringleader as rl
 import ringleader.array as xp
-from tests.client.their_ops import leaky, liar, signs, vandal
+from tests.client.their_ops import leaky, liar, quitter, signs, vandal
 from tests.harness.processes import cli
 
 
@@ -35,7 +35,10 @@ def test_a_kernel_is_held_to_its_rule_and_cannot_change_its_input(x):
         liar(x)
     with pytest.raises(ValueError, match="vandal on .*read-only"):
         vandal(x)
+    with pytest.raises(rl.errors.InternalError, match="SystemExit"):
+        quitter(x)
     assert x.numpy().tolist() == [-2, 3, 4]
+    assert [bool(xp.signbit(leaky(x, slope=zero)[0])) for zero in (0.0, -0.0)] == [True, False]
 
 
 def test_attributes_are_typed():

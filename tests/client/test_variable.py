@@ -85,3 +85,9 @@ def test_a_dropped_variable_is_freed(ctx):
     assert ctx.memory_usage("/task:0")[::2] == (8000, 1)
     del v
     assert ctx.memory_usage("/task:0").tensors == 0
+
+
+def test_integers_lose_nothing():
+    assert int(rl.Variable([2**62 + 1]).assign_add(np.uint64([1]))) == 2**62 + 2
+    with pytest.raises(ValueError, match="300"):
+        rl.Variable(np.int8([0, 0])).assign([300, 1])

@@ -1,5 +1,7 @@
 """A user's module of ops."""
 
+import sys
+
 import numpy as np
 
 import ringleader as rl
@@ -18,3 +20,4 @@ signs = rl.register_op(
 )
 liar = rl.register_op("liar", lambda x: x[:1])
 vandal = rl.register_op("vandal", lambda x: np.negative(x, out=x))
+quitter = rl.register_op("quitter", lambda x: sys.exit(3))

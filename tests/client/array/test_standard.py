@@ -210,6 +210,8 @@ def test_promotion_agrees_with_the_reference():
         (xp.expm1, (complex(-0.0, 0),), 0j),
         (xp.expm1, (complex(NAN, 0),), complex(NAN, 0)),
         (xp.tanh, (complex(INF, 2),), 1 + 0j),
+        (xp.sign, (complex(INF, NAN),), complex(NAN, NAN)),
+        (xp.log1p, (1e-20 + 0j,), 1e-20 + 0j),
         (lambda x: xp.var(x, correction=1), (1.0,), NAN),
     ],
 )
@@ -223,6 +225,7 @@ def test_integers_at_the_limits():
     small = xp.asarray([0, 255], dtype=xp.uint8)
     assert (small > -1).numpy().all() and (small < 2**70).numpy().all()
     assert xp.clip(small, -5, 1000).numpy().tolist() == [0, 255]
+    assert int(xp.clip(xp.asarray(top, dtype=xp.uint64), np.int8(-1))) == top
     assert small[: 10**30].shape == (2,)
     with pytest.raises(ValueError, match="int8 cannot count"):
         xp.arange(200, dtype=xp.int8)

@@ -7,6 +7,7 @@ import ringleader as rl
 import ringleader.array as xp
 from ringleader.client import backward, nests
 from ringleader.client.tensor import apply
+from ringleader.core.graphs import ops as graph_ops
 from ringleader.core.ops import OPS, calculus, elementwise, indexing, manipulation
 
 la, fft = xp.linalg, xp.fft
@@ -18,12 +19,13 @@ TALL, WIDE = (3, 2), (2, 3)
 # These take no floats, give none, or say that they have no gradient.
 WITHOUT = """
     all any arange argmax argmin argsort barrier bitwise_and bitwise_invert bitwise_left_shift
-    bitwise_or bitwise_right_shift bitwise_xor copy count count_nonzero equal eye greater
-    greater_equal isfinite isin isinf isnan last_writes local_collective
-    less less_equal logical_and logical_not
-    logical_or logical_xor nonzero not_equal nothing random.integers random.normal
-    random.permutation random.seed random.uniform searchsorted signbit unique variable
-    variable.assign variable.assign_add variable.assign_sub variable.fetch variable.scatter_add
+    bitwise_or bitwise_right_shift bitwise_xor call case constant copy count count_nonzero
+    custom_gradient equal eye greater greater_equal input isfinite isin isinf isnan last_writes
+    less less_equal local_collective logical_and logical_not logical_or logical_xor nonzero
+    not_equal nothing ragged.row_splits random.integers random.normal random.permutation
+    random.seed random.uniform receive register searchsorted send signbit stop_gradient
+    take_part unique variable variable.assign variable.assign_add variable.assign_sub
+    variable.fetch variable.scatter_add while while_gradient
 """
 
 
@@ -121,7 +123,10 @@ EITHER = [
         for f in (fft.fft, fft.ifft, fft.irfft)
     ),
     (lambda x: (fft.hfft(x), fft.fftn(x), fft.irfftn(x), fft.fftshift(x)), M),
-    # The ops that only gradients use.
+    (lambda x: rl.RaggedTensor(x, [0, 0, 2, 3]).row_sums(), TALL),
+    # The ops that only gradients and passes use.
+    (lambda a, b: apply(graph_ops.bucket, a, b), M, V),
+    (lambda x: apply(graph_ops.unbucket, x, shapes=((2, 1), ())), V),
     (lambda x, g: apply(indexing.index_add, x, g, ROWS[0], key=(indexing.TENSOR,)), V, V),
     (lambda x, g: apply(indexing.add_along_axis, x, g, ROWS, axis=1), M, M),
     (lambda x: apply(calculus.sum_to, x, shape=(1, 3)), SQUARE),
@@ -254,3 +259,46 @@ def test_the_checker_catches_a_gradient_that_is_slightly_wrong(monkeypatch):
     with pytest.raises(AssertionError):
         rl.check_gradient(rl.stop_gradient, 1.0)
     assert rl.check_gradient(lambda x: xp.sin(xp.astype(x, xp.float32)), np.float32([1, 2]))
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float16", "bfloat16"])
+@pytest.mark.parametrize("scale", [1, 1e-3])
+def test_the_checker_is_as_sharp_as_the_dtype_allows(dtype, scale):
+    def square(factor):
+        def forward(x):
+            return xp.astype(x * x * scale, dtype), lambda g: factor * 2 * scale * x * g
+
+        return rl.custom_gradient(forward)
+
+    assert rl.check_gradient(square(1), np.array([1.0, 2, 3]))
+    for factor in (0, -1, 1.5):
+        with pytest.raises(AssertionError):
+            rl.check_gradient(square(factor), np.array([1.0, 2, 3]))
+
+
+@pytest.mark.parametrize(
+    ("f", "x"),
+    [
+        (lambda x: xp.sum(x * x) + 1000, [0, 0.001]),
+        (lambda x: x + 1e6, [0.001, 0.5]),
+        (xp.log, [1e-6, 1]),
+        (xp.sin, [1e4]),
+        (lambda x: x**3, [0.0]),
+        (lambda x: xp.astype(x, xp.float32) + 100, [0.01]),
+    ],
+)
+def test_the_checker_allows_for_its_own_error(f, x):
+    assert rl.check_gradient(f, np.array(x))
+
+
+@pytest.mark.parametrize("half", ["float16", "bfloat16"])
+def test_half_precision_gradients_do_not_stall(half):
+    x, rows = xp.ones(1, dtype=half), np.zeros(4096, int)
+    uses = [lambda: x[rows], lambda: xp.take_along_axis(x, rows), lambda: [x * 1 for _ in rows]]
+    for use in uses:
+        with rl.GradientTape() as tape:
+            tape.watch(x)
+            y = use()
+        gradient = tape.gradient(y, x)
+        assert (gradient.dtype, float(gradient)) == (x.dtype, 4096)
+    assert float(rl.Variable(x * 0).scatter_add(rows, 1)) == 4096

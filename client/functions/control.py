@@ -1,0 +1,163 @@
+"""cond, case and while_loop: branches and loops that run where their tensors are."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ringleader.client import nests
+from ringleader.client.array.creation import asarray
+from ringleader.client.functions import control_nodes, wholes
+from ringleader.client.functions.function import Function
+from ringleader.client.functions.replay import replay
+from ringleader.client.functions.tracing import Traced, TracedValue, trace
+from ringleader.client.scopes import scope
+from ringleader.client.tensor import Tensor, tensor_of
+from ringleader.client.values import Value
+from ringleader.core.errors import InvalidArgumentError, InvalidTypeError
+from ringleader.core.graphs import ops
+from ringleader.core.graphs.graph import Graph
+from ringleader.core.text import quoted
+
+
+def cond(pred: Any, true_fn: Callable[[], Any], false_fn: Callable[[], Any]) -> Any:
+    """Return what one of two functions does, without waiting for `pred`, which is one bool.
+
+    Both are traced, and must return the same form and dtypes. Only the chosen one's ops run.
+    """
+    if not isinstance(pred, Tensor):
+        return true_fn() if pred else false_fn()
+    return _branch("cond", pred, "b", [false_fn, true_fn])
+
+
+def case(index: Any, branches: Sequence[Callable[[], Any]]) -> Any:
+    """Like `cond`, for `branches[index]`. An index that is out of range is an error."""
+    if not isinstance(branches, Sequence) or not branches:
+        raise InvalidTypeError("case takes a list of functions")
+    if not isinstance(index, Tensor):
+        return ops.choose(operator.index(index), branches)()
+    return _branch("case", index, "iu", branches)
+
+
+def while_loop(cond: Callable[..., Any], body: Callable[..., Any], loop_vars: Any) -> Any:
+    """Replace `loop_vars` by `body(*loop_vars)` while `cond(*loop_vars)`, and return the last.
+
+    Anything but a list or a tuple is one argument. The body must keep each dtype and number of
+    axes; a length that it changes is unknown. `executor.cancel()` stops the loop between rounds.
+    """
+    if scope.trace is None:
+        return _on_its_own("while_loop", lambda: while_loop(cond, body, loop_vars))
+    form = tuple(loop_vars) if isinstance(loop_vars, list | tuple) else (loop_vars,)
+    start = [
+        (tensor_of(x) if isinstance(x, Tensor) else asarray(x))._value for x in nests.flatten(form)
+    ]
+
+    def step(*values: Value) -> list[Any]:
+        result = body(*nests.fill(form, map(Tensor, values)))
+        bare = len(form) == 1 and not (isinstance(result, list | tuple) and len(result) == 1)
+        return nests.flatten_like(form, (result,) if bare else result)
+
+    likes = start
+    while True:
+        test = trace(
+            "condition",
+            lambda *xs: cond(*nests.fill(form, map(Tensor, xs))),
+            likes,
+            to_tensors=True,
+        )
+        stepped = trace("body", step, likes, captures=test.captures, to_tensors=True)
+        _check_alike("while_loop's body", [*map(Tensor, likes)], stepped.result)
+        looser = [_covering(*pair) for pair in zip(likes, stepped.returned, strict=True)]
+        if _specs(looser) == _specs(likes):
+            break
+        likes = looser
+
+    _check_decider("while_loop's condition", test.result, "b")
+    homes = _homes(
+        [[leaf.device for x in each for leaf in x.leaves()] for each in (start, stepped.returned)]
+    )
+    graphs = [_rehomed(test.graph, homes, []), _rehomed(stepped.graph, homes, homes)]
+    operands = wholes.take_apart([*start, *stepped.captures])
+    outputs = control_nodes.add(ops.while_loop, graphs, [], operands, replay)
+    return nests.fill(loop_vars, map(Tensor, wholes.put_together(start, outputs)))
+
+
+def _on_its_own(name: str, f: Callable[[], Any]) -> Any:
+    f.__name__ = name
+    return Function(f)()
+
+
+def _branch(name: str, index: Tensor, kinds: str, branches: Sequence[Callable[[], Any]]) -> Any:
+    _check_decider(f"{name}'s first argument", index, kinds)
+    if scope.trace is None:
+        return _on_its_own(name, lambda: _branch(name, index, kinds, branches))
+    deciders = scope.trace.own(index._value).leaves()
+    first = trace("branch_0", branches[0], [], to_tensors=True)
+    form, traces = nests.flatten(first.result), [first]
+    for number, branch in enumerate(branches[1:], 1):
+        traces.append(_trace_like(first, f"branch_{number}", branch, traces[-1].captures))
+        _check_alike(f"a branch of {name}", form, traces[-1].result)
+    homes = _homes([[*map(each.graph.device, each.graph.outputs)] for each in traces])
+    graphs = [_rehomed(each.graph, [], homes) for each in traces]
+    operands = wholes.take_apart(traces[-1].captures)
+    outputs = control_nodes.add(ops.case, graphs, deciders, operands, replay)
+    tensors = map(Tensor, wholes.put_together(first.returned, outputs))
+    return nests.fill(first.result, [next(tensors) if isinstance(x, Tensor) else x for x in form])
+
+
+def _trace_like(
+    first: Traced, name: str, f: Callable[[], Any], captures: Sequence[Value]
+) -> Traced:
+    return trace(
+        name, lambda: nests.flatten_like(first.result, f()), [], captures=captures, to_tensors=True
+    )
+
+
+def _check_decider(what: str, x: Any, kinds: str) -> None:
+    spec = x._described.spec if isinstance(x, Tensor) else None
+    if spec is None or spec.dtype.kind not in kinds or set(spec.shape) - {1}:
+        wanted = "bool" if kinds == "b" else "integer"
+        raise InvalidTypeError(f"{what} must be one {wanted}, not {spec or quoted(x)}")
+
+
+def _outline(x: Any) -> Any:
+    if not isinstance(x, Tensor):
+        return x
+    return (
+        x.device if x._value.device.custom else None,
+        x.dtype,
+        [v.spec.ndim for v in x._value.leaves()],
+    )
+
+
+def _check_alike(what: str, expected: Sequence[Any], found: Sequence[Any]) -> None:
+    for position, (a, b) in enumerate(zip(expected, found, strict=True)):
+        if _outline(a) != _outline(b):
+            was, now = (x._value.describe() if isinstance(x, Tensor) else quoted(x) for x in (a, b))
+            raise InvalidArgumentError(
+                f"{what} gives {now} for item {position}, which must be like {was}"
+            )
+
+
+def _specs(values: Sequence[Value]) -> list[Any]:
+    return [leaf.spec for value in values for leaf in value.leaves()]
+
+
+def _covering(before: Value, after: Value) -> Value:
+    pairs = zip(before.leaves(), after.leaves(), strict=True)
+    return before.with_leaves(
+        TracedValue(control_nodes.loosen(a.spec, b.spec), a.device) for a, b in pairs
+    )
+
+
+def _homes(choices: Sequence[Sequence[Any]]) -> list[Any]:
+    """Keep each result on a worker, if it is ever on one."""
+    return [min(each, key=lambda device: device.is_local) for each in zip(*choices, strict=True)]
+
+
+def _rehomed(graph: Graph, inputs: Sequence[Any], outputs: Sequence[Any]) -> Graph:
+    """Move the first inputs, and the outputs, which are copies and may be made anywhere."""
+    homes = dict(zip(graph.inputs, inputs, strict=False))
+    homes.update(zip((edge.node for edge in graph.outputs), outputs, strict=False))
+    return graph.replace(
+        nodes=[n.replace(devices=(homes[n.name],)) if n.name in homes else n for n in graph]
+    )

@@ -1,0 +1,194 @@
+"""Executable: calls a graph, with one op for each stage on each of its tasks."""
+
+import hashlib
+import threading
+import weakref
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ringleader.client import eager, ordering, placement
+from ringleader.client.devices import Device
+from ringleader.client.executor import Executor
+from ringleader.client.functions import stages
+from ringleader.client.functions.partition import Partition
+from ringleader.client.inference import Prediction
+from ringleader.client.operation import calling_line
+from ringleader.client.scheduler import side_by_side
+from ringleader.client.together import Share, submit_together
+from ringleader.client.values import LocalValue, RemoteValue, Value
+from ringleader.core.errors import FailedPreconditionError
+from ringleader.core.graphs import analysis, messages, ops
+from ringleader.core.graphs.graph import Graph
+from ringleader.core.graphs.nodes import Edge
+from ringleader.core.ops import OpDef, Spec, manipulation
+from ringleader.runtime import function_ops
+from ringleader.runtime.frame import Frame
+
+# Some nodes' names, and a tensor that will hold the seconds that each took.
+Timings: TypeAlias = list[tuple[list[str], Value]]
+
+_QUICK_BYTES = 64 << 10
+# Identical parts share a registration, which lasts until the last of them is dropped.
+_registered: weakref.WeakValueDictionary[Any, RemoteValue] = weakref.WeakValueDictionary()
+_registering = threading.Lock()
+
+
+class Executable:
+    """A graph whose nodes' devices are a context's."""
+
+    def __init__(self, graph: Graph, engine: str) -> None:
+        self._graph = graph = stages.without_gradients(graph)
+        self._stages = [
+            (stage, (_LocalCall if stage.is_local else _RemoteCall)(stage.graph, engine))
+            for stage in stages.split(graph)
+        ]
+        self._inputs = [Edge(name) for name in graph.inputs]
+        self._outputs = [(edge, graph.device(edge)) for edge in graph.outputs]
+
+    def run(self, inputs: Sequence[Value], timings: Timings | None = None) -> list[Value]:
+        """Submit a call, and return its outputs."""
+        values = dict(zip(self._inputs, inputs, strict=True))
+        for stage, call in self._stages:
+            results = call.submit([values[edge] for edge in stage.sources], timings)
+            values.update(zip(stage.results, results, strict=True))
+        return [
+            value if (value := values[edge]).device == device else _moved(value, device)
+            for edge, device in self._outputs
+        ]
+
+
+def _moved(value: Value, device: Device) -> Value:
+    return eager.run(manipulation.identity, [value], {}, device)[0]
+
+
+class _Part:
+    """What one task runs."""
+
+    def __init__(self, graph: Graph, device: Device) -> None:
+        self.graph, self.device = graph, device
+        self.specs = [*map(graph.spec, graph.outputs)]
+        self.timing = Spec(np.dtype(np.float64), (len(graph.nodes),))
+        done = analysis.accesses(graph)
+        self._accesses = [
+            (
+                position,
+                next(kind for kind in ("assign", "update", "fetch", "read") if kind in done[name]),
+            )
+            for position, name in enumerate(graph.inputs)
+            if name in done
+        ]
+
+    def uses(self, inputs: Sequence[Any]) -> ordering.Uses:
+        return [(inputs[position].accesses, kind) for position, kind in self._accesses]
+
+    def outputs(self, results: Sequence[Value], timings: Timings | None) -> Sequence[Value]:
+        if self.device.client.logs_placement:
+            placement.log.info(
+                "call of %s on %s, at %s", self.graph.name, self.device, calling_line()
+            )
+        if timings is not None:
+            timings.append(([node.name for node in self.graph.nodes], results[-1]))
+        return results[: len(self.specs)]
+
+
+class _LocalCall:
+    def __init__(self, graph: Graph, engine: str) -> None:
+        partition = Partition(graph)
+        ((task, graph),) = partition.parts.items()
+        self._part = _Part(graph, partition.first_devices[task])
+        self._compiled = function_ops.Compiled(graph, engine)
+        self._op = OpDef(
+            "call",
+            lambda *xs, frame, timed: self._compiled.run(frame, xs, timed),
+            list,
+            many_outputs=True,
+        )
+        nodes = list(analysis.all_nodes(graph.nodes))
+        self._quick = all(
+            spec.nbytes <= _QUICK_BYTES for node in nodes for spec in node.outputs
+        ) and all(
+            node.definition.scales_down and node.op not in ops.CONTROL - {ops.case.name}
+            for node in nodes
+        )
+
+    def submit(self, inputs: list[Value], timings: Timings | None) -> Sequence[Value]:
+        part, timed = self._part, timings is not None
+        device = part.device
+        client, generation = device.client, device.client.scheduler().generation
+        closed = FailedPreconditionError("the context is closed")
+        frame = Frame(lambda: generation.error or (closed if client.closed else None))
+        prediction = Prediction(
+            self._op, {}, part.specs + [part.timing] * timed, False, quick=self._quick
+        )
+        results = eager.run_here(
+            prediction, inputs, {"frame": frame, "timed": timed}, device, part.uses(inputs)
+        )
+        return part.outputs(results, timings)
+
+
+class _RemotePart(_Part):
+    def __init__(self, graph: Graph, device: Device, engine: str) -> None:
+        super().__init__(graph, device)
+        self.homes = [
+            home if home.task == device.task else device
+            for home in map(graph.device, graph.outputs)
+        ]
+        self._engine, self._definition = engine, messages.encode(graph)
+        self._digest = hashlib.sha256(self._definition).digest()
+        self._handle: RemoteValue | None = None
+
+    def handle(self) -> RemoteValue:
+        """Return the function on the worker, sending it if this life of the worker lacks it."""
+        client = self.device.client
+        session, handle = client.session(self.device.task), self._handle
+        if handle is None or handle.session is not session or handle.producer.error:
+            with _registering:
+                handle = _registered.get(key := (session.id, self._engine, self._digest))
+                if handle is None or handle.producer.error:
+                    handle = _registered[key] = self._register()
+            self._handle = handle
+        return handle
+
+    def _register(self) -> RemoteValue:
+        # On an executor of its own, so that no failure or cancellation of another can drop it.
+        previous = self.device.client.swap_executor(Executor("sync"))
+        definition = LocalValue.of(np.frombuffer(self._definition, np.uint8))
+        try:
+            with side_by_side(wait=False):
+                (handle,) = eager.run(
+                    function_ops.register, [definition], {"engine": self._engine}, self.device
+                )
+        finally:
+            self.device.client.swap_executor(previous)
+        assert isinstance(handle, RemoteValue)
+        return handle
+
+
+class _RemoteCall:
+    def __init__(self, graph: Graph, engine: str) -> None:
+        partition = Partition(graph)
+        self._lineups = partition.lineups
+        self._parts = [
+            _RemotePart(g, partition.first_devices[task], engine)
+            for task, g in partition.parts.items()
+        ]
+        positions = {name: position for position, name in enumerate(graph.inputs)}
+        self._sources = [[positions[name] for name in part.graph.inputs] for part in self._parts]
+        self._owners = [partition.tasks.index(graph.device(edge).task) for edge in graph.outputs]
+
+    def submit(self, inputs: list[Value], timings: Timings | None) -> Sequence[Value]:
+        site, timed, shares = calling_line(), timings is not None, []
+        for part, sources in zip(self._parts, self._sources, strict=True):
+            own = eager.bring_all([inputs[position] for position in sources], part.device, site)
+            specs, homes = part.specs + [part.timing] * timed, part.homes + [part.device] * timed
+            shares.append(Share(part.device, [part.handle(), *own], specs, homes, part.uses(own)))
+        client = self._parts[0].device.client
+        results = submit_together(
+            client, function_ops.call, shares, {"timed": timed}, self._lineups
+        )
+        each = [
+            iter(part.outputs(own, timings)) for part, own in zip(self._parts, results, strict=True)
+        ]
+        return [next(each[owner]) for owner in self._owners]

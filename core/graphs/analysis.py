@@ -1,0 +1,65 @@
+"""Questions about a graph."""
+
+from collections.abc import Iterable, Iterator
+
+from ringleader.core.graphs import ops
+from ringleader.core.graphs.graph import Graph
+from ringleader.core.graphs.nodes import Edge, Node
+
+
+def all_nodes(nodes: Iterable[Node]) -> Iterator[Node]:
+    """Yield nodes, and those of their branches and loops."""
+    for node in nodes:
+        yield node
+        for inner in node.graphs:
+            yield from all_nodes(inner.nodes)
+
+
+def ancestors(graph: Graph, names: Iterable[str]) -> list[Node]:
+    """Return, in order, the named nodes and all that they need."""
+    needed, found = set(names), []
+    for node in reversed(graph.nodes):
+        if node.name in needed:
+            needed.update(edge.node for edge in node.inputs)
+            found.append(node)
+    return found[::-1]
+
+
+def last_uses(graph: Graph) -> dict[str, list[Edge]]:
+    """Return, for each node, the values that nothing needs once it has run."""
+    later, dying = set(graph.outputs), {}
+    for node in reversed(graph.nodes):
+        dying[node.name] = [e for e in dict.fromkeys([*node.edges, *node.inputs]) if e not in later]
+        later.update(node.inputs)
+    return dying
+
+
+def peak_bytes(graph: Graph) -> int:
+    """Return the most that a run holds at once beyond its inputs, as far as shapes are known."""
+    given, dying = (ops.input.name, ops.constant.name), last_uses(graph)
+    held = peak = 0
+    for node in graph.nodes:
+        if node.op not in given:
+            held += sum(spec.nbytes for spec in node.outputs)
+        peak = max(peak, held + max(map(peak_bytes, node.graphs), default=0))
+        held -= sum(graph.spec(e).nbytes for e in dying[node.name] if graph[e.node].op not in given)
+    return peak
+
+
+def operands(node: Node, inner: Graph) -> Iterator[tuple[Edge, str]]:
+    """Pair what a branch or a loop gives to one of its graphs with that graph's inputs."""
+    return zip(node.inputs[node.attributes.get("deciders", 0) :], inner.inputs, strict=False)
+
+
+def accesses(graph: Graph) -> dict[str, set[str]]:
+    """Return what a graph does to each of its inputs that is a variable."""
+    found: dict[str, set[str]] = {}
+    for node in graph.nodes:
+        if access := node.definition.access:
+            found.setdefault(node.inputs[0].node, set()).add(access)
+        for inner in node.graphs if node.op in ops.CONTROL else ():
+            inside = accesses(inner)
+            for edge, name in operands(node, inner):
+                if name in inside:
+                    found.setdefault(edge.node, set()).update(inside[name])
+    return found

@@ -1,0 +1,89 @@
+"""Checks a graph that came from the wire, from a file or from a user's pass."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from ringleader.core.errors import InvalidArgumentError, translate
+from ringleader.core.graphs import ops
+from ringleader.core.graphs.nodes import Edge, Node
+from ringleader.core.ops import Spec, rules, variables
+from ringleader.core.text import listing, printable, quoted
+
+if TYPE_CHECKING:
+    from ringleader.core.graphs.graph import Graph
+
+_GRAPH_COUNTS = {ops.while_loop.name: 2, ops.while_gradient.name: 3}
+
+
+def check(graph: Graph) -> None:
+    """Raise unless every node comes after its inputs, and makes of them what it says."""
+    earlier: dict[str, Node] = {}
+    for node in graph.nodes:
+        try:
+            if node.name in earlier:
+                raise InvalidArgumentError("another node has its name")
+            _check_node(node, [_source(graph, earlier, edge) for edge in node.inputs])
+        except Exception as error:
+            where = f"node {quoted(node.name)} of graph {quoted(graph.name)}"
+            raise InvalidArgumentError(f"{where}: {printable(str(translate(error)))}") from None
+        earlier[node.name] = node
+    for edge in graph.outputs:
+        _source(graph, earlier, edge)
+    if sorted(graph.inputs) != sorted(n.name for n in graph.nodes if n.op == ops.input.name):
+        raise InvalidArgumentError(f"graph {quoted(graph.name)} must list each input node once")
+
+
+def _source(graph: Graph, earlier: dict[str, Node], edge: Edge) -> tuple[Spec, bool]:
+    """Return an input's spec, and whether it is a variable."""
+    node = earlier.get(edge.node)
+    if node is None and edge.node in graph:
+        raise InvalidArgumentError(
+            f"it needs {quoted(edge.node)}, which is later: there may be a cycle"
+        )
+    if node is None or not 0 <= edge.position < len(node.outputs):
+        raise InvalidArgumentError(f"there is no output {quoted(str(edge))}")
+    return node.outputs[edge.position], node.is_variable
+
+
+def _check_node(node: Node, sources: Sequence[tuple[Spec, bool]]) -> None:
+    op, specs = node.definition, [spec for spec, _ in sources]
+    if op is variables.create or (op.scoped and not op.collective and op.rule is not ops.declared):
+        raise InvalidArgumentError(f"{op.name} cannot be in a graph")
+    if len(node.devices) < max(1, len(node.outputs)):
+        raise InvalidArgumentError("it needs a device for each output")
+    for spec in node.outputs:
+        rules.new_tensor(*spec)
+    for inner in node.graphs:
+        check(inner)
+    if node.op in ops.CONTROL:
+        _check_control(node, specs)
+    elif op is ops.input and (node.inputs or len(node.outputs) != 1):
+        raise InvalidArgumentError("an input has one output and no inputs")
+    elif op.rule is not ops.declared:
+        if [cell for _, cell in sources] != [bool(op.access) and not i for i in range(len(specs))]:
+            raise InvalidArgumentError("only the first input of a variable's op is a variable")
+        _require_fit(op.infer(specs, node.attributes), node.outputs)
+
+
+def _check_control(node: Node, inputs: Sequence[Spec]) -> None:
+    if not node.graphs or len(node.graphs) != _GRAPH_COUNTS.get(node.op, len(node.graphs)):
+        raise InvalidArgumentError(f"{node.op} cannot have {len(node.graphs)} graphs")
+    operands = inputs[node.attributes.get("deciders", 0) :]
+    for inner in node.graphs:
+        _require_fit(
+            operands[: len(inner.inputs)], [inner.spec(Edge(name)) for name in inner.inputs]
+        )
+    for inner in node.graphs if node.op == ops.case.name else node.graphs[-1:]:
+        _require_fit([*map(inner.spec, inner.outputs)], node.outputs)
+
+
+def fits(found: Spec, stated: Spec) -> bool:
+    """Whether two specs may be of one tensor."""
+    return found.dtype == stated.dtype and rules.agree(found.shape, stated.shape) is not None
+
+
+def _require_fit(found: Sequence[Spec], stated: Sequence[Spec]) -> None:
+    if len(found) != len(stated) or not all(map(fits, found, stated)):
+        raise InvalidArgumentError(f"it has ({listing(found)}) where it says ({listing(stated)})")

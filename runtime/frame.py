@@ -1,0 +1,87 @@
+"""What one call of a function may use while it runs."""
+
+import concurrent.futures
+import contextlib
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from ringleader.core.deadline import Deadline
+from ringleader.core.dtypes import Array
+from ringleader.core.errors import DeadlineExceededError, RingleaderError
+from ringleader.core.ops import find_op
+from ringleader.runtime.contacts import Contacts
+from ringleader.runtime.execution import check_exiting, computing
+from ringleader.runtime.groups import Lineup
+from ringleader.runtime.scope import Scope
+
+
+class Frame:
+    """A call in the client's process. `interruption` gives the reason, if any, to stop a loop."""
+
+    def __init__(self, interruption: Callable[[], RingleaderError | None]) -> None:
+        self._interruption = interruption
+
+    def check(self) -> None:
+        """Raise if the call should not go round its loop again."""
+        check_exiting()
+        if reason := self._interruption():
+            raise reason.reworded(f"a loop was stopped: {reason}")
+
+    def admit(self, size: int) -> None:
+        """Raise if there is no room for a value whose size has only now become known."""
+
+
+class WorkerFrame(Frame):
+    """One task's part of a call. If there are `groups`, the first is of all the call's tasks."""
+
+    def __init__(self, scope: Scope, groups: Any, contacts: Contacts) -> None:
+        super().__init__(scope.interruption)
+        self._scope, self._groups, self._contacts = scope, groups, contacts
+        self._everyone = Lineup(groups[0][0], groups[0][1], contacts) if groups else None
+        # A peer that is slow is not late, and one that dies breaks the group.
+        self._deadline = Deadline(scope.operation_timeout or math.inf)
+        self._sends: dict[int, concurrent.futures.Future[None]] = {}
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """Enclose the call, so that it fails on all of its tasks or on none."""
+        if self._everyone is None:
+            # A call that waits for other tasks must hold up neither another call nor an exit.
+            with self._scope.cores or contextlib.nullcontext(), computing():
+                yield
+            return
+        with self._scope.groups.joint_work(self._everyone, self._deadline.timeout) as self._mailbox:
+            yield
+            for sent in self._sends.values():
+                sent.result()
+
+    def check(self) -> None:
+        """See `Frame.check`."""
+        super().check()
+        if self._deadline.expired:
+            raise DeadlineExceededError(f"a loop ran for longer than {self._deadline}")
+        if self._everyone:
+            self._scope.groups.check(self._everyone)
+
+    def admit(self, size: int) -> None:
+        """See `Frame.admit`."""
+        with self._scope.store.borrowed(size, 0):
+            pass
+
+    def send(self, x: Array, peer: int, tag: int) -> list[Array]:
+        """Start sending. In a loop, the last round's must have left, which bounds the queue."""
+        if previous := self._sends.get(tag):
+            previous.result()
+        self._sends[tag] = self._mailbox.send(x, peer, tag, self._deadline, blocking=False)
+        return []
+
+    def receive(self, peer: int, tag: int) -> list[Array]:
+        """Wait for what `send` sent."""
+        return [self._mailbox.receive(peer, tag, self._deadline, blocking=True).result()]
+
+    def take_part(self, inputs: Sequence[Array], collective: str, group: int, **call: Any) -> Any:
+        """Make this task's calls of a collective."""
+        where = {"groups": [self._groups[group]], "contacts": self._contacts}
+        results = find_op(collective).kernel(self._scope, *inputs, **where, **call)
+        return results if inputs else []

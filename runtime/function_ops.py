@@ -1,0 +1,77 @@
+"""The ops that give a worker a function, and that call it.
+
+A function is stored under a handle, like a tensor. So it lives for as long as the client refers to
+it, and is lost with the worker.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ringleader.core.dtypes import Array
+from ringleader.core.errors import InvalidArgumentError, translate
+from ringleader.core.graphs import analysis, ops
+from ringleader.core.graphs.graph import Graph, parse
+from ringleader.core.ops import define
+from ringleader.runtime import collective_ops
+from ringleader.runtime.contacts import Contacts
+from ringleader.runtime.engines import find_engine
+from ringleader.runtime.frame import Frame, WorkerFrame
+from ringleader.runtime.scope import Scope
+
+
+class Compiled:
+    """A graph that is ready to run. `nbytes` is the size of its definition."""
+
+    def __init__(self, graph: Graph, engine: str, nbytes: int = 0) -> None:
+        self.graph, self.nbytes = graph, nbytes
+        self.peak_bytes = analysis.peak_bytes(graph)
+        self.output_bytes = sum(graph.spec(edge).nbytes for edge in graph.outputs)
+        self._program = find_engine(engine)(graph)
+
+    def run(self, frame: Frame, inputs: Any, timed: bool) -> list[Array]:
+        """Return the outputs. If `timed`, one more has the seconds that each node took."""
+        if len(inputs) != len(self.graph.inputs):
+            raise InvalidArgumentError(f"{self.graph.name} takes {len(self.graph.inputs)} inputs")
+        timings: dict[str, float] = {}
+        outputs = self._program(frame, inputs, timings if timed else None)
+        if timed:
+            outputs.append(np.array([timings.get(node.name, 0.0) for node in self.graph.nodes]))
+        return outputs
+
+
+def _register(scope: Scope, definition: Array, *, engine: str) -> list[Any]:
+    graph = parse(definition.tobytes())
+    for node in analysis.all_nodes(graph.nodes):
+        if node.definition.collective or node.op == ops.custom_gradient.name:
+            raise InvalidArgumentError(f"{node.op} cannot be in one task's part of a function")
+    return [Compiled(graph, engine, definition.nbytes)]
+
+
+def _call(
+    scope: Scope, function: Any, *inputs: Array, groups: Any, timed: bool, contacts: Contacts = ()
+) -> list[Array]:
+    try:
+        if not isinstance(function, Compiled):
+            raise InvalidArgumentError("its first input is not a function")
+        frame = WorkerFrame(scope, groups, contacts)
+        with (
+            scope.store.borrowed(function.peak_bytes, 0, reserved=function.output_bytes),
+            frame.running(),
+        ):
+            return function.run(frame, inputs, timed)
+    except Exception as error:
+        collective_ops.withdraw(scope, translate(error), groups=groups, contacts=contacts)
+        raise
+
+
+register = define("register", _register, lambda x, engine: x, scoped=True, scales_down=False)
+call = define(
+    "call",
+    _call,
+    list,
+    many_outputs=True,
+    stateful=True,
+    scoped=True,
+    excuse=collective_ops.withdraw,
+)
