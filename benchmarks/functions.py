@@ -2,8 +2,10 @@
 
 import argparse
 import gc
+import os
 import statistics
 import time
+import unittest.mock
 from collections.abc import Callable
 from typing import Any
 
@@ -18,16 +20,15 @@ CHAIN, GRADIENTS, SIZES = 300, 100, (1_000, 10_000)
 
 def run(options: argparse.Namespace) -> None:
     """Print times and ratios."""
-    with rl.LocalCluster(2) as cluster, rl.connect(cluster) as ctx:
-        pairs = {
-            f"a chain of {CHAIN} small ops, traced against eager": _race(
-                *_chains(ctx), options.rounds
-            ),
-            f"a step with {GRADIENTS} small gradients, fused against not": _race(
-                *_steps(ctx), options.rounds
-            ),
-        }
+    pairs = {}
+    with rl.LocalCluster(1) as cluster, rl.connect(cluster) as ctx:
+        pairs[f"a chain of {CHAIN} small ops, traced"] = _race(*_chains(ctx), options.rounds)
         each = [min(_tracing_seconds(ctx, n) for _ in range(options.rounds)) / n for n in SIZES]
+    for transport in ("shm", "tcp"):
+        chosen = unittest.mock.patch.dict(os.environ, RINGLEADER_TRANSPORT=transport)
+        with chosen, rl.LocalCluster(2) as cluster, rl.connect(cluster) as ctx:
+            name = f"a step with {GRADIENTS} small gradients over {transport}, fused"
+            pairs[name] = _race(*_steps(ctx), options.rounds)
     tables.show(
         "Traced functions: microseconds for a call and its result",
         ["", "with", "without", "times faster"],

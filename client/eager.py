@@ -42,15 +42,16 @@ def run(
     if target.is_local:
         return run_here(prediction, inputs, attributes, target, uses)
     site = calling_line(3)
-    for value in inputs:
-        if value.device is not target or not isinstance(value, RemoteValue) or value.session.lost:
-            inputs = bring_all(inputs, target, site)
-            break
-    return _submit_there(prediction, inputs, target, site, uses)
+    return _submit_there(prediction, bring_all(inputs, target, site), target, site, uses)
 
 
 def bring_all(inputs: Sequence[Value], target: Device, site: str) -> Sequence[Value]:
     """`bring` each input, but one that appears twice only once."""
+    for value in inputs:
+        if value.device is not target or not isinstance(value, RemoteValue) or value.session.lost:
+            break
+    else:
+        return inputs
     brought: dict[Value, Value] = {}
     room = _MAX_RIDING_BYTES
     for value in inputs:

@@ -21,13 +21,14 @@ Uses: TypeAlias = Sequence[tuple[Accesses, str]]
 
 def awaited(uses: Uses, stream: Stream) -> list[Operation]:
     """Return the ops of other streams that a new op must follow."""
-    return [
-        operation
-        for accesses, access in uses
-        for (other, earlier), operation in accesses.copy().items()
-        if not (operation.done or other == id(stream))
-        and ("assign" in (earlier, access) or (earlier, access) == ("update", "fetch"))
-    ]
+    found, own = [], id(stream)
+    for accesses, access in uses:
+        if len(accesses) > 1 or (own, access) not in accesses:
+            for (other, earlier), operation in accesses.copy().items():
+                conflict = "assign" in (earlier, access) or (earlier, access) == ("update", "fetch")
+                if conflict and other != own and not operation.done:
+                    found.append(operation)
+    return found
 
 
 def note(uses: Uses, stream: Stream, operation: Operation) -> None:

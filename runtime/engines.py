@@ -117,8 +117,9 @@ class Tuned(Program):
                 continue
             self._start += [None] * len(node.outputs)
             freed = [slots[edge] for edge in last_uses[node.name]]
+            outputs = slice(first, len(self._start)) if node.definition.many_outputs else first
             if kernel := self._bare_kernel(node):
-                self._steps.append((kernel, _picker(sources), first, freed, node))
+                self._steps.append((kernel, _picker(sources), outputs, freed, node))
             else:
                 outputs = slice(first, len(self._start))
                 self._steps.append(
@@ -127,14 +128,16 @@ class Tuned(Program):
         self._outputs = _picker([slots[edge] for edge in graph.outputs])
 
     def _bare_kernel(self, node: Node) -> Callable[..., Array] | None:
-        """Return a function from a node's inputs to its one output, if it needs no more."""
+        """Return a function from a node's inputs to its result, if it needs no frame."""
         op = node.definition
         specs = (*map(self.graph.spec, node.inputs), *node.outputs)
-        if op.many_outputs or not all(spec.known for spec in specs):
+        if op.scoped or not all(spec.known for spec in specs):
             return None
         kernel = functools.partial(op.kernel, **node.attributes) if node.attributes else op.kernel
         # NumPy gives a scalar where there are no axes.
-        return kernel if node.outputs[0].ndim else lambda *inputs: np.asarray(kernel(*inputs))
+        if all(spec.ndim for spec in node.outputs):
+            return kernel
+        return None if op.many_outputs else lambda *inputs: np.asarray(kernel(*inputs))
 
     def __call__(
         self, frame: Frame, inputs: Sequence[Array], timings: dict[str, float] | None = None

@@ -216,7 +216,7 @@ class _Concrete:
     def __init__(self, traced: tracing.Traced, engine: str) -> None:
         self.captures, self._result, self._forms = traced.captures, traced.result, traced.returned
         self._engine = engine
-        leaves = [leaf for value in self.captures for leaf in value.leaves()]
+        self._captured_leaves = leaves = [x for value in self.captures for x in value.leaves()]
         names = traced.graph.inputs[len(traced.graph.inputs) - len(leaves) :]
         self.graph = traced.graph.replace(
             captures=dict(zip(names, map(tensor_or_variable, leaves), strict=True))
@@ -234,7 +234,8 @@ class _Concrete:
             leaves = replay(self.graph, wholes.take_apart(inputs))
             outputs = iter(wholes.put_together(self._forms, leaves))
         else:
-            made = iter(self._executable.run([leaf for value in inputs for leaf in value.leaves()]))
+            leaves = [leaf for value in arguments for leaf in value.leaves()]
+            made = iter(self._executable.run(leaves + self._captured_leaves))
             outputs = iter([form.with_leaves(made) for form in self._forms])
         return nests.map_leaves(
             lambda x: Tensor(next(outputs)) if isinstance(x, Tensor) else x, self._result

@@ -28,8 +28,6 @@ _moving = functools.partial(define, linear=True, takes_strings=True)
 
 def _index(key: Key, indices: Sequence[Array]) -> tuple[Any, ...]:
     """Return a key as NumPy takes it."""
-    if not indices:
-        return _plain_index(key)
     arrays = iter(indices)
     return tuple(next(arrays) if item == TENSOR else item for item in _plain_index(key))
 
@@ -94,6 +92,8 @@ def _picked(index: Spec, lengths: Dims) -> Dims:
 
 
 def _getitem(x: Array, *indices: Array, key: Key) -> Array:
+    if not indices:
+        return np.array(x[_plain_index(key)], x.dtype)
     part = x[_index(key, indices)]
     return part if type(part) is np.ndarray and part.base is None else np.array(part, x.dtype)
 

@@ -3,8 +3,6 @@
 import functools
 import sys
 import threading
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -20,30 +18,29 @@ class Cell:
 
     def __init__(self, array: Array) -> None:
         self.dtype, self.shape, self.nbytes = array.dtype, array.shape, array.nbytes
-        self._lock = threading.Lock()
+        self.lock = threading.Lock()
         self._array = np.empty(0)
         self._unshared = sys.getrefcount(self._array)
-        self._array = array
+        # An array that came from elsewhere may be a view, or read-only.
+        self._array, self._owned = array, False
 
     def read(self) -> Array:
         """Return the value, which no later write will change."""
-        with self._lock:
+        with self.lock:
             return self._array
 
     def replace(self, value: Array) -> None:
         """Take another value."""
         if (value.dtype, value.shape) != (self.dtype, self.shape):
             value = np.broadcast_to(value, self.shape).astype(self.dtype)
-        with self._lock:
-            self._array = value
+        with self.lock:
+            self._array, self._owned = value, False
 
-    def change(self, write: Callable[..., Any], *operands: Array) -> None:
-        """Have `write` change the value in place, with nobody else reading or writing it."""
-        with self._lock:
-            private = self._array.flags.owndata and self._array.flags.writeable
-            if not private or sys.getrefcount(self._array) > self._unshared:
-                self._array = self._array.copy()
-            write(self._array, *operands)
+    def private(self) -> Array:
+        """Return the value as an array that nobody else holds. Hold `lock` while changing it."""
+        if not self._owned or sys.getrefcount(self._array) > self._unshared:
+            self._array, self._owned = self._array.copy(), True
+        return self._array
 
 
 def _create_rule(x: Spec) -> Spec:
@@ -59,20 +56,24 @@ def _assign_rule(variable: Spec, value: Spec) -> list[Spec]:
 
 
 def _update(name: str, ufunc: np.ufunc) -> OpDef:
-    def write(array: Array, value: Array) -> None:
-        # Signed with unsigned would go through float64.
-        value = value.astype(array.dtype, copy=False) if array.dtype.kind in "iu" else value
-        ufunc(array, value, out=array, casting="unsafe")
+    def kernel(cell: Cell, value: Array) -> list[Array]:
+        if value.dtype is not cell.dtype and cell.dtype.kind in "iu":
+            value = value.astype(cell.dtype)  # Signed with unsigned would go through float64.
+        with cell.lock:
+            array = cell.private()
+            ufunc(array, value, array)
+        return []
 
     def rule(variable: Spec, value: Spec) -> list[Spec]:
         rules.probe(ufunc, variable, value)
         return _assign_rule(variable, value)
 
-    return _writer(name, lambda cell, value: cell.change(write, value) or [], rule, access="update")
+    return _writer(name, kernel, rule, access="update")
 
 
 def _scatter_add(cell: Cell, indices: Array, updates: Array) -> list[Array]:
-    cell.change(indexing.add_at, indices, updates)
+    with cell.lock:
+        indexing.add_at(cell.private(), indices, updates)
     return []
 
 
