@@ -7,12 +7,12 @@ SANITIZED := build/sanitized
 INCLUDE := import sysconfig; print(sysconfig.get_path("include"))
 NATIVE_TESTS := $(addprefix tests/collective/test_,$(addsuffix .py, \
 	native_core reduction all_reduce group communicator mailbox recorder))
-LAYERS := client server runtime collective cluster core
+LAYERS := client server runtime collective storage cluster core
 KUBERNETES := 1.34
 IMAGES := build/images
 CONDA := micromamba create --quiet --yes --channel conda-forge --prefix
 
-.PHONY: demo test test-hosts test-peers test-apiserver test-kubernetes test-sanitized
+.PHONY: demo test test-hosts test-peers test-apiserver test-buckets test-kubernetes test-sanitized
 .PHONY: chaos fuzz simulate lint bench proto tree clean
 
 demo: $(VENV)/installed
@@ -40,6 +40,10 @@ test-peers: $(VENV)/extra-test $(VENV)/extra-bench
 # Needs micromamba.
 test-apiserver: $(VENV)/extra-test $(VENV)/extra-kubernetes build/control-plane/installed
 	PATH="$(CURDIR)/build/control-plane/bin:$$PATH" $(BIN)/pytest -m apiserver $(ARGS)
+
+# Needs micromamba.
+test-buckets: $(VENV)/extra-test $(VENV)/extra-buckets build/seaweedfs/installed
+	PATH="$(CURDIR)/build/seaweedfs/bin:$$PATH" $(BIN)/pytest -m buckets $(ARGS)
 
 # Needs root, cgroup v1, micromamba and the Debian packages in docs/kubernetes.md.
 test-kubernetes: $(VENV)/extra-test $(VENV)/extra-kubernetes build/control-plane/installed \
@@ -106,6 +110,10 @@ build/control-plane/installed:
 	$(CONDA) $(CURDIR)/$(@D) kubernetes-server=$(KUBERNETES) kubernetes-client=$(KUBERNETES) etcd
 	@touch $@
 
+build/seaweedfs/installed:
+	$(CONDA) $(CURDIR)/$(@D) seaweedfs
+	@touch $@
+
 build/coredns/installed:
 	$(CONDA) $(CURDIR)/$(@D) coredns
 	@touch $@
@@ -120,5 +128,5 @@ $(IMAGES)/%.tar:
 
 $(IMAGES)/wheels/downloaded: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip download --quiet --disable-pip-version-check --dest $(@D) \
-		--python-version 3.11 --only-binary :all: '.[kubernetes]' setuptools
+		--python-version 3.11 --only-binary :all: '.[kubernetes,storage]' setuptools
 	@touch $@

@@ -12,6 +12,7 @@ _os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 _os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
 
 from ringleader import errors
+from ringleader.client.checkpoint import Checkpoint
 from ringleader.client.context import Context, connect
 from ringleader.client.custom import CustomDevice
 from ringleader.client.custom_gradients import custom_gradient
@@ -23,6 +24,7 @@ from ringleader.client.gradient_check import check_gradient
 from ringleader.client.logging_device import LoggingDevice
 from ringleader.client.parallel import ParallelDevice
 from ringleader.client.ragged import RaggedTensor
+from ringleader.client.storing import load, save
 from ringleader.client.tape import GradientTape, stop_gradient
 from ringleader.client.tensor import Tensor
 from ringleader.client.user_ops import register_op
@@ -40,6 +42,7 @@ from ringleader.server.server import Server
 __version__ = "0.1.0"
 __all__ = [
     "TLS",
+    "Checkpoint",
     "ClusterSpec",
     "Context",
     "CustomDevice",
@@ -64,8 +67,10 @@ __all__ = [
     "errors",
     "function",
     "init",
+    "load",
     "register_op",
     "register_pass",
+    "save",
     "stop_gradient",
     "while_loop",
 ]

@@ -13,6 +13,7 @@ from benchmarks import (
     remote_ops,
     scale,
     slow_link,
+    storage,
     switch_points,
     tls,
 )
@@ -25,6 +26,7 @@ DEFAULT = {
     "remote-ops": remote_ops.run,
     "local-ops": local_ops.run,
     "functions": functions.run,
+    "storage": storage.run,
     "cluster": cluster.run,
     "clients": clients.run,
     "tls": tls.run,

@@ -30,7 +30,7 @@ class CustomValue(Value):
     """A tensor of a custom device, made of `parts` that are on other devices."""
 
     def __init__(
-        self, device: Device, parts: Sequence[Value], dtype: DType, shape: Dims | None
+        self, device: Device, parts: Sequence[Value], dtype: DType | None, shape: Dims | None
     ) -> None:
         self.device = device
         self.parts = parts
@@ -39,18 +39,18 @@ class CustomValue(Value):
     @property
     def dtype(self) -> DType:
         """See `Value.dtype`."""
-        return self._dtype
+        return self.parts[0].dtype if self._dtype is None else self._dtype
 
     @property
     def spec(self) -> Spec:  # type: ignore[override]
         """The dtype and shape. A length on which the parts differ is None."""
         if self._shape is not None:
-            return Spec(self._dtype, self._shape)
+            return Spec(self.dtype, self._shape)
         shapes = {part.spec.shape for part in self.parts}
         if len(set(map(len, shapes))) > 1:
             raise UnimplementedError(f"shapes {listing(shapes)} have no number of axes in common")
         lengths = map(set, zip(*shapes, strict=True))
-        return Spec(self._dtype, tuple(each.pop() if len(each) == 1 else None for each in lengths))
+        return Spec(self.dtype, tuple(each.pop() if len(each) == 1 else None for each in lengths))
 
     def leaves(self) -> list[Value]:
         """See `Value.leaves`."""
@@ -134,7 +134,7 @@ class CustomDevice:
         values = [*map(_own, parts)]
         if dtype is None and len({value.dtype for value in values}) != 1:
             raise InvalidArgumentError(f"dtypes {listing(v.dtype for v in values)} are not one")
-        dtype = values[0].dtype if dtype is None else as_dtype(dtype)
+        dtype = None if dtype is None else as_dtype(dtype)
         return Tensor(
             CustomValue(self._device, values, dtype, None if shape is None else tuple(shape))
         )

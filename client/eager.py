@@ -21,10 +21,12 @@ from ringleader.core.errors import InvalidArgumentError
 from ringleader.core.ops import OpDef, Spec
 from ringleader.runtime import scope as scoped_ops
 from ringleader.runtime.execution import compute, evaluate
+from ringleader.runtime.frame import Frame
 
 _FOREVER = Deadline(None)
 # An op with many inputs, such as `stack`, must still fit in a message.
 _MAX_RIDING_BYTES = 1 << 20
+_LOCAL_SCOPE = Frame(lambda: None)
 _spec_of = operator.attrgetter("spec")
 # NumPy keeps its warnings' settings in a context variable. This is far faster than `errstate`.
 _quiet = contextvars.Context()
@@ -165,6 +167,8 @@ def run_here(
 
 
 def _results(prediction: Prediction, attributes: Mapping[str, Any], *arrays: Array) -> list[Array]:
+    if prediction.op.scoped:
+        return prediction.op.kernel(_LOCAL_SCOPE, *arrays, **attributes)  # type: ignore[no-any-return]
     if prediction.dynamic:
         prediction.op.infer([Spec(array.dtype, array.shape) for array in arrays], attributes)
     return _quiet.copy().run(compute, prediction.op, arrays, attributes)

@@ -1,5 +1,7 @@
-"""Nested lists, tuples and dicts, taken apart and put together again."""
+"""Nested lists, tuples, dicts and frozen dataclasses, taken apart and put together again."""
 
+import copy
+import dataclasses
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -16,9 +18,24 @@ def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:
     if isinstance(nest, list | tuple):
         items = [map_leaves(function, item) for item in nest]
         return type(nest)(*items) if hasattr(nest, "_fields") else type(nest)(items)
+    if is_record(nest):
+        mapped = copy.copy(nest)
+        for name, item in fields_of(nest).items():
+            object.__setattr__(mapped, name, map_leaves(function, item))
+        return mapped
     if hasattr(nest, "_map_tensors"):
         return nest._map_tensors(function)
     return function(nest)
+
+
+def is_record(item: Any) -> bool:
+    """Whether `item` is of a frozen dataclass. Any other may be changed, so it is not copied."""
+    return dataclasses.is_dataclass(type(item)) and bool(item.__dataclass_params__.frozen)
+
+
+def fields_of(record: Any) -> dict[str, Any]:
+    """Return a dataclass's fields by name."""
+    return {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
 
 
 def flatten(nest: Any) -> list[Any]:

@@ -26,10 +26,12 @@ class GradientTape:
     def __init__(self, persistent: bool = False) -> None:
         self._persistent = persistent
         self._recording: Recording | None = Recording()
+        self._trace = scope.trace
 
     def __enter__(self) -> Self:
         if (recording := self._unspent()) in scope.tapes:
             raise FailedPreconditionError("the tape is recording already")
+        self._trace = scope.trace
         scope.tapes = (*scope.tapes, recording)
         return self
 
@@ -38,7 +40,7 @@ class GradientTape:
 
     def watch(self, tensors: Any) -> None:
         """Track a tensor, or nested lists and dicts of them. Integers and bools are ignored."""
-        for tensor in _tensors(tensors, "what is watched"):
+        for tensor in self._tensors(tensors, "what is watched"):
             self._unspent().watch(tensor._described)
 
     def gradient(self, target: Any, sources: Any, *, output_gradients: Any = None) -> Any:
@@ -47,7 +49,7 @@ class GradientTape:
         It is None for a source that the target does not depend on. Several targets add up.
         `output_gradients`, in the form of `target`, weighs their elements.
         """
-        recording, targets = self._unspent(), _tensors(target, "the target")
+        recording, targets = self._unspent(), self._tensors(target, "the target")
         weights = [None] * len(targets)
         if output_gradients is not None:
             single = isinstance(target, Tensor)
@@ -55,7 +57,7 @@ class GradientTape:
 
         for variable in (y._described for y in targets if y._described.is_cell):
             recording.watch(variable)
-        slots = [recording.slots.get(x._described) for x in _tensors(sources, "each source")]
+        slots = [recording.slots.get(x._described) for x in self._tensors(sources, "each source")]
         seeds = [
             (slot, _seed(y, weight))
             for y, weight in zip(targets, weights, strict=True)
@@ -66,6 +68,17 @@ class GradientTape:
             self._recording = None
             recording.slots.clear()
         return nests.fill(sources, propagate(seeds, slots, consume=not self._persistent))
+
+    def _tensors(self, nest: Any, name: str) -> list[Tensor]:
+        foreign = None if scope.trace is self._trace else scope.trace
+        for leaf in (found := nests.flatten(nest)):
+            if not isinstance(leaf, Tensor):
+                raise InvalidTypeError(f"{name} must be a tensor, not {type(leaf).__name__}")
+            if foreign and foreign.owns(leaf._described):
+                raise FailedPreconditionError(
+                    "a tape from outside a traced function cannot see the tensors inside it"
+                )
+        return found
 
     def _stop(self) -> None:
         scope.tapes = tuple(tape for tape in scope.tapes if tape is not self._recording)
@@ -89,13 +102,6 @@ def _seed(target: Tensor, weight: Any) -> Tensor:
     except InvalidArgumentError as error:
         raise error.reworded(f"the output gradient does not fit {spec}: {error}") from None
     return apply(calculus.broadcast_like, given, stop_gradient(target), device=target.device)
-
-
-def _tensors(nest: Any, name: str) -> list[Tensor]:
-    for leaf in (found := nests.flatten(nest)):
-        if not isinstance(leaf, Tensor):
-            raise InvalidTypeError(f"{name} must be a tensor, not {type(leaf).__name__}")
-    return found
 
 
 def stop_gradient(tensor: Any) -> Tensor:

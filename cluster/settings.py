@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import os
 
 from ringleader.cluster import formats
 from ringleader.cluster.environment import number, variable
@@ -12,6 +13,35 @@ from ringleader.core.text import byte_count, listing, quoted
 
 TRANSPORTS = ("shm", "tcp", "grpc")
 _MAX_TOKEN_LENGTH = 1024
+
+
+@dataclasses.dataclass(frozen=True)
+class StorageSettings:
+    """Where a worker may read and write, and how a process caches remote files."""
+
+    data_roots: tuple[str, ...] = dataclasses.field(default=(), repr=False)
+    block_size: int = 4 << 20
+    cache_size: int = 128 << 20
+    staleness: float = 600.0
+    trust: float = 5.0
+
+    @classmethod
+    def resolve(cls) -> "StorageSettings":
+        """Read the `RINGLEADER_*` variables."""
+        roots = variable("RINGLEADER_DATA_ROOT").split(",")
+        # A list of paths may also be written as PATH is.
+        split = (
+            part for root in roots for part in ([root] if "://" in root else root.split(os.pathsep))
+        )
+        return cls(
+            data_roots=tuple(
+                r if "://" in r else os.path.abspath(r) for r in map(str.strip, split) if r
+            ),
+            block_size=_size("RINGLEADER_CACHE_BLOCK_SIZE", cls.block_size),
+            cache_size=_size("RINGLEADER_CACHE_SIZE", cls.cache_size),
+            staleness=_duration("RINGLEADER_CACHE_STALENESS", cls.staleness, least=0),
+            trust=_duration("RINGLEADER_CACHE_TRUST", cls.trust, least=0),
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +60,7 @@ class Settings:
     lease: str = ""
     health_port: int = 0
     metrics_port: int = 0
+    storage: StorageSettings = dataclasses.field(default_factory=StorageSettings)
 
     @classmethod
     def resolve(
@@ -53,6 +84,7 @@ class Settings:
             lease=variable("RINGLEADER_LEASE"),
             health_port=_port("RINGLEADER_HEALTH_PORT"),
             metrics_port=_port("RINGLEADER_METRICS_PORT"),
+            storage=StorageSettings.resolve(),
         )
 
     @property
@@ -124,9 +156,9 @@ def _duration(name: str, default: float, least: float = 0.1) -> float:
     return value
 
 
-def _size(name: str) -> int:
+def _size(name: str, default: int = 0) -> int:
     with blame(name):
-        return byte_count(text) if (text := variable(name)) else 0
+        return byte_count(text) if (text := variable(name)) else default
 
 
 def _port(name: str) -> int:

@@ -9,9 +9,11 @@ FROM ${BUILDER} AS build
 ARG PIP_INDEX_URL
 ARG PIP_NO_INDEX
 ARG PIP_FIND_LINKS
+# Plugins for buckets, such as "s3fs gcsfs".
+ARG PLUGINS
 RUN python3 -m venv /opt/ringleader
 COPY . /source
-RUN /opt/ringleader/bin/pip install --no-cache-dir '/source[kubernetes]'
+RUN /opt/ringleader/bin/pip install --no-cache-dir '/source[kubernetes,storage]' ${PLUGINS}
 
 FROM ${BASE}
 COPY --from=build /opt/ringleader /opt/ringleader

@@ -4,6 +4,7 @@
 
 The leader kills itself once. The others regroup and go on, the launcher restarts it, and it
 catches up from them. Kill any rank yourself, or freeze one with SIGSTOP, to see the same.
+With --checkpoint, a run whose every rank was killed goes on from its last checkpoint.
 """
 
 import argparse
@@ -18,6 +19,7 @@ import ringleader as rl
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--steps", type=int, default=600)
 parser.add_argument("--kill-leader-at", type=int, default=50, metavar="STEP", help="-1 for never")
+parser.add_argument("--checkpoint", metavar="URL", help="a folder that every rank can reach")
 options = parser.parse_args()
 
 rng = np.random.default_rng(0)
@@ -41,7 +43,11 @@ def report(world: rl.Group, news: str) -> None:
 world = rl.init()
 doomed = world.epoch == 0 and world.leader == world.tasks[world.rank]
 step, weights, in_step = 0, np.zeros(10), False
-while step < options.steps:
+checkpoint = rl.Checkpoint(options.checkpoint, keep=2) if options.checkpoint else None
+if checkpoint and checkpoint.steps():
+    step, saved = checkpoint.restore()
+    weights = saved["weights"]
+while step < options.steps or not in_step:
     try:
         if not in_step:
             # A failed call may have completed on some ranks, and a new rank starts from nothing.
@@ -49,10 +55,14 @@ while step < options.steps:
             step, weights = int(world.broadcast(step, root)), world.broadcast(weights, root)
             in_step = True
             report(world, f"going on from step {step}")
+            continue
         if doomed and step == options.kill_leader_at:
             os.kill(os.getpid(), signal.SIGKILL)
         weights = weights - 0.05 * world.all_reduce(gradient(weights, world))
         step += 1
+        if checkpoint and step % 100 == 0 and world.rank == 0:
+            checkpoint.save(step, {"weights": weights})
+            report(world, f"saved step {step}")
         if world.should_regroup():
             world, in_step = world.regroup(min_size=2), False
     except rl.errors.PeerLostError as error:

@@ -14,6 +14,7 @@ from ringleader.runtime.contacts import Contacts
 from ringleader.runtime.execution import check_exiting, computing
 from ringleader.runtime.groups import Lineup
 from ringleader.runtime.scope import Scope
+from ringleader.storage.files import Files, own_files
 
 
 class Frame:
@@ -21,6 +22,11 @@ class Frame:
 
     def __init__(self, interruption: Callable[[], RingleaderError | None]) -> None:
         self._interruption = interruption
+
+    @property
+    def files(self) -> Files:
+        """The storage that the call may use."""
+        return own_files()
 
     def check(self) -> None:
         """Raise if the call should not go round its loop again."""
@@ -42,6 +48,11 @@ class WorkerFrame(Frame):
         # A peer that is slow is not late, and one that dies breaks the group.
         self._deadline = Deadline(scope.operation_timeout or math.inf)
         self._sends: dict[int, concurrent.futures.Future[None]] = {}
+
+    @property
+    def files(self) -> Files:
+        """See `Frame.files`."""
+        return self._scope.files
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:

@@ -12,6 +12,7 @@ from ringleader.core.ops import define
 from ringleader.runtime.contacts import Contacts
 from ringleader.runtime.groups import ClientGroups
 from ringleader.runtime.memory import TensorStore
+from ringleader.storage.files import Files
 
 
 @dataclasses.dataclass
@@ -23,6 +24,7 @@ class Scope:
     groups: ClientGroups
     courier: Callable[[str, Contacts], Courier]
     operation_timeout: float | None
+    files: Files
     # The rest is set by the stream's runner.
     store: TensorStore = dataclasses.field(init=False)
     cores: threading.Semaphore | None = None

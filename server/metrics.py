@@ -90,7 +90,7 @@ class Metrics(Collector):
         members = service.plane.accounts()
         waits = [time.monotonic() - call.began for member in members for call in member.pending]
         worlds = [member for member in members if member.HasField("epoch")]
-        ops, failed_ops = service.op_counts()
+        (ops, failed_ops), cache = service.op_counts(), service.files.cache
         return [
             ("leader", "1 if this task leads.", me.leader == me.task),
             ("has_leader", "1 if this task knows of a leader.", bool(me.leader)),
@@ -102,6 +102,9 @@ class Metrics(Collector):
             ("tensor_bytes", "The size of those tensors.", me.tensor_bytes),
             ("memory_limit_bytes", "The most that they may take.", service.budget.limit),
             ("compute_threads", "Threads that one kernel may use.", self._threads),
+            ("cache_bytes", "Remote files' blocks that it holds.", cache.size),
+            ("cache_hits_total", "Blocks that were read from the cache.", cache.hits),
+            ("cache_misses_total", "Blocks that were fetched into it.", cache.misses),
             ("queued_ops", "Ops that are waiting or running.", me.queued_ops),
             ("ops_total", "Ops that have ended.", ops),
             ("failed_ops_total", "Ops that have failed or been dropped.", failed_ops),

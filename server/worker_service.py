@@ -30,13 +30,15 @@ from ringleader.core.ops import OPS
 from ringleader.proto import worker_pb2
 from ringleader.proto.cluster_pb2 import Description
 from ringleader.proto.data_plane_pb2 import Transfer
-from ringleader.runtime import function_ops  # noqa: F401 (it adds to the op table)
+from ringleader.runtime import function_ops, storage_ops  # noqa: F401 (they add to the op table)
 from ringleader.runtime.contacts import Contacts, find_peer
 from ringleader.runtime.groups import ClientGroups
 from ringleader.runtime.memory import Budget, TensorStore, resident_bytes, return_freed_memory
 from ringleader.runtime.op_runner import OpRunner
 from ringleader.runtime.scope import Scope
 from ringleader.server.op_stream import OpStream
+from ringleader.storage import remote
+from ringleader.storage.files import Files
 
 MAX_CONTEXTS = 1024
 # Each has a thread.
@@ -64,6 +66,7 @@ class WorkerService:
     def __init__(self, node: Node) -> None:
         self.plane = DataPlane(node, self._serve_transfers)
         self.budget = Budget(node.settings.memory_limit or int(_MEMORY_SHARE * container.memory()))
+        self.files = Files(node.settings.storage, confined=True)
         self._node = node
         self._draining = False
         self._downloads: set[Lifeline] = set()
@@ -112,6 +115,7 @@ class WorkerService:
         while not (farewells.expired or all(runner.join(0) for runner in self._runners)):
             await asyncio.sleep(0.002)
         await self.plane.close()
+        self.files.cache.close()
 
     async def _attach(self, request: Any, context: rpc.Context, sender: Identity) -> None:
         if request.session in self._sessions:
@@ -142,7 +146,7 @@ class WorkerService:
         self._forget_ended_runners()
         _check_room(len(self._runners), MAX_STREAMS, "executors")
         timeout = self._node.server_def.operation_timeout
-        scope = Scope(session.task, ClientGroups(self.plane), self._courier, timeout)
+        scope = Scope(session.task, ClientGroups(self.plane), self._courier, timeout, self.files)
         stream = OpStream(session.store, scope, self._cores)
         session.runners.append(stream.runner)
         self._runners.append(stream.runner)
@@ -222,6 +226,7 @@ class WorkerService:
     def _describe(self, description: Description) -> None:
         usages = [usage for session in self._sessions.values() for usage in session.store.usages]
         description.resident_bytes = resident_bytes()
+        description.filesystems.update({"file": "built in", **remote.installed()})
         description.clients = len(self._sessions)
         description.tensors = sum(usage.tensors for usage in usages)
         description.tensor_bytes = sum(usage.current for usage in usages)

@@ -4,10 +4,12 @@ import re
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 import ringleader as rl
 from tests.harness.processes import RINGLEADER, cli, finish, started
+from tests.harness.waiting import eventually
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -39,7 +41,7 @@ def test_the_sample_server_def_loads(text):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for target in re.findall(r"\]\(([^)#]+)", page.read_text()):
+    for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text()):
         assert (page.parent / target).exists()
 
 
@@ -56,6 +58,24 @@ def test_the_elastic_example():
     result = cli("run", *flags, ROOT / "examples/elastic_training.py", "--steps", 400)
     assert result.returncode == 0, result.stderr
     assert "restarting rank" in result.stderr and "3 ranks: going on from step 50" in result.stdout
+    assert float(re.search(r"off by (\S+)", result.stdout)[1]) < 1e-6
+
+
+def test_the_elastic_example_resumes_after_every_rank_was_killed(tmp_path):
+    script = [
+        ROOT / "examples/elastic_training.py",
+        "--kill-leader-at=-1",
+        "--checkpoint",
+        tmp_path,
+    ]
+    with started([*RINGLEADER, "run", "-n", 2, *script, "--steps", 10**9]) as launcher:
+        eventually(rl.Checkpoint(tmp_path).steps, "a checkpoint")
+        for rank in psutil.Process(launcher.pid).children():
+            rank.kill()
+        launcher.communicate()
+    step = rl.Checkpoint(tmp_path).steps()[-1]
+    result = cli("run", "-n", 3, *script, "--steps", step + 300)
+    assert f"3 ranks: going on from step {step}" in result.stdout
     assert float(re.search(r"off by (\S+)", result.stdout)[1]) < 1e-6
 
 

@@ -46,6 +46,20 @@ def _option(name: str, meaning: str, **details: Any) -> Callable[[Any], Any]:
 @_option("--insecure", "Listen on the network without credentials.", is_flag=True)
 @_option("--transport", "[default: auto]", type=click.Choice(["auto", *TRANSPORTS]))
 @_option("--memory-limit", "For clients' tensors.  [default: 80% of all]", metavar="SIZE")
+@_option(
+    "--data-root",
+    "A folder or URL that ops may use. May be repeated.",
+    metavar="URL",
+    multiple=True,
+)
+@_option("--cache-size", "For remote files' blocks.  [default: 128M]", metavar="SIZE")
+@_option("--cache-block-size", "[default: 4M]", metavar="SIZE")
+@_option(
+    "--cache-staleness", "When blocks are dropped; 0 is never.  [default: 600]", metavar="SECONDS"
+)
+@_option(
+    "--cache-trust", "How long a file is taken to be unchanged.  [default: 5]", metavar="SECONDS"
+)
 @_option("--liveness-timeout", "Silence after which a peer is lost.  [default: 10]", **_SECONDS)
 @_option("--client-timeout", "The same for a client.  [default: 300]", **_SECONDS)
 @_option("--drain-timeout", "For queued ops after SIGTERM.  [default: 20]", metavar="SECONDS")
@@ -66,6 +80,7 @@ def worker(
         raise click.UsageError("--server-def cannot be combined with --cluster, --task or --job")
     if flags["token_file"]:
         os.environ.pop("RINGLEADER_TOKEN", None)
+    flags["data_root"] = ",".join(flags["data_root"]) or None
     for name, value in flags.items():
         if value is not None and value is not False:
             os.environ[f"RINGLEADER_{name.upper()}"] = str(value)

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterable, Mapping
-from typing import Self
+from typing import Any, Self
 
 from ringleader.cluster import loop, rpc
 from ringleader.cluster.address import LOOPBACK
@@ -32,7 +32,7 @@ class LocalCluster:
     """Starts `workers` processes on loopback, or `{job: count}`, and waits until one leads.
 
     The workers stop when it is closed, and also if this process dies. Each loads `imports`, as
-    `ringleader worker --import` does.
+    `ringleader worker --import` does, and may use the files under `data_root`.
     """
 
     def __init__(
@@ -41,7 +41,9 @@ class LocalCluster:
         *,
         cpus_per_task: int = 1,
         imports: Iterable[str] = (),
+        data_root: Any = None,
     ) -> None:
+        self._storage = {} if data_root is None else {"RINGLEADER_DATA_ROOT": os.fspath(data_root)}
         self._imports = [imports] if isinstance(imports, str) else [*map(str, imports)]
         with blame("the number of workers"):
             jobs = workers if isinstance(workers, Mapping) else {"worker": workers}
@@ -132,7 +134,7 @@ class LocalCluster:
                 *self._imports,
             ],
             stdin=subprocess.PIPE,
-            env={"OMP_NUM_THREADS": threads, **os.environ, **ours},
+            env={"OMP_NUM_THREADS": threads, **os.environ, **ours, **self._storage},
             # So that Ctrl-C in the user's terminal interrupts their program and not its workers.
             start_new_session=True,
         )

@@ -6,6 +6,7 @@ from typing import Any
 
 from ringleader.client import nests
 from ringleader.client.array.creation import asarray
+from ringleader.client.constants import scalar_dtype
 from ringleader.client.functions import control_nodes, wholes
 from ringleader.client.functions.function import Function
 from ringleader.client.functions.replay import replay
@@ -13,9 +14,11 @@ from ringleader.client.functions.tracing import Traced, TracedValue, trace
 from ringleader.client.scopes import scope
 from ringleader.client.tensor import Tensor, tensor_of
 from ringleader.client.values import Value
+from ringleader.core.dtypes import is_string
 from ringleader.core.errors import InvalidArgumentError, InvalidTypeError
 from ringleader.core.graphs import ops
 from ringleader.core.graphs.graph import Graph
+from ringleader.core.ops import Spec, manipulation
 from ringleader.core.text import quoted
 
 
@@ -92,10 +95,13 @@ def _branch(name: str, index: Tensor, kinds: str, branches: Sequence[Callable[[]
         return _on_its_own(name, lambda: _branch(name, index, kinds, branches))
     deciders = scope.trace.own(index._value).leaves()
     first = trace("branch_0", branches[0], [], to_tensors=True)
-    form, traces = nests.flatten(first.result), [first]
+    traces = [first]
     for number, branch in enumerate(branches[1:], 1):
         traces.append(_trace_like(first, f"branch_{number}", branch, traces[-1].captures))
-        _check_alike(f"a branch of {name}", form, traces[-1].result)
+    traces = [_with_numbers_like(traces, each) for each in traces]
+    first, form = traces[0], nests.flatten(traces[0].result)
+    for other in traces[1:]:
+        _check_alike(f"a branch of {name}", form, other.result)
     homes = _homes([[*map(each.graph.device, each.graph.outputs)] for each in traces])
     graphs = [_rehomed(each.graph, [], homes) for each in traces]
     operands = wholes.take_apart(traces[-1].captures)
@@ -110,6 +116,28 @@ def _trace_like(
     return trace(
         name, lambda: nests.flatten_like(first.result, f()), [], captures=captures, to_tensors=True
     )
+
+
+def _with_numbers_like(everyone: Sequence[Traced], own: Traced) -> Traced:
+    """A Python number takes the dtype of another branch's tensor, as it would beside it."""
+    leaves, graph = nests.flatten(own.result), own.graph
+    for position in own.numbers:
+        others = (nests.flatten(t.result)[position] for t in everyone if position not in t.numbers)
+        model, value = next(others, None), leaves[position]._value
+        if not isinstance(model, Tensor) or is_string(model.dtype):
+            continue
+        if scalar_dtype(value.dtype.type(1).item(), model.dtype) == model.dtype:
+            spec, ends = Spec(model.dtype, ()), {leaf.edge.node for leaf in value.leaves()}
+            cast = {
+                "op": manipulation.astype.name,
+                "attributes": {"dtype": spec.dtype},
+                "outputs": (spec,),
+            }
+            graph = graph.replace(nodes=[n.replace(**cast) if n.name in ends else n for n in graph])
+            leaves[position] = Tensor(
+                value.with_leaves(TracedValue(spec, x.device) for x in value.leaves())
+            )
+    return own._replace(graph=graph, result=nests.fill(own.result, leaves))
 
 
 def _check_decider(what: str, x: Any, kinds: str) -> None:

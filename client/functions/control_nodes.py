@@ -72,10 +72,11 @@ def record(
     replay: Replay,
 ) -> None:
     """Show the tapes a branch or a loop."""
-    gradient = functools.partial(_gradients, op, replay)
     for tape in scope.tapes:
         for cell in (value for value in inputs if value.is_cell):
             tape.watch(cell)
+        tracked = [value in tape.slots for value in inputs]
+        gradient = functools.partial(_gradients, op, tracked, replay)
         tape.record(
             dataclasses.replace(op, joint_gradient=gradient), inputs, attributes, outputs, None
         )
@@ -112,8 +113,6 @@ def _given_values(graph: Graph, names: set[str]) -> Graph:
             return node.replace(attributes={})
         if node.op == variables.read.name and node.inputs[0].node in names:
             return node.replace(op=manipulation.identity.name)
-        if node.op not in ops.CONTROL:
-            return node
         return with_graphs(
             node,
             lambda g: _given_values(
@@ -130,6 +129,7 @@ def _is_differentiable(value: Value) -> bool:
 
 def _gradients(
     op: OpDef,
+    tracked: list[bool],
     replay: Replay,
     xp: Any,
     g: Any,
@@ -141,21 +141,35 @@ def _gradients(
     if op is ops.while_gradient:
         raise UnimplementedError("a loop that is traced under its tape has only a first derivative")
     values = [x._value for x in inputs]
-    operands, pure = values[deciders:], [*map(_without_effects, graphs)]
-    floats = [(each, z) for each, z in zip(g, y, strict=True) if is_inexact(z.dtype)]
+    operands, wanted = values[deciders:], {p for p, yes in enumerate(tracked[deciders:]) if yes}
+    floats = [position for position, z in enumerate(y) if is_inexact(z.dtype)]
     seeds = [
-        (zeros_like(z, device=z.device) if each is None else each)._value for each, z in floats
+        (zeros_like(y[p], device=y[p].device) if g[p] is None else g[p])._value for p in floats
     ]
+    # An output with no gradient is left out, and not given zeros: 0 * inf is NaN.
+    live = {position for position in floats if g[position] is not None}
     if op is ops.case:
-        pulls = [_pull_back(graph, operands, seeds, replay) for graph in pure]
-        results = add(op, pulls, values[:deciders], [*operands, *seeds], replay)
+        pulls = [_pull_back(graph, operands, seeds, wanted, live, replay) for graph in graphs]
+        reached = set().union(*(found for _, found in pulls))
+        results = add(
+            op, [pull for pull, _ in pulls], values[:deciders], [*operands, *seeds], replay
+        )
     else:
-        state = [_like(pure[1][name]) for name in pure[1].inputs]
-        carried = [value for value in state[: len(y)] if is_inexact(value.dtype)]
-        loop = [*pure, _pull_back(pure[1], state, carried, replay)]
-        results = add(ops.while_gradient, loop, [], [*operands, *seeds], replay)
-    found = map(Tensor, results)
-    return [None] * deciders + [next(found) if _is_differentiable(x) else None for x in operands]
+        condition, body = map(_without_effects, graphs)
+        state = [_like(body[name]) for name in body.inputs]
+        while True:
+            pull, reached = _pull_back(
+                body, state, [state[p] for p in floats], wanted | set(floats), live, replay
+            )
+            if live == (live := live | reached.intersection(floats)):
+                break
+        reached |= live
+        results = add(ops.while_gradient, [condition, body, pull], [], [*operands, *seeds], replay)
+    positions = [position for position, x in enumerate(operands) if _is_differentiable(x)]
+    found = {
+        p: Tensor(result) for p, result in zip(positions, results, strict=True) if p in reached
+    }
+    return [None] * deciders + [found.get(position) for position in range(len(operands))]
 
 
 def _like(node: Node) -> Value:
@@ -165,22 +179,34 @@ def _like(node: Node) -> Value:
 
 
 def _pull_back(
-    graph: Graph, operands: Sequence[Value], seeds: Sequence[Value], replay: Replay
-) -> Graph:
-    """Return a graph from the operands and the outputs' gradients to the operands' gradients."""
+    graph: Graph,
+    operands: Sequence[Value],
+    seeds: Sequence[Value],
+    wanted: set[int],
+    live: set[int],
+    replay: Replay,
+) -> tuple[Graph, set[int]]:
+    """Return a graph from the operands and the seeds to a gradient for each float operand.
+
+    It is zeros unless the operand is `wanted` and leads to a `live` output. Those are returned too.
+    """
+    floats = [p for p, edge in enumerate(graph.outputs) if is_inexact(graph.spec(edge).dtype)]
+    forward = _without_effects(graph.replace(outputs=tuple(graph.outputs[p] for p in sorted(live))))
+    reached: set[int] = set()
 
     def gradients(*values: Value) -> list[Tensor]:
-        sources = [Tensor(x) for x in values[: len(operands)] if _is_differentiable(x)]
+        xs = {p: Tensor(x) for p, x in enumerate(values[: len(operands)]) if _is_differentiable(x)}
+        weights = [
+            Tensor(w) for p, w in zip(floats, values[len(operands) :], strict=True) if p in live
+        ]
         with GradientTape() as tape:
-            tape.watch(sources)
-            targets = [Tensor(y) for y in replay(graph, values) if is_inexact(y.dtype)]
-        found = tape.gradient(
-            targets, sources, output_gradients=[*map(Tensor, values[len(operands) :])]
-        )
-        pairs = zip(found, sources, strict=True)
-        return [zeros_like(x, device=x.device) if g is None else g for g, x in pairs]
+            tape.watch(sources := {p: x for p, x in xs.items() if p in wanted})
+            targets = [*map(Tensor, replay(forward, values))]
+        found = tape.gradient(targets, sources, output_gradients=weights)
+        reached.update(position for position, each in found.items() if each is not None)
+        return [found[p] if p in reached else zeros_like(x, device=x.device) for p, x in xs.items()]
 
-    return trace(f"gradient of {graph.name}", gradients, [*operands, *seeds]).graph
+    return trace(f"gradient of {graph.name}", gradients, [*operands, *seeds]).graph, reached
 
 
 def _without_effects(graph: Graph) -> Graph:

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ringleader.client import eager, ordering, placement
+from ringleader.client.client import Client
 from ringleader.client.devices import Device
 from ringleader.client.executor import Executor
 from ringleader.client.functions import stages
@@ -39,7 +40,8 @@ class Executable:
     """A graph whose nodes' devices are a context's."""
 
     def __init__(self, graph: Graph, engine: str) -> None:
-        self._graph = graph = stages.without_gradients(graph)
+        self.graph = graph
+        graph = stages.without_gradients(graph)
         self._stages = [
             (stage, (_LocalCall if stage.is_local else _RemoteCall)(stage.graph, engine))
             for stage in stages.split(graph)
@@ -57,6 +59,15 @@ class Executable:
             value if (value := values[edge]).device == device else _moved(value, device)
             for edge, device in self._outputs
         ]
+
+
+def local_frame(client: Client) -> Frame:
+    """Return a frame whose loops end when the thread's executor is cancelled or fails."""
+    generation, closed = (
+        client.scheduler().generation,
+        FailedPreconditionError("the context is closed"),
+    )
+    return Frame(lambda: generation.error or (closed if client.closed else None))
 
 
 def _moved(value: Value, device: Device) -> Value:
@@ -116,9 +127,7 @@ class _LocalCall:
     def submit(self, inputs: list[Value], timings: Timings | None) -> Sequence[Value]:
         part, timed = self._part, timings is not None
         device = part.device
-        client, generation = device.client, device.client.scheduler().generation
-        closed = FailedPreconditionError("the context is closed")
-        frame = Frame(lambda: generation.error or (closed if client.closed else None))
+        frame = local_frame(device.client)
         prediction = Prediction(
             self._op, {}, part.specs + [part.timing] * timed, False, quick=self._quick
         )

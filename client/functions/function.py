@@ -6,8 +6,8 @@ import collections
 import functools
 import inspect
 import threading
-import types
 import warnings
+import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -78,6 +78,7 @@ class Function:
         self._lock = threading.RLock()
         self._traces: collections.OrderedDict[Any, _Concrete] = collections.OrderedDict()
         self._in_progress: set[Any] = set()
+        self._methods: dict[int, Function] = {}
         self._count = 0
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -90,33 +91,64 @@ class Function:
         return self._find(args, kwargs)[0].graph
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
-        return self if instance is None else _Method(self, instance)
+        """Each object has traces of its own, which go when it does."""
+        if instance is None:
+            return self
+        with self._lock:
+            if id(instance) not in self._methods:
+                try:
+                    held = weakref.ref(instance, functools.partial(self._methods.pop, id(instance)))
+                except TypeError:
+                    return functools.partial(self, instance)
+                self._methods[id(instance)] = self._bound_to(held)
+            return _Method(self._methods[id(instance)], instance)
+
+    def _bound_to(self, held: Callable[[], Any]) -> Function:
+        method = functools.wraps(self._f)(lambda *args, **kwargs: self._f(held(), *args, **kwargs))
+        method.__signature__ = inspect.signature(functools.partial(self._f, None))  # type: ignore[attr-defined]
+        return Function(
+            method, passes=self._switches, engine=self._engine, unknown_axes=self._unknown_axes
+        )
 
     def _find(self, args: Any, kwargs: Any) -> tuple[_Concrete, list[Value]]:
         values: list[Value] = []
-        key = (
-            self._describe((args, kwargs), values),
+        key: Any = (
             clients.current(),
             scope.device,
             scope.policy,
+            self._describe((args, kwargs), values),
         )
         with self._lock:
-            if concrete := self._traces.get(key):
-                self._traces.move_to_end(key)
-                return concrete, values
-            if key in self._in_progress:
-                raise FailedPreconditionError(f"{self._name} calls itself: use rl.while_loop")
-            try:
-                self._in_progress.add(key)
-                concrete = self._trace(args, kwargs, values)
-            finally:
-                self._in_progress.remove(key)
-            # What it took from an enclosing trace will be gone with that.
-            if not any(
-                isinstance(x, tracing.TracedValue) for c in concrete.captures for x in c.leaves()
-            ):
-                self._remember(key, concrete)
-        return concrete, values
+            concrete = self._concrete(key, args, kwargs, values, set())
+            # A variable that arrives by two routes must still be one, so it is captured instead.
+            routes = collections.Counter(value for value in values if value.is_cell)
+            pinned = {
+                cell for cell, count in routes.items() if count > 1 or cell in concrete.captured
+            }
+            if pinned:
+                key += tuple(value if value in pinned else None for value in values)
+                concrete = self._concrete(key, args, kwargs, values, pinned)
+        return concrete, [value for value in values if value not in pinned]
+
+    def _concrete(
+        self, key: Any, args: Any, kwargs: Any, values: list[Value], pinned: set[Value]
+    ) -> _Concrete:
+        if concrete := self._traces.get(key):
+            self._traces.move_to_end(key)
+            return concrete
+        if key in self._in_progress:
+            raise FailedPreconditionError(f"{self._name} calls itself: use rl.while_loop")
+        try:
+            self._in_progress.add(key)
+            concrete = self._trace(args, kwargs, values, pinned)
+        finally:
+            self._in_progress.remove(key)
+        # What it took from an enclosing trace will be gone with that.
+        if not any(
+            isinstance(x, tracing.TracedValue) for c in concrete.captures for x in c.leaves()
+        ):
+            self._remember(key, concrete)
+        return concrete
 
     def _describe(self, item: Any, values: list[Value]) -> Any:
         """Return all that a trace may depend on in an argument, and collect its tensors."""
@@ -126,7 +158,9 @@ class Function:
             leaves = [(self._spec(x), x.device, x.accesses is None) for x in value.leaves()]
             return value.device, *leaves
         if isinstance(item, Mapping):
-            return dict, *((key, self._describe(each, values)) for key, each in item.items())
+            return dict, *((key, type(key), self._describe(x, values)) for key, x in item.items())
+        if nests.is_record(item):
+            return type(item), *(self._describe(x, values) for x in nests.fields_of(item).values())
         if isinstance(item, list | tuple):
             return type(item), *(self._describe(each, values) for each in item)
         if hasattr(item, "_map_tensors"):
@@ -158,18 +192,21 @@ class Function:
         like.accesses = leaf.accesses
         return like
 
-    def _trace(self, args: Any, kwargs: Any, values: Sequence[Value]) -> _Concrete:
+    def _trace(self, args: Any, kwargs: Any, values: list[Value], pinned: set[Value]) -> _Concrete:
         def run(*stand_ins: Value) -> Any:
-            remaining = map(tensor_or_variable, stand_ins)
+            remaining = iter(stand_ins)
+            tensors = (tensor_or_variable(x if x in pinned else next(remaining)) for x in values)
             given = nests.map_leaves(
-                lambda x: next(remaining) if isinstance(x, _TENSORS) else x, (args, kwargs)
+                lambda x: next(tensors) if isinstance(x, _TENSORS) else x, (args, kwargs)
             )
             return self._f(*given[0], **given[1])
 
-        likes = [value.with_leaves(map(self._like, value.leaves())) for value in values]
-        traced = tracing.trace(self._name, run, likes, names=self._argument_names(args, kwargs))
-        graph = optimiser.optimise(traced.graph, optimiser.chosen(self._switches))
-        return _Concrete(traced._replace(graph=graph), self._engine)
+        likes = [x.with_leaves(map(self._like, x.leaves())) for x in values if x not in pinned]
+        names = zip(self._argument_names(args, kwargs), values, strict=False)
+        traced = tracing.trace(
+            self._name, run, likes, names=[n for n, x in names if x not in pinned]
+        )
+        return _Concrete(traced, optimiser.chosen(self._switches), self._engine)
 
     def _argument_names(self, args: Any, kwargs: Any) -> list[str]:
         try:
@@ -183,7 +220,7 @@ class Function:
         return [name for name, arg in named for x in nests.flatten(arg) if isinstance(x, _TENSORS)]
 
     def _remember(self, key: Any, concrete: _Concrete) -> None:
-        for stale in [old for old in self._traces if old[1].closed]:
+        for stale in [old for old in self._traces if old[0].closed]:
             del self._traces[stale]
             self._count -= 1
         self._traces[key] = concrete
@@ -195,34 +232,41 @@ class Function:
                 f"{self._name} has been traced {self._count} times, and retracing is slow: pass "
                 "numbers that change as tensors, and name lengths that change in unknown_axes",
                 RuntimeWarning,
-                stacklevel=4,
+                stacklevel=5,
             )
 
 
 class _Method:
-    """A function as an attribute of an object, which is then a Python value like any other."""
+    """An object's own function. It keeps the object alive for as long as it is held."""
 
     def __init__(self, function: Function, instance: Any) -> None:
-        self._call = types.MethodType(function, instance)
-        self.trace = types.MethodType(function.trace, instance)
+        self.__self__, self.__doc__ = instance, function.__doc__
+        self._function, self.trace = function, function.trace
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._call(*args, **kwargs)
+        return self._function(*args, **kwargs)
 
 
 class _Concrete:
     """One trace."""
 
-    def __init__(self, traced: tracing.Traced, engine: str) -> None:
-        self.captures, self._result, self._forms = traced.captures, traced.result, traced.returned
-        self._engine = engine
+    def __init__(self, traced: tracing.Traced, passes: list[str], engine: str) -> None:
+        self.captures, self.captured = traced.captures, set(traced.captures)
+        self._traced, self._forms = traced, traced.returned
+        self._passes, self._engine = passes, engine
         self._captured_leaves = leaves = [x for value in self.captures for x in value.leaves()]
         names = traced.graph.inputs[len(traced.graph.inputs) - len(leaves) :]
-        self.graph = traced.graph.replace(
-            captures=dict(zip(names, map(tensor_or_variable, leaves), strict=True))
-        )
+        captures = dict(zip(names, map(tensor_or_variable, leaves), strict=True))
+        self.graph = optimiser.optimise(traced.graph, passes).replace(captures=captures)
         read = (name for name, done in analysis.accesses(self.graph).items() if "read" in done)
         self._reads_floats = any(is_inexact(self.graph[name].outputs[0].dtype) for name in read)
+
+    @functools.cached_property
+    def _unfused(self) -> Graph:
+        """In a bucket, a member that has no gradient would get zeros, and 0 * inf is NaN."""
+        return optimiser.optimise(
+            self._traced.graph, [p for p in self._passes if p != "fuse_all_reduces"]
+        )
 
     @functools.cached_property
     def _executable(self) -> Executable:
@@ -231,14 +275,14 @@ class _Concrete:
     def call(self, arguments: list[Value]) -> Any:
         inputs = [*arguments, *self.captures]
         if scope.trace or (scope.tapes and self._is_watched(inputs)):
-            leaves = replay(self.graph, wholes.take_apart(inputs))
+            leaves = replay(self._unfused, wholes.take_apart(inputs))
             outputs = iter(wholes.put_together(self._forms, leaves))
         else:
             leaves = [leaf for value in arguments for leaf in value.leaves()]
             made = iter(self._executable.run(leaves + self._captured_leaves))
             outputs = iter([form.with_leaves(made) for form in self._forms])
         return nests.map_leaves(
-            lambda x: Tensor(next(outputs)) if isinstance(x, Tensor) else x, self._result
+            lambda x: Tensor(next(outputs)) if isinstance(x, Tensor) else x, self._traced.result
         )
 
     def _is_watched(self, inputs: Sequence[Value]) -> bool:

@@ -8,6 +8,7 @@ from ringleader.client import nests, placement, scopes
 from ringleader.client.constants import snapshot
 from ringleader.client.functions import stages
 from ringleader.client.functions.executable import Executable, Timings
+from ringleader.client.functions.replay import replay
 from ringleader.client.tensor import Tensor
 from ringleader.client.values import LocalValue, Value
 from ringleader.core.deadline import Deadline
@@ -40,7 +41,6 @@ class Session:
         self._graph = graph.replace(nodes=[stages.relocated(node, find) for node in graph.nodes])
         if any(device.custom for node in self._graph for device in node.devices):
             raise InvalidArgumentError("a graph runs on real devices, not on a custom one")
-        self._engine = engine
         self._prepared = functools.lru_cache(maxsize=64)(
             functools.partial(_prepare, self._graph, engine)
         )
@@ -60,8 +60,6 @@ class Session:
         inputs, or to any other output. With `timings` it waits, and returns the tensors and a dict
         of each node's seconds.
         """
-        if scopes.scope.trace:
-            raise FailedPreconditionError("a session cannot run inside a traced function")
         graph = self._graph
         names = tuple(
             graph[name].name for name in ([targets] if isinstance(targets, str) else targets)
@@ -72,7 +70,11 @@ class Session:
         given = {self._edge(name): x for name, x in {**graph.captures, **(feeds or {})}.items()}
         executable, fed = self._prepared(wanted, names, frozenset(given))
         clocks: Timings | None = [] if timings else None
-        outputs = executable.run([self._value(edge, given[edge]) for edge in fed], clocks)
+        inputs = [self._value(edge, given[edge]) for edge in fed]
+        seen = scopes.scope.trace or scopes.scope.tapes
+        if seen and timings:
+            raise FailedPreconditionError("nodes cannot be timed under a tape or in a trace")
+        outputs = replay(executable.graph, inputs) if seen else executable.run(inputs, clocks)
         results = None if fetches is None else nests.fill(fetches, map(Tensor, outputs))
         if clocks is None:
             return results

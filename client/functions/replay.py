@@ -7,7 +7,7 @@ from typing import Any
 from ringleader.client import custom_gradients, scopes
 from ringleader.client.dispatch import dispatch, move
 from ringleader.client.functions import control_nodes
-from ringleader.client.functions.executable import Executable
+from ringleader.client.functions.executable import Executable, local_frame
 from ringleader.client.functions.tracing import trace
 from ringleader.client.scopes import scope
 from ringleader.client.tensor import Tensor
@@ -74,7 +74,9 @@ def _steer(node: Node, inputs: list[Value]) -> Sequence[Value]:
         return replay(ops.choose(decide(inputs[:count]), node.graphs), inputs[count:])
     if node.op == ops.while_loop.name:
         condition, body = node.graphs
+        frame = local_frame(node.devices[0].client)
         while decide(replay(condition, inputs)):
+            frame.check()
             inputs[: len(node.outputs)] = replay(body, inputs)
         return inputs[: len(node.outputs)]
     alone = trace(node.op, lambda *xs: [*map(Tensor, _add_control(node, list(xs)))], inputs)

@@ -74,9 +74,13 @@ class Trace:
             leaves.append(value)
         return like.with_leaves(iter(leaves))
 
+    def owns(self, value: Value) -> bool:
+        """Whether `value` was made in this trace."""
+        return all(getattr(leaf, "trace", None) is self for leaf in value.leaves())
+
     def own(self, value: Value) -> Value:
         """Return `value` as this graph knows it."""
-        if value.device is None or all(getattr(x, "trace", None) is self for x in value.leaves()):
+        if value.device is None or self.owns(value):
             return value
         if value not in self.captured:
             self.captured[value] = self.parameter(
@@ -138,6 +142,8 @@ class Traced(NamedTuple):
     graph: Graph
     captures: list[Value]
     result: Any
+    # The positions, among the leaves of `result`, of those that were Python numbers.
+    numbers: set[int]
 
     @property
     def returned(self) -> list[Value]:
@@ -176,6 +182,10 @@ def trace(
         stand_ins = [new.parameter(*pair) for pair in zip(arguments, labels, strict=True)]
         for value in captures:
             new.own(value)
-        result = nests.map_leaves(output, f(*stand_ins))
+        returned = f(*stand_ins)
+        numbers = {i for i, leaf in enumerate(nests.flatten(returned)) if type(leaf) in SCALARS}
+        result = nests.map_leaves(output, returned)
     graph = Graph(name, tuple(new.builder.nodes.values()), tuple(new.inputs), tuple(outputs))
-    return Traced(graph, list(new.captured), result)
+    # The trace is in a cycle with its values, so it would keep these until it is collected.
+    captured, new.captured = list(new.captured), {}
+    return Traced(graph, captured, result, numbers)

@@ -47,7 +47,10 @@ def peak_bytes(graph: Graph) -> int:
 
 
 def operands(node: Node, inner: Graph) -> Iterator[tuple[Edge, str]]:
-    """Pair what a branch or a loop gives to one of its graphs with that graph's inputs."""
+    """Pair what a node gives to one of its graphs with that graph's inputs."""
+    if node.op == ops.custom_gradient.name:
+        captures = inner.inputs[node.attributes["results"] :]
+        return zip(node.inputs[::-1], captures[::-1], strict=False)
     return zip(node.inputs[node.attributes.get("deciders", 0) :], inner.inputs, strict=False)
 
 

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ringleader.core.dtypes import Array, is_inexact
+from ringleader.core.dtypes import Array, accumulator, is_inexact
 from ringleader.core.errors import InvalidArgumentError, OutOfRangeError
 from ringleader.core.ops import Dims, OpDef, Spec, define, rules
 from ringleader.core.text import listing
@@ -61,14 +61,15 @@ def _while_gradient(frame: Any, *inputs: Array, graphs: Any) -> list[Array]:
     operands, carried = inputs[: body.input_count], list(inputs[body.input_count :])
     _while(frame, *operands, graphs=graphs, history=history)
     fixed = operands[body.output_count :]
-    sums = [np.zeros_like(x) for x in fixed if isinstance(x, np.ndarray) and is_inexact(x.dtype)]
+    floats = [x for x in fixed if isinstance(x, np.ndarray) and is_inexact(x.dtype)]
+    sums = [np.zeros(x.shape, accumulator(x.dtype)) for x in floats]
     while history:
         frame.check()
         gradients = pull_back(frame, [*history.pop(), *carried])
         carried, rest = gradients[: len(carried)], gradients[len(carried) :]
         for total, gradient in zip(sums, rest, strict=True):
             total += gradient
-    return [*carried, *sums]
+    return [*carried, *(total.astype(x.dtype) for total, x in zip(sums, floats, strict=True))]
 
 
 def _unbucket(bucket: Array, *, shapes: tuple[Dims, ...]) -> list[Array]:

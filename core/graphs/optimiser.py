@@ -71,6 +71,8 @@ def _check_result(before: Graph, after: Graph, preserve: Set[str]) -> None:
     if missing := sorted(name for name in preserve if name not in after):
         raise InvalidArgumentError(f"it did not preserve {listing(missing)}")
     validation.check(after)
+    if any(type(device) is str for node in after for device in node.devices):
+        raise InvalidArgumentError("a node's devices must be taken from other nodes or tensors")
     if _interface(after) != _interface(before):
         raise InvalidArgumentError("it changed the inputs or the outputs")
     if [n.name for n in before if n.stateful] != [n.name for n in after if n.stateful]:

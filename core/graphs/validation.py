@@ -14,6 +14,7 @@ from ringleader.core.text import listing, printable, quoted
 if TYPE_CHECKING:
     from ringleader.core.graphs.graph import Graph
 
+_NEVER_NODES = {variables.create.name, "copy", "nothing", "register", "call"}
 _GRAPH_COUNTS = {ops.while_loop.name: 2, ops.while_gradient.name: 3}
 
 
@@ -49,7 +50,7 @@ def _source(graph: Graph, earlier: dict[str, Node], edge: Edge) -> tuple[Spec, b
 
 def _check_node(node: Node, sources: Sequence[tuple[Spec, bool]]) -> None:
     op, specs = node.definition, [spec for spec, _ in sources]
-    if op is variables.create or (op.scoped and not op.collective and op.rule is not ops.declared):
+    if op.name in _NEVER_NODES:
         raise InvalidArgumentError(f"{op.name} cannot be in a graph")
     if len(node.devices) < max(1, len(node.outputs)):
         raise InvalidArgumentError("it needs a device for each output")

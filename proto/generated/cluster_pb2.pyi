@@ -12,8 +12,15 @@ class DescribeRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class Description(_message.Message):
-    __slots__ = ("task", "incarnation", "cluster_id", "cluster", "cpu_count", "leader", "term", "transports", "holdups", "resident_bytes", "clients", "tensors", "tensor_bytes", "queued_ops", "vacancy")
+    __slots__ = ("task", "incarnation", "cluster_id", "cluster", "cpu_count", "leader", "term", "transports", "holdups", "resident_bytes", "clients", "tensors", "tensor_bytes", "queued_ops", "vacancy", "filesystems")
     class HoldupsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class FilesystemsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
         VALUE_FIELD_NUMBER: _ClassVar[int]
@@ -35,6 +42,7 @@ class Description(_message.Message):
     TENSOR_BYTES_FIELD_NUMBER: _ClassVar[int]
     QUEUED_OPS_FIELD_NUMBER: _ClassVar[int]
     VACANCY_FIELD_NUMBER: _ClassVar[int]
+    FILESYSTEMS_FIELD_NUMBER: _ClassVar[int]
     task: str
     incarnation: str
     cluster_id: str
@@ -50,7 +58,8 @@ class Description(_message.Message):
     tensor_bytes: int
     queued_ops: int
     vacancy: str
-    def __init__(self, task: _Optional[str] = ..., incarnation: _Optional[str] = ..., cluster_id: _Optional[str] = ..., cluster: _Optional[_Union[_server_def_pb2.ClusterDef, _Mapping]] = ..., cpu_count: _Optional[int] = ..., leader: _Optional[str] = ..., term: _Optional[int] = ..., transports: _Optional[_Iterable[str]] = ..., holdups: _Optional[_Mapping[str, str]] = ..., resident_bytes: _Optional[int] = ..., clients: _Optional[int] = ..., tensors: _Optional[int] = ..., tensor_bytes: _Optional[int] = ..., queued_ops: _Optional[int] = ..., vacancy: _Optional[str] = ...) -> None: ...
+    filesystems: _containers.ScalarMap[str, str]
+    def __init__(self, task: _Optional[str] = ..., incarnation: _Optional[str] = ..., cluster_id: _Optional[str] = ..., cluster: _Optional[_Union[_server_def_pb2.ClusterDef, _Mapping]] = ..., cpu_count: _Optional[int] = ..., leader: _Optional[str] = ..., term: _Optional[int] = ..., transports: _Optional[_Iterable[str]] = ..., holdups: _Optional[_Mapping[str, str]] = ..., resident_bytes: _Optional[int] = ..., clients: _Optional[int] = ..., tensors: _Optional[int] = ..., tensor_bytes: _Optional[int] = ..., queued_ops: _Optional[int] = ..., vacancy: _Optional[str] = ..., filesystems: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class Appeal(_message.Message):
     __slots__ = ("kind", "term", "life")

@@ -35,6 +35,18 @@ class Tenant:
         # With the newline that `openssl rand` writes.
         self._add_secret("ringleader-token", {"token": secrets.token_hex(32) + "\n"})
 
+    def add_volume(self):
+        """Stand in for a storage class, and return the folder that the checkpoints go to."""
+        folder = self.deploy / "volume"
+        folder.mkdir()
+        folder.chmod(0o777)
+        spec = {"accessModes": ["ReadWriteMany"], "capacity": {"storage": "1Gi"}}
+        spec["hostPath"] = {"path": str(folder)}
+        spec["claimRef"] = {"namespace": self.name, "name": "ringleader-checkpoints"}
+        volume = {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": self.name}}
+        self.kubectl("create", "--filename=-", input=json.dumps(volume | {"spec": spec}))
+        return folder
+
     def edit(self, path, old, new):
         text = (self.deploy / path).read_text()
         assert text.count(old) == 1

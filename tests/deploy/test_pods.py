@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+import ringleader as rl
 from tests.deploy.node import one_node, process_of
 from tests.deploy.programs import run, until
 from tests.deploy.tenant import DEPLOY, Tenant
@@ -210,6 +211,7 @@ def test_a_pool_changes_its_size(tenant):
 
 def train_and_delete_a_pod(tenant, overlay, steps):
     tenant.edit("base/training/job.yaml", "--steps=6000", f"--steps={steps}")
+    tenant.add_volume()
     began = time.time()
     tenant.apply(overlay)
     until(lambda: "3 ranks: going on from step 0" in logs_of(tenant, TRAINING), "the first step")
@@ -228,6 +230,20 @@ def train_and_delete_a_pod(tenant, overlay, steps):
 def test_training_takes_back_a_deleted_rank(tenant, overlay):
     output = train_and_delete_a_pod(tenant, overlay, steps=4000)
     assert "2 ranks: going on" in output and "3 ranks: done" in output
+
+
+def test_training_resumes_after_every_pod_was_deleted(tenant):
+    tenant.edit("base/training/job.yaml", "--steps=6000", "--steps=2000")
+    checkpoint = rl.Checkpoint(tenant.add_volume() / "training")
+    tenant.apply("training")
+    until(checkpoint.steps, "a checkpoint")
+    first = set(pods(tenant, "training"))
+    tenant.kubectl("delete", "pod", *first)
+    step, output = checkpoint.steps()[-1], output_of(tenant, TRAINING)
+    resumed = int(re.search(r"ranks: going on from step (\d+)", output)[1])
+    say(f"every pod was deleted, and new ones went on from step {resumed}")
+    assert 0 < resumed <= step and not first & set(pods(tenant, "training"))
+    assert float(re.search(r"off by (\S+)", output)[1]) < 1e-6
 
 
 def test_training_does_not_wait_for_a_replacement_that_is_too_late(tenant):

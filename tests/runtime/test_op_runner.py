@@ -30,7 +30,7 @@ def op(number, generation, inputs=(0,), **fields):
 def run(*ops):
     """Return the store, and each failed op's error."""
     store, ended = TensorStore(1, Budget(1 << 30)), queue.SimpleQueue()
-    runner = OpRunner(store, Scope("/job:w", ClientGroups(None), None, None), None, ended.put)
+    runner = OpRunner(store, Scope("/job:w", ClientGroups(None), None, None, None), None, ended.put)
     program = [word for n, (_, words) in enumerate(ops, 1) for word in (n, *words)]
     runner.accept(Batch(ops=[form for form, _ in ops], program=program))
     for _ in ops:

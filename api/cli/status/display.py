@@ -39,6 +39,16 @@ def _headline(report: dict[str, Any]) -> Iterator[RenderableType]:
     yield _text(f"Leader: {report['leader'] or vacancy}")
     up = sum(task["alive"] for task in tasks)
     yield f"Term {report['term']}, {up} of {len(tasks)} tasks up"
+    yield from _filesystems(report)
+
+
+def _filesystems(report: dict[str, Any]) -> Iterator[RenderableType]:
+    owners: dict[str, list[str]] = {}
+    for task in (task for task in report["tasks"] if "filesystems" in task):
+        plugins = (f"{scheme} ({plugin})" for scheme, plugin in task["filesystems"].items())
+        owners.setdefault(listing(plugins, 32), []).append(_short(task["name"]))
+    for schemes, tasks in owners.items():
+        yield _text(f"Filesystems{f' of {listing(tasks)}' if len(owners) > 1 else ''}: {schemes}")
 
 
 def _groups(report: dict[str, Any]) -> Iterator[RenderableType]:

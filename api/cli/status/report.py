@@ -56,6 +56,7 @@ def _task(view: ClusterView, task: str, reply: Reply, holdup: str | None) -> dic
             "current": reply.tensor_bytes,
             "tensors": reply.tensors,
         },
+        "filesystems": dict(sorted(reply.filesystems.items())),
         "clients": reply.clients,
         "queued_ops": reply.queued_ops,
         "holdup": holdup,

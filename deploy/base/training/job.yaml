@@ -29,7 +29,7 @@ spec:
         - name: ringleader
           image: ringleader
           command: [python, examples/elastic_training.py]
-          args: [--kill-leader-at=-1, --steps=6000]
+          args: [--kill-leader-at=-1, --steps=6000, --checkpoint=/checkpoints/training]
           env:
             - {name: WORLD_SIZE, value: "2"}
             - name: RINGLEADER_CLUSTER
@@ -38,3 +38,8 @@ spec:
           resources:
             requests: {cpu: 250m, memory: 512Mi}
             limits: {cpu: "1", memory: 512Mi}
+          volumeMounts:
+            - {name: checkpoints, mountPath: /checkpoints}
+      volumes:
+        - name: checkpoints
+          persistentVolumeClaim: {claimName: ringleader-checkpoints}

@@ -1,6 +1,7 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
+  - checkpoints.yaml
   - job.yaml
   - lease.yaml
   - network-policy.yaml

@@ -1,3 +1,5 @@
+import concurrent.futures
+
 import numpy as np
 import pytest
 
@@ -56,7 +58,7 @@ def test_mistakes_raise_at_the_call(home):
     yes, one = xp.asarray(True), xp.ones(())
     for mistake, words in [
         (lambda: rl.cond(xp.ones(2) > 0, list, list), "must be one bool"),
-        (lambda: rl.cond(yes, lambda: one, lambda: 1), "float64.*must be like int64"),
+        (lambda: rl.cond(yes, lambda: 0.5, lambda: xp.asarray(1)), "float64.*must be like int64"),
         (lambda: rl.cond(yes, lambda: (one, one), lambda: one), "form"),
         (lambda: rl.while_loop(lambda x: x, lambda x: x, [one]), "must be one bool"),
         (lambda: rl.while_loop(lambda x: x < 1, lambda x: x[None], [one]), "item 0"),
@@ -149,3 +151,53 @@ def test_a_gradient_that_would_be_wrong_is_refused():
 
     with pytest.raises(NotImplementedError, match="variable.read.*another value"):
         f(xp.ones(()))
+
+
+def gradient_inside(f, *xs):
+    @rl.function
+    def gradient(*xs):
+        with rl.GradientTape() as tape:
+            tape.watch(xs)
+            y = f(*xs)
+        return tape.gradient(y, xs)
+
+    return [g if g is None else float(g) for g in gradient(*map(xp.asarray, xs))]
+
+
+def test_a_gradient_ignores_what_is_unused_or_unwatched():
+    k, scale = xp.asarray([1.0, 1.0, 2.0]), rl.Variable(5.0)
+    scaled = rl.custom_gradient(lambda x: (x * 1, lambda g: g * scale))
+
+    def branch(x, z):
+        return rl.cond(
+            x >= 0, lambda: (x * xp.sum(xp.unique_values(k)), xp.sqrt(z)), lambda: (0, z)
+        )[0]
+
+    def loop(x, z):
+        return rl.while_loop(
+            lambda i, *_: i < 2, lambda i, a, b, c: (i + 1, b, a * 2, xp.sqrt(c)), (0, x, x, z)
+        )[1]
+
+    assert gradient_inside(branch, 0.0, 0.0) == [3, None]
+    assert gradient_inside(loop, 0.0, 0.0) == [2, None]
+    assert gradient_inside(lambda x: rl.cond(x > 0, lambda: scaled(x), lambda: x), 1.0) == [5]
+
+
+def test_a_loops_half_precision_gradient_does_not_stall():
+    def total(w):
+        return rl.while_loop(lambda i, _: i < 400, lambda i, s: (i + 1, s + w), (0, w * 0))[1]
+
+    assert gradient_inside(total, xp.ones((), dtype=xp.bfloat16)) == [400]
+
+
+def test_a_loop_under_a_tape_can_be_cancelled(ctx):
+    w, executor = rl.Variable(1.0, device="/task:0"), ctx.executor
+
+    def cancel_once_running():
+        eventually(lambda: float(w.value()) > 10, "the loop to run")
+        executor.cancel()
+
+    with concurrent.futures.ThreadPoolExecutor() as threads, rl.GradientTape():
+        threads.submit(cancel_once_running)
+        with pytest.raises(rl.errors.CancelledError):
+            rl.while_loop(lambda x: x > 0, lambda x: x + w.assign_add(1), w.value())

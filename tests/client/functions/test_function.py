@@ -1,3 +1,4 @@
+import dataclasses
 import gc
 
 import numpy as np
@@ -265,3 +266,58 @@ def test_intermediate_values_are_freed_and_counted(ctx):
 def test_unseeded_random_numbers_are_new_at_each_call(home):
     f = rl.function(lambda: (xp.random.uniform(), xp.random.uniform()))
     assert len({float(x) for _ in range(3) for x in f()}) == 6
+
+
+def test_a_variable_that_arrives_by_two_routes_is_one():
+    w, other = rl.Variable(3.0), rl.Variable(5.0)
+
+    @rl.function
+    def f(a, b):
+        with rl.GradientTape() as tape:
+            y = a * b * w
+        return tape.gradient(y, a)
+
+    calls = [
+        (other, rl.Variable(2.0)),
+        (w, other),
+        (other, other),
+        (w, w),
+        (rl.Variable(1.0), other),
+    ]
+    assert [float(f(*call)) for call in calls] == [6, 30, 30, 27, 15]
+
+
+def test_a_tape_cannot_cross_into_a_trace():
+    with rl.GradientTape() as tape, pytest.raises(RuntimeError, match="tape from outside"):
+        rl.function(tape.watch)(xp.ones(1))
+
+
+def test_fusion_does_not_give_a_tape_zeros_for_nothing(ctx):
+    x, z = (xp.asarray([0.0, 1.0], device=task) for task in ctx.tasks[:2])
+    f = rl.function(lambda x: [ctx.all_reduce([y, z])[0] for y in (x, xp.sqrt(x))])
+    with rl.GradientTape() as tape:
+        tape.watch(x)
+        plain, _ = f(x)
+    assert tape.gradient(plain, x).numpy().tolist() == [1, 1]
+
+
+def test_frozen_dataclasses_are_nests():
+    pair = dataclasses.make_dataclass("pair", ["scale", "x"], frozen=True)
+    f = rl.function(lambda p: pair(p.scale, p.x * p.scale))
+    assert [f(pair(n, xp.asarray(3))).x.dtype for n in (1, 1.0)] == [xp.int64, xp.float64]
+
+
+def test_nothing_waits_for_the_collector():
+    class Model:
+        step = rl.function(lambda self: self.v + 1)
+
+    with rl.Context(mode="sync") as ctx:
+        gc.disable()
+        try:
+            model = Model()
+            model.v = rl.Variable(1.0)
+            assert float(rl.cond(model.step() > 0, model.v.value, lambda: 0.0)) == 1
+            model = None
+            assert ctx.memory_usage("CPU:0").tensors == 0
+        finally:
+            gc.enable()

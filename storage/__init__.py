@@ -1,0 +1,1 @@
+"""Files by URL: filesystems, the block cache, the array formats and the checkpoint format."""

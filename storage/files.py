@@ -1,0 +1,82 @@
+"""Files: the one door through which a process reaches storage."""
+
+import contextlib
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+
+from ringleader.cluster.settings import StorageSettings
+from ringleader.storage import progress, urls
+from ringleader.storage.backend import Backend, Reader, explained
+from ringleader.storage.block_cache import BlockCache
+from ringleader.storage.local import LocalBackend
+from ringleader.storage.remote import RemoteBackend
+from ringleader.storage.urls import Url
+
+_CHUNK_BYTES = 8 << 20
+
+
+class Files:
+    """A worker's is `confined` to its data roots. A program's own has the program's rights."""
+
+    def __init__(self, settings: StorageSettings, *, confined: bool) -> None:
+        self.cache = BlockCache(settings.block_size, settings.cache_size, settings.staleness)
+        self._roots = [*map(Url.parse, settings.data_roots)] if confined else None
+        self._remote = RemoteBackend(self.cache, settings.trust)
+
+    @contextlib.contextmanager
+    def reading(self, url: Url, *, cached: bool = False, revision: int = 0) -> Iterator[Reader]:
+        """Open a file for a block, whose failures then name it."""
+        with explained("read", url):
+            backend, resolved = self._locate(url)
+            with contextlib.closing(
+                backend.open(resolved, cached=cached, revision=revision)
+            ) as reader:
+                yield reader
+
+    def write(
+        self,
+        url: Url,
+        parts: Sequence[bytes | memoryview],
+        advance: progress.Advance = progress.unseen,
+    ) -> None:
+        """Make a file appear whole or not at all, and return once it is durable."""
+
+        def chunks() -> Iterator[memoryview]:
+            for part in (memoryview(each) for each in parts):
+                for start in range(0, len(part), _CHUNK_BYTES):
+                    yield (chunk := part[start : start + _CHUNK_BYTES])
+                    advance(len(chunk))
+
+        with explained("write", url):
+            backend, resolved = self._locate(url)
+            backend.write(resolved, chunks())
+
+    def find(self, url: Url) -> dict[str, int]:
+        """Return the size of each file under a folder, by its path from there."""
+        with explained("list", url):
+            backend, resolved = self._locate(url)
+            return backend.find(resolved)
+
+    def remove(self, url: Url, names: Iterable[str]) -> None:
+        """Remove some of what `find` gave, in order."""
+        with explained("remove files from", url):
+            backend, resolved = self._locate(url)
+            backend.remove(resolved, names)
+
+    def showing(
+        self, verb: str, url: Url, total: int
+    ) -> contextlib.AbstractContextManager[progress.Advance]:
+        """Show a long transfer, unless this is a worker."""
+        if self._roots is not None:
+            return contextlib.nullcontext(progress.unseen)
+        return progress.shown(f"{verb} {url}", total)
+
+    def _locate(self, url: Url) -> tuple[Backend, Url]:
+        url = url if self._roots is None else urls.confine(url, self._roots)
+        return self._remote if url.scheme else LocalBackend(), url
+
+
+@functools.cache
+def own_files() -> Files:
+    """Return the program's own."""
+    return Files(StorageSettings.resolve(), confined=False)

@@ -1,0 +1,156 @@
+"""The headers of .npy and safetensors files.
+
+NumPy reads and writes its own. That of safetensors is a length and some JSON, and is done here
+because the library can neither read part of a remote file nor write one as a stream.
+"""
+
+import io
+import json
+import math
+import struct
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+from numpy.lib import format as npy
+
+from ringleader.core import dtypes
+from ringleader.core.dtypes import Array
+from ringleader.core.errors import (
+    DataLossError,
+    InvalidArgumentError,
+    InvalidTypeError,
+    NotFoundError,
+)
+from ringleader.core.text import listing, printable, quoted
+from ringleader.storage.backend import Reader
+from ringleader.storage.layout import Layout
+
+SAFETENSORS_CODES = {
+    "bool": "BOOL",
+    "bfloat16": "BF16",
+    "complex64": "C64",
+    **{f"float{bits}": f"F{bits}" for bits in (16, 32, 64)},
+    **{f"int{bits}": f"I{bits}" for bits in (8, 16, 32, 64)},
+    **{f"uint{bits}": f"U{bits}" for bits in (8, 16, 32, 64)},
+}
+METADATA = "__metadata__"
+_DTYPE_NAMES = {code: name for name, code in SAFETENSORS_CODES.items()}
+_LENGTH = struct.Struct("<Q")
+_FIRST_READ_BYTES = 128
+_MAX_NPY_HEADER_BYTES = 1 << 20
+_MAX_SAFETENSORS_HEADER_BYTES = 100_000_000
+
+
+def read_bytes(reader: Reader, offset: int, length: int) -> bytes:
+    """Return some of a file, which must have them."""
+    if offset + length > reader.size:
+        raise DataLossError(f"{reader.url} is cut short: it has only {reader.size:,} bytes")
+    space = bytearray(length)
+    reader.read_into(offset, memoryview(space))
+    return bytes(space)
+
+
+def find_layout(reader: Reader, key: str | None) -> Layout:
+    """Tell the format from the file's first bytes, and return where the array is."""
+    start = read_bytes(reader, 0, min(reader.size, _FIRST_READ_BYTES))
+    if start.startswith(npy.MAGIC_PREFIX):
+        if key is not None:
+            raise InvalidArgumentError("a .npy file holds one array, and has no keys")
+        return _npy_layout(reader, start).check(reader)
+    if start[_LENGTH.size :].lstrip().startswith(b"{"):
+        return _safetensors_layout(reader, start, key).check(reader)
+    if npy.MAGIC_PREFIX.startswith(start):
+        raise DataLossError(f"{reader.url} is cut short: it has only {reader.size} bytes")
+    raise InvalidArgumentError("it is neither a .npy nor a safetensors file")
+
+
+def _header(reader: Reader, start: bytes, end: int, limit: int) -> bytes:
+    if end > limit:
+        raise DataLossError(f"{reader.url} is damaged: a header may have at most {limit:,} bytes")
+    return start[:end] + read_bytes(reader, len(start), max(0, end - len(start)))
+
+
+def _npy_layout(reader: Reader, start: bytes) -> Layout:
+    major = start.ljust(12, b"\1")[6]
+    if major not in (1, 2, 3):
+        raise InvalidArgumentError(f".npy version {major} is not known")
+    width = 2 if major == 1 else 4
+    end = 8 + width + int.from_bytes(start[8 : 8 + width], "little")
+    header = io.BytesIO(_header(reader, start, end, _MAX_NPY_HEADER_BYTES)[8:])
+    # Version 3 differs from 2 only in the names of fields, which no tensor has.
+    parse = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            shape, fortran, dtype = parse(header, max_header_size=_MAX_NPY_HEADER_BYTES)
+    except Exception as error:
+        reason = printable(str(error)[:200])
+        raise DataLossError(f"{reader.url} has a damaged header: {reason}") from None
+    if dtype.hasobject:
+        raise InvalidTypeError("it holds pickled objects, which are never read")
+    return Layout(dtype, tuple(map(int, shape)), end, fortran)
+
+
+def _safetensors_layout(reader: Reader, start: bytes, key: str | None) -> Layout:
+    end = _LENGTH.size + _LENGTH.unpack_from(start)[0]
+    text = _header(reader, start, end, _MAX_SAFETENSORS_HEADER_BYTES)[_LENGTH.size :]
+    damaged = DataLossError(f"{reader.url} has a damaged header")
+    try:
+        entries = json.loads(text)
+        entries.pop(METADATA, None)
+    except (ValueError, RecursionError, AttributeError, TypeError):
+        raise damaged from None
+    if key is None and len(entries) != 1:
+        raise InvalidArgumentError(
+            f"choose a tensor with key=, from {listing(map(quoted, entries)) or 'none'}"
+        )
+    if key is not None and key not in entries:
+        raise NotFoundError(
+            f"it has no tensor {quoted(key)}, only {listing(map(quoted, entries)) or 'none'}"
+        )
+    entry = next(iter(entries.values())) if key is None else entries[key]
+    match entry:
+        case {"dtype": str(code), "shape": list(shape), "data_offsets": [int(first), int(last)]}:
+            if code not in _DTYPE_NAMES:
+                raise InvalidTypeError(f"its dtype {quoted(code)} is not supported")
+            dtype = dtypes.named(_DTYPE_NAMES[code])
+            lengths_fit = len(shape) <= 64 and all(type(n) is int and n >= 0 for n in shape)
+            if lengths_fit and first >= 0 and last - first == math.prod(shape) * dtype.itemsize:
+                return Layout(dtype, tuple(shape), end + first)
+    raise damaged
+
+
+def npy_parts(array: Array) -> list[bytes | memoryview]:
+    """Return a .npy file's header and data."""
+    if dtypes.is_bfloat16(array.dtype):
+        raise InvalidTypeError(".npy has no bfloat16: use a .safetensors file")
+    header, array = io.BytesIO(), dtypes.packed(array)
+    npy.write_array_header_1_0(header, npy.header_data_from_array_1_0(array))
+    return [header.getvalue(), dtypes.bytes_of(array)]
+
+
+def safetensors_header(arrays: Mapping[str, Array]) -> tuple[bytes, dict[str, int]]:
+    """Return a file's header, and each array's offset in the file, in the order to write them."""
+    entries: dict[str, Any] = {}
+    end = 0
+    # The widest go first, so that all are aligned.
+    for key, array in sorted(arrays.items(), key=lambda item: -item[1].itemsize):
+        if (name := dtypes.name_of(array.dtype)) not in SAFETENSORS_CODES:
+            raise InvalidTypeError(f"safetensors has no {array.dtype}: use a .npy file")
+        if key == METADATA:
+            raise InvalidArgumentError(f"safetensors keeps the name {METADATA} for itself")
+        offsets = [end, end := end + array.nbytes]
+        entries[key] = {
+            "dtype": SAFETENSORS_CODES[name],
+            "shape": array.shape,
+            "data_offsets": offsets,
+        }
+    text = json.dumps(entries, separators=(",", ":")).encode()
+    header = _LENGTH.pack(length := len(text) + -len(text) % 8) + text.ljust(length)
+    return header, {key: len(header) + entry["data_offsets"][0] for key, entry in entries.items()}
+
+
+def safetensors_parts(arrays: Mapping[str, Array]) -> list[bytes | memoryview]:
+    """Return a safetensors file's header and data."""
+    header, offsets = safetensors_header(arrays)
+    return [header, *(dtypes.bytes_of(dtypes.packed(arrays[key])) for key in offsets)]

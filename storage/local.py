@@ -1,0 +1,109 @@
+"""Local files, with the calls that fsspec leaves out: fsync, reading in place, and mapping."""
+
+import contextlib
+import mmap
+import os
+import secrets
+import stat
+from collections.abc import Iterable
+
+from ringleader.core.errors import DataLossError, InvalidArgumentError
+from ringleader.storage import progress
+from ringleader.storage.urls import Url
+
+_READ_BYTES = 64 << 20
+
+
+class LocalReader:
+    """See `Reader`."""
+
+    def __init__(self, url: Url) -> None:
+        self.url = url
+        self.advance: progress.Advance = progress.unseen
+        # Opening a pipe would otherwise wait for ever.
+        self._descriptor = os.open(url.path, os.O_RDONLY | os.O_NONBLOCK)
+        status = os.fstat(self._descriptor)
+        self.size = status.st_size
+        if not stat.S_ISREG(status.st_mode):
+            self.close()
+            raise InvalidArgumentError(f"{url} is not a file")
+
+    def read_into(self, offset: int, space: memoryview, within: range | None = None) -> None:
+        """See `Reader.read_into`."""
+        while space:
+            if not (count := os.preadv(self._descriptor, [space[:_READ_BYTES]], offset)):
+                raise DataLossError(f"{self.url} is cut short at byte {offset:,}")
+            offset, space = offset + count, space[count:]
+            self.advance(count)
+
+    def map(self) -> mmap.mmap:
+        """Return the file as read-only memory, which outlasts this reader."""
+        return mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ)
+
+    def close(self) -> None:
+        """See `Reader.close`."""
+        os.close(self._descriptor)
+
+
+class LocalBackend:
+    """See `Backend`."""
+
+    def open(self, url: Url, *, cached: bool = False, revision: int = 0) -> LocalReader:
+        """See `Backend.open`."""
+        return LocalReader(url)
+
+    def write(self, url: Url, chunks: Iterable[bytes | memoryview]) -> None:
+        """Write beside the file, and then take its place."""
+        folder = os.path.dirname(os.path.abspath(url.path))
+        _make_folder(folder)
+        draft = os.path.join(folder, f".{secrets.token_hex(8)}.part")
+        try:
+            with open(draft, "xb") as file:
+                file.writelines(chunks)
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(draft, url.path)
+        except BaseException:
+            with contextlib.suppress(OSError):
+                os.unlink(draft)
+            raise
+        _sync(folder)
+
+    def find(self, url: Url) -> dict[str, int]:
+        """See `Backend.find`."""
+        sizes = {}
+        for folder, _, names in os.walk(url.path, onerror=_unless_gone):
+            for path in (os.path.join(folder, name) for name in names):
+                with contextlib.suppress(FileNotFoundError):
+                    sizes[os.path.relpath(path, url.path)] = os.stat(path).st_size
+        return sizes
+
+    def remove(self, url: Url, names: Iterable[str]) -> None:
+        """Also remove the folders that this empties."""
+        for name in names:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(os.path.join(url.path, name))
+            with contextlib.suppress(OSError):
+                while name := os.path.dirname(name):
+                    os.rmdir(os.path.join(url.path, name))
+
+
+def _unless_gone(error: OSError) -> None:
+    if not isinstance(error, FileNotFoundError):
+        raise error
+
+
+def _make_folder(folder: str) -> None:
+    """A new folder is durable only once its parent has been synced."""
+    if not os.path.isdir(folder):
+        _make_folder(parent := os.path.dirname(folder))
+        os.makedirs(folder, exist_ok=True)
+        _sync(parent)
+
+
+def _sync(folder: str) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

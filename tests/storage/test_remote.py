@@ -1,0 +1,102 @@
+"""A user's fsspec plugin, which counts requests and can misbehave."""
+
+import sys
+from typing import ClassVar
+
+import fsspec
+import numpy as np
+import pytest
+from fsspec.implementations.memory import MemoryFileSystem
+
+import ringleader as rl
+from ringleader.storage.files import own_files
+
+DATA = np.arange(400_000.0).reshape(-1, 8)
+
+
+class Counting(MemoryFileSystem):
+    protocol, cachable = "counting", False
+    requests: ClassVar = []
+    tamper = staticmethod(lambda data: data)
+
+    @classmethod
+    def _strip_protocol(cls, path):
+        return super()._strip_protocol(path.removeprefix("counting://"))
+
+    def info(self, path, **options):
+        self.requests.append(0)
+        return super().info(path, **options)
+
+    def cat_file(self, path, start=None, end=None):
+        data = self.tamper(super().cat_file(path, start, end))
+        self.requests.append(len(data))
+        return data
+
+
+@pytest.fixture(autouse=True)
+def plugin(monkeypatch):
+    fsspec.register_implementation("counting", Counting, clobber=True)
+    monkeypatch.setenv("RINGLEADER_CACHE_BLOCK_SIZE", "256K")
+    monkeypatch.setenv("RINGLEADER_CACHE_TRUST", "1000")
+    own_files.cache_clear()
+    rl.save("counting://data.npy", DATA)
+    Counting.requests.clear()
+    yield
+    Counting.store.clear()
+    own_files().cache.close()
+    own_files.cache_clear()
+
+
+def test_a_shard_reads_only_its_own_bytes_and_a_second_read_asks_nothing():
+    for _ in range(2):
+        Counting.requests.clear()
+        assert np.array_equal(rl.load("counting://data.npy", shard=(1, 4)), np.split(DATA, 4)[1])
+        assert sum(Counting.requests) in (0, DATA.nbytes // 4 + 128)
+    assert not Counting.requests
+    rl.load("counting://data.npy")
+    Counting.requests.clear()
+    assert np.array_equal(rl.load("counting://data.npy", shard=(5, 7)), np.array_split(DATA, 7)[5])
+    assert not Counting.requests
+
+
+def test_a_change_is_seen_after_our_own_save_or_when_trust_runs_out(monkeypatch):
+    rl.load("counting://data.npy")
+    rl.save("counting://data.npy", -DATA)
+    assert np.array_equal(rl.load("counting://data.npy"), -DATA)
+    rl.save("counting://other.npy", DATA * 2)
+    rl.load("counting://data.npy")
+    Counting().copy("other.npy", "data.npy")
+    monkeypatch.setattr(own_files()._remote, "_trust", 0)
+    assert np.array_equal(rl.load("counting://data.npy"), DATA * 2)
+
+
+def test_short_reads_are_continued_and_wrong_ones_refused(monkeypatch):
+    for tamper in (lambda data: b"", lambda data: data + b"!"):
+        monkeypatch.setattr(Counting, "tamper", staticmethod(tamper))
+        with pytest.raises(rl.errors.DataLossError, match="data.npy"):
+            rl.load("counting://data.npy")
+    monkeypatch.setattr(Counting, "tamper", staticmethod(lambda data: data[:100_000]))
+    assert np.array_equal(rl.load("counting://data.npy"), DATA)
+
+
+def test_a_file_that_changes_while_it_is_read_is_refused(monkeypatch):
+    def replace(data):
+        if len(data) > 128:
+            Counting().copy("other.npy", "data.npy")
+        return data
+
+    rl.save("counting://other.npy", -DATA)
+    monkeypatch.setattr(Counting, "tamper", staticmethod(replace))
+    with pytest.raises(rl.errors.AbortedError, match="changed while it was read"):
+        rl.load("counting://data.npy")
+
+
+def test_a_missing_plugin_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "s3fs", None)
+    monkeypatch.setattr(fsspec, "get_filesystem_class", lambda _: __import__("s3fs"))
+    monkeypatch.setattr(fsspec.core, "get_filesystem_class", lambda _: __import__("s3fs"))
+    with pytest.raises(RuntimeError, match="pip install s3fs") as raised:
+        rl.load("s3://me:hunter2@bucket/x.npy?signature=hunter2")
+    assert "hunter2" not in str(raised.value)
+    with pytest.raises(ValueError, match="no fsspec plugin is installed for nope://"):
+        rl.load("nope://x.npy")
