@@ -98,11 +98,16 @@ class Proxy(http.server.ThreadingHTTPServer):
 
 
 class _Forwarder(http.server.BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"  # S3's clients wait for "100 Continue".
+
     def forward(self):
         fault = next(self.server.faults) if "Range" in self.headers else None
         self.server.requests.append((self.command, self.path, fault))
         if fault == "busy":
             self.send_error(503)
+            return
+        if self.command == "DELETE" and "upload_id" in self.path:
+            self.send_error(499)  # How GCS confirms a cancelled upload, which the emulator cannot.
             return
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         with contextlib.closing(
@@ -115,6 +120,7 @@ class _Forwarder(http.server.BaseHTTPRequestHandler):
         for name, value in reply.getheaders():
             if name.lower() not in ("connection", "transfer-encoding"):
                 self.send_header(name, value)
+        self.send_header("Connection", "close")
         self.end_headers()
         self.wfile.write(data[: len(data) // 2] if fault == "cut" else data)
 
