@@ -13,19 +13,19 @@ IMAGES := build/images
 CONDA := micromamba create --quiet --yes --channel conda-forge --prefix
 
 .PHONY: demo test test-hosts test-peers test-apiserver test-buckets test-kubernetes test-sanitized
-.PHONY: chaos fuzz simulate lint bench proto tree clean
+.PHONY: chaos fuzz simulate lint bench proto tree bytecode clean
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/demo.py
 
-test: $(VENV)/extra-test
+test: $(VENV)/extra-test bytecode
 	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
 
 # Needs root, iproute2 and nftables, as chaos does.
-test-hosts: $(VENV)/extra-test
+test-hosts: $(VENV)/extra-test bytecode
 	$(BIN)/pytest -m root $(ARGS)
 
-chaos: $(VENV)/extra-test
+chaos: $(VENV)/extra-test bytecode
 	$(BIN)/python -m tests.chaos $(ARGS)
 
 fuzz: $(VENV)/extra-test
@@ -68,7 +68,7 @@ lint: $(VENV)/extra-lint tree
 	cd build/tree && ../../$(BIN)/mypy --config-file ../../pyproject.toml --strict -p ringleader
 	cd build/tree && ../../$(BIN)/lint-imports --no-cache --config ../../pyproject.toml
 
-bench: $(VENV)/extra-bench build/tensorflow/installed
+bench: $(VENV)/extra-bench bytecode build/tensorflow/installed
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # Generated code refuses a protobuf older than its generator, so use the oldest that we support.
@@ -81,6 +81,10 @@ tree:
 	@rm -rf $(TREE) && mkdir -p $(TREE)
 	@ln -s $(addprefix ../../../,$(filter-out %/__pycache__,$(wildcard api/*)) $(LAYERS)) $(TREE)
 	@ln -s ../../../proto/generated $(TREE)/proto
+
+# As pip would for a wheel. Under PYTHONDONTWRITEBYTECODE, every process would compile it all again.
+bytecode: | $(BIN)/python
+	@$(BIN)/python -m compileall -q api proto $(LAYERS)
 
 clean:
 	rm -rf $(VENV) build *.egg-info collective/*.so

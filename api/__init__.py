@@ -4,7 +4,9 @@
 everywhere. `ringleader.array` makes and combines tensors.
 """
 
+import importlib as _importlib
 import os as _os
+import typing as _typing
 
 # gRPC reads these when first imported. Its fork handlers crash children that never use it, and
 # it would print a line for every peer that shuts down.
@@ -12,32 +14,55 @@ _os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 _os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
 
 from ringleader import errors
-from ringleader.client.checkpoint import Checkpoint
 from ringleader.client.context import Context, connect
 from ringleader.client.custom import CustomDevice
-from ringleader.client.custom_gradients import custom_gradient
 from ringleader.client.executor import Executor
-from ringleader.client.functions.control import case, cond, while_loop
-from ringleader.client.functions.function import function
-from ringleader.client.functions.graph_session import Session
-from ringleader.client.gradient_check import check_gradient
-from ringleader.client.logging_device import LoggingDevice
-from ringleader.client.parallel import ParallelDevice
 from ringleader.client.ragged import RaggedTensor
-from ringleader.client.storing import load, save
-from ringleader.client.tape import GradientTape, stop_gradient
 from ringleader.client.tensor import Tensor
-from ringleader.client.user_ops import register_op
-from ringleader.client.variable import Variable
 from ringleader.cluster.server_def import ServerDef
 from ringleader.cluster.spec import ClusterSpec
 from ringleader.cluster.tls import TLS
 from ringleader.collective.group import Group
 from ringleader.core.graphs.graph import Graph
-from ringleader.core.graphs.optimiser import register_pass
 from ringleader.launch.local_cluster import LocalCluster
 from ringleader.launch.world import init
 from ringleader.server.server import Server
+
+if _typing.TYPE_CHECKING:
+    from ringleader.client.checkpoint import Checkpoint
+    from ringleader.client.custom_gradients import custom_gradient
+    from ringleader.client.functions.control import case, cond, while_loop
+    from ringleader.client.functions.function import function
+    from ringleader.client.functions.graph_session import Session
+    from ringleader.client.gradient_check import check_gradient
+    from ringleader.client.logging_device import LoggingDevice
+    from ringleader.client.parallel import ParallelDevice
+    from ringleader.client.storing import load, save
+    from ringleader.client.tape import GradientTape, stop_gradient
+    from ringleader.client.user_ops import register_op
+    from ringleader.client.variable import Variable
+    from ringleader.core.graphs.optimiser import register_pass
+
+# Workers and ranks never use these, and start sooner without them.
+_ON_FIRST_USE = {
+    "Checkpoint": "client.checkpoint",
+    "GradientTape": "client.tape",
+    "LoggingDevice": "client.logging_device",
+    "ParallelDevice": "client.parallel",
+    "Session": "client.functions.graph_session",
+    "Variable": "client.variable",
+    "case": "client.functions.control",
+    "check_gradient": "client.gradient_check",
+    "cond": "client.functions.control",
+    "custom_gradient": "client.custom_gradients",
+    "function": "client.functions.function",
+    "load": "client.storing",
+    "register_op": "client.user_ops",
+    "register_pass": "core.graphs.optimiser",
+    "save": "client.storing",
+    "stop_gradient": "client.tape",
+    "while_loop": "client.functions.control",
+}
 
 __version__ = "0.1.0"
 __all__ = [
@@ -74,3 +99,14 @@ __all__ = [
     "stop_gradient",
     "while_loop",
 ]
+
+
+def __getattr__(name: str) -> object:
+    if name not in _ON_FIRST_USE:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(_importlib.import_module(f"{__name__}.{_ON_FIRST_USE[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_ON_FIRST_USE})
