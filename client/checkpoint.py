@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-import os
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -48,15 +48,14 @@ class Checkpoint:
     """
 
     def __init__(self, url: Any, *, keep: int | None = None) -> None:
-        folder = Url.parse(url)
-        self._folder = folder if folder.scheme else Url("", os.path.abspath(folder.path))
+        self._folder = Url.parse(url).anchored()
         self._keep = None if keep is None else integer(keep, "keep")
         if self._keep is not None and self._keep < 1:
             raise InvalidArgumentError(f"keep must be 1 or more, not {keep}")
 
     def steps(self) -> list[int]:
         """Return the complete steps, in order."""
-        return list(self._list().complete)
+        return list(self._complete())
 
     def save(self, step: int, values: Mapping[str, Any]) -> None:
         """Save a step, in place of any earlier save of it, and return once it is durable.
@@ -68,17 +67,16 @@ class Checkpoint:
             raise InvalidArgumentError(f"a step is from 0 to 2**63 - 1, not {step}")
         if not isinstance(values, Mapping) or not all(isinstance(name, str) for name in values):
             raise InvalidTypeError("a checkpoint saves a dict from names to values")
-        if scope.trace:
-            raise FailedPreconditionError("a checkpoint cannot be saved in a traced function")
+        before = self._list()
         shards = {name: _shards(name, value) for name, value in values.items()}
         specs = {name: _joined(name, own) for name, own in shards.items()}
-        attempt = self._list().new_attempt(step)
+        attempt = before.new_attempt(step)
         try:
             self._commit(attempt, self._write(attempt, shards, specs))
         except RingleaderError as error:
             # Another writer removes a try that can no longer count, even while it is written.
             vanished = isinstance(error, NotFoundError | FailedPreconditionError)
-            if not (self._give_up(attempt) and vanished):
+            if not (self._give_up(attempt, before) and vanished):
                 raise
             return
         try:
@@ -97,7 +95,7 @@ class Checkpoint:
         step, shard = None if step is None else integer(step, "step"), layout.check_shard(shard)
         names = None if names is None else [names] if isinstance(names, str) else list(names)
         while True:
-            complete = self._list().complete
+            complete = self._complete()
             attempt = complete.get(max(complete, default=0) if step is None else step)
             if attempt is None:
                 wanted = (
@@ -117,7 +115,19 @@ class Checkpoint:
         return f"<Checkpoint {self._folder}>"
 
     def _list(self) -> Catalogue:
+        if scope.trace:
+            raise FailedPreconditionError("a checkpoint cannot be used in a traced function")
         return Catalogue(own_files(), self._folder)
+
+    def _complete(self) -> dict[int, Attempt]:
+        """A listing is no snapshot: it can miss both a new step and the one that it replaces."""
+        listings = [self._list()]
+        while not listings[-1].complete and (
+            len(listings) < 3
+            or any(each.contents.keys() != listings[-1].contents.keys() for each in listings[-3:])
+        ):
+            listings.append(self._list())
+        return listings[-1].complete
 
     def _write(
         self, attempt: Attempt, shards: Mapping[str, list[Any]], specs: Mapping[str, Spec]
@@ -170,7 +180,7 @@ class Checkpoint:
                 )
         own_files().write(folder.child(MANIFEST), [manifest.encode()])
 
-    def _give_up(self, attempt: Attempt) -> bool:
+    def _give_up(self, attempt: Attempt, before: Catalogue) -> bool:
         """Remove a failed try, and return whether a later save had made it needless."""
         with contextlib.suppress(RingleaderError):
             catalogue = self._list()
@@ -178,7 +188,7 @@ class Checkpoint:
             if catalogue.complete.get(attempt.step) != attempt:
                 catalogue.remove(attempt)
             later = sum(step > attempt.step for step in catalogue.complete)
-            outdated = self._keep is not None and later >= self._keep
+            outdated = later >= (self._keep or math.inf) and catalogue.complete != before.complete
             return catalogue.complete.get(attempt.step, attempt) > attempt or outdated
         return False
 
@@ -215,11 +225,9 @@ class Checkpoint:
 
 def _shards(name: str, value: Any) -> list[Any]:
     """Return a value's shards, each an array here or a tensor on a worker."""
-    if isinstance(value, list | tuple) and value and all(isinstance(x, Tensor) for x in value):
-        if not all(x.ndim for x in value):
-            raise InvalidArgumentError(
-                f"the shards of {quoted(name)} are scalars, which have no rows"
-            )
+    if isinstance(value, list | tuple) and any(isinstance(x, Tensor) for x in value):
+        if not all(getattr(x, "ndim", 0) for x in value):
+            raise InvalidArgumentError(f"the shards of {quoted(name)} must each have rows")
         return [shard for x in value for shard in _shards(name, x)]
     if not isinstance(value, Tensor):
         try:

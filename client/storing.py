@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import json
-import os
+import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -11,11 +11,12 @@ from ringleader.client import placement, scopes
 from ringleader.client.devices import Device
 from ringleader.client.dispatch import dispatch, move
 from ringleader.client.executor import Executor
+from ringleader.client.operation import Operation
 from ringleader.client.tensor import Tensor, apply, value_of
 from ringleader.client.values import Value
 from ringleader.core import dtypes
 from ringleader.core.deadline import Deadline
-from ringleader.core.errors import InvalidArgumentError, InvalidTypeError
+from ringleader.core.errors import InvalidArgumentError, InvalidTypeError, RingleaderError
 from ringleader.runtime import storage_ops
 from ringleader.storage import layout, progress
 from ringleader.storage.urls import Url
@@ -23,12 +24,14 @@ from ringleader.storage.urls import Url
 # Tells a worker's cache that this process has written something since it last looked.
 _saves = itertools.count(1)
 _revision = [0]
+# A save must not overtake these.
+_loads: weakref.WeakSet[Operation] = weakref.WeakSet()
 
 
 def load(
     url: Any, *, key: str | None = None, shard: Any = None, mmap: bool = False, device: Any = None
 ) -> Tensor:
-    """Have the current device read a .npy or safetensors file. It waits only for the header.
+    """Have the current device read a .npy or safetensors file. A worker need not have finished.
 
     `key` chooses among a safetensors file's tensors. `shard=(i, n)` reads only part `i` of the
     rows, split as `numpy.array_split` does. `mmap` maps a local file as read-only memory.
@@ -42,7 +45,13 @@ def load(
     with at_once(host):
         dtype, shape = report(dispatch(storage_ops.describe, [], source, host)[0])
     found = {"dtype": dtypes.named(dtype), "shape": tuple(shape), "mmap": bool(mmap)}
-    return apply(storage_ops.load, device=target, **source, **found)
+    _check_traced_order(source["url"], host)
+    if target.is_local and not scopes.scope.trace:
+        with at_once(target):
+            return apply(storage_ops.load, device=target, **source, **found)
+    loaded = apply(storage_ops.load, device=target, **source, **found)
+    _loads.update(leaf.producer for leaf in loaded._value.leaves() if leaf.producer)
+    return loaded
 
 
 def save(url: Any, t: Any, *, key: str | None = None, device: Any = None) -> None:
@@ -60,10 +69,17 @@ def save(url: Any, t: Any, *, key: str | None = None, device: Any = None) -> Non
     target = placement.place(values, device)
     host = target.custom._host() if target.custom else target
     values = [move(x, host) if x.device and x.device.custom else x for x in values]
-    attributes = {"url": _as_seen_from(host, url), "keys": tuple(tensors) if named else None}
+    attributes: dict[str, Any] = {
+        "url": _as_seen_from(host, url),
+        "keys": tuple(tensors) if named else None,
+    }
     if scopes.scope.trace:
+        _check_traced_order(attributes["url"], host)
         dispatch(storage_ops.save, values, attributes, host)
         return
+    for earlier in list(_loads):
+        with contextlib.suppress(RingleaderError):
+            earlier.wait(Deadline(None))
     total = 0 if host.is_local else sum(value.spec.nbytes for value in values)
     bar = progress.shown(f"saving {Url.parse(url)}", total) if total else contextlib.nullcontext()
     try:
@@ -92,4 +108,15 @@ def report(value: Value) -> Any:
 def _as_seen_from(device: Device, url: Any) -> str:
     """This process may change its directory before a queued op runs."""
     parsed = Url.parse(url)
-    return os.path.abspath(parsed.path) if device.is_local and not parsed.scheme else parsed.whole
+    return (parsed.anchored() if device.is_local else parsed).whole
+
+
+def _check_traced_order(url: Any, device: Device) -> None:
+    """In a graph, only the ops of one task are in order."""
+    for node in scopes.scope.trace.builder.nodes.values() if scopes.scope.trace else ():
+        same_file = node.op == storage_ops.save.name and node.attributes["url"] == url
+        if same_file and node.devices[0].task != device.task:
+            raise InvalidArgumentError(
+                f"a traced function saves {Url.parse(url)} on {node.devices[0]}, so it cannot also "
+                f"use it on {device}"
+            )

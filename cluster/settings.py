@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import os
+from typing import Any
 
 from ringleader.cluster import formats
 from ringleader.cluster.environment import number, variable
@@ -24,6 +25,14 @@ class StorageSettings:
     cache_size: int = 128 << 20
     staleness: float = 600.0
     trust: float = 5.0
+
+    @staticmethod
+    def spell_roots(roots: Any) -> str:
+        """Return one root, or several, as `RINGLEADER_DATA_ROOT` has them."""
+        texts = [*map(str, [roots] if isinstance(roots, str | os.PathLike) else roots)]
+        if any("," in text or (os.pathsep in text and "://" not in text) for text in texts):
+            raise InvalidArgumentError(f"a data root cannot have , or {os.pathsep} in its name")
+        return ",".join(texts)
 
     @classmethod
     def resolve(cls) -> "StorageSettings":

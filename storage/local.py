@@ -1,6 +1,7 @@
 """Local files, with the calls that fsspec leaves out: fsync, reading in place, and mapping."""
 
 import contextlib
+import errno
 import mmap
 import os
 import secrets
@@ -54,15 +55,19 @@ class LocalBackend:
 
     def write(self, url: Url, chunks: Iterable[bytes | memoryview]) -> None:
         """Write beside the file, and then take its place."""
-        folder = os.path.dirname(os.path.abspath(url.path))
+        if url.path.endswith(os.sep):
+            raise InvalidArgumentError(f"{url} names a folder")
+        folder = os.path.dirname(path := os.path.realpath(url.path))
         _make_folder(folder)
         draft = os.path.join(folder, f".{secrets.token_hex(8)}.part")
         try:
             with open(draft, "xb") as file:
+                with contextlib.suppress(FileNotFoundError):
+                    os.fchmod(file.fileno(), stat.S_IMODE(os.stat(path).st_mode))
                 file.writelines(chunks)
                 file.flush()
                 os.fsync(file.fileno())
-            os.replace(draft, url.path)
+            os.replace(draft, path)
         except BaseException:
             with contextlib.suppress(OSError):
                 os.unlink(draft)
@@ -72,10 +77,12 @@ class LocalBackend:
     def find(self, url: Url) -> dict[str, int]:
         """See `Backend.find`."""
         sizes = {}
-        for folder, _, names in os.walk(url.path, onerror=_unless_gone):
+        for folder, _, names in os.walk(url.path, onerror=_unless_gone, followlinks=True):
             for path in (os.path.join(folder, name) for name in names):
-                with contextlib.suppress(FileNotFoundError):
+                try:
                     sizes[os.path.relpath(path, url.path)] = os.stat(path).st_size
+                except OSError as error:
+                    _unless_gone(error)
         return sizes
 
     def remove(self, url: Url, names: Iterable[str]) -> None:
@@ -89,7 +96,7 @@ class LocalBackend:
 
 
 def _unless_gone(error: OSError) -> None:
-    if not isinstance(error, FileNotFoundError):
+    if error.errno not in (errno.ENOENT, errno.ELOOP):
         raise error
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib.metadata
+import secrets
 import time
 from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from ringleader.storage.block_cache import BlockCache
 from ringleader.storage.urls import Url
 
 _PLUGINS = {"s3": "s3fs", "gs": "gcsfs"}
+_OBJECT_STORES = {"s3", "s3a", "gs", "gcs", "abfs", "az"}
 _VERSION_FIELDS = ("ETag", "etag", "generation", "mtime", "LastModified", "updated", "created")
 _UNCACHED_BYTES = 16 << 20
 _MAX_REMEMBERED_FILES = 4096
@@ -53,6 +55,35 @@ def _filesystem(url: Url) -> tuple[Any, str]:
     return filesystem, path
 
 
+def _upload(filesystem: Any, path: str, chunks: Iterable[bytes | memoryview]) -> None:
+    file = filesystem.open(path, "wb")
+    try:
+        for chunk in chunks:
+            file.write(chunk)
+        file.close()
+    except BaseException:
+        # Closing it, as leaving a `with` block or collecting it would, publishes the part.
+        with contextlib.suppress(Exception):
+            file.discard()
+            file.closed = True
+        raise
+
+
+def _write_and_move(filesystem: Any, path: str, chunks: Iterable[bytes | memoryview]) -> None:
+    draft = f"{path}.{secrets.token_hex(8)}.part"
+    try:
+        filesystem.makedirs(path.rpartition("/")[0] or "/", exist_ok=True)
+        _upload(filesystem, draft, chunks)
+        try:
+            filesystem.mv(draft, path)
+        except NotImplementedError:
+            with filesystem.open(draft, "rb") as file:
+                _upload(filesystem, path, iter(lambda: file.read(_UNCACHED_BYTES), b""))
+    finally:
+        with contextlib.suppress(Exception):
+            filesystem.rm_file(draft)
+
+
 class _Status(NamedTuple):
     size: int
     signature: Hashable
@@ -74,6 +105,8 @@ class RemoteBackend:
     def __init__(self, cache: BlockCache, trust: float) -> None:
         self.cache, self._trust = cache, trust
         self._known: dict[Url, tuple[int, _Status]] = {}
+        # A file's time may be too coarse to show that we have written it.
+        self._writes: dict[Url, int] = {}
 
     def open(self, url: Url, *, cached: bool = False, revision: int = 0) -> "RemoteReader":
         """See `Backend.open`."""
@@ -84,27 +117,23 @@ class RemoteBackend:
             if len(self._known) > _MAX_REMEMBERED_FILES:
                 self._known.clear()
             self._known[url] = revision, (status := _status(url))
-        return RemoteReader(url, status, self)
+        return RemoteReader(url, status, self, self._writes.setdefault(url, 0))
 
     def forget(self, url: Url) -> None:
         """Look at a file again before it is next read."""
         self._known.pop(url, None)
 
     def write(self, url: Url, chunks: Iterable[bytes | memoryview]) -> None:
-        """An object store shows an object only once its upload is complete."""
+        """An object appears only once it is uploaded. Elsewhere, write a draft and move it."""
         filesystem, path = _filesystem(url)
-        file = filesystem.open(path, "wb")
         try:
-            for chunk in chunks:
-                file.write(chunk)
-            file.close()
-        except BaseException:
-            # Closing it, as leaving a `with` block or collecting it would, publishes the part.
-            with contextlib.suppress(Exception):
-                file.discard()
-                file.closed = True
-            raise
+            if url.scheme in _OBJECT_STORES:
+                _upload(filesystem, path, chunks)
+            else:
+                _write_and_move(filesystem, path, chunks)
         finally:
+            if url in self._writes:
+                self._writes[url] += 1
             self.forget(url)
 
     def find(self, url: Url) -> dict[str, int]:
@@ -133,9 +162,11 @@ class RemoteBackend:
 class RemoteReader:
     """See `Reader`. Blocks are counted from the start of a read, so none holds another's bytes."""
 
-    def __init__(self, url: Url, status: _Status, caching: RemoteBackend | None) -> None:
+    def __init__(
+        self, url: Url, status: _Status, caching: RemoteBackend | None, writes: int = 0
+    ) -> None:
         self.url, self.size = url, status.size
-        self._signature, self._caching = status.signature, caching
+        self._signature, self._caching, self._writes = status.signature, caching, writes
         self._used: set[Hashable] = set()
         self._fetched = False
         self.advance: progress.Advance = progress.unseen
@@ -149,7 +180,7 @@ class RemoteReader:
         else:
             step = cache.block_size
             for candidate in filter(None, (within, window)):
-                cache.validate((self.url, candidate), self._signature)
+                cache.validate((self.url, candidate), (self._signature, self._writes))
                 self._used.add((self.url, candidate))
             if within and cache.holds((self.url, within), offset - within.start, len(space)):
                 window = within

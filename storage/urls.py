@@ -32,7 +32,13 @@ class Url(NamedTuple):
         if match is None and "://" in text and "::" in text:
             raise InvalidArgumentError("chained URLs, with ::, are not supported")
         scheme, path = (match[1].lower(), match[2]) if match else ("", text)
-        return cls("" if scheme in ("file", "local") else scheme, path)
+        if scheme in ("file", "local"):
+            return cls.parse(urllib.parse.unquote(re.sub("^localhost/", "/", path)))
+        return cls(scheme, path)
+
+    def anchored(self) -> "Url":
+        """Return what this means here and now, whatever the directory is later."""
+        return self if self.scheme else Url("", os.path.join(os.getcwd(), self.path))
 
     @property
     def whole(self) -> str:
@@ -66,7 +72,9 @@ def confine(url: Url, roots: Sequence[Url]) -> Url:
         url = roots[0].child(url.path)
     if not url.scheme:
         url = Url("", os.path.realpath(url.path))
-    if any(_is_under(url, root) for root in roots):
+    # After a loop of links, realpath leaves the later ones as they are.
+    resolved = url.scheme or os.path.realpath(url.path) == url.path
+    if resolved and any(_is_under(url, root) for root in roots):
         return url
     raise PermissionDeniedError(f"it is outside this worker's data roots, {listing(roots)}")
 

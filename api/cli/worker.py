@@ -9,7 +9,7 @@ import click
 
 from ringleader.cluster import environment
 from ringleader.cluster.server_def import ServerDef
-from ringleader.cluster.settings import TRANSPORTS
+from ringleader.cluster.settings import TRANSPORTS, StorageSettings
 from ringleader.cluster.spec import blame, whole_number
 from ringleader.launch import logs, user_modules
 from ringleader.launch.worker_process import serve
@@ -80,7 +80,7 @@ def worker(
         raise click.UsageError("--server-def cannot be combined with --cluster, --task or --job")
     if flags["token_file"]:
         os.environ.pop("RINGLEADER_TOKEN", None)
-    flags["data_root"] = ",".join(flags["data_root"]) or None
+    flags["data_root"] = StorageSettings.spell_roots(flags["data_root"]) or None
     for name, value in flags.items():
         if value is not None and value is not False:
             os.environ[f"RINGLEADER_{name.upper()}"] = str(value)

@@ -14,7 +14,7 @@ from ringleader.cluster import loop, rpc
 from ringleader.cluster.address import LOOPBACK
 from ringleader.cluster.handshake import Identity
 from ringleader.cluster.server_def import MAX_CPU_COUNT, ServerDef
-from ringleader.cluster.settings import Settings
+from ringleader.cluster.settings import Settings, StorageSettings
 from ringleader.cluster.spec import ClusterSpec, blame, find_task, whole_number
 from ringleader.cluster.survey import Surveyor, unreachable
 from ringleader.core.deadline import Deadline
@@ -43,7 +43,11 @@ class LocalCluster:
         imports: Iterable[str] = (),
         data_root: Any = None,
     ) -> None:
-        self._storage = {} if data_root is None else {"RINGLEADER_DATA_ROOT": os.fspath(data_root)}
+        self._storage = (
+            {}
+            if data_root is None
+            else {"RINGLEADER_DATA_ROOT": StorageSettings.spell_roots(data_root)}
+        )
         self._imports = [imports] if isinstance(imports, str) else [*map(str, imports)]
         with blame("the number of workers"):
             jobs = workers if isinstance(workers, Mapping) else {"worker": workers}

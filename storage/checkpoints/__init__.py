@@ -1,5 +1,5 @@
 """The checkpoint format, which docs/storage.md describes.
 
-Nothing is ever overwritten or renamed, so it needs no more of a store than that a file appears
-whole. Each try at saving a step has a folder of its own, and counts once its manifest is there.
+No file is ever replaced, so it needs no more of a store than that a file appears whole.
+Each try at saving a step has a folder of its own, and counts once its manifest is there.
 """

@@ -12,4 +12,4 @@ def test_importing_loads_no_extra():
     extras = "{'fsspec', 'kubernetes', 'ml_dtypes', 'rich', 'safetensors', 'torch'}"
     program = f"import sys; from ringleader import *; print({extras} & set(sys.modules))"
     with started([sys.executable, "-P", "-c", program]) as process:
-        assert finish(process) == "set()\n"
+        assert finish(process) == "set()"

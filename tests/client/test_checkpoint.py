@@ -177,3 +177,20 @@ def test_a_reader_follows_a_writer_that_removes_its_step(tmp_path, monkeypatch):
 
 def test_kills_during_saves_lose_no_committed_step(tmp_path):
     assert kill_during_saves(tmp_path, kills=3) == 0
+
+
+def test_a_listing_that_a_writer_spoils_is_not_taken_for_an_empty_folder(tmp_path, monkeypatch):
+    rl.Checkpoint(tmp_path).save(1, {})
+    find, spoiled = local.LocalBackend.find, [{}]
+    monkeypatch.setattr(
+        local.LocalBackend, "find", lambda *a: spoiled.pop() if spoiled else find(*a)
+    )
+    assert rl.Checkpoint(tmp_path).restore() == (1, {})
+
+
+def test_a_folder_that_a_worker_does_not_share_is_an_error():
+    with rl.LocalCluster(1, data_root="memory://") as cluster, rl.connect(cluster):
+        checkpoint = rl.Checkpoint("memory://unshared", keep=1)
+        checkpoint.save(100, {})
+        with pytest.raises(RuntimeError, match="must share the folder"):
+            checkpoint.save(5, {"x": xp.ones(1, device="/task:0")})

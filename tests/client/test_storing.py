@@ -105,7 +105,15 @@ def test_a_worker_stays_under_its_roots(ctx, root, tmp_path):
     (root / "link").symlink_to(tmp_path), (root / "file.npy").symlink_to(tmp_path / "secret.npy")
     (root / "dangling.npy").symlink_to(tmp_path / "new.npy")
     outside = [tmp_path / "secret.npy", f"../{tmp_path.name}/secret.npy", "link/secret.npy"]
-    outside += ["file.npy", "dangling.npy", f"{root}-twin/x.npy", f"memory://{root}/x.npy"]
+    (root / "loop").symlink_to("loop")
+    outside += [
+        "loop/../file.npy",
+        "loop/../link/new.npy",
+        "file.npy",
+        "dangling.npy",
+        f"{root}-twin/x.npy",
+        f"memory://{root}/x.npy",
+    ]
     with ctx.device("/job:worker"):
         assert int(rl.load("open.npy")) == int(rl.load(f"link/../{root.name}/open.npy")) == 2
         for url in outside:
@@ -141,3 +149,32 @@ def test_status_lists_the_filesystems(cluster, monkeypatch):
     monkeypatch.setenv("RINGLEADER_TOKEN", cluster.token)
     shown = cli("status", cluster.spec.address("/task:0")).stdout
     assert "Filesystems: file (built in)" in shown and "memory (fsspec 20" in shown
+
+
+def test_a_save_does_not_overtake_a_load(ctx, root):
+    np.save(root / "turns.npy", 0)
+    with ctx.device("/job:worker"):
+        xp.linalg.svd(xp.random.normal((400, 400)))
+        before = rl.load(root / "turns.npy")
+        rl.save(root / "turns.npy", 1)
+        assert int(before) == 0
+        both = rl.function(
+            lambda: (
+                rl.save(root / "turns.npy", 2),
+                rl.load(root / "turns.npy", device="/job:localhost"),
+            )
+        )
+        with pytest.raises(ValueError, match="cannot also use it"):
+            both()
+
+
+def test_local_paths_mean_what_they_do_to_other_programs(tmp_path):
+    (tmp_path / "a b/deep").mkdir(parents=True)
+    (tmp_path / "link").symlink_to(tmp_path / "a b/deep")
+    np.save(target := tmp_path / "a b/x.npy", 1), target.chmod(0o600)
+    (tmp_path / "alias.npy").symlink_to(target)
+    rl.save(tmp_path / "alias.npy", 2)
+    assert int(rl.load(tmp_path / "link/../x.npy")) == int(rl.load(target.as_uri())) == 2
+    assert target.stat().st_mode & 0o777 == 0o600
+    with pytest.raises(ValueError, match="cannot have ,"):
+        rl.LocalCluster(1, data_root=tmp_path / "a,b")

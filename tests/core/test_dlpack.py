@@ -3,6 +3,7 @@ import ctypes
 import numpy as np
 import pytest
 
+import ringleader.array as xp
 from ringleader.core import dlpack
 from tests.harness.arrays import BFLOAT16, assert_same, random_array
 from tests.harness.groups import ranks_of
@@ -60,3 +61,17 @@ def test_torch_tensors_are_reduced_in_place():
             dlpack.as_array(torch.tensor([1 + 2j]).conj().imag)
         errors = pair.errors(lambda g: g.all_reduce(torch.ones(1, requires_grad=True)))
         assert all(isinstance(error, TypeError) and "detach" in str(error) for error in errors)
+
+
+@pytest.mark.peers
+def test_tensors_share_memory_with_torch_both_ways(ctx):
+    import torch
+
+    for dtype in (torch.bfloat16, torch.float32, torch.int64, torch.bool, torch.complex64):
+        theirs = torch.arange(12).to(dtype).reshape(3, 4).T[::2]
+        ours = xp.from_dlpack(theirs)
+        back = torch.from_dlpack(ours)
+        assert (back.data_ptr(), back.stride(), back.dtype) == (theirs.data_ptr(), (2, 4), dtype)
+        computed = xp.flip(ours)
+        assert torch.from_dlpack(computed).data_ptr() == torch.from_dlpack(computed).data_ptr()
+        assert torch.equal(torch.from_dlpack(computed.to_device("/task:0")), theirs.flip(0, 1))

@@ -3,6 +3,7 @@
 import math
 import struct
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -14,10 +15,14 @@ from ringleader.collective.algorithms import opening
 from ringleader.collective.transport import framing
 from ringleader.core import dtypes, encoding
 from ringleader.core.device_name import DeviceName
+from ringleader.core.graphs import files, graph, messages
 from ringleader.errors import DataLossError
 from ringleader.proto import core_pb2
 from ringleader.proto.data_plane_pb2 import Transfer
+from ringleader.proto.worker_pb2 import Batch, Op
+from ringleader.runtime import batches
 from ringleader.runtime.memory import Budget
+from ringleader.storage import formats, layout
 
 ARRAYS = [
     np.arange(6, dtype="f4").reshape(2, 3),
@@ -103,7 +108,40 @@ def _address(data):
     assert Address.parse(str(address)) == address
 
 
+class _File(NamedTuple):
+    data: bytes
+    url: str = "a file"
+
+    @property
+    def size(self):
+        return len(self.data)
+
+    def read_into(self, offset, space, within=None):
+        space[:] = self.data[offset : offset + len(space)]
+
+
+def _array_file(data):
+    where = formats.find_layout(_File(data), None)
+    assert layout.read(_File(data), where, None).shape == where.shape
+
+
+def _graph(data):
+    assert str(parsed := graph.parse(data)) == str(graph.parse(messages.encode(parsed)))
+
+
+def _program(data):
+    instructions, count = batches.read_program(_decode(Batch, data))
+    assert count <= len(instructions)
+
+
+_ARRAY_FILES = [formats.npy_parts(ARRAYS[0]), formats.safetensors_parts({"x": ARRAYS[0]})]
+_GRAPH = files.read(Path(__file__).parents[1] / "core/graphs/version_1.graph")
+_BATCH = Batch(ops=[Op(name="add")], program=[1, 7, 2, 0, 9, 0, 9])
+
 TARGETS = {
+    "array-files": Target([b"".join(parts) for parts in _ARRAY_FILES], _array_file),
+    "graphs": Target([_GRAPH], _graph),
+    "batches": Target([_BATCH.SerializeToString()], _program),
     "tensors": Target([encoding.encode_tensor(a).SerializeToString() for a in ARRAYS], _tensor),
     "attributes": Target(
         [encoding.encode_attribute((1, (2.5, "a", None), np.dtype("f2"))).SerializeToString()],

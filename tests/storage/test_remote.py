@@ -10,6 +10,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 import ringleader as rl
 from ringleader.storage.files import own_files
+from ringleader.storage.urls import Url
 
 DATA = np.arange(400_000.0).reshape(-1, 8)
 
@@ -100,3 +101,16 @@ def test_a_missing_plugin_says_what_to_install(monkeypatch):
     assert "hunter2" not in str(raised.value)
     with pytest.raises(ValueError, match="no fsspec plugin is installed for nope://"):
         rl.load("nope://x.npy")
+
+
+def test_a_write_that_fails_leaves_the_old_file():
+    with pytest.raises(rl.errors.UnavailableError):
+        own_files().write(Url.parse("counting://data.npy"), [b"half"], lambda size: 1 / 0)
+    assert np.array_equal(rl.load("counting://data.npy"), DATA) and len(Counting.store) == 1
+
+
+def test_our_own_save_shows_however_coarse_the_files_time(monkeypatch):
+    monkeypatch.setattr("ringleader.storage.remote._VERSION_FIELDS", ())
+    rl.load("counting://data.npy")
+    rl.save("counting://data.npy", -DATA)
+    assert np.array_equal(rl.load("counting://data.npy"), -DATA)
