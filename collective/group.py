@@ -369,12 +369,19 @@ class Group:
         ranks = [rank for rank, (theirs, _) in enumerate(choices) if theirs == color]
         ranks.sort(key=lambda rank: choices[rank][1])
         mesh = member.mesh
-        name = hashlib.sha256(f"{mesh.group} {mesh.calls} {ranks[0]}".encode()).hexdigest()[:32]
         label = f"color {quoted(color, 20)} of split {mesh.calls} of {mesh.logbook.label}"
+        return self._subgroup(f"{mesh.calls} {ranks[0]}", label, ranks, member.timeout, timeout)
+
+    def _subgroup(
+        self, name: str, label: str, ranks: list[int], timeout: float, patience: float | None = None
+    ) -> "Group":
+        """Form a group with the others of `ranks`, who must give the same new `name`."""
+        mesh = self._member.mesh
+        name = hashlib.sha256(f"{mesh.group} {name}".encode()).hexdigest()[:32]
         charter, rank = Charter(name, label, [mesh.peers[r] for r in ranks]), ranks.index(self.rank)
-        child = assembly.enrol(mesh.plane, charter, rank, member.timeout, member.ordered)
+        child = assembly.enrol(mesh.plane, charter, rank, timeout, self._member.ordered)
         try:
-            topology = assembly.assemble(child, self._deadline(timeout).timeout)
+            topology = assembly.assemble(child, timeout if patience is None else patience)
         except BaseException:
             child.close()
             raise

@@ -1,0 +1,12 @@
+"""Importing this registers the "ringleader" backend of `torch.distributed`."""
+
+try:
+    import torch.distributed as _dist
+except ModuleNotFoundError as _error:
+    raise ModuleNotFoundError("ringleader.torch needs PyTorch: pip install torch") from _error
+
+from ringleader.torch._process_group import create as _create
+
+__all__: list[str] = []
+
+_dist.Backend.register_backend("ringleader", _create, extended_api=True, devices=["cpu"])

@@ -1,0 +1,185 @@
+"""The process group: torch's method names, its options, and the order of its calls."""
+
+import atexit
+import collections
+import functools
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
+
+import torch.distributed as dist
+
+from ringleader.cluster import forking
+from ringleader.collective.call_queue import CallQueue
+from ringleader.collective.group import Group
+from ringleader.torch import _collectives as collectives
+from ringleader.torch._meeting import meet
+from ringleader.torch._messages import Receiver
+from ringleader.torch._work import Work
+
+
+def create(options: Any, backend_options: Any = None) -> "ProcessGroup":
+    """Make the default group, or a subgroup. Only a subgroup's own members call this."""
+    timeout, ranks = options.timeout.total_seconds(), list(options.global_ranks_in_group)
+    world = dist.group.WORLD if ranks else None
+    if isinstance(world, ProcessGroup):
+        return ProcessGroup(world.subgroup(options.group_id, ranks, timeout), timeout)
+    return ProcessGroup(
+        meet(options.store, options.group_rank, options.group_size, timeout), timeout
+    )
+
+
+class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
+    """Collectives run in order: on the caller's thread if it waits, and else on one of ours."""
+
+    def __init__(self, group: Group, timeout: float) -> None:
+        super().__init__(group.rank, group.size)
+        self._group, self._queue, self._receiver = group, CallQueue(), Receiver(group, timeout)
+        self._name = self._description = ""
+        self._subgroups: collections.Counter[str] = collections.Counter()
+        atexit.register(self.shutdown)
+
+    def subgroup(self, name: str, ranks: list[int], timeout: float) -> Group:
+        """Form a group of some ranks. torch uses a name again after `destroy_process_group`."""
+        self._subgroups[name] += 1
+        return self._group._subgroup(
+            f"{name} {self._subgroups[name]}", f"torch group {name}", ranks, timeout
+        )
+
+    def _start(self, options: Any, outputs: Any, call: Callable[..., Any], *arguments: Any) -> Work:
+        run = functools.partial(call, self._group, *arguments)
+        if getattr(options, "asyncOp", True) or self._queue.pending:
+            return Work(self._queue.submit(run), list(outputs))
+        done: Future[None] = Future()
+        try:
+            done.set_result(run())
+        except Exception as error:
+            done.set_exception(error)
+        return Work(done, list(outputs))
+
+    def _start_each(
+        self, options: Any, outputs: Any, call: Callable[..., Any], *calls: Any
+    ) -> Work:
+        return self._start(options, outputs, lambda group: [call(group, *each) for each in calls])
+
+    def allreduce(self, tensors: Any, opts: Any = None) -> Work:
+        """Serves `all_reduce`. The older forms take one tensor, or the reduction alone."""
+        tensors = tensors if isinstance(tensors, list) else [tensors]
+        op = dist.ReduceOp.SUM if opts is None else getattr(opts, "reduceOp", opts)
+        return self._start(opts, tensors, collectives.all_reduce, tensors, op)
+
+    allreduce_coalesced = allreduce
+
+    def reduce(self, tensors: Any, opts: Any) -> Work:
+        """Serves `reduce`."""
+        return self._start(
+            opts, tensors, collectives.reduce, *tensors, opts.reduceOp, opts.rootRank
+        )
+
+    def reduce_scatter(self, outputs: Any, inputs: Any, opts: Any) -> Work:
+        """Serves `reduce_scatter`, and a coalesced `reduce_scatter_tensor`."""
+        calls = ((*pair, opts.reduceOp) for pair in zip(outputs, inputs, strict=True))
+        return self._start_each(opts, outputs, collectives.reduce_scatter, *calls)
+
+    def reduce_scatter_single(self, output: Any, tensor: Any, opts: Any) -> Work:
+        """Serves `reduce_scatter_tensor`."""
+        return self.reduce_scatter([output], [tensor], opts)
+
+    def broadcast(self, tensors: Any, opts: Any) -> Work:
+        """Serves `broadcast`."""
+        return self._start(opts, tensors, collectives.broadcast, *tensors, opts.rootRank)
+
+    def allgather(self, outputs: Any, inputs: Any, opts: Any = None) -> Work:
+        """Serves `all_gather`."""
+        calls = zip(outputs, inputs, strict=True)
+        return self._start_each(
+            opts, [y for each in outputs for y in each], collectives.all_gather, *calls
+        )
+
+    def allgather_coalesced(self, outputs: Any, inputs: Any, opts: Any = None) -> Work:
+        """Serves `all_gather_coalesced`, whose outputs are listed by rank."""
+        return self.allgather([*zip(*outputs, strict=True)], inputs, opts)
+
+    def all_gather_single(self, output: Any, tensor: Any, opts: Any = None) -> Work:
+        """Serves `all_gather_into_tensor`."""
+        return self.allgather([[output]], [tensor], opts)
+
+    def all_gather_single_coalesced(self, outputs: Any, inputs: Any, opts: Any = None) -> Work:
+        """Serves a coalesced `all_gather_into_tensor`."""
+        return self.allgather([[output] for output in outputs], inputs, opts)
+
+    def gather(self, outputs: Any, inputs: Any, opts: Any) -> Work:
+        """Serves `gather`."""
+        own = outputs[0] if outputs else []
+        return self._start(opts, own, collectives.gather, own, *inputs, opts.rootRank)
+
+    def scatter(self, outputs: Any, inputs: Any, opts: Any) -> Work:
+        """Serves `scatter`."""
+        return self._start(
+            opts, outputs, collectives.scatter, *outputs, inputs[0] if inputs else [], opts.rootRank
+        )
+
+    def alltoall(self, outputs: Any, inputs: Any, opts: Any = None) -> Work:
+        """Serves `all_to_all`."""
+        return self._start(opts, outputs, collectives.all_to_all, outputs, inputs)
+
+    def all_to_all_single(
+        self, output: Any, tensor: Any, _: Any, counts: Any, opts: Any = None
+    ) -> Work:
+        """Serves `all_to_all_single`."""
+        return self._start(opts, [output], collectives.all_to_all_rows, output, tensor, counts)
+
+    def barrier(self, opts: Any = None) -> Work:
+        """Serves `barrier`."""
+        return self._start(opts, [], Group.barrier)
+
+    def send(self, tensors: Any, dst: int, tag: int) -> Work:
+        """Serves `send` and `isend`."""
+        return Work(self._group.send(collectives.view(*tensors), dst, tag, async_op=True), tensors)
+
+    def recv(self, tensors: Any, src: int | None, tag: int) -> Work:
+        """Serves `recv` and `irecv`."""
+        return Work(self._receiver.receive(tensors[0], src, tag), tensors)
+
+    def recv_anysource(self, tensors: Any, tag: int) -> Work:
+        """Serves `recv` with no source."""
+        return self.recv(tensors, None, tag)
+
+    # Other releases of torch use other names.
+    _allgather_base = all_gather_single
+    allgather_into_tensor_coalesced = all_gather_single_coalesced
+    _reduce_scatter_base = reduce_scatter_single
+    reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced = reduce_scatter
+    alltoall_base = all_to_all_single
+
+    def abort(self) -> None:
+        """Break the group on every rank."""
+        self._group.abort("torch aborted it")
+
+    def shutdown(self) -> None:
+        """Finish the calls that are queued, and leave."""
+        atexit.unregister(self.shutdown)
+        if not forking.is_child:
+            self._queue.close()
+            self._group.close()
+
+    def getBackendName(self) -> str:
+        """torch's C++ asks for this."""
+        return "ringleader"
+
+    # torch keeps these on a group's C++ backends, of which this one has none.
+    @property
+    def group_name(self) -> str:
+        """The name under which torch has registered the group."""
+        return self._name
+
+    @property
+    def group_desc(self) -> str:
+        """What the user has called the group."""
+        return self._description
+
+    def _set_group_name(self, name: str) -> None:
+        self._name = name
+
+    def _set_group_desc(self, description: str) -> None:
+        self._description = description

@@ -1,0 +1,152 @@
+"""Makes each of torch.distributed's calls on a backend, and returns what each left behind."""
+
+import warnings
+
+import torch
+import torch.distributed as dist
+from torch.distributed import ReduceOp
+
+DTYPES = (torch.float32, torch.bfloat16, torch.float16, torch.int64, torch.uint8, torch.complex64)
+
+
+def numbers(rank, *shape, dtype=torch.float32):
+    count = torch.Size(shape).numel()
+    return ((torch.arange(count) + rank) % 3 + 1).reshape(shape).to(dtype)
+
+
+def every_call(group):
+    rank, size, ranks = (
+        dist.get_rank(group),
+        dist.get_world_size(group),
+        dist.get_process_group_ranks(group),
+    )
+    root = ranks[-1]
+
+    def done(call, outputs, *arguments, **options):
+        call(*arguments, group=group, **options)
+        return outputs
+
+    for dtype in DTYPES:
+        yield done(dist.all_reduce, x := numbers(rank, 4, 3, dtype=dtype), x)
+        yield done(dist.broadcast, x := numbers(rank, 5, dtype=dtype), x, root)
+        parts = [torch.zeros(2, 2, dtype=dtype) for _ in ranks]
+        yield done(dist.all_gather, parts, parts, numbers(rank, 2, 2, dtype=dtype))
+    for op in (
+        ReduceOp.PRODUCT,
+        ReduceOp.MIN,
+        ReduceOp.MAX,
+        ReduceOp.BAND,
+        ReduceOp.BOR,
+        ReduceOp.BXOR,
+    ):
+        yield done(dist.all_reduce, x := numbers(rank, 7, dtype=torch.int32), x, op)
+        done(dist.reduce, x := numbers(rank, 7, dtype=torch.int32), x, root, op)
+        yield x if ranks[rank] == root else None
+    for shape in [(), (0,), (300_000,)]:
+        yield done(dist.all_reduce, x := numbers(rank, *shape), x)
+    yield done(dist.all_reduce, x := numbers(rank, 6) * size, x, ReduceOp.AVG)
+    yield done(dist.all_reduce, x := (numbers(rank, 4, 2) - 1).to_sparse(), x).to_dense()
+    yield done(dist.all_gather_single, x := torch.zeros(size * 2, 3), x, numbers(rank, 2, 3))
+    yield done(dist.reduce_scatter_single, x := torch.zeros(2), x, numbers(rank, size * 2))
+    yield done(dist.reduce_scatter, x := torch.zeros(2), x, [numbers(rank + r, 2) for r in ranks])
+    yield done(dist.all_to_all_single, x := torch.zeros(size * 2), x, numbers(rank, size * 2))
+    sent = list(range(1, size + 1))
+    x = torch.zeros((rank + 1) * size, 2)
+    yield done(dist.all_to_all_single, x, x, numbers(rank, sum(sent), 2), [rank + 1] * size, sent)
+    parts = [torch.zeros(2) for _ in ranks]
+    yield done(dist.all_to_all, parts, parts, [numbers(rank + r, 2) for r in ranks])
+    parts = [torch.zeros(3) for _ in ranks] if ranks[rank] == root else None
+    yield done(dist.gather, parts, numbers(rank, 3), parts, root)
+    yield done(dist.scatter, x := torch.zeros(3), x, parts, root)
+    with warnings.catch_warnings(action="ignore"):
+        yield done(dist.all_reduce_coalesced, xs := [numbers(rank, 2), numbers(rank, 3, 1)], xs)
+        parts = [[torch.zeros(2), torch.zeros(3, 1)] for _ in ranks]
+        yield done(dist.all_gather_coalesced, parts, parts, [numbers(rank, 2), numbers(rank, 3, 1)])
+    yield done(dist.all_gather_object, objects := [None] * size, objects, {"rank": "x" * rank})
+    yield done(dist.broadcast_object_list, objects := [rank, "a"], objects, root)
+
+    xs = [numbers(rank, n) for n in (5, 100_000, 1)]
+    works = [dist.all_reduce(x, group=group, async_op=True) for x in xs]
+    dist.barrier(group)
+    yield (
+        [work.get_future().wait() for work in works],
+        [work.wait() and work.is_completed() for work in works],
+    )
+
+    after, before = ranks[(rank + 1) % size], ranks[rank - 1]
+    ring = [
+        dist.P2POp(dist.isend, numbers(rank, 4), after, group),
+        dist.P2POp(dist.irecv, x := torch.zeros(4), before, group),
+    ]
+    yield [work.wait() for work in dist.batch_isend_irecv(ring)], x
+    if rank:
+        for tag in (1, 1, 2):
+            dist.send(torch.tensor([ranks[rank], tag]), ranks[0], group, tag)
+    else:
+        heard = [
+            (dist.recv(x := torch.zeros(2, dtype=torch.int64), None, group, 1), x.tolist())
+            for _ in ranks[1:] * 2
+        ]
+        yield sorted(heard), [(dist.recv(x, r, group, 2), x.tolist()) for r in ranks[1:]]
+    dist.barrier(group)
+
+
+class Model(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.words = torch.nn.Embedding(10, 4, sparse=True)
+        self.norm, self.used, self.unused = (
+            torch.nn.BatchNorm1d(4),
+            torch.nn.Linear(4, 1),
+            torch.nn.Linear(4, 1),
+        )
+
+    def forward(self, words):
+        return self.used(self.norm(self.words(words)))
+
+
+def train(group):
+    """Return the state after DDP with buffers, unused parameters and forked loaders."""
+    torch.manual_seed(dist.get_rank())
+    model = torch.nn.parallel.DistributedDataParallel(
+        Model().double(), process_group=group, find_unused_parameters=True
+    )
+    optimiser = torch.optim.SGD(model.parameters(), 0.1)
+    loader = torch.utils.data.DataLoader(
+        torch.randint(10, (24,)), 8, num_workers=1, multiprocessing_context="fork"
+    )
+    for words in loader:
+        optimiser.zero_grad()
+        model(words).square().mean().backward()
+        optimiser.step()
+    return model.state_dict()
+
+
+def compare(ours, theirs):
+    for number, (a, b) in enumerate(
+        zip(list(every_call(ours)), list(every_call(theirs)), strict=True)
+    ):
+        assert plain(a) == plain(b), (number, a, b)
+
+
+def plain(result):
+    if isinstance(result, torch.Tensor):
+        return result.dtype, result.tolist()
+    return [*map(plain, result)] if isinstance(result, list | tuple) else result
+
+
+if __name__ == "__main__":
+    import ringleader.torch  # noqa: F401
+
+    dist.init_process_group("ringleader")
+    gloo = dist.new_group(backend="gloo")
+    compare(dist.group.WORLD, gloo)
+    pairs = [dist.new_group([0, 2], backend=backend) for backend in (None, "gloo")]
+    if dist.get_rank() != 1:
+        compare(*pairs)
+    torch.testing.assert_close(train(None), train(gloo), rtol=1e-12, atol=1e-12)
+    # Gloo would reduce this one's memory, and not its elements.
+    dist.all_reduce((whole := torch.ones(3, 4))[:, 1])
+    assert whole.sum(0).tolist() == [3, 9, 3, 3]
+    dist.destroy_process_group()
+    print("the same as Gloo")
