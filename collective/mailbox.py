@@ -133,11 +133,15 @@ class _Inbox:
         claimant.set_result(array)
         self._announce()
 
-    def collect(self, future: Future[Array], tag: int, deadline: Deadline) -> None:
-        """Wait until a claim is met, or fail it."""
+    def collect(self, future: Future[Array], tag: int, deadline: Deadline, optional: bool) -> None:
+        """Wait until a claim is met, or fail it. If `optional`, a sender may leave instead."""
         try:
             with _breaking(self._mesh, f"recv(src={self._rank}, tag={tag})", self._rank, deadline):
-                self._wait(future, deadline)
+                try:
+                    self._wait(future, deadline)
+                except LinkClosed:
+                    if not (optional and self._mesh.has_left(self._rank)):
+                        raise
             failure: RingleaderError = CancelledError("the group closed before the message came")
         except RingleaderError as error:
             failure = error
@@ -223,17 +227,22 @@ class Mailbox:
         outbox: _Outbox = self._box(self._outboxes, _Outbox, dst)
         return outbox.send(array, tag, deadline)
 
-    def receive(self, src: Any, tag: Any, deadline: Deadline, *, blocking: bool) -> Future[Array]:
-        """Claim a message. If `blocking`, wait for it on this thread."""
+    def receive(
+        self, src: Any, tag: Any, deadline: Deadline, *, blocking: bool, optional: bool = False
+    ) -> Future[Array]:
+        """Claim a message. If `blocking`, wait for it on this thread.
+
+        An `optional` claim is cancelled, and breaks nothing, if its sender leaves in good order.
+        """
         src, tag = self.check(src, "src", tag, blocking=blocking)
         inbox: _Inbox = self._box(self._inboxes, _Inbox, src)
         future = inbox.expect(tag)
         if blocking and not future.done():
-            inbox.collect(future, tag, deadline)
+            inbox.collect(future, tag, deadline, optional)
         elif not future.done():
             if inbox.queue.pending:
                 _enforce(self._mesh, deadline, future, src)
-            inbox.queue.submit(lambda: inbox.collect(future, tag, deadline))
+            inbox.queue.submit(lambda: inbox.collect(future, tag, deadline, optional))
         return future
 
     def check(self, rank: Any, name: str, tag: Any, *, blocking: bool) -> tuple[int, int]:

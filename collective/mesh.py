@@ -191,17 +191,19 @@ class Mesh:
 
         loop.call_soon(start)
 
+    def has_left(self, rank: int) -> bool:
+        """Wait to learn whether a member whose link has closed left in good order."""
+        # A socket cannot say why it closed, but its lifeline is about to.
+        with self._health:
+            self._health.wait_for(lambda: self.failure or rank in self.departed, _VERDICT_TIMEOUT)
+            return not self.failure and rank in self.departed
+
     def blame(
         self, error: Exception, deadline: Deadline, awaited: list[int], number: int | None = None
     ) -> RingleaderError:
         """Break the group because a wait raised `error`, and return the root cause."""
         if isinstance(error, LinkClosed):
-            # A socket cannot say why it closed, but its lifeline is about to.
-            rank = error.rank
-            with self._health:
-                self._health.wait_for(
-                    lambda: self.failure or rank in self.departed, _VERDICT_TIMEOUT
-                )
+            self.has_left(rank := error.rank)
             return self.fail(self._postponed or self.departed.get(rank) or self.peers[rank].lost())
         if type(error) is TimeoutError:
             self.expire(deadline, awaited, number)

@@ -38,6 +38,11 @@ def _fill_each(tensors: Sequence[Any], array: Array) -> None:
         fill(tensor, part)
 
 
+def _fill_evenly(tensors: Sequence[Any], rows: Array) -> None:
+    for tensor, part in zip(tensors, [rows] if len(tensors) == 1 else rows, strict=True):
+        fill(tensor, part)
+
+
 def _joined(group: Group, tensors: Sequence[Any]) -> tuple[Array, list[int]]:
     """Return one tensor for each rank as one vector, and their sizes."""
     if len(tensors) != group.size:
@@ -67,7 +72,9 @@ def all_reduce(group: Group, tensors: Sequence[Any], op: Any) -> None:
         for tensor in tensors:
             fill(tensor, _reduced(group, view(tensor), name))
     elif len(tensors) == 1:
-        group.all_reduce(x := view(tensors[0]), _REDUCTIONS[name], out=x)
+        group.all_reduce(
+            x := view(tensors[0]), _REDUCTIONS[name], out=x, timeout=group._member.timeout
+        )
     else:
         arrays = {str(position): view(tensor) for position, tensor in enumerate(tensors)}
         for key, total in group.all_reduce(arrays, _REDUCTIONS[name]).items():
@@ -116,14 +123,14 @@ def broadcast(group: Group, tensor: Any, root: int) -> None:
 
 def all_gather(group: Group, outputs: Sequence[Any], tensor: Any) -> None:
     """Gather into a tensor for each rank, or into one for all."""
-    _fill_each(outputs, group.all_gather(view(tensor).reshape(-1)))
+    _fill_evenly(outputs, group.all_gather(view(tensor).reshape(-1), stack=True))
 
 
 def gather(group: Group, outputs: Sequence[Any], tensor: Any, root: int) -> None:
     """Gather on the root."""
-    gathered = group.gather(view(tensor).reshape(-1), root)
+    gathered = group.gather(view(tensor).reshape(-1), root, stack=True)
     if group.rank == root:
-        _fill_each(outputs, gathered)
+        _fill_evenly(outputs, gathered)
 
 
 def scatter(group: Group, output: Any, inputs: Sequence[Any], root: int) -> None:
@@ -135,11 +142,26 @@ def scatter(group: Group, output: Any, inputs: Sequence[Any], root: int) -> None
 def all_to_all(group: Group, outputs: Sequence[Any], inputs: Sequence[Any]) -> None:
     """Send a tensor to each rank, and receive one from each."""
     x, counts = _joined(group, inputs)
-    _fill_each(outputs, group.all_to_all(x, counts=counts))
+    _fill_each(outputs, _exchange(group, x, counts, [output.numel() for output in outputs]))
 
 
-def all_to_all_rows(group: Group, output: Any, tensor: Any, counts: Sequence[int]) -> None:
-    """Send some rows to each rank, or with no `counts` an equal share."""
-    if not counts and len(tensor) % group.size:
-        raise InvalidArgumentError(f"{len(tensor)} rows do not divide among {group.size} ranks")
-    fill(output, group.all_to_all(view(tensor), counts=counts or None))
+def all_to_all_rows(group: Group, output: Any, tensor: Any, expected: Any, counts: Any) -> None:
+    """Send some rows to each rank. With no counts, the shares are equal."""
+    counts, expected = (
+        list(given) or [len(x) // group.size] * group.size
+        for given, x in ((counts, tensor), (expected, output))
+    )
+    fill(output, _exchange(group, view(tensor), counts, expected))
+
+
+def _exchange(group: Group, x: Array, counts: list[int], expected: list[int]) -> Array:
+    """The right total is not enough: data would land in another rank's place."""
+    coming, received = (
+        group.all_to_all(np.array(counts)).tolist(),
+        group.all_to_all(x, counts=counts),
+    )
+    if coming != expected:
+        raise InvalidArgumentError(
+            f"the ranks sent {coming} rows, and the output is for {expected}"
+        )
+    return received  # type: ignore[no-any-return]

@@ -1,26 +1,26 @@
 """Point-to-point calls, with the receive from any rank that a Group does not have."""
 
-import collections
-import math
 import threading
 from concurrent.futures import Future
 from typing import Any
 
-from ringleader.collective.call_queue import enforce, started_future
+from ringleader.collective.call_queue import started_future
 from ringleader.collective.group import Group
 from ringleader.core.deadline import Deadline
+from ringleader.core.errors import CancelledError
 from ringleader.torch._collectives import fill
 
 
 class Receiver:
-    """A receive from any rank claims a message of each. Those left over serve later receives."""
+    """A receive from any rank claims a message of each. Those left over serve later receives.
 
-    def __init__(self, group: Group, timeout: float) -> None:
-        self._group, self._timeout = group, timeout
+    As on Gloo, a receive has no deadline until somebody waits for it.
+    """
+
+    def __init__(self, group: Group) -> None:
+        self._group = group
         self._lock = threading.RLock()
-        self._claims: collections.defaultdict[tuple[int, int], collections.deque[Future[Any]]] = (
-            collections.defaultdict(collections.deque)
-        )
+        self._spare: dict[tuple[int, int], Future[Any]] = {}
 
     def receive(self, tensor: Any, source: int | None, tag: int) -> Future[int]:
         """Fill a tensor, and then give the sender's rank."""
@@ -28,43 +28,44 @@ class Receiver:
         with self._lock:
             if source is None:
                 self._from_any(tensor, tag, received)
-            elif spare := self._claims.get((source, tag)):
-                spare.popleft().add_done_callback(
-                    lambda claim: _deliver(claim, tensor, source, received)
-                )
             else:
-                claim = self._group.recv(source, tag, async_op=True)
+                claim = self._spare.pop((source, tag), None) or self._claim(source, tag, False)
                 claim.add_done_callback(lambda _: _deliver(claim, tensor, source, received))
-                return received
-        enforce(
-            Deadline(self._timeout),
-            received,
-            lambda: self._group.abort(f"waited too long for tag {tag}"),
-        )
         return received
 
+    def _claim(self, source: int, tag: int, optional: bool) -> Future[Any]:
+        mailbox = self._group._mailbox
+        return mailbox.receive(source, tag, Deadline(None), blocking=False, optional=optional)
+
     def _from_any(self, tensor: Any, tag: int, received: Future[int]) -> None:
+        present = set(range(self._group.size)) - {self._group.rank}
+
         def offer(claim: Future[Any], source: int) -> None:
             with self._lock:
-                if not received.done() and claim in self._claims[source, tag]:
-                    self._claims[source, tag].remove(claim)
-                    _deliver(claim, tensor, source, received)
-                elif not received.done():
+                if received.done():
+                    return
+                if self._spare.get((source, tag)) is not claim:
                     watch(source)  # Another receive has taken it.
+                elif isinstance(claim.exception(), CancelledError) and len(present) > 1:
+                    present.discard(source)
+                else:
+                    _deliver(self._spare.pop((source, tag)), tensor, source, received)
 
         def watch(source: int) -> None:
-            if not (spare := self._claims[source, tag]):
-                spare.append(self._group.recv(source, tag, timeout=math.inf, async_op=True))
-            spare[0].add_done_callback(lambda claim: offer(claim, source))
+            if (source, tag) not in self._spare:
+                self._spare[source, tag] = self._claim(source, tag, True)
+            self._spare[source, tag].add_done_callback(lambda claim: offer(claim, source))
 
-        for source in range(self._group.size):
-            if source != self._group.rank and not received.done():
+        for source in sorted(present):
+            if not received.done():
                 watch(source)
 
 
 def _deliver(claim: Future[Any], tensor: Any, source: int, received: Future[int]) -> None:
     try:
-        fill(tensor, claim.result())
+        message = claim.result()
+        roomy = tensor.is_contiguous() and tensor.numel() > message.size
+        fill(tensor.view(-1)[: message.size] if roomy else tensor, message)
     except Exception as error:
         received.set_exception(error)
     else:

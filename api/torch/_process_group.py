@@ -2,39 +2,66 @@
 
 import atexit
 import collections
+import datetime
 import functools
+import math
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, TypeVar
 
+import torch
 import torch.distributed as dist
 
 from ringleader.cluster import forking
-from ringleader.collective.call_queue import CallQueue
+from ringleader.collective.call_queue import CallQueue, enforce, started_future
 from ringleader.collective.group import Group
+from ringleader.core.deadline import Deadline
+from ringleader.core.errors import RingleaderError
 from ringleader.torch import _collectives as collectives
 from ringleader.torch._meeting import meet
 from ringleader.torch._messages import Receiver
-from ringleader.torch._work import Work
+from ringleader.torch._work import Work, for_torch
+
+T = TypeVar("T")
 
 
+def _raising_for_torch(function: Callable[..., T]) -> Callable[..., T]:
+    @functools.wraps(function)
+    def wrapper(*args: Any, **kwargs: Any) -> T:
+        try:
+            return function(*args, **kwargs)
+        except RingleaderError as error:
+            raise for_torch(error) from error
+
+    return wrapper
+
+
+def _only(tensors: Any) -> Any:
+    if isinstance(tensors, list) and len(tensors) != 1:
+        raise dist.DistBackendError(f"a rank gives one tensor to this call, not {len(tensors)}")
+    return tensors[0] if isinstance(tensors, list) else tensors
+
+
+def _reduction(opts: Any) -> Any:
+    return dist.ReduceOp.SUM if opts is None else getattr(opts, "reduceOp", opts)
+
+
+@_raising_for_torch
 def create(options: Any, backend_options: Any = None) -> "ProcessGroup":
     """Make the default group, or a subgroup. Only a subgroup's own members call this."""
     timeout, ranks = options.timeout.total_seconds(), list(options.global_ranks_in_group)
     world = dist.group.WORLD if ranks else None
     if isinstance(world, ProcessGroup):
-        return ProcessGroup(world.subgroup(options.group_id, ranks, timeout), timeout)
-    return ProcessGroup(
-        meet(options.store, options.group_rank, options.group_size, timeout), timeout
-    )
+        return ProcessGroup(world.subgroup(options.group_id, ranks, timeout))
+    return ProcessGroup(meet(options.store, options.group_rank, options.group_size, timeout))
 
 
 class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
     """Collectives run in order: on the caller's thread if it waits, and else on one of ours."""
 
-    def __init__(self, group: Group, timeout: float) -> None:
+    def __init__(self, group: Group) -> None:
         super().__init__(group.rank, group.size)
-        self._group, self._queue, self._receiver = group, CallQueue(), Receiver(group, timeout)
+        self._group, self._queue, self._receiver = group, CallQueue(), Receiver(group)
         self._name = self._description = ""
         self._subgroups: collections.Counter[str] = collections.Counter()
         atexit.register(self.shutdown)
@@ -62,19 +89,18 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
     ) -> Work:
         return self._start(options, outputs, lambda group: [call(group, *each) for each in calls])
 
-    def allreduce(self, tensors: Any, opts: Any = None) -> Work:
-        """Serves `all_reduce`. The older forms take one tensor, or the reduction alone."""
-        tensors = tensors if isinstance(tensors, list) else [tensors]
-        op = dist.ReduceOp.SUM if opts is None else getattr(opts, "reduceOp", opts)
-        return self._start(opts, tensors, collectives.all_reduce, tensors, op)
+    def allreduce(self, tensors: Any, opts: Any = None, *, op: Any = None) -> Work:
+        """Serves `all_reduce`. The short form takes one tensor and the reduction."""
+        return self.allreduce_coalesced([_only(tensors)], op if opts is None else opts)
 
-    allreduce_coalesced = allreduce
+    def allreduce_coalesced(self, tensors: Any, opts: Any = None) -> Work:
+        """Serves `all_reduce_coalesced`."""
+        return self._start(opts, tensors, collectives.all_reduce, tensors, _reduction(opts))
 
-    def reduce(self, tensors: Any, opts: Any) -> Work:
-        """Serves `reduce`."""
-        return self._start(
-            opts, tensors, collectives.reduce, *tensors, opts.reduceOp, opts.rootRank
-        )
+    def reduce(self, tensors: Any, opts: Any = 0, op: Any = None) -> Work:
+        """Serves `reduce`. The short form takes one tensor, the root and the reduction."""
+        x, how = _only(tensors), _reduction(opts if hasattr(opts, "reduceOp") else op)
+        return self._start(opts, [x], collectives.reduce, x, how, getattr(opts, "rootRank", opts))
 
     def reduce_scatter(self, outputs: Any, inputs: Any, opts: Any) -> Work:
         """Serves `reduce_scatter`, and a coalesced `reduce_scatter_tensor`."""
@@ -85,12 +111,15 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
         """Serves `reduce_scatter_tensor`."""
         return self.reduce_scatter([output], [tensor], opts)
 
-    def broadcast(self, tensors: Any, opts: Any) -> Work:
-        """Serves `broadcast`."""
-        return self._start(opts, tensors, collectives.broadcast, *tensors, opts.rootRank)
+    def broadcast(self, tensors: Any, opts: Any = 0) -> Work:
+        """Serves `broadcast`. The short form takes one tensor and the root."""
+        x = _only(tensors)
+        return self._start(opts, [x], collectives.broadcast, x, getattr(opts, "rootRank", opts))
 
     def allgather(self, outputs: Any, inputs: Any, opts: Any = None) -> Work:
-        """Serves `all_gather`."""
+        """Serves `all_gather`. The short form takes a list and one tensor."""
+        if not isinstance(inputs, list):
+            outputs, inputs = [outputs], [inputs]
         calls = zip(outputs, inputs, strict=True)
         return self._start_each(
             opts, [y for each in outputs for y in each], collectives.all_gather, *calls
@@ -124,22 +153,34 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
         return self._start(opts, outputs, collectives.all_to_all, outputs, inputs)
 
     def all_to_all_single(
-        self, output: Any, tensor: Any, _: Any, counts: Any, opts: Any = None
+        self, output: Any, tensor: Any, expected: Any, counts: Any, opts: Any = None
     ) -> Work:
         """Serves `all_to_all_single`."""
-        return self._start(opts, [output], collectives.all_to_all_rows, output, tensor, counts)
+        return self._start(
+            opts, [output], collectives.all_to_all_rows, output, tensor, expected, counts
+        )
 
     def barrier(self, opts: Any = None) -> Work:
-        """Serves `barrier`."""
-        return self._start(opts, [], Group.barrier)
+        """Serves `barrier`. An unset timeout is negative."""
+        seconds = max(opts.timeout.total_seconds(), 0) if opts else 0
+        return self._start(opts, [], lambda group: group.barrier(timeout=seconds or None))
 
+    @_raising_for_torch
     def send(self, tensors: Any, dst: int, tag: int) -> Work:
         """Serves `send` and `isend`."""
-        return Work(self._group.send(collectives.view(*tensors), dst, tag, async_op=True), tensors)
+        x = collectives.view(_only(tensors))
+        return Work(
+            self._group.send(x, dst, tag, timeout=math.inf, async_op=True), tensors, self._watch
+        )
 
+    @_raising_for_torch
     def recv(self, tensors: Any, src: int | None, tag: int) -> Work:
         """Serves `recv` and `irecv`."""
-        return Work(self._receiver.receive(tensors[0], src, tag), tensors)
+        return Work(self._receiver.receive(_only(tensors), src, tag), tensors, self._watch)
+
+    def _watch(self, awaited: Future[Any]) -> None:
+        deadline = Deadline(self._group._member.timeout)
+        enforce(deadline, awaited, lambda: self._group.abort(f"a message took over {deadline}"))
 
     def recv_anysource(self, tensors: Any, tag: int) -> Work:
         """Serves `recv` with no source."""
@@ -161,13 +202,23 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
         atexit.unregister(self.shutdown)
         if not forking.is_child:
             self._queue.close()
+            self._watch(closed := started_future())  # A send that nobody receives has no deadline.
             self._group.close()
+            closed.set_result(None)
+
+    def set_timeout(self, timeout: datetime.timedelta) -> None:
+        """Change the timeout of later calls."""
+        self._group._member.timeout = timeout.total_seconds()
 
     def getBackendName(self) -> str:
         """torch's C++ asks for this."""
         return "ringleader"
 
     # torch keeps these on a group's C++ backends, of which this one has none.
+    @property
+    def _device_types(self) -> list[Any]:
+        return [torch.device("cpu")]
+
     @property
     def group_name(self) -> str:
         """The name under which torch has registered the group."""

@@ -2,30 +2,42 @@
 
 import concurrent.futures
 import datetime
+from collections.abc import Callable
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
+from ringleader.collective.call_queue import in_background
 from ringleader.core.errors import RingleaderError
 
 
 class Work(dist.Work):  # type: ignore[misc]
-    """`future` gives the source's rank for a receive, and `tensors` are the call's outputs."""
+    """`future` gives the source's rank for a receive, and `tensors` are the call's outputs.
 
-    def __init__(self, future: concurrent.futures.Future[Any], tensors: list[Any]) -> None:
+    A message has a `watch`, which starts its deadline when somebody waits.
+    """
+
+    def __init__(
+        self,
+        future: concurrent.futures.Future[Any],
+        tensors: list[Any],
+        watch: Callable[..., None] | None = None,
+    ) -> None:
         super().__init__()
-        self._future, self._tensors = future, tensors
+        self._future, self._tensors, self._watch = future, tensors, watch
 
     def wait(self, timeout: datetime.timedelta | None = None) -> bool:
         """Wait for the call, and raise its error. A timeout cancels nothing."""
         seconds = timeout.total_seconds() if timeout else None
+        if self._watch and seconds is None and not self._future.done():
+            self._watch(self._future)
         try:
             error = self._future.exception(seconds)
         except TimeoutError:
             raise dist.DistBackendError(f"the call was still running after {seconds:g} s") from None
         if error is not None:
-            raise _for_torch(error) from error
+            raise for_torch(error) from error
         return True
 
     def get_future(self) -> Any:
@@ -36,9 +48,13 @@ class Work(dist.Work):  # type: ignore[misc]
             if (error := done.exception()) is None:
                 outputs.set_result(self._tensors)
             else:
-                outputs.set_exception(_for_torch(error))
+                outputs.set_exception(for_torch(error))
 
-        self._future.add_done_callback(finish)
+        if self._future.done():
+            finish(self._future)
+        else:
+            # A callback may wait for another call, so it cannot run on the thread that makes them.
+            self._future.add_done_callback(lambda done: in_background(lambda: finish(done)))
         # To C++, `set_exception` gives a value, which crashes DDP. Raising makes it an error.
         return outputs.then(lambda done: done.wait())
 
@@ -65,7 +81,7 @@ class Work(dist.Work):  # type: ignore[misc]
     source_rank = _source_rank
 
 
-def _for_torch(error: BaseException) -> BaseException:
+def for_torch(error: BaseException) -> BaseException:
     """Programs catch RuntimeError from torch's backends."""
     if isinstance(error, RingleaderError):
         return dist.DistBackendError(f"{type(error).__name__}: {error}")  # type: ignore[no-any-return]

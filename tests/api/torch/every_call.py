@@ -2,6 +2,7 @@
 
 import warnings
 
+import pytest
 import torch
 import torch.distributed as dist
 from torch.distributed import ReduceOp
@@ -122,6 +123,32 @@ def train(group):
     return model.state_dict()
 
 
+def what_gloo_is_not_asked():
+    def total():
+        return dist.all_reduce(torch.ones(100_000), async_op=True).get_future()
+
+    rank = dist.get_rank()
+    assert total().then(lambda _: total().wait()).wait()[0][0] == 3
+    for wrong in (
+        lambda: dist.all_gather([torch.zeros(2)] * 3, torch.zeros(rank + 1)),
+        lambda: dist.all_to_all_single(torch.zeros(6), torch.zeros(6), [3, 2, 1], [2, 2, 2]),
+    ):
+        with pytest.raises(RuntimeError):
+            wrong()
+    # Rank 2 sends only after rank 1 has left.
+    leaving = dist.new_group()
+    if rank == 0:
+        assert dist.recv(torch.zeros(1), group=leaving) == 1
+        pending = dist.irecv(torch.zeros(1), group=leaving)
+    if rank == 1:
+        dist.send(torch.ones(1), 0, leaving)
+        dist.destroy_process_group(leaving)
+    dist.barrier()
+    if rank == 2:
+        dist.send(torch.ones(1), 0, leaving)
+    assert rank or pending.wait()
+
+
 def compare(ours, theirs):
     for number, (a, b) in enumerate(
         zip(list(every_call(ours)), list(every_call(theirs)), strict=True)
@@ -148,5 +175,6 @@ if __name__ == "__main__":
     # Gloo would reduce this one's memory, and not its elements.
     dist.all_reduce((whole := torch.ones(3, 4))[:, 1])
     assert whole.sum(0).tolist() == [3, 9, 3, 3]
+    what_gloo_is_not_asked()
     dist.destroy_process_group()
     print("the same as Gloo")
