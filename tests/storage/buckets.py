@@ -126,5 +126,9 @@ class _Forwarder(http.server.BaseHTTPRequestHandler):
 
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = forward
 
+    def handle(self):
+        with contextlib.suppress(ConnectionError):  # Some clients are killed.
+            super().handle()
+
     def log_message(self, *words):
         pass
