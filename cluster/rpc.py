@@ -31,6 +31,10 @@ MAX_MESSAGE_BYTES = 16 << 20
 STREAM_ERRORS = (grpc.RpcError, asyncio.InvalidStateError, grpc.aio.BaseError)
 # If a write meets a dead connection before a read does, gRPC calls it INTERNAL or UNKNOWN.
 _BROKEN_STREAM = ("Internal error from Core", "Stream removed")
+# How gRPC reports a failed look-up. The rest quotes the host and the name server, so its words,
+# such as "refused", say nothing of the peer.
+_FAILED_LOOK_UP = ("errors resolving", "DNS resolution failed")
+_UNRESOLVED = "its name does not resolve"
 _REFUSED = "connection refused"
 _SILENT = "it stopped answering pings"
 _TIMED_OUT = "the connection timed out"
@@ -211,8 +215,14 @@ def arity(method: MethodDescriptor) -> str:
     return "_".join("stream" if streaming else "unary" for streaming in ends)
 
 
+def _is_failed_look_up(details: str) -> bool:
+    return any(sign in details for sign in _FAILED_LOOK_UP)
+
+
 def _tls_refusal(details: str) -> str:
     """Say why a TLS handshake failed, if it did so for a reason that waiting will not mend."""
+    if _is_failed_look_up(details):
+        return ""
     refusals = {
         "expired": "a certificate has expired",
         "certificate_verify_failed": "its certificate is not from an authority that we trust",
@@ -227,9 +237,11 @@ def _tls_refusal(details: str) -> str:
 
 def _plain_cause(details: str) -> str:
     """Shorten gRPC's account of a connection failure, which can run to several lines."""
+    if _is_failed_look_up(details):
+        return _UNRESOLVED
     causes = {
-        "refused": _REFUSED,
-        "resol": "its name does not resolve",
+        "connection refused": _REFUSED,
+        "resol": _UNRESOLVED,
         "ping timeout": _SILENT,
         "keepalive": _SILENT,
         "timed out": _TIMED_OUT,
