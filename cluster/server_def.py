@@ -65,7 +65,8 @@ class ServerDef:
             self.inter_op_threads = whole_number(inter_op_threads)
         with blame("operation_timeout_in_ms"):
             limit = seconds(operation_timeout)
-            self.operation_timeout = limit if 0 < limit < math.inf else None
+            # One that the binary form cannot hold is as good as none.
+            self.operation_timeout = limit if 0 < limit * 1000 < 2**63 else None
         with blame("port"):
             self.port = whole_number(port, 0, 65535)
         if not re.fullmatch(r"[\w.-]{0,64}", cluster_id, re.ASCII):

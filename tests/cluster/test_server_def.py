@@ -47,6 +47,13 @@ def test_settings_survive_as_bytes():
     assert copy.group_leader == copy.task == "/job:worker/replica:0/task:1"
 
 
+def test_the_longest_operation_timeout_is_no_limit():
+    forever = f"default_session_config {{ operation_timeout_in_ms: {2**63 - 1} }}"
+    loaded = rl.ServerDef.from_bytes((CLUSTER + forever).encode())
+    assert loaded.operation_timeout is None
+    assert loaded == rl.ServerDef.from_bytes(loaded.to_bytes())
+
+
 def test_the_chief_is_the_default_leader():
     assert SPARSE.group_leader == "/job:chief/replica:0/task:0"
     assert rl.ServerDef({"ps": ["c:1"], **TWO}, "ps").group_leader == "/job:worker/replica:0/task:0"
