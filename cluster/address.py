@@ -58,7 +58,7 @@ class Address(NamedTuple):
         if self.is_loopback:
             return [host for host in ("127.0.0.1", "::1") if _is_local(host)]
         # A name may belong to a Service or a NAT, or resolve here to 127.0.1.1.
-        return ["::" if _is_local("::") else "0.0.0.0"]
+        return [_every_interface()]
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
@@ -80,7 +80,7 @@ def hold_port(until: contextlib.ExitStack) -> int:
 
     On Linux the kernel gives nobody the port of a bound socket, and yet a server may listen on it.
     """
-    everywhere = "::" if _is_local("::") else "0.0.0.0"
+    everywhere = _every_interface()
     holder = until.enter_context(socket.socket(_family(everywhere)))
     if everywhere == "::":
         holder.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
@@ -135,6 +135,10 @@ def _ip(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
 
 def _family(ip: str) -> socket.AddressFamily:
     return socket.AF_INET6 if ":" in ip else socket.AF_INET
+
+
+def _every_interface() -> str:
+    return "::" if _is_local("::") else "0.0.0.0"
 
 
 def _is_local(ip: str) -> bool:

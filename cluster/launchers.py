@@ -43,6 +43,7 @@ _PMI = _Launcher("PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS")
 def describe() -> Description | Meeting | None:
     """Return the cluster that the environment describes, or the meeting that will settle it."""
     if found := environment.describe():
+        # RINGLEADER_CLUSTER without RINGLEADER_TASK leaves the rank to the launcher.
         lacks_rank = found.source == "RINGLEADER_TASK" and not found.names_task
         return _with_launchers_rank(found) if lacks_rank else found
     if launcher := _detect():

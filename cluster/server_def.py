@@ -56,7 +56,8 @@ class ServerDef:
         with blame("task_index"):
             self.task_index = _index_in(job_tasks, self.job_name, task_index)
         with blame("collective_group_leader"):
-            self.group_leader = find_task(self.cluster, group_leader or _first(self.cluster))
+            preferred = group_leader or _default_leader(self.cluster)
+            self.group_leader = find_task(self.cluster, preferred)
         with blame("device_count.CPU"):
             self.cpu_count = whole_number(cpu_count, 1, MAX_CPU_COUNT)
         with blame("intra_op_parallelism_threads"):
@@ -182,11 +183,6 @@ def _index_in(tasks: list[str], job: str, index: int | None) -> int:
     return index
 
 
-def training_tasks(cluster: ClusterSpec) -> list[str]:
-    """Return the chief and the workers, as opposed to parameter servers and evaluators."""
-    return [task for task in cluster.tasks if DeviceName.parse(task).job in ("chief", "worker")]
-
-
 def teams(cluster: ClusterSpec) -> list[tuple[str, ...]]:
     """Return the tasks that `init` groups: the chief with the workers, and each other job."""
     found: dict[str | None, list[str]] = {}
@@ -196,8 +192,9 @@ def teams(cluster: ClusterSpec) -> list[tuple[str, ...]]:
     return [tuple(tasks) for tasks in found.values()]
 
 
-def _first(cluster: ClusterSpec) -> str:
-    return (training_tasks(cluster) or cluster.tasks)[0]
+def _default_leader(cluster: ClusterSpec) -> str:
+    training = (task for task in cluster.tasks if DeviceName.parse(task).job in ("chief", "worker"))
+    return next(training, cluster.tasks[0])
 
 
 def _digest(cluster: ClusterSpec) -> str:

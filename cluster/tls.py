@@ -104,16 +104,11 @@ class Credentials:
 
     def _has_expired(self) -> bool:
         """Shake hands with ourselves, since the `ssl` module has no other way to read a date."""
-        there, back, checking = (
-            ssl.MemoryBIO(),
-            ssl.MemoryBIO(),
-            self._context(ssl.PROTOCOL_TLS_CLIENT),
-        )
+        there, back = ssl.MemoryBIO(), ssl.MemoryBIO()
+        checking = self._context(ssl.PROTOCOL_TLS_CLIENT)
         checking.check_hostname = False
-        caller, listener = (
-            checking.wrap_bio(back, there),
-            self.answering.wrap_bio(there, back, True),
-        )
+        caller = checking.wrap_bio(back, there)
+        listener = self.answering.wrap_bio(there, back, server_side=True)
         for end in (caller, listener, caller):
             try:
                 end.do_handshake()
@@ -193,7 +188,7 @@ def explain_hang_up(address: Address, tls: TLS | None, name: str) -> str:
     ):
         if tls is None:
             return "it uses TLS: pass tls= or set RINGLEADER_TLS_CA"
-        # A server judges our certificate after our half of the handshake, and if content speaks.
+        # A server judges our certificate after our half of the handshake, and speaks if satisfied.
         with contextlib.suppress(ssl.SSLError, ConnectionError):
             if secure.recv(1):
                 return ""

@@ -52,7 +52,7 @@ class Convener:
     def review(self) -> bool:
         """Take in the arbiter's news, and return whether the reign goes on."""
         if self._arbiter.leader != self._me or self._arbiter.term != self._term:
-            self._term = -1
+            self._term = -1  # No term matches it, so a reign that has ended stays ended.
             for task in self._tasks:
                 task.cancel()
         elif self._arbiter.retired != self._retired:

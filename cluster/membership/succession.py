@@ -146,6 +146,7 @@ class Succession:
             trouble: collections.Counter[str] = collections.Counter()
             for task in chosen:
                 for other in self.applicants[task].unreachable & chosen.keys():
+                    # Of the two ends, the one that cannot be reached is likelier to be at fault.
                     trouble.update({task: 2, other: 3})
             if not trouble:
                 return list(chosen)
