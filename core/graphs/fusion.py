@@ -37,9 +37,11 @@ class _Fuser:
         self.builder = Builder(graph)
         self._buckets: dict[Any, list[Node]] = {}
         self._bytes = 0
-        # The nodes that must come after the open buckets, and those with the buckets' members.
+        # The nodes that must come after the open buckets.
         self._waiting: list[Node] = []
+        # The names of those, and of the buckets' members: whatever reads one must wait too.
         self._late: set[str] = set()
+        # Once a stateful node waits, every later one does, so that they keep their order.
         self._state_waits = False
 
     def gather(self, node: Node) -> None:

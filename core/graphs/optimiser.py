@@ -46,8 +46,10 @@ def chosen(switches: Mapping[str, bool]) -> list[str]:
     """Return the names of the passes that are on, given some that are to be on or off."""
     if not isinstance(switches, Mapping):
         raise InvalidTypeError("passes must map names to True or False")
-    for name in switches.keys() - PASSES.keys():
-        raise InvalidArgumentError(f"there is no pass {quoted(name)}, only {listing(PASSES, 20)}")
+    for name in switches:
+        if name not in PASSES:
+            known = listing(PASSES, 20)
+            raise InvalidArgumentError(f"there is no pass {quoted(name)}, only {known}")
     return [name for name, entry in PASSES.items() if switches.get(name, entry.default)]
 
 

@@ -53,20 +53,20 @@ def merge_duplicates(graph: Graph, preserve: Set[str]) -> Graph:
     """Compute each common subexpression once, and skip copies that go nowhere."""
     builder, seen = Builder(graph), dict[Any, Node]()
     for node in map(builder.rewired, graph.nodes):
-        twin: Any = node.edges
+        earlier = node.edges
         if node.op == manipulation.identity.name:
             (source,) = node.inputs
             if builder.nodes[source.node].devices[source.position] == node.devices[0]:
-                twin = [source]
+                earlier = [source]
         elif not (node.stateful or node.definition.rule is ops.declared):
             settings = [
                 (name, _identity_of(value)) for name, value in sorted(node.attributes.items())
             ]
-            twin = seen.setdefault((node.op, node.inputs, node.devices, *settings), node).edges
-        if twin == node.edges or node.name in preserve:
+            earlier = seen.setdefault((node.op, node.inputs, node.devices, *settings), node).edges
+        if earlier == node.edges or node.name in preserve:
             builder.keep(node)
         else:
-            builder.forward(node.edges, twin)
+            builder.forward(node.edges, earlier)
     return builder.finish(graph)
 
 
@@ -74,11 +74,8 @@ def _identity_of(value: Any) -> Any:
     """Equality will not do: it takes 0.0 for -0.0, and 1 for True."""
     if not isinstance(value, np.ndarray):
         return repr(value)
-    return (
-        value.dtype,
-        value.shape,
-        value.tobytes() if value.nbytes <= _MAX_FOLDED_BYTES else id(value),
-    )
+    content = value.tobytes() if value.nbytes <= _MAX_FOLDED_BYTES else id(value)
+    return value.dtype, value.shape, content
 
 
 def mixed_precision(graph: Graph, preserve: Set[str]) -> Graph:

@@ -14,6 +14,7 @@ from ringleader.core.text import listing, printable, quoted
 if TYPE_CHECKING:
     from ringleader.core.graphs.graph import Graph
 
+# All but the first are defined in `runtime`, which this layer cannot import.
 _NEVER_NODES = {variables.create.name, "copy", "nothing", "register", "call"}
 _GRAPH_COUNTS = {ops.while_loop.name: 2, ops.while_gradient.name: 3}
 
@@ -63,8 +64,9 @@ def _check_node(node: Node, sources: Sequence[tuple[Spec, bool]]) -> None:
     elif op is ops.input and (node.inputs or len(node.outputs) != 1):
         raise InvalidArgumentError("an input has one output and no inputs")
     elif op.rule is not ops.declared:
-        if [cell for _, cell in sources] != [bool(op.access) and not i for i in range(len(specs))]:
-            raise InvalidArgumentError("only the first input of a variable's op is a variable")
+        for position, (_, is_variable) in enumerate(sources):
+            if is_variable != (position == 0 and op.access is not None):
+                raise InvalidArgumentError("only the first input of a variable's op is a variable")
         _require_fit(op.infer(specs, node.attributes), node.outputs)
 
 

@@ -9,7 +9,7 @@ from ringleader.core.ops.table import define
 
 
 def _full(value: Array, *, shape: Shape) -> Array:
-    # The kernel hands out zeroed pages for nothing.
+    # The operating system hands out zeroed pages for nothing.
     return np.full(shape, value) if any(value.tobytes()) else np.zeros(shape, value.dtype)
 
 

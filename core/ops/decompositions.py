@@ -22,10 +22,10 @@ def _lapack(
     kernel: Callable[..., Any],
     rule: Callable[..., Any],
     *gradients: Gradient,
+    square: bool = True,
     **options: Any,
 ) -> OpDef:
     """`rule` gets the first input's dtype, the shape of its stack, and its rows and columns."""
-    square = options.pop("square", True)
 
     def checked_rule(x: Spec, *others: Spec, **attributes: Any) -> Any:
         rules.require_inexact(x)

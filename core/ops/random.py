@@ -23,13 +23,10 @@ def _sampler(name: str, draw: Callable[..., Array], kinds: str, **options: Any) 
         rules.require_integers(seed, "the seed")
         if ("f" if is_bfloat16(dtype) else dtype.kind) not in kinds:
             raise InvalidTypeError(f"cannot draw {dtype}")
-        if (
-            bounds
-            and not np.iinfo(dtype).min <= bounds["low"] < bounds["high"] <= np.iinfo(dtype).max + 1
-        ):
-            raise InvalidArgumentError(
-                f"no {dtype} range goes from {bounds['low']} to {bounds['high']}"
-            )
+        if bounds:
+            low, high, limits = bounds["low"], bounds["high"], np.iinfo(dtype)
+            if not limits.min <= low < high <= limits.max + 1:
+                raise InvalidArgumentError(f"no {dtype} range goes from {low} to {high}")
         return rules.new_tensor(dtype, shape)
 
     return define(f"random.{name}", kernel, rule, **options)

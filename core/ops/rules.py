@@ -21,7 +21,7 @@ from ringleader.core.errors import InvalidArgumentError, InvalidAxisError, Inval
 from ringleader.core.ops.table import Dims, Spec
 from ringleader.core.text import listing
 
-# A value may be written into a tensor whose kind is at least as high.
+# A value may be written into a tensor whose kind is at least as high. "V" is bfloat16.
 _KIND_RANKS = {"b": 0, "i": 1, "u": 1, "f": 2, "V": 2, "c": 3}
 
 

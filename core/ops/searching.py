@@ -69,7 +69,8 @@ def _unique(x: Array, *, first: bool, inverse: bool, counts: bool) -> list[Array
     found: Any = np.unique(wide, first, inverse, counts, equal_nan=False)  # type: ignore[call-overload]
     values, *rest = found if isinstance(found, tuple) else [found]
     if inverse:
-        rest[first] = rest[first].reshape(x.shape)
+        place = 1 if first else 0
+        rest[place] = rest[place].reshape(x.shape)
     return [values.astype(x.dtype, copy=False), *rest]
 
 

@@ -19,10 +19,14 @@ _WIDE_INTEGERS = {"b": np.dtype(np.int64), "i": np.dtype(np.int64), "u": np.dtyp
 
 
 def reduction(
-    name: str, kernel: Callable[..., Any], gradient: Gradient | None = None, **options: Any
+    name: str,
+    kernel: Callable[..., Any],
+    gradient: Gradient | None = None,
+    *,
+    needs_elements: bool = False,
+    **options: Any,
 ) -> OpDef:
     """Define an op with `axis` and `keepdims`. Its gradient sees the reduced axes kept."""
-    needs_elements = options.pop("needs_elements", False)
 
     def rule(x: Spec, *, axis: Axes, keepdims: bool, **others: Any) -> Spec:
         shape = rules.reduced(x, axis, keepdims)

@@ -19,6 +19,7 @@ class Cell:
     def __init__(self, array: Array) -> None:
         self.dtype, self.shape, self.nbytes = array.dtype, array.shape, array.nbytes
         self.lock = threading.Lock()
+        # What `getrefcount` gives for an array that only this cell holds is measured, not assumed.
         self._array = np.empty(0)
         self._unshared = sys.getrefcount(self._array)
         # An array that came from elsewhere may be a view, or read-only.
