@@ -10,10 +10,11 @@ NATIVE_TESTS := $(addprefix tests/collective/test_,$(addsuffix .py, \
 LAYERS := client server runtime collective storage cluster core
 KUBERNETES := 1.34
 IMAGES := build/images
+PYTHONS := $(foreach version,3.11 3.12 3.13,build/python$(version)/installed)
 CONDA := micromamba create --quiet --yes --channel conda-forge --prefix
 
 .PHONY: demo test test-hosts test-peers test-apiserver test-buckets test-kubernetes test-sanitized
-.PHONY: chaos fuzz simulate lint bench proto tree bytecode clean
+.PHONY: test-install test-packaging chaos fuzz simulate lint bench proto tree bytecode clean
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/demo.py
@@ -45,6 +46,13 @@ test-apiserver: $(VENV)/extra-test $(VENV)/extra-kubernetes build/control-plane/
 test-buckets: $(VENV)/extra-test $(VENV)/extra-buckets build/seaweedfs/installed
 	PATH="$(CURDIR)/build/seaweedfs/bin:$$PATH" $(BIN)/pytest -m buckets $(ARGS)
 
+# Needs git and micromamba, as test-packaging does.
+test-install: $(VENV)/extra-test $(VENV)/extra-lint $(firstword $(PYTHONS))
+	$(BIN)/pytest -m 'packaging and not matrix' $(ARGS)
+
+test-packaging: $(VENV)/extra-test $(VENV)/extra-lint $(PYTHONS)
+	$(BIN)/pytest -m packaging $(ARGS)
+
 # Needs root, cgroup v1, micromamba and the Debian packages in docs/kubernetes.md.
 test-kubernetes: $(VENV)/extra-test $(VENV)/extra-kubernetes build/control-plane/installed \
 		build/coredns/installed $(IMAGES)/base.tar $(IMAGES)/builder.tar $(IMAGES)/wheels/downloaded
@@ -71,7 +79,7 @@ lint: $(VENV)/extra-lint tree
 bench: $(VENV)/extra-bench bytecode build/tensorflow/installed
 	$(BIN)/python -m benchmarks $(ARGS)
 
-# Generated code refuses a protobuf older than its generator, so use the oldest that we support.
+# Generated code refuses a protobuf older than its generator, so use none newer than our oldest.
 proto: build/protoc/installed tree
 	build/protoc/bin/python -m grpc_tools.protoc -Iringleader/proto=proto \
 		--python_out=build/tree --pyi_out=build/tree proto/*.proto
@@ -112,6 +120,10 @@ build/protoc/installed:
 
 build/control-plane/installed:
 	$(CONDA) $(CURDIR)/$(@D) kubernetes-server=$(KUBERNETES) kubernetes-client=$(KUBERNETES) etcd
+	@touch $@
+
+build/python%/installed:
+	$(CONDA) $(CURDIR)/$(@D) python=$*
 	@touch $@
 
 build/seaweedfs/installed:
