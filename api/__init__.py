@@ -15,8 +15,8 @@ _os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
 
 from ringleader import errors
 from ringleader.client.context import Context, connect
-from ringleader.client.custom import CustomDevice
-from ringleader.client.executor import Executor
+from ringleader.client.devices.custom import CustomDevice
+from ringleader.client.execution.executor import Executor
 from ringleader.client.ragged import RaggedTensor
 from ringleader.client.tensor import Tensor
 from ringleader.cluster.server_def import ServerDef
@@ -30,15 +30,15 @@ from ringleader.server.server import Server
 
 if _typing.TYPE_CHECKING:
     from ringleader.client.checkpoint import Checkpoint
-    from ringleader.client.custom_gradients import custom_gradient
+    from ringleader.client.devices.logging_device import LoggingDevice
+    from ringleader.client.devices.parallel import ParallelDevice
     from ringleader.client.functions.control import case, cond, while_loop
     from ringleader.client.functions.function import function
     from ringleader.client.functions.graph_session import Session
-    from ringleader.client.gradient_check import check_gradient
-    from ringleader.client.logging_device import LoggingDevice
-    from ringleader.client.parallel import ParallelDevice
+    from ringleader.client.gradients.custom_gradients import custom_gradient
+    from ringleader.client.gradients.gradient_check import check_gradient
+    from ringleader.client.gradients.tape import GradientTape, stop_gradient
     from ringleader.client.storing import load, save
-    from ringleader.client.tape import GradientTape, stop_gradient
     from ringleader.client.user_ops import register_op
     from ringleader.client.variable import Variable
     from ringleader.core.graphs.optimiser import register_pass
@@ -46,21 +46,21 @@ if _typing.TYPE_CHECKING:
 # Workers and ranks never use these, and start sooner without them.
 _ON_FIRST_USE = {
     "Checkpoint": "client.checkpoint",
-    "GradientTape": "client.tape",
-    "LoggingDevice": "client.logging_device",
-    "ParallelDevice": "client.parallel",
+    "GradientTape": "client.gradients.tape",
+    "LoggingDevice": "client.devices.logging_device",
+    "ParallelDevice": "client.devices.parallel",
     "Session": "client.functions.graph_session",
     "Variable": "client.variable",
     "case": "client.functions.control",
-    "check_gradient": "client.gradient_check",
+    "check_gradient": "client.gradients.gradient_check",
     "cond": "client.functions.control",
-    "custom_gradient": "client.custom_gradients",
+    "custom_gradient": "client.gradients.custom_gradients",
     "function": "client.functions.function",
     "load": "client.storing",
     "register_op": "client.user_ops",
     "register_pass": "core.graphs.optimiser",
     "save": "client.storing",
-    "stop_gradient": "client.tape",
+    "stop_gradient": "client.gradients.tape",
     "while_loop": "client.functions.control",
 }
 

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from ringleader.client import storing
-from ringleader.client.array.arguments import integer
 from ringleader.client.constants import snapshot
 from ringleader.client.dispatch import dispatch
-from ringleader.client.scheduler import side_by_side
+from ringleader.client.execution.scheduler import side_by_side
 from ringleader.client.scopes import changed, scope
 from ringleader.client.tensor import Tensor, apply_all
 from ringleader.client.values import RemoteValue
 from ringleader.core import dtypes
+from ringleader.core.arguments import integer
 from ringleader.core.deadline import Deadline
 from ringleader.core.dlpack import as_array
 from ringleader.core.errors import (
@@ -243,7 +243,7 @@ def _shards(name: str, value: Any) -> list[Any]:
             "are copies, or parallel.unpack(t) if they are shards"
         )
     if held.device.custom:
-        held = Tensor(held).to_device(held.device.custom._host())._value
+        held = Tensor(held).to_device(held.device.host)._value
     held.settle()
     return [held if isinstance(held, RemoteValue) else held.read(Deadline(None))]
 
@@ -264,9 +264,8 @@ def _by_holder(shards: Mapping[str, list[Any]]) -> dict[Any, list[tuple[str, str
     taken = {formats.METADATA}
     for name, own in shards.items():
         for index, shard in enumerate(own):
-            key = name.encode(errors="backslashreplace").decode() + (
-                f":{index}" if len(own) > 1 else ""
-            )
+            key = name.encode(errors="backslashreplace").decode()
+            key += f":{index}" if len(own) > 1 else ""
             while key in taken:
                 key += "_"
             taken.add(key)

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import threading
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from ringleader.client.devices import DeviceSet
+from ringleader.client.devices.device import DeviceSet
 from ringleader.client.discovery import ClusterView, rediscover
-from ringleader.client.executor import Executor, check_mode
-from ringleader.client.scheduler import Scheduler
+from ringleader.client.execution.executor import Executor, check_mode
+from ringleader.client.execution.scheduler import Scheduler
+from ringleader.client.execution.session import Session
 from ringleader.client.scopes import scope
-from ringleader.client.session import Session
 from ringleader.cluster import forking
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import (
@@ -72,17 +73,18 @@ class Client:
     def executor(self) -> Executor:
         """The calling thread's executor."""
         if self._thread.executor is None:
-            self.swap_executor(Executor(self._mode))
-        assert self._thread.executor is not None
+            self._thread.executor = self._enlist(Executor(self._mode))
         return self._thread.executor
 
-    def swap_executor(self, executor: Executor | None) -> Executor | None:
-        """Give the calling thread another executor, and return the one that it had."""
-        if executor is not None:
-            with self._lock:
-                self._schedulers.add(executor._scheduler)
-        previous, self._thread.executor = self._thread.executor, executor
-        return previous
+    @contextlib.contextmanager
+    def using(self, executor: Executor) -> Iterator[Executor]:
+        """Give the calling thread another executor for a block."""
+        previous = self._thread.executor
+        try:
+            self._thread.executor = self._enlist(executor)
+            yield executor
+        finally:
+            self._thread.executor = previous
 
     def scheduler(self) -> Scheduler:
         """Return the scheduler for the calling thread's next op."""
@@ -180,6 +182,11 @@ class Client:
                 session.close(FailedPreconditionError("the context is closed"), patience)
             for scheduler in self._all_schedulers():
                 scheduler.stop_outliving()
+
+    def _enlist(self, executor: Executor) -> Executor:
+        with self._lock:
+            self._schedulers.add(executor._scheduler)
+        return executor
 
     def _all_schedulers(self) -> list[Scheduler]:
         with self._lock:

@@ -4,10 +4,11 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ringleader.client import eager, placement
+from ringleader.client import eager
 from ringleader.client.client import Client
-from ringleader.client.devices import Device
-from ringleader.client.operation import calling_line
+from ringleader.client.devices import placement
+from ringleader.client.devices.device import Device
+from ringleader.client.execution.operation import calling_line
 from ringleader.client.together import Share, submit_together
 from ringleader.client.values import RemoteValue, Value
 from ringleader.core.deadline import seconds
@@ -18,11 +19,8 @@ from ringleader.runtime import collective_ops
 
 def run(op: OpDef, inputs: Sequence[Value], attributes: Mapping[str, Any]) -> Sequence[Value]:
     """Submit a collective, with one input and one output for each of its `devices`."""
-    devices, options, specs = (
-        attributes["devices"],
-        attributes["options"],
-        predict(op, inputs, attributes),
-    )
+    devices, options = attributes["devices"], attributes["options"]
+    specs = predict(op, inputs, attributes)
     site, client = calling_line(), devices[0].client
     if client.logs_placement:
         placement.log.info("%s on %s, at %s", op.name, ", ".join(devices), site)

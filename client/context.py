@@ -4,15 +4,16 @@ import contextlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
-from ringleader.client import exchanges, placement, ragged, scopes
+from ringleader.client import exchanges, ragged, scopes
 from ringleader.client.client import Client
-from ringleader.client.custom import CustomValue
+from ringleader.client.devices import placement
+from ringleader.client.devices.custom import CustomValue
 from ringleader.client.discovery import ClusterView, discover
 from ringleader.client.dispatch import dispatch
-from ringleader.client.executor import Executor, check_mode
-from ringleader.client.operation import Operation, calling_line
+from ringleader.client.execution.executor import Executor, check_mode
+from ringleader.client.execution.operation import Operation, calling_line
+from ringleader.client.execution.scheduler import Scheduler
 from ringleader.client.ragged import RaggedTensor
-from ringleader.client.scheduler import Scheduler
 from ringleader.client.tensor import Tensor, value_of
 from ringleader.client.values import RemoteValue
 from ringleader.cluster import loop
@@ -27,7 +28,7 @@ from ringleader.core.text import listing, quoted
 from ringleader.proto.worker_pb2 import Op
 from ringleader.runtime import collective_ops
 from ringleader.runtime.memory import MemoryUsage
-from ringleader.runtime.scope import nothing
+from ringleader.runtime.stream_ops import nothing
 
 _LEADER_TIMEOUT = 30.0
 _LOCAL_CLUSTER = ClusterSpec({"localhost": ["localhost:0"]})
@@ -112,11 +113,8 @@ class Context:
         """Send the calling thread's new ops through another executor. It waits for neither."""
         if not isinstance(executor, Executor):
             raise InvalidTypeError(f"expected an Executor, not {type(executor).__name__}")
-        previous = self._client.swap_executor(executor)
-        try:
+        with self._client.using(executor):
             yield executor
-        finally:
-            self._client.swap_executor(previous)
 
     def wait(self, timeout: float | None = None) -> None:
         """Wait for every executor. Raise the root cause of any failure, and clear it."""
@@ -204,7 +202,7 @@ class Context:
         if target.is_local:
             return self._client.local_ledger.usage
         session, scheduler = self._client.session(target.task), Scheduler(False, 0)
-        # An op that does nothing carries off the releases that are queued ahead of it.
+        # Tensors that have been dropped must be released before they are counted.
         streams = [stream for stream in session.streams if stream.idle]
         carriers = [Operation(nothing.name, target, scheduler, s, calling_line()) for s in streams]
         for carrier in carriers:

@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ringleader.client import collectives, eager, placement
-from ringleader.client.devices import Device
-from ringleader.client.operation import calling_line
+from ringleader.client import collectives, eager
+from ringleader.client.devices import placement
+from ringleader.client.devices.device import Device
+from ringleader.client.execution.operation import calling_line
 from ringleader.client.scopes import scope
 from ringleader.client.values import BorrowedValue, Value
 from ringleader.core.errors import InvalidArgumentError

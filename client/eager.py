@@ -2,24 +2,23 @@
 
 import contextvars
 import functools
-import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from ringleader.client import ordering
-from ringleader.client.devices import Device
+from ringleader.client.devices.device import Device
+from ringleader.client.execution import ordering
+from ringleader.client.execution.operation import Operation, calling_line
+from ringleader.client.execution.remote_stream import RemoteStream
 from ringleader.client.inference import Prediction, predict, template
-from ringleader.client.operation import Operation, calling_line
-from ringleader.client.remote_stream import RemoteStream
 from ringleader.client.values import LocalValue, RemoteValue, Value
 from ringleader.core import encoding
 from ringleader.core.deadline import Deadline
 from ringleader.core.dtypes import Array
 from ringleader.core.errors import InvalidArgumentError
 from ringleader.core.ops import OpDef, Spec
-from ringleader.runtime import scope as scoped_ops
+from ringleader.runtime import stream_ops
 from ringleader.runtime.execution import compute, evaluate
 from ringleader.runtime.frame import Frame
 
@@ -27,7 +26,6 @@ _FOREVER = Deadline(None)
 # An op with many inputs, such as `stack`, must still fit in a message.
 _MAX_RIDING_BYTES = 1 << 20
 _LOCAL_SCOPE = Frame(lambda: None)
-_spec_of = operator.attrgetter("spec")
 # NumPy keeps its warnings' settings in a context variable. This is far faster than `errstate`.
 _quiet = contextvars.Context()
 _quiet.run(np.seterr, all="ignore")
@@ -37,9 +35,7 @@ def run(
     op: OpDef, inputs: Sequence[Value], attributes: Mapping[str, Any], target: Device
 ) -> Sequence[Value]:
     """Submit an op and return its outputs. Whatever its rule can tell is raised here."""
-    # The cache would take a user's attribute 1 for True, and 0.0 for -0.0.
-    infer = predict.__wrapped__ if op.module else predict
-    prediction = infer(op, tuple(attributes.items()), *map(_spec_of, inputs))
+    prediction = predict(op, inputs, attributes)
     uses: Any = ((inputs[0].accesses, op.access),) if op.access else ()
     if target.is_local:
         return run_here(prediction, inputs, attributes, target, uses)
@@ -78,7 +74,7 @@ def bring(value: Value, target: Device, site: str, *, may_ride: bool = True) -> 
         return value
     source = {"task": value.device.task, "session": value.session.id, "handle": value.handle}
     source |= target.client.introduce([value.device.task])
-    prediction = Prediction(scoped_ops.copy, source, [value.spec], not value.spec.known)
+    prediction = Prediction(stream_ops.copy, source, [value.spec], not value.spec.known)
     return _submit_there(prediction, [], target, site, after=value)[0]
 
 
@@ -194,10 +190,8 @@ def _queue_here(
         for output, array in zip(outputs, _results(prediction, attributes, *arrays), strict=True):
             output.fill(array)
 
-    scheduler, (operation, outputs) = (
-        target.client.scheduler(),
-        _local_operation(prediction, target),
-    )
+    scheduler = target.client.scheduler()
+    operation, outputs = _local_operation(prediction, target)
     _set_work(operation, inputs, fill)
     operation.follows = ordering.awaited(uses, scheduler.local)
     scheduler.submit((operation,))
@@ -210,7 +204,7 @@ def _upload(value: Value, target: Device, site: str) -> RemoteValue:
     operation = Operation("upload", target, scheduler, scheduler.local, site)
     output = RemoteValue(value.spec, target, session, scheduler.routes.stream(session), operation)
     operation.weight = value.spec.nbytes
-    store = functools.partial(session.courier.upload, session.id, output.handle, target.cpu)
+    store = functools.partial(session.upload, output.handle, target.cpu)
 
     def upload(array: Array) -> None:
         operation.shapes = [array.shape]

@@ -7,7 +7,7 @@ import numpy as np
 
 from ringleader.client import dispatch
 from ringleader.client.client import Client
-from ringleader.client.devices import Device
+from ringleader.client.devices.device import Device
 from ringleader.client.scopes import scope
 from ringleader.client.values import LocalValue, Value
 from ringleader.core.deadline import seconds
@@ -49,12 +49,11 @@ def among(
 ) -> Sequence[Value]:
     """Run a collective on devices that may repeat. A custom one takes part by copying."""
     seconds(timeout)
-    real = list(devices)
-    inputs = list(values)
-    for rank, device in enumerate(devices):
-        if device.custom:
-            real[rank] = device.custom._host()
-            inputs[rank] = dispatch.move(values[rank], real[rank])
+    real = [device.host for device in devices]
+    inputs = [
+        dispatch.move(value, device.host) if device.custom else value
+        for value, device in zip(values, devices, strict=True)
+    ]
     attributes = {"devices": tuple(real), "options": options, "timeout": timeout and float(timeout)}
     outputs = dispatch.dispatch(op, inputs, attributes)
     return [dispatch.move(output, at) for output, at in zip(outputs, devices, strict=True)]

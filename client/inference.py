@@ -2,9 +2,11 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+import operator
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from ringleader.client.values import Value
 from ringleader.core import encoding
 from ringleader.core.errors import InvalidArgumentError, RingleaderError, translate
 from ringleader.core.ops import OpDef, Spec
@@ -12,7 +14,8 @@ from ringleader.proto.worker_pb2 import Op
 
 MAX_OUTPUTS = MAX_INPUTS = 1 << 16
 _TRIVIAL_BYTES = 4 << 10
-_QUICK_BYTES = 64 << 10
+QUICK_BYTES = 64 << 10
+_spec_of = operator.attrgetter("spec")
 
 
 @dataclasses.dataclass(frozen=True, eq=False, slots=True)
@@ -50,9 +53,14 @@ def template(prediction: Prediction, cpu: int, site: str) -> Op:
     return prediction.encode([cpu] * len(prediction.outputs), site)
 
 
-@functools.lru_cache(maxsize=4096)
-def predict(op: OpDef, attributes: tuple[tuple[str, Any], ...], *inputs: Spec) -> Prediction:
+def predict(op: OpDef, inputs: Iterable[Value], attributes: Mapping[str, Any]) -> Prediction:
     """Return an op's outputs, or raise what is wrong with it."""
+    # The cache would take a user's attribute 1 for True, and 0.0 for -0.0.
+    infer = _infer if op.module else _infer_once
+    return infer(op, tuple(attributes.items()), *map(_spec_of, inputs))
+
+
+def _infer(op: OpDef, attributes: tuple[tuple[str, Any], ...], *inputs: Spec) -> Prediction:
     try:
         for _, value in attributes:
             encoding.encode_attribute(value)
@@ -65,5 +73,8 @@ def predict(op: OpDef, attributes: tuple[tuple[str, Any], ...], *inputs: Spec) -
     dynamic = not all(spec.known for spec in specs)
     size = max((spec.nbytes for spec in specs), default=0) * max(1, len(specs) // 4)
     trivial = op.scales_down and size <= _TRIVIAL_BYTES and not dynamic
-    quick = op.scales_down and size <= _QUICK_BYTES
+    quick = op.scales_down and size <= QUICK_BYTES
     return Prediction(op, dict(attributes), outputs, dynamic, trivial, quick)
+
+
+_infer_once = functools.lru_cache(maxsize=4096)(_infer)

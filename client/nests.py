@@ -67,9 +67,8 @@ def flatten_like(form: Any, nest: Any) -> list[Any]:
 
 
 def _outline(nest: Any) -> str:
-    return quoted(map_leaves(lambda leaf: None if leaf is None else ..., nest)).replace(
-        "Ellipsis", "_"
-    )
+    blanks = map_leaves(lambda leaf: None if leaf is None else ..., nest)
+    return quoted(blanks).replace("Ellipsis", "_")
 
 
 def fill(nest: Any, leaves: Iterable[Any]) -> Any:

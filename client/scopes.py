@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ringleader.client.devices import Device
+    from ringleader.client.devices.device import Device
     from ringleader.client.functions.tracing import Trace
-    from ringleader.client.recording import Recording
+    from ringleader.client.gradients.recording import Recording
 
 
 class _Scope(threading.local):

@@ -7,11 +7,12 @@ import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ringleader.client import placement, scopes
-from ringleader.client.devices import Device
+from ringleader.client import scopes
+from ringleader.client.devices import placement
+from ringleader.client.devices.device import Device
 from ringleader.client.dispatch import dispatch, move
-from ringleader.client.executor import Executor
-from ringleader.client.operation import Operation
+from ringleader.client.execution.executor import Executor
+from ringleader.client.execution.operation import Operation
 from ringleader.client.tensor import Tensor, apply, value_of
 from ringleader.client.values import Value
 from ringleader.core import dtypes
@@ -39,7 +40,7 @@ def load(
     if not isinstance(key, str | None):
         raise InvalidTypeError(f"key must be a string, not a {type(key).__name__}")
     target = placement.place([], device)
-    host = target.custom._host() if target.custom else target
+    host = target.host
     source: dict[str, Any] = {"url": _as_seen_from(host, url), "key": key, "revision": _revision[0]}
     source["shard"] = layout.check_shard(shard)
     with at_once(host):
@@ -67,7 +68,7 @@ def save(url: Any, t: Any, *, key: str | None = None, device: Any = None) -> Non
         raise InvalidTypeError("a tensor's key must be a string")
     values = [*map(value_of, tensors.values())]
     target = placement.place(values, device)
-    host = target.custom._host() if target.custom else target
+    host = target.host
     values = [move(x, host) if x.device and x.device.custom else x for x in values]
     attributes: dict[str, Any] = {
         "url": _as_seen_from(host, url),
@@ -92,12 +93,8 @@ def save(url: Any, t: Any, *, key: str | None = None, device: Any = None) -> Non
 @contextlib.contextmanager
 def at_once(device: Device) -> Iterator[None]:
     """Run a block's ops now, and raise their errors without stopping the thread's executor."""
-    previous = device.client.swap_executor(Executor("sync"))
-    try:
-        with scopes.changed(trace=None, tapes=()):
-            yield
-    finally:
-        device.client.swap_executor(previous)
+    with device.client.using(Executor("sync")), scopes.changed(trace=None, tapes=()):
+        yield
 
 
 def report(value: Value) -> Any:

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ringleader.client import dispatch, keys, placement
+from ringleader.client import dispatch, keys
 from ringleader.client.constants import SCALARS, scalar_beside, snapshot
+from ringleader.client.devices import placement
 from ringleader.client.scopes import scope
 from ringleader.client.values import LocalValue, RemoteValue, Value
 from ringleader.core import dlpack, dtypes

@@ -3,11 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ringleader.client import eager, ordering
+from ringleader.client import eager
 from ringleader.client.client import Client
-from ringleader.client.devices import Device
+from ringleader.client.devices.device import Device
+from ringleader.client.execution import ordering
+from ringleader.client.execution.operation import Operation, calling_line
 from ringleader.client.inference import Prediction
-from ringleader.client.operation import Operation, calling_line
 from ringleader.client.values import RemoteValue, Value
 from ringleader.core.ops import OpDef, Spec
 

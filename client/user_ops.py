@@ -13,6 +13,7 @@ from ringleader.client.tensor import Tensor, value_of
 from ringleader.core import encoding
 from ringleader.core.dtypes import Array, as_dtype
 from ringleader.core.errors import InternalError, InvalidArgumentError, InvalidTypeError
+from ringleader.core.graphs import validation
 from ringleader.core.ops import Spec, define, rules
 from ringleader.core.text import listing, quoted
 
@@ -115,7 +116,7 @@ class _UserOp:
         # A copy, since the kernel may keep what it returned, or have returned a part of an input.
         outputs = [np.array(y) for y in (result if several else [result])]
         made = [Spec(y.dtype, y.shape) for y in outputs]
-        if len(made) != len(expected) or not all(map(_fits, made, expected)):
+        if len(made) != len(expected) or not all(map(validation.fits, made, expected)):
             raise InternalError(
                 f"the kernel gave {listing(made)}, but its rule says {listing(expected)}"
             )
@@ -140,7 +141,3 @@ def _read_only(array: Array) -> Array:
     view = array.view()
     view.flags.writeable = False
     return view
-
-
-def _fits(made: Spec, expected: Spec) -> bool:
-    return made.dtype == expected.dtype and rules.agree(made.shape, expected.shape) is not None

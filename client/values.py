@@ -7,9 +7,9 @@ import functools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from ringleader.client.operation import Operation
-from ringleader.client.remote_stream import RemoteStream
-from ringleader.client.session import Session
+from ringleader.client.execution.operation import Operation
+from ringleader.client.execution.remote_stream import RemoteStream
+from ringleader.client.execution.session import Session
 from ringleader.cluster import forking
 from ringleader.core import dtypes, encoding
 from ringleader.core.deadline import Deadline
@@ -19,8 +19,8 @@ from ringleader.proto import core_pb2
 from ringleader.runtime.memory import OUTPUT_BITS, Ledger
 
 if TYPE_CHECKING:
-    from ringleader.client.devices import Device
-    from ringleader.client.ordering import Accesses
+    from ringleader.client.devices.device import Device
+    from ringleader.client.execution.ordering import Accesses
 
 _MAX_SHOWN_ELEMENTS = 1000
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any, Self
 
-from ringleader.client import dispatch, placement
+from ringleader.client import dispatch
 from ringleader.client.array.creation import asarray
-from ringleader.client.scheduler import side_by_side
+from ringleader.client.devices import placement
+from ringleader.client.execution.scheduler import side_by_side
 from ringleader.client.scopes import scope
 from ringleader.client.tensor import Tensor, operand_for, value_of
 from ringleader.client.values import Value

@@ -70,7 +70,9 @@ class ServerDef:
             self.operation_timeout = limit if 0 < limit * 1000 < 2**63 else None
         with blame("port"):
             self.port = whole_number(port, 0, 65535)
-        if not re.fullmatch(r"[\w.-]{0,64}", cluster_id, re.ASCII):
+        if not (
+            isinstance(cluster_id, str) and re.fullmatch(r"[\w.-]{0,64}", cluster_id, re.ASCII)
+        ):
             raise InvalidArgumentError("cluster_id: use up to 64 letters, digits, '.', '-' or '_'")
         self.cluster_id = cluster_id or _digest(self.cluster)
 

@@ -1,5 +1,6 @@
 """Between users' arrays, which may have any layout, and the packed ones that algorithms need."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,20 @@ def like(x: Any, result: Array) -> Array:
     if isinstance(x, np.ndarray) and not x.dtype.isnative and x.dtype.name == result.dtype.name:
         return result.astype(x.dtype)
     return result
+
+
+def room(shape: dtypes.Shape, dtype: dtypes.DType, into: Array | None, *apart: Array) -> Array:
+    """Return `into` in a result's shape, or a new array if it does not suit or overlaps `apart`.
+
+    Unlike an `out`, it is only an offer: its fit may not be known until the call has opened.
+    """
+    suits = (
+        into is not None
+        and (into.dtype, into.size) == (dtype, math.prod(shape))
+        and dtypes.is_packed(into)
+        and not any(np.may_share_memory(into, other) for other in apart)
+    )
+    return into.reshape(shape) if into is not None and suits else np.empty(shape, dtype)
 
 
 class Destination:

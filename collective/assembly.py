@@ -18,7 +18,8 @@ from ringleader.collective.communicator import Communicator
 from ringleader.collective.data_plane import DataPlane
 from ringleader.collective.mesh import Charter, Lane, Mesh
 from ringleader.collective.signature import sign
-from ringleader.collective.transport import gate, lifeline
+from ringleader.collective.transport import gate
+from ringleader.collective.transport.transports import usable
 from ringleader.proto.data_plane_pb2 import Introduction, Offer
 
 _MAX_ARENA_RANKS = 1024
@@ -74,7 +75,7 @@ def _assemble(member: Communicator) -> Topology:
         if transports == {"shm"} and everyone[0].HasField("arena"):
             _adopt_arena(member, everyone, memory)
 
-    alone = lifeline.usable_transports(mesh.plane.node.settings)[0]
+    alone = next(iter(usable(mesh.plane.node.settings)))
     name = "mixed" if len(transports) > 1 else next(iter(transports), alone)
     hosts = [introduction.host for introduction in everyone]
     member.choose = Chooser(member.rank, hosts, member.ordered)

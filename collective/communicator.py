@@ -47,6 +47,9 @@ class Declined(Exception):
 class Communicator:
     """One member of a group. Calls from several threads take turns."""
 
+    # Set by `assembly`, once the members' hosts are known.
+    choose: Chooser
+
     def __init__(self, mesh: Mesh, timeout: float, ordered: bool) -> None:
         self.mesh = mesh
         self.rank = mesh.rank
@@ -55,8 +58,6 @@ class Communicator:
         self.ordered = ordered
         # The number of the latest call that succeeded in Python.
         self.last_success = 0
-        # Until the group is assembled, nothing is known of its hosts.
-        self.choose = Chooser(self.rank, [""] * self.size, ordered)
         self.arena: Arena | None = None
         # A small all-reduce takes less time than checking its arguments in Python. This repeats
         # one in C, given `x, op, out, timeout`, or returns None having done nothing.

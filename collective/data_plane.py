@@ -9,9 +9,10 @@ from ringleader.cluster.handshake import Identity
 from ringleader.cluster.membership.records import Roster
 from ringleader.cluster.node import Node
 from ringleader.collective import recorder
-from ringleader.collective.transport import lifeline
+from ringleader.collective.transport import negotiation, transports
 from ringleader.collective.transport.gate import Gate
-from ringleader.collective.transport.lifeline import Keeper, Lifeline
+from ringleader.collective.transport.lifeline import Lifeline
+from ringleader.collective.transport.negotiation import Keeper
 from ringleader.core.encoding import encode_error
 from ringleader.core.errors import InvalidArgumentError, PeerLostError
 from ringleader.proto.cluster_pb2 import Description
@@ -39,10 +40,10 @@ class DataPlane:
     """Use it on the event loop. `serve_transfers` gets the links that belong to no group."""
 
     def __init__(self, node: Node, serve_transfers: Keeper) -> None:
-        transports = lifeline.usable_transports(node.settings)
+        usable = transports.usable(node.settings)
         self.node = node
-        interface = node.interfaces[0] if "tcp" in transports else None
-        self.gate = Gate(node.identity, interface, "shm" in transports, node.settings.tls)
+        interface = node.interfaces[0] if "tcp" in usable else None
+        self.gate = Gate(node.identity, interface, "shm" in usable, node.settings.tls)
         self.recorder = recorder.Recorder()
         self._serve_transfers = serve_transfers
         self._members: dict[tuple[str, int], Member] = {}
@@ -52,7 +53,7 @@ class DataPlane:
         self._farewells: collections.OrderedDict[tuple[str, int], Farewell]
         self._farewells = collections.OrderedDict()
         self._changed = asyncio.Event()
-        node.listener.mount(lifeline.SERVICE, Connect=self._connect)
+        node.listener.mount(negotiation.SERVICE, Connect=self._connect)
         node.listener.mount(recorder.SERVICE, Inspect=self._inspect)
         node.describers.append(self._describe)
         node.attendant.on_leave.append(self._forgo)
@@ -98,7 +99,7 @@ class DataPlane:
 
     async def answer(self, line: Lifeline) -> None:
         """Agree on a link with whoever dialled."""
-        await lifeline.answer(line, self.gate, self.node.settings)
+        await negotiation.answer(line, self.gate, self.node.settings)
 
     def _describe(self, description: Description) -> None:
         used = {name for account in self.accounts() for name in account.transports}

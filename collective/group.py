@@ -28,7 +28,7 @@ from ringleader.collective.lineage import Formed, Lineage
 from ringleader.collective.mailbox import Mailbox
 from ringleader.collective.mesh import Charter
 from ringleader.collective.operations import moving, objects, reducing
-from ringleader.collective.operations.arguments import integer
+from ringleader.core.arguments import integer
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import FailedPreconditionError, InvalidArgumentError, PeerLostError
 from ringleader.core.text import quoted

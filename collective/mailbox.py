@@ -6,6 +6,7 @@ So a pending `recv` holds up no collective and no `send`, and any thread may mak
 import collections
 import contextlib
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import Any
@@ -20,10 +21,11 @@ from ringleader.collective.call_queue import (
     started_future,
 )
 from ringleader.collective.mesh import Lane, Mesh
-from ringleader.collective.operations.arguments import integer, rank_in
+from ringleader.collective.operations.arguments import rank_in
 from ringleader.collective.transport import framing
 from ringleader.collective.transport.wire import LinkClosed
 from ringleader.core import locks
+from ringleader.core.arguments import integer
 from ringleader.core.deadline import Deadline
 from ringleader.core.dtypes import Array
 from ringleader.core.errors import (
@@ -105,6 +107,8 @@ class _Inbox:
         self._reader: threading.Thread | None = None
         self._closing = False
         self._wanted: dict[int, collections.deque[Future[Array]]] = {}
+        # Memory that claimants have offered for their messages.
+        self._offers: weakref.WeakKeyDictionary[Future[Array], Array] = weakref.WeakKeyDictionary()
         self._unclaimed: dict[int, collections.deque[Array]] = {}
         self._wire = mesh.new_wire(Lane.INCOMING)
         mesh.interrupts.append(self._announce)
@@ -114,12 +118,14 @@ class _Inbox:
         """Whether the caller is a callback of a message that this inbox is delivering."""
         return self._reader is threading.current_thread()
 
-    def expect(self, tag: int) -> Future[Array]:
+    def expect(self, tag: int, into: Array | None) -> Future[Array]:
         """Claim the next message with this tag that nobody has claimed."""
         future: Future[Array] = started_future()
         with self._changed:
             if tag in self._unclaimed:
                 return _done(_take(self._unclaimed, tag))
+            if into is not None:
+                self._offers[future] = into
             self._wanted.setdefault(tag, collections.deque()).append(future)
         return future
 
@@ -180,7 +186,7 @@ class _Inbox:
             self._reader = threading.current_thread()
         try:
             while not future.done():
-                header, array = self._wire.run(framing.receive(self._rank), deadline)
+                header, array = self._wire.run(framing.receive(self._rank, self._offer), deadline)
                 if array is None:
                     raise DataLossError("a message came without its array")
                 self.deliver(header.tag, array)
@@ -190,6 +196,11 @@ class _Inbox:
         finally:
             self._reader = None
             self._announce()
+
+    def _offer(self, header: Transfer, size: int) -> Array | None:
+        with self._changed:
+            claims = self._wanted.get(header.tag)
+            return self._offers.pop(claims[0], None) if claims else None
 
     def _announce(self) -> None:
         with self._changed:
@@ -228,15 +239,23 @@ class Mailbox:
         return outbox.send(array, tag, deadline)
 
     def receive(
-        self, src: Any, tag: Any, deadline: Deadline, *, blocking: bool, optional: bool = False
+        self,
+        src: Any,
+        tag: Any,
+        deadline: Deadline,
+        *,
+        blocking: bool,
+        optional: bool = False,
+        into: Array | None = None,
     ) -> Future[Array]:
         """Claim a message. If `blocking`, wait for it on this thread.
 
         An `optional` claim is cancelled, and breaks nothing, if its sender leaves in good order.
+        The message may be read straight `into` an array that suits it.
         """
         src, tag = self.check(src, "src", tag, blocking=blocking)
         inbox: _Inbox = self._box(self._inboxes, _Inbox, src)
-        future = inbox.expect(tag)
+        future = inbox.expect(tag, into)
         if blocking and not future.done():
             inbox.collect(future, tag, deadline, optional)
         elif not future.done():

@@ -17,7 +17,7 @@ from ringleader.cluster.handshake import Identity
 from ringleader.collective import inquiry
 from ringleader.collective.data_plane import DataPlane
 from ringleader.collective.recorder import Logbook
-from ringleader.collective.transport import lifeline
+from ringleader.collective.transport import negotiation
 from ringleader.collective.transport.lifeline import Lifeline
 from ringleader.collective.transport.link import Link
 from ringleader.collective.transport.wire import LinkClosed, Wire
@@ -277,7 +277,7 @@ class Mesh:
             await self._keep(lane, rank, line)
 
         peer = self.peers[rank]
-        dialling = loop.spawn(lifeline.dial(peer, hello, node.identity, node.settings, keep))
+        dialling = loop.spawn(negotiation.dial(peer, hello, node.identity, node.settings, keep))
         self._attempts.add(dialling)
         self.plane.track(dialling)
 

@@ -38,7 +38,7 @@ class Program:
 
     def _runner(self, node: Node) -> Callable[..., list[Array]]:
         """Return a function from the frame and a node's inputs to its outputs."""
-        op, attributes = node.definition, dict(node.attributes)
+        op, attributes = node._definition, dict(node.attributes)
         if node.graphs:
             attributes["graphs"] = tuple(map(type(self), node.graphs))
         if op.scoped:
@@ -117,7 +117,7 @@ class Tuned(Program):
                 continue
             self._start += [None] * len(node.outputs)
             freed = [slots[edge] for edge in last_uses[node.name]]
-            outputs = slice(first, len(self._start)) if node.definition.many_outputs else first
+            outputs = slice(first, len(self._start)) if node._definition.many_outputs else first
             if kernel := self._bare_kernel(node):
                 self._steps.append((kernel, _picker(sources), outputs, freed, node))
             else:
@@ -129,7 +129,7 @@ class Tuned(Program):
 
     def _bare_kernel(self, node: Node) -> Callable[..., Array] | None:
         """Return a function from a node's inputs to its result, if it needs no frame."""
-        op = node.definition
+        op = node._definition
         specs = (*map(self.graph.spec, node.inputs), *node.outputs)
         if op.scoped or not all(spec.known for spec in specs):
             return None

@@ -5,10 +5,7 @@ import threading
 from collections.abc import Callable
 
 from ringleader.collective.transport.transfer import Courier
-from ringleader.core.deadline import Deadline
-from ringleader.core.dtypes import Array
 from ringleader.core.errors import RingleaderError
-from ringleader.core.ops import define
 from ringleader.runtime.contacts import Contacts
 from ringleader.runtime.groups import ClientGroups
 from ringleader.runtime.memory import TensorStore
@@ -30,14 +27,3 @@ class Scope:
     cores: threading.Semaphore | None = None
     # Returns why the op that is running should stop, if it should.
     interruption: Callable[[], RingleaderError | None] = lambda: None
-
-
-def _copy(
-    scope: Scope, *, task: str, session: str, handle: int, contacts: Contacts = ()
-) -> list[Array]:
-    courier = scope.courier(task, contacts)
-    return [courier.download(session, handle, Deadline(scope.operation_timeout))]
-
-
-copy = define("copy", _copy, lambda x: x, stateful=True, scoped=True)
-nothing = define("nothing", lambda scope: [], list, stateful=True, scoped=True, many_outputs=True)

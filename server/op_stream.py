@@ -70,11 +70,8 @@ class OpStream:
 
     def _progress(self) -> Progress:
         # Counted first, so that no op is reported as finished ahead of its failure.
-        finished, failures, outputs = (
-            self.runner.finished,
-            self.runner.failures,
-            self.runner.outputs,
-        )
+        finished = self.runner.finished
+        failures, outputs = self.runner.failures, self.runner.outputs
         progress, last_error = Progress(), None
         while failures and len(progress.failures) < _MAX_NOTES_PER_REPORT:
             op, error = failures.popleft()

@@ -30,7 +30,7 @@ from ringleader.core.ops import OPS
 from ringleader.proto import worker_pb2
 from ringleader.proto.cluster_pb2 import Description
 from ringleader.proto.data_plane_pb2 import Transfer
-from ringleader.runtime import function_ops, storage_ops  # noqa: F401 (they add to the op table)
+from ringleader.runtime import function_ops, storage_ops, stream_ops  # noqa: F401 (they define ops)
 from ringleader.runtime.contacts import Contacts, find_peer
 from ringleader.runtime.groups import ClientGroups
 from ringleader.runtime.memory import Budget, TensorStore, resident_bytes, return_freed_memory

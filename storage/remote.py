@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import importlib.metadata
 import secrets
 import time
 from collections.abc import Hashable, Iterable
@@ -28,6 +27,8 @@ _MAX_REMEMBERED_FILES = 4096
 @functools.cache
 def installed() -> dict[str, str]:
     """Return each scheme that has a plugin, with the plugin's name and version. None is loaded."""
+    import importlib.metadata  # It is slow to import, and only a status report needs it.
+
     found = {}
     for scheme, package in {"memory": "fsspec", **_PLUGINS}.items():
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):

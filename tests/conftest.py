@@ -49,6 +49,12 @@ def nothing_is_left_behind():
     eventually(lambda: not extra_threads(), f"threads {extra_threads()} to end")
 
 
+@pytest.fixture
+def own_temporary_folder(tmp_path, monkeypatch):
+    """For programs that do not clear up after themselves, such as torchrun."""
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+
+
 @pytest.fixture(scope="module")
 def cluster():
     """Three worker processes with two devices each. Tests that share it must not kill them."""

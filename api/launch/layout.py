@@ -92,12 +92,5 @@ def environment(
         "MASTER_ADDR": layout.master.host,
         "MASTER_PORT": layout.master.port,
     }
-    return {
-        name: str(value)
-        for name, value in {
-            **defaults,
-            **os.environ,
-            **processes.own_ports(rank % per_host),
-            **ours,
-        }.items()
-    }
+    variables = {**defaults, **os.environ, **processes.own_ports(rank % per_host), **ours}
+    return {name: str(value) for name, value in variables.items()}

@@ -10,7 +10,7 @@ from ringleader.cluster.address import Address
 from ringleader.cluster.server_def import ServerDef
 from ringleader.cluster.settings import Settings
 from ringleader.core.errors import FailedPreconditionError
-from ringleader.server.server import Worker
+from ringleader.server.worker import Worker
 
 
 @dataclasses.dataclass

@@ -6,14 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from ringleader.client import dispatch, placement
-from ringleader.client.array.arguments import dtype_or, integer, integers
+from ringleader.client import dispatch
+from ringleader.client.array.arguments import dtype_or
 from ringleader.client.array.manipulation import broadcast_arrays, expand_dims
 from ringleader.client.constants import snapshot
+from ringleader.client.devices import placement
 from ringleader.client.scopes import scope
 from ringleader.client.tensor import Tensor, apply, holds_tensors, tensor_of
 from ringleader.client.values import BorrowedValue, LocalValue
 from ringleader.core import dlpack
+from ringleader.core.arguments import integer, integers
 from ringleader.core.dtypes import DType, as_dtype
 from ringleader.core.errors import InvalidArgumentError, InvalidBufferError, InvalidTypeError
 from ringleader.core.ops import calculus, creation, manipulation

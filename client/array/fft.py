@@ -3,13 +3,14 @@
 from typing import Any
 
 from ringleader.client.array.arguments import axes as read_axes
-from ringleader.client.array.arguments import dtype_or, integer, integers
+from ringleader.client.array.arguments import dtype_or
 from ringleader.client.array.creation import arange
 from ringleader.client.array.elementwise import conj, where
 from ringleader.client.array.manipulation import roll
 from ringleader.client.array.promotion import astype
 from ringleader.client.scopes import changed
 from ringleader.client.tensor import Tensor, apply, known_shape, tensor_of
+from ringleader.core.arguments import integer, integers
 from ringleader.core.errors import InvalidArgumentError
 from ringleader.core.ops import OpDef
 from ringleader.core.ops import fft as ops

@@ -3,8 +3,8 @@
 from typing import Any
 
 from ringleader.client import client as clients
-from ringleader.client import placement
 from ringleader.client.array.promotion import isdtype
+from ringleader.client.devices import placement
 from ringleader.core.dtypes import DType, named
 from ringleader.core.encoding import MAX_DIMENSIONS
 

@@ -4,11 +4,11 @@ import math
 from typing import Any, NamedTuple
 
 from ringleader.client.array import statistics
-from ringleader.client.array.arguments import integer
 from ringleader.client.array.creation import eye, zeros_like
 from ringleader.client.array.elementwise import unary
 from ringleader.client.array.promotion import finfo
 from ringleader.client.tensor import Tensor, apply, apply_all, known_shape, operand_for, tensor_of
+from ringleader.core.arguments import integer
 from ringleader.core.errors import InvalidArgumentError
 from ringleader.core.ops import decompositions, linalg, rules
 from ringleader.core.text import quoted

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from ringleader.client.array.arguments import axes as read_axes
-from ringleader.client.array.arguments import integer, integers
 from ringleader.client.tensor import Tensor, apply, apply_all, known_shape, tensor_of
+from ringleader.core.arguments import integer, integers
 from ringleader.core.errors import InvalidArgumentError, InvalidTypeError
 from ringleader.core.ops import Dims, calculus, elementwise, indexing, rules
 from ringleader.core.ops import manipulation as ops

@@ -3,10 +3,10 @@
 import math
 from typing import Any
 
-from ringleader.client.array.arguments import integer, integers
 from ringleader.client.array.elementwise import binary
 from ringleader.client.array.manipulation import moveaxis, permute_dims, reshape
 from ringleader.client.tensor import Tensor, apply, known_shape, tensor_of
+from ringleader.core.arguments import integer, integers
 from ringleader.core.errors import InvalidArgumentError
 from ringleader.core.ops import OpDef, linalg
 from ringleader.core.ops.rules import axes_of

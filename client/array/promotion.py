@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ringleader.client import placement
 from ringleader.client.constants import SCALARS, scalar_dtype
+from ringleader.client.devices import placement
 from ringleader.client.tensor import Tensor, apply
 from ringleader.core.dtypes import DType, as_dtype, is_bfloat16, is_inexact
 from ringleader.core.errors import InvalidArgumentError, InvalidTypeError

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ringleader.client import placement
-from ringleader.client.array.arguments import dtype_or, integer
-from ringleader.client.array.arguments import integers as read_integers
+from ringleader.client.array.arguments import dtype_or
+from ringleader.client.devices import placement
 from ringleader.client.tensor import Tensor, apply, holds_tensors, tensor_of
+from ringleader.core.arguments import integer
+from ringleader.core.arguments import integers as read_integers
 from ringleader.core.errors import InvalidArgumentError
 from ringleader.core.ops import OpDef
 from ringleader.core.ops import random as ops

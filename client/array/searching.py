@@ -2,10 +2,10 @@
 
 from typing import Any, NamedTuple
 
-from ringleader.client.array.arguments import integer
 from ringleader.client.array.manipulation import take
 from ringleader.client.array.statistics import reduce
 from ringleader.client.tensor import Tensor, apply, apply_all, pair
+from ringleader.core.arguments import integer
 from ringleader.core.ops import searching as ops
 
 

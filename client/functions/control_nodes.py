@@ -12,8 +12,8 @@ from typing import Any, TypeAlias
 from ringleader.client.array.creation import zeros_like
 from ringleader.client.dispatch import dispatch
 from ringleader.client.functions.tracing import TracedValue, trace
+from ringleader.client.gradients.tape import GradientTape
 from ringleader.client.scopes import scope
-from ringleader.client.tape import GradientTape
 from ringleader.client.tensor import Tensor
 from ringleader.client.values import Value
 from ringleader.core.dtypes import is_inexact
@@ -161,8 +161,10 @@ def _gradients(
             pull, reached = _pull_back(
                 body, state, [state[p] for p in floats], wanted | set(floats), live, replay
             )
-            if live == (live := live | reached.intersection(floats)):
+            # A gradient that reaches a loop variable flows on into the round before.
+            if reached.intersection(floats) <= live:
                 break
+            live = live | reached.intersection(floats)
         reached |= live
         results = add(ops.while_gradient, [condition, body, pull], [], [*operands, *seeds], replay)
     positions = [position for position, x in enumerate(operands) if _is_differentiable(x)]
@@ -213,7 +215,7 @@ def _without_effects(graph: Graph) -> Graph:
     """Return only what the outputs need, which must give the same if it is run again."""
     needed = analysis.ancestors(graph, [*graph.inputs, *(edge.node for edge in graph.outputs)])
     for node in needed:
-        if node.stateful and not node.definition.scoped:
+        if node.stateful and not node._definition.scoped:
             raise UnimplementedError(
                 f"its {node.op}, at {node.site}, might give another value when computed again: "
                 "move that out of the branch or the loop, or put the tape around the call"

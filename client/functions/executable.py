@@ -8,15 +8,17 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ringleader.client import eager, ordering, placement
+from ringleader.client import eager
 from ringleader.client.client import Client
-from ringleader.client.devices import Device
-from ringleader.client.executor import Executor
+from ringleader.client.devices import placement
+from ringleader.client.devices.device import Device
+from ringleader.client.execution import ordering
+from ringleader.client.execution.executor import Executor
+from ringleader.client.execution.operation import calling_line
+from ringleader.client.execution.scheduler import side_by_side
 from ringleader.client.functions import stages
 from ringleader.client.functions.partition import Partition
-from ringleader.client.inference import Prediction
-from ringleader.client.operation import calling_line
-from ringleader.client.scheduler import side_by_side
+from ringleader.client.inference import QUICK_BYTES, Prediction
 from ringleader.client.together import Share, submit_together
 from ringleader.client.values import LocalValue, RemoteValue, Value
 from ringleader.core.errors import FailedPreconditionError
@@ -30,7 +32,7 @@ from ringleader.runtime.frame import Frame
 # Some nodes' names, and a tensor that will hold the seconds that each took.
 Timings: TypeAlias = list[tuple[list[str], Value]]
 
-_QUICK_BYTES = 64 << 10
+_STRICTEST_FIRST = ("assign", "update", "fetch", "read")
 # Identical parts share a registration, which lasts until the last of them is dropped.
 _registered: weakref.WeakValueDictionary[Any, RemoteValue] = weakref.WeakValueDictionary()
 _registering = threading.Lock()
@@ -63,10 +65,8 @@ class Executable:
 
 def local_frame(client: Client) -> Frame:
     """Return a frame whose loops end when the thread's executor is cancelled or fails."""
-    generation, closed = (
-        client.scheduler().generation,
-        FailedPreconditionError("the context is closed"),
-    )
+    generation = client.scheduler().generation
+    closed = FailedPreconditionError("the context is closed")
     return Frame(lambda: generation.error or (closed if client.closed else None))
 
 
@@ -83,10 +83,7 @@ class _Part:
         self.timing = Spec(np.dtype(np.float64), (len(graph.nodes),))
         done = analysis.accesses(graph)
         self._accesses = [
-            (
-                position,
-                next(kind for kind in ("assign", "update", "fetch", "read") if kind in done[name]),
-            )
+            (position, min(done[name], key=_STRICTEST_FIRST.index))
             for position, name in enumerate(graph.inputs)
             if name in done
         ]
@@ -117,12 +114,9 @@ class _LocalCall:
             many_outputs=True,
         )
         nodes = list(analysis.all_nodes(graph.nodes))
-        self._quick = all(
-            spec.nbytes <= _QUICK_BYTES for node in nodes for spec in node.outputs
-        ) and all(
-            node.definition.scales_down and node.op not in ops.CONTROL - {ops.case.name}
-            for node in nodes
-        )
+        small = all(spec.nbytes <= QUICK_BYTES for node in nodes for spec in node.outputs)
+        loops = any(node.op in ops.CONTROL - {ops.case.name} for node in nodes)
+        self._quick = small and not loops and all(node._definition.scales_down for node in nodes)
 
     def submit(self, inputs: list[Value], timings: Timings | None) -> Sequence[Value]:
         part, timed = self._part, timings is not None
@@ -161,16 +155,11 @@ class _RemotePart(_Part):
         return handle
 
     def _register(self) -> RemoteValue:
-        # On an executor of its own, so that no failure or cancellation of another can drop it.
-        previous = self.device.client.swap_executor(Executor("sync"))
         definition = LocalValue.of(np.frombuffer(self._definition, np.uint8))
-        try:
-            with side_by_side(wait=False):
-                (handle,) = eager.run(
-                    function_ops.register, [definition], {"engine": self._engine}, self.device
-                )
-        finally:
-            self.device.client.swap_executor(previous)
+        attributes = {"engine": self._engine}
+        # On an executor of its own, so that no failure or cancellation of another can drop it.
+        with self.device.client.using(Executor("sync")), side_by_side(wait=False):
+            (handle,) = eager.run(function_ops.register, [definition], attributes, self.device)
         assert isinstance(handle, RemoteValue)
         return handle
 

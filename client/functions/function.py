@@ -15,7 +15,6 @@ import numpy as np
 
 from ringleader.client import client as clients
 from ringleader.client import nests
-from ringleader.client.array.arguments import integers
 from ringleader.client.array.creation import asarray
 from ringleader.client.functions import tracing, wholes
 from ringleader.client.functions.executable import Executable
@@ -24,6 +23,7 @@ from ringleader.client.scopes import scope
 from ringleader.client.tensor import Tensor
 from ringleader.client.values import Value
 from ringleader.client.variable import tensor_or_variable
+from ringleader.core.arguments import integers
 from ringleader.core.dtypes import is_inexact
 from ringleader.core.errors import FailedPreconditionError, InvalidTypeError
 from ringleader.core.graphs import analysis, optimiser

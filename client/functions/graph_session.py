@@ -4,8 +4,9 @@ import functools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ringleader.client import nests, placement, scopes
+from ringleader.client import nests, scopes
 from ringleader.client.constants import snapshot
+from ringleader.client.devices import placement
 from ringleader.client.functions import stages
 from ringleader.client.functions.executable import Executable, Timings
 from ringleader.client.functions.replay import replay
@@ -135,6 +136,5 @@ def _prepare(
     inputs = tuple(node.name for node in nodes if node.op == ops.input.name)
     if missing := [name for name in inputs if name not in origins]:
         raise InvalidArgumentError(f"this run needs {listing(missing)} among its feeds")
-    return Executable(whole.replace(nodes=nodes, inputs=inputs), engine), [
-        origins[name] for name in inputs
-    ]
+    executable = Executable(whole.replace(nodes=nodes, inputs=inputs), engine)
+    return executable, [origins[name] for name in inputs]

@@ -58,7 +58,7 @@ class _Cutter:
         for node in graph.nodes:
             if node.op in ops.CONTROL:
                 self._copy_control(node)
-            elif node.definition.collective:
+            elif node._definition.collective:
                 self._share_collective(node)
             elif node.op != ops.constant.name:
                 task = node.devices[0].task

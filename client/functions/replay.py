@@ -4,11 +4,12 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from ringleader.client import custom_gradients, scopes
+from ringleader.client import scopes
 from ringleader.client.dispatch import dispatch, move
 from ringleader.client.functions import control_nodes
 from ringleader.client.functions.executable import Executable, local_frame
 from ringleader.client.functions.tracing import trace
+from ringleader.client.gradients import custom_gradients
 from ringleader.client.scopes import scope
 from ringleader.client.tensor import Tensor
 from ringleader.client.values import LocalValue, Value
@@ -45,7 +46,7 @@ def _placed(value: Value, device: Any) -> Value:
 
 
 def _submit(node: Node, inputs: list[Value]) -> Sequence[Value]:
-    op = node.definition
+    op = node._definition
     if op is ops.constant:
         return [LocalValue.of(node.attributes["value"])]
     if op is ops.custom_gradient:
@@ -60,7 +61,7 @@ def _submit(node: Node, inputs: list[Value]) -> Sequence[Value]:
 
 def _add_control(node: Node, inputs: list[Value]) -> Sequence[Value]:
     count = node.attributes.get("deciders", 0)
-    return control_nodes.add(node.definition, node.graphs, inputs[:count], inputs[count:], replay)
+    return control_nodes.add(node._definition, node.graphs, inputs[:count], inputs[count:], replay)
 
 
 def _steer(node: Node, inputs: list[Value]) -> Sequence[Value]:
@@ -81,7 +82,7 @@ def _steer(node: Node, inputs: list[Value]) -> Sequence[Value]:
         return inputs[: len(node.outputs)]
     alone = trace(node.op, lambda *xs: [*map(Tensor, _add_control(node, list(xs)))], inputs)
     outputs = Executable(alone.graph, "tuned").run(inputs)
-    control_nodes.record(node.definition, inputs, node.attributes, outputs, replay)
+    control_nodes.record(node._definition, inputs, node.attributes, outputs, replay)
     return outputs
 
 

@@ -93,7 +93,7 @@ def _stage(graph: Graph, nodes: list[Node], is_local: bool, leaving: set[Edge]) 
                 continue
             device = graph.device(edge)
             if device.is_local != is_local:
-                device = node.devices[position if node.definition.collective else 0]
+                device = node.devices[position if node._definition.collective else 0]
             attributes = source.attributes if source.op == ops.input.name else {}
             entry = builder.add(ops.input, [], attributes, [device], outputs=[graph.spec(edge)])
             builder.forward([edge], entry.edges)

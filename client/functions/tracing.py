@@ -10,9 +10,9 @@ import numpy as np
 from ringleader.client import collectives, nests, scopes
 from ringleader.client.array.creation import asarray
 from ringleader.client.constants import SCALARS
-from ringleader.client.devices import Device
+from ringleader.client.devices.device import Device
+from ringleader.client.execution.operation import calling_line
 from ringleader.client.inference import predict
-from ringleader.client.operation import calling_line
 from ringleader.client.tensor import Tensor
 from ringleader.client.values import Value
 from ringleader.core.deadline import Deadline
@@ -93,9 +93,8 @@ class Trace:
     ) -> Sequence[Value]:
         """Take an op that has been placed."""
         inputs = [self.own(value) for value in inputs]
-        infer = predict.__wrapped__ if op.module else predict
-        prediction = infer(op, tuple(attributes.items()), *[value.spec for value in inputs])
-        return self.add_node(op, inputs, attributes, prediction.outputs, [target])
+        specs = predict(op, inputs, attributes).outputs
+        return self.add_node(op, inputs, attributes, specs, [target])
 
     def add_collective(
         self, op: OpDef, inputs: Sequence[Value], attributes: Mapping[str, Any]

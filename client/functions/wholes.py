@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from ringleader.client import scopes
 from ringleader.client.dispatch import dispatch
-from ringleader.client.recording import function_op
+from ringleader.client.gradients.recording import function_op
 from ringleader.client.scopes import scope
 from ringleader.client.tensor import Tensor
 from ringleader.client.values import Value

@@ -1,20 +1,12 @@
 """Checks on the arguments that several collectives share."""
 
-import operator
 from typing import Any
 
 from ringleader.collective.algorithms.steps import even_counts
+from ringleader.core.arguments import integer
 from ringleader.core.dtypes import Shape
-from ringleader.core.errors import InvalidArgumentError, InvalidTypeError
+from ringleader.core.errors import InvalidArgumentError
 from ringleader.core.text import quoted
-
-
-def integer(value: Any, name: str) -> int:
-    """Check an argument that must be an integer of any kind."""
-    try:
-        return operator.index(value)
-    except TypeError:
-        raise InvalidTypeError(f"{name} must be an integer, not {quoted(value)}") from None
 
 
 def rank_in(size: int, value: Any, name: str) -> int:

@@ -62,7 +62,12 @@ def gather(member: Communicator, x: Any, root: Any, stack: bool = False) -> Arra
 
 
 def collect(
-    member: Communicator, kind: str, source: Array, stack: bool, root: int | None
+    member: Communicator,
+    kind: str,
+    source: Array,
+    stack: bool,
+    root: int | None,
+    into: Array | None = None,
 ) -> tuple[Array, list[int]]:
     """Concatenate on the root, or with None on every rank. Also return each rank's bytes."""
     rows = source[np.newaxis] if stack or source.ndim == 0 else source
@@ -78,19 +83,22 @@ def collect(
         if not inline:
             member.run(member.choose.gather(bytes_of(rows), sizes, root))
         return rows, sizes
-    result = np.empty((sum(lengths), *rows.shape[1:]), rows.dtype)
+    result = arrays.room((sum(lengths), *rows.shape[1:]), rows.dtype, into)
     data = bytes_of(result)
     if inline:
         data[:] = b"".join(parcel.tensor.data for parcel in parcels)
         return result, sizes
     start = sum(lengths[: member.rank])
-    result[start : start + len(rows)] = rows
+    # Flat, so that NumPy sees when the rows are in their place already, and copies nothing.
+    result[start : start + len(rows)].reshape(-1)[:] = rows.reshape(-1)
     choose = member.choose
     member.run(choose.all_gather(data, sizes) if root is None else choose.gather(data, sizes, root))
     return result, sizes
 
 
-def scatter(member: Communicator, x: Any, root: Any, counts: Any = None) -> Array:
+def scatter(
+    member: Communicator, x: Any, root: Any, counts: Any = None, into: Array | None = None
+) -> Array:
     """Give each rank some of the rows of the root's `x`."""
     root, rank = rank_in(member.size, root, "root"), member.rank
     source, inline = None, False
@@ -105,7 +113,7 @@ def scatter(member: Communicator, x: Any, root: Any, counts: Any = None) -> Arra
         member.disagree([sign("scatter", root=root, counts=[*p.counts] or None) for p in parcels])
 
     shape, dtype = encoding.decode_layout(parcels[root].tensor)
-    result, start = np.empty((rows[rank], *shape[1:]), dtype), sum(rows[:rank])
+    result, start = arrays.room((rows[rank], *shape[1:]), dtype, into), sum(rows[:rank])
     if _has_data(parcels[root]):
         source = encoding.decode_tensor(parcels[root].tensor)
     else:
@@ -120,7 +128,14 @@ def scatter(member: Communicator, x: Any, root: Any, counts: Any = None) -> Arra
 
 def all_to_all(member: Communicator, x: Any, counts: Any = None) -> Array:
     """Send some rows to each rank, and concatenate what each sent here."""
-    source, rank, size = arrays.read(x), member.rank, member.size
+    return arrays.like(x, exchange(member, arrays.read(x), counts)[0])
+
+
+def exchange(
+    member: Communicator, source: Array, counts: Any, into: Array | None = None
+) -> tuple[Array, list[int]]:
+    """Make an all-to-all. Also return how many rows each rank sent here."""
+    rank, size = member.rank, member.size
     mine, row = row_counts(source.shape, size, counts), _row_bytes(source)
     signature = sign("all_to_all", row_layout(source))
     inline = _fits(member, source, size - 1)
@@ -131,8 +146,9 @@ def all_to_all(member: Communicator, x: Any, counts: Any = None) -> Array:
     even = {n: row_counts((n,), size) for n in {parcel.tensor.shape[0] for parcel in parcels}}
     rows = [parcel.counts or even[parcel.tensor.shape[0]] for parcel in parcels]
 
-    result = np.empty((sum(sent[rank] for sent in rows), *source.shape[1:]), source.dtype)
-    incoming = blocks_of(bytes_of(result), bounds_of((sent[rank] for sent in rows), row))
+    coming = [sent[rank] for sent in rows]
+    result = arrays.room((sum(coming), *source.shape[1:]), source.dtype, into, source)
+    incoming = blocks_of(bytes_of(result), bounds_of(coming, row))
     if all(map(_has_data, parcels)):
         for space, sent, parcel in zip(incoming, rows, parcels, strict=True):
             start = sum(sent[:rank]) * row
@@ -143,7 +159,7 @@ def all_to_all(member: Communicator, x: Any, counts: Any = None) -> Array:
         member.run(
             member.choose.all_to_all(outgoing, incoming, lambda a, b: rows[a][b] * row, largest)
         )
-    return arrays.like(x, result)
+    return result, coming
 
 
 def _post(

@@ -30,24 +30,24 @@ def all_reduce(member: Communicator, x: Any, op: str, out: Any = None) -> Any:
     return operands.result()
 
 
-def reduce(member: Communicator, x: Any, op: str, root: Any) -> Array | None:
+def reduce(member: Communicator, x: Any, op: str, root: Any, out: Any = None) -> Array | None:
     """Reduce every rank's `x`, and give the result to the root."""
-    operands, root = Operands(x, None), rank_in(member.size, root, "root")
+    operands, root = Operands(x, out), rank_in(member.size, root, "root")
     source = operands.source
     signature = sign("reduce", layout(source), op=op, root=root)
     _reduce(member, signature, reduction_for(op, source.dtype), source, operands.target, root)
     return operands.result() if member.rank == root else None
 
 
-def reduce_scatter(member: Communicator, x: Any, op: str, counts: Any = None) -> Array:
+def reduce_scatter(
+    member: Communicator, x: Any, op: str, counts: Any = None, into: Array | None = None
+) -> Array:
     """Reduce every rank's `x`, and give each rank some of the result's rows."""
     source = arrays.read(x)
     reduction, rows = reduction_for(op, source.dtype), row_counts(source.shape, member.size, counts)
-    options = (
-        {"op": op} if rows == row_counts(source.shape, member.size) else {"op": op, "counts": rows}
-    )
-    signature = sign("reduce_scatter", layout(source), **options)
-    target = np.empty((rows[member.rank], *source.shape[1:]), source.dtype)
+    uneven = {} if rows == row_counts(source.shape, member.size) else {"counts": rows}
+    signature = sign("reduce_scatter", layout(source), op=op, **uneven)
+    target = arrays.room((rows[member.rank], *source.shape[1:]), source.dtype, into, source)
     row = math.prod(source.shape[1:])
     if _rides_in_opening(member, source):
         start = sum(rows[: member.rank]) * row * source.itemsize

@@ -4,9 +4,9 @@ import math
 import struct
 from collections.abc import Callable
 
-import numpy as np
 from google.protobuf.message import DecodeError
 
+from ringleader.collective import arrays
 from ringleader.collective.algorithms.steps import Buffer, Step, Steps
 from ringleader.core import encoding
 from ringleader.core.dtypes import Array, bytes_of, packed
@@ -28,9 +28,12 @@ def frame(rank: int, header: Transfer, array: Array | None = None) -> list[tuple
 
 
 def receive(
-    rank: int, admit: Callable[[Transfer, int], None] | None = None
+    rank: int, admit: Callable[[Transfer, int], Array | None] | None = None
 ) -> Steps[tuple[Transfer, Array | None]]:
-    """Read what `frame` wrote. `admit` hears a tensor's size first, and may refuse it."""
+    """Read what `frame` wrote.
+
+    `admit` hears a tensor's size first. It may refuse the tensor, or offer memory for it.
+    """
     (size,) = _LENGTH.unpack((yield from _read(rank, _LENGTH.size)))
     if size > _MAX_HEADER_BYTES:
         raise DataLossError(f"a tensor's header cannot be {size} bytes long")
@@ -41,10 +44,9 @@ def receive(
     if not header.HasField("tensor"):
         return header, None
     shape, dtype = encoding.decode_layout(header.tensor)
-    if admit:
-        admit(header, math.prod(shape) * dtype.itemsize)
+    offered = admit(header, math.prod(shape) * dtype.itemsize) if admit else None
     try:
-        array = np.empty(shape, dtype)
+        array = arrays.room(shape, dtype, offered)
     except ValueError:
         raise InvalidArgumentError(f"shape {shape} is too large") from None
     yield Step((), [(rank, bytes_of(array))])

@@ -13,7 +13,7 @@ from ringleader.cluster import loop, rpc
 from ringleader.cluster.handshake import Identity
 from ringleader.cluster.settings import Settings
 from ringleader.collective.algorithms.steps import Step, Steps
-from ringleader.collective.transport import framing, lifeline
+from ringleader.collective.transport import framing, negotiation
 from ringleader.collective.transport.lifeline import Lifeline
 from ringleader.collective.transport.link import Link
 from ringleader.collective.transport.wire import LinkClosed, Wire
@@ -105,7 +105,7 @@ class _Route:
         self._wire = Wire(self._links)
         self._ended = threading.Event()
         self._dialling = loop.submit(
-            lifeline.dial(peer, Hello(purpose=Hello.TRANSFER), me, settings, self._keep)
+            negotiation.dial(peer, Hello(purpose=Hello.TRANSFER), me, settings, self._keep)
         )
 
     def ask(

@@ -58,7 +58,7 @@ def accesses(graph: Graph) -> dict[str, set[str]]:
     """Return what a graph does to each of its inputs that is a variable."""
     found: dict[str, set[str]] = {}
     for node in graph.nodes:
-        if access := node.definition.access:
+        if access := node._definition.access:
             found.setdefault(node.inputs[0].node, set()).add(access)
         for inner in node.graphs if node.op in ops.CONTROL else ():
             inside = accesses(inner)

@@ -53,7 +53,7 @@ class _Fuser:
         self._late.add(node.name)
 
     def place(self, node: Node) -> None:
-        op = node.definition
+        op = node._definition
         if op.scoped:
             self.flush()
         held_up = self._state_waits or (bool(self._buckets) and op.access in ("update", "assign"))
@@ -87,7 +87,7 @@ class _Fuser:
             for rank, at in enumerate(first.devices)
         ]
         inputs = [node.edges[0] for node in packed]
-        fused = builder.add(first.definition, inputs, first.attributes, first.devices, first.site)
+        fused = builder.add(first._definition, inputs, first.attributes, first.devices, first.site)
         shapes = {"shapes": tuple(member.outputs[0].shape for member in members)}
         for rank, (edge, at) in enumerate(zip(fused.edges, first.devices, strict=True)):
             parts = builder.add(ops.unbucket, [edge], shapes, [at], first.site)

@@ -52,7 +52,7 @@ def _fill(message: Any, graph: Graph, depth: int) -> None:
     for edge in graph.outputs:
         message.outputs.add(node=edge.node, index=edge.position)
     for node in graph.nodes:
-        module = node.definition.module
+        module = node._definition.module
         entry = message.nodes.add(name=node.name, op=node.op, site=node.site, module=module)
         entry.devices.extend(node.devices)
         for edge in node.inputs:

@@ -47,14 +47,14 @@ class Node:
     site: str = ""
 
     @property
-    def definition(self) -> OpDef:
+    def _definition(self) -> OpDef:
         """The op's entry in the table."""
         return find_op(self.op)
 
     @property
     def stateful(self) -> bool:
         """Whether the node has an effect or reads one, so that a pass must leave it in place."""
-        return self.definition.stateful
+        return self._definition.stateful
 
     @property
     def is_variable(self) -> bool:

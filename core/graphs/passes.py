@@ -35,7 +35,7 @@ def fold_constants(graph: Graph, preserve: Set[str]) -> Graph:
 
 
 def _folded(node: Node, arrays: list[Any]) -> Node:
-    op = node.definition
+    op = node._definition
     if op.stateful or op.many_outputs or op.rule is ops.declared or not op.scales_down:
         return node
     small = node.outputs[0].known and node.outputs[0].nbytes <= _MAX_FOLDED_BYTES
@@ -58,7 +58,7 @@ def merge_duplicates(graph: Graph, preserve: Set[str]) -> Graph:
             (source,) = node.inputs
             if builder.nodes[source.node].devices[source.position] == node.devices[0]:
                 earlier = [source]
-        elif not (node.stateful or node.definition.rule is ops.declared):
+        elif not (node.stateful or node._definition.rule is ops.declared):
             settings = [
                 (name, _identity_of(value)) for name, value in sorted(node.attributes.items())
             ]
@@ -94,7 +94,7 @@ def mixed_precision(graph: Graph, preserve: Set[str]) -> Graph:
         chosen = (summing or node.op == "matmul") and node.name not in preserve
         if chosen and all(builder.spec(edge).dtype == FLOAT32 for edge in node.inputs):
             inputs = cast(node.inputs, node, named("bfloat16"))
-            half = builder.add(node.definition, inputs, node.attributes, node.devices, node.site)
+            half = builder.add(node._definition, inputs, node.attributes, node.devices, node.site)
             builder.forward(node.edges, cast(half.edges, node, FLOAT32))
         else:
             builder.keep(node)

@@ -50,7 +50,7 @@ def _source(graph: Graph, earlier: dict[str, Node], edge: Edge) -> tuple[Spec, b
 
 
 def _check_node(node: Node, sources: Sequence[tuple[Spec, bool]]) -> None:
-    op, specs = node.definition, [spec for spec, _ in sources]
+    op, specs = node._definition, [spec for spec, _ in sources]
     if op.name in _NEVER_NODES:
         raise InvalidArgumentError(f"{op.name} cannot be in a graph")
     if len(node.devices) < max(1, len(node.outputs)):

@@ -98,9 +98,8 @@ def _entry(entry: Any, parts: Mapping[str, Part]) -> Entry:
     spec = rules.new_tensor(dtypes.named(entry["dtype"]), tuple(map(int, entry["shape"])))
     pieces = [Piece(**piece) for piece in entry["pieces"]]
     for file, offset, size, checksums in pieces:
-        if not 0 <= offset <= offset + size <= parts[file].size or len(checksums) != math.ceil(
-            size / CHUNK_BYTES
-        ):
+        inside = 0 <= offset <= offset + size <= parts[file].size
+        if not inside or len(checksums) != math.ceil(size / CHUNK_BYTES):
             raise ValueError
     if sum(piece.size for piece in pieces) != spec.nbytes:
         raise ValueError

@@ -93,10 +93,8 @@ def _chunks(entry: Entry, start: int, space: memoryview) -> Iterator[_Chunk]:
 
 
 def _fill(reader: Reader, piece: Piece, number: int, skipped: int, space: memoryview) -> int:
-    offset, size = (
-        piece.offset + number * CHUNK_BYTES,
-        min(CHUNK_BYTES, piece.size - number * CHUNK_BYTES),
-    )
+    offset = piece.offset + number * CHUNK_BYTES
+    size = min(CHUNK_BYTES, piece.size - number * CHUNK_BYTES)
     whole = space if len(space) == size else memoryview(bytearray(size))
     reader.read_into(offset, whole)
     if zlib.crc32(whole) != piece.crc32[number]:

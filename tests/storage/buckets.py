@@ -9,6 +9,7 @@ import secrets
 import socket
 import sys
 import threading
+from pathlib import Path
 
 from ringleader.launch.processes import reserve_port
 from tests.deploy.programs import daemon, until
@@ -43,6 +44,11 @@ def s3(folder):
         ]
         command += ["-master.volumeSizeLimitMB=64", "-volume.minFreeSpace=0"]
         command += [f"-{part}.localSocket={folder / part}.sock" for part in ("filer", "s3")]
+        # No flag moves these sockets.
+        for name, port in ports.items():
+            if name.endswith(".grpc"):
+                stray = Path(f"/tmp/seaweedfs-{name.partition('.')[0]}-grpc-{port}.sock")
+                running.callback(stray.unlink, missing_ok=True)
         running.enter_context(
             daemon(command + [f"-{n}={port}" for n, port in ports.items()], folder)
         )

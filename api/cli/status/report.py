@@ -22,6 +22,7 @@ async def gather(view: ClusterView, timeout: float) -> dict[str, Any]:
     described = [reply for reply in replies if isinstance(reply, Description)]
     # Followers go on naming a dead leader for a while, so only a task's own word counts.
     leader = next((reply for reply in described if reply.leader == reply.task), Description())
+    vacancies = (reply.vacancy for reply in described)
     groups: dict[str, list[tuple[Participant, float]]] = {}
     for activity in answers:
         if isinstance(activity, Activity):
@@ -29,9 +30,7 @@ async def gather(view: ClusterView, timeout: float) -> dict[str, Any]:
                 groups.setdefault(member.group, []).append((member, activity.now))
     return {
         "leader": leader.task or None,
-        "vacancy": None
-        if leader.task
-        else next(filter(None, (r.vacancy for r in described)), None),
+        "vacancy": None if leader.task else next(filter(None, vacancies), None),
         "term": leader.term or max((reply.term for reply in described), default=0),
         "tasks": [
             _task(view, task, reply, leader.holdups.get(task))

@@ -11,7 +11,7 @@ from ringleader.cluster.address import hold_port
 from tests.harness.processes import started
 from tests.harness.waiting import PATIENCE
 
-pytestmark = pytest.mark.peers
+pytestmark = [pytest.mark.peers, pytest.mark.usefixtures("own_temporary_folder")]
 
 TORCHRUN = [Path(sys.executable).with_name("torchrun")]
 MPIRUN = [Path(sys.executable).with_name("mpirun"), "--allow-run-as-root", "--oversubscribe"]

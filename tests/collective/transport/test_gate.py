@@ -5,7 +5,7 @@ import pytest
 
 from ringleader.cluster import loop
 from ringleader.cluster.handshake import Identity, random_id
-from ringleader.collective.transport import gate, lifeline
+from ringleader.collective.transport import gate
 from tests.harness.certificates import Authority
 from tests.harness.groups import ranks_of
 from tests.harness.waiting import PATIENCE
@@ -65,7 +65,7 @@ def test_a_blocked_transport_falls_back_to_the_next(monkeypatch, blocked, chosen
         raise ConnectionRefusedError
 
     for name in blocked:
-        monkeypatch.setattr(lifeline.gate, name, refuse)
+        monkeypatch.setattr(gate, name, refuse)
     with ranks_of(2) as ranks:
         assert ranks.results(lambda g: (g.transport, int(g.all_reduce(1)))) == [(chosen, 2)] * 2
 

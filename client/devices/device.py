@@ -13,7 +13,7 @@ from ringleader.core.text import listing, quoted
 
 if TYPE_CHECKING:
     from ringleader.client.client import Client
-    from ringleader.client.custom import CustomDevice
+    from ringleader.client.devices.custom import CustomDevice
 
 
 class Device(str):
@@ -35,6 +35,11 @@ class Device(str):
         device.client, device.task, device.cpu, device.is_local = client, task, cpu, is_local
         device.parts = DeviceName.parse(device)
         return device
+
+    @property
+    def host(self) -> Device:
+        """The real device that uses files and takes part in collectives for this one."""
+        return self.custom._host() if self.custom else self
 
     def __reduce__(self) -> tuple[type[str], tuple[str]]:
         return str, (str(self),)

@@ -8,7 +8,7 @@ import numpy as np
 from ringleader.client import nests, scopes
 from ringleader.client.array.creation import asarray
 from ringleader.client.array.promotion import finfo
-from ringleader.client.tape import GradientTape
+from ringleader.client.gradients.tape import GradientTape
 from ringleader.client.tensor import Tensor, tensor_of
 from ringleader.core.dtypes import Array, is_inexact
 from ringleader.core.errors import InvalidArgumentError, WrongGradientError

@@ -15,7 +15,7 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
-from ringleader.client.operation import Generation, Operation
+from ringleader.client.execution.operation import Generation, Operation
 from ringleader.cluster import loop, rpc
 from ringleader.core import encoding, locks
 from ringleader.core.dtypes import Array

@@ -7,9 +7,9 @@ from typing import Any
 
 from ringleader.client import nests, scopes
 from ringleader.client.functions import tracing
-from ringleader.client.recording import Recording, Slot, Step, function_op
+from ringleader.client.gradients.recording import Recording, Slot, Step, function_op
+from ringleader.client.gradients.tape import stop_gradient
 from ringleader.client.scopes import scope
-from ringleader.client.tape import stop_gradient
 from ringleader.client.tensor import Tensor, tensor_of
 from ringleader.client.values import Value
 from ringleader.core.errors import InternalError, InvalidTypeError

@@ -4,9 +4,9 @@ import collections
 import logging
 from typing import Any
 
-from ringleader.client import placement
-from ringleader.client.custom import CustomDevice, OpCall
-from ringleader.client.devices import Device
+from ringleader.client.devices import placement
+from ringleader.client.devices.custom import CustomDevice, OpCall
+from ringleader.client.devices.device import Device
 from ringleader.client.tensor import Tensor
 
 _log = logging.getLogger("ringleader.device")
@@ -36,4 +36,4 @@ class LoggingDevice(CustomDevice):
         return self.unwrap(tensor)[0].to_device(device)
 
     def _host(self) -> Device:
-        return self._inner.custom._host() if self._inner.custom else self._inner
+        return self._inner.host

@@ -14,7 +14,7 @@ from ringleader.proto.worker_pb2 import Op
 from ringleader.runtime.execution import located
 
 if TYPE_CHECKING:
-    from ringleader.client.scheduler import Scheduler
+    from ringleader.client.execution.scheduler import Scheduler
 
 _ids = itertools.count(1)
 

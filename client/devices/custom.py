@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from ringleader.client import client as clients
 from ringleader.client import scopes
-from ringleader.client.devices import Device
+from ringleader.client.devices.device import Device
 from ringleader.client.dispatch import dispatch
 from ringleader.client.tensor import Tensor, apply_all, value_of
 from ringleader.client.values import Value
@@ -159,7 +159,7 @@ class CustomDevice:
         return f"<{type(self).__name__} {self.name}>"
 
     def _host(self) -> Device:
-        """The real device from which this one takes part in a collective."""
+        """See `Device.host`."""
         return self._device.client.devices.local
 
     def _execute(

@@ -3,9 +3,9 @@
 import threading
 from collections.abc import Sequence
 
-from ringleader.client.operation import Generation, Operation
-from ringleader.client.remote_stream import RemoteStream
-from ringleader.client.session import Session
+from ringleader.client.execution.operation import Generation, Operation
+from ringleader.client.execution.remote_stream import RemoteStream
+from ringleader.client.execution.session import Session
 from ringleader.cluster import forking
 from ringleader.cluster.handshake import random_id
 from ringleader.core.errors import RingleaderError

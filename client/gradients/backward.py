@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ringleader.client import scopes
-from ringleader.client.recording import Output, Slot, Step
+from ringleader.client.gradients.recording import Output, Slot, Step
 from ringleader.client.tensor import Tensor, apply, apply_all, tensor_of
 from ringleader.client.values import Value
 from ringleader.core.dtypes import FLOAT32

@@ -4,8 +4,8 @@ from typing import Any, Self
 
 from ringleader.client import nests
 from ringleader.client.array.creation import ones_like
-from ringleader.client.backward import propagate
-from ringleader.client.recording import Recording
+from ringleader.client.gradients.backward import propagate
+from ringleader.client.gradients.recording import Recording
 from ringleader.client.scopes import scope
 from ringleader.client.tensor import Tensor, apply, tensor_of
 from ringleader.core.errors import (

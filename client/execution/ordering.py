@@ -11,7 +11,7 @@ already queued, so there can be no cycle.
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from ringleader.client.operation import Operation, Stream
+from ringleader.client.execution.operation import Operation, Stream
 
 # The latest op of each kind that each stream, by its id, has on one variable.
 Accesses: TypeAlias = dict[tuple[int, str], Operation]

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from ringleader.client import dispatch, exchanges, placement, scopes
+from ringleader.client import dispatch, exchanges, scopes
 from ringleader.client.array.creation import asarray
-from ringleader.client.custom import CustomDevice, OpCall
-from ringleader.client.devices import Device
+from ringleader.client.devices import placement
+from ringleader.client.devices.custom import CustomDevice, OpCall
+from ringleader.client.devices.device import Device
+from ringleader.client.execution.scheduler import side_by_side
+from ringleader.client.gradients.recording import record_function
 from ringleader.client.inference import predict
-from ringleader.client.recording import record_function
-from ringleader.client.scheduler import side_by_side
 from ringleader.client.tensor import Tensor, apply, tensor_of
 from ringleader.client.variable import Variable, tensor_or_variable
 from ringleader.core.errors import (
@@ -93,7 +94,7 @@ class ParallelDevice(CustomDevice):
         if op._op.access:
             # A write that one component would refuse must reach none.
             for row in zip(*columns, strict=True):
-                predict(op._op, tuple(op.attributes.items()), *(x._value.spec for x in row))
+                predict(op._op, (x._value for x in row), op.attributes)
         with side_by_side():
             rows = [
                 op(*(column[index] for column in columns), device=device)

@@ -8,9 +8,9 @@ import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from ringleader.client.local_stream import LocalStream
-from ringleader.client.operation import Generation, Operation, Stream
-from ringleader.client.routes import Routes
+from ringleader.client.execution.local_stream import LocalStream
+from ringleader.client.execution.operation import Generation, Operation, Stream
+from ringleader.client.execution.routes import Routes
 from ringleader.cluster import forking
 from ringleader.core import locks
 from ringleader.core.deadline import Deadline

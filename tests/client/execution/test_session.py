@@ -1,7 +1,10 @@
 """What a worker holds for a client as either of them dies, freezes or is merely busy."""
 
+import asyncio
 import concurrent.futures
+import contextlib
 
+import numpy as np
 import psutil
 import pytest
 
@@ -11,7 +14,17 @@ from ringleader.client.discovery import discover
 from ringleader.cluster import loop
 from ringleader.cluster.settings import Settings
 from ringleader.core.deadline import Deadline
-from tests.harness.processes import finish, frozen, hear, python, rank_processes, started, tell
+from ringleader.server.worker_service import WorkerService
+from tests.harness.processes import (
+    finish,
+    frozen,
+    hear,
+    python,
+    rank_processes,
+    servers,
+    started,
+    tell,
+)
 from tests.harness.waiting import PATIENCE, eventually
 
 HOLDER = """
@@ -113,3 +126,23 @@ def test_two_clients_with_many_threads_never_mix_their_data(cluster):
         concurrent.futures.ThreadPoolExecutor(8) as pool,
     ):
         list(pool.map(work, [one, one, other, other] * 2, range(8), timeout=3 * PATIENCE))
+
+
+def test_an_upload_does_not_overtake_the_opening_of_its_session(monkeypatch):
+    attach, transfer = WorkerService._attach, WorkerService._serve_transfers
+    transferring = asyncio.Event()
+
+    async def attach_late(self, *call):
+        # It gives an upload every chance to come first, and then to fail.
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(transferring.wait(), 0.5)
+        await attach(self, *call)
+
+    async def note_the_end(self, line):
+        await transfer(self, line)
+        transferring.set()
+
+    monkeypatch.setattr(WorkerService, "_attach", attach_late)
+    monkeypatch.setattr(WorkerService, "_serve_transfers", note_the_end)
+    with servers(1) as (spec, _), rl.connect(spec):
+        assert float(xp.sum(xp.asarray(np.ones(300_000), device="/task:0"))) == 300_000

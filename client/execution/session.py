@@ -8,12 +8,13 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from ringleader.client.remote_stream import RemoteStream
+from ringleader.client.execution.remote_stream import RemoteStream
 from ringleader.cluster import loop, rpc
 from ringleader.cluster.handshake import Identity, random_id
 from ringleader.cluster.settings import Settings
 from ringleader.collective.transport.transfer import Courier
 from ringleader.core.deadline import Deadline
+from ringleader.core.dtypes import Array
 from ringleader.core.errors import RingleaderError
 from ringleader.proto import worker_pb2
 from ringleader.runtime.memory import MemoryUsage
@@ -78,6 +79,13 @@ class Session:
                 raise self.lost.reworded() from None
             raise
         return MemoryUsage(usage.current, usage.peak, usage.tensors)
+
+    def upload(self, handle: int, device: int, array: Array) -> None:
+        """Store a tensor on the worker."""
+        # It has a link of its own, on which it could overtake the call that opens the session.
+        if not self._settled.is_set():
+            loop.run(self._settled.wait())
+        self.courier.upload(self.id, handle, device, array)
 
     def answers(self) -> bool:
         """Whether the worker says, now, that it still has this session."""

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from ringleader.client import client as clients
-from ringleader.client.devices import Device
-from ringleader.client.operation import calling_line
+from ringleader.client.devices.device import Device
+from ringleader.client.execution.operation import calling_line
 from ringleader.client.scopes import scope
 from ringleader.client.values import Value
 from ringleader.core.errors import InvalidArgumentError

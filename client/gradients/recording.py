@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ringleader.client.devices import Device
+from ringleader.client.devices.device import Device
 from ringleader.client.scopes import scope
 from ringleader.client.values import Value
 from ringleader.core.dtypes import is_inexact
@@ -125,10 +125,9 @@ def _needs_all_outputs(op: OpDef, outputs: Sequence[Value]) -> bool:
 
 
 def _is_needed(slot: Slot) -> bool:
-    op = slot.step.op
-    return (op is not None and not (op.linear or op.forgets_output)) or not slot.step.outputs[
-        slot.position
-    ].spec.known
+    """Whether the gradient of a slot's step will look at that output."""
+    op, spec = slot.step.op, slot.step.outputs[slot.position].spec
+    return (op is not None and not (op.linear or op.forgets_output)) or not spec.known
 
 
 def function_op(name: str, gradients: Gradient) -> OpDef:
@@ -137,7 +136,9 @@ def function_op(name: str, gradients: Gradient) -> OpDef:
     def no_kernel() -> None:
         raise NotImplementedError
 
-    joint = lambda xp, g, y, *inputs: gradients(g)  # noqa: E731
+    def joint(xp: Any, g: Any, y: Any, *inputs: Any) -> Any:
+        return gradients(g)
+
     return OpDef(name, no_kernel, no_kernel, (), joint, linear=True, many_outputs=True)
 
 

@@ -5,7 +5,7 @@ import threading
 
 import numpy as np
 
-from ringleader.client.operation import Generation, Operation
+from ringleader.client.execution.operation import Generation, Operation
 
 
 class LocalStream:

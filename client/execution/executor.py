@@ -1,6 +1,6 @@
 """Executor: the queue through which a thread's ops go."""
 
-from ringleader.client.scheduler import Scheduler
+from ringleader.client.execution.scheduler import Scheduler
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import InvalidArgumentError
 from ringleader.core.text import quoted

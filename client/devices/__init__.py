@@ -1,0 +1,1 @@
+"""Devices: their names, which one an op goes to, and those that intercept their ops."""

@@ -1,0 +1,4 @@
+"""Gradients: `recording` is what a tape remembers, and `backward` walks that in reverse.
+
+The rules themselves stand beside their ops, in the op table.
+"""

@@ -1,0 +1,101 @@
+"""The table of transports: how each end of a lifeline makes each kind of link."""
+
+import os
+import socket
+import ssl
+
+from ringleader.cluster.address import Address, host_id
+from ringleader.cluster.settings import Settings
+from ringleader.collective import native_core
+from ringleader.collective.transport import gate, shm
+from ringleader.collective.transport.lifeline import Lifeline
+from ringleader.collective.transport.link import Link
+from ringleader.collective.transport.tcp import TcpLink
+from ringleader.collective.transport.tls import TlsLink
+from ringleader.collective.transport.tunnel import TunnelLink
+from ringleader.core.errors import FailedPreconditionError
+from ringleader.proto.data_plane_pb2 import Offer
+
+
+class Transport:
+    """One kind of link."""
+
+    # Why this process cannot use it, if it cannot.
+    missing = ""
+    # If its links come through the gate, the families of their sockets.
+    families: tuple[socket.AddressFamily, ...] = ()
+
+    async def dial(self, line: Lifeline, offer: Offer, settings: Settings) -> Link:
+        """Return the dialler's end, or raise OSError to have the next transport tried."""
+        raise NotImplementedError
+
+    def admit(self, connection: socket.socket, receipt: bytes) -> Link:
+        """Return the other end for a socket that has shown its ticket, and send the receipt."""
+        raise NotImplementedError
+
+    def answer(self, line: Lifeline) -> Link | None:
+        """Return the other end of a link that does not come through the gate."""
+        return None
+
+
+class _SharedMemory(Transport):
+    missing = "" if native_core.AVAILABLE else native_core.MISSING
+    families = (socket.AF_UNIX,)
+
+    async def dial(self, line: Lifeline, offer: Offer, settings: Settings) -> Link:
+        if offer.host != host_id():
+            raise ConnectionError("it is on another host")
+        admission = gate.Pass(offer.ticket, offer.receipt)
+        connection, memory = await gate.enter_unix(offer.unix_name, admission)
+        try:
+            return shm.ShmLink(connection, memory, dialler=True)
+        finally:
+            os.close(memory)
+
+    def admit(self, connection: socket.socket, receipt: bytes) -> Link:
+        memory = shm.new_pipe_memory()
+        try:
+            link = shm.ShmLink(connection, memory, dialler=False)
+            socket.send_fds(connection, [receipt], [memory])
+            return link
+        finally:
+            os.close(memory)
+
+
+class _Tcp(Transport):
+    families = (socket.AF_INET, socket.AF_INET6)
+
+    async def dial(self, line: Lifeline, offer: Offer, settings: Settings) -> Link:
+        if line.peer.forwarded:
+            raise ConnectionError("it is behind a port-forward")
+        host, files = Address.parse(line.peer.address).host, settings.tls
+        name = line.peer.certified_name(files) if files else ""
+        admission = gate.Pass(offer.ticket, offer.receipt)
+        return self._link(await gate.enter_tcp(host, offer.tcp_port, admission, files, name))
+
+    def admit(self, connection: socket.socket, receipt: bytes) -> Link:
+        connection.send(receipt)
+        return self._link(connection)
+
+    def _link(self, connection: socket.socket) -> Link:
+        return TlsLink(connection) if isinstance(connection, ssl.SSLSocket) else TcpLink(connection)
+
+
+class _Tunnel(Transport):
+    async def dial(self, line: Lifeline, offer: Offer, settings: Settings) -> Link:
+        return self.answer(line)
+
+    def answer(self, line: Lifeline) -> Link:
+        return TunnelLink(line.write)
+
+
+_TABLE: dict[str, Transport] = {"shm": _SharedMemory(), "tcp": _Tcp(), "grpc": _Tunnel()}
+
+
+def usable(settings: Settings) -> dict[str, Transport]:
+    """Return the transports that this process may use and has, fastest first."""
+    found = {name: _TABLE[name] for name in settings.transports if not _TABLE[name].missing}
+    if not found:
+        name = settings.transport
+        raise FailedPreconditionError(f"cannot use {name}: {_TABLE[name].missing}")
+    return found

@@ -1,0 +1,87 @@
+"""A running task, as both `Server` and `init` start one."""
+
+import contextlib
+import logging
+
+import threadpoolctl
+
+from ringleader.cluster import loop
+from ringleader.cluster.address import Address, listen
+from ringleader.cluster.environment import first_set
+from ringleader.cluster.lease.store import LeaseStore
+from ringleader.cluster.node import Node
+from ringleader.cluster.server_def import ServerDef
+from ringleader.cluster.settings import Settings
+from ringleader.collective import native_core
+from ringleader.collective.transport import transports
+from ringleader.core import container
+from ringleader.core.deadline import Deadline
+from ringleader.server.health import Health
+from ringleader.server.worker_service import WorkerService
+
+_log = logging.getLogger(__name__)
+
+
+class Worker:
+    """A running task: its place in the cluster, its data plane and its clients' sessions."""
+
+    node: Node
+    service: WorkerService
+
+    def __init__(self, server_def: ServerDef, settings: Settings) -> None:
+        transports.usable(settings)
+        # Off the loop, since it imports a large package.
+        lease = LeaseStore(settings.lease) if settings.lease else None
+        self._accessories = contextlib.ExitStack()
+        loop.run(self._start(server_def, settings, lease))
+        try:
+            self._equip(server_def, settings)
+        except BaseException:
+            self.stop()
+            raise
+        if not native_core.AVAILABLE and settings.transport == "auto":
+            _log.warning("%s; using tcp instead of shared memory", native_core.MISSING)
+
+    def stop(self, grace: float | None = 0.0) -> None:
+        """Hand the lead over, give queued ops `grace` seconds, and then free the ports."""
+        with self._accessories:
+            loop.run(self._stop(Deadline(grace)))
+
+    def _equip(self, server_def: ServerDef, settings: Settings) -> None:
+        if threads := server_def.intra_op_threads or _threads_for_container():
+            limits = threadpoolctl.threadpool_limits(threads)
+            self._accessories.callback(limits.restore_original_limits)
+        if settings.metrics_port:
+            # Imported here so that a worker without metrics starts sooner.
+            from ringleader.server.metrics import Metrics
+
+            self._accessories.callback(Metrics(self.node, self.service).close)
+
+    async def _start(
+        self, server_def: ServerDef, settings: Settings, lease: LeaseStore | None
+    ) -> None:
+        # Before any other port is taken, so that a refusal leaves nothing behind.
+        address = server_def.cluster.address(server_def.task)
+        for port in filter(None, (settings.health_port, settings.metrics_port)):
+            for interface in Address.parse(address).interfaces():
+                listen(interface, port).close()
+        self.node = Node(server_def, settings, lease)
+        self._health = Health(self.node)
+        self.service = WorkerService(self.node)
+        await self.node.start()
+        await self._health.start()
+
+    async def _stop(self, grace: Deadline) -> None:
+        try:
+            await self._health.drain()
+            await self.node.resign()
+            await self.service.stop(grace)
+        finally:
+            await self.node.stop()
+            await self._health.stop()
+
+
+def _threads_for_container() -> int:
+    """BLAS counts the host's cores, and under a CPU limit its threads would be throttled."""
+    chosen = first_set("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+    return 0 if chosen or container.cores() == container.visible_cores() else container.cores()
