@@ -1,13 +1,15 @@
 """torch's collectives, as blocking calls on a Group. Each writes its results into its outputs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch.distributed import ReduceOp
 
+from ringleader.collective import arrays
 from ringleader.collective.group import Group
+from ringleader.collective.operations import moving, reducing
 from ringleader.core.dlpack import as_array
 from ringleader.core.dtypes import Array
 from ringleader.core.errors import InvalidArgumentError, UnimplementedError
@@ -22,7 +24,7 @@ def view(tensor: Any) -> Array:
 
 
 def fill(tensor: Any, array: Array) -> None:
-    """Copy as many elements as a tensor has into it."""
+    """Copy as many elements as a tensor has into it. That is free if they are there already."""
     target = view(tensor)
     if (array.dtype, array.size) != (target.dtype, target.size):
         raise InvalidArgumentError(
@@ -30,6 +32,11 @@ def fill(tensor: Any, array: Array) -> None:
             f"{target.dtype}{list(target.shape)}"
         )
     target[...] = array.reshape(target.shape)
+
+
+def _perform(group: Group, operation: Callable[..., Any], *arguments: Any) -> Any:
+    """Beneath a Group's methods, an operation can be offered memory for its result."""
+    return group._call(operation, arguments, None, False)
 
 
 def _fill_each(tensors: Sequence[Any], array: Array) -> None:
@@ -72,13 +79,13 @@ def all_reduce(group: Group, tensors: Sequence[Any], op: Any) -> None:
         for tensor in tensors:
             fill(tensor, _reduced(group, view(tensor), name))
     elif len(tensors) == 1:
-        group.all_reduce(
-            x := view(tensors[0]), _REDUCTIONS[name], out=x, timeout=group._member.timeout
-        )
+        # The native core would keep to the timeout that the group began with.
+        x, timeout = view(tensors[0]), group._member.timeout
+        group.all_reduce(x, _REDUCTIONS[name], out=x, timeout=timeout)
     else:
-        arrays = {str(position): view(tensor) for position, tensor in enumerate(tensors)}
-        for key, total in group.all_reduce(arrays, _REDUCTIONS[name]).items():
-            arrays[key][...] = total
+        named = {str(position): view(tensor) for position, tensor in enumerate(tensors)}
+        for key, total in group.all_reduce(named, _REDUCTIONS[name]).items():
+            named[key][...] = total
 
 
 def _sparse_sum(group: Group, tensor: Any, name: str) -> None:
@@ -96,9 +103,11 @@ def _sparse_sum(group: Group, tensor: Any, name: str) -> None:
 def reduce(group: Group, tensor: Any, op: Any, root: int) -> None:
     """Reduce into the root's tensor, and leave the others' alone."""
     name, x = _name_of(op), view(tensor)
-    total = (
-        _reduced(group, x, name) if name in _BITWISE else group.reduce(x, _REDUCTIONS[name], root)
-    )
+    if name not in _BITWISE:
+        out = x if group.rank == root else None
+        _perform(group, reducing.reduce, x, _REDUCTIONS[name], root, out)
+        return
+    total = _reduced(group, x, name)
     if group.rank == root:
         fill(tensor, total)
 
@@ -113,7 +122,10 @@ def reduce_scatter(group: Group, output: Any, inputs: Any, op: Any) -> None:
     if name in _BITWISE:
         fill(output, np.split(_reduced(group, x, name), np.cumsum(counts))[group.rank])
     else:
-        fill(output, group.reduce_scatter(x, _REDUCTIONS[name], counts=counts))
+        fill(
+            output,
+            _perform(group, reducing.reduce_scatter, x, _REDUCTIONS[name], counts, view(output)),
+        )
 
 
 def broadcast(group: Group, tensor: Any, root: int) -> None:
@@ -123,7 +135,8 @@ def broadcast(group: Group, tensor: Any, root: int) -> None:
 
 def all_gather(group: Group, outputs: Sequence[Any], tensor: Any) -> None:
     """Gather into a tensor for each rank, or into one for all."""
-    _fill_evenly(outputs, group.all_gather(view(tensor).reshape(-1), stack=True))
+    x, into = arrays.read(view(tensor).reshape(-1)), view(outputs[0]) if len(outputs) == 1 else None
+    _fill_evenly(outputs, _perform(group, moving.collect, "all_gather", x, True, None, into)[0])
 
 
 def gather(group: Group, outputs: Sequence[Any], tensor: Any, root: int) -> None:
@@ -136,7 +149,7 @@ def gather(group: Group, outputs: Sequence[Any], tensor: Any, root: int) -> None
 def scatter(group: Group, output: Any, inputs: Sequence[Any], root: int) -> None:
     """Give each rank one of the root's tensors."""
     x, counts = _joined(group, inputs) if group.rank == root else (None, None)
-    fill(output, group.scatter(x, root, counts=counts))
+    fill(output, _perform(group, moving.scatter, x, root, counts, view(output)))
 
 
 def all_to_all(group: Group, outputs: Sequence[Any], inputs: Sequence[Any]) -> None:
@@ -151,15 +164,14 @@ def all_to_all_rows(group: Group, output: Any, tensor: Any, expected: Any, count
         list(given) or [len(x) // group.size] * group.size
         for given, x in ((counts, tensor), (expected, output))
     )
-    fill(output, _exchange(group, view(tensor), counts, expected))
+    fill(output, _exchange(group, view(tensor), counts, expected, view(output)))
 
 
-def _exchange(group: Group, x: Array, counts: list[int], expected: list[int]) -> Array:
+def _exchange(
+    group: Group, x: Array, counts: list[int], expected: list[int], into: Array | None = None
+) -> Array:
     """The right total is not enough: data would land in another rank's place."""
-    coming, received = (
-        group.all_to_all(np.array(counts)).tolist(),
-        group.all_to_all(x, counts=counts),
-    )
+    received, coming = _perform(group, moving.exchange, arrays.read(x), counts, into)
     if coming != expected:
         raise InvalidArgumentError(
             f"the ranks sent {coming} rows, and the output is for {expected}"

@@ -14,10 +14,8 @@ from ringleader.launch.world import init
 
 def meet(store: Any, rank: int, size: int, timeout: float) -> Group:
     """Form a group as `init` would under this launcher, or else through torch's store."""
-    launched = variable("MASTER_ADDR") and (variable("RANK"), variable("WORLD_SIZE")) == (
-        str(rank),
-        str(size),
-    )
+    place = variable("RANK"), variable("WORLD_SIZE")
+    launched = variable("MASTER_ADDR") and place == (str(rank), str(size))
     with contextlib.ExitStack() as held:
         own = {
             "launched": bool(launched),

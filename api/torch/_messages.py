@@ -7,8 +7,9 @@ from typing import Any
 from ringleader.collective.call_queue import started_future
 from ringleader.collective.group import Group
 from ringleader.core.deadline import Deadline
+from ringleader.core.dtypes import Array
 from ringleader.core.errors import CancelledError
-from ringleader.torch._collectives import fill
+from ringleader.torch._collectives import fill, view
 
 
 class Receiver:
@@ -29,13 +30,17 @@ class Receiver:
             if source is None:
                 self._from_any(tensor, tag, received)
             else:
-                claim = self._spare.pop((source, tag), None) or self._claim(source, tag, False)
+                claim = self._spare.pop((source, tag), None) or self._claim(
+                    source, tag, view(tensor)
+                )
                 claim.add_done_callback(lambda _: _deliver(claim, tensor, source, received))
         return received
 
-    def _claim(self, source: int, tag: int, optional: bool) -> Future[Any]:
-        mailbox = self._group._mailbox
-        return mailbox.receive(source, tag, Deadline(None), blocking=False, optional=optional)
+    def _claim(self, source: int, tag: int, into: Array | None) -> Future[Any]:
+        """Without `into` the claim is a spare, for which nobody may ever ask."""
+        return self._group._mailbox.receive(
+            source, tag, Deadline(None), blocking=False, optional=into is None, into=into
+        )
 
     def _from_any(self, tensor: Any, tag: int, received: Future[int]) -> None:
         present = set(range(self._group.size)) - {self._group.rank}
@@ -53,7 +58,7 @@ class Receiver:
 
         def watch(source: int) -> None:
             if (source, tag) not in self._spare:
-                self._spare[source, tag] = self._claim(source, tag, True)
+                self._spare[source, tag] = self._claim(source, tag, None)
             self._spare[source, tag].add_done_callback(lambda claim: offer(claim, source))
 
         for source in sorted(present):

@@ -1,5 +1,6 @@
 """Makes each of torch.distributed's calls on a backend, and returns what each left behind."""
 
+import tracemalloc
 import warnings
 
 import pytest
@@ -149,6 +150,37 @@ def what_gloo_is_not_asked():
     assert rank or pending.wait()
 
 
+def in_their_own_memory(group):
+    """Large contiguous tensors, and one that is both a call's input and its output."""
+    rank, n = dist.get_rank(), 3 << 20
+    x, y = numbers(rank, n), torch.zeros(n)
+    after, before = (rank + 1) % 3, (rank - 1) % 3
+
+    def ring():
+        receiving = dist.irecv(y, before, group)
+        dist.barrier(group)
+        dist.send(x, after, group)
+        receiving.wait()
+
+    for call in (
+        lambda: dist.all_gather_single(y, x[: n // 3], group),
+        lambda: dist.all_gather_single(y, y[rank * n // 3 :][: n // 3], group),
+        lambda: dist.reduce_scatter_single(y[: n // 3], x, group=group),
+        lambda: dist.all_to_all_single(y, x, group=group),
+        lambda: dist.all_reduce(y, group=group),
+        lambda: dist.broadcast(y, 1, group),
+        ring,
+    ):
+        tracemalloc.start()
+        call()
+        allocated = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert allocated < n // 2, (call, allocated)
+        yield y.clone()
+    dist.reduce_scatter_single(x[: n // 3], x, group=group)
+    yield x[: n // 3]
+
+
 def compare(ours, theirs):
     for number, (a, b) in enumerate(
         zip(list(every_call(ours)), list(every_call(theirs)), strict=True)
@@ -172,6 +204,8 @@ if __name__ == "__main__":
     if dist.get_rank() != 1:
         compare(*pairs)
     torch.testing.assert_close(train(None), train(gloo), rtol=1e-12, atol=1e-12)
+    ours, theirs = (list(in_their_own_memory(group)) for group in (None, gloo))
+    assert all(map(torch.equal, ours, theirs))
     # Gloo would reduce this one's memory, and not its elements.
     dist.all_reduce((whole := torch.ones(3, 4))[:, 1])
     assert whole.sum(0).tolist() == [3, 9, 3, 3]

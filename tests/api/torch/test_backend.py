@@ -5,7 +5,7 @@ import pytest
 
 from tests.harness.processes import RINGLEADER, finish, started
 
-pytestmark = pytest.mark.peers
+pytestmark = [pytest.mark.peers, pytest.mark.usefixtures("own_temporary_folder")]
 HERE = Path(__file__).parent
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
 
