@@ -13,6 +13,9 @@ def find_kernel(dtype: str, op: str, /) -> int | None:
 def fold(kernel: int, out: _Buffer, sources: list[_Buffer], divisor: int, /) -> None:
     """Reduce two or more sources from left to right. Only a mean's kernel divides."""
 
+def shared_memory(size: int, /) -> int:
+    """Return a descriptor of zeroed memory that has no name, so nothing outlives a kill."""
+
 def arena_bytes(size: int, slot: int, /) -> int:
     """Return how much shared memory an arena needs."""
 

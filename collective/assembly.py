@@ -84,7 +84,7 @@ def _assemble(member: Communicator) -> Topology:
 
 @contextlib.contextmanager
 def _offer_arena(member: Communicator) -> Iterator[tuple[int, Offer]]:
-    memory = native_core.shared_memory(
+    memory = native_core.native.shared_memory(
         native_core.native.arena_bytes(member.size, tuning.SLOT_BYTES)
     )
 

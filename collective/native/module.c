@@ -4,10 +4,18 @@
  */
 #include "module.h"
 
+#include <fcntl.h>
+#include <linux/memfd.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 
 #include "pipe.h"
+
+/* The kernel's numbers, which glibc names only since 2.27. */
+#ifndef F_ADD_SEALS
+enum { F_ADD_SEALS = 1033, F_SEAL_SHRINK = 2, F_SEAL_GROW = 4 };
+#endif
 
 /* Below this, a copy or a sum is quicker than getting the GIL back from a busy thread. */
 enum { KEEP_GIL_BYTES = 16 << 10, MAX_SLOT = 1 << 30 };
@@ -21,6 +29,20 @@ enum { KEEP_GIL_BYTES = 16 << 10, MAX_SLOT = 1 << 30 };
 
 void *refuse(const char *reason) {
     PyErr_SetString(PyExc_ValueError, reason);
+    return NULL;
+}
+
+/* A Python built for an old glibc, as conda-forge's is, has no os.memfd_create and no seals. */
+static PyObject *py_shared_memory(PyObject *module, PyObject *args) {
+    Py_ssize_t bytes;
+    if (!PyArg_ParseTuple(args, "n", &bytes)) return NULL;
+    int fd = syscall(SYS_memfd_create, "ringleader", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    /* If a peer could shrink it, our next access would be a SIGBUS. */
+    int seals = F_SEAL_SHRINK | F_SEAL_GROW;
+    if (fd >= 0 && ftruncate(fd, bytes) == 0 && fcntl(fd, F_ADD_SEALS, seals) == 0)
+        return PyLong_FromLong(fd);
+    PyErr_SetFromErrno(PyExc_OSError);
+    if (fd >= 0) close(fd);
     return NULL;
 }
 
@@ -298,6 +320,7 @@ static PyModuleDef definition = {
     .m_methods = (PyMethodDef[]){
         {"find_kernel", py_find_kernel, METH_VARARGS},
         {"fold", py_fold, METH_VARARGS},
+        {"shared_memory", py_shared_memory, METH_VARARGS},
         {"arena_bytes", py_arena_bytes, METH_VARARGS},
         {"pipe_bytes", py_pipe_bytes, METH_O},
         {NULL},

@@ -9,7 +9,7 @@ import select
 import socket
 
 from ringleader.collective.algorithms.steps import Buffer
-from ringleader.collective.native_core import native, shared_memory
+from ringleader.collective.native_core import native
 
 CAPACITY = 1 << 20
 # Writing less than the ring at a time lets the reader start while the writer goes on.
@@ -18,7 +18,7 @@ _MAX_COPY = CAPACITY // 4
 
 def new_pipe_memory() -> int:
     """Return a descriptor of memory for one link."""
-    return shared_memory(native.pipe_bytes(CAPACITY))
+    return native.shared_memory(native.pipe_bytes(CAPACITY))
 
 
 class ShmLink:

@@ -20,7 +20,6 @@ PROJECT = PYPROJECT["project"]
 PYTHONS = re.findall(r"Python :: (3\.\d+)", "\n".join(PROJECT["classifiers"]))
 OLDEST_PYTHON = PROJECT["requires-python"].removeprefix(">=")
 NO_CORE = "ringleader has no native core"
-NO_MEMFD = pytest.mark.xfail(reason="conda-forge's Python has no os.memfd_create", strict=True)
 
 
 def oldest(requirements):
@@ -79,7 +78,6 @@ def test_the_sdist_installs_with_no_compiler(user, sdist):
     check_examples(user, "tcp")
 
 
-@NO_MEMFD
 @pytest.mark.parametrize("python", [OLDEST_PYTHON])
 def test_the_sdist_installs_with_the_oldest_of_everything(user, sdist):
     user.install(*oldest(PYPROJECT["build-system"]["requires"] + PROJECT["dependencies"]))
@@ -89,7 +87,6 @@ def test_the_sdist_installs_with_the_oldest_of_everything(user, sdist):
 
 
 @pytest.mark.matrix
-@NO_MEMFD
 @pytest.mark.parametrize("python", PYTHONS)
 def test_the_sdist_installs_on_each_python(user, sdist):
     user.install(sdist)
