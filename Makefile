@@ -14,7 +14,7 @@ PYTHONS := $(foreach version,3.11 3.12 3.13,build/python$(version)/installed)
 CONDA := micromamba create --quiet --yes --channel conda-forge --prefix
 
 .PHONY: demo test test-hosts test-peers test-apiserver test-buckets test-kubernetes test-sanitized
-.PHONY: test-install test-packaging chaos fuzz simulate lint bench proto tree bytecode clean
+.PHONY: test-install test-packaging chaos fuzz simulate lint bench proto reference tree bytecode clean
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/demo.py
@@ -83,6 +83,10 @@ bench: $(VENV)/extra-bench bytecode build/tensorflow/installed
 proto: build/protoc/installed tree
 	build/protoc/bin/python -m grpc_tools.protoc -Iringleader/proto=proto \
 		--python_out=build/tree --pyi_out=build/tree proto/*.proto
+
+# The snapshot of the public signatures and flags, and the manual's page of them.
+reference: $(VENV)/installed
+	$(BIN)/python -m tests.api.surface
 
 # mypy, import-linter and protoc do not follow pyproject.toml's mapping of folders to packages.
 tree:

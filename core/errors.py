@@ -99,7 +99,7 @@ class UnimplementedError(RingleaderError, NotImplementedError):
 
 
 class InternalError(RingleaderError):
-    """A bug in ringleader."""
+    """A bug in ringleader, or in a kernel, gradient or pass that a user gave it."""
 
     code = StatusCode.INTERNAL
 

@@ -11,7 +11,12 @@ from ringleader.launch.local_cluster import MAX_WORKERS
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option(
-    "-n", "ranks", type=click.IntRange(1, MAX_WORKERS), required=True, help="Ranks on each host."
+    "-n",
+    "ranks",
+    type=click.IntRange(1, MAX_WORKERS),
+    required=True,
+    metavar="N",
+    help="Ranks on each host.",
 )
 @click.option(
     "--hosts",
@@ -19,7 +24,9 @@ from ringleader.launch.local_cluster import MAX_WORKERS
     default="",
     help=f"Every host. Each uses N + 1 ports from PORT, by default {layout.DEFAULT_PORT}.",
 )
-@click.option("--host-index", type=click.IntRange(0), help="This host's place in --hosts.")
+@click.option(
+    "--host-index", type=click.IntRange(0), metavar="I", help="This host's place in --hosts."
+)
 @click.option(
     "--max-restarts",
     type=click.IntRange(0),

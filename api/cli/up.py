@@ -12,7 +12,15 @@ from ringleader.launch.worker_process import stop_requests
 
 
 @click.command()
-@click.option("-n", "workers", type=click.IntRange(1, MAX_WORKERS), default=3, show_default=True)
+@click.option(
+    "-n",
+    "workers",
+    type=click.IntRange(1, MAX_WORKERS),
+    default=3,
+    show_default=True,
+    metavar="N",
+    help="How many.",
+)
 def up(workers: int) -> None:
     """Run N workers on this machine until Ctrl-C, and print how to connect."""
     with (

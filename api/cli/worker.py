@@ -26,7 +26,7 @@ def _option(name: str, meaning: str, **details: Any) -> Callable[[Any], Any]:
 @click.command()
 @_option("--server-def", "A ServerDef (binary, text or JSON) or TF_CONFIG.", metavar="FILE")
 @_option("--cluster", "Every task's address, in order.", metavar="HOST:PORT,...")
-@_option("--task", "This worker's place in --cluster.", type=click.IntRange(0))
+@_option("--task", "This worker's place in --cluster.", type=click.IntRange(0), metavar="I")
 @_option("--job", "The job's name in --cluster.  [default: worker]", metavar="NAME")
 @_option("--lease", "Elect through this Kubernetes Lease.", metavar="[NAMESPACE/]NAME")
 @click.option(
@@ -44,7 +44,9 @@ def _option(name: str, meaning: str, **details: Any) -> Callable[[Any], Any]:
     "--tls-name", "The name in every worker's certificate.  [default: its host]", metavar="NAME"
 )
 @_option("--insecure", "Listen on the network without credentials.", is_flag=True)
-@_option("--transport", "[default: auto]", type=click.Choice(["auto", *TRANSPORTS]))
+@_option(
+    "--transport", "How tensors travel.  [default: auto]", type=click.Choice(["auto", *TRANSPORTS])
+)
 @_option("--memory-limit", "For clients' tensors.  [default: 80% of all]", metavar="SIZE")
 @_option(
     "--data-root",
@@ -53,7 +55,7 @@ def _option(name: str, meaning: str, **details: Any) -> Callable[[Any], Any]:
     multiple=True,
 )
 @_option("--cache-size", "For remote files' blocks.  [default: 128M]", metavar="SIZE")
-@_option("--cache-block-size", "[default: 4M]", metavar="SIZE")
+@_option("--cache-block-size", "The size of those blocks.  [default: 4M]", metavar="SIZE")
 @_option(
     "--cache-staleness", "When blocks are dropped; 0 is never.  [default: 600]", metavar="SECONDS"
 )
@@ -65,8 +67,16 @@ def _option(name: str, meaning: str, **details: Any) -> Callable[[Any], Any]:
 @_option("--drain-timeout", "For queued ops after SIGTERM.  [default: 20]", metavar="SECONDS")
 @_option("--health-port", "A port without TLS for gRPC health checks.", **_PORT)
 @_option("--metrics-port", "A port for Prometheus metrics.", **_PORT)
-@_option("--log-level", "[default: info]", type=click.Choice(logs.LEVELS, case_sensitive=False))
-@_option("--log-format", "[default: text]", type=click.Choice(logs.FORMATS, case_sensitive=False))
+@_option(
+    "--log-level",
+    "The least that is logged.  [default: info]",
+    type=click.Choice(logs.LEVELS, case_sensitive=False),
+)
+@_option(
+    "--log-format",
+    "For standard error.  [default: text]",
+    type=click.Choice(logs.FORMATS, case_sensitive=False),
+)
 def worker(
     server_def: str | None, cluster: str | None, imports: tuple[str, ...], **flags: Any
 ) -> None:

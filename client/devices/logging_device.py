@@ -21,18 +21,18 @@ class LoggingDevice(CustomDevice):
         self.log: collections.deque[str] = collections.deque(maxlen=1000)
 
     def execute(self, op: OpCall, inputs: list[Tensor]) -> list[Tensor]:
-        """See `CustomDevice.execute`."""
+        """Log the op, and run it on the inner device."""
         inner = [self.unwrap(x)[0] if x.device == self.name else x for x in inputs]
         self.log.append(f"{op.name}({', '.join(str(x._described.spec) for x in inputs)})")
         _log.info("%s on %s", self.log[-1], self._inner)
         return [self.wrap(output) for output in op(*inner, device=self._inner)]
 
     def copy_on(self, tensor: Tensor) -> Tensor:
-        """See `CustomDevice.copy_on`."""
+        """Copy a tensor to the inner device, and wrap it."""
         return self.wrap(tensor.to_device(self._inner))
 
     def copy_off(self, tensor: Tensor, device: str) -> Tensor:
-        """See `CustomDevice.copy_off`."""
+        """Unwrap a tensor, and copy it to `device`."""
         return self.unwrap(tensor)[0].to_device(device)
 
     def _host(self) -> Device:

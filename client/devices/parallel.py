@@ -89,7 +89,7 @@ class ParallelDevice(CustomDevice):
         return self.pack([np.int32(index) for index in range(len(self._components))])
 
     def execute(self, op: OpCall, inputs: list[Tensor]) -> list[Tensor]:
-        """See `CustomDevice.execute`."""
+        """Run the op on every component."""
         columns = [self._spread(op.name, index, x) for index, x in enumerate(inputs)]
         if op._op.access:
             # A write that one component would refuse must reach none.

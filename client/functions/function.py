@@ -57,7 +57,7 @@ def function(
 
 
 class Function:
-    """What `function` returns."""
+    """What `function` returns. Call it as you would the original."""
 
     def __init__(
         self,

@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pytest
 
-from ringleader.collective.native_core import native, shared_memory
+from ringleader.collective.native_core import native
 from tests.harness.groups import ranks_of
 
 SUM = native.find_kernel("float32", "sum")
@@ -15,7 +15,7 @@ SUM = native.find_kernel("float32", "sum")
 @pytest.fixture
 def memory():
     made = []
-    yield lambda size: (made.append(shared_memory(size)), made[-1])[1]
+    yield lambda size: (made.append(native.shared_memory(size)), made[-1])[1]
     for fd in made:
         os.close(fd)
 

@@ -43,21 +43,42 @@ def _writable(context: click.Context, parameter: click.Parameter, path: str | No
 
 
 @click.command(context_settings={"show_default": True})
-@click.option("-n", "ranks", type=click.IntRange(1, 1024), help="Start N ranks on this machine.")
-@click.option("--collective", type=click.Choice(list(measure.BUS_FACTORS)), default="all_reduce")
-@click.option("--dtype", type=click.Choice(measure.DTYPES), default="float32")
-@click.option("--min-bytes", default="4", callback=_size, metavar="SIZE")
-@click.option("--max-bytes", default="64M", callback=_size, metavar="SIZE")
-@click.option("--transport", type=click.Choice(["auto", *TRANSPORTS]), default="auto")
+@click.option(
+    "-n", "ranks", type=click.IntRange(1, 1024), metavar="N", help="Start N ranks on this machine."
+)
+@click.option(
+    "--collective",
+    type=click.Choice(list(measure.BUS_FACTORS)),
+    default="all_reduce",
+    help="What to time.",
+)
+@click.option(
+    "--dtype", type=click.Choice(measure.DTYPES), default="float32", help="The element type."
+)
+@click.option(
+    "--min-bytes", default="4", callback=_size, metavar="SIZE", help="The smallest array."
+)
+@click.option("--max-bytes", default="64M", callback=_size, metavar="SIZE", help="The largest.")
+@click.option(
+    "--transport",
+    type=click.Choice(["auto", *TRANSPORTS]),
+    default="auto",
+    help="How ranks connect.",
+)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
 @click.option(
     "--output",
     type=click.Path(dir_okay=False),
     callback=_writable,
+    metavar="FILE",
     help="Also write the JSON here.",
 )
 @click.option(
-    "--plot", type=click.Path(dir_okay=False), callback=_writable, help="Draw the results here."
+    "--plot",
+    type=click.Path(dir_okay=False),
+    callback=_writable,
+    metavar="FILE",
+    help="Draw the results here.",
 )
 def bench(
     ranks: int | None,
