@@ -15,6 +15,9 @@ enum {
     /* Up to this size, one wait and a longer sum beat two waits. */
     SMALL_BYTES = 8 << 10,
 };
+/* In mid-pipeline a peer is at most a chunk behind, and to yield to a thread that is computing,
+ * as under an asynchronous call, would cost a whole time slice. */
+static const double CHUNK_SECONDS = 200e-6;
 static const double YIELD_SECONDS = 2e-3;
 /* A signal may go to another thread and not end the sleep, so look for one this often. */
 static const double SLEEP_SECONDS = 0.1;
@@ -102,7 +105,7 @@ static void sleep_on(arena *self, int rank, double seconds) {
     atomic_fetch_sub(&b->sleepers, 1);
 }
 
-static outcome wait_for(arena *self, call *this, int rank) {
+static outcome wait_for(arena *self, call *this, int rank, double spin_seconds) {
     _Atomic uint64_t *flag = &post_of(self, rank, self->round)->round;
     for (int spins = self->crowded ? 1 : SPINS; spins; spins--) {
         if (atomic_load_explicit(flag, memory_order_acquire) == self->round) return DONE;
@@ -115,7 +118,7 @@ static outcome wait_for(arena *self, call *this, int rank) {
         if (atomic_load(&self->interrupted)) return INTERRUPTED;
         if (left <= 0) return TIMED_OUT;
         if (time - began < YIELD_SECONDS) {
-            sched_yield();
+            if (self->crowded || time - began >= spin_seconds) sched_yield();
             continue;
         }
         sleep_on(self, rank, left < SLEEP_SECONDS ? left : SLEEP_SECONDS);
@@ -125,12 +128,12 @@ static outcome wait_for(arena *self, call *this, int rank) {
 }
 
 /* Publishes the post for the next round, and waits for everyone else's. */
-static outcome meet(arena *self, call *this) {
+static outcome meet(arena *self, call *this, double spin_seconds) {
     self->round++;
     atomic_store(&post_of(self, self->rank, self->round)->round, self->round);
     if (atomic_load(&bell_of(self)->sleepers)) ring(bell_of(self));
     for (int rank = 0; rank < self->size; rank++) {
-        outcome result = rank == self->rank ? DONE : wait_for(self, this, rank);
+        outcome result = rank == self->rank ? DONE : wait_for(self, this, rank, spin_seconds);
         if (result != DONE) return result;
     }
     return DONE;
@@ -143,7 +146,7 @@ static outcome open_call(arena *self, call *this, size_t payload_size) {
     mine->signature_size = this->signature_size;
     mine->call_number = this->number;
     memcpy(mine->signature, this->signature, this->signature_size);
-    outcome result = meet(self, this);
+    outcome result = meet(self, this, 0);
     for (int rank = 0; rank < self->size && result == DONE; rank++) {
         const post *theirs = post_of(self, rank, self->round);
         if (theirs->call_number != (uint16_t)this->number ||
@@ -232,7 +235,7 @@ static outcome reduce_by_slices(arena *self, call *this, const kernel *how, cons
         if (k > chunks) return DONE;
         if (k >= 1) reduce_slice(self, how, in + reduced, out + reduced, smaller(slot, bytes - reduced));
         if (k < chunks) offer_chunk(self, in + offered, smaller(slot, bytes - offered));
-        outcome result = k == 0 ? open_call(self, this, 0) : meet(self, this);
+        outcome result = k == 0 ? open_call(self, this, 0) : meet(self, this, CHUNK_SECONDS);
         if (result != DONE) return result;
     }
 }
