@@ -193,4 +193,4 @@ class Elector:
             self._problems[voter] = str(problem)
             # Tasks come and go, but a refusal is a mistake in someone's configuration.
             ordinary = isinstance(problem, UnavailableError)
-            _log.log(logging.DEBUG if ordinary else logging.WARNING, "cannot canvass %s", problem)
+            _log.log(logging.DEBUG if ordinary else logging.WARNING, "no vote from %s", problem)

@@ -34,6 +34,7 @@ _BROKEN_STREAM = ("Internal error from Core", "Stream removed")
 # How gRPC reports a failed look-up. The rest quotes the host and the name server, so its words,
 # such as "refused", say nothing of the peer.
 _FAILED_LOOK_UP = ("errors resolving", "DNS resolution failed")
+_MISNAMED = "its certificate has another name: give that as RINGLEADER_TLS_NAME"
 _UNRESOLVED = "its name does not resolve"
 _REFUSED = "connection refused"
 _SILENT = "it stopped answering pings"
@@ -226,10 +227,10 @@ def _tls_refusal(details: str) -> str:
     refusals = {
         "expired": "a certificate has expired",
         "certificate_verify_failed": "its certificate is not from an authority that we trust",
-        "not in peer certificate": "its certificate has another name",
-        "hostname verification": "its certificate has another name",
+        "not in peer certificate": _MISNAMED,
+        "hostname verification": _MISNAMED,
         "wrong_version_number": "it does not use TLS",
-        "does not match ssl server name": "its certificate has another name, or lacks an IP SAN",
+        "does not match ssl server name": f"{_MISNAMED}, or add an IP SAN",
     }
     secure = any(sign in details.lower() for sign in ("ssl", "tls", "certificate", "hostname"))
     return next((why for sign, why in refusals.items() if secure and sign in details.lower()), "")

@@ -39,7 +39,8 @@ class _Recording(NamedTuple):
 def trace(address: str, timeout: float, output: IO[str]) -> None:
     """Write every task's latest calls as one timeline, for Perfetto's trace viewer.
 
-    Give any worker's ADDRESS, or the PID of a `ringleader run` or of one of its ranks.
+    Give any worker's ADDRESS, or the PID of a worker or of what started it: `run`, `up` or a
+    program with a LocalCluster.
     """
     view = target.find(address, timeout)
     answers = dict(zip(view.peers, loop.run(_fetch_all(view, timeout)), strict=True))

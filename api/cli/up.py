@@ -22,7 +22,10 @@ from ringleader.launch.worker_process import stop_requests
     help="How many.",
 )
 def up(workers: int) -> None:
-    """Run N workers on this machine until Ctrl-C, and print how to connect."""
+    """Run N workers on this machine until Ctrl-C, and print how to connect.
+
+    They read the same variables as `ringleader worker`, such as RINGLEADER_DATA_ROOT.
+    """
     with (
         stop_requests() as requested,
         LocalCluster(workers) as cluster,

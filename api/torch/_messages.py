@@ -9,7 +9,7 @@ from ringleader.collective.group import Group
 from ringleader.core.deadline import Deadline
 from ringleader.core.dtypes import Array
 from ringleader.core.errors import CancelledError
-from ringleader.torch._collectives import fill, view
+from ringleader.torch._collectives import fill, writable
 
 
 class Receiver:
@@ -31,7 +31,7 @@ class Receiver:
                 self._from_any(tensor, tag, received)
             else:
                 claim = self._spare.pop((source, tag), None) or self._claim(
-                    source, tag, view(tensor)
+                    source, tag, writable(tensor)
                 )
                 claim.add_done_callback(lambda _: _deliver(claim, tensor, source, received))
         return received
@@ -69,7 +69,8 @@ class Receiver:
 def _deliver(claim: Future[Any], tensor: Any, source: int, received: Future[int]) -> None:
     try:
         message = claim.result()
-        roomy = tensor.is_contiguous() and tensor.numel() > message.size
+        room = writable(tensor)
+        roomy = room.flags.c_contiguous and room.dtype == message.dtype and room.size > message.size
         fill(tensor.view(-1)[: message.size] if roomy else tensor, message)
     except Exception as error:
         received.set_exception(error)

@@ -120,10 +120,8 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
         """Serves `all_gather`. The short form takes a list and one tensor."""
         if not isinstance(inputs, list):
             outputs, inputs = [outputs], [inputs]
-        calls = zip(outputs, inputs, strict=True)
-        return self._start_each(
-            opts, [y for each in outputs for y in each], collectives.all_gather, *calls
-        )
+        calls, results = zip(outputs, inputs, strict=True), [y for each in outputs for y in each]
+        return self._start_each(opts, results, collectives.gather, *calls)
 
     def allgather_coalesced(self, outputs: Any, inputs: Any, opts: Any = None) -> Work:
         """Serves `all_gather_coalesced`, whose outputs are listed by rank."""
@@ -131,11 +129,13 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
 
     def all_gather_single(self, output: Any, tensor: Any, opts: Any = None) -> Work:
         """Serves `all_gather_into_tensor`."""
-        return self.allgather([[output]], [tensor], opts)
+        return self.all_gather_single_coalesced([output], [tensor], opts)
 
     def all_gather_single_coalesced(self, outputs: Any, inputs: Any, opts: Any = None) -> Work:
         """Serves a coalesced `all_gather_into_tensor`."""
-        return self.allgather([[output] for output in outputs], inputs, opts)
+        return self._start_each(
+            opts, outputs, collectives.gather, *zip(outputs, inputs, strict=True)
+        )
 
     def gather(self, outputs: Any, inputs: Any, opts: Any) -> Work:
         """Serves `gather`."""

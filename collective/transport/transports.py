@@ -20,10 +20,12 @@ from ringleader.proto.data_plane_pb2 import Offer
 class Transport:
     """One kind of link."""
 
-    # Why this process cannot use it, if it cannot.
-    missing = ""
     # If its links come through the gate, the families of their sockets.
     families: tuple[socket.AddressFamily, ...] = ()
+
+    def missing(self) -> str:
+        """Say why this process cannot use it, if it cannot."""
+        return ""
 
     async def dial(self, line: Lifeline, offer: Offer, settings: Settings) -> Link:
         """Return the dialler's end, or raise OSError to have the next transport tried."""
@@ -39,8 +41,10 @@ class Transport:
 
 
 class _SharedMemory(Transport):
-    missing = "" if native_core.AVAILABLE else native_core.MISSING
     families = (socket.AF_UNIX,)
+
+    def missing(self) -> str:
+        return "" if native_core.AVAILABLE else native_core.MISSING
 
     async def dial(self, line: Lifeline, offer: Offer, settings: Settings) -> Link:
         if offer.host != host_id():
@@ -94,8 +98,8 @@ _TABLE: dict[str, Transport] = {"shm": _SharedMemory(), "tcp": _Tcp(), "grpc": _
 
 def usable(settings: Settings) -> dict[str, Transport]:
     """Return the transports that this process may use and has, fastest first."""
-    found = {name: _TABLE[name] for name in settings.transports if not _TABLE[name].missing}
+    found = {name: _TABLE[name] for name in settings.transports if not _TABLE[name].missing()}
     if not found:
         name = settings.transport
-        raise FailedPreconditionError(f"cannot use {name}: {_TABLE[name].missing}")
+        raise FailedPreconditionError(f"cannot use {name}: {_TABLE[name].missing()}")
     return found

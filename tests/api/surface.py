@@ -122,7 +122,10 @@ def explained(option):
     if isinstance(option.type, click.Choice):
         value = "|".join(option.type.choices)
     default = f" [default: {option.default}]" if default_of(option) else ""
-    return f"`{option.opts[0]}{f' {value}' * (not option.is_flag)}`", option.help + default
+    return (
+        f"`{option.opts[0]}{f' {value}' * (not option.is_flag)}`",
+        option.help + default + " Required." * option.required,
+    )
 
 
 def default_of(parameter):
@@ -171,6 +174,9 @@ def reference():
         for name, _, bases, meaning in errors()
     ]
     parts += ["## Errors", "They are in `rl.errors`, and each has a gRPC status in `.code`."]
+    parts[-1] += (
+        "\nA traceback may show a private subclass, such as `InvalidTypeError`: catch its base."
+    )
     parts += [table(["error", "is also", "meaning"], rows), "## Arrays"]
     parts.append("These follow the [array API standard](arrays.md), whose signatures they have.")
     for name in NAMESPACES:

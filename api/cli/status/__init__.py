@@ -24,7 +24,8 @@ _REFRESH_SECONDS = 1.0
 def status(address: str, timeout: float, as_json: bool, watch: bool) -> None:
     """Show a cluster's leader, tasks and groups, and who is waiting for whom.
 
-    Give any worker's ADDRESS, or the PID of a `ringleader run` or of one of its ranks.
+    Give any worker's ADDRESS, or the PID of a worker or of what started it: `run`, `up` or a
+    program with a LocalCluster.
     """
     reports = _reports(target.find(address, timeout), timeout, watch)
     with contextlib.suppress(KeyboardInterrupt) if watch else contextlib.nullcontext():

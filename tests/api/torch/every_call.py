@@ -52,6 +52,7 @@ def every_call(group):
     yield done(dist.reduce_scatter_single, x := torch.zeros(2), x, numbers(rank, size * 2))
     yield done(dist.reduce_scatter, x := torch.zeros(2), x, [numbers(rank + r, 2) for r in ranks])
     yield done(dist.all_to_all_single, x := torch.zeros(size * 2), x, numbers(rank, size * 2))
+    yield done(dist.all_to_all_single, x := torch.zeros(size * 4), x, numbers(rank, size * 2, 2))
     sent = list(range(1, size + 1))
     x = torch.zeros((rank + 1) * size, 2)
     yield done(dist.all_to_all_single, x, x, numbers(rank, sum(sent), 2), [rank + 1] * size, sent)
@@ -136,6 +137,21 @@ def what_gloo_is_not_asked():
     ):
         with pytest.raises(RuntimeError):
             wrong()
+    # One rank's mistake is every rank's error, and the next calls pair up.
+    x, y, odd = torch.ones(3), torch.zeros(3), rank == 1
+    for wrong in (
+        lambda: dist.scatter(torch.zeros(3 + odd), [x] * 3 if rank == 0 else None),
+        lambda: dist.scatter(y, [x] * 2 if rank == 0 else None),
+        lambda: dist.all_to_all([y] * 3, [x] * (3 + odd)),
+        lambda: dist.all_to_all_single(y, torch.ones(() if odd else 3)),
+        lambda: dist.all_gather([y] * (3 + odd), x),
+        lambda: dist.all_gather_single(torch.zeros(1).expand(9) if odd else torch.zeros(9), x),
+        lambda: dist.reduce_scatter_single(y.double() if odd else y, torch.ones(9)),
+    ):
+        with pytest.raises(RuntimeError):
+            wrong()
+        dist.all_reduce(count := torch.ones(1))
+        assert count == 3 and not y.any()
     # Rank 2 sends only after rank 1 has left.
     leaving = dist.new_group()
     if rank == 0:
