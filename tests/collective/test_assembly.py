@@ -39,7 +39,7 @@ def reports(launchers):
     lines = []
     for launcher in launchers:
         out, err = launcher.communicate(timeout=250)
-        assert (launcher.returncode, err) == (0, "")
+        assert (launcher.returncode, err) == (0, ""), err
         lines += out.splitlines()
     return sorted(lines)
 
