@@ -2,12 +2,15 @@
 
 import asyncio
 import collections
+import contextlib
+import logging
 from typing import Any, Protocol
 
 from ringleader.cluster import loop, rpc
 from ringleader.cluster.handshake import Identity
 from ringleader.cluster.membership.records import Roster
 from ringleader.cluster.node import Node
+from ringleader.cluster.survey import DIAGNOSIS_TIMEOUT, Busy
 from ringleader.collective import recorder
 from ringleader.collective.transport import negotiation, transports
 from ringleader.collective.transport.gate import Gate
@@ -21,6 +24,8 @@ from ringleader.proto.recorder_pb2 import Activity, InspectRequest, Participant
 
 _REMEMBERED_FAREWELLS = 4096
 _FAREWELL_TIMEOUT = 2.0
+
+_log = logging.getLogger(__name__)
 
 
 class Member(Protocol):
@@ -49,6 +54,8 @@ class DataPlane:
         self._members: dict[tuple[str, int], Member] = {}
         self._past_collectives = 0
         self._streams: set[asyncio.Future[None]] = set()
+        # Those of members that left in good order, and who is at the other end.
+        self._owed: dict[asyncio.Future[None], rpc.Peer] = {}
         # A slow peer may dial a member that has come and gone, and should hear why it went.
         self._farewells: collections.OrderedDict[tuple[str, int], Farewell]
         self._farewells = collections.OrderedDict()
@@ -90,6 +97,22 @@ class DataPlane:
         self._streams.add(stream)
         stream.add_done_callback(self._streams.discard)
 
+    def owe(self, stream: asyncio.Future[None], peer: rpc.Peer) -> None:
+        """Have `linger` wait for a peer that may still need what is on a stream."""
+        self._owed[stream] = peer
+        stream.add_done_callback(lambda _: self._owed.pop(stream, None))
+
+    async def linger(self, patience: float) -> None:
+        """Wait for peers that are alive but too busy to read, as when they hold the GIL.
+
+        gRPC discards what is unread when a stream is cut, and that may be a member's last message.
+        """
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(patience):
+                if self._owed:
+                    await asyncio.wait(self._owed, timeout=DIAGNOSIS_TIMEOUT)
+                await asyncio.gather(*map(self._outwait, set(self._owed.values())))
+
     async def close(self) -> None:
         """Give peers a moment to hear the members' farewells, and stop listening."""
         if self._streams:
@@ -100,6 +123,11 @@ class DataPlane:
     async def answer(self, line: Lifeline) -> None:
         """Agree on a link with whoever dialled."""
         await negotiation.answer(line, self.gate, self.node.settings)
+
+    async def _outwait(self, peer: rpc.Peer) -> None:
+        me, timeout = self.node.identity.task, self.node.settings.liveness_timeout
+        while isinstance(reply := await self.node.surveyor.ask(peer, timeout), Busy):
+            _log.info("%s is waiting to leave, for %s", me, reply)
 
     def _describe(self, description: Description) -> None:
         used = {name for account in self.accounts() for name in account.transports}

@@ -1,6 +1,7 @@
 """A process's place in a succession of groups: the one from `init`, and each from `regroup`."""
 
 import concurrent.futures
+import sys
 import threading
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, Protocol
@@ -92,7 +93,14 @@ class Lineage:
         """Note that a group has closed."""
         with self._lock:
             self._groups.remove(group)
-            if not self._groups:
+            if self._groups:
+                return
+            try:
+                # If the program has failed, its launcher should hear of that at once.
+                error = sys.exception() or getattr(sys, "last_value", None)
+                if not isinstance(error, Exception | KeyboardInterrupt):
+                    loop.run(self._plane.linger(self._timeout))
+            finally:
                 self._stop()
 
     def _keep_trying(self, min_size: int, lost: Iterable[str], deadline: Deadline) -> Formed:

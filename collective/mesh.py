@@ -5,6 +5,7 @@ raises the root cause rather than the loss of the neighbour who told it.
 """
 
 import asyncio
+import collections
 import enum
 import functools
 import logging
@@ -97,6 +98,9 @@ class Mesh:
         self._wanted: set[tuple[Lane, int]] = set()
         self._dialled: set[tuple[int, int]] = set()
         self._attempts: set[asyncio.Task[None]] = set()
+        # How many links to each rank are being agreed.
+        self._opening: collections.Counter[int] = collections.Counter()
+        self._listening: dict[asyncio.Task[None], rpc.Peer] = {}
         self._inquiry: asyncio.Task[None] | None = None
         self._farewell: asyncio.Future[Farewell] = asyncio.get_running_loop().create_future()
         plane.enrol(charter.id, rank, self)
@@ -217,6 +221,9 @@ class Mesh:
         """Say farewell and release every link. No call may be running."""
         self._leave(Farewell(calls=max(self.calls, 0), regrouping=self.regrouping))
         self.plane.forget(self.group, self.rank)
+        if not (self.failure or self.regrouping):
+            for stream, peer in self._listening.items():
+                self.plane.owe(stream, peer)
         with self._health:
             self.interrupts = []
         while self._wires:
@@ -234,7 +241,11 @@ class Mesh:
         if hello.purpose == Hello.WATCH:
             await self._hold(line)
             return
-        await self.plane.answer(line)
+        self._opening[rank] += 1
+        try:
+            await self.plane.answer(line)
+        finally:
+            self._opening[rank] -= 1
         # If the dialler gave up, our own watch on it will tell us why.
         if line.link is not None:
             lane = Lane.INCOMING if hello.purpose == Hello.MESSAGES else Lane.COLLECTIVE
@@ -274,8 +285,10 @@ class Mesh:
 
         async def keep(line: Lifeline) -> None:
             self._attempts.discard(dialling)
+            self._opening[rank] -= 1
             await self._keep(lane, rank, line)
 
+        self._opening[rank] += 1
         peer = self.peers[rank]
         dialling = loop.spawn(negotiation.dial(peer, hello, node.identity, node.settings, keep))
         self._attempts.add(dialling)
@@ -294,12 +307,14 @@ class Mesh:
         """Keep a stream open until either end leaves."""
         listening = loop.spawn(line.listen())
         self.plane.track(listening)
+        self._listening[listening] = line.peer
         try:
             ends: list[asyncio.Future[Any]] = [listening, self._farewell]
             await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
             if self._farewell.done():
                 await line.part(self._farewell.result())
         finally:
+            del self._listening[listening]
             listening.cancel()
 
     def _judge(self, rank: int, ended: asyncio.Future[Farewell | RingleaderError]) -> None:
@@ -336,8 +351,12 @@ class Mesh:
             self.refusal()
 
     def _stop_expecting(self, rank: int) -> None:
-        self._unreachable.add(rank)
-        self._wake()
+        if self._opening[rank] and not self._farewell.done():
+            # Its end of that link may have been ready first, and have carried a message.
+            asyncio.get_running_loop().call_later(_GRACE, self._stop_expecting, rank)
+        else:
+            self._unreachable.add(rank)
+            self._wake()
 
     def _wake(self) -> None:
         for wire in self._wires:

@@ -1,9 +1,12 @@
+import asyncio
 import queue
 
 import numpy as np
 import pytest
 
 import ringleader as rl
+from ringleader.collective import mesh
+from ringleader.collective.transport import negotiation
 from tests.harness.arrays import DTYPES, assert_same, random_array
 from tests.harness.groups import TRANSPORTS, ranks_of
 from tests.harness.waiting import PATIENCE
@@ -82,6 +85,23 @@ def test_what_a_rank_sent_before_leaving_arrives_and_no_more(transport):
         assert b.recv(1) == 1000
         with pytest.raises(rl.errors.PeerLostError, match=r"recv\(src=0, tag=0\).*rank 0 .* left"):
             b.recv(0)
+
+
+@pytest.mark.parametrize("transport", ["shm", "tcp", "grpc"])
+def test_a_message_arrives_though_its_link_is_ready_after_the_farewell(transport, monkeypatch):
+    answer = negotiation.answer
+
+    async def starved(*arguments):
+        await answer(*arguments)
+        await asyncio.sleep(2 * mesh._GRACE)
+
+    with ranks_of(2, transport) as ranks:
+        leaver, receiver = ranks.groups
+        monkeypatch.setattr(negotiation, "answer", starved)
+        message = receiver.recv(0, async_op=True)
+        leaver.send(7, 1)
+        leaver.close()
+        assert message.result(PATIENCE) == 7
 
 
 def test_a_timeout_names_the_source_and_wakes_the_others():

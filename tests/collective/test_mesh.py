@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from tests.harness.processes import finish, frozen, rank_processes
+from tests.harness.processes import finish, frozen, hear, rank_processes, tell
 from tests.harness.waiting import PATIENCE
 
 TRANSPORTS = ["shm", "tcp", "grpc"]
@@ -65,6 +65,49 @@ def test_a_rank_that_has_made_its_calls_may_exit(transport, leave):
     source = f"print(rl.init().all_reduce(np.ones(1_000_000)).sum(), flush=True); {leave}"
     with rank_processes(3, source, RINGLEADER_TRANSPORT=transport) as ranks:
         assert [finish(rank) for rank in ranks] == ["3000000.0"] * 3
+
+
+def test_a_rank_that_holds_the_gil_loses_nothing_that_a_leaver_sent():
+    source = """
+        import ctypes
+        world = rl.init()
+        world.sendrecv(0, 1 - world.rank, 1 - world.rank)
+        if world.rank == 0:
+            sys.stdin.readline()
+            for number in range(5):
+                world.send(number, 1)
+        else:
+            print("holding")
+            ctypes.PyDLL(None).sleep(4)
+            print(*(world.recv(0) for _ in range(5)))
+    """
+    with rank_processes(2, source, RINGLEADER_TRANSPORT="grpc") as ranks:
+        assert hear(ranks[1]) == "holding"
+        tell(ranks[0])
+        assert (finish(ranks[1]), finish(ranks[0])) == ("0 1 2 3 4", "")
+
+
+def test_an_exception_does_not_wait_for_a_rank_that_holds_the_gil():
+    source = """
+        import ctypes
+        if rl.init().rank == 0:
+            print("holding")
+            ctypes.PyDLL(None).pause()
+        sys.stdin.readline()
+        raise ZeroDivisionError
+    """
+    with rank_processes(2, source) as ranks:
+        assert hear(ranks[0]) == "holding"
+        assert ranks[1].communicate("\n", PATIENCE)[1].endswith("ZeroDivisionError\n")
+
+
+def test_a_frozen_rank_does_not_keep_another_from_exiting():
+    source = 'world = rl.init(); print("ready"); sys.stdin.readline()'
+    with rank_processes(2, source, RINGLEADER_LIVENESS_TIMEOUT="2") as ranks:
+        wait_until_ready(ranks)
+        # Rank 0 dialled, so no pings of rank 1's own will end their stream.
+        with frozen(ranks[0].pid):
+            assert finish(ranks[1], "\n") == ""
 
 
 @pytest.mark.parametrize("transport", ["shm", "tcp"])
