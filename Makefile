@@ -96,7 +96,7 @@ tree:
 
 # As pip would for a wheel. Under PYTHONDONTWRITEBYTECODE, every process would compile it all again.
 bytecode: | $(BIN)/python
-	@$(BIN)/python -m compileall -q api proto $(LAYERS)
+	@$(BIN)/python -m compileall -q api proto tests/harness $(LAYERS)
 
 clean:
 	rm -rf $(VENV) build *.egg-info collective/*.so

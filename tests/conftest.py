@@ -21,6 +21,8 @@ _PREFIXES = ("RINGLEADER_", "SLURM_", "OMPI_", "PRTE_", "PMI_", "MPI_", "MASTER_
 _NAMES = ("TF_CONFIG", "RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "JOB_COMPLETION_INDEX")
 for _name in [name for name in os.environ if name.startswith(_PREFIXES) or name in _NAMES]:
     del os.environ[_name]
+# Otherwise BLAS's threads spin for a tenth of a second in every process that a test starts.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)

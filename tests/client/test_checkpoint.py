@@ -13,7 +13,8 @@ import ringleader.array as xp
 from ringleader.errors import DataLossError, NotFoundError
 from ringleader.storage import local
 from ringleader.storage.checkpoints import manifest, parts
-from tests.harness.arrays import DTYPES, assert_same, random_array
+from tests.harness.arrays import assert_same, random_array
+from tests.harness.dtypes import DTYPES
 from tests.harness.kills import kill_during_saves
 
 VERSION_1 = Path(__file__).parents[1] / "storage/checkpoints/version_1"

@@ -6,7 +6,8 @@ import pytest
 import ringleader as rl
 import ringleader.array as xp
 from ringleader.core.dlpack import as_array
-from tests.harness.arrays import DTYPES, assert_same, random_array
+from tests.harness.arrays import assert_same, random_array
+from tests.harness.dtypes import DTYPES
 
 M = np.array([[1, 2], [3, 4]], np.float32)
 OPERATORS = "add sub mul truediv floordiv mod pow eq ne lt le gt ge".split()  # noqa: SIM905

@@ -2,16 +2,9 @@ import numpy as np
 import pytest
 
 import ringleader as rl
-from tests.harness.arrays import (
-    BFLOAT16,
-    DTYPES,
-    assert_same,
-    folded,
-    needs_memory,
-    ops_for,
-    random_array,
-)
+from tests.harness.arrays import assert_same, folded, needs_memory, ops_for, random_array
 from tests.harness.cases import LAYOUTS
+from tests.harness.dtypes import BFLOAT16, DTYPES
 from tests.harness.groups import TRANSPORTS, ranks_of
 
 GROUPS = [(1, "shm"), (2, "shm"), (2, "tcp"), *((3, name) for name in TRANSPORTS), (5, "shm")]

@@ -19,7 +19,8 @@ with rl.init(ordered=ordered, timeout=200) as world:
     rank, size = world.rank, world.size
     for kind in KINDS:
         for seed in range(3):
-            case = random_case(kind, size, seed, any_order=not ordered)
+            # Loading bfloat16 takes each rank a second. float16 takes the same paths.
+            case = random_case(kind, size, seed, any_order=not ordered, bfloat16=size < 32)
             result = case.call(world)
             if case.expected[rank] is not None:
                 assert_same(result.astype(case.expected[rank].dtype), case.expected[rank])

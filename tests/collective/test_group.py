@@ -7,8 +7,9 @@ import pytest
 
 import ringleader as rl
 from ringleader.collective.algorithms import tuning
-from tests.harness.arrays import BFLOAT16, assert_same, folded, random_array
+from tests.harness.arrays import assert_same, folded, random_array
 from tests.harness.cases import KINDS, LAYOUTS, TINY_TUNING, random_case
+from tests.harness.dtypes import BFLOAT16
 from tests.harness.groups import TRANSPORTS, ranks_of
 
 GROUPS = [(1, "shm"), (2, "shm"), (2, "tcp"), *((3, name) for name in TRANSPORTS)]

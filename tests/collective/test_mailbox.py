@@ -7,7 +7,8 @@ import pytest
 import ringleader as rl
 from ringleader.collective import mesh
 from ringleader.collective.transport import negotiation
-from tests.harness.arrays import DTYPES, assert_same, random_array
+from tests.harness.arrays import assert_same, random_array
+from tests.harness.dtypes import DTYPES
 from tests.harness.groups import TRANSPORTS, ranks_of
 from tests.harness.waiting import PATIENCE
 

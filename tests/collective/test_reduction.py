@@ -3,7 +3,8 @@ import pytest
 
 from ringleader.collective.reduction import Reduction
 from ringleader.core.dtypes import bytes_of
-from tests.harness.arrays import BFLOAT16, DTYPES, OPS, assert_same, folded, ops_for, random_array
+from tests.harness.arrays import OPS, assert_same, folded, ops_for, random_array
+from tests.harness.dtypes import BFLOAT16, DTYPES
 
 
 def reduce(arrays, op, *, native):

@@ -5,7 +5,8 @@ import pytest
 
 import ringleader.array as xp
 from ringleader.core import dlpack
-from tests.harness.arrays import BFLOAT16, assert_same, random_array
+from tests.harness.arrays import assert_same, random_array
+from tests.harness.dtypes import BFLOAT16
 from tests.harness.groups import ranks_of
 
 

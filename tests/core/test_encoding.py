@@ -5,7 +5,8 @@ import pytest
 from ringleader import errors
 from ringleader.core import encoding
 from ringleader.proto import core_pb2
-from tests.harness.arrays import DTYPES, assert_same, random_array
+from tests.harness.arrays import assert_same, random_array
+from tests.harness.dtypes import DTYPES
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)

@@ -1,12 +1,10 @@
 import functools
 
-import ml_dtypes
 import numpy as np
 import psutil
 import pytest
 
-BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
-DTYPES = [*map(np.dtype, "?bhiqBHIQefdgFDG"), BFLOAT16]
+TYPE_CODES = "?bhiqBHIQefdgFDG"
 OPS = ["sum", "mean", "prod", "min", "max"]
 _UFUNCS = {"sum": np.add, "mean": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maximum}
 
@@ -30,7 +28,7 @@ def random_array(seed, shape, dtype):
 def folded(arrays, op="sum"):
     """The reference: left to right, with the half types in float32."""
     dtype = arrays[0].dtype
-    wide = np.float32 if dtype in (np.float16, BFLOAT16) else dtype
+    wide = np.float32 if dtype.name in ("float16", "bfloat16") else dtype
     with np.errstate(all="ignore"):
         total = functools.reduce(_UFUNCS[op], [a.astype(wide).reshape(-1) for a in arrays])
         total = total / len(arrays) if op == "mean" else total
@@ -41,7 +39,7 @@ def assert_same(actual, expected):
     """Equal in type, dtype, shape and every value, with NaN equal to NaN."""
     assert type(actual) is np.ndarray
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
-    if expected.dtype == BFLOAT16:
+    if expected.dtype.name == "bfloat16":
         actual, expected = actual.astype(np.float32), expected.astype(np.float32)
     np.testing.assert_array_equal(actual, expected)
 

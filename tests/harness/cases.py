@@ -5,7 +5,8 @@ import random
 
 import numpy as np
 
-from tests.harness.arrays import DTYPES, assert_same, folded, ops_for, random_array
+from ringleader.core.dtypes import named
+from tests.harness.arrays import TYPE_CODES, assert_same, folded, ops_for, random_array
 
 KINDS = [
     *("all_reduce", "reduce", "reduce_scatter"),
@@ -61,10 +62,11 @@ class Case:
                 assert_same(result, expected if x is None else expected.astype(x.dtype))
 
 
-def random_case(kind, size, seed, *, any_order=False):
+def random_case(kind, size, seed, *, any_order=False, bfloat16=True):
     """With `any_order`, values are such that no order of adding or multiplying them rounds."""
     rng = random.Random(f"{kind} {size} {seed}")
-    dtype, root = rng.choice(DTYPES), rng.randrange(size)
+    code, root = rng.choice([*TYPE_CODES, *["bfloat16"] * bfloat16]), rng.randrange(size)
+    dtype = named(code) if code == "bfloat16" else np.dtype(code)
     op, rest = rng.choice(ops_for(dtype)), rng.choice([(), (), (3,), (0,), (2, 5)])
 
     def length():

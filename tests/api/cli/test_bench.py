@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ringleader.cli.bench import measure
-from tests.harness.arrays import BFLOAT16
+from tests.harness.dtypes import BFLOAT16
 from tests.harness.groups import ranks_of
 from tests.harness.processes import RINGLEADER, cli
 

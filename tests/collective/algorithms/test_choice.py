@@ -8,8 +8,9 @@ import pytest
 from benchmarks.in_memory import simulate
 from ringleader.collective.algorithms import tuning
 from ringleader.collective.operations import moving, reducing
-from tests.harness.arrays import BFLOAT16, assert_same
+from tests.harness.arrays import assert_same
 from tests.harness.cases import KINDS, TINY_TUNING, random_case
+from tests.harness.dtypes import BFLOAT16
 
 HOSTS = [
     "aaa",
