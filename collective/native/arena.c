@@ -8,6 +8,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "clock.h"
+
 enum {
     LINE = 64,
     PAGE = 4096,
@@ -64,12 +66,6 @@ static char *payload_of(post *p, size_t signature_size, size_t bytes) {
 }
 
 /* ---- Waiting ---- */
-
-double now(void) {
-    struct timespec t;
-    clock_gettime(CLOCK_MONOTONIC, &t);
-    return t.tv_sec + t.tv_nsec * 1e-9;
-}
 
 static void relax(void) {
 #if defined(__x86_64__)
@@ -161,7 +157,7 @@ static outcome open_call(arena *self, call *this, size_t payload_size) {
 
 outcome arena_exchange(arena *self, call *this, const char *payload, size_t bytes) {
     post *mine = post_of(self, self->rank, self->round + 1);
-    if (bytes) memcpy(payload_of(mine, this->signature_size, bytes), payload, bytes);
+    if (bytes) publish(&self->writer, payload_of(mine, this->signature_size, bytes), payload, bytes);
     return open_call(self, this, bytes);
 }
 
@@ -200,8 +196,8 @@ static void offer_chunk(arena *self, const char *chunk, size_t bytes) {
     char *slot = slot_of(post_of(self, self->rank, self->round + 1));
     span mine = slice_of(self, self->rank, bytes);
     size_t after = mine.start + mine.bytes;
-    memcpy(slot, chunk, mine.start);
-    memcpy(slot + after, chunk + after, bytes - after);
+    publish(&self->writer, slot, chunk, mine.start);
+    publish(&self->writer, slot + after, chunk + after, bytes - after);
 }
 
 /* Reduces this rank's slice of the chunk that was just offered, and posts the result. */
@@ -213,7 +209,7 @@ static void reduce_slice(arena *self, const kernel *how, const char *chunk, char
     sources[self->rank] = chunk + mine.start;
     fold(how, out + mine.start, sources, self->size, mine.bytes, self->size);
     char *results = slot_of(post_of(self, self->rank, self->round + 1)) + self->slot;
-    memcpy(results, out + mine.start, mine.bytes);
+    publish(&self->writer, results, out + mine.start, mine.bytes);
 }
 
 /* Copies in the slices that the other ranks just reduced. */

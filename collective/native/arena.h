@@ -16,6 +16,7 @@
 #include <stdint.h>
 
 #include "fold.h"
+#include "publish.h"
 
 enum { MAX_RANKS = 1024, MAX_SIGNATURE = 8192 - 64 };
 
@@ -28,6 +29,7 @@ typedef struct {
     size_t slot;  /* The most bytes that one round moves. A multiple of 64. */
     bool crowded; /* Ranks outnumber cores, so spinning only delays whoever we wait for. */
     uint64_t round;
+    publisher writer;
     atomic_bool interrupted;
 } arena;
 
@@ -41,9 +43,6 @@ typedef struct {
     bool (*signalled)(void *context);
     void *context;
 } call;
-
-/* Seconds on the clock that Python calls monotonic. */
-double now(void);
 
 size_t arena_bytes(int size, size_t slot);
 

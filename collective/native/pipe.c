@@ -27,13 +27,13 @@ static size_t filled(const pipe_end *self, uint64_t written, uint64_t read) {
     return smaller(written - read, self->capacity);
 }
 
-size_t pipe_write(const pipe_end *self, const char *from, size_t bytes) {
+size_t pipe_write(pipe_end *self, const char *from, size_t bytes) {
     uint64_t written = atomic_load(&mine(self)->written);
     bytes = smaller(bytes, self->capacity - filled(self, written, atomic_load(&theirs(self)->read)));
     if (!bytes) return 0;
     size_t at = written % self->capacity, before_wrap = smaller(bytes, self->capacity - at);
-    memcpy(ring_of(self, self->side) + at, from, before_wrap);
-    memcpy(ring_of(self, self->side), from + before_wrap, bytes - before_wrap);
+    publish(&self->writer, ring_of(self, self->side) + at, from, before_wrap);
+    publish(&self->writer, ring_of(self, self->side), from + before_wrap, bytes - before_wrap);
     atomic_store(&mine(self)->written, written + bytes);
     return bytes;
 }

@@ -5,6 +5,8 @@
  */
 #include "module.h"
 
+#include "clock.h"
+
 enum { PLANS = 512, MAX_DIMENSIONS = 8, RECORDS = 4096, BRIEF_BYTES = 1 << 10 };
 
 typedef struct {

@@ -20,14 +20,16 @@ def memory():
         os.close(fd)
 
 
-def test_a_pipe_carries_bytes_in_order_round_its_ring(memory):
-    fd, rng = memory(native.pipe_bytes(100)), random.Random(0)
-    writer, reader = native.Pipe(fd, True, 100), native.Pipe(fd, False, 100)
-    data, sent, received = rng.randbytes(20_000), 0, b""
+# In the larger ring, some copies stream past the caches, from and to any alignment.
+@pytest.mark.parametrize("capacity", [100, 50_001])
+def test_a_pipe_carries_bytes_in_order_round_its_ring(memory, capacity):
+    fd, rng = memory(native.pipe_bytes(capacity)), random.Random(0)
+    writer, reader = native.Pipe(fd, True, capacity), native.Pipe(fd, False, capacity)
+    data, sent, received = rng.randbytes(200 * capacity), 0, bytearray()
     while len(received) < len(data):
-        sent += writer.write(data[sent : sent + rng.randrange(150)])
-        assert sent - len(received) <= 100
-        space = memoryview(bytearray(rng.randrange(150)))
+        sent += writer.write(data[sent : sent + rng.randrange(capacity * 3 // 2)])
+        assert sent - len(received) <= capacity
+        space = memoryview(bytearray(rng.randrange(capacity * 3 // 2)))
         received += space[: reader.read_into(space)]
     assert received == data
     reader.arm()
