@@ -1,6 +1,7 @@
 import fcntl
 import gc
 import os
+import signal
 import threading
 from pathlib import Path
 
@@ -23,6 +24,8 @@ for _name in [name for name in os.environ if name.startswith(_PREFIXES) or name 
     del os.environ[_name]
 # Otherwise BLAS's threads spin for a tenth of a second in every process that a test starts.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# A shell's background job ignores Ctrl-C, and so would every process that a test starts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)

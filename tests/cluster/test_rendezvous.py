@@ -186,8 +186,7 @@ def test_a_process_may_call_init_again_and_connect(ports):
 
 def test_ctrl_c_ends_the_wait_and_frees_the_port(come, ports):
     source = """
-        import signal, sys, ringleader as rl
-        signal.signal(signal.SIGINT, signal.default_int_handler)
+        import sys, ringleader as rl
         try:
             rl.init()
         except KeyboardInterrupt:
