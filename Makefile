@@ -7,6 +7,7 @@ SANITIZED := build/sanitized
 INCLUDE := import sysconfig; print(sysconfig.get_path("include"))
 NATIVE_TESTS := $(addprefix tests/collective/test_,$(addsuffix .py, \
 	native_core reduction all_reduce group communicator mailbox recorder))
+BUILT_FROM := pyproject.toml $(wildcard collective/native/*)
 LAYERS := client server runtime collective storage cluster core
 KUBERNETES := 1.34
 IMAGES := build/images
@@ -14,13 +15,17 @@ PYTHONS := $(foreach version,3.11 3.12 3.13,build/python$(version)/installed)
 CONDA := micromamba create --quiet --yes --channel conda-forge --prefix
 
 .PHONY: demo test test-hosts test-peers test-apiserver test-buckets test-kubernetes test-sanitized
-.PHONY: test-install test-packaging chaos fuzz simulate lint bench proto reference tree bytecode clean
+.PHONY: test-large test-install test-packaging chaos fuzz simulate lint bench proto reference
+.PHONY: tree bytecode clean
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/extra-test bytecode
 	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
+
+test-large: $(VENV)/extra-test bytecode
+	$(BIN)/pytest -m large $(ARGS)
 
 # Needs root, iproute2 and nftables, as chaos does.
 test-hosts: $(VENV)/extra-test bytecode
@@ -68,7 +73,7 @@ test-sanitized: $(VENV)/extra-test tree
 	export PYTHONPATH=$(CURDIR)/$(SANITIZED) PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 \
 		LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)"; \
 	$(BIN)/python -c 'from ringleader.collective import _native; assert "sanitized" in _native.__file__' \
-	&& $(BIN)/pytest $(NATIVE_TESTS) -k 'not (tcp or grpc or gibibytes)' --capture=sys $(ARGS)
+	&& $(BIN)/pytest $(NATIVE_TESTS) -k 'not (tcp or grpc)' --capture=sys $(ARGS)
 
 lint: $(VENV)/extra-lint tree
 	$(BIN)/ruff check .
@@ -104,13 +109,13 @@ clean:
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/installed: pyproject.toml $(wildcard collective/native/*) | $(BIN)/python
+$(VENV)/installed: $(BUILT_FROM) | $(BIN)/python
 	$(INSTALL) --editable .
 	@touch $@
 
-$(VENV)/extra-%: $(VENV)/installed
+$(VENV)/extra-%: $(BUILT_FROM) | $(BIN)/python
 	$(INSTALL) --editable '.[$*]'
-	@touch $@
+	@touch $(VENV)/installed $@
 
 build/tensorflow/installed:
 	$(PYTHON) -m venv build/tensorflow

@@ -1,9 +1,7 @@
-import fcntl
 import gc
 import os
 import signal
 import threading
-from pathlib import Path
 
 import numpy as np
 import psutil
@@ -26,18 +24,6 @@ for _name in [name for name in os.environ if name.startswith(_PREFIXES) or name 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 # A shell's background job ignores Ctrl-C, and so would every process that a test starts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
-
-
-@pytest.hookimpl(wrapper=True, tryfirst=True)
-def pytest_runtest_protocol(item):
-    """Tests run side by side, but a heavy one has the machine to itself."""
-    with open(__file__) as machine:
-        # Waiting for the machine holds the turnstile, so that light tests cannot starve it.
-        with open(Path(__file__).with_name("test_docs.py")) as turnstile:
-            fcntl.flock(turnstile, fcntl.LOCK_EX)
-            heavy = item.get_closest_marker("heavy")
-            fcntl.flock(machine, fcntl.LOCK_EX if heavy else fcntl.LOCK_SH)
-        return (yield)
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -102,7 +102,7 @@ def test_tensors_move_between_any_two_devices(ctx, size):
     np.testing.assert_array_equal(tensor.numpy(), np.arange(size) + 6)
 
 
-@pytest.mark.heavy
+@pytest.mark.large
 @needs_memory
 def test_a_tensor_of_over_two_gibibytes_goes_there_and_back(ctx):
     source = np.zeros(2**28 + 1, np.int64)

@@ -110,7 +110,7 @@ def test_with_nothing_in_the_environment_the_group_has_one_rank():
         world.barrier()
 
 
-@pytest.mark.heavy
+@pytest.mark.large
 @needs_memory
 @pytest.mark.parametrize("transport", ["shm", "tcp"])
 def test_over_two_gibibytes(transport):

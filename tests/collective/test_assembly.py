@@ -45,7 +45,7 @@ def reports(launchers):
     return sorted(lines)
 
 
-@pytest.mark.heavy
+@pytest.mark.large
 @pytest.mark.timeout(300)
 @pytest.mark.parametrize("transport", ["shm", "tcp"])
 def test_thirty_two_ranks(transport):

@@ -183,7 +183,8 @@ def gradient_of(f):
     return gradient
 
 
-def test_every_gradient_in_the_table_is_right(ctx, monkeypatch):
+@pytest.mark.parametrize("order", [1, pytest.param(2, marks=pytest.mark.large)])
+def test_every_gradient_in_the_table_is_right(ctx, monkeypatch, order):
     used, step_back = set(), backward._step_back
 
     def noting(step, g, leads, pending):
@@ -194,13 +195,11 @@ def test_every_gradient_in_the_table_is_right(ctx, monkeypatch):
     cases = [(case, False) for case in (*REAL, *EITHER, *collective_cases(ctx))]
     failures = []
     for number, ((f, *shapes), imaginary) in enumerate(cases + [(case, True) for case in EITHER]):
-        for order, function in enumerate((f, gradient_of(f)), 1):
-            try:
-                rl.check_gradient(function, *inputs(shapes, imaginary))
-            except Exception as error:
-                where = getattr(f, "__code__", None) and f.__code__.co_firstlineno
-                failures.append(f"case {number}, {f.__name__}:{where}, order {order}: {error!r}")
-                break
+        try:
+            rl.check_gradient(f if order == 1 else gradient_of(f), *inputs(shapes, imaginary))
+        except Exception as error:
+            where = getattr(f, "__code__", None) and f.__code__.co_firstlineno
+            failures.append(f"case {number}, {f.__name__}:{where}: {error!r}")
     assert not failures, "\n".join(failures)
 
     variable = rl.Variable(2.0)
