@@ -108,8 +108,7 @@ class WorkerService:
         for session in self._sessions.values():
             for runner in session.runners:
                 runner.stop(_shut_down(session.task))
-        for courier in list(self._couriers.values()):
-            courier.close(_shut_down(self._task))
+        self._close_couriers(_shut_down(self._task))
         # A kernel cannot be interrupted, so this wait is only for groups to say farewell.
         farewells = Deadline(0.5)
         while not (farewells.expired or all(runner.join(0) for runner in self._runners)):
@@ -183,6 +182,7 @@ class WorkerService:
         def tidy() -> None:
             if not (self._sessions or self._draining):
                 self._forget_ended_runners()
+                self._close_couriers(_client_gone(self._task))
                 return_freed_memory()
 
         if self._tidying:
@@ -216,6 +216,10 @@ class WorkerService:
     def _courier(self, task: str, contacts: Contacts) -> transfer.Courier:
         node, peer = self._node, find_peer(self._node, task, contacts)
         return self._couriers.setdefault(peer, transfer.Courier(peer, node.identity, node.settings))
+
+    def _close_couriers(self, reason: RingleaderError) -> None:
+        while self._couriers:
+            self._couriers.popitem()[1].close(reason)
 
     def _running(self) -> list[str]:
         ops = filter(None, [runner.current for runner in self._runners])

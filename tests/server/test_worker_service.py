@@ -1,4 +1,4 @@
-"""Limits: past one there is a quick error, and the worker and its other clients carry on."""
+"""Limits, and tidying up: the worker and its other clients carry on."""
 
 import concurrent.futures
 
@@ -78,6 +78,15 @@ def test_an_op_that_outlives_its_client_leaves_nothing(small, gate):
     gate.open()
     eventually(lambda: service.op_counts()[0] == 1)
     assert used(running[0]) == 0
+
+
+def test_links_between_workers_close_once_the_last_client_has_gone():
+    with servers(2) as (spec, (source, _)):
+        for _ in range(2):
+            with rl.connect(spec) as ctx:
+                assert block(1, ctx.tasks[0]).to_device(ctx.tasks[1]).numpy().all()
+                assert source._worker.service._transfers
+            eventually(lambda: not source._worker.service._transfers, "the links to close")
 
 
 @pytest.mark.parametrize("limit", ["MAX_CONTEXTS", "MAX_STREAMS"])
