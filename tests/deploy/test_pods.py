@@ -20,6 +20,7 @@ from tests.harness.processes import is_gone
 
 pytestmark = [pytest.mark.pods, pytest.mark.timeout(900)]
 CLIENT, TRAINING = "job/ringleader-client", "job/ringleader-training"
+POD_LOGS = Path("/var/log/pods")
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +39,7 @@ def new_tenant(plane):
         yield tenant
     finally:
         # Pods' logs go with the sandbox, and a failure needs them.
-        shutil.copytree("/var/log/pods", plane.folder / "pods", dirs_exist_ok=True)
+        shutil.copytree(POD_LOGS, plane.folder / "pods", dirs_exist_ok=True)
         (tenant.deploy / "events.txt").write_text(tenant.kubectl("get", "events"))
         tenant.kubectl("delete", "statefulsets,jobs", "--all", "--cascade=foreground")
 
@@ -64,12 +65,23 @@ def roll_out(tenant):
 
 def output_of(tenant, job):
     """Wait for a Job to succeed, and return what its pods printed."""
+    logs = {}
 
-    def conditions():
-        return {one["type"] for one in tenant.get(job)["status"].get("conditions", [])}
+    def ending():
+        conditions = tenant.get(job)["status"].get("conditions", [])
+        # A Job that succeeds deletes the pods that are still running, and their logs with them.
+        for pod in tenant.get("pods", f"--selector=job-name={job.removeprefix('job/')}")["items"]:
+            for path in POD_LOGS.glob(f"*_{pod['metadata']['uid']}/*/*.log"):
+                if path not in logs:
+                    with contextlib.suppress(FileNotFoundError):
+                        logs[path] = opened.enter_context(path.open())
+        return {one["type"] for one in conditions} & {"Complete", "Failed"}
 
-    ended = until(lambda: conditions() & {"Complete", "Failed"}, f"{job} to end")
-    output = logs_of(tenant, job)
+    with contextlib.ExitStack() as opened:
+        ended = until(ending, f"{job} to end")
+        # Each line has a time, a stream and a flag before its text.
+        lines = sorted(line.split(" ", 3) for log in logs.values() for line in log)
+    output = "".join(line[-1] for line in lines)
     assert ended == {"Complete"}, output
     return output
 
@@ -220,7 +232,7 @@ def train_and_delete_a_pod(tenant, overlay, steps):
     tenant.kubectl("delete", "pod", f"--selector=batch.kubernetes.io/job-completion-index={index}")
     output = output_of(tenant, TRAINING)
     say(f"rank {index}, the leader, was deleted; the Job took {time.time() - began:.0f} s")
-    say(output.strip().replace("\n", "\n    "))
+    say("\n    ".join(line for line in output.splitlines() if "saved step" not in line))
     assert float(re.search(r"off by (\S+)", output)[1]) < 1e-6
     assert "Traceback" not in output and "ssl_transport" not in output
     return output
