@@ -26,6 +26,7 @@ Pre-votes bind nobody and raise no term. They keep a node that cannot win from t
 
 import dataclasses
 import enum
+import math
 import random
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -59,6 +60,12 @@ class Timing:
     def promise(self) -> float:
         """How long a voter is bound by one answer. The excess over a lease allows for drift."""
         return 5 * self.beat
+
+    def turn(self, place: int, voters: int) -> float:
+        """How long a freed follower waits to stand. If all stood at once, the vote would split."""
+        share = place / voters
+        # Drift would shuffle many even turns, so the first few, which usually win, get more room.
+        return 2.5 * self.beat * (math.sqrt(share) if voters > _VOTERS_AT_FULL_SPEED else share)
 
 
 class Kind(enum.IntEnum):
@@ -114,8 +121,7 @@ class Election:
         self._settled_at = now + timing.promise
         self._life = rng.getrandbits(63)
         self._resigned = False
-        # Followers are freed together. If they stood together too, they would split the vote.
-        self._turn = 2.5 * timing.beat * voters.index(me) / len(voters)
+        self._turn = timing.turn(voters.index(me), len(voters))
 
         # As a voter.
         self._promised_to: str | None = None
