@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ringleader.client import dispatch
-from ringleader.client.array.arguments import dtype_or
+from ringleader.client.array.arguments import diagonal_offset, dtype_or
 from ringleader.client.array.manipulation import broadcast_arrays, expand_dims
 from ringleader.client.constants import snapshot
 from ringleader.client.devices import placement
@@ -191,7 +191,7 @@ def eye(
 ) -> Tensor:
     """Make a matrix with ones on diagonal `k` and zeros elsewhere."""
     shape = integers([n_rows, n_rows if n_cols is None else n_cols], "the shape")
-    k = integer(k, "k")
+    k = diagonal_offset(k, "k")
     return apply(creation.eye, shape=shape, k=k, dtype=dtype_or(dtype), device=device)
 
 
@@ -210,9 +210,9 @@ def meshgrid(*arrays: Any, indexing: str = "xy") -> tuple[Tensor, ...]:
 
 def tril(x: Any, /, *, k: int = 0) -> Tensor:
     """Clear each matrix above diagonal `k`."""
-    return apply(manipulation.tril, x, k=integer(k, "k"))
+    return apply(manipulation.tril, x, k=diagonal_offset(k, "k"))
 
 
 def triu(x: Any, /, *, k: int = 0) -> Tensor:
     """Clear each matrix below diagonal `k`."""
-    return apply(manipulation.triu, x, k=integer(k, "k"))
+    return apply(manipulation.triu, x, k=diagonal_offset(k, "k"))

@@ -4,6 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 from ringleader.client.array import statistics
+from ringleader.client.array.arguments import diagonal_offset
 from ringleader.client.array.creation import eye, zeros_like
 from ringleader.client.array.elementwise import unary
 from ringleader.client.array.promotion import finfo
@@ -58,7 +59,7 @@ def cholesky(x: Any, /, *, upper: bool = False) -> Tensor:
 
 def diagonal(x: Any, /, *, offset: int = 0) -> Tensor:
     """Return a diagonal. A positive `offset` is above the main one."""
-    return apply(linalg.diagonal, x, offset=integer(offset, "offset"))
+    return apply(linalg.diagonal, x, offset=diagonal_offset(offset, "offset"))
 
 
 def trace(x: Any, /, *, offset: int = 0, dtype: Any = None) -> Tensor:

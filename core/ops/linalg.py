@@ -104,7 +104,7 @@ cross = define(
 )
 diagonal = define(
     "linalg.diagonal",
-    lambda x, *, offset: np.linalg.diagonal(x, offset=offset).copy(),
+    lambda x, *, offset: np.linalg.diagonal(x, offset=rules.near_diagonal(x, offset)).copy(),
     _diagonal_rule,
     _diagonal_gradient,
     linear=True,

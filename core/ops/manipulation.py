@@ -201,8 +201,14 @@ tile = _moving(
     "tile", lambda x, *, repetitions: np.tile(x, repetitions), _tile_rule, _tile_gradient
 )
 tril = _moving(
-    "tril", lambda x, *, k: np.tril(x, k), _triangle_rule, lambda xp, g, y, x, k: xp.tril(g, k=k)
+    "tril",
+    lambda x, *, k: np.tril(x, rules.near_diagonal(x, k)),
+    _triangle_rule,
+    lambda xp, g, y, x, k: xp.tril(g, k=k),
 )
 triu = _moving(
-    "triu", lambda x, *, k: np.triu(x, k), _triangle_rule, lambda xp, g, y, x, k: xp.triu(g, k=k)
+    "triu",
+    lambda x, *, k: np.triu(x, rules.near_diagonal(x, k)),
+    _triangle_rule,
+    lambda xp, g, y, x, k: xp.triu(g, k=k),
 )

@@ -43,6 +43,8 @@ def probe(kernel: Callable[..., Any], *inputs: Spec, **attributes: Any) -> DType
     try:
         with np.errstate(all="ignore"):
             return np.asarray(kernel(*samples, **attributes)).dtype
+    except InvalidTypeError:
+        raise
     except TypeError:
         raise InvalidTypeError(f"not defined for {listing(x.dtype for x in inputs)}") from None
 
@@ -150,6 +152,12 @@ def axes_of(ndim: int, axes: Sequence[int] | None) -> tuple[int, ...]:
     if len(set(counted)) < len(counted):
         raise InvalidArgumentError(f"axes {axes} name one axis twice")
     return counted
+
+
+def near_diagonal(x: Array, offset: int) -> int:
+    """Bring an offset to the matrix's edge. NumPy overflows on a far one, or even crashes."""
+    rows, columns = x.shape[-2:]
+    return int(max(-rows, min(offset, columns)))
 
 
 def require_castable(source: DType, target: DType) -> None:

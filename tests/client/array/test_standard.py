@@ -231,6 +231,21 @@ def test_integers_at_the_limits():
         xp.arange(200, dtype=xp.int8)
 
 
+def test_a_diagonal_may_lie_any_distance_outside_the_matrix(anywhere):
+    x = xp.ones((2, 3))
+    for far in (3, 2**31, 2**63, 2**200):
+        for k in (far, -far):
+            check(xp.eye(2, 3, k=k), np.zeros((2, 3)))
+            check(xp.tril(x, k=k), np.full((2, 3), float(k > 0)))
+            check(xp.triu(x, k=k), np.full((2, 3), float(k < 0)))
+            check(xp.linalg.diagonal(x, offset=k), np.zeros(0))
+
+
+def test_a_sum_says_why_it_refuses_a_dtype():
+    with pytest.raises(TypeError, match="would lose the imaginary part"):
+        xp.sum(xp.asarray([1j]), dtype=xp.float64)
+
+
 def test_inspection_follows_the_context(ctx):
     info = xp.__array_namespace_info__()
     assert info.devices() == (xp.ones(1).device, *ctx.devices)
