@@ -61,6 +61,7 @@ def test_the_elastic_example():
     assert float(re.search(r"off by (\S+)", result.stdout)[1]) < 1e-6
 
 
+@pytest.mark.large
 def test_the_elastic_example_resumes_after_every_rank_was_killed(tmp_path):
     script = [
         ROOT / "examples/elastic_training.py",
@@ -84,6 +85,7 @@ def example(name, *flags):
         return finish(program)
 
 
+@pytest.mark.large
 def test_the_digits_example():
     story = example("digits")
     assert float(re.search(r"accuracy: (\S+)%", story)[1]) > 95

@@ -10,7 +10,14 @@ from tests.harness.waiting import PATIENCE, eventually
 QUIET = {"PYTHONWARNINGS": "ignore::DeprecationWarning"}
 
 
-@pytest.mark.parametrize("transport", ["shm", "tcp", "grpc"])
+@pytest.mark.parametrize(
+    "transport",
+    [
+        "shm",
+        pytest.param("tcp", marks=pytest.mark.large),
+        pytest.param("grpc", marks=pytest.mark.large),
+    ],
+)
 def test_children_forked_during_all_reduces_harm_nobody(transport):
     source = """
         import subprocess

@@ -37,7 +37,7 @@ def test_every_survivor_names_a_killed_rank(transport, victim, idle, length):
         assert [finish(rank) for rank in ranks] == [f"/job:worker/replica:0/task:{victim}"] * 2
 
 
-@pytest.mark.parametrize("transport", ["shm", "tcp"])
+@pytest.mark.parametrize("transport", ["shm", pytest.param("tcp", marks=pytest.mark.large)])
 def test_every_survivor_names_a_frozen_rank(transport):
     source = REPORT_LOSS.format(victim=1, idle=False, length=1)
     variables = {"RINGLEADER_TRANSPORT": transport, "RINGLEADER_LIVENESS_TIMEOUT": "2"}

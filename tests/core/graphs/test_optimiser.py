@@ -54,7 +54,10 @@ def random_program(seed, ctx, variables, devices):
     return program
 
 
-def test_random_programs_give_eagers_bits_with_each_pass_on_and_off(ctx):
+@pytest.mark.parametrize(
+    "seeds", [range(5), pytest.param(range(5, 20), marks=pytest.mark.large)], ids=str
+)
+def test_random_programs_give_eagers_bits_with_each_pass_on_and_off(ctx, seeds):
     devices, fused = [*ctx.tasks[:2], "/job:localhost"], 0
     variables = [rl.Variable(np.zeros(3), device=task) for task in ctx.tasks[:2]]
     settings = [dict.fromkeys(EXACT, False), {}, *({name: False} for name in EXACT)]
@@ -66,7 +69,7 @@ def test_random_programs_give_eagers_bits_with_each_pass_on_and_off(ctx):
         results = f(*(xp.asarray([1.0, -2, 3], device=device) for device in devices))
         return [x.numpy().tobytes() for x in (*results, *variables)]
 
-    for seed in range(20):
+    for seed in seeds:
         program = random_program(seed, ctx, variables, devices)
         expected = outcome(program)
         for number, passes in enumerate(settings):
@@ -75,7 +78,7 @@ def test_random_programs_give_eagers_bits_with_each_pass_on_and_off(ctx):
             )
             assert outcome(f) == expected, (seed, passes)
             fused += any("bucket" in concrete.graph for concrete in f._traces.values())
-    assert fused > 20
+    assert fused > len(seeds)
 
 
 def test_each_simple_pass_does_its_work():
