@@ -15,14 +15,17 @@ PYTHONS := $(foreach version,3.11 3.12 3.13,build/python$(version)/installed)
 CONDA := micromamba create --quiet --yes --channel conda-forge --prefix
 
 .PHONY: demo test test-hosts test-peers test-apiserver test-buckets test-kubernetes test-sanitized
-.PHONY: test-large test-install test-packaging chaos fuzz simulate lint bench proto reference
-.PHONY: tree bytecode clean
+.PHONY: test-slow test-large test-install test-packaging chaos fuzz simulate lint bench proto
+.PHONY: reference extras tree bytecode clean
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/extra-test bytecode
 	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
+
+test-slow: $(VENV)/extra-test bytecode
+	$(BIN)/pytest -m slow -n 3 $(ARGS)
 
 test-large: $(VENV)/extra-test bytecode
 	$(BIN)/pytest -m large $(ARGS)
@@ -116,6 +119,11 @@ $(VENV)/installed: $(BUILT_FROM) | $(BIN)/python
 $(VENV)/extra-%: $(BUILT_FROM) | $(BIN)/python
 	$(INSTALL) --editable '.[$*]'
 	@touch $(VENV)/installed $@
+
+# What every suite needs, in one go: each run of pip builds the native core again.
+extras: | $(BIN)/python
+	$(INSTALL) --editable '.[test,lint,kubernetes,buckets,bench]'
+	@touch $(VENV)/installed $(addprefix $(VENV)/extra-,test lint kubernetes buckets bench)
 
 build/tensorflow/installed:
 	$(PYTHON) -m venv build/tensorflow

@@ -45,6 +45,7 @@ def test_links_lead_somewhere(page):
         assert (page.parent / target).exists()
 
 
+@pytest.mark.slow
 def test_the_demo():
     with started([sys.executable, ROOT / "examples/demo.py"]) as demo:
         story = finish(demo)
@@ -53,6 +54,7 @@ def test_the_demo():
     assert story.count("CPU, shm") == 5
 
 
+@pytest.mark.slow
 def test_the_elastic_example():
     flags = ["-n", 4, "--min-size", 2, "--max-restarts", 1]
     result = cli("run", *flags, ROOT / "examples/elastic_training.py", "--steps", 400)
@@ -61,7 +63,7 @@ def test_the_elastic_example():
     assert float(re.search(r"off by (\S+)", result.stdout)[1]) < 1e-6
 
 
-@pytest.mark.large
+@pytest.mark.slow
 def test_the_elastic_example_resumes_after_every_rank_was_killed(tmp_path):
     script = [
         ROOT / "examples/elastic_training.py",
@@ -85,7 +87,7 @@ def example(name, *flags):
         return finish(program)
 
 
-@pytest.mark.large
+@pytest.mark.slow
 def test_the_digits_example():
     story = example("digits")
     assert float(re.search(r"accuracy: (\S+)%", story)[1]) > 95
@@ -93,11 +95,13 @@ def test_the_digits_example():
     assert float(re.search(r"traced step's by (\S+)", story)[1]) == 0
 
 
+@pytest.mark.slow
 def test_the_parameter_server_example():
     story = example("parameter_server")
     assert "after 300 updates on /job:ps" in story
     assert float(re.search(r"off by (\S+)", story)[1]) < 1e-4
 
 
+@pytest.mark.slow
 def test_the_kmeans_example():
     assert float(re.search(r"off by (\S+)", example("kmeans"))[1]) < 0.05

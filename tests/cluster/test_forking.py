@@ -14,8 +14,8 @@ QUIET = {"PYTHONWARNINGS": "ignore::DeprecationWarning"}
     "transport",
     [
         "shm",
-        pytest.param("tcp", marks=pytest.mark.large),
-        pytest.param("grpc", marks=pytest.mark.large),
+        pytest.param("tcp", marks=pytest.mark.slow),
+        pytest.param("grpc", marks=pytest.mark.slow),
     ],
 )
 def test_children_forked_during_all_reduces_harm_nobody(transport):

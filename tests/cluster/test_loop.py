@@ -108,7 +108,7 @@ def form_a_group(address):
         ranks.regroup()
 
 
-@pytest.mark.large
+@pytest.mark.slow
 @pytest.mark.parametrize("cycle", [serve_a_client, form_a_group])
 def test_starting_and_stopping_50_times_leaks_no_thread_or_descriptor(cycle):
     def footprint():

@@ -183,7 +183,7 @@ def test_a_group_of_one_regroups():
         assert (again.size, again.epoch, again.should_regroup()) == (1, 1, False)
 
 
-@pytest.mark.parametrize("transport", ["shm", pytest.param("grpc", marks=pytest.mark.large)])
+@pytest.mark.parametrize("transport", ["shm", pytest.param("grpc", marks=pytest.mark.slow)])
 def test_survivors_outlive_their_leader_and_take_it_back(transport):
     with rank_processes(3, PUPPET, RINGLEADER_TRANSPORT=transport) as ranks:
         assert everyone(ranks) == "0 0 1 2"

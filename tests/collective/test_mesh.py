@@ -28,7 +28,10 @@ def wait_until_ready(processes):
 
 
 @pytest.mark.parametrize("transport", TRANSPORTS)
-@pytest.mark.parametrize(("victim", "idle", "length"), [(2, True, 1), (0, False, 2_000_000)])
+@pytest.mark.parametrize(
+    ("victim", "idle", "length"),
+    [pytest.param(2, True, 1, marks=pytest.mark.slow), (0, False, 2_000_000)],
+)
 def test_every_survivor_names_a_killed_rank(transport, victim, idle, length):
     source = REPORT_LOSS.format(victim=victim, idle=idle, length=length)
     with rank_processes(3, source, RINGLEADER_TRANSPORT=transport) as ranks:
@@ -37,7 +40,7 @@ def test_every_survivor_names_a_killed_rank(transport, victim, idle, length):
         assert [finish(rank) for rank in ranks] == [f"/job:worker/replica:0/task:{victim}"] * 2
 
 
-@pytest.mark.parametrize("transport", ["shm", pytest.param("tcp", marks=pytest.mark.large)])
+@pytest.mark.parametrize("transport", ["shm", pytest.param("tcp", marks=pytest.mark.slow)])
 def test_every_survivor_names_a_frozen_rank(transport):
     source = REPORT_LOSS.format(victim=1, idle=False, length=1)
     variables = {"RINGLEADER_TRANSPORT": transport, "RINGLEADER_LIVENESS_TIMEOUT": "2"}

@@ -56,7 +56,7 @@ def test_a_stale_offer_of_a_later_epoch_does_not_hide_a_task_that_is_waiting():
 
 
 @pytest.mark.parametrize(
-    "seeds", [range(50), pytest.param(range(50, 300), marks=pytest.mark.large)], ids=str
+    "seeds", [range(50), pytest.param(range(50, 300), marks=pytest.mark.slow)], ids=str
 )
 def test_groups_form_one_line_under_faults_and_are_whole_after_healing(seeds):
     for seed in seeds:
@@ -74,6 +74,7 @@ def test_groups_form_one_line_under_faults_and_are_whole_after_healing(seeds):
         ("nobody-knocks", "after healing"),
     ],
 )
+@pytest.mark.slow
 def test_the_simulation_catches_a_planted_bug(bug, symptom):
     with planted(bug), pytest.raises(AssertionError, match=symptom):
         for seed in range(1000):
@@ -92,7 +93,7 @@ def test_a_seed_replays_alike_in_any_process():
     assert story("1") == (told := story("2")) and "epoch 1" in told
 
 
-@pytest.mark.large
+@pytest.mark.slow
 def test_256_members_settle_and_each_costs_no_more_than_one_of_16():
     few, many = scale.measure(16), scale.measure(256)
     assert many.heartbeat_messages < 2.2

@@ -15,12 +15,12 @@ from tests.harness.dtypes import BFLOAT16
 HOSTS = [
     "aaa",
     "abcdefghi",
-    pytest.param("a" * 16, marks=pytest.mark.large),
+    pytest.param("a" * 16, marks=pytest.mark.slow),
     "abcdefghijklm",
     "aabb",
     "abab",
     "aaabbc",
-    pytest.param("abcdefghi" * 2 + "a", marks=pytest.mark.large),
+    pytest.param("abcdefghi" * 2 + "a", marks=pytest.mark.slow),
 ]
 
 
@@ -69,7 +69,7 @@ def test_unordered_sums_are_the_same_everywhere_and_halves_stay_wide(tiny, hosts
     assert_same(total, np.full(500, 255 + len(hosts), BFLOAT16))
 
 
-@pytest.mark.parametrize("size", [33, pytest.param(100, marks=pytest.mark.large)])
+@pytest.mark.parametrize("size", [33, pytest.param(100, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("kind", KINDS)
 def test_small_calls_take_logarithmic_steps_and_links(kind, size):
     x, options = np.ones(size * 8, "f4"), random_case(kind, size, 0).options[0].keys()

@@ -55,7 +55,7 @@ def random_program(seed, ctx, variables, devices):
 
 
 @pytest.mark.parametrize(
-    "seeds", [range(5), pytest.param(range(5, 20), marks=pytest.mark.large)], ids=str
+    "seeds", [range(5), pytest.param(range(5, 20), marks=pytest.mark.slow)], ids=str
 )
 def test_random_programs_give_eagers_bits_with_each_pass_on_and_off(ctx, seeds):
     devices, fused = [*ctx.tasks[:2], "/job:localhost"], 0

@@ -183,7 +183,7 @@ def gradient_of(f):
     return gradient
 
 
-@pytest.mark.parametrize("order", [1, pytest.param(2, marks=pytest.mark.large)])
+@pytest.mark.parametrize("order", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_every_gradient_in_the_table_is_right(ctx, monkeypatch, order):
     used, step_back = set(), backward._step_back
 
