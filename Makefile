@@ -9,6 +9,7 @@ NATIVE_TESTS := $(addprefix tests/collective/test_,$(addsuffix .py, \
 	native_core reduction all_reduce group communicator mailbox recorder))
 BUILT_FROM := pyproject.toml $(wildcard collective/native/*)
 LAYERS := client server runtime collective storage cluster core
+COMMA := ,
 KUBERNETES := 1.34
 IMAGES := build/images
 PYTHONS := $(foreach version,3.11 3.12 3.13,build/python$(version)/installed)
@@ -16,7 +17,7 @@ CONDA := micromamba create --quiet --yes --channel conda-forge --prefix
 
 .PHONY: demo test test-hosts test-peers test-apiserver test-buckets test-kubernetes test-sanitized
 .PHONY: test-slow test-large test-install test-packaging chaos fuzz simulate lint bench proto
-.PHONY: reference extras tree bytecode clean
+.PHONY: reference tree bytecode clean
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/demo.py
@@ -116,14 +117,10 @@ $(VENV)/installed: $(BUILT_FROM) | $(BIN)/python
 	$(INSTALL) --editable .
 	@touch $@
 
+# Name several as extra-a,b to install them in one go: each run of pip builds the native core again.
 $(VENV)/extra-%: $(BUILT_FROM) | $(BIN)/python
 	$(INSTALL) --editable '.[$*]'
-	@touch $(VENV)/installed $@
-
-# What every suite needs, in one go: each run of pip builds the native core again.
-extras: | $(BIN)/python
-	$(INSTALL) --editable '.[test,lint,kubernetes,buckets,bench]'
-	@touch $(VENV)/installed $(addprefix $(VENV)/extra-,test lint kubernetes buckets bench)
+	@touch $(VENV)/installed $(VENV)/extra-$(subst $(COMMA), $(VENV)/extra-,$*)
 
 build/tensorflow/installed:
 	$(PYTHON) -m venv build/tensorflow
