@@ -85,7 +85,7 @@ lint: $(VENV)/extra-lint tree
 	cd build/tree && ../../$(BIN)/mypy --config-file ../../pyproject.toml --strict -p ringleader
 	cd build/tree && ../../$(BIN)/lint-imports --no-cache --config ../../pyproject.toml
 
-bench: $(VENV)/extra-bench bytecode build/tensorflow/installed
+bench: $(VENV)/extra-bench bytecode build/tensorflow/installed build/mpich/installed
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # Generated code refuses a protobuf older than its generator, so use none newer than our oldest.
@@ -125,6 +125,11 @@ $(VENV)/extra-%: $(BUILT_FROM) | $(BIN)/python
 build/tensorflow/installed:
 	$(PYTHON) -m venv build/tensorflow
 	build/tensorflow/bin/python -m pip install --quiet tensorflow-cpu
+	@touch $@
+
+build/mpich/installed:
+	$(PYTHON) -m venv build/mpich
+	build/mpich/bin/python -m pip install --quiet mpich mpi4py numpy
 	@touch $@
 
 build/protoc/installed:

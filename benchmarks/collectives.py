@@ -1,46 +1,54 @@
-"""The other collectives, and half-precision sums, against Gloo."""
+"""Every collective and message, on float32, against Open MPI, MPICH and Gloo."""
 
 import argparse
+import json
+from pathlib import Path
+from typing import Any
 
-import numpy as np
-
-from benchmarks import rounds, tables
+from benchmarks import launchers, libraries, rounds
+from benchmarks.comparison import Comparison, Target
 from benchmarks.tables import KIB, MIB
+from benchmarks.workloads import Case
 
-SIZES = [4, KIB, 64 * KIB, 300_004, MIB, 5_000_012, 16 * MIB, 128 * MIB]
-CALLS = {
-    "broadcast": ("broadcast", "float32"),
-    "all-gather": ("all_gather", "float32"),
-    "reduce-scatter": ("reduce_scatter", "float32"),
-    "all-to-all": ("all_to_all", "float32"),
-    "float16 sum": ("all_reduce", "float16"),
-    "bfloat16 sum": ("all_reduce", "bfloat16"),
+SIZES = [4, 192, 2 * KIB, 20_004, 192 * KIB, MIB, 3 * MIB, 16 * MIB, 128 * MIB]
+TARGETS = {
+    "shm vs Open MPI": Target(0.9, 1.2, 1.6),
+    "tcp vs Open MPI": Target(0.85, 1.0, 1.25),
+    "shm vs Gloo": Target(1.0),
+    "tcp vs Gloo": Target(1.0),
 }
 
 
 def run(options: argparse.Namespace) -> None:
-    """Print how many times faster we are, over shared memory and over TCP."""
-    sizes = options.sizes or SIZES
-    cases = [(*call, nbytes) for call in CALLS.values() for nbytes in sizes]
+    """Print every call's times, then the summaries and the targets."""
+    raw = json.loads(Path(options.load).read_text()) if options.load else _measure(options)
+    cases = [Case(*case) for case in raw["cases"]]
+    comparisons = [
+        Comparison(int(ranks), cases, rounds.medians(times))
+        for ranks, times in raw["ranks"].items()
+    ]
+    for comparison in comparisons:
+        comparison.show_calls()
+    for comparison in comparisons:
+        comparison.show_summary()
+        comparison.judge(TARGETS)
+    if options.plot:
+        # matplotlib takes longer to import than one call takes to measure.
+        from benchmarks import plot
+
+        plot.draw(options.plot, comparisons)
+
+
+def _measure(options: argparse.Namespace) -> dict[str, Any]:
+    names = options.libraries or list(launchers.TITLES)
+    cases = [
+        Case(call, nbytes, fixed_root=options.fixed_root)
+        for call in options.calls or libraries.CALLS
+        for nbytes in ([0] if call == "barrier" else options.sizes or SIZES)
+    ]
+    raw: dict[str, Any] = {"cases": cases, "ranks": {}}
     for ranks in options.ranks:
-        times = rounds.measure(["shm", "tcp", "gloo"], ranks, cases, options.rounds)
-        shm, tcp = (
-            (times["gloo"] / times[ours]).reshape(len(CALLS), -1) for ours in ("shm", "tcp")
-        )
-        tables.show(
-            f"Other collectives on {ranks} ranks: how many times faster than Gloo, shm / tcp",
-            ["size", *CALLS],
-            (
-                [tables.size(nbytes), *map(_pair, shm[:, column], tcp[:, column])]
-                for column, nbytes in enumerate(sizes)
-            ),
-        )
-        print()
-        for name, ratios in (("shm", shm), ("tcp", tcp)):
-            call, column = np.unravel_index(ratios.argmin(), ratios.shape)
-            worst = f"{ratios.min():.2f}x for {list(CALLS)[call]} of {tables.size(sizes[column])}"
-            tables.verdict(f"{name} at least as fast as Gloo", worst, ratios.min() >= 1)
-
-
-def _pair(shm: float, tcp: float) -> str:
-    return f"{tables.figures(shm)} / {tables.figures(tcp)}"
+        raw["ranks"][ranks] = rounds.measure(names, ranks, cases, options.rounds, options.seconds)
+        if options.save:
+            Path(options.save).write_text(json.dumps(raw))
+    return raw

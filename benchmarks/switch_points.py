@@ -2,38 +2,44 @@
 
 import argparse
 
+import numpy as np
+
 from benchmarks import rounds, tables
 from benchmarks.tables import KIB, MIB
+from benchmarks.workloads import Case
 
 # A setting, its candidates, the collective, the numbers of ranks, and the sizes.
 EXPERIMENTS = [
     (
         "INLINE_BYTES",
         [0, 2**30],
-        "all_reduce",
+        "all-reduce",
         [2, 4],
         [16 * KIB, 32 * KIB, 64 * KIB, 128 * KIB, 256 * KIB],
     ),
     (
         "SEGMENT_BYTES",
         [64 * KIB, 256 * KIB, 512 * KIB, MIB],
-        "all_reduce",
+        "all-reduce",
         [2, 4],
         [5 * MIB, 64 * MIB],
     ),
-    ("DIRECT_RANKS", [1, 64], "all_reduce", [4, 8, 16], [4, 256 * KIB, 16 * MIB]),
-    ("FORWARDED_BLOCK_BYTES", [0, 2**30], "all_to_all", [16], [16 * KIB, 64 * KIB, 256 * KIB, MIB]),
+    ("DIRECT_RANKS", [1, 64], "all-reduce", [4, 8, 16], [4, 256 * KIB, 16 * MIB]),
+    ("FORWARDED_BLOCK_BYTES", [0, 2**30], "all-to-all", [16], [16 * KIB, 64 * KIB, 256 * KIB, MIB]),
 ]
 
 
 def run(options: argparse.Namespace) -> None:
     """Print a table for each setting, over TCP."""
     for setting, values, collective, groups, sizes in EXPERIMENTS:
-        cases = [(collective, "float32", n, {setting: value}) for n in sizes for value in values]
+        cases = [Case(collective, nbytes) for nbytes in sizes]
         rows = []
         for ranks in groups:
-            times = rounds.measure(["tcp"], ranks, cases, options.rounds)["tcp"]
-            for nbytes, row in zip(sizes, times.reshape(len(sizes), -1), strict=True):
+            times: dict[int, list[list[float]]] = {value: [] for value in values}
+            for value in values * options.rounds:
+                raw = rounds.measure(["tcp"], ranks, cases, 1, options.seconds, {setting: value})
+                times[value] += raw["tcp"]
+            for nbytes, row in zip(sizes, np.median([*times.values()], axis=1).T, strict=True):
                 rows.append([str(ranks), tables.size(nbytes), *map(tables.microseconds, row)])
         header = ["ranks", "size", *(f"{value:,}" for value in values)]
         tables.show(f"Microseconds for {collective}, by {setting}", header, rows)

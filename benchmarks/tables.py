@@ -10,7 +10,7 @@ KIB, MIB = 1 << 10, 1 << 20
 def size(nbytes: int) -> str:
     """Spell a number of bytes."""
     for unit, scale in (("MiB", MIB), ("KiB", KIB)):
-        if nbytes % scale == 0:
+        if nbytes and nbytes % scale == 0:
             return f"{nbytes // scale} {unit}"
     return f"{nbytes:,} B"
 

@@ -11,6 +11,7 @@ import trustme
 
 from benchmarks import rounds, tables
 from benchmarks.tables import KIB, MIB
+from benchmarks.workloads import Case
 
 SIZES = [4, 8 * KIB, MIB, 16 * MIB, 128 * MIB]
 
@@ -18,13 +19,13 @@ SIZES = [4, 8 * KIB, MIB, 16 * MIB, 128 * MIB]
 def run(options: argparse.Namespace) -> None:
     """Print times on two ranks, with and without."""
     sizes = options.sizes or SIZES
-    cases = [("all_reduce", "float32", nbytes) for nbytes in sizes]
-    times: dict[bool, list[np.ndarray]] = {False: [], True: []}
+    cases = [Case("all-reduce", nbytes) for nbytes in sizes]
+    times: dict[bool, list[list[float]]] = {False: [], True: []}
     with tempfile.TemporaryDirectory() as folder:
         variables = _issue(Path(folder))
         for secure in [False, True] * options.rounds:
             with mock.patch.dict(os.environ, variables if secure else {}):
-                times[secure].append(rounds.measure(["tcp"], 2, cases, 1)["tcp"])
+                times[secure] += rounds.measure(["tcp"], 2, cases, 1, options.seconds)["tcp"]
     plain, encrypted = (np.median(times[secure], axis=0) for secure in (False, True))
     tables.show(
         "All-reduce on 2 ranks over TCP, in microseconds",

@@ -1,0 +1,57 @@
+"""On a rank: times calls in blocks, and checks the result of every block."""
+
+import itertools
+import statistics
+import time
+from typing import Any
+
+import numpy as np
+
+from benchmarks import workloads
+from benchmarks.libraries import Library
+from benchmarks.workloads import Case, Workload
+
+BLOCKS, MIN_BLOCKS = 10, 3
+# A case that has taken this many times its share stops, though it has too few blocks.
+OVERRUN = 10
+
+
+def time_cases(library: Library, cases: list[list[Any]], seconds: float) -> list[float]:
+    """Return the seconds for one call of each case."""
+    return [time_call(library, workloads.make(library, Case(*case)), seconds) for case in cases]
+
+
+def time_call(library: Library, work: Workload, seconds: float) -> float:
+    """Spend about `seconds` on blocks, and return their median for one call."""
+    # Untimed: it dials the links and fills the library's caches.
+    _, began = time_block(library, work, 1)
+    calls, times = 1, []
+    while True:
+        first, last = time_block(library, work, calls)
+        each = (last - first) / calls
+        wanted = min(int(seconds / BLOCKS / each), work.max_calls)
+        if wanted >= 2 * calls or calls < wanted == work.max_calls:
+            # So short a block measures how the ranks left the barrier.
+            calls, times = wanted, []
+            continue
+        times.append(each)
+        if last - began > seconds * (1 if len(times) >= MIN_BLOCKS else OVERRUN):
+            return statistics.median(times)
+
+
+def time_block(library: Library, work: Workload, calls: int) -> tuple[float, float]:
+    """Return, alike on every rank, when the first rank began a block and the last one ended it."""
+    steps, moments = list(itertools.islice(work.steps, calls)), np.zeros((library.size, 2))
+    barriers = library.compile_loop(library.statements["barrier"])
+    share = library.compile_loop(library.statements["all-reduce"], out=library.wrap(moments))
+    work.reset()
+    # A rank may fall asleep in the first, and wake late.
+    barriers(range(2))
+    began = time.monotonic()
+    result = work.loop(steps)
+    moments[library.rank] = began, time.monotonic()
+    # This comes first, because checking would take the cores from a rank that is still timing.
+    share([0])
+    if not work.is_right(steps, result):
+        raise SystemExit(f"wrong result on rank {library.rank}")
+    return float(moments.min()), float(moments.max())
