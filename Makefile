@@ -4,10 +4,13 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 TREE := build/tree/ringleader
 SANITIZED := build/sanitized
-INCLUDE := import sysconfig; print(sysconfig.get_path("include"))
-NATIVE_TESTS := $(addprefix tests/collective/test_,$(addsuffix .py, \
-	native_core reduction all_reduce group communicator mailbox recorder))
-BUILT_FROM := pyproject.toml $(wildcard collective/native/*)
+NATIVE := collective/engine/native
+INCLUDES := import numpy, sysconfig; print("-I", numpy.get_include(), "-I", sysconfig.get_path("include"))
+COMPILE = -shared -fPIC -g -O2 -std=gnu11 -Wall -Werror $$($(BIN)/python -c '$(INCLUDES)') $(NATIVE)/*.c -lm
+NATIVE_TESTS := tests/collective/engine tests/collective/operations tests/fuzz \
+	$(addprefix tests/collective/,$(addsuffix .py, \
+	test_all_reduce test_group test_communicator test_mailbox test_messages health/test_recorder))
+BUILT_FROM := pyproject.toml setup.py $(wildcard $(NATIVE)/*)
 LAYERS := client server runtime collective storage cluster core
 COMMA := ,
 KUBERNETES := 1.34
@@ -17,7 +20,7 @@ CONDA := micromamba create --quiet --yes --channel conda-forge --prefix
 
 .PHONY: demo test test-hosts test-peers test-apiserver test-buckets test-kubernetes test-sanitized
 .PHONY: test-slow test-large test-install test-packaging chaos fuzz simulate lint bench proto
-.PHONY: reference tree bytecode clean
+.PHONY: compile-aarch64 reference tree bytecode clean
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/demo.py
@@ -71,13 +74,18 @@ test-kubernetes: $(VENV)/extra-test $(VENV)/extra-kubernetes build/control-plane
 # Builds the native core with AddressSanitizer and UBSan, into a copy of the package.
 test-sanitized: $(VENV)/extra-test tree
 	rm -rf $(SANITIZED) && cp -RL build/tree $(SANITIZED)
-	$(CC) -shared -fPIC -g -O2 -std=gnu11 -Wall -Werror -fsanitize=address,undefined \
-		-fno-sanitize-recover=all -I"$$($(BIN)/python -c '$(INCLUDE)')" collective/native/*.c \
-		-o $$(echo $(SANITIZED)/ringleader/collective/_native.*.so)
+	$(CC) -fsanitize=address,undefined -fno-sanitize-recover=all $(COMPILE) \
+		-o $$(echo $(SANITIZED)/ringleader/collective/engine/_native.*.so)
 	export PYTHONPATH=$(CURDIR)/$(SANITIZED) PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 \
 		LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)"; \
-	$(BIN)/python -c 'from ringleader.collective import _native; assert "sanitized" in _native.__file__' \
-	&& $(BIN)/pytest $(NATIVE_TESTS) -k 'not (tcp or grpc)' --capture=sys $(ARGS)
+	$(BIN)/python -c 'from ringleader.collective.engine import _native; assert "sanitized" in _native.__file__' \
+	&& $(BIN)/pytest $(NATIVE_TESTS) -k 'not (grpc or resident)' --capture=sys $(ARGS)
+
+# Needs a cross compiler, such as Debian's gcc-aarch64-linux-gnu. It borrows this machine's Python
+# headers, which serve any 64-bit Linux.
+compile-aarch64: $(VENV)/installed
+	@mkdir -p build
+	aarch64-linux-gnu-gcc $(COMPILE) -o build/native-aarch64.so
 
 lint: $(VENV)/extra-lint tree
 	$(BIN)/ruff check .
@@ -108,7 +116,7 @@ bytecode: | $(BIN)/python
 	@$(BIN)/python -m compileall -q api proto tests/harness $(LAYERS)
 
 clean:
-	rm -rf $(VENV) build *.egg-info collective/*.so
+	rm -rf $(VENV) build *.egg-info collective/engine/*.so
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

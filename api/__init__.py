@@ -23,6 +23,7 @@ from ringleader.cluster.server_def import ServerDef
 from ringleader.cluster.spec import ClusterSpec
 from ringleader.cluster.tls import TLS
 from ringleader.collective.group import Group
+from ringleader.collective.mailbox import ANY
 from ringleader.core.graphs.graph import Graph
 from ringleader.launch.local_cluster import LocalCluster
 from ringleader.launch.world import init
@@ -66,6 +67,7 @@ _ON_FIRST_USE = {
 
 __version__ = "0.1.0"
 __all__ = [
+    "ANY",
     "TLS",
     "Checkpoint",
     "ClusterSpec",

@@ -1,21 +1,21 @@
 """Runs the real collectives for any number of ranks in one process, and counts what they send.
 
-Only the mesh is replaced. Its links have no buffer: bytes are copied when both ends have asked.
-An algorithm that counts on buffering therefore hangs here, and one that changes a buffer too soon
+The Python interpreter runs them over links that have no buffer: bytes are copied when both ends have
+asked. An algorithm that counts on buffering therefore hangs here, and one that changes a buffer too soon
 gives a wrong answer.
 """
 
 import collections
 import concurrent.futures
-import math
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ringleader.collective.algorithms.choice import Chooser
-from ringleader.collective.algorithms.steps import Step, Steps
-from ringleader.collective.communicator import Communicator
-from ringleader.collective.recorder import Logbook, Recorder
+from ringleader.collective.algorithms.choice import Algorithms, Topology
+from ringleader.collective.engine.python.call import run_call
+from ringleader.collective.engine.python.interpreter import Step, Steps
+from ringleader.collective.operations import arrays, kinds
+from ringleader.collective.operations.planner import Planner
 from ringleader.core.deadline import Deadline
 
 
@@ -32,7 +32,8 @@ class _Network:
     def __init__(self, size: int) -> None:
         self.lock = threading.Lock()
         self.progress = [threading.Condition(self.lock) for _ in range(size)]
-        self.unsent, self.unfilled = [0] * size, [0] * size
+        self.unsent = [0] * size
+        self.unfilled: list[set[int]] = [set() for _ in range(size)]
         self.offers: dict[tuple[int, int], collections.deque[memoryview]]
         self.offers = collections.defaultdict(collections.deque)
         self.spaces: dict[tuple[int, int], collections.deque[memoryview]]
@@ -48,32 +49,43 @@ class _Network:
                 if rest:
                     queue.appendleft(rest)
             self.unsent[source] -= count
-            self.unfilled[target] -= count
+            if not spaces:
+                self.unfilled[target].discard(source)
             self.progress[source].notify()
             self.progress[target].notify()
 
 
-class _Mesh:
-    """A mesh and its wire in one, for a group whose members never fail."""
+class Rank:
+    """A member of a group whose members never fail."""
 
-    def __init__(self, network: _Network, rank: int, size: int) -> None:
-        self.rank, self.peers = rank, [None] * size
-        self.calls, self.last_call = 0, math.inf
-        self.waiting_for: list[int] = []
-        self.logbook = Logbook(Recorder(), "in memory", None)
+    def __init__(
+        self, network: _Network, rank: int, algorithms: Algorithms, deadline: Deadline
+    ) -> None:
+        self.rank, self.size = rank, len(network.progress)
         self.traffic = Traffic()
-        self._network = network
+        self._network, self._algorithms, self._deadline = network, algorithms, deadline
 
-    def describe(self, rank: int) -> str:
-        return f"rank {rank}"
+    def call(
+        self,
+        name: str,
+        x: Any,
+        op: str = "sum",
+        root: int = 0,
+        *,
+        counts: Any = None,
+        out: Any = None,
+        stack: bool = False,
+        exclusive: bool = False,
+    ) -> Any:
+        """Do as the `Group` method of this name would."""
+        kind = getattr(kinds, "STACKED_" * stack + "EXCLUSIVE_" * exclusive + name.upper())
+        planner = Planner(self.rank, self.size, self._algorithms)
+        parts, finish = arrays.prepare(planner, kind, x, out, op, root, counts)
+        pattern = list(self._algorithms.header_exchange())
+        result = self._run(run_call(self.rank, self.size, 1, pattern, parts), self._deadline)
+        return finish(result) if finish else result
 
-    def blame(self, error: Exception, *details: object) -> Any:
-        raise error
-
-    def new_wire(self, lane: object) -> "_Mesh":
-        return self
-
-    def run(self, steps: Steps[Any], deadline: Deadline) -> Any:
+    def _run(self, steps: Steps[Any], deadline: Deadline) -> Any:
         try:
             while True:
                 self._complete(next(steps), deadline)
@@ -85,7 +97,7 @@ class _Mesh:
         network, me, traffic = self._network, self.rank, self.traffic
         sends = [(rank, memoryview(data)) for rank, data in step.sends if data]
         receives = [(rank, space) for rank, space in step.receives if space]
-        traffic.steps += bool(sends or receives)
+        traffic.steps += bool(sends)
         traffic.partners.update(rank for rank, _ in sends + receives)
         with network.lock:
             for rank, data in sends:
@@ -94,32 +106,29 @@ class _Mesh:
                 network.offers[me, rank].append(data)
                 network.carry(me, rank)
             for rank, space in receives:
-                network.unfilled[me] += len(space)
+                network.unfilled[me].add(rank)
                 network.spaces[rank, me].append(space)
                 network.carry(rank, me)
 
             def complete() -> bool:
-                return not (network.unfilled[me] or (step.flush and network.unsent[me]))
+                is_filling = any(rank in step.fill for rank in network.unfilled[me])
+                return not (is_filling or (step.flush and network.unsent[me]))
 
             if not network.progress[me].wait_for(complete, deadline.remaining):
                 raise TimeoutError(f"rank {me} is stuck")
 
 
 def simulate(
-    hosts: Sequence[Any],
-    call: Callable[[Communicator], Any],
+    hosts: Sequence[Any] | Topology,
+    call: Callable[[Rank], Any],
     *,
     ordered: bool = False,
     timeout: float = 20,
 ) -> tuple[list[Any], list[Traffic]]:
     """Make one call on a rank for each entry of `hosts`. Return the results and the traffic."""
-    size, network = len(hosts), _Network(len(hosts))
-    meshes: list[Any] = [_Mesh(network, rank, size) for rank in range(size)]
-
-    def take_part(mesh: Any) -> Any:
-        member = Communicator(mesh, timeout, ordered)
-        member.choose = Chooser(mesh.rank, hosts, ordered)
-        return member.perform(call, timeout=None)
-
+    topology = hosts if isinstance(hosts, Topology) else Topology([*map(str, hosts)])
+    size, deadline = len(topology.hosts), Deadline(timeout)
+    network = _Network(size)
+    ranks = [Rank(network, r, Algorithms(r, topology, ordered), deadline) for r in range(size)]
     with concurrent.futures.ThreadPoolExecutor(size) as pool:
-        return list(pool.map(take_part, meshes)), [mesh.traffic for mesh in meshes]
+        return list(pool.map(call, ranks)), [rank.traffic for rank in ranks]

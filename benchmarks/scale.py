@@ -8,7 +8,6 @@ import numpy as np
 from benchmarks import tables
 from benchmarks.in_memory import simulate
 from benchmarks.tables import KIB, MIB
-from ringleader.collective.operations import moving, reducing
 
 SIZES = [4, 8, 32, 100, 1024]
 
@@ -32,22 +31,22 @@ def run(options: argparse.Namespace) -> None:
 
 def _all_reduce(nbytes: int, per_host: int, size: int) -> str:
     x = np.ones(nbytes // 4, np.float32)
-    return _count(size, per_host, lambda m: (reducing.all_reduce(m, x, "sum") == size).all())
+    return _count(size, per_host, lambda m: (m.call("all_reduce", x, "sum") == size).all())
 
 
 def _broadcast(size: int) -> str:
     x = np.ones(MIB, np.uint8)
-    return _count(size, 1, lambda m: moving.broadcast(m, None if m.rank else x, 0).all())
+    return _count(size, 1, lambda m: m.call("broadcast", None if m.rank else x, root=0).all())
 
 
 def _all_gather(size: int) -> str:
     x = np.ones(MIB // size, np.uint8)
-    return _count(size, 1, lambda m: moving.all_gather(m, x).sum() == x.size * size)
+    return _count(size, 1, lambda m: m.call("all_gather", x).sum() == x.size * size)
 
 
 def _all_to_all(size: int) -> str:
     x = np.arange(size, dtype=np.int32)
-    return _count(size, 1, lambda m: (moving.all_to_all(m, x) == m.rank).all())
+    return _count(size, 1, lambda m: (m.call("all_to_all", x) == m.rank).all())
 
 
 def _count(size: int, per_host: int, is_right: object) -> str:

@@ -199,7 +199,7 @@ class RemoteValue(Value):
             if array is not None:
                 return array
         producer.wait(deadline)
-        return self.usable().session.courier.download(self.session.id, self.handle, deadline)
+        return self.usable().session.transfers.download(self.session.id, self.handle, deadline)
 
     def _state(self) -> str:
         return super()._state() or (", gone" if self.session.lost else "")

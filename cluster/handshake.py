@@ -18,10 +18,9 @@ from ringleader.core.errors import (
 )
 from ringleader.core.text import quoted
 
-PROTOCOL_VERSION = 1
-# A release that changes the protocol goes on speaking the one before, so a pool can be upgraded
-# one worker at a time.
-OLDEST_PROTOCOL_VERSION = 1
+PROTOCOL_VERSION = 2
+# A release that goes on speaking an older version lets a pool be upgraded one worker at a time.
+OLDEST_PROTOCOL_VERSION = 2
 
 
 @dataclasses.dataclass(frozen=True)

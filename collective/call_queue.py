@@ -1,4 +1,4 @@
-"""Runs asynchronous calls, one after another, on a thread that starts with the first."""
+"""Runs blocking Python calls, one after another, on a thread that starts with the first."""
 
 import asyncio
 import queue
@@ -14,9 +14,6 @@ from ringleader.core.errors import FailedPreconditionError
 
 T = TypeVar("T")
 
-# A callback runs on the very thread that a blocking call would have to wait for.
-BLOCKING_IN_CALLBACK = "in a future's callback, pass async_op=True"
-
 
 def started_future() -> Future[Any]:
     """Return a future that cannot be cancelled: other ranks are counting on its call."""
@@ -26,7 +23,7 @@ def started_future() -> Future[Any]:
 
 
 def enforce(deadline: Deadline, future: Future[Any], expire: Callable[[], object]) -> None:
-    """Call `expire` if a future is not done in time: a queued call cannot watch the clock."""
+    """Call `expire` if a future is not done in time."""
 
     def arm() -> None:
         later = asyncio.get_running_loop().call_later
@@ -44,38 +41,15 @@ def in_background(call: Callable[[], T]) -> Future[T]:
     return future
 
 
-def after(first: Future[Any], second: Future[T]) -> Future[T]:
-    """Return a future of the second's result, which is done once both are."""
-    both: Future[T] = started_future()
-
-    def settle(_: object) -> None:
-        if error := first.exception() or second.exception():
-            both.set_exception(error)
-        else:
-            both.set_result(second.result())
-
-    first.add_done_callback(lambda _: second.add_done_callback(settle))
-    return both
-
-
 class CallQueue:
-    """While `pending` is not empty, a blocking call must join the queue to keep its place.
-
-    The thread is a daemon, so that at exit it is `close` that decides what is waited for.
-    """
+    """The thread is a daemon, so that at exit it is `close` that decides what is waited for."""
 
     def __init__(self) -> None:
-        self.pending: set[Future[Any]] = set()
         self._calls: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None]
         self._calls = queue.SimpleQueue()
         self._lock = threading.Lock()
         self._closed = False
         self._thread: threading.Thread | None = None
-
-    @property
-    def is_current_thread(self) -> bool:
-        """Whether the caller is a future's callback, which runs on the queue's thread."""
-        return threading.current_thread() is self._thread
 
     def submit(self, call: Callable[[], T]) -> Future[T]:
         """Queue a call."""
@@ -89,7 +63,6 @@ class CallQueue:
                     target=self._work, name="ringleader-group", daemon=True
                 )
                 self._thread.start()
-            self.pending.add(future)
             self._calls.put((call, future))
         return future
 
@@ -98,7 +71,7 @@ class CallQueue:
         with self._lock:
             self._closed = True
             self._calls.put(None)
-        if wait and self._thread is not None and not self.is_current_thread:
+        if wait and self._thread and self._thread is not threading.current_thread():
             self._thread.join()
 
     def _work(self) -> None:
@@ -108,10 +81,7 @@ class CallQueue:
 
     def _run(self, call: Callable[[], T], future: Future[T]) -> None:
         try:
-            try:
-                result = call()
-            finally:
-                self.pending.discard(future)
+            result = call()
         except BaseException as error:
             future.set_exception(error)
         else:

@@ -1,238 +1,161 @@
-"""The life of one collective call: its number, its signature check, its deadline, its failure.
+"""One member's collectives.
 
-A call ends in one of three ways. It succeeds. Or every rank learns in the opening that it cannot
-run, raises, and is ready for the next. Or the ranks are left out of step, and the group breaks.
+A call ends in one of three ways. It succeeds. Or every rank learns in the header exchange that it
+cannot run, raises, and is ready for the next. Or the ranks are left out of step, and the group breaks.
 """
 
-import threading
-import time
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+import contextlib
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
 
-from ringleader.cluster import forking, loop
-from ringleader.collective import signature as signatures
-from ringleader.collective.algorithms import opening
-from ringleader.collective.algorithms.choice import Chooser
-from ringleader.collective.algorithms.steps import Buffer, Steps
-from ringleader.collective.mesh import Lane, Mesh
-from ringleader.collective.native_core import native
-from ringleader.collective.recorder import Entry
-from ringleader.collective.reduction import Reduction
-from ringleader.core.deadline import Deadline
-from ringleader.core.dtypes import Array
-from ringleader.core.errors import (
-    AbortedError,
-    FailedPreconditionError,
-    RingleaderError,
-    translate,
-)
-
-if TYPE_CHECKING:
-    from ringleader.collective._native import Arena, Shortcut
-
-T = TypeVar("T")
+from ringleader.cluster import loop
+from ringleader.collective.algorithms.choice import Algorithms, Topology
+from ringleader.collective.endpoint import Endpoint
+from ringleader.collective.engine import dtype_names
+from ringleader.collective.engine.header import split_frames
+from ringleader.collective.engine.interpreters import collective_lane
+from ringleader.collective.engine.lanes import CollectiveLane, Record, Request
+from ringleader.collective.engine.pattern import encode_pattern
+from ringleader.collective.engine.plan import FOLDS, NO_DATA, REJECTS, Part, Plan
+from ringleader.collective.mailbox import Mailbox
+from ringleader.collective.mesh import Mesh, Traffic
+from ringleader.collective.operations import arrays, kinds, signatures
+from ringleader.collective.operations.arrays import Prepared
+from ringleader.collective.operations.fusion import Fuser
+from ringleader.collective.operations.kinds import Kind
+from ringleader.collective.operations.planner import Planner
+from ringleader.core.deadline import seconds
+from ringleader.core.dtypes import DType
+from ringleader.core.errors import RingleaderError, translate
 
 
-def _never(*arguments: object) -> None:
-    return None
+class Communicator(Endpoint):
+    """One member of a group. Make it on the event loop. Calls run in the order submitted."""
 
-
-class Declined(Exception):
-    """Carries an error that every rank is raising at the same point, so they are still in step."""
-
-    def __init__(self, error: BaseException) -> None:
-        self.error = error
-
-
-class Communicator:
-    """One member of a group. Calls from several threads take turns."""
-
-    # Set by `assembly`, once the members' hosts are known.
-    choose: Chooser
+    lane: CollectiveLane
 
     def __init__(self, mesh: Mesh, timeout: float, ordered: bool) -> None:
-        self.mesh = mesh
-        self.rank = mesh.rank
-        self.size = len(mesh.peers)
-        self.timeout = timeout
+        super().__init__(mesh, Traffic.COLLECTIVES)
+        self.rank, self.size = mesh.rank, len(mesh.peers)
         self.ordered = ordered
-        # The number of the latest call that succeeded in Python.
-        self.last_success = 0
-        self.arena: Arena | None = None
-        # A small all-reduce takes less time than checking its arguments in Python. This repeats
-        # one in C, given `x, op, out, timeout`, or returns None having done nothing.
-        self.reduce_again: Callable[[Any, Any, Any, Any], Array | None] = _never
-        self._shortcut: Shortcut | None = None
-        self._wire = mesh.new_wire(Lane.COLLECTIVE)
-        self._turn: Any = threading.RLock()
-        self._closed = False
-        # Of the call in progress. There is no signature until it has opened.
-        self._deadline = Deadline(timeout)
-        self._entry = Entry("", None, b"", 0.0)
-        mesh.logbook.awaited = self._laggards
-        forking.in_child[self] = Communicator._disable_shortcut
+        self.lane = collective_lane(self, self.rank, self.size, timeout)
+        self.mailbox = Mailbox(mesh, timeout)
+        mesh.adopt(self.lane, self.mailbox.lane)
+        # Until the members have met, assume nothing of where they are.
+        self.arrange(Topology([str(rank) for rank in range(self.size)]))
 
-    def perform(self, operation: Callable[..., T], *arguments: Any, timeout: float | None) -> T:
-        """Make the next call. `operation` gets this communicator, and begins with `open`."""
-        if forking.is_child:
-            forking.refuse_child()
-        if self._turn._is_owned():
-            raise FailedPreconditionError("a signal handler cannot make a call during another")
-        with self._turn:
-            self._begin()
-            try:
-                result = self._attempt(operation, arguments, timeout)
-            except BaseException as error:
-                self._settle(error)
-            self._entry.ended = time.monotonic()
-            self.last_success = self.mesh.calls
-            return result
+    @property
+    def timeout(self) -> float:
+        """The default for each call, in seconds."""
+        return self.lane.timeout
 
-    def open(self, signature: bytes, payload: Buffer = b"") -> list[Buffer]:
-        """Check that every rank is making this call, and return their payloads."""
-        self._entry.signature = signature
-        payloads = self._exchange(signature, payload)
-        if payloads is None:
-            raise Declined(self._compare(signature))
-        return payloads
+    @timeout.setter
+    def timeout(self, value: float) -> None:
+        self.lane.timeout = self.mailbox.lane.timeout = value
 
-    def run(self, steps: Steps[T]) -> T:
-        """Move the bytes of an algorithm, after `open`."""
-        return self._wire.run(steps, self._deadline)
+    def arrange(self, topology: Topology) -> None:
+        """Choose algorithms for where the members are. All must do so between the same two calls."""
+        algorithms = Algorithms(self.rank, topology, self.ordered)
+        self.topology = topology
+        self.planner = Planner(self.rank, self.size, algorithms)
+        self.fuser = Fuser(self.planner)
+        pattern = list(algorithms.header_exchange())
+        self.neighbours = sorted({hop.peer for hop in pattern})
+        self.lane.set_pattern(encode_pattern(pattern))
+        is_crowded = topology.hosts[self.rank] in topology.crowded
+        self.lane.crowded = self.mailbox.lane.crowded = is_crowded
 
-    def disagree(self, everyones: list[bytes]) -> NoReturn:
-        """Raise a mismatch that the opening's payloads showed, as every rank is now doing."""
-        raise Declined(signatures.disagreement(self.mesh.calls, everyones, self.mesh.describe))
+    def perform(
+        self, kind: Kind, x: Any = None, *, op: Any = None, root: Any = 0, timeout: float | None
+    ) -> Any:
+        """Make a blocking call."""
+        return self.lane.call(kind, x, None, op, root, None, timeout, False)
 
-    def reduce_in_arena(self, signature: bytes, kernel: int, x: Array, out: Array) -> None:
-        """Open the call and all-reduce packed arrays, in one native call."""
-        assert self.arena is not None
-        self._entry.signature = signature
-        timeout = self._deadline.remaining
-        if not self.arena.all_reduce(self.mesh.calls, signature, timeout, kernel, x, out):
-            raise Declined(self._compare(signature))
+    def cached_plan(
+        self, kind: Kind, dtype: DType | None, op: str | None, root: int
+    ) -> Plan | None:
+        """For the lane: return a call's plan, or None if it needs `prepare_and_call`."""
+        if dtype is None and kind.flags & FOLDS:
+            return None
+        try:
+            is_native = dtype is None or dtype == dtype_names.native(dtype)
+            return self.planner.plan(kind, dtype, op, root) if is_native else None
+        except RingleaderError:
+            return None
 
-    def use_arena(self, arena: "Arena") -> None:
-        """Open every later call through memory that the whole group shares."""
-        self.mesh.interrupts.append(arena.interrupt)
-        self.arena = arena
-        self._shortcut = native.Shortcut(
-            arena, self._turn, self.mesh, self.timeout, self._on_trouble
-        )
-        self.reduce_again = self._shortcut.all_reduce
-        self.mesh.logbook.native = self._shortcut.latest_calls
+    def prepare_and_call(
+        self,
+        kind: Kind,
+        x: Any,
+        out: Any,
+        op: Any,
+        root: Any,
+        counts: Any,
+        timeout: Any,
+        async_op: Any,
+    ) -> Any:
+        """For the lane: make a call whose arguments must be checked or converted first."""
+        if kind is kinds.ALL_REDUCE and (type(x) is dict or isinstance(x, Mapping)):
+            return self.submit(self.fuser.prepare, (x, op, out), timeout, async_op)
+        arguments = self.planner, kind, x, out, op, root, counts
+        return self.submit(arrays.prepare, arguments, timeout, async_op)
 
-    def remember(self, signature: bytes, reduction: Reduction, x: Array) -> None:
-        """Let `reduce_again` repeat an all-reduce that has just passed its checks."""
-        if self._shortcut is not None and reduction.kernel is not None:
-            self._shortcut.remember(x, reduction.op, signature, reduction.kernel)
-
-    def expire(self, deadline: Deadline) -> None:
-        """Break the group because a queued call ran out of time. Any thread may call it."""
-        self.mesh.expire(deadline, self._laggards(), self.mesh.calls)
+    def submit(
+        self,
+        prepare: Callable[..., Prepared],
+        arguments: tuple[Any, ...],
+        timeout: Any,
+        async_op: Any,
+    ) -> Any:
+        """Make the call that `prepare` returns, and return its result or its future."""
+        self.check_entry(blocking=not async_op)
+        limit = None
+        try:
+            limit = None if timeout is None else seconds(timeout)
+            parts, finish = prepare(*arguments)
+            request = self.lane.start(parts, limit, bool(async_op), False)
+        except Exception as error:
+            return self._reject(error, limit, bool(async_op))
+        if async_op:
+            return self.future_of(request, finish)
+        result = self.wait(request)
+        return finish(result) if finish else result
 
     def close(self) -> None:
-        """Leave the group, cutting short any call in progress."""
-        # If this thread has the turn, a signal handler has interrupted its call.
-        if self._turn._is_owned() or not self._turn.acquire(blocking=False):
-            self.mesh.abort("closed the group in the middle of a call")
-            self._turn.acquire()
+        """Finish the asynchronous calls, cut short any other, and leave the group."""
+        if self.lane.closed:
+            return
+        self.lane.closed = True
         try:
-            if not self._closed:
-                self._closed, self.arena = True, None
-                self._disable_shortcut()
-                self.mesh.logbook.close()
-                loop.run(self.mesh.close())
-        finally:
-            self._turn.release()
-
-    def _disable_shortcut(self) -> None:
-        self._shortcut, self.reduce_again = None, _never
-
-    def _begin(self) -> None:
-        if self._closed:
-            raise FailedPreconditionError("the group is closed")
-        self.mesh.calls += 1
-        if self.mesh.calls > self.mesh.last_call:
-            raise self.mesh.refusal()
-        self._entry = self.mesh.logbook.begin(self.mesh.calls, time.monotonic())
-
-    def _attempt(
-        self, operation: Callable[..., T], arguments: tuple[Any, ...], timeout: float | None
-    ) -> T:
-        try:
-            self._deadline = Deadline(self.timeout if timeout is None else timeout)
-        except RingleaderError as error:
-            self._deadline = Deadline(self.timeout)
-            self._decline(error)
-        try:
-            return operation(self, *arguments)
-        except Exception as error:
-            if self._entry.signature:
-                raise
-            self._decline(error)
-
-    def _decline(self, error: Exception) -> NoReturn:
-        """Take this call's number without making it, so that the others do not wait in vain."""
-        cause = translate(error)
-        self._entry.signature = b"a call that failed here"
-        try:
-            self._exchange(signatures.DECLINING, b"")
-            self._compare(signatures.excuse(cause))
-        except Exception as trouble:
-            self._break(trouble)
-        raise Declined(cause.with_traceback(error.__traceback__))
-
-    def _exchange(self, signature: bytes, payload: Buffer) -> list[Any] | None:
-        number = self.mesh.calls
-        if self.arena is not None:
-            return self.arena.exchange(number, signature, self._deadline.remaining, payload)
-        return self.run(opening.open_call(self.rank, self.size, number, signature, payload))
-
-    def _compare(self, signature: bytes) -> RingleaderError:
-        everyones = self._exchange(signatures.COMPARING, signature)
-        if everyones is None:
-            raise AbortedError(f"the ranks have lost count of their calls at {self.mesh.calls}")
-        return signatures.disagreement(self.mesh.calls, everyones, self.mesh.describe)
-
-    def _on_trouble(
-        self, signature: bytes, timeout: float, began: float, error: BaseException | None
-    ) -> NoReturn:
-        self._entry = self.mesh.logbook.begin(self.mesh.calls, began)
-        self._entry.signature, self._deadline = signature, Deadline(timeout)
-        try:
-            raise error or Declined(self._compare(signature))
-        except BaseException as trouble:
-            self._settle(trouble)
-
-    def _settle(self, error: BaseException) -> NoReturn:
-        try:
-            if isinstance(error, Declined):
-                raise error.error from None
-            if isinstance(error, Exception):
-                cause = self._break(error)
-                raise cause.reworded(f"{self._call()} failed: {cause}") from None
-            raise error
-        except BaseException as outcome:
-            self._entry.end(outcome)
-            if not isinstance(outcome, Exception):
-                call = self._call().removesuffix(",")
-                self.mesh.abort(f"was interrupted by {type(outcome).__name__} in {call}")
+            pending = self.lane.pending(-1)
+            if not all(request.background for request in pending):
+                self.mesh.abort("closed the group in the middle of a call")
+            for request in pending:
+                request.wait(math.inf)
+            self.mailbox.drain()
+        except BaseException as interruption:
+            self.mesh.abort(f"was interrupted by {type(interruption).__name__} as it left")
             raise
+        finally:
+            self.stop()
+            self.mailbox.stop()
+            self.mesh.recorder.close()
+            loop.run(self.mesh.close())
 
-    def _break(self, error: Exception) -> RingleaderError:
-        """Break the group, and return the root cause."""
-        if self.mesh.calls > self.mesh.last_call:
-            return self.mesh.refusal()
-        return self.mesh.blame(error, self._deadline, self._laggards(), self.mesh.calls)
+    def _reject(self, error: Exception, timeout: float | None, background: bool) -> Any:
+        """Take a call's number without making it, so that the others do not wait in vain."""
+        cause = translate(error)
+        plan = Plan(signatures.sign_rejection(cause), REJECTS | NO_DATA, None)
+        request = self.lane.start([Part(plan)], timeout, background, False)
+        if background:
+            return self.future_of(request)
+        with contextlib.suppress(RingleaderError):
+            self.wait(request)
+        raise cause.with_traceback(error.__traceback__) from None
 
-    def _laggards(self) -> list[int]:
-        arena, awaited = self.arena, self._wire.waiting_for
-        if awaited or arena is None:
-            return awaited
-        return [rank for rank in range(self.size) if not arena.has_arrived(rank)]
-
-    def _call(self) -> str:
-        if self.mesh.calls == 0:
-            return "forming the group"
-        return f"call {self.mesh.calls}, {signatures.show(self._entry.signature)},"
+    def _explain_refusal(self, request: Request, record: Record) -> RingleaderError:
+        frames = split_frames(request.notes(), self.size)
+        return signatures.rejection_in(record.signature) or signatures.disagreement(
+            record.number_or_tag or 0, frames, self.mesh.describe
+        )

@@ -11,19 +11,19 @@ from ringleader.cluster.handshake import Identity
 from ringleader.cluster.membership.records import Roster
 from ringleader.cluster.node import Node
 from ringleader.cluster.survey import DIAGNOSIS_TIMEOUT, Busy
-from ringleader.collective import recorder
-from ringleader.collective.transport import negotiation, transports
-from ringleader.collective.transport.gate import Gate
-from ringleader.collective.transport.lifeline import Lifeline
+from ringleader.collective.health import recorder
+from ringleader.collective.transport import negotiation, shm, transports
+from ringleader.collective.transport.acceptor import Acceptor
+from ringleader.collective.transport.control_stream import ControlStream
 from ringleader.collective.transport.negotiation import Keeper
 from ringleader.core.encoding import encode_error
 from ringleader.core.errors import InvalidArgumentError, PeerLostError
 from ringleader.proto.cluster_pb2 import Description
-from ringleader.proto.data_plane_pb2 import Farewell, Frame, Hello
+from ringleader.proto.data_plane_pb2 import Frame, GoAway, Hello
 from ringleader.proto.recorder_pb2 import Activity, InspectRequest, Participant
 
-_REMEMBERED_FAREWELLS = 4096
-_FAREWELL_TIMEOUT = 2.0
+_REMEMBERED_GOAWAYS = 4096
+_GOAWAY_TIMEOUT = 2.0
 
 _log = logging.getLogger(__name__)
 
@@ -31,13 +31,16 @@ _log = logging.getLogger(__name__)
 class Member(Protocol):
     """A group member that lives in this task."""
 
-    logbook: recorder.Logbook
-    calls: int
+    recorder: recorder.FlightRecorder
+
+    @property
+    def calls(self) -> int:
+        """The number of its latest collective."""
 
     def account(self) -> Participant:
         """Say what the member is doing."""
 
-    async def accept(self, line: Lifeline, hello: Hello, sender: Identity) -> None:
+    async def accept(self, line: ControlStream, hello: Hello, sender: Identity) -> None:
         """Take a stream, and return when it may be cut."""
 
 
@@ -48,8 +51,8 @@ class DataPlane:
         usable = transports.usable(node.settings)
         self.node = node
         interface = node.interfaces[0] if "tcp" in usable else None
-        self.gate = Gate(node.identity, interface, "shm" in usable, node.settings.tls)
-        self.recorder = recorder.Recorder()
+        self.acceptor = Acceptor(node.identity, interface, "shm" in usable, node.settings.tls)
+        self.recorder = recorder.TaskRecorder()
         self._serve_transfers = serve_transfers
         self._members: dict[tuple[str, int], Member] = {}
         self._past_collectives = 0
@@ -57,8 +60,8 @@ class DataPlane:
         # Those of members that left in good order, and who is at the other end.
         self._owed: dict[asyncio.Future[None], rpc.Peer] = {}
         # A slow peer may dial a member that has come and gone, and should hear why it went.
-        self._farewells: collections.OrderedDict[tuple[str, int], Farewell]
-        self._farewells = collections.OrderedDict()
+        self._goaways: collections.OrderedDict[tuple[str, int], GoAway]
+        self._goaways = collections.OrderedDict()
         self._changed = asyncio.Event()
         node.listener.mount(negotiation.SERVICE, Connect=self._connect)
         node.listener.mount(recorder.SERVICE, Inspect=self._inspect)
@@ -80,11 +83,11 @@ class DataPlane:
         self._members[group, rank] = member
         self._announce_change()
 
-    def withdraw(self, group: str, rank: int, farewell: Farewell) -> None:
-        """Answer a member's later callers with its farewell."""
-        self._farewells[group, rank] = farewell
-        if len(self._farewells) > _REMEMBERED_FAREWELLS:
-            self._farewells.popitem(last=False)
+    def withdraw(self, group: str, rank: int, goaway: GoAway) -> None:
+        """Answer a member's later callers with its GoAway."""
+        self._goaways[group, rank] = goaway
+        if len(self._goaways) > _REMEMBERED_GOAWAYS:
+            self._goaways.popitem(last=False)
         self._announce_change()
 
     def forget(self, group: str, rank: int) -> None:
@@ -114,15 +117,15 @@ class DataPlane:
                 await asyncio.gather(*map(self._outwait, set(self._owed.values())))
 
     async def close(self) -> None:
-        """Give peers a moment to hear the members' farewells, and stop listening."""
+        """Give peers a moment to hear the members' GoAways, and stop listening."""
         if self._streams:
-            await asyncio.wait(self._streams, timeout=_FAREWELL_TIMEOUT)
+            await asyncio.wait(self._streams, timeout=_GOAWAY_TIMEOUT)
         await loop.cancel(self._watching, *self._streams)
-        await self.gate.close()
+        await self.acceptor.close()
 
-    async def answer(self, line: Lifeline) -> None:
-        """Agree on a link with whoever dialled."""
-        await negotiation.answer(line, self.gate, self.node.settings)
+    async def answer(self, line: ControlStream, ring_bytes: int) -> None:
+        """Agree on a link with whoever dialled. Over shared memory it has rings of that size."""
+        await negotiation.answer(line, self.acceptor, self.node.settings, ring_bytes)
 
     async def _outwait(self, peer: rpc.Peer) -> None:
         me, timeout = self.node.identity.task, self.node.settings.liveness_timeout
@@ -134,8 +137,8 @@ class DataPlane:
         description.transports.extend(sorted(used))
 
     async def _inspect(self, request: InspectRequest, _: rpc.Context, sender: Identity) -> Activity:
-        logbooks = [member.logbook for member in self._members.values()]
-        return self.recorder.activity(self.accounts(), logbooks if request.history else None)
+        recorders = [member.recorder for member in self._members.values()]
+        return self.recorder.activity(self.accounts(), recorders if request.history else None)
 
     async def _watch_for_stalls(self) -> None:
         interval = self.node.settings.liveness_timeout
@@ -147,28 +150,28 @@ class DataPlane:
         """Tell the members of a roster not to wait for a seat that never got as far as dialling."""
         me = self.node.identity.task
         key = roster.id, [member.task for member in roster.members].index(me)
-        if key not in self._members and key not in self._farewells:
+        if key not in self._members and key not in self._goaways:
             error = PeerLostError(f"{me} did not enter epoch {roster.epoch}", tasks=[me])
-            self.withdraw(*key, Farewell(error=encode_error(error)))
+            self.withdraw(*key, GoAway(error=encode_error(error)))
 
     def _announce_change(self) -> None:
         self._changed.set()
         self._changed = asyncio.Event()
 
     async def _connect(self, _: Any, context: rpc.Context, sender: Identity) -> None:
-        line = Lifeline(context, rpc.Peer(context.peer(), sender))
+        line = ControlStream(context, rpc.Peer(context.peer(), sender))
         frame = await line.read()
         if frame is None or not frame.HasField("hello"):
             raise InvalidArgumentError("a link must open with a hello")
         if frame.hello.purpose == Hello.TRANSFER:
-            await self.answer(line)
+            await self.answer(line, shm.MAX_CAPACITY)
             await self._serve_transfers(line)
             return
         # The dialler may be ahead of us. It cancels this call if it tires of waiting.
         key = frame.hello.group, frame.hello.to_rank
-        while key not in self._members and key not in self._farewells:
+        while key not in self._members and key not in self._goaways:
             await self._changed.wait()
-        if key in self._farewells:
-            await line.write(Frame(farewell=self._farewells[key]))
+        if key in self._goaways:
+            await line.write(Frame(goaway=self._goaways[key]))
         else:
             await self._members[key].accept(line, frame.hello, sender)

@@ -1,39 +1,36 @@
 """Group: collectives on NumPy arrays, for a program that runs on every rank."""
 
 import atexit
+import concurrent.futures
 import contextlib
 import functools
 import hashlib
+import secrets
 import sys
 import threading
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future
+from collections.abc import Sequence
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 
 from ringleader.cluster import forking, loop
 from ringleader.cluster.environment import MAX_RANKS
-from ringleader.collective import assembly, operations
-from ringleader.collective.call_queue import (
-    BLOCKING_IN_CALLBACK,
-    CallQueue,
-    after,
-    enforce,
-    in_background,
-    started_future,
-)
-from ringleader.collective.communicator import Communicator
-from ringleader.collective.lineage import Formed, Lineage
-from ringleader.collective.mailbox import Mailbox
-from ringleader.collective.mesh import Charter
-from ringleader.collective.operations import moving, objects, reducing
+from ringleader.collective.bootstrap import bootstrap, enrol
+from ringleader.collective.call_queue import enforce, in_background, started_future
+from ringleader.collective.elastic.membership import Formed, Membership
+from ringleader.collective.mailbox import ANY, Status, Wildcard
+from ringleader.collective.mesh import GroupSpec
+from ringleader.collective.operations import arrays, kinds, objects
+from ringleader.collective.operations.arrays import Prepared
 from ringleader.core.arguments import integer
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import FailedPreconditionError, InvalidArgumentError, PeerLostError
 from ringleader.core.text import quoted
 
 Counts: TypeAlias = Sequence[int] | np.ndarray[Any, Any] | None
+
+_SHOULD_REGROUP = kinds.ALL_REDUCE.serving("should_regroup")
+_SPLIT = kinds.ALL_GATHER.serving("split")
 
 
 class Group:
@@ -44,17 +41,20 @@ class Group:
     until it is done.
     """
 
-    def __init__(self, formed: Formed, lineage: Lineage, root: "Group | None" = None) -> None:
-        self._member, self._topology, self._epoch = formed
-        self._lineage = lineage
+    def __init__(self, formed: Formed, membership: Membership, root: "Group | None" = None) -> None:
+        self._member, self._epoch = formed
+        self._topology = self._member.topology
+        self._membership = membership
         # For a split, the group from `init` or `regroup` that it descends from.
         self._root = root
         self._splits: set[Group] = set()
-        self._mailbox = Mailbox(self._member.mesh)
-        self._queue = CallQueue()
+        self._forming: set[concurrent.futures.Future[Any]] = set()
+        self._mailbox = self._member.mailbox
+        # Each goes straight to the engine, which comes back to Python only for unusual arguments.
+        self._collective, self._message = self._member.lane.call, self._mailbox.lane.call
         self._closed = self._regrouped = False
         self._regrouping = threading.Lock()
-        lineage.add(self)
+        membership.add(self)
         if root:
             root._splits.add(self)
         atexit.register(self._close_at_exit)
@@ -112,16 +112,12 @@ class Group:
         timeout: float | None = None,
         async_op: bool = False,
     ) -> Any:
-        """Combine every rank's `x` by "sum", "mean", "prod", "min" or "max".
+        """Combine every rank's `x` by "sum", "mean", "prod", "min", "max", "and", "or" or "xor".
 
         Returns a new array and leaves `x` alone, unless given `out`; `out=x` works in place.
         A dict of arrays is one fused call, and gives a dict.
         """
-        if not (async_op or self._queue.pending):
-            result = self._member.reduce_again(x, op, out, timeout)
-            if result is not None:
-                return result
-        return self._call(reducing.all_reduce, (x, op, out), timeout, async_op)
+        return self._collective(kinds.ALL_REDUCE, x, out, op, 0, None, timeout, async_op)
 
     def reduce(
         self,
@@ -129,11 +125,12 @@ class Group:
         op: str = "sum",
         root: int = 0,
         *,
+        out: Any = None,
         timeout: float | None = None,
         async_op: bool = False,
     ) -> Any:
         """Like `all_reduce`, but only the root gets the result. The others get None."""
-        return self._call(reducing.reduce, (x, op, root), timeout, async_op)
+        return self._collective(kinds.REDUCE, x, out, op, root, None, timeout, async_op)
 
     def reduce_scatter(
         self,
@@ -141,6 +138,7 @@ class Group:
         op: str = "sum",
         *,
         counts: Counts = None,
+        out: Any = None,
         timeout: float | None = None,
         async_op: bool = False,
     ) -> Any:
@@ -148,7 +146,24 @@ class Group:
 
         Rows are split as `numpy.array_split` does, or by `counts`, which every rank must give.
         """
-        return self._call(reducing.reduce_scatter, (x, op, counts), timeout, async_op)
+        return self._collective(kinds.REDUCE_SCATTER, x, out, op, 0, counts, timeout, async_op)
+
+    def scan(
+        self,
+        x: Any,
+        op: str = "sum",
+        *,
+        exclusive: bool = False,
+        out: Any = None,
+        timeout: float | None = None,
+        async_op: bool = False,
+    ) -> Any:
+        """Reduce the `x` of ranks 0 to this one.
+
+        With `exclusive` this rank is left out, and rank 0 gets the identity of `op`.
+        """
+        kind = kinds.EXCLUSIVE_SCAN if exclusive else kinds.SCAN
+        return self._collective(kind, x, out, op, 0, None, timeout, async_op)
 
     def broadcast(
         self,
@@ -160,16 +175,23 @@ class Group:
         async_op: bool = False,
     ) -> Any:
         """Return the root's `x`, as a new array or in `out`. Off the root, `x` may be None."""
-        return self._call(moving.broadcast, (x, root, out), timeout, async_op)
+        return self._collective(kinds.BROADCAST, x, out, None, root, None, timeout, async_op)
 
     def all_gather(
-        self, x: Any, *, stack: bool = False, timeout: float | None = None, async_op: bool = False
+        self,
+        x: Any,
+        *,
+        stack: bool = False,
+        out: Any = None,
+        timeout: float | None = None,
+        async_op: bool = False,
     ) -> Any:
         """Concatenate every rank's `x` along axis 0, where lengths may differ, or `stack` them.
 
         A scalar has length 1.
         """
-        return self._call(moving.all_gather, (x, stack), timeout, async_op)
+        kind = kinds.STACKED_ALL_GATHER if stack else kinds.ALL_GATHER
+        return self._collective(kind, x, out, None, 0, None, timeout, async_op)
 
     def gather(
         self,
@@ -177,11 +199,13 @@ class Group:
         root: int = 0,
         *,
         stack: bool = False,
+        out: Any = None,
         timeout: float | None = None,
         async_op: bool = False,
     ) -> Any:
         """Like `all_gather`, but only the root gets the result. The others get None."""
-        return self._call(moving.gather, (x, root, stack), timeout, async_op)
+        kind = kinds.STACKED_GATHER if stack else kinds.GATHER
+        return self._collective(kind, x, out, None, root, None, timeout, async_op)
 
     def scatter(
         self,
@@ -189,6 +213,7 @@ class Group:
         root: int = 0,
         *,
         counts: Counts = None,
+        out: Any = None,
         timeout: float | None = None,
         async_op: bool = False,
     ) -> Any:
@@ -196,70 +221,132 @@ class Group:
 
         Rows are split as `numpy.array_split` does, or by the root's `counts`.
         """
-        return self._call(moving.scatter, (x, root, counts), timeout, async_op)
+        return self._collective(kinds.SCATTER, x, out, None, root, counts, timeout, async_op)
 
     def all_to_all(
-        self, x: Any, *, counts: Counts = None, timeout: float | None = None, async_op: bool = False
+        self,
+        x: Any,
+        *,
+        counts: Counts = None,
+        out: Any = None,
+        timeout: float | None = None,
+        async_op: bool = False,
     ) -> Any:
         """Send some rows of `x` to each rank, and return what they sent here, concatenated.
 
         Rows are split as `numpy.array_split` does, or by `counts`, which may differ between ranks.
         """
-        return self._call(moving.all_to_all, (x, counts), timeout, async_op)
+        return self._collective(kinds.ALL_TO_ALL, x, out, None, 0, counts, timeout, async_op)
 
     def broadcast_object(
         self, v: Any, root: int = 0, *, timeout: float | None = None, async_op: bool = False
     ) -> Any:
         """Return a copy of the root's `v`, which is made of JSON values, bytes and arrays."""
-        return self._call(objects.broadcast_object, (v, root), timeout, async_op)
+        member = self._member
+        return member.submit(objects.broadcast, (member.planner, v, root), timeout, async_op)
 
     def all_gather_object(
         self, v: Any, *, timeout: float | None = None, async_op: bool = False
     ) -> Any:
         """Return a list of every rank's `v`, which is made of JSON values, bytes and arrays."""
-        return self._call(objects.all_gather_object, (v,), timeout, async_op)
+        arguments = self._member.planner, objects.ALL_GATHER, v
+        return self._member.submit(objects.gather, arguments, timeout, async_op)
+
+    def gather_object(
+        self, v: Any, root: int = 0, *, timeout: float | None = None, async_op: bool = False
+    ) -> Any:
+        """Like `all_gather_object`, but only the root gets the list. The others get None."""
+        arguments = self._member.planner, objects.GATHER, v, root
+        return self._member.submit(objects.gather, arguments, timeout, async_op)
+
+    def scatter_object(
+        self, values: Any, root: int = 0, *, timeout: float | None = None, async_op: bool = False
+    ) -> Any:
+        """Return a copy of this rank's item of the root's `values`, which elsewhere may be None."""
+        member = self._member
+        return member.submit(objects.scatter, (member.planner, values, root), timeout, async_op)
 
     def barrier(self, *, timeout: float | None = None, async_op: bool = False) -> Any:
         """Wait until every rank has made this call."""
-        return self._call(operations.barrier, (), timeout, async_op)
+        return self._collective(kinds.BARRIER, None, None, None, 0, None, timeout, async_op)
 
     def send(
         self,
         x: Any,
-        dst: int,
+        dst: int | None,
         tag: int = 0,
         *,
         timeout: float | None = None,
         async_op: bool = False,
     ) -> Any:
-        """Send an array to one rank. It may block until that rank receives it."""
-        sent = self._mailbox.send(x, dst, tag, self._deadline(timeout), blocking=not async_op)
-        return sent if async_op else self._await(sent)
+        """Send an array to one rank, or with None to nobody. A large one waits to be received."""
+        return self._message(ANY, x, dst, None, None, tag, timeout, async_op)
 
     def recv(
-        self, src: int, tag: int = 0, *, timeout: float | None = None, async_op: bool = False
+        self,
+        src: int | Wildcard | None,
+        tag: int | Wildcard = 0,
+        *,
+        out: Any = None,
+        timeout: float | None = None,
+        async_op: bool = False,
     ) -> Any:
-        """Return the next array that rank `src` sent here with this tag."""
-        received = self._mailbox.receive(src, tag, self._deadline(timeout), blocking=not async_op)
-        return received if async_op else received.result()
+        """Return the next array that rank `src` sent here with this tag. Either may be `ANY`.
+
+        From a `src` of None it returns None. If `out` does not fit, the message stays for another
+        call. The future of an asynchronous one can be cancelled until it has met a message.
+        """
+        return self._message(ANY, None, None, out, src, tag, timeout, async_op)
 
     def sendrecv(
         self,
         x: Any,
-        dst: int,
-        src: int,
+        dst: int | None,
+        src: int | Wildcard | None,
+        tag: int = 0,
+        *,
+        out: Any = None,
+        timeout: float | None = None,
+        async_op: bool = False,
+    ) -> Any:
+        """Send and receive at once, so that a ring of ranks cannot deadlock."""
+        return self._message(ANY, x, dst, out, src, tag, timeout, async_op)
+
+    def probe(
+        self,
+        src: int | Wildcard | None = ANY,
+        tag: int | Wildcard = ANY,
+        *,
+        timeout: float | None = None,
+    ) -> Status | None:
+        """Return the `.src`, `.tag`, `.dtype` and `.shape` of the message that `recv` would take.
+
+        The message stays where it is. Once the time is up it returns None, which breaks nothing.
+        """
+        return self._mailbox.probe(src, tag, timeout)
+
+    def send_object(
+        self,
+        v: Any,
+        dst: int | None,
         tag: int = 0,
         *,
         timeout: float | None = None,
         async_op: bool = False,
     ) -> Any:
-        """Send and receive at once, so that a ring of ranks cannot deadlock."""
-        deadline = self._deadline(timeout)
-        self._mailbox.check(src, "src", tag, blocking=not async_op)
-        sent = self._mailbox.send(x, dst, tag, deadline, blocking=not async_op)
-        received = self._mailbox.receive(src, tag, deadline, blocking=not async_op)
-        both = after(sent, received)
-        return both if async_op else self._await(both)
+        """Like `send`, for a `v` that is made of JSON values, bytes and arrays."""
+        return self._mailbox.send_object(v, dst, tag, timeout, async_op)
+
+    def recv_object(
+        self,
+        src: int | Wildcard | None,
+        tag: int | Wildcard = 0,
+        *,
+        timeout: float | None = None,
+        async_op: bool = False,
+    ) -> Any:
+        """Like `recv`, for what `send_object` sent."""
+        return self._mailbox.receive_object(src, tag, timeout, async_op)
 
     def split(
         self, color: Any, key: int = 0, *, timeout: float | None = None, async_op: bool = False
@@ -268,17 +355,22 @@ class Group:
 
         They are ranked by `key`, and then by their rank here. A color is an integer or a string.
         """
-        return self._call(self._split, (color, key, timeout), timeout, async_op)
+        choices = self._member.submit(self._offer_split, (color, key), timeout, async_op)
+        if not async_op:
+            return self._split(choices, timeout)
+        self._forming.add(forming := in_background(lambda: self._split(choices.result(), timeout)))
+        forming.add_done_callback(self._forming.discard)
+        return forming
 
     def abort(self, reason: str) -> None:
         """Break the group: on every rank, pending and later calls raise AbortedError."""
         self._member.mesh.abort(f"aborted the group: {reason}")
         if self._regrouping.locked():
-            self._lineage.interrupt(str(reason))
+            self._membership.interrupt(str(reason))
 
     def should_regroup(self, *, timeout: float | None = None, async_op: bool = False) -> Any:
         """Return, alike on every rank, whether a task is waiting for `regroup` to let it in."""
-        return self._call(operations.anyone, (self._lineage.knocked,), timeout, async_op)
+        return self._member.submit(self._ask_for_joiners, (), timeout, async_op)
 
     def regroup(
         self, min_size: int = 1, *, timeout: float | None = None, async_op: bool = False
@@ -307,10 +399,10 @@ class Group:
                 raise FailedPreconditionError(f"the group is closed{hint}")
             failure = self._member.mesh.failure
             self._disband(deadline)
-            if self._member.last_success or self._mailbox.is_used:
-                self._lineage.is_novice = False
+            if self._member.lane.last_success or self._mailbox.lane.submissions:
+                self._membership.is_joiner = False
             lost = failure.tasks if isinstance(failure, PeerLostError) else ()
-            successor = Group(self._lineage.form(min_size, lost, deadline), self._lineage)
+            successor = Group(self._membership.form(min_size, lost, deadline), self._membership)
             self._regrouped = True
         finally:
             self._regrouping.release()
@@ -327,18 +419,18 @@ class Group:
         self._closed = True
         atexit.unregister(self._close_at_exit)
         with contextlib.ExitStack() as closing:
-            closing.callback(self._lineage.remove, self)
+            closing.callback(self._membership.remove, self)
             if self._root:
                 self._root._splits.discard(self)
             elif not self._regrouped:
-                closing.callback(self._lineage.give_up_seat)
+                closing.callback(self._membership.give_up_seat)
             self._leave()
 
     def _leave(self) -> None:
-        with contextlib.ExitStack() as closing:
-            closing.callback(self._member.close)
-            closing.callback(self._mailbox.close)
-            self._queue.close()
+        try:
+            concurrent.futures.wait(self._forming.copy())
+        finally:
+            self._member.close()
 
     def _disband(self, deadline: Deadline) -> None:
         """Leave this group and its splits, letting their calls finish if they still can."""
@@ -360,17 +452,26 @@ class Group:
         finally:
             disbanded.set_result(None)
 
-    def _split(self, member: Communicator, color: Any, key: Any, timeout: float | None) -> Any:
+    def _ask_for_joiners(self) -> Prepared:
+        own, planner = self._membership.has_join_requests, self._member.planner
+        parts, _ = arrays.prepare(planner, _SHOULD_REGROUP, own, None, "or", 0, None)
+        return Prepared(parts, bool)
+
+    def _offer_split(self, color: Any, key: Any) -> Prepared:
         if color is not None and not isinstance(color, str):
             color = integer(int(color) if isinstance(color, np.bool_) else color, "color")
-        choices = objects.all_gather_object(member, [color, integer(key, "key")], "split")
-        if color is None:
+        # A new group takes the name and the number that its first rank offers.
+        own = [color, integer(key, "key"), secrets.token_hex(8), self._member.mesh.calls + 1]
+        return objects.gather(self._member.planner, _SPLIT, own)
+
+    def _split(self, choices: list[Any], timeout: float | None) -> "Group | None":
+        if (color := choices[self.rank][0]) is None:
             return None
-        ranks = [rank for rank, (theirs, _) in enumerate(choices) if theirs == color]
+        ranks = [rank for rank, (theirs, *_) in enumerate(choices) if theirs == color]
         ranks.sort(key=lambda rank: choices[rank][1])
-        mesh = member.mesh
-        label = f"color {quoted(color, 20)} of split {mesh.calls} of {mesh.logbook.label}"
-        return self._subgroup(f"{mesh.calls} {ranks[0]}", label, ranks, member.timeout, timeout)
+        _, _, name, number = choices[ranks[0]]
+        label = f"color {quoted(color, 20)} of split {number} of {self._member.mesh.recorder.label}"
+        return self._subgroup(name, label, ranks, self._member.timeout, timeout)
 
     def _subgroup(
         self, name: str, label: str, ranks: list[int], timeout: float, patience: float | None = None
@@ -378,44 +479,17 @@ class Group:
         """Form a group with the others of `ranks`, who must give the same new `name`."""
         mesh = self._member.mesh
         name = hashlib.sha256(f"{mesh.group} {name}".encode()).hexdigest()[:32]
-        charter, rank = Charter(name, label, [mesh.peers[r] for r in ranks]), ranks.index(self.rank)
-        child = assembly.enrol(mesh.plane, charter, rank, timeout, self._member.ordered)
+        spec, rank = GroupSpec(name, label, [mesh.peers[r] for r in ranks]), ranks.index(self.rank)
+        child = enrol(mesh.plane, spec, rank, timeout, self._member.ordered)
         try:
-            topology = assembly.assemble(child, timeout if patience is None else patience)
+            bootstrap(child, timeout if patience is None else patience)
         except BaseException:
             child.close()
             raise
-        return Group(Formed(child, topology, self._epoch), self._lineage, self._root or self)
+        return Group(Formed(child, self._epoch), self._membership, self._root or self)
 
     def _deadline(self, timeout: float | None) -> Deadline:
         return Deadline(self._member.timeout if timeout is None else timeout)
-
-    def _await(self, future: Future[Any]) -> Any:
-        try:
-            return future.result()
-        except KeyboardInterrupt:
-            self._member.mesh.abort("was interrupted by KeyboardInterrupt")
-            raise
-
-    def _call(
-        self,
-        operation: Callable[..., Any],
-        arguments: tuple[Any, ...],
-        timeout: float | None,
-        async_op: bool,
-    ) -> Any:
-        if not (async_op or self._queue.pending):
-            return self._member.perform(operation, *arguments, timeout=timeout)
-        if not async_op and self._queue.is_current_thread:
-            raise FailedPreconditionError(BLOCKING_IN_CALLBACK)
-        call = functools.partial(self._member.perform, operation, *arguments, timeout=timeout)
-        behind_others, future = bool(self._queue.pending), self._queue.submit(call)
-        if behind_others and timeout is not None:
-            # A timeout that is not a number fails the call when its turn comes.
-            with contextlib.suppress(InvalidArgumentError):
-                deadline = Deadline(timeout)
-                enforce(deadline, future, lambda: self._member.expire(deadline))
-        return future if async_op else self._await(future)
 
     def __enter__(self) -> Self:
         return self
@@ -428,8 +502,8 @@ class Group:
 
     def _close_after(self, error: BaseException | None) -> None:
         """A program that is dying of an exception should not wait for its calls."""
-        pending = self._queue.pending or self._mailbox.sending
-        if error is not None and pending and not forking.is_child:
+        is_dying = error is not None and not forking.is_child
+        if is_dying and (self._member.lane.pending(1) or self._mailbox.sending):
             self._member.mesh.abort(f"raised {type(error).__name__} with calls pending")
         self.close()
 

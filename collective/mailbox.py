@@ -1,311 +1,285 @@
-"""Point-to-point messages. They have their own links, one for each direction between two ranks.
+"""One member's point-to-point messages. They have links of their own, apart from the collectives'."""
 
-So a pending `recv` holds up no collective and no `send`, and any thread may make any of them.
-"""
-
-import collections
-import contextlib
-import threading
-import weakref
-from collections.abc import Callable, Iterator
+import enum
+import math
+import time
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, NamedTuple, NoReturn
 
-from ringleader.cluster import forking
-from ringleader.collective import arrays
-from ringleader.collective.algorithms.steps import Step
-from ringleader.collective.call_queue import (
-    BLOCKING_IN_CALLBACK,
-    CallQueue,
-    enforce,
-    started_future,
-)
-from ringleader.collective.mesh import Lane, Mesh
+import numpy as np
+
+from ringleader.collective.call_queue import started_future
+from ringleader.collective.endpoint import Endpoint
+from ringleader.collective.engine import dtype_names
+from ringleader.collective.engine.header import Layout
+from ringleader.collective.engine.interpreters import message_lane
+from ringleader.collective.engine.lanes import MessageLane, Outcome, Purpose, Record, Request
+from ringleader.collective.engine.plan import Part, Plan, message_plan
+from ringleader.collective.mesh import Mesh, Traffic
+from ringleader.collective.operations import arrays, object_encoding, signatures
 from ringleader.collective.operations.arguments import rank_in
-from ringleader.collective.transport import framing
-from ringleader.collective.transport.wire import LinkClosed
-from ringleader.core import locks
+from ringleader.collective.operations.arrays import Prepared
 from ringleader.core.arguments import integer
-from ringleader.core.deadline import Deadline
-from ringleader.core.dtypes import Array
-from ringleader.core.errors import (
-    CancelledError,
-    DataLossError,
-    FailedPreconditionError,
-    InvalidArgumentError,
-    RingleaderError,
-)
-from ringleader.proto.data_plane_pb2 import Transfer
+from ringleader.core.deadline import Deadline, seconds
+from ringleader.core.dlpack import as_array
+from ringleader.core.dtypes import Array, DType, Shape
+from ringleader.core.errors import InvalidArgumentError, RingleaderError, translate
+
+_LINGER_POLL_SECONDS = 0.002
 
 
-@contextlib.contextmanager
-def _breaking(mesh: Mesh, call: str, rank: int, deadline: Deadline) -> Iterator[None]:
-    """Half a message may be on a link, so any failure in the block breaks the group."""
-    entry = mesh.logbook.begin_message(call, rank)
-    try:
-        try:
-            if mesh.failure:
-                raise InterruptedError
-            yield
-        except Exception as error:
-            cause = mesh.blame(error, deadline, [rank])
-            raise cause.reworded(f"{call} failed: {cause}") from None
-    except BaseException as outcome:
-        mesh.logbook.end_message(entry, outcome)
-        if not isinstance(outcome, Exception):
-            mesh.abort(f"was interrupted by {type(outcome).__name__} in {call}")
-        raise
-    mesh.logbook.end_message(entry, None)
+class Wildcard(enum.Enum):
+    """The type of `ANY`."""
+
+    ANY = "ANY"
+
+    def __repr__(self) -> str:
+        return "ringleader.ANY"
 
 
-def _enforce(mesh: Mesh, deadline: Deadline, future: Future[Any], rank: int) -> None:
-    enforce(deadline, future, lambda: mesh.expire(deadline, [rank], None))
+ANY = Wildcard.ANY
 
 
-class _Outbox:
-    """Sends to one rank, in order."""
+class Status(NamedTuple):
+    """What `probe` says of a message. One from `send_object` has the dtype object and no axes."""
 
-    def __init__(self, mesh: Mesh, rank: int) -> None:
-        self.queue = CallQueue()
-        self._mesh, self._rank = mesh, rank
-        self._wire = mesh.new_wire(Lane.OUTGOING)
-        self._order = threading.Lock()
-
-    @property
-    def is_current_thread(self) -> bool:
-        """Whether the caller is a callback of one of these sends."""
-        return self.queue.is_current_thread
-
-    def send(self, array: Array, tag: int, deadline: Deadline) -> Future[None]:
-        """Send what the link takes at once, and leave the rest to the queue's thread."""
-        step = Step(framing.frame(self._rank, Transfer(tag=tag), array), flush=False)
-
-        def push(step: Step) -> None:
-            with _breaking(self._mesh, f"send(dst={self._rank}, tag={tag})", self._rank, deadline):
-                if step.sends and self._rank in self._mesh.departed:
-                    raise LinkClosed(self._rank)
-                self._wire.complete(step, deadline)
-
-        with self._order:
-            if self.queue.pending:
-                queued = self.queue.submit(lambda: push(step._replace(flush=True)))
-                _enforce(self._mesh, deadline, queued, self._rank)
-                return queued
-            push(step)
-            if self._wire.waiting_for:
-                return self.queue.submit(lambda: push(Step()))
-        return _done(None)
+    src: int
+    tag: int
+    dtype: DType
+    shape: Shape
 
 
-class _Inbox:
-    """Receives from one rank. One waiter at a time reads the link, on behalf of them all."""
+class _Envelope(NamedTuple):
+    """A message's other rank and its tag. None is any."""
 
-    def __init__(self, mesh: Mesh, rank: int) -> None:
-        self.queue = CallQueue()
-        self._mesh, self._rank = mesh, rank
-        self._changed = locks.Condition()
-        self._reader: threading.Thread | None = None
-        self._closing = False
-        self._wanted: dict[int, collections.deque[Future[Array]]] = {}
-        # Memory that claimants have offered for their messages.
-        self._offers: weakref.WeakKeyDictionary[Future[Array], Array] = weakref.WeakKeyDictionary()
-        self._unclaimed: dict[int, collections.deque[Array]] = {}
-        self._wire = mesh.new_wire(Lane.INCOMING)
-        mesh.interrupts.append(self._announce)
-
-    @property
-    def is_current_thread(self) -> bool:
-        """Whether the caller is a callback of a message that this inbox is delivering."""
-        return self._reader is threading.current_thread()
-
-    def expect(self, tag: int, into: Array | None) -> Future[Array]:
-        """Claim the next message with this tag that nobody has claimed."""
-        future: Future[Array] = started_future()
-        with self._changed:
-            if tag in self._unclaimed:
-                return _done(_take(self._unclaimed, tag))
-            if into is not None:
-                self._offers[future] = into
-            self._wanted.setdefault(tag, collections.deque()).append(future)
-        return future
-
-    def deliver(self, tag: int, array: Array) -> None:
-        """Hand a message to its claimant, or keep it for one."""
-        with self._changed:
-            if tag not in self._wanted:
-                self._unclaimed.setdefault(tag, collections.deque()).append(array)
-                return
-            claimant = _take(self._wanted, tag)
-        claimant.set_result(array)
-        self._announce()
-
-    def collect(self, future: Future[Array], tag: int, deadline: Deadline, optional: bool) -> None:
-        """Wait until a claim is met, or fail it. If `optional`, a sender may leave instead."""
-        try:
-            with _breaking(self._mesh, f"recv(src={self._rank}, tag={tag})", self._rank, deadline):
-                try:
-                    self._wait(future, deadline)
-                except LinkClosed:
-                    if not (optional and self._mesh.has_left(self._rank)):
-                        raise
-            failure: RingleaderError = CancelledError("the group closed before the message came")
-        except RingleaderError as error:
-            failure = error
-        with self._changed:
-            unmet = future in self._wanted.get(tag, ())
-            if unmet:
-                self._wanted[tag].remove(future)
-                if not self._wanted[tag]:
-                    del self._wanted[tag]
-        if unmet:
-            future.set_exception(failure)
-
-    def close(self) -> None:
-        """Cancel the claims that are left. Nobody else is counting on them."""
-        self._closing = True
-        self._wire.interrupt()
-        self._announce()
-        self.queue.close()
-        with self._changed:
-            # The reader may be this very thread, under a signal handler or a callback.
-            self._changed.wait_for(lambda: self._reader in (None, threading.current_thread()))
-
-    def _wait(self, future: Future[Array], deadline: Deadline) -> None:
-        def may_go_on() -> bool:
-            # Our own messages need no reader: they are delivered as they are sent.
-            can_read = self._reader is None and self._rank != self._mesh.rank
-            return future.done() or can_read or self._closing or bool(self._mesh.failure)
-
-        with self._changed:
-            if not self._changed.wait_for(may_go_on, deadline.remaining):
-                raise TimeoutError
-            if future.done() or self._closing:
-                return
-            if self._mesh.failure:
-                raise InterruptedError
-            self._reader = threading.current_thread()
-        try:
-            while not future.done():
-                header, array = self._wire.run(framing.receive(self._rank, self._offer), deadline)
-                if array is None:
-                    raise DataLossError("a message came without its array")
-                self.deliver(header.tag, array)
-        except InterruptedError:
-            if not self._closing:
-                raise
-        finally:
-            self._reader = None
-            self._announce()
-
-    def _offer(self, header: Transfer, size: int) -> Array | None:
-        with self._changed:
-            claims = self._wanted.get(header.tag)
-            return self._offers.pop(claims[0], None) if claims else None
-
-    def _announce(self) -> None:
-        with self._changed:
-            self._changed.notify_all()
+    rank: int | None
+    tag: int | None
 
 
-class Mailbox:
-    """One member's messages, ordered for each source and tag."""
+class Mailbox(Endpoint):
+    """Messages are ordered for each source and tag. Any thread may send and receive."""
 
-    def __init__(self, mesh: Mesh) -> None:
-        self._mesh = mesh
-        self._lock = threading.Lock()
-        self._closed = False
-        self._outboxes: dict[int, _Outbox] = {}
-        self._inboxes: dict[int, _Inbox] = {}
+    lane: MessageLane
 
-    @property
-    def is_used(self) -> bool:
-        """Whether any message has been sent or asked for."""
-        return bool(self._outboxes or self._inboxes)
+    def __init__(self, mesh: Mesh, timeout: float) -> None:
+        super().__init__(mesh, Traffic.MESSAGES)
+        self.lane = message_lane(self, mesh.rank, len(mesh.peers), timeout)
+        self.lane.drains = True
 
     @property
     def sending(self) -> bool:
         """Whether any send has yet to finish."""
-        return any(outbox.queue.pending for outbox in list(self._outboxes.values()))
+        return any(request.purpose == Purpose.SENDING for request in self.lane.pending(-1))
 
-    def send(
-        self, x: Any, dst: Any, tag: Any, deadline: Deadline, *, blocking: bool
-    ) -> Future[None]:
+    def send(self, x: Any, dst: int, tag: int, timeout: float) -> Future[None]:
         """Start sending. `x` is borrowed until the future is done."""
-        array, (dst, tag) = arrays.read(x), self.check(dst, "dst", tag, blocking=blocking)
-        if dst == self._mesh.rank:
-            self._box(self._inboxes, _Inbox, dst).deliver(tag, array.copy())
-            return _done(None)
-        outbox: _Outbox = self._box(self._outboxes, _Outbox, dst)
-        return outbox.send(array, tag, deadline)
-
-    def receive(
-        self,
-        src: Any,
-        tag: Any,
-        deadline: Deadline,
-        *,
-        blocking: bool,
-        optional: bool = False,
-        into: Array | None = None,
-    ) -> Future[Array]:
-        """Claim a message. If `blocking`, wait for it on this thread.
-
-        An `optional` claim is cancelled, and breaks nothing, if its sender leaves in good order.
-        The message may be read straight `into` an array that suits it.
-        """
-        src, tag = self.check(src, "src", tag, blocking=blocking)
-        inbox: _Inbox = self._box(self._inboxes, _Inbox, src)
-        future = inbox.expect(tag, into)
-        if blocking and not future.done():
-            inbox.collect(future, tag, deadline, optional)
-        elif not future.done():
-            if inbox.queue.pending:
-                _enforce(self._mesh, deadline, future, src)
-            inbox.queue.submit(lambda: inbox.collect(future, tag, deadline, optional))
+        future: Future[None] = self.lane.call(ANY, x, dst, None, None, tag, timeout, True)
         return future
 
-    def check(self, rank: Any, name: str, tag: Any, *, blocking: bool) -> tuple[int, int]:
-        """Check a message's tag and its other rank, whose `name` is "src" or "dst"."""
-        forking.refuse_child()
-        if not -(2**63) <= (tag := integer(tag, "tag")) < 2**63:
-            raise InvalidArgumentError(f"tag must fit in 64 bits, and {tag} does not")
-        rank = rank_in(len(self._mesh.peers), rank, name)
-        box = (self._inboxes if name == "src" else self._outboxes).get(rank)
-        if blocking and box is not None and box.is_current_thread:
-            raise FailedPreconditionError(BLOCKING_IN_CALLBACK)
-        return rank, tag
+    def receive(self, src: int, tag: int, timeout: float) -> Array:
+        """Wait for a message."""
+        array: Array = self.lane.call(ANY, None, None, None, src, tag, timeout, False)
+        return array
 
-    def close(self) -> None:
-        """Finish sending, and then cancel the receives that are left."""
-        with self._lock:
-            self._closed = True
+    def cached_plan(self, kind: None, dtype: DType | None, op: None, root: int) -> Plan | None:
+        """For the lane: return a message's plan, or None if it needs `prepare_and_call`."""
         try:
-            for outbox in self._outboxes.values():
-                outbox.queue.close()
+            is_native = dtype is None or dtype == dtype_names.native(dtype)
+        except RingleaderError:
+            return None
+        return message_plan(dtype) if is_native else None
+
+    def prepare_and_call(
+        self,
+        wildcard: Wildcard,
+        x: Any,
+        dst: Any,
+        out: Any,
+        src: Any,
+        tag: Any,
+        timeout: Any,
+        async_op: Any,
+    ) -> Any:
+        """For the lane: send, receive, or both, with arguments that must be checked first."""
+        try:
+            sending = None if dst is None else _outgoing(x, None if src is None else out)
+            receiving = None if src is None else _incoming(out)
+        except (TypeError, ValueError) as error:
+            raise translate(error) from None
+        return self.submit(sending, dst, receiving, src, tag, timeout, async_op)
+
+    def send_object(self, value: Any, dst: Any, tag: Any, timeout: Any, async_op: Any) -> Any:
+        """Send a copy of JSON values, bytes and arrays."""
+        encoded = None if dst is None else object_encoding.encode(value)
+        sending = None if encoded is None else Part(message_plan(encoded.dtype, True), encoded)
+        return self.submit(sending, dst, None, None, tag, timeout, async_op)
+
+    def receive_object(self, src: Any, tag: Any, timeout: Any, async_op: Any) -> Any:
+        """Receive what `send_object` sent."""
+        receiving = Prepared([Part(message_plan(None, True))], object_encoding.decode)
+        return self.submit(
+            None, None, None if src is None else receiving, src, tag, timeout, async_op
+        )
+
+    def receive_into(self, room: Array, src: Any, tag: Any) -> Future[int]:
+        """Start a receive, with no deadline, of any message that fits. It gives the sender's rank."""
+        self.check_entry(blocking=False)
+        (part,), _ = _incoming(room)
+        if part.unpacked and part.target is not None:
+            part.target[...] = room  # A shorter message leaves the rest as it was.
+        envelope = self._envelope(src, "src", tag)
+        request = self.lane.start(Purpose.RECEIVING, part, *envelope, math.inf, True, True)
+        return self.future_of(request, lambda _: Record(*request.record()).peer)
+
+    def submit(
+        self,
+        sending: Part | None,
+        dst: Any,
+        receiving: Prepared | None,
+        src: Any,
+        tag: Any,
+        timeout: Any,
+        async_op: Any,
+    ) -> Any:
+        """Start a send, a receive, both or neither, and return the result or its future."""
+        self.check_entry(blocking=not async_op)
+        timeout, background = None if timeout is None else seconds(timeout), bool(async_op)
+        to = self._envelope(dst, "dst", tag) if sending else _Envelope(None, None)
+        send = receive = finish = None
+        # The receive is posted first, so that its message lands in place.
+        if receiving:
+            (part,), finish = receiving
+            source = self._envelope(src, "src", tag)
+            receive = self.lane.start(Purpose.RECEIVING, part, *source, timeout, background, False)
+        if sending:
+            send = self.lane.start(Purpose.SENDING, sending, *to, timeout, background, False)
+
+        if background and send and receive:
+            return self._future_of_both(send, self.future_of(receive, finish))
+        if (request := receive or send) is None:
+            return _done() if background else None
+        if background:
+            return self.future_of(request, finish)
+        try:
+            result = self.wait(request)
+        except InvalidArgumentError:
+            if send:
+                self._let_go(send)
+            raise
+        if send and receive:
+            self.wait(send)
+        return finish(result) if finish else result
+
+    def probe(self, src: Any, tag: Any, timeout: Any) -> Status | None:
+        """Describe the message that a receive would take, or return None once the time is up."""
+        self.check_entry(blocking=False)
+        patience = self.lane.timeout if timeout is None else seconds(timeout)
+        if src is None:
+            return None
+        envelope, part = self._envelope(src, "src", tag), Part(message_plan(None))
+        # With a time of its own, a probe is a question, to which a rank that has left answers no.
+        is_timed = timeout is not None and patience < math.inf
+        request = self.lane.start(Purpose.PROBING, part, *envelope, math.inf, False, is_timed)
+        try:
+            request.wait(patience)
         finally:
-            for inbox in self._inboxes.values():
-                inbox.close()
+            request.cancel()
+        if request.outcome == Outcome.CANCELLED:
+            return None
+        self.wait(request)
+        record, layout = Record(*request.record()), Layout.parse(request.notes())
+        assert record.number_or_tag is not None
+        if request.is_object:
+            return Status(record.peer, record.number_or_tag, np.dtype(object), ())
+        dtype = dtype_names.decode(layout.dtype_name)
+        return Status(record.peer, record.number_or_tag, dtype, layout.shape(request.rows))
 
-    def _box(self, boxes: dict[int, Any], kind: Callable[[Mesh, int], Any], rank: int) -> Any:
-        with self._lock:
-            if self._closed:
-                raise FailedPreconditionError("the group is closed")
-            if self._mesh.failure:
-                raise self._mesh.refusal()
-            if rank not in boxes:
-                boxes[rank] = kind(self._mesh, rank)
-            return boxes[rank]
+    def raise_for_both(
+        self, send: Request, receive: Request, interruption: BaseException | None
+    ) -> NoReturn:
+        """For the lane: raise the error of a blocking `sendrecv`."""
+        if interruption is None and receive.outcome == Outcome.UNFIT:
+            self._let_go(send)
+        self.raise_for(send if receive.outcome == Outcome.DONE else receive, interruption)
+
+    def drain(self) -> None:
+        """Take no more calls, finish sending, and cancel the receives that are left."""
+        self.lane.closed = True
+        for request in self.lane.pending(-1):
+            if request.purpose == Purpose.SENDING:
+                request.wait(math.inf)
+        for request in [request for request in self.lane.pending(-1) if not request.cancel()]:
+            request.wait(math.inf)
+        # If a frame reaches a socket that has closed, its kernel drops what it has yet to send.
+        deadline = Deadline(self.lane.timeout)
+        while self.mesh.has_messages_in_flight and not deadline.expired:
+            time.sleep(_LINGER_POLL_SECONDS)
+
+    def _envelope(self, rank: Any, name: str, tag: Any) -> _Envelope:
+        if name == "dst" and (rank is ANY or tag is ANY):
+            raise InvalidArgumentError("ANY is for receiving: a send needs one rank and one tag")
+        if tag is not ANY and not -(2**63) <= (tag := integer(tag, "tag")) < 2**63:
+            raise InvalidArgumentError(f"tag must fit in 64 bits, and {tag} does not")
+        rank = None if rank is ANY else rank_in(len(self.mesh.peers), rank, name)
+        return _Envelope(rank, None if tag is ANY else tag)
+
+    def _let_go(self, send: Request) -> None:
+        """Stop borrowing the array of a send whose receive has failed.
+
+        To wait for it would hang if the other rank's receive has failed too.
+        """
+        if not send.outcome and send.abandon():
+            self.future_of(send)
+        else:
+            self.wait(send)
+
+    def _future_of_both(self, send: Request, received: Future[Any]) -> Future[Any]:
+        both, sent = started_future(), self.future_of(send)
+
+        def settle(_: object) -> None:
+            if error := received.exception() or sent.exception():
+                both.set_exception(error)
+            else:
+                both.set_result(received.result())
+
+        def after_receive(_: object) -> None:
+            if received.exception() and send.abandon():
+                settle(None)
+            else:
+                sent.add_done_callback(settle)
+
+        received.add_done_callback(after_receive)
+        return both
+
+    def _explain_refusal(self, request: Request, record: Record) -> RingleaderError:
+        which = f"the message from rank {record.peer} with tag {record.number_or_tag}"
+        if request.is_object:
+            return InvalidArgumentError(f"{which} is an object: take it with recv_object")
+        theirs = Layout.parse(request.notes())
+        array = signatures.spell_layout(theirs, theirs.shape(request.rows))
+        if record.layout is None:
+            return InvalidArgumentError(f"{which} is an array, {array}: take it with recv")
+        mine = Layout.parse(record.layout)
+        out = signatures.spell_layout(mine, mine.shape(record.rows))
+        return InvalidArgumentError(f"out is {out}, but {which} is {array}. It is still waiting")
 
 
-def _take(queues: dict[int, collections.deque[Any]], tag: int) -> Any:
-    """Pop a tag's oldest entry. Programs use step numbers as tags, so empty queues must go."""
-    oldest = queues[tag].popleft()
-    if not queues[tag]:
-        del queues[tag]
-    return oldest
+def _outgoing(x: Any, out: Any) -> Part:
+    array = as_array(x)
+    overlaps = out is not None and np.may_share_memory(array, arrays.writable(out))
+    array = np.array(array, dtype_names.native(array.dtype), copy=overlaps or None, order="C")
+    return Part(message_plan(array.dtype), array)
 
 
-def _done(result: Any) -> Future[Any]:
-    future: Future[Any] = Future()
-    future.set_result(result)
+def _incoming(out: Any) -> Prepared:
+    if out is None:
+        return Prepared([Part(message_plan(None))])
+    target, unpacked = arrays.staged(array := arrays.writable(out))
+    part = Part(message_plan(target.dtype), None, target, unpacked=unpacked)
+    return Prepared([part], arrays.returning(out, array))
+
+
+def _done() -> Future[None]:
+    future: Future[None] = Future()
+    future.set_result(None)
     return future

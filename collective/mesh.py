@@ -1,6 +1,6 @@
-"""One member's links to the rest of its group, and what their lifelines say of the group's health.
+"""One member's links to the rest of its group, and what their control streams say of its health.
 
-Links are made when first needed. A failure spreads from lifeline to lifeline, so every member
+Links are made when first needed. A failure spreads along the control streams, so every member
 raises the root cause rather than the loss of the neighbour who told it.
 """
 
@@ -10,20 +10,18 @@ import enum
 import functools
 import logging
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ringleader.cluster import loop, rpc
 from ringleader.cluster.handshake import Identity
-from ringleader.collective import inquiry
 from ringleader.collective.data_plane import DataPlane
-from ringleader.collective.recorder import Logbook
-from ringleader.collective.transport import negotiation
-from ringleader.collective.transport.lifeline import Lifeline
+from ringleader.collective.engine.lanes import CollectiveLane, Lane
+from ringleader.collective.health import diagnosis
+from ringleader.collective.health.recorder import FlightRecorder
+from ringleader.collective.transport import negotiation, shm
+from ringleader.collective.transport.control_stream import ControlStream
 from ringleader.collective.transport.link import Link
-from ringleader.collective.transport.wire import LinkClosed, Wire
 from ringleader.core import locks
-from ringleader.core.deadline import Deadline
 from ringleader.core.encoding import decode_error, encode_error
 from ringleader.core.errors import (
     AbortedError,
@@ -34,20 +32,20 @@ from ringleader.core.errors import (
     translate,
 )
 from ringleader.core.text import listing, printable
-from ringleader.proto.data_plane_pb2 import Farewell, Hello
+from ringleader.proto.data_plane_pb2 import GoAway, Hello
 from ringleader.proto.recorder_pb2 import Participant
 
 # A rank may finish its last call and exit while what it sent is still on its way. So for this many
 # seconds a death does not break the group, and a link from a rank that has left may yet arrive.
 _GRACE = 0.3
 _VERDICT_TIMEOUT = _GRACE + 1
-_INQUIRY_TIMEOUT = 5.0
+_DIAGNOSIS_TIMEOUT = 5.0
 _MAX_EXPLAINED = 8
 
 _log = logging.getLogger(__name__)
 
 
-class Charter(NamedTuple):
+class GroupSpec(NamedTuple):
     """What every member knows of a group before they meet."""
 
     id: str
@@ -58,52 +56,63 @@ class Charter(NamedTuple):
     epoch: int | None = None
 
 
-class Lane(enum.Enum):
-    """What a link is for. For collectives the lower rank dials, and for messages the sender."""
+class Traffic(enum.Enum):
+    """What a link is for. The lower rank of a pair dials it."""
 
-    COLLECTIVE = enum.auto()
-    OUTGOING = enum.auto()
-    INCOMING = enum.auto()
+    COLLECTIVES = Hello.COLLECTIVE
+    MESSAGES = Hello.MESSAGES
 
 
 class Mesh:
     """Make it on the event loop. The methods that are not coroutines may be called anywhere."""
 
-    def __init__(self, plane: DataPlane, charter: Charter, rank: int) -> None:
+    def __init__(self, plane: DataPlane, spec: GroupSpec, rank: int) -> None:
         self.plane = plane
-        self.group = charter.id
+        self.group = spec.id
         self.rank = rank
-        self.peers = charter.peers
-        self.logbook = Logbook(plane.recorder, charter.label, charter.epoch)
+        self.peers = spec.peers
+        self.recorder = FlightRecorder(plane.recorder, spec.label, spec.epoch)
         self.failure: RingleaderError | None = None
         self.regrouping = False
         # For each rank that has left in good order, the error for a call that needs it.
         self.departed: dict[int, RingleaderError] = {}
-        # Functions that end this member's waits.
-        self.interrupts: list[Callable[[], None]] = []
-        # The number of the latest collective, and of the last one that can still succeed.
-        self.calls = -1  # Assembling the group is call 0.
+        # The number of the last collective that can still succeed.
         self.last_call: float = math.inf
         # Set while what this member does is in vain unless its next collective can succeed.
         self.needs_next_call = False
 
-        self._links: dict[Lane, dict[int, Link]] = {lane: {} for lane in Lane}
-        self._wires: list[Wire] = []
+        self._links: dict[Traffic, dict[int, Link]] = {traffic: {} for traffic in Traffic}
+        self._lanes: dict[Traffic, Lane] = {}
         self._health = locks.Condition()
         self._departure: RingleaderError | None = None
-        self._assembled = False
-        # A failure that struck another member after it had assembled, and before this one has.
+        self._formed = False
+        # A failure that struck another member after it had formed, and before this one has.
         self._postponed: RingleaderError | None = None
-        self._unreachable: set[int] = set()
-        self._wanted: set[tuple[Lane, int]] = set()
         self._dialled: set[tuple[int, int]] = set()
         self._attempts: set[asyncio.Task[None]] = set()
         # How many links to each rank are being agreed.
-        self._opening: collections.Counter[int] = collections.Counter()
+        self._negotiating: collections.Counter[int] = collections.Counter()
         self._listening: dict[asyncio.Task[None], rpc.Peer] = {}
-        self._inquiry: asyncio.Task[None] | None = None
-        self._farewell: asyncio.Future[Farewell] = asyncio.get_running_loop().create_future()
-        plane.enrol(charter.id, rank, self)
+        self._diagnosis: asyncio.Task[None] | None = None
+        self._goaway: asyncio.Future[GoAway] = asyncio.get_running_loop().create_future()
+
+    def adopt(self, collectives: CollectiveLane, messages: Lane) -> None:
+        """Take the lanes that will use the links, and start answering other members."""
+        self._collectives = collectives
+        self._lanes = {Traffic.COLLECTIVES: collectives, Traffic.MESSAGES: messages}
+        self.recorder.lanes = [collectives, messages]
+        self.plane.enrol(self.group, self.rank, self)
+
+    @property
+    def calls(self) -> int:
+        """The number of the latest collective to begin. Forming the group is call 0."""
+        return self._collectives.calls
+
+    @property
+    def has_messages_in_flight(self) -> bool:
+        """Whether this host still holds bytes of a message for a rank that can take them."""
+        links = self._links[Traffic.MESSAGES].copy().items()
+        return not self.failure and any(r not in self.departed and link.unsent for r, link in links)
 
     @property
     def transports(self) -> set[str]:
@@ -123,26 +132,13 @@ class Mesh:
             transports=sorted(self.transports),
             failure=printable(str(self.failure or "")),
         )
-        self.logbook.describe(account)
+        self.recorder.describe(account)
         return account
 
-    def new_wire(self, lane: Lane) -> Wire:
-        """Return a wire over a lane's links, which a failure interrupts and `close` releases."""
-        wire = Wire(self._links[lane], functools.partial(self.connect, lane))
-        with self._health:
-            self._wires.append(wire)
-            self.interrupts.append(wire.interrupt)
-            if self.failure:
-                wire.interrupt()
-        return wire
-
-    def connect(self, lane: Lane, rank: int) -> None:
+    def connect(self, traffic: Traffic, rank: int) -> None:
         """Begin making a link, if that has not begun."""
-        if rank in self._unreachable:
-            raise LinkClosed(rank)
-        if (lane, rank) not in self._wanted:
-            self._wanted.add((lane, rank))
-            loop.call_soon(self._attempt, lane, rank)
+        asking = Hello.CALL_BACK if traffic is Traffic.MESSAGES else Hello.WATCH
+        loop.call_soon(self._dial, traffic.value if self.rank < rank else asking, rank)
 
     def fail(self, error: RingleaderError, *, between_calls: bool = False) -> RingleaderError:
         """Break the group on every member, and return a copy of the root cause.
@@ -154,16 +150,16 @@ class Mesh:
             if self.failure is None:
                 self.failure, self.last_call = error.reworded(), -math.inf
                 self._health.notify_all()
-                words = Farewell(error=encode_error(error), calls=calls, assembled=self._assembled)
+                words = GoAway(error=encode_error(error), calls=calls, formed=self._formed)
                 loop.call_soon(self._leave, words)
-                for interrupt in self.interrupts:
-                    interrupt()
+                for lane in self._lanes.values():
+                    lane.interrupt()
             return self.failure.reworded()
 
-    def finish_assembly(self) -> None:
+    def finish_bootstrap(self) -> None:
         """Note that the group has formed, so that `init` returns on every rank or on none."""
         with self._health:
-            self._assembled = True
+            self._formed = True
             if self._postponed:
                 self.fail(self._postponed)
 
@@ -177,155 +173,144 @@ class Mesh:
         assert cause is not None
         return self.fail(cause)
 
-    def expire(self, deadline: Deadline, awaited: list[int], number: int | None) -> None:
+    def time_out(self, timeout: float, awaited: list[int], number: int | None) -> RingleaderError:
         """Break the group because a call ran out of time, once we know what the others are doing.
 
-        `number` is that of the collective, or None for a message. It does not block.
+        `number` is that of the collective, or None for a message.
         """
 
-        async def inquire() -> None:
+        async def diagnose() -> None:
             surveyor = self.plane.node.surveyor
-            late = await inquiry.find_laggards(surveyor, self.peers, self.group, number, awaited)
-            self.fail(self._overdue(deadline, list(late) or awaited, late))
+            late = await diagnosis.find_laggards(surveyor, self.peers, self.group, number, awaited)
+            self.fail(self._overdue(timeout, list(late) or awaited, late))
 
         def start() -> None:
-            if not (self._inquiry or self._farewell.done()):
-                self._inquiry = loop.spawn(inquire())
-                self._attempts.add(self._inquiry)
+            if not (self._diagnosis or self._goaway.done()):
+                self._diagnosis = loop.spawn(diagnose())
+                self._attempts.add(self._diagnosis)
 
         loop.call_soon(start)
+        with self._health:
+            self._health.wait_for(lambda: self.failure, _DIAGNOSIS_TIMEOUT)
+        return self.fail(self._overdue(timeout, awaited, {}))
 
-    def has_left(self, rank: int) -> bool:
-        """Wait to learn whether a member whose link has closed left in good order."""
-        # A socket cannot say why it closed, but its lifeline is about to.
+    def lose(self, rank: int) -> RingleaderError:
+        """Break the group because a link that it needs has closed, and return the root cause."""
+        # A socket cannot say why it closed, but its control stream is about to.
         with self._health:
             self._health.wait_for(lambda: self.failure or rank in self.departed, _VERDICT_TIMEOUT)
-            return not self.failure and rank in self.departed
+        return self.fail(self._postponed or self.departed.get(rank) or self.peers[rank].lost())
 
-    def blame(
-        self, error: Exception, deadline: Deadline, awaited: list[int], number: int | None = None
-    ) -> RingleaderError:
-        """Break the group because a wait raised `error`, and return the root cause."""
-        if isinstance(error, LinkClosed):
-            self.has_left(rank := error.rank)
-            return self.fail(self._postponed or self.departed.get(rank) or self.peers[rank].lost())
-        if type(error) is TimeoutError:
-            self.expire(deadline, awaited, number)
-            with self._health:
-                self._health.wait_for(lambda: self.failure, _INQUIRY_TIMEOUT)
-            return self.fail(self._overdue(deadline, awaited, {}))
+    def blame(self, error: Exception) -> RingleaderError:
+        """Break the group because of an error in this member, and return the root cause."""
         cause = translate(error)
         return self.fail(cause.reworded(f"{self.describe(self.rank)}: {cause}"))
 
     async def close(self) -> None:
-        """Say farewell and release every link. No call may be running."""
-        self._leave(Farewell(calls=max(self.calls, 0), regrouping=self.regrouping))
+        """Tell the others, and release every link. The lanes must have closed."""
+        self._leave(GoAway(calls=max(self.calls, 0), regrouping=self.regrouping))
         self.plane.forget(self.group, self.rank)
         if not (self.failure or self.regrouping):
             for stream, peer in self._listening.items():
                 self.plane.owe(stream, peer)
-        with self._health:
-            self.interrupts = []
-        while self._wires:
-            self._wires.pop().close()
         for links in self._links.values():
             while links:
                 links.popitem()[1].close()
 
-    async def accept(self, line: Lifeline, hello: Hello, sender: Identity) -> None:
+    async def accept(self, line: ControlStream, hello: Hello, sender: Identity) -> None:
         """Take a stream that another member opened."""
         rank = hello.from_rank
         if rank >= len(self.peers) or not self.peers[rank].identity.admits(sender):
             raise PermissionDeniedError(f"the caller is not rank {rank} of this group")
         line.peer = self.peers[rank]
-        if hello.purpose == Hello.WATCH:
+        if hello.purpose == Hello.CALL_BACK:
+            self._dial(Hello.MESSAGES, rank)
+        if hello.purpose in (Hello.WATCH, Hello.CALL_BACK):
             await self._hold(line)
             return
-        self._opening[rank] += 1
+        self._negotiating[rank] += 1
         try:
-            await self.plane.answer(line)
+            await self.plane.answer(line, shm.capacity_in_group(len(self.peers)))
         finally:
-            self._opening[rank] -= 1
+            self._negotiating[rank] -= 1
         # If the dialler gave up, our own watch on it will tell us why.
         if line.link is not None:
-            lane = Lane.INCOMING if hello.purpose == Hello.MESSAGES else Lane.COLLECTIVE
             # A server is patient with its callers, so only our own dial notices a freeze in time.
-            self._attempt(lane, rank)
-            await self._keep(lane, rank, line)
+            self._dial(Hello.WATCH, rank)
+            await self._keep(hello.purpose, rank, line)
 
     def _name_here(self, peer: rpc.Peer) -> str:
         """Return what this task's own cluster calls a peer, whatever a client does."""
         ours = peer.identity.cluster_id == self.plane.node.identity.cluster_id
         return peer.identity.task if ours else f"the worker at {peer.address}"
 
-    def _decode_failure(self, farewell: Farewell) -> RingleaderError:
-        cause = decode_error(farewell.error)
+    def _decode_failure(self, goaway: GoAway) -> RingleaderError:
+        cause = decode_error(goaway.error)
         if isinstance(cause, PeerLostError) and self.peers[self.rank].name in cause.tasks:
             return cause.reworded(f"the other ranks have given this one up: {cause}")
         return cause
 
     def _overdue(
-        self, deadline: Deadline, late: list[int], whereabouts: dict[int, str]
+        self, timeout: float, late: list[int], whereabouts: dict[int, str]
     ) -> RingleaderError:
         names = listing(map(self.describe, late)) or "its peers"
         known = [*whereabouts.items()][:_MAX_EXPLAINED]
         details = "".join(f"\n  rank {rank} {doing}" for rank, doing in known)
         me = self.describe(self.rank)
-        return DeadlineExceededError(f"{me} waited {deadline} for {names}{details}")
+        return DeadlineExceededError(f"{me} waited {timeout:g} s for {names}{details}")
 
-    def _attempt(self, lane: Lane, rank: int) -> None:
-        purpose = Hello.MESSAGES if lane is Lane.OUTGOING else Hello.WATCH
-        if lane is Lane.COLLECTIVE and self.rank < rank:
-            purpose = Hello.COLLECTIVE
-        if (purpose, rank) in self._dialled or self._farewell.done():
+    def _dial(self, purpose: Hello.Purpose, rank: int) -> None:
+        if (purpose, rank) in self._dialled or self._goaway.done():
             return
         self._dialled.add((purpose, rank))
         hello = Hello(purpose=purpose, group=self.group, from_rank=self.rank, to_rank=rank)
         node = self.plane.node
 
-        async def keep(line: Lifeline) -> None:
+        async def keep(line: ControlStream) -> None:
             self._attempts.discard(dialling)
-            self._opening[rank] -= 1
-            await self._keep(lane, rank, line)
+            self._negotiating[rank] -= 1
+            await self._keep(purpose, rank, line)
 
-        self._opening[rank] += 1
+        self._negotiating[rank] += 1
         peer = self.peers[rank]
         dialling = loop.spawn(negotiation.dial(peer, hello, node.identity, node.settings, keep))
         self._attempts.add(dialling)
         self.plane.track(dialling)
 
-    async def _keep(self, lane: Lane, rank: int, line: Lifeline) -> None:
+    async def _keep(self, purpose: Hello.Purpose, rank: int, line: ControlStream) -> None:
         line.ended.add_done_callback(functools.partial(self._judge, rank))
-        if line.link is not None and (self._farewell.done() or rank in self._links[lane]):
-            line.link.close()
-        elif line.link is not None:
-            self._links[lane][rank] = line.link
-            self._wake()
+        if (link := line.link) is not None:
+            links = self._links[traffic := Traffic(purpose)]
+            if self._goaway.done() or rank in links:
+                link.close()
+            else:
+                links[rank] = link
+                self._lanes[traffic].attach(rank, link)
         await self._hold(line)
 
-    async def _hold(self, line: Lifeline) -> None:
+    async def _hold(self, line: ControlStream) -> None:
         """Keep a stream open until either end leaves."""
         listening = loop.spawn(line.listen())
         self.plane.track(listening)
         self._listening[listening] = line.peer
         try:
-            ends: list[asyncio.Future[Any]] = [listening, self._farewell]
+            ends: list[asyncio.Future[Any]] = [listening, self._goaway]
             await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
-            if self._farewell.done():
-                await line.part(self._farewell.result())
+            if self._goaway.done():
+                await line.part(self._goaway.result())
         finally:
             del self._listening[listening]
             listening.cancel()
 
-    def _judge(self, rank: int, ended: asyncio.Future[Farewell | RingleaderError]) -> None:
+    def _judge(self, rank: int, ended: asyncio.Future[GoAway | RingleaderError]) -> None:
         verdict, later = ended.result(), asyncio.get_running_loop().call_later
-        if self._farewell.done():
+        if self._goaway.done():
             return
         if isinstance(verdict, RingleaderError):
             later(_GRACE, lambda: rank in self.departed or self.fail(verdict))
         elif not verdict.HasField("calls"):
             with self._health:
-                if verdict.assembled and not self._assembled:
+                if verdict.formed and not self._formed:
                     self._postponed = self._postponed or self._decode_failure(verdict)
                 else:
                     self.fail(self._decode_failure(verdict))
@@ -333,41 +318,39 @@ class Mesh:
             self._note_departure(rank, verdict)
             later(_GRACE, self._stop_expecting, rank)
 
-    def _note_departure(self, rank: int, farewell: Farewell) -> None:
+    def _note_departure(self, rank: int, goaway: GoAway) -> None:
         """A member that has left disturbs only the calls that it did not make."""
         cause: RingleaderError = PeerLostError(
-            f"{self.describe(rank)} left the group after {farewell.calls} of its collectives"
-            + ", to regroup" * farewell.regrouping,
+            f"{self.describe(rank)} left the group after {goaway.calls} of its collectives"
+            + ", to regroup" * goaway.regrouping,
             tasks=[self.peers[rank].name],
         )
-        if farewell.HasField("error"):
-            cause = decode_error(farewell.error)
+        if goaway.HasField("error"):
+            cause = decode_error(goaway.error)
         with self._health:
             self.departed[rank] = cause
             self._health.notify_all()
-            if farewell.calls < self.last_call:
-                self._departure, self.last_call = cause, farewell.calls
+            if goaway.calls < self.last_call:
+                self._departure, self.last_call = cause, goaway.calls
+                self._collectives.limit(goaway.calls)
+        self._lanes[Traffic.MESSAGES].detach(rank, False)
         if self.calls + self.needs_next_call > self.last_call:
             self.refusal()
 
     def _stop_expecting(self, rank: int) -> None:
-        if self._opening[rank] and not self._farewell.done():
+        if self._negotiating[rank] and not self._goaway.done():
             # Its end of that link may have been ready first, and have carried a message.
             asyncio.get_running_loop().call_later(_GRACE, self._stop_expecting, rank)
         else:
-            self._unreachable.add(rank)
-            self._wake()
+            for lane in self._lanes.values():
+                lane.detach(rank, True)
 
-    def _wake(self) -> None:
-        for wire in self._wires:
-            wire.wake()
-
-    def _leave(self, farewell: Farewell) -> None:
-        if not self._farewell.done():
-            self._farewell.set_result(farewell)
-            self.plane.withdraw(self.group, self.rank, farewell)
+    def _leave(self, goaway: GoAway) -> None:
+        if not self._goaway.done():
+            self._goaway.set_result(goaway)
+            self.plane.withdraw(self.group, self.rank, goaway)
             while self._attempts:
                 self._attempts.pop().cancel()
-            if farewell.HasField("error"):
-                me, label = self.describe(self.rank), self.logbook.label
-                _log.info("%s: %s is broken: %s", me, label, farewell.error.message)
+            if goaway.HasField("error"):
+                me, label = self.describe(self.rank), self.recorder.label
+                _log.info("%s: %s is broken: %s", me, label, goaway.error.message)

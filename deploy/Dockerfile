@@ -21,7 +21,7 @@ COPY examples /opt/ringleader/examples
 ENV PATH=/opt/ringleader/bin:$PATH PYTHONUNBUFFERED=1
 # pip carries on if the native core does not compile. Importing as root also saves the standard
 # library's bytecode, which a pod with a read-only root would compile at every start.
-RUN python -c 'import kubernetes, ringleader.cli, ringleader.collective._native'
+RUN python -c 'import kubernetes, ringleader.cli, ringleader.collective.engine._native'
 WORKDIR /opt/ringleader
 # A number, since kubelet cannot tell from a name that it is not root.
 USER 65532:65532

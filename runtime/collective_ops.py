@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from ringleader.collective import operations
-from ringleader.collective.operations import moving, reducing
+from ringleader.collective.engine.plan import FOLDS
+from ringleader.collective.engine.reduction import reduction_for
+from ringleader.collective.operations import kinds
 from ringleader.collective.operations.arguments import row_counts
-from ringleader.collective.reduction import reduction_for
-from ringleader.core.dtypes import Array, accumulator, bytes_of, packed
+from ringleader.collective.operations.kinds import Kind
+from ringleader.core.dtypes import Array, accumulator
 from ringleader.core.errors import MismatchError, RingleaderError, UnimplementedError
 from ringleader.core.ops import Dims, OpDef, Spec, define, find_op, manipulation, rules
 from ringleader.core.ops.calculus import conj, lengths, reshaped_like, zeros_like
@@ -28,8 +29,7 @@ DEFAULT_COLLECTIVE_TIMEOUT = 300.0
 
 
 def _collective(
-    name: str,
-    operation: Callable[..., Any],
+    kind: Kind,
     rule: Callable[..., list[Spec]],
     gradient: Gradient | None = None,
     **flags: Any,
@@ -45,11 +45,12 @@ def _collective(
         if timeout is None:
             timeout = scope.operation_timeout or DEFAULT_COLLECTIVE_TIMEOUT
         lineup = Lineup(groups[0][0], groups[0][1], contacts)
-        arguments = [(*inputs[i : i + 1], *options) for i in range(lineup.tasks.count(scope.task))]
-        return scope.groups.perform(lineup, operation, arguments, timeout)
+        shared = {"op" if kind.flags & FOLDS else "root": options[0]} if options else {}
+        own = [*inputs, *[None] * (lineup.tasks.count(scope.task) - len(inputs))]
+        return scope.groups.perform(lineup, kind, [{"x": x, **shared} for x in own], timeout)
 
     return define(
-        name,
+        kind.name,
         kernel,
         lambda *specs, options, **_: rule(specs, *options),
         joint_gradient=gradient,
@@ -177,29 +178,22 @@ def _in_one_process(*inputs: Array, collective: str, options: tuple[Any, ...]) -
     if collective != all_reduce.name:
         raise UnimplementedError(f"{collective} cannot take the local device twice")
     result = np.empty(inputs[0].shape, inputs[0].dtype)
-    sources = [bytes_of(packed(x)) for x in inputs]
-    reduction_for(options[0], result.dtype).fold(bytes_of(result), sources, len(inputs))
+    sources = [x.reshape(-1) for x in inputs]
+    reduction_for(options[0], result.dtype).fold(result.reshape(-1), sources, len(inputs))
     return [result] * len(inputs)
 
 
-all_reduce = _collective("all_reduce", reducing.all_reduce, _all_reduce_rule, _all_reduce_gradient)
-reduce_scatter = _collective(
-    "reduce_scatter", reducing.reduce_scatter, _reduce_scatter_rule, _reduce_scatter_gradient
-)
-all_gather = _collective(
-    "all_gather", moving.all_gather, _all_gather_rule, _all_gather_gradient, linear=True
-)
-all_to_all = _collective(
-    "all_to_all", moving.all_to_all, _all_to_all_rule, _all_to_all_gradient, linear=True
-)
+all_reduce = _collective(kinds.ALL_REDUCE, _all_reduce_rule, _all_reduce_gradient)
+reduce_scatter = _collective(kinds.REDUCE_SCATTER, _reduce_scatter_rule, _reduce_scatter_gradient)
+all_gather = _collective(kinds.ALL_GATHER, _all_gather_rule, _all_gather_gradient, linear=True)
+all_to_all = _collective(kinds.ALL_TO_ALL, _all_to_all_rule, _all_to_all_gradient, linear=True)
 broadcast = _collective(
-    "broadcast",
-    moving.broadcast,
+    kinds.BROADCAST,
     lambda specs, root: [specs[root]] * len(specs),
     _broadcast_gradient,
     linear=True,
 )
-barrier = _collective("barrier", operations.barrier, lambda specs: [])
+barrier = _collective(kinds.BARRIER, lambda specs: [])
 in_one_process = define(
     "local_collective",
     _in_one_process,

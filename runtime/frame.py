@@ -84,12 +84,12 @@ class WorkerFrame(Frame):
         """Start sending. In a loop, the last round's must have left, which bounds the queue."""
         if previous := self._sends.get(tag):
             previous.result()
-        self._sends[tag] = self._mailbox.send(x, peer, tag, self._deadline, blocking=False)
+        self._sends[tag] = self._mailbox.send(x, peer, tag, self._deadline.remaining)
         return []
 
     def receive(self, peer: int, tag: int) -> list[Array]:
         """Wait for what `send` sent."""
-        return [self._mailbox.receive(peer, tag, self._deadline, blocking=True).result()]
+        return [self._mailbox.receive(peer, tag, self._deadline.remaining)]
 
     def take_part(self, inputs: Sequence[Array], collective: str, group: int, **call: Any) -> Any:
         """Make this task's calls of a collective."""

@@ -9,15 +9,17 @@ import contextlib
 import dataclasses
 import functools
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ringleader.collective import assembly, operations
+from ringleader.collective.bootstrap import bootstrap, enrol
 from ringleader.collective.call_queue import CallQueue
 from ringleader.collective.communicator import Communicator
 from ringleader.collective.data_plane import DataPlane
 from ringleader.collective.mailbox import Mailbox
-from ringleader.collective.mesh import Charter
+from ringleader.collective.mesh import GroupSpec
+from ringleader.collective.operations import kinds
+from ringleader.collective.operations.kinds import Kind
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import InvalidArgumentError, RingleaderError
 from ringleader.runtime.contacts import Contacts, find_peer
@@ -38,24 +40,22 @@ class _LocalMembers:
         ranks = [rank for rank, peer in enumerate(peers) if peer.identity == me]
         if not ranks:
             raise InvalidArgumentError("this task is not in the collective's group")
-        charter = Charter(lineup.group, f"client group {lineup.group[:6]}", peers)
-        self.members = [assembly.enrol(plane, charter, rank) for rank in ranks]
-        self.assembled = False
+        spec = GroupSpec(lineup.group, f"client group {lineup.group[:6]}", peers)
+        self.members = [enrol(plane, spec, rank) for rank in ranks]
+        self.formed = False
         self._helpers = [CallQueue() for _ in ranks[1:]]
-        self.mailbox = Mailbox(self.members[0].mesh)
+        self.mailbox = self.members[0].mailbox
 
-    def perform(
-        self, operation: Callable[..., Any], arguments: Sequence[tuple[Any, ...]], timeout: float
-    ) -> list[Any]:
-        assembled, self.assembled = self.assembled, True
+    def perform(self, kind: Kind, arguments: Sequence[dict[str, Any]], timeout: float) -> list[Any]:
+        formed, self.formed = self.formed, True
 
-        def take_part(member: Communicator, own: tuple[Any, ...]) -> Any:
+        def take_part(member: Communicator, own: dict[str, Any]) -> Any:
             left = timeout
-            if not assembled:
+            if not formed:
                 deadline = Deadline(timeout)
-                assembly.assemble(member, timeout)
+                bootstrap(member, timeout)
                 left = round(deadline.remaining, 3)
-            return member.perform(operation, *own, timeout=left)
+            return member.perform(kind, **own, timeout=left)
 
         first, *rest = zip(self.members, arguments, strict=True)
         others = [
@@ -71,7 +71,6 @@ class _LocalMembers:
     def close(self) -> None:
         for helper in self._helpers:
             helper.close()
-        self.mailbox.close()
         for member in self.members:
             member.close()
 
@@ -89,24 +88,24 @@ class ClientGroups:
     def perform(
         self,
         lineup: Lineup,
-        operation: Callable[..., Any],
-        arguments: Sequence[tuple[Any, ...]],
+        kind: Kind,
+        arguments: Sequence[dict[str, Any]],
         timeout: float,
     ) -> list[Any]:
-        """Make one call for each of this task's members, in rank order."""
-        return self._local(lineup).perform(operation, arguments, timeout)
+        """Call `Communicator.perform` for each of this task's members, in rank order."""
+        return self._local(lineup).perform(kind, arguments, timeout)
 
     @contextlib.contextmanager
     def joint_work(self, lineup: Lineup, timeout: float) -> Iterator[Mailbox]:
         """Run a block that one member on each task runs, and that succeeds on all or on none."""
-        if not (local := self._local(lineup)).assembled:
-            local.perform(operations.barrier, [()], timeout)
+        if not (local := self._local(lineup)).formed:
+            local.perform(kinds.BARRIER, [{}], timeout)
         mesh = local.members[0].mesh
         mesh.needs_next_call = True
         self.check(lineup)
         yield local.mailbox
         mesh.needs_next_call = False
-        local.perform(operations.barrier, [()], timeout)
+        local.perform(kinds.BARRIER, [{}], timeout)
 
     def check(self, lineup: Lineup) -> None:
         """Raise if the group's next call is sure to fail."""

@@ -4,7 +4,7 @@ import dataclasses
 import threading
 from collections.abc import Callable
 
-from ringleader.collective.transport.transfer import Courier
+from ringleader.collective.transport.transfer import TransferClient
 from ringleader.core.errors import RingleaderError
 from ringleader.runtime.contacts import Contacts
 from ringleader.runtime.groups import ClientGroups
@@ -19,7 +19,7 @@ class Scope:
     # The client's name for this task.
     task: str
     groups: ClientGroups
-    courier: Callable[[str, Contacts], Courier]
+    transfers: Callable[[str, Contacts], TransferClient]
     operation_timeout: float | None
     files: Files
     # The rest is set by the stream's runner.

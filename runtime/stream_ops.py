@@ -10,8 +10,8 @@ from ringleader.runtime.scope import Scope
 def _copy(
     scope: Scope, *, task: str, session: str, handle: int, contacts: Contacts = ()
 ) -> list[Array]:
-    courier = scope.courier(task, contacts)
-    return [courier.download(session, handle, Deadline(scope.operation_timeout))]
+    transfers = scope.transfers(task, contacts)
+    return [transfers.download(session, handle, Deadline(scope.operation_timeout))]
 
 
 # Brings an input from another worker.

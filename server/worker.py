@@ -12,7 +12,7 @@ from ringleader.cluster.lease.store import LeaseStore
 from ringleader.cluster.node import Node
 from ringleader.cluster.server_def import ServerDef
 from ringleader.cluster.settings import Settings
-from ringleader.collective import native_core
+from ringleader.collective.engine import native_core
 from ringleader.collective.transport import transports
 from ringleader.core import container
 from ringleader.core.deadline import Deadline

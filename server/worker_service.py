@@ -13,7 +13,7 @@ from ringleader.cluster.handshake import Identity
 from ringleader.cluster.node import Node
 from ringleader.collective.data_plane import DataPlane
 from ringleader.collective.transport import transfer
-from ringleader.collective.transport.lifeline import Lifeline
+from ringleader.collective.transport.control_stream import ControlStream
 from ringleader.core import container
 from ringleader.core.deadline import Deadline
 from ringleader.core.dtypes import Array
@@ -69,13 +69,13 @@ class WorkerService:
         self.files = Files(node.settings.storage, confined=True)
         self._node = node
         self._draining = False
-        self._downloads: set[Lifeline] = set()
+        self._downloads: set[ControlStream] = set()
         self._tidying: asyncio.TimerHandle | None = None
         self._transfers = self._past_ops = self._past_failures = 0
         self._task = node.identity.task
         self._sessions: dict[str, _Session] = {}
         self._runners: list[OpRunner] = []
-        self._couriers: dict[rpc.Peer, transfer.Courier] = {}
+        self._transfer_clients: dict[rpc.Peer, transfer.TransferClient] = {}
         limit = node.server_def.inter_op_threads
         self._cores = threading.Semaphore(limit) if limit else None
         node.listener.mount(
@@ -108,10 +108,10 @@ class WorkerService:
         for session in self._sessions.values():
             for runner in session.runners:
                 runner.stop(_shut_down(session.task))
-        self._close_couriers(_shut_down(self._task))
-        # A kernel cannot be interrupted, so this wait is only for groups to say farewell.
-        farewells = Deadline(0.5)
-        while not (farewells.expired or all(runner.join(0) for runner in self._runners)):
+        self._close_transfer_clients(_shut_down(self._task))
+        # A kernel cannot be interrupted, so this wait is only for groups to say goaway.
+        goaways = Deadline(0.5)
+        while not (goaways.expired or all(runner.join(0) for runner in self._runners)):
             await asyncio.sleep(0.002)
         await self.plane.close()
         self.files.cache.close()
@@ -145,7 +145,9 @@ class WorkerService:
         self._forget_ended_runners()
         _check_room(len(self._runners), MAX_STREAMS, "executors")
         timeout = self._node.server_def.operation_timeout
-        scope = Scope(session.task, ClientGroups(self.plane), self._courier, timeout, self.files)
+        scope = Scope(
+            session.task, ClientGroups(self.plane), self._transfer_client, timeout, self.files
+        )
         stream = OpStream(session.store, scope, self._cores)
         session.runners.append(stream.runner)
         self._runners.append(stream.runner)
@@ -158,7 +160,7 @@ class WorkerService:
         usage = self._session(request.session).store.ledger(request.device).usage
         return worker_pb2.MemoryUsage(**usage._asdict())
 
-    async def _serve_transfers(self, line: Lifeline) -> None:
+    async def _serve_transfers(self, line: ControlStream) -> None:
         if self._transfers >= MAX_TRANSFERS and line.link:
             line.link.close()
         _check_room(self._transfers, MAX_TRANSFERS, "links for transfers")
@@ -182,7 +184,7 @@ class WorkerService:
         def tidy() -> None:
             if not (self._sessions or self._draining):
                 self._forget_ended_runners()
-                self._close_couriers(_client_gone(self._task))
+                self._close_transfer_clients(_client_gone(self._task))
                 return_freed_memory()
 
         if self._tidying:
@@ -213,13 +215,15 @@ class WorkerService:
             )
         return session
 
-    def _courier(self, task: str, contacts: Contacts) -> transfer.Courier:
+    def _transfer_client(self, task: str, contacts: Contacts) -> transfer.TransferClient:
         node, peer = self._node, find_peer(self._node, task, contacts)
-        return self._couriers.setdefault(peer, transfer.Courier(peer, node.identity, node.settings))
+        return self._transfer_clients.setdefault(
+            peer, transfer.TransferClient(peer, node.identity, node.settings)
+        )
 
-    def _close_couriers(self, reason: RingleaderError) -> None:
-        while self._couriers:
-            self._couriers.popitem()[1].close(reason)
+    def _close_transfer_clients(self, reason: RingleaderError) -> None:
+        while self._transfer_clients:
+            self._transfer_clients.popitem()[1].close(reason)
 
     def _running(self) -> list[str]:
         ops = filter(None, [runner.current for runner in self._runners])

@@ -105,3 +105,22 @@ def test_the_parameter_server_example():
 @pytest.mark.slow
 def test_the_kmeans_example():
     assert float(re.search(r"off by (\S+)", example("kmeans"))[1]) < 0.05
+
+
+def example_on_ranks(name, count):
+    with started([*RINGLEADER, "run", "-n", count, ROOT / f"examples/{name}.py"]) as launcher:
+        return finish(launcher)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("count", [2, 4])
+def test_the_task_farm_example(count):
+    story = example_on_ranks("task_farm", count)
+    assert "there are 664,579 primes below 10,000,000" in story
+    assert sum(map(int, re.findall(r"did (\d+) tasks", story))) == 40
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("count", [1, 4])
+def test_the_stencil_example(count):
+    assert float(re.search(r"one process's by (\S+)", example_on_ranks("stencil", count))[1]) == 0

@@ -11,7 +11,7 @@ import click
 from ringleader.cli import target
 from ringleader.client.discovery import ClusterView
 from ringleader.cluster import loop, rpc
-from ringleader.collective.recorder import SERVICE
+from ringleader.collective.health.recorder import SERVICE
 from ringleader.core.errors import RingleaderError
 from ringleader.proto.recorder_pb2 import Activity, Call, InspectRequest
 

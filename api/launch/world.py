@@ -5,8 +5,8 @@ import contextlib
 from ringleader.cluster.server_def import ServerDef, from_environment
 from ringleader.cluster.settings import Settings
 from ringleader.cluster.tls import TLS
+from ringleader.collective.elastic.membership import Membership
 from ringleader.collective.group import Group
-from ringleader.collective.lineage import Lineage
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import InvalidTypeError
 from ringleader.launch import logs
@@ -44,10 +44,10 @@ def init(
 
     resources = contextlib.ExitStack()
     worker = resources.enter_context(worker_for(server_def, settings))
-    lineage = Lineage(worker.service.plane, call_timeout, bool(ordered), resources.close)
+    membership = Membership(worker.service.plane, call_timeout, bool(ordered), resources.close)
     try:
-        return Group(lineage.form(0, (), deadline), lineage)
+        return Group(membership.form(0, (), deadline), membership)
     except BaseException:
-        lineage.give_up_seat()
+        membership.give_up_seat()
         resources.close()
         raise

@@ -13,13 +13,14 @@ import torch
 import torch.distributed as dist
 
 from ringleader.cluster import forking
-from ringleader.collective.call_queue import CallQueue, enforce, started_future
+from ringleader.collective.call_queue import enforce, started_future
 from ringleader.collective.group import Group
+from ringleader.collective.mailbox import ANY
+from ringleader.collective.operations.arrays import Prepared
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import RingleaderError
 from ringleader.torch import _collectives as collectives
 from ringleader.torch._meeting import meet
-from ringleader.torch._messages import Receiver
 from ringleader.torch._work import Work, for_torch
 
 T = TypeVar("T")
@@ -46,6 +47,13 @@ def _reduction(opts: Any) -> Any:
     return dist.ReduceOp.SUM if opts is None else getattr(opts, "reduceOp", opts)
 
 
+def _work_for(options: Any, futures: list[Future[Any]], outputs: list[Any]) -> Work:
+    """A call that is not asynchronous has ended when it returns, but raises only in `wait`."""
+    for future in [] if getattr(options, "asyncOp", True) else futures:
+        future.exception()
+    return Work(futures, outputs)
+
+
 @_raising_for_torch
 def create(options: Any, backend_options: Any = None) -> "ProcessGroup":
     """Make the default group, or a subgroup. Only a subgroup's own members call this."""
@@ -57,11 +65,11 @@ def create(options: Any, backend_options: Any = None) -> "ProcessGroup":
 
 
 class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
-    """Collectives run in order: on the caller's thread if it waits, and else on one of ours."""
+    """Each call goes to the engine at once, which runs collectives in the order made."""
 
     def __init__(self, group: Group) -> None:
         super().__init__(group.rank, group.size)
-        self._group, self._queue, self._receiver = group, CallQueue(), Receiver(group)
+        self._group, self._member = group, group._member
         self._name = self._description = ""
         self._subgroups: collections.Counter[str] = collections.Counter()
         atexit.register(self.shutdown)
@@ -73,29 +81,45 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
             f"{name} {self._subgroups[name]}", f"torch group {name}", ranks, timeout
         )
 
-    def _start(self, options: Any, outputs: Any, call: Callable[..., Any], *arguments: Any) -> Work:
-        run = functools.partial(call, self._group, *arguments)
-        if getattr(options, "asyncOp", True) or self._queue.pending:
-            return Work(self._queue.submit(run), list(outputs))
-        done: Future[None] = Future()
-        try:
-            done.set_result(run())
-        except Exception as error:
-            done.set_exception(error)
-        return Work(done, list(outputs))
+    def _start(
+        self, options: Any, outputs: Any, prepare: Callable[..., Prepared], *arguments: Any
+    ) -> Work:
+        return self._start_each(options, outputs, prepare, arguments)
 
     def _start_each(
-        self, options: Any, outputs: Any, call: Callable[..., Any], *calls: Any
+        self, options: Any, outputs: Any, prepare: Callable[..., Prepared], *calls: Any
     ) -> Work:
-        return self._start(options, outputs, lambda group: [call(group, *each) for each in calls])
+        member = self._member
+        try:
+            futures = [member.submit(prepare, (member, *each), None, True) for each in calls]
+        except RingleaderError as error:
+            raise for_torch(error) from error
+        return _work_for(options, futures, list(outputs))
 
     def allreduce(self, tensors: Any, opts: Any = None, *, op: Any = None) -> Work:
         """Serves `all_reduce`. The short form takes one tensor and the reduction."""
-        return self.allreduce_coalesced([_only(tensors)], op if opts is None else opts)
+        tensor = _only(tensors)
+        # This is the call that training makes most, and `numpy` is torch's quickest way to an array.
+        try:
+            x, name = tensor.numpy(), collectives.REDUCTIONS[opts.reduceOp.op]
+        except (AttributeError, KeyError, RuntimeError, TypeError):
+            return self.allreduce_coalesced([tensor], op if opts is None else opts)
+        try:
+            if opts.asyncOp:
+                return Work([self._group.all_reduce(x, name, out=x, async_op=True)], [tensor])
+            self._group.all_reduce(x, name, out=x)
+        except RingleaderError as error:
+            raise for_torch(error) from error
+        return Work([], [tensor])
 
     def allreduce_coalesced(self, tensors: Any, opts: Any = None) -> Work:
         """Serves `all_reduce_coalesced`."""
-        return self._start(opts, tensors, collectives.all_reduce, tensors, _reduction(opts))
+        if not any(tensor.is_sparse for tensor in tensors):
+            return self._start(opts, tensors, collectives.all_reduce, tensors, _reduction(opts))
+        calls = ((tensor, _reduction(opts)) for tensor in tensors)
+        work = self._start_each(opts, tensors, collectives.sparse_sum, *calls)
+        work.when_done(lambda: None)  # The sum is made in Python, even if nobody waits for it.
+        return work
 
     def reduce(self, tensors: Any, opts: Any = 0, op: Any = None) -> Work:
         """Serves `reduce`. The short form takes one tensor, the root and the reduction."""
@@ -160,26 +184,26 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
             opts, [output], collectives.all_to_all_rows, output, tensor, expected, counts
         )
 
+    @_raising_for_torch
     def barrier(self, opts: Any = None) -> Work:
         """Serves `barrier`. An unset timeout is negative."""
         seconds = max(opts.timeout.total_seconds(), 0) if opts else 0
-        return self._start(opts, [], lambda group: group.barrier(timeout=seconds or None))
+        return _work_for(opts, [self._group.barrier(timeout=seconds or None, async_op=True)], [])
 
     @_raising_for_torch
     def send(self, tensors: Any, dst: int, tag: int) -> Work:
         """Serves `send` and `isend`."""
         x = collectives.view(_only(tensors))
-        return Work(
-            self._group.send(x, dst, tag, timeout=math.inf, async_op=True), tensors, self._watch
-        )
+        return Work([self._member.mailbox.send(x, dst, tag, math.inf)], tensors, self._watch)
 
     @_raising_for_torch
     def recv(self, tensors: Any, src: int | None, tag: int) -> Work:
-        """Serves `recv` and `irecv`."""
-        return Work(self._receiver.receive(_only(tensors), src, tag), tensors, self._watch)
+        """Serves `recv` and `irecv`. As on Gloo, it has no deadline until somebody waits for it."""
+        room, source = collectives.writable(_only(tensors)), ANY if src is None else src
+        return Work([self._member.mailbox.receive_into(room, source, tag)], tensors, self._watch)
 
     def _watch(self, awaited: Future[Any]) -> None:
-        deadline = Deadline(self._group._member.timeout)
+        deadline = Deadline(self._member.timeout)
         enforce(deadline, awaited, lambda: self._group.abort(f"a message took over {deadline}"))
 
     def recv_anysource(self, tensors: Any, tag: int) -> Work:
@@ -201,14 +225,13 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
         """Finish the calls that are queued, and leave."""
         atexit.unregister(self.shutdown)
         if not forking.is_child:
-            self._queue.close()
             self._watch(closed := started_future())  # A send that nobody receives has no deadline.
             self._group.close()
             closed.set_result(None)
 
     def set_timeout(self, timeout: datetime.timedelta) -> None:
         """Change the timeout of later calls."""
-        self._group._member.timeout = timeout.total_seconds()
+        self._member.timeout = timeout.total_seconds()
 
     def getBackendName(self) -> str:
         """torch's C++ asks for this."""

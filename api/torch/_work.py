@@ -11,56 +11,70 @@ import torch.distributed as dist
 from ringleader.collective.call_queue import in_background
 from ringleader.core.errors import RingleaderError
 
+# Most messages come sooner than a deadline could be set up on the event loop.
+_UNWATCHED_SECONDS = 0.01
+
 
 class Work(dist.Work):  # type: ignore[misc]
-    """`future` gives the source's rank for a receive, and `tensors` are the call's outputs.
+    """A call is done when its `futures` are, which end in order. `tensors` are its outputs.
 
-    A message has a `watch`, which starts its deadline when somebody waits.
+    A receive's future gives the source's rank. A message has a `watch`, which starts its deadline
+    when somebody has waited a while.
     """
 
     def __init__(
         self,
-        future: concurrent.futures.Future[Any],
+        futures: list[concurrent.futures.Future[Any]],
         tensors: list[Any],
         watch: Callable[..., None] | None = None,
     ) -> None:
         super().__init__()
-        self._future, self._tensors, self._watch = future, tensors, watch
+        self._futures, self._tensors, self._watch = futures, tensors, watch
 
     def wait(self, timeout: datetime.timedelta | None = None) -> bool:
         """Wait for the call, and raise its error. A timeout cancels nothing."""
-        seconds = timeout.total_seconds() if timeout else None
-        if self._watch and seconds is None and not self._future.done():
-            self._watch(self._future)
+        if not self._futures:
+            return True
+        last, seconds = self._futures[-1], timeout.total_seconds() if timeout else None
         try:
-            error = self._future.exception(seconds)
+            last.exception(_UNWATCHED_SECONDS if self._watch and seconds is None else seconds)
         except TimeoutError:
-            raise dist.DistBackendError(f"the call was still running after {seconds:g} s") from None
-        if error is not None:
+            if seconds is not None or self._watch is None:
+                message = f"the call was still running after {seconds:g} s"
+                raise dist.DistBackendError(message) from None
+            self._watch(last)
+            last.exception()
+        if error := self.exception():
             raise for_torch(error) from error
         return True
+
+    def when_done(self, callback: Callable[[], object]) -> None:
+        """Call `callback` once the call has ended, perhaps on a thread that must not block."""
+        for future in self._futures[:-1]:
+            future.add_done_callback(lambda _: None)
+        self._futures[-1].add_done_callback(lambda _: callback())
 
     def get_future(self) -> Any:
         """Return a torch future of the outputs."""
         outputs = torch.futures.Future()
 
-        def finish(done: concurrent.futures.Future[Any]) -> None:
-            if (error := done.exception()) is None:
+        def finish() -> None:
+            if (error := self.exception()) is None:
                 outputs.set_result(self._tensors)
             else:
                 outputs.set_exception(for_torch(error))
 
-        if self._future.done():
-            finish(self._future)
+        if self.is_completed():
+            finish()
         else:
-            # A callback may wait for another call, so it cannot run on the thread that makes them.
-            self._future.add_done_callback(lambda done: in_background(lambda: finish(done)))
+            # A callback may wait for another call, so it cannot run on the thread that reports them.
+            self.when_done(lambda: in_background(finish))
         # To C++, `set_exception` gives a value, which crashes DDP. Raising makes it an error.
         return outputs.then(lambda done: done.wait())
 
     def is_completed(self) -> bool:
         """Whether the call has ended, well or badly."""
-        return self._future.done()
+        return all(future.done() for future in self._futures)
 
     def is_success(self) -> bool:
         """Whether the call has not failed."""
@@ -68,7 +82,7 @@ class Work(dist.Work):  # type: ignore[misc]
 
     def exception(self) -> BaseException | None:
         """Return the call's error, if it has one yet."""
-        return self._future.exception() if self._future.done() else None
+        return next(filter(None, (each.exception() for each in self._futures if each.done())), None)
 
     def result(self) -> list[Any]:
         """Wait, and return the outputs."""
@@ -76,7 +90,7 @@ class Work(dist.Work):  # type: ignore[misc]
         return self._tensors
 
     def _source_rank(self) -> int:
-        return int(self._future.result())
+        return int(self._futures[0].result())
 
     source_rank = _source_rank
 

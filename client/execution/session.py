@@ -12,7 +12,7 @@ from ringleader.client.execution.remote_stream import RemoteStream
 from ringleader.cluster import loop, rpc
 from ringleader.cluster.handshake import Identity, random_id
 from ringleader.cluster.settings import Settings
-from ringleader.collective.transport.transfer import Courier
+from ringleader.collective.transport.transfer import TransferClient
 from ringleader.core.deadline import Deadline
 from ringleader.core.dtypes import Array
 from ringleader.core.errors import RingleaderError
@@ -31,7 +31,7 @@ class Session:
     def __init__(self, peer: rpc.Peer, me: Identity, settings: Settings, replaces: str) -> None:
         self.id = random_id()
         self.peer = peer
-        self.courier = Courier(peer, me, settings)
+        self.transfers = TransferClient(peer, me, settings)
         self.lost: RingleaderError | None = None
         # Called on the loop when the session is lost, before its ops fail.
         self.on_lost: set[Callable[[RingleaderError], None]] = set()
@@ -85,7 +85,7 @@ class Session:
         # It has a link of its own, on which it could overtake the call that opens the session.
         if not self._settled.is_set():
             loop.run(self._settled.wait())
-        self.courier.upload(self.id, handle, device, array)
+        self.transfers.upload(self.id, handle, device, array)
 
     def answers(self) -> bool:
         """Whether the worker says, now, that it still has this session."""
@@ -156,7 +156,7 @@ class Session:
         self._settled.set()
         for task in self._tasks:
             task.cancel()
-        self.courier.close(reason)
+        self.transfers.close(reason)
         for callback in self.on_lost.copy():
             callback(reason)
         for stream in self.streams:

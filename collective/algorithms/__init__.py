@@ -1,5 +1,5 @@
-"""Collective algorithms, written without I/O.
+"""Collective algorithms, written without I/O and without lengths.
 
-An algorithm is a generator of `Step`s. Whatever drives it moves the bytes of each step, over any
-mix of transports or inside a test's memory, and then resumes it.
+An algorithm is a generator of the instructions of `engine/schedule.py`. It runs once for each kind
+of call, and the schedule that it yields then serves arrays of any size over any transport.
 """

@@ -1,173 +1,202 @@
 """Picks the algorithm for each collective, from what every rank of the group knows alike."""
 
-import functools
-from collections.abc import Callable, Sequence
+import dataclasses
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-import numpy as np
-
-from ringleader.collective.algorithms import circulant, direct, trees, tuning
-from ringleader.collective.algorithms.steps import (
-    Buffer,
-    Steps,
-    among,
-    blocks_of,
-    bounds_of,
-    doublings,
-    even_counts,
+from ringleader.collective.algorithms import (
+    chain,
+    circulant,
+    direct,
+    header_exchange,
+    hierarchical,
+    trees,
+    tuning,
 )
-from ringleader.collective.reduction import Reduction
-from ringleader.core.dtypes import Array, bytes_of
+from ringleader.collective.algorithms.neighbours import doublings
+from ringleader.collective.engine.pattern import Hop
+from ringleader.collective.engine.schedule import (
+    INPUT,
+    OUTPUT,
+    Copy,
+    Loop,
+    Reduce,
+    Region,
+    Schedule,
+    Wait,
+    block,
+)
+
+_ANY_SIZE = 2**63
 
 
-class Chooser:
-    """One rank's algorithms. `hosts` has a name for each rank, equal where they share memory."""
+@dataclasses.dataclass(frozen=True)
+class Topology:
+    """Where the members are, and how they are joined."""
 
-    def __init__(self, rank: int, hosts: Sequence[str], ordered: bool) -> None:
-        self._rank = rank
-        self._size = len(hosts)
+    # A name for each rank, equal where they could share memory.
+    hosts: Sequence[str]
+    transport: str = "tcp"
+    # The hosts on which ranks outnumber cores.
+    crowded: frozenset[str] = frozenset()
+
+
+class Option(NamedTuple):
+    """A schedule for calls whose largest block has up to so many bytes. See `plan.Choice`."""
+
+    schedule: Schedule
+    max_block_bytes: int = _ANY_SIZE
+    in_place: Schedule | None = None
+
+
+class Algorithms:
+    """One rank's algorithms. Where a method takes `wide`, it says that the dtype is a half type."""
+
+    def __init__(self, rank: int, topology: Topology, ordered: bool) -> None:
+        self._rank, self._size = rank, len(topology.hosts)
         by_host: dict[str, list[int]] = {}
-        for member, host in enumerate(hosts):
+        for member, host in enumerate(topology.hosts):
             by_host.setdefault(host, []).append(member)
         self._hosts = list(by_host.values())
-        self._neighbours = by_host[hosts[rank]]
-        self._layered = not ordered and 1 < len(self._hosts) < self._size
-        self._ordered = ordered
+        self._is_small = self._size <= tuning.DIRECT_RANKS
+        self._is_layered = not ordered and 1 < len(self._hosts) < self._size
+        self._folds_directly = ordered or self._is_small
+        self._is_shared = topology.transport == "shm"
+        self._is_crowded = len(self._hosts) == 1 and bool(topology.crowded)
+        self._segment = tuning.SHM_SEGMENT_BYTES if self._is_shared else tuning.SEGMENT_BYTES
+        # With many ranks, shorter segments keep the working space bounded.
+        self._segment_for_each = min(self._segment, tuning.CHUNK_BYTES // self._size)
 
     @property
-    def _small(self) -> bool:
-        return self._size <= tuning.DIRECT_RANKS
+    def _has_hub(self) -> bool:
+        # With too few cores it is the work that takes the time, and a socket makes work of each write.
+        return self._is_crowded and self._size > 2 and not (self._is_shared and self._is_small)
 
-    @property
-    def _folds_directly(self) -> bool:
-        # Only the direct reduction adds in rank order.
-        return self._ordered or self._small
-
-    def reduce(self, reduction: Reduction, x: Array, out: Array, root: int | None) -> Steps[None]:
-        """Reduce into `out` on `root`, or with None on every rank. Elsewhere it is scratch."""
-        if self._layered:
-            return _in_chunks(reduction, x, out, self._size, self._by_host)
-        if not self._folds_directly:
-            flat = functools.partial(_all_reduce_in_place, self._rank, self._size)
-            return _in_chunks(reduction, x, out, self._size, flat)
-        bounds = bounds_of(even_counts(x.size, self._size), x.itemsize)
-        audience = range(self._size) if root is None else [root]
-        results = blocks_of(bytes_of(out), bounds)
-        return direct.reduce(self._rank, reduction, bytes_of(x), bounds, results, audience)
-
-    def reduce_scatter(
-        self, reduction: Reduction, x: Array, out: Array, counts: Sequence[int]
-    ) -> Steps[None]:
-        """Reduce into `out` this rank's share of the elements, which `counts` gives."""
-        rank = self._rank
-        if self._folds_directly:
-            bounds, results = bounds_of(counts, x.itemsize), [bytes_of(out)] * self._size
-            yield from direct.reduce(rank, reduction, bytes_of(x), bounds, results, ())
-            return
-        work = x.reshape(-1).astype(reduction.partial.dtype)
-        bounds = bounds_of(counts, work.itemsize)
-        yield from circulant.reduce_scatter(rank, reduction.partial, bytes_of(work), bounds)
-        start = bounds[rank] // work.itemsize
-        reduction.finish(work[start : start + out.size], out.reshape(-1), self._size)
-
-    def broadcast(self, data: memoryview, root: int) -> Steps[None]:
-        """Copy the root's `data` into everyone's. It must be writable on the root too."""
+    def header_exchange(self) -> Iterator[Hop]:
+        """Return the pattern with which every call begins."""
         rank, size = self._rank, self._size
-        # Each way's cost, in the time to send one segment.
-        segments = -(-len(data) // tuning.SEGMENT_BYTES)
-        by_chain = size - 2 + segments
-        by_tree = segments * len(doublings(size))
-        by_slices = 2 * segments + len(doublings(size))
-        if by_chain <= min(by_tree, by_slices):
-            yield from trees.broadcast(trees.chain(rank, size, root), data)
-        elif by_tree <= by_slices:
-            yield from trees.broadcast(trees.binomial(rank, size, root), data)
-        else:
-            bounds = bounds_of(even_counts(len(data), size))
-            blocks = dict(enumerate(blocks_of(data, bounds)))
-            yield from trees.scatter(rank, trees.binomial(rank, size, root), blocks)
-            yield from circulant.all_gather(rank, data, bounds)
+        if self._has_hub:
+            tree = trees.star if self._is_small else trees.binomial
+            return header_exchange.up_and_down(rank, size, tree(rank, size, 0))
+        return (header_exchange.direct if self._is_small else header_exchange.bruck)(rank, size)
 
-    def all_gather(self, data: memoryview, sizes: Sequence[int]) -> Steps[None]:
-        """Fill in every block of `data`, given this rank's own."""
-        if not self._small:
-            return circulant.all_gather(self._rank, data, bounds_of(sizes))
-        blocks = blocks_of(data, bounds_of(sizes))
-        return direct.swap(self._rank, [blocks[self._rank]] * self._size, blocks)
+    def inline_bytes(self, splits: bool) -> int:
+        """Return the size of the largest input that rides in the header exchange."""
+        received = tuning.SHM_INLINE_BYTES if self._is_shared else tuning.INLINE_BYTES
+        is_trimmed = splits and self._is_small and not self._has_hub
+        return received // max(self._size - 1, 1) * (self._size if is_trimmed else 1)
 
-    def gather(self, data: memoryview, sizes: Sequence[int], root: int) -> Steps[None]:
-        """On the root, `data` has room for every block. Elsewhere it is this rank's block."""
-        return trees.gather(self._rank, *self._rooted(data, sizes, root))
+    def all_reduce(self, wide: bool) -> list[Option]:
+        """Reduce into every output."""
+        if self._is_shared and not self._is_small:
+            last = self._size - 1
+            return [
+                each._replace(schedule=itertools.chain(self._by_chain(last, wide), each.schedule))
+                for each in self.broadcast(last, OUTPUT)
+            ]
+        return [Option(self._by_shares(None, wide))]
 
-    def scatter(self, data: memoryview, sizes: Sequence[int], root: int) -> Steps[None]:
-        """On the root, `data` has every block. Elsewhere it has room for this rank's."""
-        return trees.scatter(self._rank, *self._rooted(data, sizes, root))
+    def reduce(self, root: int, wide: bool) -> list[Option]:
+        """Reduce into the root's output."""
+        rank, size = self._rank, self._size
+        if size <= 2 or (len(self._hosts) == 1 and size <= tuning.ROOT_FOLDS_RANKS):
+            return [Option(direct.reduce_at_root(rank, size, root, self._segment))]
+        if self._is_shared and not self._is_small:
+            return [Option(self._by_chain(root, wide))]
+        return [Option(self._by_shares(root, wide))]
 
-    def all_to_all(
-        self,
-        outgoing: Sequence[Buffer],
-        incoming: Sequence[memoryview],
-        block_bytes: Callable[[int, int], int],
-        largest: int,
-    ) -> Steps[None]:
-        """Swap blocks. `block_bytes` gives the size of any, and `largest` that of the largest."""
-        if not self._small and largest <= tuning.FORWARDED_BLOCK_BYTES:
-            return circulant.all_to_all(self._rank, outgoing, incoming, block_bytes)
-        incoming[self._rank][:] = outgoing[self._rank]
-        return direct.swap(self._rank, outgoing, incoming)
+    def reduce_scatter(self, wide: bool) -> list[Option]:
+        """Reduce each block into its rank's output."""
+        rank, size = self._rank, self._size
+        terms = [block(rank, r, INPUT) for r in range(size)]
+        if self._folds_directly:
+            return [Option(direct.reduce(rank, terms, [OUTPUT] * size, (), self._segment_for_each))]
+        terms = [each.segment() for each in terms]
+        work = [each.scratch(r, wide=wide) for r, each in enumerate(terms)]
+        finish = Reduce(OUTPUT.segment(), [work[rank]], size), Wait(sends=True)
+        body = itertools.chain(circulant.reduce_scatter(rank, terms, work), finish)
+        return [Option(iter([Loop(self._segment_for_each, body)]))]
 
-    def _rooted(
-        self, data: memoryview, sizes: Sequence[int], root: int
-    ) -> tuple[trees.Tree, dict[int, memoryview]]:
-        tree = (trees.star if self._small else trees.binomial)(self._rank, self._size, root)
-        if self._rank == root:
-            return tree, dict(enumerate(blocks_of(data, bounds_of(sizes))))
-        forwarded = {r: bytes_of(np.empty(sizes[r], np.uint8)) for r in tree.descendants}
-        return tree, {self._rank: data, **forwarded}
+    def scan(self, exclusive: bool, wide: bool) -> list[Option]:
+        """Reduce the ranks up to each into its output."""
+        return [Option(chain.scan(self._rank, self._size, exclusive, wide, self._segment))]
 
-    def _by_host(self, reduction: Reduction, work: Array) -> Steps[None]:
-        """Reduce within each host, then across hosts, then share within each host.
+    def broadcast(self, root: int, source: Region = INPUT) -> list[Option]:
+        """Copy the root's `source` into every output."""
+        rank, size, steps = self._rank, self._size, len(doublings(self._size))
 
-        The network carries each host's sum once. The first few ranks of each host, as many as
-        the smallest host has, each take one slice of it across.
-        """
-        local, carriers = self._neighbours, min(map(len, self._hosts))
-        place, data = local.index(self._rank), bytes_of(work)
-        counts = even_counts(work.size, carriers) + [0] * (len(local) - carriers)
-        bounds = bounds_of(counts, work.itemsize)
-        yield from among(local, circulant.reduce_scatter(place, reduction, data, bounds))
-        if place < carriers:
-            across = [ranks[place] for ranks in self._hosts]
-            mine = np.frombuffer(data[bounds[place] : bounds[place + 1]], work.dtype)
-            steps = _all_reduce_in_place(across.index(self._rank), len(across), reduction, mine)
-            yield from among(across, steps)
-        yield from among(local, circulant.all_gather(place, data, bounds))
+        def cheapest(segments: int) -> str:
+            """Each way's cost is in the time to send one segment."""
+            costs = {
+                "chain": size - 2 + segments,
+                "tree": segments * steps,
+                "shares": 2 * segments + steps,
+            }
+            return min(costs, key=costs.__getitem__)
 
+        def schedule(way: str) -> Schedule:
+            tree = (trees.chain if way == "chain" else trees.binomial)(rank, size, root)
+            if way != "shares":
+                yield from trees.broadcast(tree, source, self._segment)
+                return
+            yield from [Copy(OUTPUT, source)] if rank == root else []
+            yield from trees.spread(rank, tree, OUTPUT.shares(size))
+            # A block is about to arrive where one that is still leaving lies.
+            yield Wait(sends=True)
+            yield from circulant.all_gather(rank, OUTPUT.shares(size))
 
-def _all_reduce_in_place(rank: int, size: int, reduction: Reduction, work: Array) -> Steps[None]:
-    data, bounds = bytes_of(work), bounds_of(even_counts(work.size, size), work.itemsize)
-    if size <= tuning.DIRECT_RANKS:
-        yield from direct.reduce(
-            rank, reduction, data, bounds, blocks_of(data, bounds), range(size)
+        runs = itertools.groupby(range(1, size + 1), cheapest)
+        return [Option(schedule(way), max(run) * self._segment) for way, run in runs]
+
+    def all_gather(self) -> list[Option]:
+        """Copy every input into every output."""
+        rank, size = self._rank, self._size
+        blocks = [block(r, rank, OUTPUT) for r in range(size)]
+        if self._is_small:
+            return [Option(direct.swap(rank, [INPUT] * size, blocks, self._segment))]
+        own = [Copy(blocks[rank], INPUT)]
+        return [Option(itertools.chain(own, circulant.all_gather(rank, blocks)))]
+
+    def gather(self, root: int) -> list[Option]:
+        """Copy every input into the root's output."""
+        return [Option(trees.gather(self._rank, root, self._tree(root), self._segment))]
+
+    def scatter(self, root: int) -> list[Option]:
+        """Copy each block of the root's input into its rank's output."""
+        return [Option(trees.scatter(self._rank, root, self._tree(root), self._segment))]
+
+    def all_to_all(self) -> list[Option]:
+        """Copy each block of every input into its rank's output."""
+        rank, size = self._rank, self._size
+        outgoing = [block(rank, r, INPUT) for r in range(size)]
+        incoming = [block(r, rank, OUTPUT) for r in range(size)]
+        swap = Option(
+            direct.swap(rank, outgoing, incoming, self._segment),
+            in_place=direct.swap_in_place(rank, incoming, self._segment_for_each),
         )
-    else:
-        yield from circulant.reduce_scatter(rank, reduction, data, bounds)
-        yield from circulant.all_gather(rank, data, bounds)
+        if self._is_small:
+            return [swap]
+        return [Option(circulant.all_to_all(rank, size), tuning.FORWARDED_BLOCK_BYTES), swap]
 
+    def _tree(self, root: int) -> trees.Tree:
+        return (trees.star if self._is_small else trees.binomial)(self._rank, self._size, root)
 
-def _in_chunks(
-    reduction: Reduction,
-    x: Array,
-    out: Array,
-    size: int,
-    all_reduce: Callable[[Reduction, Array], Steps[None]],
-) -> Steps[None]:
-    """Run an algorithm that passes partial results on, and so needs them in a wide dtype."""
-    partial, sources, targets = reduction.partial, x.reshape(-1), out.reshape(-1)
-    chunk = max(tuning.CHUNK_BYTES // partial.dtype.itemsize, 1)
-    for start in range(0, x.size, chunk):
-        source, target = sources[start : start + chunk], targets[start : start + chunk]
-        work = target if partial.dtype == target.dtype else np.empty(len(target), partial.dtype)
-        if x is not out or work is not target:
-            work[:] = source
-        yield from all_reduce(partial, work)
-        reduction.finish(work, target, size)
+    def _by_chain(self, root: int, wide: bool) -> Schedule:
+        return chain.reduce(self._rank, self._size, root, wide, self._segment)
+
+    def _by_shares(self, root: int | None, wide: bool) -> Schedule:
+        """Each rank reduces a share, for the root or with None for everyone."""
+        rank, size = self._rank, self._size
+        has_output = root in (None, rank)
+        if self._is_layered or not self._folds_directly:
+            hosts = self._hosts if self._is_layered else [[r] for r in range(size)]
+            return hierarchical.all_reduce(rank, hosts, wide, has_output)
+        results, audience = OUTPUT.shares(size), range(size) if root is None else [root]
+        return direct.reduce(
+            rank,
+            INPUT.shares(size),
+            results if has_output else None,
+            audience,
+            self._segment_for_each,
+        )

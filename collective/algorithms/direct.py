@@ -1,64 +1,105 @@
 """Algorithms in which every rank talks to every other. No byte is ever forwarded.
 
-In a reduction each rank owns one slice, and folds everyone's part of it once, in rank order. So
-the bits depend on neither the array's size nor the transport.
+In a reduction each element is folded once, on one rank, in rank order. So the bits depend on neither
+the array's size nor the transport.
 """
 
 from collections.abc import Collection, Sequence
 
-import numpy as np
+from ringleader.collective.algorithms.neighbours import others
+from ringleader.collective.engine.schedule import (
+    INPUT,
+    OUTPUT,
+    Copy,
+    From,
+    Loop,
+    Receive,
+    Reduce,
+    Region,
+    Schedule,
+    Send,
+    Wait,
+)
 
-from ringleader.collective.algorithms import tuning
-from ringleader.collective.algorithms.steps import Buffer, Step, Steps, blocks_of, others
-from ringleader.collective.reduction import Reduction
-from ringleader.core.dtypes import bytes_of
 
-
-def swap(rank: int, outgoing: Sequence[Buffer], incoming: Sequence[memoryview]) -> Steps[None]:
+def swap(
+    rank: int, outgoing: Sequence[Region], incoming: Sequence[Region], segment_bytes: int
+) -> Schedule:
     """Send each other rank its block, and receive one from each."""
     peers = others(rank, len(outgoing))
-    yield Step([(r, outgoing[r]) for r in peers], [(r, incoming[r]) for r in peers])
+    yield from (Receive(r, incoming[r]) for r in peers)
+    # By segments, so that a block that goes to everyone is read from memory once.
+    sends = [Send(r, outgoing[r].segment()) for r in peers]
+    own = Copy(incoming[rank].segment(), outgoing[rank].segment())
+    yield Loop(segment_bytes, [*sends, own, Wait(sends=True)])
+
+
+def swap_in_place(rank: int, blocks: Sequence[Region], segment_bytes: int) -> Schedule:
+    """Replace each block with the one that comes from the rank to which it goes."""
+
+    def body() -> Schedule:
+        for r in others(rank, len(blocks)):
+            place = blocks[r].segment()
+            yield from (Copy(place.scratch(r), place), Send(r, place.scratch(r)), Receive(r, place))
+        yield Wait(receives=True, sends=True)
+
+    yield Loop(segment_bytes, body())
+
+
+def reduce_at_root(rank: int, size: int, root: int, segment_bytes: int) -> Schedule:
+    """The root folds everything. That makes the fewest copies, but they all cross its links."""
+    if rank != root:
+        yield Send(root, INPUT)
+    else:
+        fold = Reduce(OUTPUT.segment(), _in_rank_order(rank, size, INPUT.segment()), size)
+        yield Loop(segment_bytes, [fold])
 
 
 def reduce(
     rank: int,
-    reduction: Reduction,
-    source: memoryview,
-    bounds: Sequence[int],
-    results: Sequence[memoryview],
+    terms: Sequence[Region],
+    results: Sequence[Region] | None,
     audience: Collection[int],
-) -> Steps[None]:
-    """Reduce this rank's slice into `results[rank]`, and send that to the `audience`.
+    segment_bytes: int,
+) -> Schedule:
+    """Reduce this rank's block of `terms` into `results[rank]`, and send that to the `audience`.
 
-    A rank in the audience fills the rest of `results` too. Those may be the slices of `source`
-    itself: a result lands only on input that has left, since its owner needed that input.
+    A rank in the audience fills the rest of `results` too. Those may be `terms` themselves: a result
+    lands only on input that has left, since its owner needed that input.
     """
-    size, itemsize = len(results), reduction.dtype.itemsize
-    slices, peers = blocks_of(source, bounds), others(rank, size)
-    longest = max(map(len, slices))
-    # With many ranks, shorter segments keep the working space bounded.
-    segment = min(tuning.SEGMENT_BYTES, tuning.CHUNK_BYTES // size, longest)
-    segment = max(segment // itemsize, 1) * itemsize
-    scratch = bytes_of(np.empty(segment * size, np.uint8))
-    listeners = [r for r in peers if r in audience]
-    speakers = peers if rank in audience else []
+    size, peers = len(terms), others(rank, len(terms))
 
-    def part(view: memoryview, k: int) -> memoryview:
-        return view[k * segment : (k + 1) * segment] if k >= 0 else view[:0]
+    def result(lag: int) -> Region:
+        if results:
+            return results[rank].segment(lag)
+        return terms[rank].segment(lag).scratch("result", turns=2, lag=lag)
 
-    # Step k sends input k and then result k - 1, but does not wait for the others' result k - 1.
+    # Round k sends input k and then result k - 1, and does not wait for the others' result k - 1.
     # That is still on its way while input k is folded, so the links never fall idle.
-    last = -(-longest // segment)
-    for k in range(last + 1):
-        mine = part(slices[rank], k)
-        terms = [scratch[r * segment : r * segment + len(mine)] for r in range(size)]
-        terms[rank] = mine
-        sends: list[tuple[int, Buffer]] = [(r, part(slices[r], k)) for r in peers]
-        sends += [(r, part(results[rank], k - 1)) for r in listeners]
-        receives = [(r, part(results[r], k - 2)) for r in speakers]
-        receives += [(r, terms[r]) for r in peers]
-        if k == last:
-            receives += [(r, part(results[r], k - 1)) for r in speakers]
-        yield Step(sends, receives, flush=k == last)
-        if mine:
-            reduction.fold(part(results[rank], k), terms, size)
+    def body() -> Schedule:
+        if not results:
+            yield Wait(sends=True)
+        elif rank in audience:
+            yield from (Receive(r, results[r].segment(2)) for r in peers)
+        yield from (Send(r, terms[r].segment()) for r in peers)
+        yield from (Send(r, result(1)) for r in peers if r in audience)
+        yield Reduce(result(0), _in_rank_order(rank, size, terms[rank].segment()), size)
+
+    yield Loop(segment_bytes, body())
+
+
+def reduce_scatter(rank: int, terms: Sequence[Region], to: Region) -> Schedule:
+    """Reduce this rank's block of `terms` in one step, with no division."""
+    yield from (Send(r, terms[r]) for r in others(rank, len(terms)))
+    yield Reduce(to, _in_rank_order(rank, len(terms), terms[rank]))
+
+
+def all_gather(rank: int, blocks: Sequence[Region]) -> Schedule:
+    """Fill in every block in one step, given this rank's own."""
+    for r in others(rank, len(blocks)):
+        yield from (Send(r, blocks[rank]), Receive(r, blocks[r]))
+    yield Wait(receives=True)
+
+
+def _in_rank_order(rank: int, size: int, own: Region) -> list[Region | From]:
+    return [own if r == rank else From(r, own.wide) for r in range(size)]

@@ -3,8 +3,19 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ringleader.collective.algorithms import tuning
-from ringleader.collective.algorithms.steps import Step, Steps, doublings, others
+from ringleader.collective.algorithms.neighbours import doublings, others
+from ringleader.collective.engine.schedule import (
+    INPUT,
+    OUTPUT,
+    Copy,
+    Loop,
+    Receive,
+    Region,
+    Schedule,
+    Send,
+    Wait,
+    block,
+)
 
 
 class Tree(NamedTuple):
@@ -41,32 +52,59 @@ def binomial(rank: int, size: int, root: int) -> Tree:
     return Tree((rank - reach) % size if place else None, children)
 
 
-def broadcast(tree: Tree, data: memoryview) -> Steps[None]:
-    """Pass each segment on while the next arrives."""
-    arrived = data
+def broadcast(tree: Tree, source: Region, segment_bytes: int) -> Schedule:
+    """Copy the root's `source` to every output. Each segment is passed on while the next arrives."""
+    place = OUTPUT.segment()
+    if tree.parent is None:
+        sends = [Send(child, source.segment()) for child in tree.children]
+        yield Loop(segment_bytes, [*sends, Copy(place, source.segment()), Wait(sends=True)])
+    elif tree.children:
+        sends = [Send(child, place) for child in tree.children]
+        yield Loop(segment_bytes, [Receive(tree.parent, place), Wait(receives=True), *sends])
+    else:
+        yield Receive(tree.parent, OUTPUT)
+
+
+def gather(rank: int, root: int, tree: Tree, segment_bytes: int) -> Schedule:
+    """Pass every input up to the root's output."""
+    if tree.parent is None:
+        for child, below in tree.children.items():
+            yield from (Receive(child, block(r, root, OUTPUT)) for r in below)
+        yield Copy(block(root, root, OUTPUT), INPUT)
+        return
+    yield Send(tree.parent, INPUT)
+    for child, r in _nearest_first(tree):
+        yield _relay(block(r, root), child, tree.parent, segment_bytes)
+
+
+def scatter(rank: int, root: int, tree: Tree, segment_bytes: int) -> Schedule:
+    """Pass the blocks of the root's input down to every output."""
+    if tree.parent is None:
+        for child, below in tree.children.items():
+            yield from (Send(child, block(root, r, INPUT)) for r in below)
+        yield Copy(OUTPUT, block(root, root, INPUT))
+        return
+    yield Receive(tree.parent, OUTPUT)
+    for child, r in _nearest_first(tree):
+        yield _relay(block(root, r), tree.parent, child, segment_bytes)
+
+
+def spread(rank: int, tree: Tree, blocks: Sequence[Region]) -> Schedule:
+    """Scatter `blocks` for which every rank has room, so that none need be relayed."""
     if tree.parent is not None:
-        segment, arrived = tuning.SEGMENT_BYTES if tree.children else len(data) or 1, data[:0]
-        for start in range(0, len(data), segment):
-            arriving = data[start : start + segment]
-            yield Step([(r, arrived) for r in tree.children], [(tree.parent, arriving)], False)
-            arrived = arriving
-    yield Step([(r, arrived) for r in tree.children])
+        yield Receive(tree.parent, blocks[rank])
+        yield from (Receive(tree.parent, blocks[r]) for _, r in _nearest_first(tree))
+        yield Wait(receives=True)
+    for child, below in tree.children.items():
+        yield from (Send(child, blocks[r]) for r in below)
 
 
-def gather(rank: int, tree: Tree, blocks: Mapping[int, memoryview]) -> Steps[None]:
-    """Pass blocks up to the root. `blocks` has this rank's, and room for its descendants'."""
-    yield Step((), [(child, blocks[r]) for child, below in tree.children.items() for r in below])
-    if tree.parent is not None:
-        yield Step([(tree.parent, blocks[r]) for r in _upward_order(rank, tree)])
+def _relay(rows: Region, source: int, destination: int, segment_bytes: int) -> Loop:
+    space = rows.segment().scratch("relay")
+    body = Receive(source, space), Wait(receives=True), Send(destination, space), Wait(sends=True)
+    return Loop(segment_bytes, body)
 
 
-def scatter(rank: int, tree: Tree, blocks: Mapping[int, memoryview]) -> Steps[None]:
-    """The reverse of `gather`."""
-    if tree.parent is not None:
-        yield Step((), [(tree.parent, blocks[r]) for r in _upward_order(rank, tree)])
-    yield Step([(child, blocks[r]) for child, below in tree.children.items() for r in below])
-
-
-def _upward_order(rank: int, tree: Tree) -> list[int]:
-    """Return this rank's subtree as its parent lists it: nearest first."""
-    return [rank, *(r for below in reversed(list(tree.children.values())) for r in below)]
+def _nearest_first(tree: Tree) -> list[tuple[int, int]]:
+    """Return each descendant with the child that leads to it, in the order that the parent uses."""
+    return [(child, r) for child, below in reversed([*tree.children.items()]) for r in below]

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from ringleader.collective.algorithms.steps import even_counts
 from ringleader.core.arguments import integer
 from ringleader.core.dtypes import Shape
 from ringleader.core.errors import InvalidArgumentError
@@ -17,11 +16,12 @@ def rank_in(size: int, value: Any, name: str) -> int:
 
 
 def row_counts(shape: Shape, size: int, counts: Any = None) -> list[int]:
-    """Return how many of an array's rows go to each rank."""
+    """Return how many of an array's rows go to each rank: by default, as `array_split` says."""
     if not shape:
         raise InvalidArgumentError("a scalar cannot be split: it has no axis 0")
     if counts is None:
-        return even_counts(shape[0], size)
+        each, extra = divmod(shape[0], size)
+        return [each + 1] * extra + [each] * (size - extra)
     rows = [integer(count, "each of counts") for count in counts]
     if len(rows) != size or min(rows) < 0 or sum(rows) != shape[0]:
         raise InvalidArgumentError(

@@ -3,9 +3,9 @@
 import contextlib
 import select
 import socket
-from typing import Protocol
+from typing import Any, Protocol
 
-from ringleader.collective.algorithms.steps import Buffer
+from ringleader.collective.engine.header import Buffer
 
 
 class Link(Protocol):
@@ -15,6 +15,17 @@ class Link(Protocol):
     """
 
     transport: str
+
+    @property
+    def native(self) -> tuple[int, Any] | None:
+        """A socket's descriptor and a `Ring` or None, if the native core can move the bytes itself.
+
+        It then calls none of the methods below but `close`.
+        """
+
+    @property
+    def unsent(self) -> int:
+        """How many bytes have been sent but might yet be lost if this end closed."""
 
     def send(self, buffers: list[Buffer]) -> int:
         """Send a prefix of the buffers, and return its length. After 0, offer the same again."""

@@ -11,8 +11,8 @@ from ringleader.cluster.address import host_id
 from ringleader.cluster.handshake import Identity
 from ringleader.cluster.settings import Settings
 from ringleader.collective.transport import transports
-from ringleader.collective.transport.gate import Gate
-from ringleader.collective.transport.lifeline import Lifeline
+from ringleader.collective.transport.acceptor import Acceptor
+from ringleader.collective.transport.control_stream import ControlStream
 from ringleader.collective.transport.link import Link
 from ringleader.core.errors import FailedPreconditionError
 from ringleader.core.text import listing
@@ -21,8 +21,8 @@ from ringleader.proto.data_plane_pb2 import Frame, Hello, Offer
 
 SERVICE = data_plane_pb2.DESCRIPTOR.services_by_name["DataPlane"]
 
-# Gets a lifeline once its link is agreed, and returns when the stream may be cut.
-Keeper = Callable[[Lifeline], Awaitable[None]]
+# Gets a control stream once its link is agreed, and returns when the stream may be cut.
+Keeper = Callable[[ControlStream], Awaitable[None]]
 
 _log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ async def dial(
 ) -> None:
     """Open a link over the fastest transport that reaches `peer`, and hand it to `keep`."""
     async with rpc.Channel(peer, me, settings) as channel:
-        line = Lifeline(channel.call(SERVICE.methods_by_name["Connect"]), peer)
+        line = ControlStream(channel.call(SERVICE.methods_by_name["Connect"]), peer)
         await line.write(Frame(hello=hello))
         if (frame := await line.read()) is not None:
             line.link = await _reach(line, frame.offer, settings)
@@ -41,7 +41,7 @@ async def dial(
         await keep(line)
 
 
-async def _reach(line: Lifeline, offer: Offer, settings: Settings) -> Link | None:
+async def _reach(line: ControlStream, offer: Offer, settings: Settings) -> Link | None:
     allowed = transports.usable(settings)
     problems = [f"it offers {listing(offer.transports)} and this task allows {listing(allowed)}"]
     for name in (name for name in allowed if name in offer.transports):
@@ -57,7 +57,9 @@ async def _reach(line: Lifeline, offer: Offer, settings: Settings) -> Link | Non
     return None
 
 
-async def answer(line: Lifeline, entrance: Gate, settings: Settings) -> None:
+async def answer(
+    line: ControlStream, listener: Acceptor, settings: Settings, ring_bytes: int
+) -> None:
     """Make the dialler an offer, and set `line.link` to the link that it chooses."""
     offered = transports.usable(settings)
     arrived: dict[str, Link] = {}
@@ -67,17 +69,17 @@ async def answer(line: Lifeline, entrance: Gate, settings: Settings) -> None:
             on_failure.callback(connection.close)
             for name, transport in offered.items():
                 if connection.family in transport.families and name not in arrived:
-                    arrived[name] = transport.admit(connection, receipt)
+                    arrived[name] = transport.admit(connection, receipt, ring_bytes)
                     on_failure.pop_all()
 
     try:
-        with entrance.expecting(welcome) as admission:
+        with listener.expecting(welcome) as admission:
             offer = Offer(
                 transports=list(offered),
                 ticket=admission.ticket,
                 receipt=admission.receipt,
-                tcp_port=entrance.tcp_port,
-                unix_name=entrance.unix_name,
+                tcp_port=listener.tcp_port,
+                unix_name=listener.unix_name,
                 host=host_id(),
             )
             await line.write(Frame(offer=offer))

@@ -4,68 +4,39 @@ The Unix socket over which the memory was handed stays open. It carries no data:
 wakes a sleeping end, and its end-of-file says that the other process has gone.
 """
 
-import contextlib
-import select
 import socket
+from typing import Any, NoReturn
 
-from ringleader.collective.algorithms.steps import Buffer
-from ringleader.collective.native_core import native
+from ringleader.collective.engine.native_core import native
 
-CAPACITY = 1 << 20
-# Writing less than the ring at a time lets the reader start while the writer goes on.
-_MAX_COPY = CAPACITY // 4
+MAX_CAPACITY = 1 << 20
+_MIN_CAPACITY = 64 << 10
+# If a rank has links to all the others, their rings take this much in each direction.
+_BYTES_FOR_ALL = 4 << 20
 
 
-def new_pipe_memory() -> int:
-    """Return a descriptor of memory for one link."""
-    return native.shared_memory(native.pipe_bytes(CAPACITY))
+def capacity_in_group(size: int) -> int:
+    """Return the size of a ring. It shrinks as a group grows, whose memory so stays linear."""
+    return min(max(_BYTES_FOR_ALL >> (size - 1).bit_length(), _MIN_CAPACITY), MAX_CAPACITY)
 
 
 class ShmLink:
-    """A `Link` over a native pipe."""
+    """A `Link` that only the native core drives."""
 
     transport = "shm"
+    unsent = 0
 
     def __init__(self, connection: socket.socket, memory: int, *, dialler: bool) -> None:
-        connection.setblocking(False)
         self._socket = connection
-        self._pipe = native.Pipe(memory, dialler, CAPACITY)
-        self._ended = False
+        self.native: tuple[int, Any] | None = connection.fileno(), native.Ring(memory, dialler)
 
-    def send(self, buffers: list[Buffer]) -> int:
-        """See `Link.send`."""
-        total = 0
-        for buffer in buffers:
-            count = self._pipe.write(buffer[:_MAX_COPY])
-            total += count
-            if count < len(buffer) or total >= _MAX_COPY:
-                break
-        return self._moved(total)
+    def send(self, *arguments: object, **options: object) -> NoReturn:
+        """Without the native core there is no such link."""
+        raise NotImplementedError
 
-    def receive(self, into: memoryview) -> int:
-        """See `Link.receive`."""
-        return self._moved(self._pipe.read_into(into[:_MAX_COPY]))
-
-    def arm(self, reading: bool, writing: bool) -> tuple[int, int]:
-        """See `Link.arm`."""
-        try:
-            self._ended = not self._socket.recv(4096)
-        except BlockingIOError:
-            pass
-        except ConnectionError:
-            self._ended = True
-        self._pipe.arm()
-        return self._socket.fileno(), select.POLLIN
+    receive = arm = send
 
     def close(self) -> None:
         """See `Link.close`."""
         self._socket.close()
-        vars(self).pop("_pipe", None)  # Unmaps it now, whatever still refers to the link.
-
-    def _moved(self, count: int) -> int:
-        if not count and self._ended:
-            raise EOFError
-        if count and self._pipe.claim_wakeup():
-            with contextlib.suppress(OSError):
-                self._socket.send(b"\0")
-        return count
+        self.native = None  # Unmaps it now, whatever still refers to the link.

@@ -1,12 +1,16 @@
 """The `tcp` transport: a raw socket, straight from and into array memory."""
 
+import array
+import contextlib
+import fcntl
 import functools
 import select
 import socket
 import struct
 import sys
+import termios
 
-from ringleader.collective.algorithms.steps import Buffer
+from ringleader.collective.engine.header import Buffer
 
 # Well under every system's IOV_MAX.
 _MAX_BUFFERS = 64
@@ -42,6 +46,14 @@ def tune(connection: socket.socket) -> None:
             connection.setsockopt(socket.SOL_SOCKET, option, size)
 
 
+def unacknowledged(connection: socket.socket) -> int:
+    """Return how many bytes the other host has yet to confirm, where the system can say."""
+    count = array.array("i", [0])
+    with contextlib.suppress(OSError, ValueError):
+        fcntl.ioctl(connection, termios.TIOCOUTQ, count)
+    return count[0]
+
+
 class TcpLink:
     """A `Link` over a connected socket."""
 
@@ -49,7 +61,13 @@ class TcpLink:
 
     def __init__(self, connection: socket.socket) -> None:
         tune(connection)
+        self.native = connection.fileno(), None
         self._socket = connection
+
+    @property
+    def unsent(self) -> int:
+        """See `Link.unsent`."""
+        return unacknowledged(self._socket)
 
     def send(self, buffers: list[Buffer]) -> int:
         """See `Link.send`."""

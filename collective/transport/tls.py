@@ -3,7 +3,7 @@
 import select
 import ssl
 
-from ringleader.collective.algorithms.steps import Buffer
+from ringleader.collective.engine.header import Buffer
 from ringleader.collective.transport import tcp
 
 # OpenSSL moves one record of this size in each call.
@@ -16,10 +16,16 @@ class TlsLink:
     """A `Link` over a socket that has finished its TLS handshake."""
 
     transport = "tcp"
+    native = None
 
     def __init__(self, connection: ssl.SSLSocket) -> None:
         tcp.tune(connection)
         self._socket = connection
+
+    @property
+    def unsent(self) -> int:
+        """See `Link.unsent`."""
+        return tcp.unacknowledged(self._socket)
 
     def send(self, buffers: list[Buffer]) -> int:
         """See `Link.send`. OpenSSL needs a record that it could not send to be offered again."""

@@ -6,49 +6,118 @@ Clients upload and download this way, and a worker copies from another by downlo
 import asyncio
 import contextlib
 import functools
+import math
 import threading
 from collections.abc import Callable, Iterator
+from typing import NoReturn
 
-from ringleader.cluster import loop, rpc
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from ringleader.cluster import forking, loop, rpc
 from ringleader.cluster.handshake import Identity
 from ringleader.cluster.settings import Settings
-from ringleader.collective.algorithms.steps import Step, Steps
-from ringleader.collective.transport import framing, negotiation
-from ringleader.collective.transport.lifeline import Lifeline
+from ringleader.collective.engine.interpreters import message_lane
+from ringleader.collective.engine.lanes import Outcome, Purpose, Request
+from ringleader.collective.engine.plan import Part, message_plan
+from ringleader.collective.transport import negotiation
+from ringleader.collective.transport.control_stream import ControlStream
 from ringleader.collective.transport.link import Link
-from ringleader.collective.transport.wire import LinkClosed, Wire
 from ringleader.core import encoding
 from ringleader.core.deadline import Deadline
-from ringleader.core.dtypes import Array
+from ringleader.core.dtypes import Array, packed
 from ringleader.core.errors import (
     CancelledError,
     DataLossError,
     DeadlineExceededError,
+    FailedPreconditionError,
+    InvalidArgumentError,
     PeerLostError,
     RingleaderError,
     translate,
 )
-from ringleader.proto.data_plane_pb2 import Farewell, Hello, Transfer
+from ringleader.proto.data_plane_pb2 import GoAway, Hello, Transfer
 
-_PEER = 0  # A wire knows its peers by rank, and this one has only one.
-_FAREWELL_TIMEOUT = 2.0
-
-
-def _send(header: Transfer, array: Array | None = None) -> Step:
-    return Step(framing.frame(_PEER, header, array))
+_GOAWAY_TIMEOUT = 2.0
+_MAX_HEADER_BYTES = 64 << 10
+_DIALLER, _WORKER = 0, 1
 
 
-def _ask(request: Transfer, array: Array | None) -> Steps[Array | RingleaderError | None]:
-    yield _send(request, array)
-    reply, result = yield from framing.receive(_PEER)
-    return encoding.decode_error(reply.error) if reply.HasField("error") else result
+class _LinkEnded(Exception):
+    """The link closed, or its lane was interrupted."""
+
+
+class _Conversation:
+    """One end's lane of messages. A `Transfer` is one message, and its tensor is the next."""
+
+    def __init__(self, end: int) -> None:
+        self.lane = message_lane(self, end, 2, math.inf)
+        self.peer = 1 - end
+        self._space = np.empty(_MAX_HEADER_BYTES, np.uint8)
+
+    def connect(self, rank: int) -> None:
+        """For the lane: its one link is already being made."""
+
+    def refuse_entry(self) -> NoReturn:
+        """For the lane: say why it cannot take a call."""
+        forking.refuse_child()
+        if self.lane.closed:
+            raise _LinkEnded
+        raise FailedPreconditionError("a signal handler cannot make a transfer during another")
+
+    def send(self, header: Transfer, array: Array | None, deadline: Deadline) -> None:
+        if array is not None:
+            header.tensor.CopyFrom(encoding.encode_layout(array))
+        encoded = np.frombuffer(header.SerializeToString(), np.uint8)
+        for each in [encoded] if array is None else [encoded, packed(array)]:
+            self._run(Purpose.SENDING, Part(message_plan(each.dtype), each), deadline)
+
+    def receive(
+        self, deadline: Deadline, admit: Callable[[Transfer, int], None] | None = None
+    ) -> tuple[Transfer, Array | None]:
+        """`admit` hears a tensor's size first, and may refuse it."""
+        length = self._receive_into(self._space, deadline, lenient=True).rows
+        try:
+            header = Transfer.FromString(self._space[:length].tobytes())
+        except DecodeError:
+            raise DataLossError("a tensor's header is damaged") from None
+        if not header.HasField("tensor"):
+            return header, None
+        shape, dtype = encoding.decode_layout(header.tensor)
+        if admit:
+            admit(header, math.prod(shape) * dtype.itemsize)
+        try:
+            array = np.empty(shape, dtype)
+        except ValueError:
+            raise InvalidArgumentError(f"shape {shape} is too large") from None
+        self._receive_into(array, deadline)
+        return header, array
+
+    def _receive_into(self, array: Array, deadline: Deadline, *, lenient: bool = False) -> Request:
+        part = Part(message_plan(array.dtype), None, array)
+        return self._run(Purpose.RECEIVING, part, deadline, lenient)
+
+    def _run(
+        self, purpose: Purpose, part: Part, deadline: Deadline, lenient: bool = False
+    ) -> Request:
+        request = self.lane.start(purpose, part, self.peer, 0, deadline.remaining, False, lenient)
+        match request.wait(math.inf):
+            case Outcome.DONE:
+                return request
+            case Outcome.TIMED_OUT:
+                raise TimeoutError
+            case Outcome.UNFIT | Outcome.DAMAGED:
+                raise DataLossError("a transfer's bytes are not what its header said")
+            case Outcome.OUT_OF_MEMORY:
+                raise MemoryError
+        raise self.lane.exception or _LinkEnded
 
 
 async def serve(
-    line: Lifeline,
+    line: ControlStream,
     admit: Callable[[Transfer, int], None],
     respond: Callable[[Transfer, Array | None], Array | None],
-    replying: set[Lifeline],
+    replying: set[ControlStream],
 ) -> None:
     """Answer requests on a thread until the link ends.
 
@@ -57,42 +126,41 @@ async def serve(
     """
     if line.link is None:
         return
-    link, wire = line.link, Wire({_PEER: line.link})
+    link, ours, for_ever = line.link, _Conversation(_WORKER), Deadline(None)
+    ours.lane.attach(ours.peer, link)
 
-    def conversation() -> Steps[None]:
-        while True:
-            request, array = yield from framing.receive(_PEER, admit)
-            try:
-                array = respond(request, array)
-            except RingleaderError as error:
-                yield _send(Transfer(error=encoding.encode_error(error)))
-            else:
-                replying.add(line)
-                yield _send(Transfer(), array)
-                replying.discard(line)
-            del array  # Or an idle link would keep the last tensor alive.
+    def answer() -> None:
+        request, array = ours.receive(for_ever, admit)
+        try:
+            array = respond(request, array)
+        except RingleaderError as error:
+            ours.send(Transfer(error=encoding.encode_error(error)), None, for_ever)
+        else:
+            replying.add(line)
+            ours.send(Transfer(), array, for_ever)
+            replying.discard(line)
 
     def converse() -> None:
         try:
-            wire.run(conversation(), Deadline(None))
-        except (LinkClosed, InterruptedError):
+            while True:
+                answer()
+        except _LinkEnded:
             pass
         except (RingleaderError, MemoryError) as error:
             # The rest of the request is still on its way, so the link cannot carry a reply.
-            farewell = Farewell(error=encoding.encode_error(translate(error)))
+            goaway = GoAway(error=encoding.encode_error(translate(error)))
             with contextlib.suppress(TimeoutError):
-                loop.run(asyncio.wait_for(line.part(farewell), _FAREWELL_TIMEOUT))
+                loop.run(asyncio.wait_for(line.part(goaway), _GOAWAY_TIMEOUT))
         finally:
             replying.discard(line)
+            ours.lane.close()
             link.close()
-            # On the loop, which is the only thread that interrupts.
-            loop.call_soon(wire.close)
 
     threading.Thread(target=converse, name="ringleader-transfer", daemon=True).start()
     try:
         await line.listen()
     finally:
-        wire.interrupt()
+        ours.lane.interrupt()
 
 
 class _Route:
@@ -101,8 +169,8 @@ class _Route:
     def __init__(self, peer: rpc.Peer, me: Identity, settings: Settings) -> None:
         self.problem: RingleaderError | None = None
         self._peer = peer
-        self._links: dict[int, Link] = {}
-        self._wire = Wire(self._links)
+        self._link: Link | None = None
+        self._ours = _Conversation(_DIALLER)
         self._ended = threading.Event()
         self._dialling = loop.submit(
             negotiation.dial(peer, Hello(purpose=Hello.TRANSFER), me, settings, self._keep)
@@ -112,20 +180,22 @@ class _Route:
         self, request: Transfer, array: Array | None, deadline: Deadline
     ) -> Array | RingleaderError | None:
         try:
-            return self._wire.run(_ask(request, array), deadline)
-        except (LinkClosed, InterruptedError):
-            self._ended.wait(1)  # The lifeline knows why.
+            self._ours.send(request, array, deadline)
+            reply, result = self._ours.receive(deadline)
+        except _LinkEnded:
+            self._ended.wait(1)  # The control stream knows why.
             raise (self.problem or self._peer.lost()).reworded() from None
         except TimeoutError:
             raise DeadlineExceededError(
                 f"a transfer with {self._peer} took over {deadline}"
             ) from None
+        return encoding.decode_error(reply.error) if reply.HasField("error") else result
 
     def cut(self, problem: RingleaderError) -> None:
         """End the present transfer. Call it on the loop."""
         self.problem = self.problem or problem
         self._ended.set()
-        self._wire.interrupt()
+        self._ours.lane.interrupt()
 
     def close(self) -> None:
         self._dialling.cancel()
@@ -133,22 +203,22 @@ class _Route:
 
     def _release(self) -> None:
         self.cut(CancelledError("the link is closed"))
-        self._wire.close()
-        while self._links:
-            self._links.popitem()[1].close()
+        self._ours.lane.close()
+        if self._link:
+            self._link.close()
 
-    async def _keep(self, line: Lifeline) -> None:
+    async def _keep(self, line: ControlStream) -> None:
         if line.link is not None and self.problem:
             line.link.close()
         elif line.link is not None:
-            self._links[_PEER] = line.link
-            self._wire.wake()
+            self._link = line.link
+            self._ours.lane.attach(self._ours.peer, line.link)
         await line.listen()
         verdict = line.ended.result()
-        self.cut(encoding.decode_error(verdict.error) if isinstance(verdict, Farewell) else verdict)
+        self.cut(encoding.decode_error(verdict.error) if isinstance(verdict, GoAway) else verdict)
 
 
-class Courier:
+class TransferClient:
     """Carries tensors to and from one worker. Any number of threads may use it at once."""
 
     def __init__(self, peer: rpc.Peer, me: Identity, settings: Settings) -> None:

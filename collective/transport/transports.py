@@ -1,4 +1,4 @@
-"""The table of transports: how each end of a lifeline makes each kind of link."""
+"""The table of transports: how each end of a control stream makes each kind of link."""
 
 import os
 import socket
@@ -6,9 +6,9 @@ import ssl
 
 from ringleader.cluster.address import Address, host_id
 from ringleader.cluster.settings import Settings
-from ringleader.collective import native_core
-from ringleader.collective.transport import gate, shm
-from ringleader.collective.transport.lifeline import Lifeline
+from ringleader.collective.engine import native_core
+from ringleader.collective.transport import acceptor, shm
+from ringleader.collective.transport.control_stream import ControlStream
 from ringleader.collective.transport.link import Link
 from ringleader.collective.transport.tcp import TcpLink
 from ringleader.collective.transport.tls import TlsLink
@@ -20,23 +20,23 @@ from ringleader.proto.data_plane_pb2 import Offer
 class Transport:
     """One kind of link."""
 
-    # If its links come through the gate, the families of their sockets.
+    # If its links come through the acceptor, the families of their sockets.
     families: tuple[socket.AddressFamily, ...] = ()
 
     def missing(self) -> str:
         """Say why this process cannot use it, if it cannot."""
         return ""
 
-    async def dial(self, line: Lifeline, offer: Offer, settings: Settings) -> Link:
+    async def dial(self, line: ControlStream, offer: Offer, settings: Settings) -> Link:
         """Return the dialler's end, or raise OSError to have the next transport tried."""
         raise NotImplementedError
 
-    def admit(self, connection: socket.socket, receipt: bytes) -> Link:
+    def admit(self, connection: socket.socket, receipt: bytes, ring_bytes: int) -> Link:
         """Return the other end for a socket that has shown its ticket, and send the receipt."""
         raise NotImplementedError
 
-    def answer(self, line: Lifeline) -> Link | None:
-        """Return the other end of a link that does not come through the gate."""
+    def answer(self, line: ControlStream) -> Link | None:
+        """Return the other end of a link that does not come through the acceptor."""
         return None
 
 
@@ -46,18 +46,18 @@ class _SharedMemory(Transport):
     def missing(self) -> str:
         return "" if native_core.AVAILABLE else native_core.MISSING
 
-    async def dial(self, line: Lifeline, offer: Offer, settings: Settings) -> Link:
+    async def dial(self, line: ControlStream, offer: Offer, settings: Settings) -> Link:
         if offer.host != host_id():
             raise ConnectionError("it is on another host")
-        admission = gate.Pass(offer.ticket, offer.receipt)
-        connection, memory = await gate.enter_unix(offer.unix_name, admission)
+        admission = acceptor.Pass(offer.ticket, offer.receipt)
+        connection, memory = await acceptor.enter_unix(offer.unix_name, admission)
         try:
             return shm.ShmLink(connection, memory, dialler=True)
         finally:
             os.close(memory)
 
-    def admit(self, connection: socket.socket, receipt: bytes) -> Link:
-        memory = shm.new_pipe_memory()
+    def admit(self, connection: socket.socket, receipt: bytes, ring_bytes: int) -> Link:
+        memory = native_core.native.ring_memory(ring_bytes)
         try:
             link = shm.ShmLink(connection, memory, dialler=False)
             socket.send_fds(connection, [receipt], [memory])
@@ -69,15 +69,15 @@ class _SharedMemory(Transport):
 class _Tcp(Transport):
     families = (socket.AF_INET, socket.AF_INET6)
 
-    async def dial(self, line: Lifeline, offer: Offer, settings: Settings) -> Link:
+    async def dial(self, line: ControlStream, offer: Offer, settings: Settings) -> Link:
         if line.peer.forwarded:
             raise ConnectionError("it is behind a port-forward")
         host, files = Address.parse(line.peer.address).host, settings.tls
         name = line.peer.certified_name(files) if files else ""
-        admission = gate.Pass(offer.ticket, offer.receipt)
-        return self._link(await gate.enter_tcp(host, offer.tcp_port, admission, files, name))
+        admission = acceptor.Pass(offer.ticket, offer.receipt)
+        return self._link(await acceptor.enter_tcp(host, offer.tcp_port, admission, files, name))
 
-    def admit(self, connection: socket.socket, receipt: bytes) -> Link:
+    def admit(self, connection: socket.socket, receipt: bytes, ring_bytes: int) -> Link:
         connection.send(receipt)
         return self._link(connection)
 
@@ -86,10 +86,10 @@ class _Tcp(Transport):
 
 
 class _Tunnel(Transport):
-    async def dial(self, line: Lifeline, offer: Offer, settings: Settings) -> Link:
+    async def dial(self, line: ControlStream, offer: Offer, settings: Settings) -> Link:
         return self.answer(line)
 
-    def answer(self, line: Lifeline) -> Link:
+    def answer(self, line: ControlStream) -> Link:
         return TunnelLink(line.write)
 
 

@@ -9,12 +9,12 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from ringleader.cluster import loop
-from ringleader.collective.algorithms.steps import Buffer
+from ringleader.collective.engine.header import Buffer
 from ringleader.collective.transport.link import Doorbell
 from ringleader.proto.data_plane_pb2 import Frame
 
 _CHUNK_BYTES = 1 << 20
-# A sender may be this far ahead. So the receiver can always read on, and never misses a farewell.
+# A sender may be this far ahead. So the receiver can always read on, and never misses a GoAway.
 _WINDOW_BYTES = 8 << 20
 
 
@@ -22,6 +22,8 @@ class TunnelLink:
     """A `Link` to the event loop, which calls `deliver`, `credit` and `end`."""
 
     transport = "grpc"
+    native = None
+    unsent = 0
 
     def __init__(self, write: Callable[[Frame], Coroutine[Any, Any, bool]]) -> None:
         self._write = write

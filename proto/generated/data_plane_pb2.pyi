@@ -8,20 +8,20 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Frame(_message.Message):
-    __slots__ = ("hello", "offer", "choice", "data", "farewell", "consumed")
+    __slots__ = ("hello", "offer", "choice", "data", "goaway", "consumed")
     HELLO_FIELD_NUMBER: _ClassVar[int]
     OFFER_FIELD_NUMBER: _ClassVar[int]
     CHOICE_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
-    FAREWELL_FIELD_NUMBER: _ClassVar[int]
+    GOAWAY_FIELD_NUMBER: _ClassVar[int]
     CONSUMED_FIELD_NUMBER: _ClassVar[int]
     hello: Hello
     offer: Offer
     choice: str
     data: bytes
-    farewell: Farewell
+    goaway: GoAway
     consumed: int
-    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., offer: _Optional[_Union[Offer, _Mapping]] = ..., choice: _Optional[str] = ..., data: _Optional[bytes] = ..., farewell: _Optional[_Union[Farewell, _Mapping]] = ..., consumed: _Optional[int] = ...) -> None: ...
+    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., offer: _Optional[_Union[Offer, _Mapping]] = ..., choice: _Optional[str] = ..., data: _Optional[bytes] = ..., goaway: _Optional[_Union[GoAway, _Mapping]] = ..., consumed: _Optional[int] = ...) -> None: ...
 
 class Hello(_message.Message):
     __slots__ = ("purpose", "group", "from_rank", "to_rank")
@@ -31,10 +31,12 @@ class Hello(_message.Message):
         WATCH: _ClassVar[Hello.Purpose]
         TRANSFER: _ClassVar[Hello.Purpose]
         MESSAGES: _ClassVar[Hello.Purpose]
+        CALL_BACK: _ClassVar[Hello.Purpose]
     COLLECTIVE: Hello.Purpose
     WATCH: Hello.Purpose
     TRANSFER: Hello.Purpose
     MESSAGES: Hello.Purpose
+    CALL_BACK: Hello.Purpose
     PURPOSE_FIELD_NUMBER: _ClassVar[int]
     GROUP_FIELD_NUMBER: _ClassVar[int]
     FROM_RANK_FIELD_NUMBER: _ClassVar[int]
@@ -61,50 +63,28 @@ class Offer(_message.Message):
     host: str
     def __init__(self, transports: _Optional[_Iterable[str]] = ..., ticket: _Optional[bytes] = ..., receipt: _Optional[bytes] = ..., tcp_port: _Optional[int] = ..., unix_name: _Optional[str] = ..., host: _Optional[str] = ...) -> None: ...
 
-class Introduction(_message.Message):
-    __slots__ = ("host", "transports", "cores", "arena")
-    HOST_FIELD_NUMBER: _ClassVar[int]
-    TRANSPORTS_FIELD_NUMBER: _ClassVar[int]
-    CORES_FIELD_NUMBER: _ClassVar[int]
-    ARENA_FIELD_NUMBER: _ClassVar[int]
-    host: str
-    transports: _containers.RepeatedScalarFieldContainer[str]
-    cores: bytes
-    arena: Offer
-    def __init__(self, host: _Optional[str] = ..., transports: _Optional[_Iterable[str]] = ..., cores: _Optional[bytes] = ..., arena: _Optional[_Union[Offer, _Mapping]] = ...) -> None: ...
-
-class Farewell(_message.Message):
-    __slots__ = ("error", "calls", "assembled", "regrouping")
+class GoAway(_message.Message):
+    __slots__ = ("error", "calls", "formed", "regrouping")
     ERROR_FIELD_NUMBER: _ClassVar[int]
     CALLS_FIELD_NUMBER: _ClassVar[int]
-    ASSEMBLED_FIELD_NUMBER: _ClassVar[int]
+    FORMED_FIELD_NUMBER: _ClassVar[int]
     REGROUPING_FIELD_NUMBER: _ClassVar[int]
     error: _core_pb2.Error
     calls: int
-    assembled: bool
+    formed: bool
     regrouping: bool
-    def __init__(self, error: _Optional[_Union[_core_pb2.Error, _Mapping]] = ..., calls: _Optional[int] = ..., assembled: bool = ..., regrouping: bool = ...) -> None: ...
-
-class Parcel(_message.Message):
-    __slots__ = ("tensor", "counts")
-    TENSOR_FIELD_NUMBER: _ClassVar[int]
-    COUNTS_FIELD_NUMBER: _ClassVar[int]
-    tensor: _core_pb2.Tensor
-    counts: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, tensor: _Optional[_Union[_core_pb2.Tensor, _Mapping]] = ..., counts: _Optional[_Iterable[int]] = ...) -> None: ...
+    def __init__(self, error: _Optional[_Union[_core_pb2.Error, _Mapping]] = ..., calls: _Optional[int] = ..., formed: bool = ..., regrouping: bool = ...) -> None: ...
 
 class Transfer(_message.Message):
-    __slots__ = ("session", "handle", "device", "tensor", "error", "tag")
+    __slots__ = ("session", "handle", "device", "tensor", "error")
     SESSION_FIELD_NUMBER: _ClassVar[int]
     HANDLE_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     TENSOR_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
-    TAG_FIELD_NUMBER: _ClassVar[int]
     session: str
     handle: int
     device: int
     tensor: _core_pb2.Tensor
     error: _core_pb2.Error
-    tag: int
-    def __init__(self, session: _Optional[str] = ..., handle: _Optional[int] = ..., device: _Optional[int] = ..., tensor: _Optional[_Union[_core_pb2.Tensor, _Mapping]] = ..., error: _Optional[_Union[_core_pb2.Error, _Mapping]] = ..., tag: _Optional[int] = ...) -> None: ...
+    def __init__(self, session: _Optional[str] = ..., handle: _Optional[int] = ..., device: _Optional[int] = ..., tensor: _Optional[_Union[_core_pb2.Tensor, _Mapping]] = ..., error: _Optional[_Union[_core_pb2.Error, _Mapping]] = ...) -> None: ...

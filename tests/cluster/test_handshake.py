@@ -57,7 +57,7 @@ def hosts(address):
     loop.run(reception.stop())
 
 
-def greeting(token=TOKEN, version="1", oldest=None, **target):
+def greeting(token=TOKEN, version="2", oldest=None, **target):
     headers = dict(handshake.greeting(Identity(), Identity(**target), token))
     versions = {"ringleader-version": version, "ringleader-oldest-version": oldest or version}
     return list((headers | versions).items())
@@ -94,13 +94,13 @@ def test_under_mutual_tls_no_method_is_open(tmp_path):
 
 @pytest.mark.parametrize(
     ("oldest", "newest", "admitted"),
-    [("1", "2", True), ("0", "1", True), ("2", "3", False), ("0", "0", False), ("1", "x", False)],
+    [("2", "3", True), ("1", "2", True), ("3", "4", False), ("1", "1", False), ("2", "x", False)],
 )
 def test_another_release_is_admitted_if_it_shares_a_version(address, oldest, newest, admitted):
     metadata = greeting(version=newest, oldest=oldest)
     code, details = outcome(plain(address), "/ringleader.v1.Cluster/Describe", metadata)
     assert code == (Code.OK if admitted else Code.FAILED_PRECONDITION)
-    assert admitted or (f"'{newest}'" in details and "this worker speaks version 1" in details)
+    assert admitted or (f"'{newest}'" in details and "this worker speaks version 2" in details)
 
 
 @pytest.mark.parametrize("method", [m for m in METHODS if not re.search("Rendez|Superv", m)])
@@ -108,9 +108,9 @@ def test_another_release_is_admitted_if_it_shares_a_version(address, oldest, new
     ("metadata", "code", "reason"),
     [
         (
-            greeting(version="2"),
+            greeting(version="1"),
             Code.FAILED_PRECONDITION,
-            "version '2' and this worker speaks version 1",
+            "version '1' and this worker speaks version 2",
         ),
         (greeting(cluster_id="other"), Code.PERMISSION_DENIED, "another cluster"),
         (

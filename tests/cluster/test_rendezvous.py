@@ -102,9 +102,9 @@ def test_a_wrong_size_or_token_is_refused_and_the_job_goes_on(come):
 
 def test_another_version_is_refused(come, monkeypatch):
     greeting = handshake.greeting
-    newer = {"ringleader-version": "2", "ringleader-oldest-version": "2"}
+    newer = {"ringleader-version": "3", "ringleader-oldest-version": "3"}
     monkeypatch.setattr(handshake, "greeting", lambda *a: (*(dict(greeting(*a)) | newer).items(),))
-    with pytest.raises(FailedPreconditionError, match="version '2' and .* version 1"):
+    with pytest.raises(FailedPreconditionError, match="version '3' and .* version 2"):
         come(0).result()
 
 

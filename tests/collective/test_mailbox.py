@@ -89,7 +89,7 @@ def test_what_a_rank_sent_before_leaving_arrives_and_no_more(transport):
 
 
 @pytest.mark.parametrize("transport", ["shm", "tcp", "grpc"])
-def test_a_message_arrives_though_its_link_is_ready_after_the_farewell(transport, monkeypatch):
+def test_a_message_arrives_though_its_link_is_ready_after_the_goaway(transport, monkeypatch):
     answer = negotiation.answer
 
     async def starved(*arguments):

@@ -165,7 +165,7 @@ def test_an_exception_does_not_wait_for_pending_calls():
 
 def test_without_the_native_core_tcp_serves_and_says_so():
     source = """
-        from ringleader.collective import native_core
+        from ringleader.collective.engine import native_core
         native_core.AVAILABLE, native_core.native = False, None
         world = rl.init()
         print(world.transport, world.all_reduce(np.ones(500_000, "f2")).sum(dtype="f8"))

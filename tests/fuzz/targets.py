@@ -1,7 +1,5 @@
 """Each parser, with good input to start from and what must hold of anything that it accepts."""
 
-import math
-import struct
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -11,17 +9,16 @@ from google.protobuf.message import DecodeError
 
 from ringleader.cluster import host_list
 from ringleader.cluster.address import Address
-from ringleader.collective.algorithms import opening
-from ringleader.collective.transport import framing
+from ringleader.collective.engine import dtype_names, header
+from ringleader.collective.engine.header import Descriptor, Header, Layout
+from ringleader.collective.engine.native_core import native
 from ringleader.core import dtypes, encoding
 from ringleader.core.device_name import DeviceName
 from ringleader.core.graphs import files, graph, messages
 from ringleader.errors import DataLossError
 from ringleader.proto import core_pb2
-from ringleader.proto.data_plane_pb2 import Transfer
 from ringleader.proto.worker_pb2 import Batch, Op
 from ringleader.runtime import batches
-from ringleader.runtime.memory import Budget
 from ringleader.storage import formats, layout
 
 ARRAYS = [
@@ -60,36 +57,42 @@ def _error(data):
     assert "\x1b" not in str(encoding.decode_error(_decode(core_pb2.Error, data)))
 
 
-def _feed(steps, data):
-    """Run an algorithm as a link would."""
-    try:
-        while True:
-            for _, space in next(steps).receives:
-                if len(space) > len(data):
-                    raise DataLossError("the link closed")
-                space[:], data = data[: len(space)], data[len(space) :]
-    except StopIteration as finished:
-        return finished.value
-
-
 def _frame(data):
-    header, array = _feed(framing.receive(0, lambda _, size: Budget(1 << 20).charge(size)), data)
-    assert array is None or array.size == math.prod(header.tensor.shape)
+    """The C parser and the Python one must accept the same frames, and read them alike."""
+    found = native.parse_frame(data, 3)
+    try:
+        start = Header.parse(data)
+        described = data[header.HEADER_BYTES :][: start.descriptor_bytes]
+        has_descriptor = start.kind <= header.ANNOUNCEMENT
+        layout = Descriptor.parse(start, described, 3).layout if has_descriptor else None
+    except DataLossError:
+        assert found is None
+        raise
+    assert found == (start, layout.encode() if layout else b"", layout.row_bytes if layout else 0)
 
 
-def _opening(data):
-    """The first byte picks a group that opens in one step or in several."""
-    size = 9 if data[:1] == b"9" else 2
-    payloads = _feed(opening.open_call(0, size, 1, b"barrier()", b"x"), data[1:])
-    assert payloads is None or len(payloads) == size
+def _frame_seeds():
+    yield Header(header.CREDIT, rows=5).encode()
+    yield Header(header.FRAGMENT, body_bytes=9).encode()
+    for x in ARRAYS:
+        layout = Layout(x.itemsize, x.ndim, x.shape[1:], dtype_names.encode(x.dtype)).encode()
+        rows = len(x) if x.ndim else 1
+        counts = header.encode_counts([0, rows, 0]) * 2
+        for kind, flags, described in [
+            (header.MESSAGE, 0, layout),
+            (
+                header.CALL,
+                header.INLINE | header.HAS_COUNTS | header.HAS_OUT_COUNTS,
+                counts + layout,
+            ),
+        ]:
+            yield (
+                Header(kind, flags, 1, 7, rows, rows, len(described), x.nbytes).encode() + described
+            )
 
 
-def _opening_seed(counts):
-    def message(count):
-        body = b"x" * count + struct.pack(f"<{count}I", *[1] * count)
-        return struct.pack("<III", 1, 16, len(body)) + b"barrier()".ljust(16, b"\0") + body
-
-    return b"".join(map(message, counts))
+def _dtype_name(data):
+    assert not dtype_names.decode(data).hasobject
 
 
 def _device_name(data):
@@ -150,11 +153,14 @@ TARGETS = {
     "errors": Target(
         [core_pb2.Error(code=14, kind="PeerLostError", message="lost").SerializeToString()], _error
     ),
-    "frames": Target(
-        [b"".join(d for _, d in framing.frame(0, Transfer(tag=3), a)) for a in [None, *ARRAYS]],
-        _frame,
+    "frames": Target([*_frame_seeds()], _frame),
+    "dtype-names": Target(
+        [
+            dtype_names.encode(np.dtype(d))
+            for d in ["M8[5s]", "U3", [("a", "f4", (2,)), ("b", "i1,S2")]]
+        ],
+        _dtype_name,
     ),
-    "openings": Target([b"2" + _opening_seed([1]), b"9" + _opening_seed([1, 2, 4, 1])], _opening),
     "device-names": Target(
         [b"/job:worker/replica:0/task:12/device:CPU:3", b"cpu:*", b"/task:1/device:*:0"],
         _device_name,

@@ -12,7 +12,13 @@ KINDS = [
     *("all_reduce", "reduce", "reduce_scatter"),
     *("broadcast", "all_gather", "gather", "scatter", "all_to_all"),
 ]
-TINY_TUNING = {"INLINE_BYTES": 96, "SEGMENT_BYTES": 64, "CHUNK_BYTES": 512, "SLOT_BYTES": 1024}
+TINY_TUNING = {
+    "INLINE_BYTES": 96,
+    "SEGMENT_BYTES": 64,
+    "CHUNK_BYTES": 512,
+    "SHM_INLINE_BYTES": 96,
+    "SHM_SEGMENT_BYTES": 64,
+}
 
 
 def unaligned(array):

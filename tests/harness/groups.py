@@ -1,11 +1,16 @@
 import concurrent.futures
 import contextlib
 
+import pytest
+
 import ringleader as rl
+from ringleader.collective.engine.native_core import native
+from ringleader.collective.engine.python.collectives import Collectives
+from ringleader.collective.engine.python.messages import Messages
 from tests.harness.processes import addresses
 from tests.harness.waiting import PATIENCE
 
-TRANSPORTS = ["shm", "tcp", "grpc", "mixed"]
+TRANSPORTS = ["shm", "tcp", "grpc", "mixed", "python"]
 
 
 class Ranks:
@@ -42,8 +47,19 @@ class Ranks:
 
 
 @contextlib.contextmanager
-def ranks_of(size, transport="auto", **options):
-    """With "mixed", the last rank insists on TCP and the others share memory."""
+def ranks_of(size, transport="auto", in_python=(), **options):
+    """With "mixed", the last rank insists on TCP and the others share memory.
+
+    The ranks that are `in_python` get the lanes of an install without a compiler. With "python" as
+    the transport, they are the even ones.
+    """
+    if transport == "python":
+        transport, in_python = "tcp", range(0, size, 2)
+
+    def either(native, python):
+        return lambda owner, rank, *rest: (python if rank in in_python else native)(
+            owner, rank, *rest
+        )
 
     def join(rank):
         mine = transport if transport != "mixed" else "tcp" if rank == size - 1 else "auto"
@@ -51,7 +67,10 @@ def ranks_of(size, transport="auto", **options):
         return rl.init(definition, transport=mine, **{"timeout": PATIENCE, **options})
 
     with addresses(size) as where, concurrent.futures.ThreadPoolExecutor(2 * size) as pool:
-        ranks = Ranks(join, where, pool)
+        with pytest.MonkeyPatch.context() as patch:
+            for lane in (Collectives, Messages) if in_python else ():
+                patch.setattr(native, lane.__name__, either(getattr(native, lane.__name__), lane))
+            ranks = Ranks(join, where, pool)
         try:
             yield ranks
         finally:

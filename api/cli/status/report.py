@@ -6,8 +6,8 @@ from typing import Any
 
 from ringleader.client.discovery import ClusterView
 from ringleader.cluster.survey import Busy, Reply
-from ringleader.collective import inquiry
-from ringleader.collective.inquiry import Testimony
+from ringleader.collective.health import diagnosis
+from ringleader.collective.health.diagnosis import RankReport
 from ringleader.proto.cluster_pb2 import Description
 from ringleader.proto.recorder_pb2 import Activity, Call, Participant
 
@@ -16,7 +16,7 @@ async def gather(view: ClusterView, timeout: float) -> dict[str, Any]:
     """Return the cluster's status."""
     replies, answers = await asyncio.gather(
         view.surveyor.ask_all(view.peers.values(), timeout),
-        inquiry.inspect(view.surveyor, view.peers.values(), timeout),
+        diagnosis.inspect(view.surveyor, view.peers.values(), timeout),
     )
     heard = dict(zip(view.peers, answers, strict=True))
     described = [reply for reply in replies if isinstance(reply, Description)]
@@ -75,7 +75,7 @@ def _group(members: list[Participant]) -> dict[str, Any]:
 
 
 def _pending(
-    members: list[tuple[Participant, float]], heard: dict[str, Testimony]
+    members: list[tuple[Participant, float]], heard: dict[str, RankReport]
 ) -> Iterator[dict[str, Any]]:
     """Give one entry for each collective that a group's members are in, and each message."""
     calls: dict[object, list[tuple[int, Call, float]]] = {}
@@ -86,13 +86,13 @@ def _pending(
     group = members[0][0]
 
     def is_missing(rank: int, number: int) -> bool:
-        testimony = heard.get(group.tasks[rank])
-        return testimony is None or not inquiry.has_reached(testimony, group.group, rank, number)
+        report = heard.get(group.tasks[rank])
+        return report is None or not diagnosis.has_reached(report, group.group, rank, number)
 
     def state(rank: int) -> str:
-        if (testimony := heard.get(group.tasks[rank])) is None:
+        if (report := heard.get(group.tasks[rank])) is None:
             return "is in another cluster, and was not asked"
-        return inquiry.whereabouts(testimony, group.group, rank)
+        return diagnosis.whereabouts(report, group.group, rank)
 
     for waiters in calls.values():
         _, call, waited = max(waiters, key=lambda waiter: waiter[2])

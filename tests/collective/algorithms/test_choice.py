@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.in_memory import simulate
 from ringleader.collective.algorithms import tuning
-from ringleader.collective.operations import moving, reducing
+from ringleader.collective.algorithms.choice import Topology
 from tests.harness.arrays import assert_same
 from tests.harness.cases import KINDS, TINY_TUNING, random_case
 from tests.harness.dtypes import BFLOAT16
@@ -20,12 +20,11 @@ HOSTS = [
     "aabb",
     "abab",
     "aaabbc",
+    Topology("a" * 11, "shm"),
+    Topology("a" * 10, "shm", frozenset("a")),
+    Topology("a" * 5, "tcp", frozenset("a")),
     pytest.param("abcdefghi" * 2 + "a", marks=pytest.mark.slow),
 ]
-
-
-def operation(kind):
-    return getattr(reducing, kind, None) or getattr(moving, kind)
 
 
 @pytest.fixture
@@ -36,7 +35,7 @@ def tiny(monkeypatch):
 
 def check(case, hosts, **options):
     def call(member):
-        return operation(case.kind)(member, case.inputs[member.rank], **case.options[member.rank])
+        return member.call(case.kind, case.inputs[member.rank], **case.options[member.rank])
 
     case.check(simulate(hosts, call, **options)[0])
 
@@ -45,7 +44,8 @@ def check(case, hosts, **options):
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_algorithm_gives_numpys_answers(tiny, kind, hosts):
     for seed in range(10):
-        check(random_case(kind, len(hosts), seed, any_order=True), hosts)
+        size = len(getattr(hosts, "hosts", hosts))
+        check(random_case(kind, size, seed, any_order=True), hosts)
 
 
 @pytest.mark.parametrize("hosts", ["abcdefghijk", "aabbc"])
@@ -55,10 +55,16 @@ def test_ordered_holds_bit_for_bit(tiny, kind, hosts):
         check(random_case(kind, len(hosts), seed), hosts, ordered=True)
 
 
+@pytest.mark.parametrize("kind", KINDS[:2])
+def test_shared_memory_folds_in_rank_order_in_a_group_of_any_size(tiny, kind):
+    for seed in range(12):
+        check(random_case(kind, 12, seed), Topology("a" * 12, "shm"))
+
+
 @pytest.mark.parametrize("hosts", ["abcdefghijk", "aaabbcc"])
 def test_unordered_sums_are_the_same_everywhere_and_halves_stay_wide(tiny, hosts):
     def all_reduce(make, op="sum"):
-        return simulate(hosts, lambda m: reducing.all_reduce(m, make(m.rank), op))[0]
+        return simulate(hosts, lambda m: m.call("all_reduce", make(m.rank), op))[0]
 
     first, *rest = all_reduce(lambda rank: np.random.default_rng(rank).normal(size=500))
     assert all(other.tobytes() == first.tobytes() for other in rest)
@@ -74,7 +80,7 @@ def test_unordered_sums_are_the_same_everywhere_and_halves_stay_wide(tiny, hosts
 def test_small_calls_take_logarithmic_steps_and_links(kind, size):
     x, options = np.ones(size * 8, "f4"), random_case(kind, size, 0).options[0].keys()
     arguments = {name: value for name, value in {"op": "sum", "root": 5}.items() if name in options}
-    _, traffic = simulate(range(size), lambda member: operation(kind)(member, x, **arguments))
+    _, traffic = simulate(range(size), lambda member: member.call(kind, x, **arguments))
     rounds = math.ceil(math.log2(size))
     assert max(each.steps for each in traffic) <= 4 * rounds
     assert max(len(each.partners) for each in traffic) <= 2 * rounds
@@ -84,10 +90,10 @@ def test_small_calls_take_logarithmic_steps_and_links(kind, size):
 def test_large_calls_send_no_more_than_they_must(size):
     x = np.ones(1 << 20, "f4")
     for call, share in [
-        (lambda member: reducing.all_reduce(member, x, "sum"), 2 * (size - 1) / size),
-        (lambda member: reducing.reduce_scatter(member, x, "sum"), (size - 1) / size),
-        (lambda member: moving.all_gather(member, x[: len(x) // size]), (size - 1) / size),
-        (lambda member: moving.broadcast(member, x, 2), 1),
+        (lambda member: member.call("all_reduce", x, "sum"), 2 * (size - 1) / size),
+        (lambda member: member.call("reduce_scatter", x, "sum"), (size - 1) / size),
+        (lambda member: member.call("all_gather", x[: len(x) // size]), (size - 1) / size),
+        (lambda member: member.call("broadcast", x, root=2), 1),
     ]:
         most = max(each.sent.total() for each in simulate(range(size), call)[1])
         assert most <= 1.001 * share * x.nbytes
@@ -96,7 +102,7 @@ def test_large_calls_send_no_more_than_they_must(size):
 def test_a_broadcast_too_short_for_a_chain_is_sent_at_most_twice():
     x = np.random.default_rng(0).random(1 << 17)
     results, traffic = simulate(
-        range(40), lambda m: moving.broadcast(m, x if m.rank == 7 else None, 7)
+        range(40), lambda m: m.call("broadcast", x if m.rank == 7 else None, root=7)
     )
     assert all((result == x).all() for result in results)
     assert max(each.sent.total() for each in traffic) <= 2 * x.nbytes
@@ -104,6 +110,6 @@ def test_a_broadcast_too_short_for_a_chain_is_sent_at_most_twice():
 
 def test_a_hosts_sum_crosses_the_network_once():
     hosts, x = "aaaabbbb", np.ones(1 << 18, "f4")
-    _, traffic = simulate(hosts, lambda member: reducing.all_reduce(member, x, "sum"))
+    _, traffic = simulate(hosts, lambda member: member.call("all_reduce", x, "sum"))
     leaving = sum(n for each in traffic[:4] for to, n in each.sent.items() if hosts[to] == "b")
     assert leaving <= 1.01 * x.nbytes

@@ -1,0 +1,1 @@
+"""A process's place in a job whose members come and go."""

@@ -1,0 +1,172 @@
+"""The Python side of a lane: dials its links, explains its failures, and runs futures' callbacks."""
+
+import math
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, NoReturn
+
+from ringleader.cluster import forking
+from ringleader.collective.engine import dtype_names
+from ringleader.collective.engine.lanes import Lane, Outcome, Record, Request
+from ringleader.collective.futures import RequestFuture
+from ringleader.collective.health import recorder
+from ringleader.collective.mesh import Mesh, Traffic
+from ringleader.core.errors import (
+    CancelledError,
+    DataLossError,
+    FailedPreconditionError,
+    RingleaderError,
+)
+
+_CLOSED = "the group is closed"
+
+
+class Endpoint:
+    """A lane's owner. The native core calls the methods that say so by name."""
+
+    lane: Lane
+    # For the lane.
+    decode_dtype = staticmethod(dtype_names.decode)
+
+    def __init__(self, mesh: Mesh, traffic: Traffic) -> None:
+        self.mesh = mesh
+        self._traffic = traffic
+        self._lock = threading.Lock()
+        self._watched: dict[Request, Callable[[], None]] = {}
+        self._thread: threading.Thread | None = None
+
+    def connect(self, rank: int) -> None:
+        """For the lane: begin making a link."""
+        self.mesh.connect(self._traffic, rank)
+
+    def refuse_entry(self) -> NoReturn:
+        """For the lane: say why it cannot take a call."""
+        forking.refuse_child()
+        raise FailedPreconditionError(
+            _CLOSED if self.lane.closed else "a signal handler cannot make a call during another"
+        )
+
+    def future_of(
+        self, request: Request, finish: Callable[[Any], Any] | None = None
+    ) -> Future[Any]:
+        """For the lane too: return the future of a request that is in the background."""
+        if self._thread is None:
+            self._start_thread()
+        return RequestFuture(self, request, finish)
+
+    def raise_for(self, request: Request, interruption: BaseException | None) -> NoReturn:
+        """For the lane too: raise the error of a blocking call, or what interrupted its wait."""
+        if interruption is None:
+            raise self.explain(request) from None
+        entry = self._entry_of(request)
+        if isinstance(interruption, Exception):
+            self.mesh.blame(interruption)
+        else:
+            call = recorder.name_call(Record(*request.record())).removesuffix(",")
+            self.mesh.abort(f"was interrupted by {type(interruption).__name__} in {call}")
+        # The lane is broken, so this ends at once. After it, nothing touches the call's arrays.
+        request.wait(math.inf)
+        entry.end(interruption)
+        raise interruption
+
+    def check_entry(self, blocking: bool) -> None:
+        """Raise if no call can be made here and now."""
+        if forking.is_child or self.lane.closed:
+            self.refuse_entry()
+        # It would hold up every other future's callbacks, and it may be waiting for one.
+        if blocking and threading.get_ident() == self.lane.callback_thread:
+            raise FailedPreconditionError("in a future's callback, pass async_op=True")
+
+    def wait(self, request: Request) -> Any:
+        """Return the result of a blocking call."""
+        try:
+            outcome = request.wait(math.inf)
+        except BaseException as interruption:
+            self.raise_for(request, interruption)
+        if outcome != Outcome.DONE:
+            self.raise_for(request, None)
+        return request.result()
+
+    def explain(self, request: Request) -> BaseException:
+        """Return the error of a request that did not succeed, and break the group if need be."""
+        if request.outcome == Outcome.CANCELLED:
+            return CancelledError("the group closed before the message came")
+        record, entry = Record(*request.record()), self._entry_of(request)
+        error: BaseException
+        if request.outcome < Outcome.INTERRUPTED:
+            error = self._explain_refusal(request, record)
+        else:
+            error = cause = self._root_cause()
+            if record.began:
+                error = cause.reworded(f"{recorder.name_call(record)} failed: {cause}")
+            interruption = self.lane.exception
+            is_main = threading.current_thread() is threading.main_thread()
+            if is_main and interruption and not isinstance(interruption, Exception):
+                self.lane.exception = None
+                raise interruption
+        entry.end(error)
+        return error
+
+    def watch(self, request: Request, settle: Callable[[], None]) -> None:
+        """Have `settle` called when a request has ended: here if it has, or else on our thread."""
+        self._watched[request] = settle
+        if not request.watch() and self._watched.pop(request, None):
+            settle()
+
+    def stop(self) -> None:
+        """Close the lane, and wait for the last callbacks."""
+        self.lane.close()
+        if self._thread and self._thread is not threading.current_thread():
+            self._thread.join()
+
+    def _explain_refusal(self, request: Request, record: Record) -> RingleaderError:
+        """Return the error of a request that failed and broke nothing."""
+        raise NotImplementedError
+
+    def _entry_of(self, request: Request) -> recorder.Entry:
+        with self._lock:
+            if request.entry is None:
+                request.entry = self.mesh.recorder.add(Record(*request.record()))
+            entry: recorder.Entry = request.entry
+            return entry
+
+    def _root_cause(self) -> RingleaderError:
+        mesh, (why, rank, timeout, awaited) = self.mesh, self.lane.failure()
+        if mesh.failure or why == Outcome.PAST_LAST_CALL:
+            return mesh.refusal()
+        match why, self.lane.exception:
+            case Outcome.LINK_CLOSED, _:
+                return mesh.lose(rank)
+            case Outcome.TIMED_OUT, _:
+                number = mesh.calls if self._traffic is Traffic.COLLECTIVES else None
+                return mesh.time_out(timeout, awaited, number)
+            case Outcome.DAMAGED, _:
+                return mesh.blame(DataLossError(f"the bytes from rank {rank} make no sense"))
+            case Outcome.OUT_OF_MEMORY, _:
+                return mesh.blame(MemoryError())
+            case Outcome.RAISED, Exception() as error:
+                return mesh.blame(error)
+            case Outcome.RAISED, interruption:
+                mesh.abort(f"was interrupted by {type(interruption).__name__}")
+                return mesh.refusal()
+        return CancelledError(_CLOSED)
+
+    def _start_thread(self) -> None:
+        with self._lock:
+            if self._thread is None:
+                # A daemon, so that at exit it is `close` that decides what is waited for.
+                thread = threading.Thread(target=self._work, name="ringleader-futures", daemon=True)
+                thread.start()
+                self._thread = thread
+
+    def _work(self) -> None:
+        self.lane.callback_thread = threading.get_ident()
+        while request := self.lane.next_finished():
+            # Even if nobody asks for its result, the other ranks must hear of a failure.
+            if request.outcome != Outcome.DONE:
+                self.explain(request)
+            if settle := self._watched.pop(request, None):
+                settle()
+            del request, settle  # Or an idle thread would keep the last call's arrays alive.
+        self.lane.callback_thread = 0

@@ -1,0 +1,35 @@
+"""The native core. Its source is in `native/`, and `lanes.py` describes its lanes."""
+
+from typing import Any
+
+from ringleader.collective.engine.lanes import CollectiveLane, MessageLane
+from ringleader.core.dtypes import Array
+
+def Collectives(owner: Any, rank: int, size: int, timeout: float, /) -> CollectiveLane: ...
+def Messages(owner: Any, rank: int, size: int, timeout: float, /) -> MessageLane: ...
+def Plan(*fields: Any) -> Any:
+    """Return what `plan.Plan.native` is."""
+
+def ring_memory(capacity: int, /) -> int:
+    """Return a descriptor of memory for a `Ring`. It has no name, so nothing outlives a kill."""
+
+class Ring:
+    """One end of a two-way byte stream in shared memory, for a native lane to use."""
+
+    def __init__(self, fd: int, side: bool, /) -> None: ...
+
+def find_kernel(dtype: str, op: str, /) -> int:
+    """Return the number of the vectorised kernel for a dtype and a reduction, or -1."""
+
+def parse_frame(data: bytes, ranks: int, /) -> tuple[tuple[int, ...], bytes, int] | None:
+    """Return the header, layout and row size that a lane would read, or None if it would refuse."""
+
+def fingerprint(arrays: tuple[Any, ...], writable: bool, /) -> bytes | None:
+    """Return bytes that stand for the arrays' dtypes and shapes.
+
+    Return None unless they are all NumPy arrays of numbers in this machine's byte order, and if
+    asked, writable and contiguous.
+    """
+
+def empty_like(arrays: tuple[Array, ...], /) -> tuple[Array, ...]:
+    """Return a new contiguous array like each."""

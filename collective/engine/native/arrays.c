@@ -1,0 +1,257 @@
+#include "arrays.h"
+
+#include <sys/mman.h>
+
+#include "lane.h"
+
+enum { PAGE = 4096, HUGE_PAGES_FROM = 4 << 20, COPIED_BYTES = 4 << 10 };
+
+static bool is_plain(PyObject *x) {
+    return PyArray_CheckExact(x) && PyArray_IS_C_CONTIGUOUS((PyArrayObject *)x);
+}
+
+static PyArrayObject *scalar_array(int type, const void *value) {
+    PyArrayObject *array = (PyArrayObject *)PyArray_SimpleNew(0, NULL, type);
+    if (array) memcpy(PyArray_DATA(array), value, PyArray_ITEMSIZE(array));
+    return array;
+}
+
+PyArrayObject *plain_array(PyObject *x) {
+    if (is_plain(x)) return (PyArrayObject *)Py_NewRef(x);
+    if (PyFloat_CheckExact(x)) return scalar_array(NPY_DOUBLE, &(double){PyFloat_AS_DOUBLE(x)});
+    if (PyBool_Check(x)) return scalar_array(NPY_BOOL, &(npy_bool){x == Py_True});
+    if (PyLong_CheckExact(x)) {
+        int overflow;
+        int64_t value = PyLong_AsLongLongAndOverflow(x, &overflow);
+        return overflow ? NULL : scalar_array(NPY_INT64, &value);
+    }
+    return PyArray_IsScalar(x, Number) ? (PyArrayObject *)PyArray_FromScalar(x, NULL) : NULL;
+}
+
+static bool has_dtype(PyArrayObject *array, PyArray_Descr *dtype) {
+    return dtype && (PyArray_DESCR(array) == dtype || PyArray_EquivTypes(PyArray_DESCR(array), dtype));
+}
+
+static bool suits(const part *self, PyObject *array) {
+    return is_plain(array) && has_dtype((PyArrayObject *)array, self->plan->dtype);
+}
+
+static uint64_t rows_of(PyArrayObject *array) {
+    return PyArray_NDIM(array) ? PyArray_DIM(array, 0) : 1;
+}
+
+static const npy_intp *row_shape_of(PyArrayObject *array) {
+    return PyArray_NDIM(array) ? PyArray_DIMS(array) + 1 : NULL;
+}
+
+bool set_arrays(part *self, PyObject *source, PyObject *target) {
+    int flags = self->plan->flags, ndim = -1;
+    const npy_intp *row_shape = NULL;
+    self->out_rows = NO_ROWS;
+    if (source != Py_None) {
+        if (!suits(self, source)) return false;
+        PyArrayObject *x = self->source = (PyArrayObject *)Py_NewRef(source);
+        bool concatenates = !(flags & (FOLDS | FROM_ROOT | OF_MESSAGE));
+        if (flags & SPLITS && !PyArray_NDIM(x)) return false;
+        bool is_one_row = flags & STACKS || (concatenates && !PyArray_NDIM(x));
+        ndim = PyArray_NDIM(x) + is_one_row;
+        row_shape = is_one_row ? PyArray_DIMS(x) : row_shape_of(x);
+        self->rows = is_one_row ? 1 : rows_of(x);
+    }
+    if (target != Py_None) {
+        if (target != source && !suits(self, target)) return false;
+        PyArrayObject *out = self->target = (PyArrayObject *)Py_NewRef(target);
+        if (!PyArray_ISWRITEABLE(out)) return false;
+        if (ndim >= 0 && ndim != PyArray_NDIM(out)) return false;
+        if (ndim > 1 && memcmp(row_shape, row_shape_of(out), (ndim - 1) * sizeof *row_shape))
+            return false;
+        ndim = PyArray_NDIM(out);
+        row_shape = row_shape_of(out);
+        self->out_rows = rows_of(out);
+    }
+    if (ndim < 0) return true;
+    layout parsed;
+    return (self->layout = plan_layout(self->plan, ndim, row_shape)) &&
+           PyBytes_GET_SIZE(self->layout) <= MAX_DESCRIPTOR / 2 &&
+           parse_layout(&parsed, PyBytes_AS_STRING(self->layout), PyBytes_GET_SIZE(self->layout));
+}
+
+static bool read_counts(PyObject **into, PyObject *counts, int ranks) {
+    if (counts == Py_None) return true;
+    if (!PyBytes_Check(counts) || PyBytes_GET_SIZE(counts) != 8 * ranks)
+        return refuse("counts must be 8 bytes for each rank");
+    return (*into = Py_NewRef(counts));
+}
+
+static bool read_pieces(PyObject **into, PyObject *pieces, PyArrayObject *whole, int flags) {
+    if (pieces == Py_None) return true;
+    if (!whole || !PyArray_ISWRITEABLE(whole) || !PyTuple_Check(pieces))
+        return refuse("pieces must be a tuple, with an array that stands for them");
+    npy_intp bytes = 0;
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(pieces); i++) {
+        PyObject *piece = PyTuple_GET_ITEM(pieces, i);
+        if (!PyArray_Check(piece) || !PyArray_CHKFLAGS((PyArrayObject *)piece, flags))
+            return refuse("a piece must be an array, and writable if it is an output");
+        bytes += PyArray_SIZE((PyArrayObject *)piece) * PyArray_ITEMSIZE(whole);
+    }
+    if (bytes != PyArray_NBYTES(whole)) return refuse("the pieces do not add up");
+    return (*into = Py_NewRef(pieces));
+}
+
+bool read_part(part *self, PyObject *fields, int ranks) {
+    if (!PyTuple_Check(fields) || PyTuple_GET_SIZE(fields) != 7) return refuse("not a Part");
+    PyObject **field = &PyTuple_GET_ITEM(fields, 0);
+    if (!(self->plan = plan_from(field[0]))) return false;
+    if (!set_arrays(self, field[1], field[2]))
+        return PyErr_Occurred() ? false : (bool)refuse("the arrays do not suit the call");
+    if (!read_counts(&self->counts, field[3], ranks)) return false;
+    for (int rank = 0; self->counts && !self->source && rank < ranks; rank++)
+        self->rows += word_at(PyBytes_AS_STRING(self->counts), rank);
+    return read_counts(&self->out_counts, field[4], ranks) &&
+           read_pieces(&self->packed, field[5], self->source, 0) &&
+           read_pieces(&self->unpacked, field[6], self->target, NPY_ARRAY_WRITEABLE);
+}
+
+void release_part(part *self) {
+    Py_XDECREF(self->plan);
+    Py_XDECREF(self->source);
+    Py_XDECREF(self->target);
+    Py_XDECREF(self->counts);
+    Py_XDECREF(self->out_counts);
+    Py_XDECREF(self->packed);
+    Py_XDECREF(self->unpacked);
+    Py_XDECREF(self->layout);
+}
+
+/* ---- Packing ---- */
+
+/* NumPy sees to strides and byte order. */
+static void copy_with_numpy(lane *lane, PyArrayObject *whole, char *place, PyArrayObject *piece,
+                            bool inward) {
+    PyGILState_STATE gil = PyGILState_Ensure();
+    PyArrayObject *view = (PyArrayObject *)PyArray_NewFromDescr(
+        &PyArray_Type, (PyArray_Descr *)Py_NewRef(PyArray_DESCR(whole)), PyArray_NDIM(piece),
+        PyArray_DIMS(piece), NULL, place, NPY_ARRAY_WRITEABLE, NULL);
+    if (!view || PyArray_CopyInto(inward ? view : piece, inward ? piece : view) < 0)
+        lane_catch(lane);
+    Py_XDECREF(view);
+    PyGILState_Release(gil);
+}
+
+static void copy_pieces(lane *lane, PyArrayObject *whole, PyObject *pieces, bool inward) {
+    char *place = PyArray_BYTES(whole);
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(pieces) && !lane->failure; i++) {
+        PyArrayObject *piece = (PyArrayObject *)PyTuple_GET_ITEM(pieces, i);
+        size_t bytes = PyArray_SIZE(piece) * PyArray_ITEMSIZE(whole);
+        char *data = PyArray_BYTES(piece);
+        if (PyArray_DESCR(piece) == PyArray_DESCR(whole) && PyArray_IS_C_CONTIGUOUS(piece))
+            memcpy(inward ? place : data, inward ? data : place, bytes);
+        else
+            copy_with_numpy(lane, whole, place, piece, inward);
+        place += bytes;
+    }
+}
+
+void pack(lane *lane, const part *self) {
+    if (self->packed) copy_pieces(lane, self->source, self->packed, true);
+}
+
+void unpack(lane *lane, const part *self) {
+    if (self->unpacked) copy_pieces(lane, self->target, self->unpacked, false);
+}
+
+/* ---- Results ---- */
+
+char *allocate_array(size_t bytes) {
+    char *memory = malloc(bytes ? bytes : 1);
+    /* As NumPy does: faulting in small pages takes longer than filling them. */
+    if (memory && bytes >= HUGE_PAGES_FROM)
+        madvise(memory + -(uintptr_t)memory % PAGE, bytes - PAGE, MADV_HUGEPAGE);
+    return memory;
+}
+
+static void free_capsule(PyObject *capsule) { free(PyCapsule_GetPointer(capsule, NULL)); }
+
+static PyArray_Descr *dtype_of(PyObject *owner, const layout *of) {
+    static PyObject *name;
+    if (!name && !(name = PyUnicode_InternFromString("decode_dtype"))) return NULL;
+    PyObject *text = PyBytes_FromStringAndSize(of->dtype, of->dtype_bytes);
+    PyObject *found = text ? PyObject_CallMethodOneArg(owner, name, text) : NULL;
+    Py_XDECREF(text);
+    PyArray_Descr *dtype = (PyArray_Descr *)found;
+    if (!found || (PyArray_DescrCheck(found) && PyDataType_ELSIZE(dtype) == of->itemsize &&
+                   !PyDataType_REFCHK(dtype) && !PyDataType_HASSUBARRAY(dtype)))
+        return dtype;
+    Py_DECREF(found);
+    return refuse("the dtype that came does not have the size that came with it");
+}
+
+PyObject *array_around(PyObject *owner, char **memory, const layout *of, uint64_t rows) {
+    npy_intp shape[MAX_NDIM] = {rows};
+    for (uint32_t axis = 1; axis < of->ndim; axis++) shape[axis] = word_at(of->dims, axis - 1);
+    PyArray_Descr *dtype = dtype_of(owner, of);
+    if (!dtype) return NULL;
+    /* Decoding the dtype may have let another thread take the memory first. */
+    if (!*memory) return Py_DECREF(dtype), NULL;
+    size_t bytes = rows * of->row_bytes;
+    bool copies = bytes <= COPIED_BYTES;
+    PyArrayObject *array = (PyArrayObject *)PyArray_NewFromDescr(
+        &PyArray_Type, dtype, of->ndim, shape, NULL, copies ? NULL : *memory,
+        copies ? 0 : NPY_ARRAY_WRITEABLE, NULL);
+    if (!array) return NULL;
+    if (copies) {
+        memcpy(PyArray_DATA(array), *memory, smaller(bytes, PyArray_NBYTES(array)));
+        free(*memory);
+    } else {
+        PyObject *capsule = PyCapsule_New(*memory, NULL, free_capsule);
+        if (!capsule) return Py_DECREF(array), NULL;
+        if (PyArray_SetBaseObject(array, capsule) < 0) Py_CLEAR(array);
+    }
+    *memory = NULL;
+    return (PyObject *)array;
+}
+
+/* ---- Many arrays at once ---- */
+
+static bool are_numbers(PyObject *arrays, int flags) {
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(arrays); i++) {
+        PyArrayObject *array = (PyArrayObject *)PyTuple_GET_ITEM(arrays, i);
+        if (!PyArray_CheckExact(array) || !PyArray_ISNOTSWAPPED(array) ||
+            !PyArray_CHKFLAGS(array, flags) ||
+            !(PyArray_ISNUMBER(array) || PyArray_ISUSERDEF(array)))
+            return false;
+    }
+    return true;
+}
+
+PyObject *py_fingerprint(PyObject *module, PyObject *const *args, Py_ssize_t count) {
+    if (count != 2 || !PyTuple_Check(args[0])) return refuse("wrong arguments");
+    PyObject *arrays = args[0];
+    if (!are_numbers(arrays, args[1] == Py_True ? NPY_ARRAY_CARRAY : 0)) Py_RETURN_NONE;
+    size_t words = 0;
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(arrays); i++)
+        words += 2 + PyArray_NDIM((PyArrayObject *)PyTuple_GET_ITEM(arrays, i));
+    PyObject *print = PyBytes_FromStringAndSize(NULL, words * sizeof(npy_intp));
+    npy_intp *word = print ? (npy_intp *)PyBytes_AS_STRING(print) : NULL;
+    for (Py_ssize_t i = 0; print && i < PyTuple_GET_SIZE(arrays); i++) {
+        PyArrayObject *array = (PyArrayObject *)PyTuple_GET_ITEM(arrays, i);
+        *word++ = PyArray_TYPE(array);
+        *word++ = PyArray_NDIM(array);
+        for (int axis = 0; axis < PyArray_NDIM(array); axis++) *word++ = PyArray_DIM(array, axis);
+    }
+    return print;
+}
+
+PyObject *py_empty_like(PyObject *module, PyObject *arrays) {
+    if (!PyTuple_Check(arrays)) return refuse("not a tuple");
+    PyObject *made = PyTuple_New(PyTuple_GET_SIZE(arrays));
+    for (Py_ssize_t i = 0; made && i < PyTuple_GET_SIZE(arrays); i++) {
+        PyObject *like = PyTuple_GET_ITEM(arrays, i);
+        PyObject *array = PyArray_Check(like)
+                              ? PyArray_NewLikeArray((PyArrayObject *)like, NPY_CORDER, NULL, 0)
+                              : refuse("not an array");
+        if (array) PyTuple_SET_ITEM(made, i, array);
+        else Py_CLEAR(made);
+    }
+    return made;
+}

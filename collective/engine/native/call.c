@@ -1,0 +1,371 @@
+/* The life of a collective: its number, its header exchange, its check, and then its data. */
+#include "call.h"
+
+#include "arrays.h"
+#include "clock.h"
+
+enum { KEPT_SCRATCH_BYTES = 2 << 20 };
+
+bool grow(lane *lane, scratch *space, size_t bytes) {
+    if (space->data && bytes <= space->capacity) return true;
+    free(space->data);
+    *space = (scratch){malloc(bytes + 1), bytes};
+    if (!space->data) lane_fail(lane, OUT_OF_MEMORY, -1);
+    return space->data;
+}
+
+/* ---- Who sends which rows to whom ---- */
+
+static bool sends_to(const plan *p, int sender, int receiver) {
+    return !(p->flags & NO_DATA) && !(p->flags & FROM_ROOT && sender != p->root) &&
+           !(p->flags & TO_ROOT && receiver != p->root) &&
+           !(p->flags & PREFIX && sender + !!(p->flags & EXCLUSIVE) > receiver);
+}
+
+/* By the rank's own counts, or else as numpy.array_split does. */
+static uint64_t share_of(const frame *f, int receiver, int size) {
+    if (f->descriptor.counts) return word_at(f->descriptor.counts, receiver);
+    return f->header.rows / size + ((uint64_t)receiver < f->header.rows % size);
+}
+
+uint64_t rows_between(const collectives *self, int sender, int receiver) {
+    const frame *f = &self->frames[sender];
+    const plan *p = self->part->plan;
+    if (!sends_to(p, sender, receiver)) return 0;
+    return p->flags & SPLITS ? share_of(f, receiver, self->lane.size) : f->header.rows;
+}
+
+uint64_t first_row_for(const collectives *self, int sender, int receiver) {
+    const frame *f = &self->frames[sender];
+    uint64_t start = 0, rows = f->header.rows, size = self->lane.size;
+    if (!(self->part->plan->flags & SPLITS)) return 0;
+    if (!f->descriptor.counts) return rows / size * receiver + smaller(rows % size, receiver);
+    for (int rank = 0; rank < receiver; rank++) start += word_at(f->descriptor.counts, rank);
+    return start;
+}
+
+static bool gets_result(const plan *p, int rank) {
+    return !(p->flags & NO_DATA) && !(p->flags & TO_ROOT && rank != p->root);
+}
+
+static uint64_t result_rows(const collectives *self, int receiver) {
+    const plan *p = self->part->plan;
+    const frame *own = &self->frames[receiver];
+    if (p->flags & FOLDS)
+        return p->flags & SPLITS ? share_of(own, receiver, self->lane.size) : own->header.rows;
+    if (p->flags & FROM_ROOT) return rows_between(self, p->root, receiver);
+    uint64_t total = 0;
+    for (int sender = 0; sender < self->lane.size; sender++)
+        total += rows_between(self, sender, receiver);
+    return total;
+}
+
+/* ---- The check. Every rank has the same frames, so all come to the same verdict. ---- */
+
+static const frame *reference_frame(const collectives *self) {
+    const plan *p = self->part->plan;
+    return &self->frames[p->flags & FROM_ROOT ? p->root : 0];
+}
+
+static bool agrees(const collectives *self, const frame *f, const frame *reference) {
+    const plan *p = self->part->plan;
+    const descriptor *a = &f->descriptor, *b = &reference->descriptor;
+    if (f->header.key != p->digest || f->header.flags & REJECTED) return false;
+    if (p->flags & NO_DATA) return true;
+    bool may_be_absent = p->flags & FROM_ROOT && f != reference;
+    if (!a->layout && !may_be_absent) return false;
+    if (a->layout && (a->layout_bytes != b->layout_bytes || memcmp(a->layout, b->layout, a->layout_bytes)))
+        return false;
+    if (p->flags & FOLDS && f->header.rows != reference->header.rows) return false;
+    bool same_split = p->flags & FOLDS ? a->counts || b->counts : p->flags & FROM_ROOT && a->counts;
+    for (int rank = 0; same_split && rank < self->lane.size; rank++)
+        if (share_of(f, rank, self->lane.size) != share_of(reference, rank, self->lane.size))
+            return false;
+    return true;
+}
+
+static bool calls_agree(const collectives *self) {
+    const plan *p = self->part->plan;
+    int size = self->lane.size;
+    for (int rank = 0; rank < size; rank++)
+        if (!agrees(self, &self->frames[rank], reference_frame(self))) return false;
+    uint64_t rows = NO_ROWS;
+    for (int rank = 0; rank < size; rank++) {
+        const frame *f = &self->frames[rank];
+        if (f->header.out_rows == NO_ROWS || !gets_result(p, rank)) continue;
+        if (rows == NO_ROWS || p->flags & SPLITS) rows = result_rows(self, rank);
+        if (f->header.out_rows != rows) return false;
+        for (int sender = 0; f->descriptor.out_counts && sender < size; sender++)
+            if (word_at(f->descriptor.out_counts, sender) != rows_between(self, sender, rank))
+                return false;
+    }
+    return true;
+}
+
+static void note_frames(collectives *self) {
+    self->request->note_bytes = 0;
+    for (int rank = 0; rank < self->lane.size; rank++) {
+        const frame *f = &self->frames[rank];
+        request_note(self->request, (const char *)&f->header, sizeof f->header);
+        request_note(self->request, f->descriptor_data, f->header.descriptor_bytes);
+        request_note(self->request, f->body, f->header.body_bytes);
+    }
+}
+
+/* ---- The data ---- */
+
+static PyObject *view_of(const plan *p, operand of, size_t count) {
+    size_t bytes = count * (of.wide ? p->wide_itemsize : p->itemsize);
+    return PyMemoryView_FromMemory(of.data, bytes, PyBUF_WRITE);
+}
+
+void reduce_operands(collectives *self, operand out, int operand_count, size_t count, int divisor) {
+    const plan *p = self->part->plan;
+    if (!count) return;
+    if (p->kernel) return fold(p->kernel, out, self->operands, operand_count, count * p->itemsize, divisor);
+    PyGILState_STATE gil = PyGILState_Ensure();
+    PyObject *sources = PyList_New(operand_count);
+    for (int i = 0; sources && i < operand_count; i++) {
+        PyObject *view = view_of(p, self->operands[i], count);
+        if (view) PyList_SET_ITEM(sources, i, view);
+        else Py_CLEAR(sources);
+    }
+    PyObject *result = PyObject_CallFunction(p->reduce, "NNni", view_of(p, out, count), sources, count, divisor);
+    if (!result) lane_catch(&self->lane);
+    Py_XDECREF(result);
+    PyGILState_Release(gil);
+}
+
+static void fill_with_identity(collectives *self, size_t bytes) {
+    const plan *p = self->part->plan;
+    if (bytes) memcpy(self->output, p->identity, p->itemsize);
+    for (size_t done = p->itemsize; done < bytes; done *= 2)
+        memcpy(self->output + done, self->output, smaller(done, bytes - done));
+}
+
+static bool is_inline(const collectives *self) {
+    const plan *p = self->part->plan;
+    for (int rank = 0; rank < self->lane.size; rank++)
+        if (!(self->frames[rank].header.flags & INLINE) && !(p->flags & FROM_ROOT && rank != p->root))
+            return false;
+    return true;
+}
+
+/* Builds the result from the bodies of the frames, where they lie. */
+static void finish_inline(collectives *self, uint64_t rows) {
+    const plan *p = self->part->plan;
+    int me = self->lane.rank, terms = 0;
+    char *place = self->output;
+    for (int sender = 0; sender < self->lane.size; sender++) {
+        if (!sends_to(p, sender, me)) continue;
+        const frame *f = &self->frames[sender];
+        size_t bytes = rows_between(self, sender, me) * self->row_bytes;
+        const char *block = sender == me ? self->input : f->body;
+        if (!(f->header.flags & TRIMMED))
+            block += first_row_for(self, sender, me) * self->row_bytes;
+        else if (f->header.body_bytes != bytes)
+            return lane_fail(&self->lane, DAMAGED, sender);
+        self->operands[terms++] = (operand){(char *)block};
+        if (p->flags & FOLDS) continue;
+        if (bytes && place != block) memcpy(place, block, bytes);
+        place += bytes;
+    }
+    if (p->flags & FOLDS && terms)
+        reduce_operands(self, (operand){place}, terms, rows * self->row_bytes / p->itemsize, terms);
+    else if (p->flags & EXCLUSIVE)
+        fill_with_identity(self, rows * self->row_bytes);
+}
+
+static bool prepare_output(collectives *self, uint64_t rows) {
+    request *r = self->request;
+    const descriptor *d = &reference_frame(self)->descriptor;
+    self->output = NULL;
+    if (!gets_result(self->part->plan, self->lane.rank)) return true;
+    if (self->part->target) return (self->output = PyArray_BYTES(self->part->target));
+    r->result_rows = rows;
+    r->note_bytes = 0;
+    return request_note(r, d->layout, d->layout_bytes) &&
+           request_allocate(r, rows * self->row_bytes) && (self->output = r->allocated);
+}
+
+static bool exchanges_blocks(const plan *p) {
+    return (p->flags & (SPLITS | FOLDS | FROM_ROOT)) == SPLITS;
+}
+
+/* Whether the result would land on input that is still needed. It does not if this rank's own rows
+ * stay where they are, unless other ranks' rows are to replace those that go to them. */
+static bool overlaps(const collectives *self, uint64_t rows) {
+    const plan *p = self->part->plan;
+    const char *in = self->input, *out = self->output;
+    if (!in || !out || in >= out + rows * self->row_bytes || out >= in + PyArray_NBYTES(self->part->source))
+        return false;
+    int me = self->lane.rank;
+    for (int sender = 0; !(p->flags & FOLDS) && sender < me; sender++)
+        out += rows_between(self, sender, me) * self->row_bytes;
+    return exchanges_blocks(p) || out != in + first_row_for(self, me, me) * self->row_bytes;
+}
+
+static bool copy_input(collectives *self) {
+    size_t bytes = PyArray_NBYTES(self->part->source);
+    if (!(self->input_copy = allocate_array(bytes))) return lane_fail(&self->lane, OUT_OF_MEMORY, -1), false;
+    return (self->input = memcpy(self->input_copy, self->input, bytes));
+}
+
+static const choice *choose(const collectives *self) {
+    const plan *p = self->part->plan;
+    uint64_t largest = 0;
+    for (int sender = 0; p->choice_count > 1 && sender < self->lane.size; sender++) {
+        const frame *f = &self->frames[sender];
+        if (p->flags & FROM_ROOT && sender != p->root) continue;
+        for (int rank = 0; rank < (f->descriptor.counts ? self->lane.size : 1); rank++) {
+            uint64_t rows = p->flags & SPLITS ? share_of(f, rank, self->lane.size) : f->header.rows;
+            if (rows > largest) largest = rows;
+        }
+    }
+    const choice *chosen = p->choices;
+    while (chosen < p->choices + p->choice_count - 1 && largest * self->row_bytes > chosen->max_block_bytes)
+        chosen++;
+    return chosen;
+}
+
+/* The schedule needs every rank's counts after their frames have gone. */
+static bool keep_counts(collectives *self) {
+    size_t bytes = 8 * self->lane.size, used = 0;
+    for (int rank = 0; rank < self->lane.size; rank++) used += !!self->frames[rank].descriptor.counts;
+    if (!used || !grow(&self->lane, &self->counts, used * bytes)) return !used;
+    for (int rank = 0; rank < self->lane.size; rank++) {
+        const char **counts = &self->frames[rank].descriptor.counts;
+        if (*counts) *counts = memcpy(self->counts.data + --used * bytes, *counts, bytes);
+    }
+    return true;
+}
+
+static void start_schedule(collectives *self, uint64_t rows) {
+    const plan *p = self->part->plan;
+    int me = self->lane.rank, size = self->lane.size;
+    if (!p->choice_count) return lane_fail(&self->lane, DAMAGED, me);
+    uint64_t *in = self->input_starts, *out = self->output_starts;
+    in[0] = out[0] = 0;
+    for (int rank = 0; rank < size; rank++) {
+        in[rank + 1] = p->flags & SPLITS ? in[rank] + rows_between(self, me, rank) : 0;
+        out[rank + 1] = p->flags & FOLDS ? 0 : out[rank] + rows_between(self, rank, me);
+    }
+    const choice *chosen = choose(self);
+    schedule code = chosen->apart;
+    if (overlaps(self, rows)) {
+        bool mirrored = self->input == self->output && !memcmp(in, out, (size + 1) * sizeof *in);
+        if (mirrored && chosen->in_place.code) code = chosen->in_place;
+        else if (!copy_input(self)) return;
+    }
+    if (!keep_counts(self)) return;
+    self->request->is_large = true;
+    self->lane.bypasses_cache = rows * self->row_bytes >= UNCACHED_BYTES && self->input != self->output;
+    begin_schedule(self, code, self->input ? self->part->rows : 0, self->output ? rows : 0);
+    self->stage = RUNNING;
+}
+
+/* ---- The stages ---- */
+
+static void finish(collectives *self, outcome how) {
+    request *r = self->request;
+    for (Py_ssize_t i = 0; how == DONE && i < r->part_count; i++) unpack(&self->lane, &r->parts[i]);
+    if (self->lane.failure) return;
+    if (how == DONE) self->last_success = r->number;
+    self->stage = IDLE;
+    self->request = NULL;
+    lane_finish(&self->lane, r, how);
+}
+
+static void finish_part(collectives *self) {
+    request *r = self->request;
+    free(self->input_copy);
+    self->input_copy = NULL;
+    if (++self->part == r->parts + r->part_count) return finish(self, DONE);
+    self->stage = EXCHANGING;
+    self->lane.moved = true;
+    begin_exchange(self, false);
+}
+
+static void after_exchange(collectives *self) {
+    const part *p = self->part;
+    if (!calls_agree(self)) {
+        end_exchange(self);
+        self->stage = EXPLAINING;
+        self->lane.moved = true;
+        return begin_exchange(self, true);
+    }
+    bool has_data = !(p->plan->flags & NO_DATA), is_done = !has_data || is_inline(self);
+    if (has_data) {
+        uint64_t rows = result_rows(self, self->lane.rank);
+        self->row_bytes = reference_frame(self)->descriptor.row_bytes;
+        self->input = p->source ? PyArray_BYTES(p->source) : NULL;
+        if (!prepare_output(self, rows)) return;
+        if (!is_done) start_schedule(self, rows);
+        else if (self->output && (!overlaps(self, rows) || copy_input(self))) finish_inline(self, rows);
+    }
+    end_exchange(self);
+    if (is_done && !self->lane.failure) finish_part(self);
+}
+
+static void begin(collectives *self, request *r) {
+    /* Whoever lowers `last_call` then reads `calls`, so at least one of us sees the other. */
+    r->number = r->resumes ? self->calls : ++self->calls;
+    if (r->number > self->last_call) return lane_fail(&self->lane, PAST_LAST_CALL, -1);
+    self->request = r;
+    self->part = r->parts;
+    self->stage = EXCHANGING;
+    self->lane.bypasses_cache = false;
+    r->began = now();
+    if (!r->deadline) lane_set_deadline(&self->lane, r, r->began);
+    for (Py_ssize_t i = 0; i < r->part_count; i++) pack(&self->lane, &r->parts[i]);
+    begin_exchange(self, false);
+}
+
+static void advance(lane *lane) {
+    collectives *self = (collectives *)lane;
+    if (list_is_empty(&lane->pending)) return;
+    if (self->stage == IDLE) begin(self, ITEM(lane->pending.next, request, in_lane));
+    if (!lane->failure && self->stage == EXCHANGING && advance_exchange(self)) after_exchange(self);
+    if (!lane->failure && self->stage == EXPLAINING && advance_exchange(self)) {
+        note_frames(self);
+        end_exchange(self);
+        finish(self, MISMATCHED);
+    }
+    if (!lane->failure && self->stage == RUNNING && advance_schedule(self)) {
+        if (self->part->plan->flags & EXCLUSIVE && lane->rank == 0)
+            fill_with_identity(self, PyArray_NBYTES(self->part->source));
+        release_scratch(self, KEPT_SCRATCH_BYTES);
+        finish_part(self);
+    }
+}
+
+static void admit(lane *lane, request *r) {
+    if (r->times_queue && lane->pending.next != &r->in_lane) lane_set_deadline(lane, r, now());
+    for (Py_ssize_t i = 0; i < r->part_count; i++) {
+        PyArrayObject *array = r->parts[i].source ? r->parts[i].source : r->parts[i].target;
+        r->is_large |= array && PyArray_NBYTES(array) > LARGE_BYTES;
+    }
+}
+
+static bool withdraw(lane *lane, request *r) { return false; }
+
+/* A queued request waits for whoever the first one does. */
+static bool awaits(lane *lane, request *r, int rank) {
+    bool is_reading = false;
+    for (int i = 0; i < lane->used_count; i++)
+        is_reading |= lane->used[i]->starved || !is_empty(&lane->used[i]->receives);
+    const link_end *link = &lane->links[rank];
+    return is_reading ? link->starved || !is_empty(&link->receives) : !is_empty(&link->sends);
+}
+
+static void release(lane *lane) {
+    collectives *self = (collectives *)lane;
+    release_scratch(self, 0);
+    void *owned[] = {self->hops, self->frames, self->held, self->outgoing, self->operands,
+                     self->input_starts, self->output_starts, self->input_copy, self->regions,
+                     self->slots, self->own_descriptor.data, self->counts.data};
+    for (size_t i = 0; i < sizeof owned / sizeof *owned; i++) free(owned[i]);
+    memset(&self->hops, 0, sizeof *self - offsetof(collectives, hops));
+}
+
+const lane_methods COLLECTIVE_METHODS = {advance, admit, withdraw, awaits, release};

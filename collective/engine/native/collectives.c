@@ -1,0 +1,171 @@
+/* The lane for collectives, as Python sees it. */
+#include "call.h"
+
+#include <structmember.h>
+
+#include "arrays.h"
+
+static PyObject *dtype_or_none(PyObject *array) {
+    return PyArray_CheckExact(array) ? (PyObject *)PyArray_DESCR((PyArrayObject *)array) : Py_None;
+}
+
+/* Fills a part from a user's arguments, or returns false if Python must look at them. */
+static bool read_arguments(lane *self, part *p, PyObject *const *args) {
+    PyObject *kind = args[0], *x = args[1], *out = args[2], *op = args[3], *root = args[4];
+    long root_rank = PyLong_CheckExact(root) ? PyLong_AsLong(root) : -1;
+    if (root_rank < 0 || root_rank >= self->size) return PyErr_Clear(), false;
+    if (op != Py_None && !PyUnicode_CheckExact(op)) return false;
+    PyObject *source = x == Py_None ? Py_NewRef(x) : (PyObject *)plain_array(x);
+    if (!source) return false;
+    PyObject *dtype = dtype_or_none(source == Py_None ? out : source), *made = NULL;
+    bool suits = (p->plan = find_plan(&self->plans, self->owner, kind, dtype, op, root_rank));
+    if (suits) {
+        int flags = p->plan->flags;
+        bool off_root = self->rank != root_rank, needs_source = !(flags & NO_DATA);
+        if (flags & FROM_ROOT && off_root) {
+            Py_SETREF(source, Py_NewRef(Py_None));
+            needs_source = false;
+        }
+        suits = !needs_source || source != Py_None;
+        if (flags & TO_ROOT && off_root)
+            out = Py_None;
+        else if (suits && out == Py_None && (flags & (FOLDS | SPLITS)) == FOLDS)
+            suits = (out = made = PyArray_NewLikeArray((PyArrayObject *)source, NPY_CORDER, NULL, 0));
+        suits = suits && set_arrays(p, source, out);
+        /* The input alone shows that such an `out` is wrong, and Python says it best. */
+        if (suits && p->source && p->target && !(flags & SPLITS) && flags & (FOLDS | FROM_ROOT))
+            suits = p->rows == p->out_rows;
+    }
+    Py_DECREF(source);
+    Py_XDECREF(made);
+    return suits;
+}
+
+static PyObject *Collectives_call(lane *self, PyObject *const *args, Py_ssize_t count) {
+    if (count != 8) return refuse("wrong number of arguments");
+    PyObject *counts = args[5], *timeout = args[6], *async_op = args[7], *result = NULL;
+    bool is_ordinary = counts == Py_None && PyBool_Check(async_op) && lane_is_ready(self, async_op == Py_False);
+    request *r = is_ordinary ? request_new(self, COLLECTIVE, timeout, async_op == Py_True) : NULL;
+    if (r && read_arguments(self, r->parts, args)) {
+        result = lane_call(self, r);
+    } else if (!PyErr_Occurred() || PyErr_ExceptionMatches(PyExc_MemoryError)) {
+        static PyObject *name;
+        PyErr_Clear();
+        PyObject *all[9] = {self->owner};
+        memcpy(all + 1, args, count * sizeof *args);
+        if (name || (name = PyUnicode_InternFromString("prepare_and_call")))
+            result = PyObject_VectorcallMethod(name, all, count + 1, NULL);
+    }
+    Py_XDECREF(r);
+    return result;
+}
+
+static bool read_parts(request *r, PyObject *parts) {
+    Py_ssize_t count = PyList_GET_SIZE(parts);
+    if (!count) return refuse("a call needs a part");
+    if (count > 1) {
+        part *many = PyMem_Calloc(count, sizeof(part));
+        if (!many) return PyErr_NoMemory();
+        r->parts = many;
+        r->part_count = count;
+    }
+    for (Py_ssize_t i = 0; i < count; i++) {
+        part *p = &r->parts[i];
+        PyObject *fields = PyList_GetItem(parts, i);
+        if (!fields || !read_part(p, fields, r->lane->size)) return false;
+        int flags = p->plan->flags, root = p->plan->root;
+        bool is_sender = !(flags & NO_DATA) && !(flags & FROM_ROOT && r->lane->rank != root);
+        if (root < 0 || root >= r->lane->size || is_sender != !!p->source)
+            return refuse("the part does not suit this rank");
+    }
+    return true;
+}
+
+static PyObject *Collectives_start(lane *self, PyObject *const *args, Py_ssize_t count) {
+    if (count != 4 || !PyList_Check(args[0])) return refuse("wrong arguments");
+    request *r = request_new(self, COLLECTIVE, args[1], args[2] == Py_True);
+    if (!r) return PyErr_Occurred() ? NULL : refuse("not a timeout");
+    r->resumes = args[3] == Py_True;
+    PyObject *started = read_parts(r, args[0]) ? lane_start(self, r) : NULL;
+    Py_DECREF(r);
+    return started;
+}
+
+static PyObject *Collectives_set_pattern(collectives *self, PyObject *pattern) {
+    if (!PyBytes_Check(pattern)) return refuse("a pattern must be bytes");
+    size_t count = PyBytes_GET_SIZE(pattern) / sizeof(hop);
+    const hop *hops = (const hop *)PyBytes_AS_STRING(pattern);
+    for (size_t i = 0; i < count; i++)
+        if ((unsigned)hops[i].peer >= (unsigned)self->lane.size ||
+            (unsigned)hops[i].origin >= (unsigned)self->lane.size)
+            return refuse("no such rank");
+    hop *copy = calloc(count + 1, sizeof(hop));
+    header *outgoing = calloc(count + 1, sizeof(header));
+    if (!copy || !outgoing) PyErr_NoMemory();
+    if (!PyErr_Occurred() && lane_lock(&self->lane)) {
+        if (self->stage == IDLE || self->lane.failure) {
+            hop *old_hops = self->hops;
+            header *old_outgoing = self->outgoing;
+            self->hops = memcpy(copy, hops, count * sizeof(hop));
+            self->hop_count = count;
+            self->outgoing = outgoing;
+            copy = old_hops;
+            outgoing = old_outgoing;
+        } else {
+            refuse("a call is in progress");
+        }
+        lane_unlock(&self->lane);
+    }
+    free(copy);
+    free(outgoing);
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
+static PyObject *Collectives_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
+    collectives *self = (collectives *)type->tp_alloc(type, 0);
+    if (!self) return NULL;
+    if (lane_init(&self->lane, &COLLECTIVE_METHODS, arguments)) {
+        size_t size = self->lane.size;
+        self->calls = -1; /* Forming the group is call 0. */
+        self->last_call = INT64_MAX;
+        if ((self->frames = calloc(size, sizeof *self->frames)) &&
+            (self->held = calloc(size, sizeof *self->held)) &&
+            (self->operands = calloc(size + 1, sizeof *self->operands)) &&
+            (self->input_starts = calloc(size + 1, sizeof *self->input_starts)) &&
+            (self->output_starts = calloc(size + 1, sizeof *self->output_starts)))
+            return (PyObject *)self;
+        PyErr_NoMemory();
+    }
+    Py_DECREF(self);
+    return NULL;
+}
+
+static PyObject *get_calls(collectives *self, void *unused) { return PyLong_FromLongLong(self->calls); }
+
+static PyObject *Collectives_limit(collectives *self, PyObject *argument) {
+    long long last = PyLong_AsLongLong(argument);
+    if (PyErr_Occurred()) return NULL;
+    self->last_call = last;
+    Py_RETURN_NONE;
+}
+
+PyTypeObject CollectivesType = {
+    PyVarObject_HEAD_INIT(NULL, 0)
+    .tp_name = "ringleader.collective.engine._native.Collectives",
+    .tp_base = &LaneType,
+    .tp_basicsize = sizeof(collectives),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_new = Collectives_new,
+    .tp_methods = (PyMethodDef[]){
+        FAST_METHOD("call", Collectives_call),
+        FAST_METHOD("start", Collectives_start),
+        {"set_pattern", (PyCFunction)Collectives_set_pattern, METH_O},
+        {"limit", (PyCFunction)Collectives_limit, METH_O},
+        {NULL},
+    },
+    .tp_members = (PyMemberDef[]){
+        {"last_success", T_LONGLONG, offsetof(collectives, last_success), READONLY},
+        {NULL},
+    },
+    .tp_getset = (PyGetSetDef[]){{"calls", (getter)get_calls}, {NULL}},
+};

@@ -1,0 +1,131 @@
+/* The header exchange, with which every collective begins: an all-gather of one frame from each
+ * rank. Its pattern depends on the group alone, so ranks that disagree about a call still meet. */
+#include "call.h"
+
+static void append(scratch *space, size_t *used, PyObject *bytes) {
+    if (!bytes) return;
+    memcpy(space->data + *used, PyBytes_AS_STRING(bytes), PyBytes_GET_SIZE(bytes));
+    *used += PyBytes_GET_SIZE(bytes);
+}
+
+static bool build_descriptor(collectives *self, frame *mine) {
+    const part *p = self->part;
+    size_t bytes = p->layout ? PyBytes_GET_SIZE(p->layout) : 0;
+    mine->descriptor_data = p->layout ? PyBytes_AS_STRING(p->layout) : "";
+    if (p->counts || p->out_counts) {
+        if (!grow(&self->lane, &self->own_descriptor, bytes + 16 * self->lane.size)) return false;
+        bytes = 0;
+        append(&self->own_descriptor, &bytes, p->counts);
+        append(&self->own_descriptor, &bytes, p->out_counts);
+        append(&self->own_descriptor, &bytes, p->layout);
+        mine->descriptor_data = self->own_descriptor.data;
+    }
+    mine->header.descriptor_bytes = bytes;
+    return true;
+}
+
+void begin_exchange(collectives *self, bool explaining) {
+    const part *p = self->part;
+    const plan *plan = p->plan;
+    int size = self->lane.size;
+    for (int rank = 0; rank < size; rank++) self->frames[rank].has_arrived = false;
+    self->next_hop = 0;
+    frame *mine = &self->frames[self->lane.rank];
+    int flags = (p->counts ? HAS_COUNTS : 0) | (p->out_counts ? HAS_OUT_COUNTS : 0) |
+                (plan->flags & REJECTS ? REJECTED : 0);
+    mine->header = (header){CALL, flags, self->request->number, plan->digest, p->rows, p->out_rows};
+    mine->has_arrived = true;
+    mine->body = "";
+    size_t bytes = p->source ? PyArray_NBYTES(p->source) : 0;
+    if (explaining) {
+        mine->body = PyBytes_AS_STRING(plan->signature);
+        mine->header.body_bytes = PyBytes_GET_SIZE(plan->signature);
+    } else if (p->source && bytes <= plan->inline_bytes) {
+        mine->body = PyArray_BYTES(p->source);
+        mine->header.flags |= INLINE;
+        mine->header.body_bytes = bytes;
+    }
+    if (build_descriptor(self, mine) &&
+        !parse_descriptor(&mine->descriptor, &mine->header, mine->descriptor_data, size))
+        lane_fail(&self->lane, DAMAGED, self->lane.rank);
+}
+
+static void send_frame(collectives *self, const hop *step, header *h) {
+    const frame *f = &self->frames[step->origin];
+    const char *body = f->body;
+    *h = f->header;
+    /* A rank that passes the frame no further needs only its own rows of the body. */
+    if (step->op == DELIVER_FRAME && (h->flags & (INLINE | TRIMMED)) == INLINE) {
+        bool same_call = h->key == self->part->plan->digest;
+        size_t row_bytes = same_call ? f->descriptor.row_bytes : 0;
+        body += first_row_for(self, step->origin, step->peer) * row_bytes;
+        h->body_bytes = rows_between(self, step->origin, step->peer) * row_bytes;
+        h->flags |= TRIMMED;
+    }
+    link_end *link = &self->lane.links[step->peer];
+    link_send(link, h, sizeof *h);
+    link_send(link, f->descriptor_data, h->descriptor_bytes);
+    link_send(link, body, h->body_bytes);
+}
+
+static bool receive_frame(collectives *self, const hop *step) {
+    link_end *link = &self->lane.links[step->peer];
+    frame *f = &self->frames[step->origin];
+    size_t offset = self->held[step->peer], end = offset + sizeof(header);
+    size_t held = link_peek(link, end, end);
+    if (!held) return false;
+    if (!parse_header(&f->header, link_data(link) + offset) || f->header.kind != CALL ||
+        f->header.number != (uint32_t)self->request->number)
+        return lane_fail(&self->lane, DAMAGED, step->peer), false;
+    end = offset + frame_bytes(&f->header);
+    if (held < end && !link_peek(link, end, end)) return false;
+    f->offset = offset;
+    self->held[step->peer] = end;
+    return self->lane.moved = f->has_arrived = true;
+}
+
+/* A link's data may move until its last frame has come, and no frame comes on it after that. */
+static void locate_frame(collectives *self, const hop *step) {
+    frame *f = &self->frames[step->origin];
+    f->descriptor_data = link_data(&self->lane.links[step->peer]) + f->offset + sizeof(header);
+    f->body = f->descriptor_data + f->header.descriptor_bytes;
+    if (!parse_descriptor(&f->descriptor, &f->header, f->descriptor_data, self->lane.size))
+        lane_fail(&self->lane, DAMAGED, step->peer);
+}
+
+/* Waits for a run of receives together. Frames that share a link come in the order listed. */
+static bool receive_frames(collectives *self) {
+    const hop *first = &self->hops[self->next_hop], *end = self->hops + self->hop_count, *step;
+    bool complete = true;
+    int stalled_peer = -1;
+    for (step = first; step < end && step->op == RECEIVE_FRAME; step++) {
+        if (self->frames[step->origin].has_arrived || step->peer == stalled_peer) continue;
+        if (receive_frame(self, step)) continue;
+        complete = false;
+        stalled_peer = step->peer;
+        if (self->lane.links[step->peer].read_closed) lane_fail(&self->lane, LINK_CLOSED, step->peer);
+    }
+    if (!complete) return false;
+    self->next_hop = step - self->hops;
+    while (first < step) locate_frame(self, first++);
+    return !self->lane.failure;
+}
+
+bool advance_exchange(collectives *self) {
+    for (;;) {
+        for (size_t i = self->next_hop; i < self->hop_count && self->hops[i].op != RECEIVE_FRAME; i++)
+            send_frame(self, &self->hops[self->next_hop++], &self->outgoing[i]);
+        bool has_sent = move_bytes(&self->lane).has_sent;
+        if (self->lane.failure) return false;
+        if (self->next_hop == self->hop_count) return has_sent;
+        if (!receive_frames(self)) return false;
+    }
+}
+
+void end_exchange(collectives *self) {
+    for (int i = 0; i < self->lane.used_count; i++) {
+        link_end *link = self->lane.used[i];
+        link_consume(link, self->held[link->rank]);
+        self->held[link->rank] = 0;
+    }
+}

@@ -1,0 +1,203 @@
+/* Runs a schedule. `engine/schedule.py` explains each instruction. */
+#include "call.h"
+
+enum { REGIONS, BLOCK, SHARE, SEGMENT, SCRATCH, SEND, RECEIVE, COPY, REDUCE, OPERAND, WAIT, LOOP, REPEAT };
+enum { INPUT, OUTPUT };
+enum { FOR_RECEIVES = 1, FOR_SENDS = 2 };
+/* A copy or a fold stops after this much to let the links move. */
+enum { BURST_BYTES = 256 << 10 };
+
+progress move_bytes(lane *lane) {
+    progress all = {true, true};
+    for (int i = 0; i < lane->used_count; i++) {
+        link_end *link = lane->used[i];
+        if (!is_empty(&link->sends) && !link_flush(link)) {
+            all.has_sent = false;
+            if (link->write_closed) lane_fail(lane, LINK_CLOSED, link->rank);
+        }
+        if (!is_empty(&link->receives) && !link_fill(link)) {
+            all.has_received = false;
+            if (link->starved && link->read_closed) lane_fail(lane, LINK_CLOSED, link->rank);
+        }
+    }
+    return all;
+}
+
+static bool make_room(lane *lane, void **items, size_t *count, size_t wanted, size_t itemsize) {
+    if (wanted <= *count) return true;
+    char *larger = realloc(*items, wanted * itemsize);
+    if (!larger) return lane_fail(lane, OUT_OF_MEMORY, -1), false;
+    memset(larger + *count * itemsize, 0, (wanted - *count) * itemsize);
+    *items = larger;
+    *count = wanted;
+    return true;
+}
+
+/* A reduction counts in elements, and any other call in bytes. */
+static size_t unit_of(const collectives *self) {
+    return self->part->plan->flags & FOLDS ? self->part->plan->itemsize : 1;
+}
+
+static region of_rows(const collectives *self, char *array, uint64_t first, uint64_t rows) {
+    char *data = array ? array + first * self->row_bytes : NULL;
+    return (region){data, rows * self->row_bytes / unit_of(self), unit_of(self)};
+}
+
+void begin_schedule(collectives *self, schedule chosen, size_t input_rows, size_t output_rows) {
+    const instruction *sizes = chosen.code;
+    self->schedule = chosen;
+    self->next = 1;
+    self->done = self->iteration = 0;
+    if (!make_room(&self->lane, (void **)&self->regions, &self->region_count, sizes->a, sizeof(region)) ||
+        !make_room(&self->lane, (void **)&self->slots, &self->slot_count, sizes->b, sizeof(scratch)))
+        return;
+    self->regions[INPUT] = of_rows(self, self->input, 0, input_rows);
+    self->regions[OUTPUT] = of_rows(self, self->output, 0, output_rows);
+}
+
+void release_scratch(collectives *self, size_t kept_bytes) {
+    size_t total = 0;
+    for (size_t i = 0; i < self->slot_count; i++) {
+        if ((total += self->slots[i].capacity) < kept_bytes) continue;
+        free(self->slots[i].data);
+        self->slots[i] = (scratch){0};
+    }
+}
+
+/* ---- Regions. One without memory, such as another rank's block, still has its length. ---- */
+
+static size_t bytes_of(region r) { return r.count * r.itemsize; }
+
+static region slice(region of, size_t start, size_t count) {
+    start = smaller(start, of.count);
+    char *data = of.data ? of.data + start * of.itemsize : NULL;
+    return (region){data, smaller(count, of.count - start), of.itemsize};
+}
+
+static region block(const collectives *self, int sender, int receiver, int array) {
+    uint64_t rows = rows_between(self, sender, receiver);
+    if (array == INPUT) return of_rows(self, self->input, self->input_starts[receiver], rows);
+    return of_rows(self, array == OUTPUT ? self->output : NULL, self->output_starts[sender], rows);
+}
+
+static region share(region of, size_t index, size_t parts) {
+    size_t each = of.count / parts, extra = of.count % parts;
+    return slice(of, index * each + smaller(index, extra), each + (index < extra));
+}
+
+static region segment(collectives *self, region of, size_t lag) {
+    bool has_begun = self->iteration >= lag;
+    size_t start = has_begun ? (self->iteration - lag) * self->segment : 0;
+    size_t count = has_begun ? self->segment : 0;
+    self->repeats |= start + count < of.count;
+    return slice(of, start, count);
+}
+
+/* A slot's first use is its largest, so it never moves while a link points into it. */
+static region scratch_like(collectives *self, region like, const instruction *i) {
+    size_t turn = (self->iteration + i->d - i->e / 2 % i->d) % i->d;
+    scratch *slot = &self->slots[i->c + turn];
+    size_t itemsize = i->e % 2 ? self->part->plan->wide_itemsize : unit_of(self);
+    grow(&self->lane, slot, like.count * itemsize);
+    return (region){slot->data, like.count, itemsize};
+}
+
+/* ---- Work that may take several rounds. Each returns whether it is done. ---- */
+
+static bool advance_by(collectives *self, size_t count, size_t total) {
+    self->lane.moved = true;
+    if ((self->done += count) < total) return false;
+    self->done = 0;
+    return true;
+}
+
+static bool copy(collectives *self, region to, region from) {
+    size_t total = smaller(bytes_of(to), bytes_of(from));
+    if (to.data == from.data || !total) return true;
+    size_t bytes = smaller(total - self->done, BURST_BYTES);
+    deliver(to.data + self->done, from.data + self->done, bytes, self->lane.bypasses_cache);
+    return advance_by(self, bytes, total);
+}
+
+/* Returns how many of the next `count` elements have come on a link. */
+static size_t elements_at(collectives *self, link_end *link, size_t count, size_t itemsize) {
+    if (!is_empty(&link->receives)) return 0;
+    /* NumPy may round an element by where it falls in a run, so its runs must not vary. */
+    size_t least = self->part->plan->kernel ? 1 : count;
+    size_t held = link_peek(link, least * itemsize, count * itemsize);
+    if (!held && link->read_closed) lane_fail(&self->lane, LINK_CLOSED, link->rank);
+    return smaller(held / itemsize, count);
+}
+
+/* Operands on links are folded where they arrived, as far as all of them have. */
+static bool reduce(collectives *self, const instruction *i) {
+    const plan *p = self->part->plan;
+    region to = self->regions[i->a];
+    size_t wanted = smaller(to.count - self->done, BURST_BYTES / p->wide_itemsize), count = wanted;
+    if (!wanted) return true;
+    for (const instruction *o = i + 1; o <= i + i->b; o++) {
+        region from;
+        if (o->b < 0) {
+            from = slice(self->regions[o->a], self->done, wanted);
+        } else {
+            link_end *link = &self->lane.links[o->b];
+            from.itemsize = o->c ? p->wide_itemsize : p->itemsize;
+            from.count = elements_at(self, link, wanted, from.itemsize);
+            from.data = from.count ? link_data(link) : NULL;
+        }
+        self->operands[o - i - 1] = (operand){from.data, from.itemsize != p->itemsize};
+        count = smaller(count, from.count);
+    }
+    if (!count) return false;
+    operand out = {slice(to, self->done, count).data, to.itemsize != p->itemsize};
+    reduce_operands(self, out, i->b, count, i->c);
+    for (const instruction *o = i + 1; o <= i + i->b; o++)
+        if (o->b >= 0)
+            link_consume(&self->lane.links[o->b], count * (o->c ? p->wide_itemsize : p->itemsize));
+    return advance_by(self, count, to.count);
+}
+
+static bool is_met(int awaited, progress p) {
+    return (p.has_received || !(awaited & FOR_RECEIVES)) && (p.has_sent || !(awaited & FOR_SENDS));
+}
+
+bool advance_schedule(collectives *self) {
+    lane *lane = &self->lane;
+    region *r = self->regions;
+    while (self->next < self->schedule.length && !lane->failure) {
+        const instruction *i = &self->schedule.code[self->next];
+        switch (i->op) {
+        case BLOCK: r[i->a] = block(self, i->b, i->c, i->d); break;
+        case SHARE: r[i->a] = share(r[i->b], i->c, i->d); break;
+        case SEGMENT: r[i->a] = segment(self, r[i->b], i->c); break;
+        case SCRATCH: r[i->a] = scratch_like(self, r[i->b], i); break;
+        case SEND: link_send(&lane->links[i->b], r[i->a].data, bytes_of(r[i->a])); break;
+        case RECEIVE: link_receive(&lane->links[i->b], r[i->a].data, bytes_of(r[i->a])); break;
+        case COPY:
+            move_bytes(lane);
+            if (!copy(self, r[i->a], r[i->b])) return false;
+            break;
+        case REDUCE:
+            move_bytes(lane);
+            if (lane->failure || !reduce(self, i)) return false;
+            self->next += i->b;
+            break;
+        case WAIT:
+            if (!is_met(i->a, move_bytes(lane))) return false;
+            break;
+        case LOOP:
+            self->segment = i->a;
+            self->iteration = self->repeats = 0;
+            break;
+        case REPEAT:
+            if (!self->repeats) break;
+            self->iteration++;
+            self->repeats = false;
+            self->next = i->a;
+            lane->moved = true;
+            return false; /* So that a round stays short. */
+        }
+        self->next++;
+    }
+    return !lane->failure && is_met(FOR_RECEIVES | FOR_SENDS, move_bytes(lane));
+}

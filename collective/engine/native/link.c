@@ -1,0 +1,292 @@
+#include "link.h"
+
+#include <errno.h>
+#include <sys/socket.h>
+
+#include "lane.h"
+
+enum {
+    /* A ring's reader can start on this much while its writer goes on. */
+    RING_BURST = 64 << 10,
+    /* One read may take a small frame whole, header and all. */
+    READ_AHEAD = 16 << 10,
+    /* Bounds the time in one system call, and so the time for which a lane stays locked. */
+    SOCKET_BURST = 4 << 20,
+    MAX_BUFFERS = 64,
+};
+
+/* ---- Queues ---- */
+
+static void push(link_end *self, buffers *queue, const void *data, size_t bytes) {
+    if (!bytes) return;
+    if (self->kind == UNUSED) link_dial(self);
+    if (!is_empty(queue)) {
+        struct iovec *last = &queue->items[queue->end - 1];
+        if ((char *)last->iov_base + last->iov_len == data) {
+            last->iov_len += bytes;
+            return;
+        }
+    }
+    if (queue->end == queue->capacity) {
+        size_t count = queue->end - queue->first, capacity = 2 * count + 8;
+        struct iovec *items = malloc(capacity * sizeof *items);
+        if (!items) return lane_fail(self->lane, OUT_OF_MEMORY, self->rank);
+        if (count) memcpy(items, queue->items + queue->first, count * sizeof *items);
+        free(queue->items);
+        *queue = (buffers){items, 0, count, capacity};
+    }
+    queue->items[queue->end++] = (struct iovec){(void *)data, bytes};
+}
+
+static void pop(buffers *queue, size_t bytes) {
+    while (bytes && !is_empty(queue)) {
+        struct iovec *first = &queue->items[queue->first];
+        size_t taken = smaller(bytes, first->iov_len);
+        *first = (struct iovec){(char *)first->iov_base + taken, first->iov_len - taken};
+        queue->first += !first->iov_len;
+        bytes -= taken;
+    }
+    if (is_empty(queue)) queue->first = queue->end = 0;
+}
+
+void link_send(link_end *self, const void *data, size_t bytes) {
+    push(self, &self->sends, data, bytes);
+}
+
+void link_receive(link_end *self, void *space, size_t bytes) {
+    push(self, &self->receives, space, bytes);
+}
+
+/* ---- Links that Python drives ---- */
+
+/* Returns the count that a method gave, or -1 if the other end has gone. */
+static ssize_t count_from(link_end *self, PyObject *result) {
+    ssize_t count = result ? PyLong_AsSsize_t(result) : -1;
+    Py_XDECREF(result);
+    if (!PyErr_Occurred()) return count;
+    if (PyErr_ExceptionMatches(PyExc_EOFError) || PyErr_ExceptionMatches(PyExc_OSError)) {
+        PyErr_Clear();
+        return -1;
+    }
+    lane_catch(self->lane);
+    return 0;
+}
+
+static ssize_t python_send(link_end *self, const struct iovec *items, size_t count) {
+    PyGILState_STATE gil = PyGILState_Ensure();
+    PyObject *views = PyList_New(count);
+    for (size_t i = 0; views && i < count; i++) {
+        PyObject *view = PyMemoryView_FromMemory(items[i].iov_base, items[i].iov_len, PyBUF_READ);
+        if (view) PyList_SET_ITEM(views, i, view);
+        else Py_CLEAR(views);
+    }
+    ssize_t sent = count_from(self, PyObject_CallMethod(self->object, "send", "(N)", views));
+    PyGILState_Release(gil);
+    return sent;
+}
+
+static ssize_t python_receive(link_end *self, char *into, size_t bytes) {
+    PyGILState_STATE gil = PyGILState_Ensure();
+    PyObject *view = PyMemoryView_FromMemory(into, bytes, PyBUF_WRITE);
+    ssize_t received = count_from(self, PyObject_CallMethod(self->object, "receive", "(N)", view));
+    PyGILState_Release(gil);
+    return received;
+}
+
+static void python_arm(link_end *self, bool reading, bool writing, struct pollfd *poll) {
+    PyGILState_STATE gil = PyGILState_Ensure();
+    PyObject *answer = PyObject_CallMethod(self->object, "arm", "ii", reading, writing);
+    if (!answer || !PyArg_ParseTuple(answer, "ih", &poll->fd, &poll->events))
+        lane_catch(self->lane);
+    Py_XDECREF(answer);
+    PyGILState_Release(gil);
+}
+
+/* ---- Moving bytes ---- */
+
+static bool would_block(void) { return errno == EAGAIN || errno == EINTR; }
+
+static void wake_peer(link_end *self) {
+    if (ring_claim_wakeup(self->ring)) send(self->fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+static ssize_t ring_send(link_end *self, const struct iovec *items, size_t count) {
+    size_t total = 0;
+    for (size_t i = 0; i < count && total < RING_BURST; i++) {
+        size_t written = ring_write(self->ring, items[i].iov_base, smaller(items[i].iov_len, RING_BURST));
+        total += written;
+        if (written < items[i].iov_len) break;
+    }
+    if (!total) return self->read_closed ? -1 : 0;
+    ring_commit(self->ring);
+    wake_peer(self);
+    return total;
+}
+
+static ssize_t socket_send(link_end *self, const struct iovec *items, size_t count) {
+    struct msghdr message = {.msg_iov = (struct iovec *)items, .msg_iovlen = count};
+    ssize_t sent = sendmsg(self->fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
+    return sent < 0 && would_block() ? 0 : sent;
+}
+
+bool link_flush(link_end *self) {
+    buffers *queue = &self->sends;
+    if (is_empty(queue)) return true;
+    if (self->write_closed || !link_is_open(self) || self->lane->failure) return false;
+    const struct iovec *items = queue->items + queue->first;
+    size_t count = smaller(queue->end - queue->first, MAX_BUFFERS);
+    ssize_t sent = self->kind == OVER_RING     ? ring_send(self, items, count)
+                   : self->kind == OVER_SOCKET ? socket_send(self, items, count)
+                                               : python_send(self, items, count);
+    if (sent) self->lane->moved = true;
+    if (sent < 0) self->write_closed = true;
+    if (sent > 0) pop(queue, sent);
+    return is_empty(queue);
+}
+
+static void release_ring(link_end *self, size_t bytes) {
+    if (ring_consume(self->ring, bytes)) wake_peer(self);
+}
+
+/* Reads from the stream itself, which follows whatever is buffered. */
+static size_t take(link_end *self, char *into, size_t bytes) {
+    ssize_t count = 0;
+    if (self->kind == OVER_RING) {
+        bytes = smaller(bytes, RING_BURST);
+        count = smaller(bytes, ring_readable(self->ring, bytes));
+        deliver(into, ring_data(self->ring), count, self->lane->bypasses_cache);
+        release_ring(self, count);
+    } else if (self->kind == UNUSED) {
+        link_dial(self);
+    } else if (self->read_closed || self->lane->failure) {
+        return 0;
+    } else if (self->kind == OVER_SOCKET) {
+        count = recv(self->fd, into, smaller(bytes, SOCKET_BURST), MSG_DONTWAIT);
+        count = count > 0 ? count : count < 0 && would_block() ? 0 : -1;
+    } else if (self->kind == OVER_PYTHON) {
+        count = python_receive(self, into, bytes);
+    }
+    if (count) self->lane->moved = true;
+    if (count < 0) self->read_closed = true;
+    return count < 0 ? 0 : count;
+}
+
+static bool make_room(link_end *self, size_t bytes) {
+    size_t held = self->end - self->start;
+    if (self->start + bytes <= self->capacity) return true;
+    if (held) memmove(self->buffered, self->buffered + self->start, held);
+    self->start = 0;
+    self->end = held;
+    if (bytes <= self->capacity) return true;
+    char *larger = realloc(self->buffered, bytes);
+    if (!larger) return lane_fail(self->lane, OUT_OF_MEMORY, self->rank), false;
+    self->buffered = larger;
+    self->capacity = bytes;
+    return true;
+}
+
+size_t link_peek(link_end *self, size_t least, size_t most) {
+    size_t held = self->end - self->start;
+    if (self->kind == OVER_RING && !held && least <= ring_max_wait(self->ring)) {
+        held = ring_readable(self->ring, least);
+    } else if (held < least) {
+        /* From a ring take no more than is needed, so as to go back to reading it in place. */
+        bool exact = self->kind != OVER_SOCKET && self->kind != OVER_PYTHON;
+        size_t wanted = exact ? least : most > READ_AHEAD ? most : READ_AHEAD;
+        if (!make_room(self, wanted)) return 0;
+        for (size_t count = 1; count && held < least; held += count)
+            self->end += count = take(self, self->buffered + self->end, wanted - held);
+    }
+    self->starved = held < least;
+    return self->starved ? 0 : held;
+}
+
+char *link_data(const link_end *self) {
+    bool in_ring = self->kind == OVER_RING && self->start == self->end;
+    return in_ring ? ring_data(self->ring) : self->buffered + self->start;
+}
+
+void link_consume(link_end *self, size_t bytes) {
+    if (!bytes) return;
+    self->lane->moved = true;
+    if (self->start == self->end)
+        release_ring(self, bytes);
+    else if ((self->start += bytes) == self->end)
+        self->start = self->end = 0;
+}
+
+size_t link_read(link_end *self, char *into, size_t bytes) {
+    size_t count = smaller(bytes, self->end - self->start);
+    if (count) {
+        memcpy(into, link_data(self), count);
+        link_consume(self, count);
+    }
+    if (count < bytes) count += take(self, into + count, bytes - count);
+    self->starved = !count;
+    return count;
+}
+
+bool link_fill(link_end *self) {
+    buffers *queue = &self->receives;
+    if (is_empty(queue)) return true;
+    struct iovec *first = &queue->items[queue->first];
+    pop(queue, link_read(self, first->iov_base, first->iov_len));
+    return is_empty(queue);
+}
+
+bool link_arm(link_end *self, struct pollfd *poll) {
+    bool reading = (self->starved || !is_empty(&self->receives)) && !self->read_closed;
+    bool writing = !is_empty(&self->sends) && !self->write_closed;
+    if (!link_is_open(self) || !(reading || writing)) return false;
+    *poll = (struct pollfd){self->fd, POLLIN * reading | POLLOUT * writing};
+    if (self->kind == OVER_PYTHON) python_arm(self, reading, writing, poll);
+    if (self->kind == OVER_RING) {
+        char wakeups[256];
+        ssize_t count = recv(self->fd, wakeups, sizeof wakeups, MSG_DONTWAIT);
+        if (count == 0 || (count < 0 && !would_block())) self->lane->moved = self->read_closed = true;
+        ring_arm(self->ring);
+        poll->events = POLLIN;
+    }
+    return true;
+}
+
+/* ---- A link's life ---- */
+
+static void mark_used(link_end *self) {
+    if (self->kind == UNUSED) self->lane->used[self->lane->used_count++] = self;
+    self->kind = DIALLING;
+}
+
+void link_dial(link_end *self) {
+    if (self->kind != UNUSED || self->lane->failure) return;
+    mark_used(self);
+    PyGILState_STATE gil = PyGILState_Ensure();
+    PyObject *result = PyObject_CallMethod(self->lane->owner, "connect", "i", self->rank);
+    if (!result) lane_catch(self->lane);
+    Py_XDECREF(result);
+    PyGILState_Release(gil);
+}
+
+bool link_attach(link_end *self, PyObject *object) {
+    if (link_is_open(self)) return refuse("the rank already has a link");
+    PyObject *native = PyObject_GetAttrString(object, "native"), *shared = Py_None;
+    bool valid = native && (native == Py_None || PyArg_ParseTuple(native, "iO", &self->fd, &shared));
+    if (valid && shared != Py_None && !Py_IS_TYPE(shared, &RingType)) valid = refuse("not a Ring");
+    if (valid) {
+        mark_used(self);
+        self->kind = native == Py_None ? OVER_PYTHON : shared == Py_None ? OVER_SOCKET : OVER_RING;
+        self->ring = shared == Py_None ? NULL : &((RingObject *)shared)->ring;
+        self->object = Py_NewRef(shared == Py_None ? object : shared);
+    }
+    Py_XDECREF(native);
+    return valid;
+}
+
+void link_release(link_end *self) {
+    PyObject *object = self->object;
+    free(self->sends.items);
+    free(self->receives.items);
+    free(self->buffered);
+    *self = (link_end){self->lane, self->rank};
+    Py_XDECREF(object);
+}

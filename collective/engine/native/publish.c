@@ -1,0 +1,76 @@
+#include "publish.h"
+
+#include <stdint.h>
+#include <string.h>
+
+#ifdef __x86_64__
+#include <emmintrin.h>
+
+#include "clock.h"
+
+enum {
+    LINE = 64,
+    /* Below this, the wait for streamed stores to land outweighs any gain. */
+    MIN_BYTES = 8 << 10,
+    /* Of every PERIOD copies, the first TRIAL go the usual way and the next TRIAL the other. */
+    PERIOD = 512,
+    TRIAL = 12,
+    /* These first copies of a trial meet lines that the other way left, so they do not count. */
+    SETTLING = 6,
+    /* Streaming sends the reader to main memory, which the writer's clock does not see. */
+    HANDICAP = 4,
+};
+
+static void stream(char *into, const char *from, size_t bytes) {
+    size_t done = -(uintptr_t)into % LINE;
+    memcpy(into, from, done);
+    for (; done + LINE <= bytes; done += LINE)
+        for (size_t at = done; at < done + LINE; at += sizeof(__m128i))
+            _mm_stream_si128((__m128i *)(into + at), _mm_loadu_si128((const __m128i *)(from + at)));
+    memcpy(into + done, from + done, bytes - done);
+    /* A flag's release does not order streamed stores. */
+    _mm_sfence();
+}
+
+static void conclude(publisher *self) {
+    double cached = self->seconds[0] / self->bytes[0], streamed = self->seconds[1] / self->bytes[1];
+    *self = (publisher){.copies = self->copies, .streaming = cached > HANDICAP * streamed};
+}
+
+void publish(publisher *self, char *into, const char *from, size_t bytes) {
+    if (bytes < MIN_BYTES) {
+        memcpy(into, from, bytes);
+        return;
+    }
+    unsigned turn = self->copies++ % PERIOD;
+    bool streaming = self->streaming != (turn / TRIAL == 1);
+    bool timed = turn < 2 * TRIAL && turn % TRIAL >= SETTLING;
+    double began = timed ? now() : 0;
+    if (streaming)
+        stream(into, from, bytes);
+    else
+        memcpy(into, from, bytes);
+    if (!timed) return;
+    self->seconds[streaming] += now() - began;
+    self->bytes[streaming] += bytes;
+    if (turn == 2 * TRIAL - 1) conclude(self);
+}
+
+void deliver(char *into, const char *from, size_t bytes, bool bypass_cache) {
+    if (bypass_cache && bytes >= MIN_BYTES)
+        stream(into, from, bytes);
+    else
+        memcpy(into, from, bytes);
+}
+
+#else
+
+void deliver(char *into, const char *from, size_t bytes, bool bypass_cache) {
+    memcpy(into, from, bytes);
+}
+
+void publish(publisher *self, char *into, const char *from, size_t bytes) {
+    memcpy(into, from, bytes);
+}
+
+#endif

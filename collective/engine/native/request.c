@@ -1,0 +1,169 @@
+#include "request.h"
+
+#include <structmember.h>
+
+#include "arrays.h"
+#include "clock.h"
+#include "lane.h"
+
+request *request_new(lane *lane, purpose purpose, PyObject *timeout, bool background) {
+    double seconds = lane->timeout;
+    if (timeout != Py_None) {
+        if (!PyFloat_CheckExact(timeout) && !PyLong_CheckExact(timeout)) return NULL;
+        if (!((seconds = PyFloat_AsDouble(timeout)) >= 0)) return PyErr_Clear(), NULL;
+    }
+    request *self = (request *)RequestType.tp_alloc(&RequestType, 0);
+    if (!self) return NULL;
+    self->lane = (struct lane *)Py_NewRef(lane);
+    self->purpose = purpose;
+    self->background = background;
+    self->timeout = seconds;
+    /* The lane's own timeout does not count the time for which a collective is queued. */
+    self->times_queue = timeout != Py_None;
+    self->parts = &self->only_part;
+    self->part_count = 1;
+    list_init(&self->in_queue);
+    return self;
+}
+
+bool request_allocate(request *self, size_t bytes) {
+    free(self->allocated);
+    if (!(self->allocated = allocate_array(bytes))) lane_fail(self->lane, OUT_OF_MEMORY, -1);
+    return self->allocated;
+}
+
+bool request_note(request *self, const char *bytes, size_t size) {
+    char *notes = realloc(self->notes, self->note_bytes + size + 1);
+    if (!notes) return lane_fail(self->lane, OUT_OF_MEMORY, -1), false;
+    if (size) memcpy(notes + self->note_bytes, bytes, size);
+    self->notes = notes;
+    self->note_bytes += size;
+    return true;
+}
+
+PyObject *request_result(request *self) {
+    layout of;
+    if (!self->result && self->allocated && parse_layout(&of, self->notes, self->note_bytes)) {
+        PyObject *made = array_around(self->lane->owner, &self->allocated, &of, self->result_rows);
+        if (made) self->result = made;
+        else if (PyErr_Occurred()) return NULL;
+    }
+    PyObject *result = self->result ? self->result : (PyObject *)self->parts->target;
+    return Py_NewRef(result ? result : Py_None);
+}
+
+static PyObject *Request_result(request *self, PyObject *unused) {
+    return self->outcome == DONE ? request_result(self) : refuse("the request has not succeeded");
+}
+
+static PyObject *Request_wait(request *self, PyObject *argument) {
+    double patience = PyFloat_AsDouble(argument);
+    if (PyErr_Occurred()) return NULL;
+    if (!self->outcome && !(lane_lock(self->lane) && lane_wait(self->lane, self, patience)))
+        return NULL;
+    return PyLong_FromLong(self->outcome);
+}
+
+static PyObject *Request_poll(request *self, PyObject *unused) {
+    lane *lane = self->lane;
+    if (!self->outcome) {
+        if (!lane_lock(lane)) return NULL;
+        lane->recheck |= !self->awaited;
+        lane->thorough = self->awaited = true;
+        if (!self->is_large) lane_advance(lane);
+        lane_enforce_deadlines(lane, now());
+        lane_leave(lane);
+    }
+    return PyLong_FromLong(self->outcome);
+}
+
+static PyObject *Request_watch(request *self, PyObject *unused) {
+    lane *lane = self->lane;
+    if (!lane_lock(lane)) return NULL;
+    bool is_pending = !self->outcome;
+    if (is_pending) self->watched = self->awaited = lane->recheck = lane->summoned = lane->changed = true;
+    lane_leave(lane);
+    return PyBool_FromLong(is_pending);
+}
+
+static PyObject *Request_cancel(request *self, PyObject *unused) {
+    lane *lane = self->lane;
+    if (!lane_lock(lane)) return NULL;
+    if (!self->outcome && !lane->failure && lane->methods->withdraw(lane, self))
+        lane_finish(lane, self, CANCELLED);
+    lane_leave(lane);
+    return PyBool_FromLong(self->outcome == CANCELLED);
+}
+
+static PyObject *Request_abandon(request *self, PyObject *unused) {
+    lane *lane = self->lane;
+    if (!lane_lock(lane)) return NULL;
+    /* A send that has been accepted needs only moments, and the link may point into its array. */
+    bool can_copy = self->purpose == SENDING && !self->outcome && !self->matched && !lane->failure;
+    if (can_copy && start_progress_thread(lane) && request_allocate(self, self->bytes)) {
+        self->data = memcpy(self->allocated, self->data, self->bytes);
+        self->background = true;
+    }
+    lane_leave(lane);
+    return PyErr_Occurred() ? NULL : PyBool_FromLong(can_copy);
+}
+
+static PyObject *Request_waiting_for(request *self, PyObject *unused) {
+    lane *lane = self->lane;
+    PyObject *ranks = PyList_New(0);
+    if (!ranks || !lane_lock(lane)) return Py_XDECREF(ranks), NULL;
+    for (int rank = 0; ranks && !self->outcome && !lane->failure && rank < lane->size; rank++) {
+        if (!lane->methods->awaits(lane, self, rank)) continue;
+        PyObject *number = PyLong_FromLong(rank);
+        if (!number || PyList_Append(ranks, number) < 0) Py_CLEAR(ranks);
+        Py_XDECREF(number);
+    }
+    lane_unlock(lane);
+    return ranks;
+}
+
+static PyObject *Request_record(request *self, PyObject *unused) { return describe_request(self); }
+
+static PyObject *Request_notes(request *self, PyObject *unused) {
+    return PyBytes_FromStringAndSize(self->notes, self->outcome ? self->note_bytes : 0);
+}
+
+static void Request_dealloc(request *self) {
+    for (Py_ssize_t i = 0; i < self->part_count; i++) release_part(&self->parts[i]);
+    if (self->parts != &self->only_part) PyMem_Free(self->parts);
+    free(self->allocated);
+    free(self->notes);
+    Py_XDECREF(self->result);
+    Py_XDECREF(self->entry);
+    Py_DECREF(self->lane);
+    Py_TYPE(self)->tp_free(self);
+}
+
+PyTypeObject RequestType = {
+    PyVarObject_HEAD_INIT(NULL, 0)
+    .tp_name = "ringleader.collective.engine._native.Request",
+    .tp_basicsize = sizeof(request),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_dealloc = (destructor)Request_dealloc,
+    .tp_methods = (PyMethodDef[]){
+        {"wait", (PyCFunction)Request_wait, METH_O},
+        {"poll", (PyCFunction)Request_poll, METH_NOARGS},
+        {"watch", (PyCFunction)Request_watch, METH_NOARGS},
+        {"cancel", (PyCFunction)Request_cancel, METH_NOARGS},
+        {"abandon", (PyCFunction)Request_abandon, METH_NOARGS},
+        {"result", (PyCFunction)Request_result, METH_NOARGS},
+        {"waiting_for", (PyCFunction)Request_waiting_for, METH_NOARGS},
+        {"record", (PyCFunction)Request_record, METH_NOARGS},
+        {"notes", (PyCFunction)Request_notes, METH_NOARGS},
+        {NULL},
+    },
+    .tp_members = (PyMemberDef[]){
+        {"outcome", T_INT, offsetof(request, outcome), READONLY},
+        {"purpose", T_INT, offsetof(request, purpose), READONLY},
+        {"background", T_BOOL, offsetof(request, background), READONLY},
+        {"rows", T_ULONGLONG, offsetof(request, result_rows), READONLY},
+        {"is_object", T_BOOL, offsetof(request, is_object), READONLY},
+        {"entry", T_OBJECT, offsetof(request, entry)},
+        {NULL},
+    },
+};

@@ -1,0 +1,79 @@
+/* One call, from its submission to its result, as MPI_Request is. */
+#pragma once
+
+#include "python.h"
+
+#include "list.h"
+#include "plan.h"
+
+struct lane;
+
+/* `engine/lanes.py` explains these. From INTERRUPTED on, the lane is broken for good. */
+typedef enum {
+    PENDING, DONE, MISMATCHED, UNFIT, CANCELLED,
+    INTERRUPTED, TIMED_OUT, LINK_CLOSED, PAST_LAST_CALL, DAMAGED, OUT_OF_MEMORY, RAISED,
+} outcome;
+
+typedef enum { COLLECTIVE, SENDING, RECEIVING, PROBING } purpose;
+
+enum { ANY_SOURCE = -1 };
+
+/* One array's share of a call. A dict of arrays may need several. */
+typedef struct {
+    plan *plan;
+    PyArrayObject *source, *target; /* Contiguous, or NULL. */
+    PyObject *counts, *out_counts;  /* Bytes, or NULL. */
+    PyObject *packed, *unpacked;    /* Tuples of the arrays that `source` and `target` stand for. */
+    PyObject *layout;               /* Of the result, if this rank gives any array. */
+    uint64_t rows, out_rows;
+} part;
+
+typedef struct request {
+    PyObject_HEAD
+    struct lane *lane;
+    node in_lane;  /* In the lane's `pending`, and then perhaps in its `finished`. */
+    node in_queue; /* A message's place in the one queue that it is waiting in. */
+    purpose purpose;
+    _Atomic outcome outcome;
+    bool background; /* Nobody was waiting for it when it was submitted. */
+    bool watched;    /* Python wants to hear when it ends. */
+    bool awaited;    /* Somebody has asked for its result. */
+    bool resumes;    /* It shares the number of the call before. */
+    bool is_large;   /* It moves enough to be worth a change of thread. */
+    bool times_queue;
+    double timeout, deadline, began, ended;
+    int64_t number; /* A collective's place in its group, or a message's in its lane. */
+
+    int peer;
+    int64_t tag;
+    bool any_tag;
+    bool matched; /* Its bytes are moving, or are about to. */
+    bool loose;   /* A receive takes any message of its dtype that fits. */
+    bool patient; /* A probe outwaits a sender that has left. */
+    uint32_t announcement;
+    char *data;
+    size_t bytes, moved_bytes;
+
+    /* A result whose shape came from another rank, and the layout or the mismatch that came. */
+    char *allocated, *notes;
+    size_t note_bytes;
+    uint64_t result_rows;
+    bool is_object;
+    PyObject *result, *entry;
+
+    part *parts;
+    Py_ssize_t part_count;
+    part only_part;
+} request;
+
+extern PyTypeObject RequestType;
+
+/* `timeout` is None for the lane's own. Returns NULL with no exception if it is no plain number. */
+request *request_new(struct lane *lane, purpose purpose, PyObject *timeout, bool background);
+
+/* Each may run without the GIL, and fails the lane if memory runs out. */
+bool request_allocate(request *self, size_t bytes);
+bool request_note(request *self, const char *bytes, size_t size);
+
+/* With the GIL, once it is DONE. */
+PyObject *request_result(request *self);

@@ -1,0 +1,75 @@
+#include "ring.h"
+
+#include <sys/mman.h>
+
+static size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
+
+static size_t mapped_bytes(const ring *self) { return RING_CONTROL_BYTES + 4 * self->capacity; }
+
+static bool map_at(char *address, size_t bytes, int fd, size_t offset) {
+    int flags = MAP_SHARED | MAP_FIXED;
+    return mmap(address, bytes, PROT_READ | PROT_WRITE, flags, fd, offset) != MAP_FAILED;
+}
+
+bool ring_map(ring *self, int fd, size_t capacity, bool side) {
+    *self = (ring){.capacity = capacity};
+    char *start = mmap(NULL, mapped_bytes(self), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED) return false;
+    char *data = start + RING_CONTROL_BYTES;
+    self->mapping = start;
+    self->mine = (ring_counters *)start + side;
+    self->theirs = (ring_counters *)start + !side;
+    self->outgoing = data + 2 * side * capacity;
+    self->incoming = data + 2 * !side * capacity;
+    bool mapped = map_at(start, RING_CONTROL_BYTES, fd, 0);
+    for (size_t i = 0; mapped && i < 4; i++)
+        mapped = map_at(data + i * capacity, capacity, fd, RING_CONTROL_BYTES + i / 2 * capacity);
+    return mapped;
+}
+
+void ring_unmap(ring *self) {
+    if (self->mapping) munmap(self->mapping, mapped_bytes(self));
+    self->mapping = NULL;
+}
+
+/* The other process writes one of the counts, so it must not be able to lead outside the ring. */
+static size_t filled(const ring *self, uint64_t written, uint64_t read) {
+    return smaller(written - read, self->capacity);
+}
+
+size_t ring_write(ring *self, const char *from, size_t bytes) {
+    if (self->capacity - filled(self, self->written, self->their_read) < bytes)
+        self->their_read = atomic_load(&self->theirs->read);
+    bytes = smaller(bytes, self->capacity - filled(self, self->written, self->their_read));
+    publish(&self->writer, self->outgoing + (self->written & (self->capacity - 1)), from, bytes);
+    self->written += bytes;
+    return bytes;
+}
+
+void ring_commit(ring *self) { atomic_store(&self->mine->written, self->written); }
+
+size_t ring_readable(ring *self, size_t wanted) {
+    if (filled(self, self->their_written, self->read) < wanted) {
+        /* The data's cache miss then overlaps the counter's, instead of following it. */
+        __builtin_prefetch(ring_data(self));
+        __builtin_prefetch(ring_data(self) + 64);
+        self->their_written = atomic_load(&self->theirs->written);
+    }
+    return filled(self, self->their_written, self->read);
+}
+
+bool ring_consume(ring *self, size_t bytes) {
+    self->read += bytes;
+    if (self->read - self->published_read < self->capacity / 8) return false;
+    atomic_store(&self->mine->read, self->published_read = self->read);
+    return true;
+}
+
+/* A sleeper sets its flag and then looks at the counts. The other end stores a count and then looks
+ * at the flag. Both are sequentially consistent, so at least one of them sees the other. */
+void ring_arm(ring *self) { atomic_store(&self->mine->asleep, true); }
+
+bool ring_claim_wakeup(ring *self) {
+    atomic_bool *asleep = &self->theirs->asleep;
+    return atomic_load(asleep) && atomic_exchange(asleep, false);
+}

@@ -1,0 +1,99 @@
+"""What a lane is told about a kind of call, and about one call's arrays."""
+
+import functools
+import hashlib
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from ringleader.collective.engine import dtype_names, native_core
+from ringleader.collective.engine.reduction import Reduction
+from ringleader.core.dtypes import Array, DType
+
+# Every collective is one rule, with these flags to vary it: each rank sends its input to each rank,
+# and the result is what arrives, in rank order, one block after another.
+FROM_ROOT = 1  # Only the root sends, so only it knows the dtype and the shape.
+TO_ROOT = 2  # Only the root receives.
+SPLITS = 4  # Each receiver gets its own share of the rows, rather than all of them.
+FOLDS = 8  # The blocks are reduced to one.
+STACKS = 16  # A whole input counts as one row.
+PREFIX = 32  # A rank receives from itself and the ranks before it,
+EXCLUSIVE = 64  # or from those before it alone.
+NO_DATA = 128  # Nothing is sent.
+REJECTS = 256  # This rank cannot make the call, and takes its number to say so.
+# These are for messages.
+OF_MESSAGE, OF_OBJECT = 512, 1024
+
+
+class Choice(NamedTuple):
+    """The schedule for calls whose largest block has up to so many bytes."""
+
+    max_block_bytes: int
+    code: bytes
+    # One that sends the same bytes, for an all-to-all whose output is its input.
+    in_place_code: bytes | None = None
+
+
+class Plan:
+    """One kind of call on one dtype, at any shape.
+
+    Ranks agree on the call if they have the same `signature`. If no rank's input is larger than
+    `inline_bytes`, the data rides in the header exchange. Otherwise the first choice that suits runs.
+    """
+
+    def __init__(
+        self,
+        signature: bytes,
+        flags: int,
+        dtype: DType | None,
+        *,
+        root: int = 0,
+        reduction: Reduction | None = None,
+        inline_bytes: int = 0,
+        choices: Sequence[Choice] = (),
+    ) -> None:
+        self.signature = signature
+        self.digest = int.from_bytes(hashlib.sha256(signature).digest()[:8], "little")
+        self.flags = flags
+        self.dtype = dtype
+        self.dtype_name = b"" if dtype is None else dtype_names.encode(dtype)
+        self.root = root
+        self.reduction = reduction
+        self.identity = reduction.identity() if reduction and flags & EXCLUSIVE else b""
+        self.inline_bytes = inline_bytes
+        self.choices = tuple(choices)
+
+    @functools.cached_property
+    def native(self) -> Any:
+        """The same for the native core."""
+        core, reduction = native_core.native, self.reduction
+        return core.Plan(
+            *(self.signature, self.digest, self.flags, self.root, self.dtype, self.dtype_name),
+            *(self.inline_bytes, self.choices),
+            core.find_kernel(self.dtype_name.decode(), reduction.op) if reduction else -1,
+            reduction.fold_memory if reduction else None,
+            reduction.wide.itemsize if reduction else 1,
+            self.identity,
+        )
+
+
+class Part(NamedTuple):
+    """A call's arrays, which are contiguous and of the plan's dtype. A call may have several parts.
+
+    Without a `target`, a lane makes the result. Before the first part runs, every `source` is filled
+    from its `packed` arrays. After the last, every `target` is copied into its `unpacked` ones.
+    """
+
+    plan: Plan
+    source: Array | None = None
+    target: Array | None = None
+    # The rows that go to each rank, and those that must come from each: see `encode_counts`.
+    counts: bytes | None = None
+    out_counts: bytes | None = None
+    packed: tuple[Array, ...] | None = None
+    unpacked: tuple[Array, ...] | None = None
+
+
+@functools.lru_cache(1024)
+def message_plan(dtype: DType | None, is_object: bool = False) -> Plan:
+    """Return the plan for messages of a dtype, or with None for a receive of any."""
+    return Plan(b"", OF_MESSAGE | OF_OBJECT * is_object, dtype)

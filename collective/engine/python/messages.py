@@ -1,0 +1,298 @@
+"""The lane for messages: a queue of posted receives, and one of unexpected messages.
+
+A message goes at once while the sender has credit with its receiver. Otherwise it is announced, and
+its bytes stay with the sender until a receive accepts it. So what a rank holds is bounded, whatever
+the senders do. Links are read even when nobody is receiving, so a sender with credit never waits.
+"""
+
+import collections
+import dataclasses
+import itertools
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from ringleader.collective.engine import header as wire
+from ringleader.collective.engine.header import Descriptor, Header, Layout
+from ringleader.collective.engine.lanes import Outcome, Purpose
+from ringleader.collective.engine.plan import OF_OBJECT, Part
+from ringleader.collective.engine.python import parts
+from ringleader.collective.engine.python.lane import Lane, Request
+from ringleader.core.dtypes import bytes_of
+from ringleader.core.errors import DataLossError
+
+_FRAGMENT_BYTES = 2 << 20
+_MAX_CREDIT_BYTES = wire.CREDIT_BYTES + wire.ANNOUNCEMENT_CREDIT_BYTES
+
+
+@dataclasses.dataclass(eq=False, slots=True)
+class _Message:
+    source: int
+    header: Header
+    layout: Layout
+    body: wire.Buffer
+    was_probed: bool = False
+
+    @property
+    def tag(self) -> int:
+        return (self.header.key + 2**63) % 2**64 - 2**63
+
+
+class _Peer:
+    def __init__(self) -> None:
+        self.unsent: collections.deque[Request] = collections.deque()
+        self.announced: dict[int, Request] = {}
+        self.accepted: collections.deque[Request] = collections.deque()
+        # The request that ends when the frame that is on its way out has left.
+        self.leaving: Request | None = None
+        self.numbers = itertools.count()
+        self.credit_used = self.credit_held = self.credit_owed = 0
+        self.unexpected: collections.deque[_Message] = collections.deque()
+        self.to_accept: collections.deque[Request] = collections.deque()
+        self.arriving: collections.deque[Request] = collections.deque()
+        # When a receive from any rank last took a message from this one.
+        self.served = 0
+        self.reader: Iterator[memoryview] | None = None
+
+
+def _cost(header: Header) -> int:
+    is_announced = header.kind == wire.ANNOUNCEMENT
+    overhead = wire.ANNOUNCEMENT_COST if is_announced else wire.MESSAGE_COST
+    return overhead + header.descriptor_bytes + header.body_bytes
+
+
+class Messages(Lane):
+    """See `lanes.MessageLane`."""
+
+    def __init__(self, owner: Any, rank: int, size: int, timeout: float) -> None:
+        super().__init__(owner, rank, size, timeout)
+        self.submissions = 0
+        self._peers: collections.defaultdict[int, _Peer] = collections.defaultdict(_Peer)
+        self._posted: dict[Request, None] = {}
+        self._matches = itertools.count(1)
+
+    def start(
+        self,
+        purpose: int,
+        part: Part,
+        peer: int | None,
+        tag: int | None,
+        timeout: float | None,
+        background: bool,
+        lenient: bool,
+        /,
+    ) -> Request:
+        """See `lanes.MessageLane.start`."""
+        request = Request(self, purpose, [part], timeout, background)
+        request.peer, request.tag, request.lenient = peer, tag, lenient
+        return self._submit(request)
+
+    def withdraw(self, request: Request) -> bool:
+        """See `Lane.withdraw`."""
+        return self._posted.pop(request, False) is None
+
+    def awaited_by(self, request: Request) -> list[int]:
+        """See `Lane.awaited_by`."""
+        others = [rank for rank in range(self._size) if rank != self._rank]
+        return others if request.peer is None else [request.peer]
+
+    def _admit(self, request: Request) -> None:
+        self.submissions += 1
+        request.began = time.monotonic()
+        self._start_clock(request)
+        if request.peer is not None:
+            self._dial(request.peer)
+        if (source := request.parts[0].source) is None:
+            self._post(request)
+            return
+        request.data = bytes_of(source)
+        if request.peer == self._rank:
+            header, layout = self._first_frame(request)
+            self._route(_Message(self._rank, header, layout, bytes(request.data)))
+            self.finish(request, Outcome.DONE)
+        elif request.peer is not None:
+            self._peers[request.peer].unsent.append(request)
+
+    # Matching.
+
+    def _post(self, request: Request) -> None:
+        """From any rank, take a message that a probe has shown, or else one from the rank that was
+        served longest ago. So a receive agrees with its probe, and no sender starves.
+        """
+        firsts = (
+            next((m for m in peer.unexpected if request.tag in (None, m.tag)), None)
+            for rank, peer in sorted(self._peers.items())
+            if request.peer in (None, rank)
+        )
+        ranked = [((not m.was_probed, self._peers[m.source].served), m) for m in firsts if m]
+        if not ranked:
+            self._posted[request] = None
+        elif self._meet(request, message := min(ranked, key=lambda pair: pair[0])[1]):
+            self._peers[message.source].unexpected.remove(message)
+
+    def _route(self, message: _Message) -> None:
+        for request in sorted(self._posted, key=lambda each: each.purpose):
+            if request.peer in (None, message.source) and request.tag in (None, message.tag):
+                del self._posted[request]
+                if self._meet(request, message):
+                    return
+        self._peers[message.source].unexpected.append(message)
+
+    def _meet(self, request: Request, message: _Message) -> bool:
+        """Show a message to a receive or a probe, and return whether it was taken."""
+        peer, header, part = self._peers[message.source], message.header, request.parts[0]
+        from_any = request.peer is None
+        request.peer, request.tag, request.rows = message.source, message.tag, header.rows
+        request.is_object, request.noted = bool(header.flags), message.layout.encode()
+        if request.purpose == Purpose.PROBING:
+            message.was_probed |= from_any
+            self.finish(request, Outcome.DONE)
+            return False
+        if not self._fits(request, message):
+            self.finish(request, Outcome.UNFIT)
+            return False
+        if from_any or message.was_probed:
+            peer.served = next(self._matches)
+        target = part.target
+        request.made = parts.new_array(message.layout, header.rows) if target is None else target
+        request.data = bytes_of(request.made)[: header.rows * message.layout.row_bytes]
+        request.matched, request.number = True, header.number
+        peer.credit_owed += _cost(header)
+        if header.kind == wire.ANNOUNCEMENT:
+            peer.to_accept.append(request)
+        else:
+            request.data[:] = message.body
+            self._complete(request)
+        return True
+
+    def _fits(self, request: Request, message: _Message) -> bool:
+        part, theirs = request.parts[0], message.layout
+        if request.is_object != bool(part.plan.flags & OF_OBJECT):
+            return False
+        if (target := part.target) is None:
+            return True
+        if request.lenient:
+            is_roomy = request.rows * theirs.row_bytes <= target.nbytes
+            return theirs.dtype_name == part.plan.dtype_name and is_roomy
+        return (theirs.dtype_name, theirs.shape(request.rows)) == (
+            part.plan.dtype_name,
+            target.shape,
+        )
+
+    def _complete(self, request: Request) -> None:
+        parts.unpack(request.parts[0])
+        self.finish(request, Outcome.DONE)
+
+    # The links.
+
+    def _read(self, rank: int, peer: _Peer) -> Iterator[memoryview]:
+        """Act on a link's frames. It yields the memory that it needs filled."""
+        while True:
+            yield (start := memoryview(bytearray(wire.HEADER_BYTES)))
+            header = Header.parse(start)
+            if header.kind in (wire.MESSAGE, wire.ANNOUNCEMENT) and header.flags in (
+                0,
+                wire.OBJECT,
+            ):
+                peer.credit_held += _cost(header)
+                if peer.credit_held > _MAX_CREDIT_BYTES:
+                    break
+                yield (described := memoryview(bytearray(header.descriptor_bytes)))
+                layout = Descriptor.parse(header, described, 0).layout
+                assert layout
+                yield memoryview(body := bytearray(header.body_bytes))
+                self._route(_Message(rank, header, layout, body))
+            elif header.kind == wire.ACCEPTANCE and header.number in peer.announced:
+                peer.accepted.append(peer.announced.pop(header.number))
+                peer.accepted[-1].matched = True
+            elif header.kind == wire.FRAGMENT and peer.arriving:
+                request = peer.arriving[0]
+                if request.number != header.number or header.body_bytes > len(request.data):
+                    break
+                yield request.data[: header.body_bytes]
+                request.data = request.data[header.body_bytes :]
+                if not request.data:
+                    self._complete(peer.arriving.popleft())
+            elif header.kind == wire.CREDIT and header.rows <= peer.credit_used:
+                peer.credit_used -= header.rows
+            else:
+                break
+        raise DataLossError(f"rank {rank} sent a frame that makes no sense here")
+
+    def _first_frame(self, request: Request) -> tuple[Header, Layout]:
+        rows, layout = parts.rows_and_layout(part := request.parts[0])
+        assert layout and request.tag is not None
+        flags = wire.OBJECT if part.plan.flags & OF_OBJECT else 0
+        sizes = rows, wire.NO_ROWS, len(layout.encode()), len(request.data)
+        return Header(wire.MESSAGE, flags, 0, request.tag % 2**64, *sizes), layout
+
+    def _send_first_frame(self, rank: int, peer: _Peer) -> bool:
+        header, layout = self._first_frame(request := peer.unsent[0])
+        if peer.credit_used + _cost(header) > wire.CREDIT_BYTES:
+            header = header._replace(kind=wire.ANNOUNCEMENT, body_bytes=0)
+        if rank in self._left or peer.credit_used + _cost(header) > _MAX_CREDIT_BYTES:
+            return False
+        peer.unsent.popleft()
+        peer.credit_used += _cost(header)
+        request.number = next(peer.numbers) & 0xFFFFFFFF
+        if header.kind == wire.ANNOUNCEMENT:
+            peer.announced[request.number] = request
+        else:
+            peer.leaving, request.matched = request, True
+        start = header._replace(number=request.number).encode() + layout.encode()
+        self._send(rank, start, request.data[: header.body_bytes])
+        return True
+
+    def _write(self, rank: int, peer: _Peer) -> bool:
+        """Queue an idle link's next frame, and return whether there was one."""
+        if peer.leaving:
+            self.finish(peer.leaving, Outcome.DONE)
+            peer.leaving = None
+        if peer.to_accept:
+            peer.arriving.append(request := peer.to_accept.popleft())
+            self._send(rank, Header(wire.ACCEPTANCE, number=request.number).encode())
+        elif peer.credit_owed >= wire.CREDIT_BATCH_BYTES:
+            self._send(rank, Header(wire.CREDIT, rows=peer.credit_owed).encode())
+            peer.credit_held, peer.credit_owed = peer.credit_held - peer.credit_owed, 0
+        elif peer.unsent and self._send_first_frame(rank, peer):
+            pass
+        elif peer.accepted:
+            request = peer.accepted[0]
+            body, request.data = request.data[:_FRAGMENT_BYTES], request.data[_FRAGMENT_BYTES:]
+            header = Header(wire.FRAGMENT, number=request.number, body_bytes=len(body))
+            self._send(rank, header.encode(), body)
+            if not request.data:
+                peer.leaving = peer.accepted.popleft()
+        return rank in self._sends
+
+    def _advance(self) -> bool:
+        advanced = False
+        for rank in self._links:
+            peer = self._peers[rank]
+            peer.reader = peer.reader or self._read(rank, peer)
+            while rank not in self._receives:
+                self._receive(rank, next(peer.reader))
+                advanced = True
+            if rank not in self._sends:
+                advanced |= self._write(rank, peer)
+        if self._left or self._read_closed or self._write_closed:
+            for request in self._pending:
+                if (missing := self._missing_rank(request)) is not None:
+                    self._fail(Outcome.LINK_CLOSED, missing)
+                    break
+        return advanced
+
+    def _missing_rank(self, request: Request) -> int | None:
+        """Return the rank whose leaving has doomed a request. A receive that nobody has asked about
+        may yet be cancelled, and so breaks nothing.
+        """
+        if request.purpose == Purpose.SENDING:
+            gone = self._write_closed | (
+                set() if request.matched else self._left | self._read_closed
+            )
+            return request.peer if request.peer in gone else None
+        is_patient = request.purpose == Purpose.PROBING and request.lenient
+        if is_patient or not (request.awaited or request.matched):
+            return None
+        ranks = self.awaited_by(request)
+        return ranks[-1] if ranks and self._read_closed.issuperset(ranks) else None

@@ -1,0 +1,1 @@
+"""What each member is doing, and who is holding a call up."""

@@ -1,0 +1,209 @@
+"""The flight recorder: what each group member is doing, and the last calls that any made."""
+
+import collections
+import logging
+import operator
+import sys
+import sysconfig
+import threading
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from ringleader.cluster.address import host_id
+from ringleader.collective.engine.header import Layout
+from ringleader.collective.engine.lanes import Lane, Purpose, Record
+from ringleader.collective.operations import signatures
+from ringleader.core.text import listing, printable
+from ringleader.proto import recorder_pb2
+from ringleader.proto.recorder_pb2 import Activity, Call, Participant
+
+SERVICE = recorder_pb2.DESCRIPTOR.services_by_name["Recorder"]
+CAPACITY = 4096
+_MAX_ERROR_LENGTH = 1000
+# A member may have any number of messages pending. The oldest say the most.
+_MAX_PENDING = 256
+
+_began = operator.attrgetter("began")
+_log = logging.getLogger(__name__)
+
+
+def spell(record: Record) -> str:
+    """Return a call as a user wrote it."""
+    if record.purpose == Purpose.COLLECTIVE:
+        layout = Layout.parse(record.layout) if record.layout else None
+        return signatures.spell(record.signature, layout, record.rows)
+    name = {
+        Purpose.SENDING: "send(dst",
+        Purpose.RECEIVING: "recv(src",
+        Purpose.PROBING: "probe(src",
+    }
+    rank = "ANY" if record.peer < 0 else record.peer
+    tag = "ANY" if record.number_or_tag is None else record.number_or_tag
+    return f"{name[Purpose(record.purpose)]}={rank}, tag={tag})"
+
+
+def name_call(record: Record) -> str:
+    """Return a call as the subject of an error."""
+    if record.purpose != Purpose.COLLECTIVE or not record.began:
+        return spell(record)
+    if record.number_or_tag == 0:
+        return "forming the group"
+    return f"call {record.number_or_tag}, {spell(record)},"
+
+
+class Entry:
+    """One call: a lane's record of it, or else its name. `ended` is None until it has."""
+
+    __slots__ = ("began", "call", "ended", "error", "label")
+
+    def __init__(self, label: str, call: Record | str, began: float, ended: float | None) -> None:
+        self.label = label
+        self.call = call
+        self.began = began
+        self.ended = ended
+        self.error = ""
+
+    def end(self, error: BaseException | None = None) -> None:
+        """Note that the call is over."""
+        if self.ended is None:
+            if error is not None:
+                self.error = f"{type(error).__name__}: {error}"[:_MAX_ERROR_LENGTH]
+            self.ended = time.monotonic()
+
+    def encode(self, waiting_for: Iterable[int] = ()) -> Call:
+        """Return the entry as a message."""
+        call, number = self.call, None
+        if isinstance(call, Record) and call.purpose == Purpose.COLLECTIVE:
+            number = call.number_or_tag
+        return Call(
+            label=self.label,
+            number=number,
+            signature=spell(call) if isinstance(call, Record) else printable(call),
+            began=self.began,
+            ended=self.ended,
+            error=printable(self.error),
+            waiting_for=waiting_for,
+        )
+
+
+class FlightRecorder:
+    """One member's part of the record.
+
+    Its lanes keep the calls that succeeded, at the cost of a few stores each, and those that are
+    pending. Only a call that failed, and so has an error to show, is written here.
+    """
+
+    def __init__(self, task: "TaskRecorder", label: str, epoch: int | None) -> None:
+        self.label = label
+        self.epoch = epoch
+        # The lane for collectives, and then the one for messages.
+        self.lanes: list[Lane] = []
+        self._task = task
+        self._latest_failure: Entry | None = None
+
+    def add(self, record: Record) -> Entry:
+        """Record a call that has failed. End the entry once the reason is known."""
+        entry = Entry(self.label, record, record.began, None)
+        if record.began:
+            self._task.history.append(entry)
+            if record.purpose == Purpose.COLLECTIVE:
+                self._latest_failure = entry
+        return entry
+
+    def successes(self) -> list[Entry]:
+        """Return the latest calls that succeeded."""
+        return [self._entry(fields) for lane in self.lanes for fields in lane.records(CAPACITY)]
+
+    def pending(self) -> list[tuple[Entry, list[int]]]:
+        """Return the calls that have begun and not ended, each with the ranks that it needs."""
+        requests = [request for lane in self.lanes for request in lane.pending(_MAX_PENDING)]
+        entries = [(self._entry(request.record()), request) for request in requests]
+        return [(e, request.waiting_for()) for e, request in entries if e.began and not e.ended]
+
+    def close(self) -> None:
+        """Move the lanes' calls into the task's record, which outlives the group."""
+        entries, self.lanes = self.successes(), []
+        self._task.closed_history.extend(sorted(entries, key=_began))
+
+    def describe(self, participant: Participant) -> None:
+        """Fill in the member's latest collective, and the calls that are pending."""
+        participant.label = self.label
+        if self.epoch is not None:
+            participant.epoch = self.epoch
+        pending = self.pending()
+        # A call that has timed out still waits, while the others are asked what they are doing.
+        if (failure := self._latest_failure) and failure.ended is None:
+            pending += [(failure, lane.failure()[3]) for lane in self.lanes[:1]]
+        participant.pending.extend(entry.encode(ranks) for entry, ranks in pending)
+        ended = [self._entry(fields) for lane in self.lanes[:1] for fields in lane.records(1)]
+        calls = [*participant.pending, *(each.encode() for each in filter(None, [*ended, failure]))]
+        if numbered := [call for call in calls if call.HasField("number")]:
+            participant.latest.CopyFrom(max(numbered, key=_began))
+
+    def _entry(self, fields: tuple[Any, ...]) -> Entry:
+        record = Record(*fields)
+        return Entry(self.label, record, record.began, record.ended or None)
+
+
+class TaskRecorder:
+    """One task's record: the last `CAPACITY` calls of all its groups."""
+
+    def __init__(self) -> None:
+        self.history: collections.deque[Entry] = collections.deque(maxlen=CAPACITY)
+        # From closed groups. Kept apart, since they come late and would push newer calls out.
+        self.closed_history: collections.deque[Entry] = collections.deque(maxlen=CAPACITY)
+        # Gives the clients' ops that this task is running.
+        self.running: Callable[[], Iterable[str]] = list
+
+    def begin(self, label: str, name: str) -> Entry:
+        """Record the start of something that is no group's call, such as a regroup."""
+        entry = Entry(label, name, time.monotonic(), None)
+        self.history.append(entry)
+        return entry
+
+    def activity(
+        self, participants: list[Participant], members: list[FlightRecorder] | None
+    ) -> Activity:
+        """Return a snapshot, with the history if it is given the open groups' recorders."""
+        entries = [] if members is None else self._latest(members)
+        return Activity(
+            host=host_id().partition("/")[0],
+            participants=participants,
+            history=[entry.encode() for entry in entries],
+            site=_users_line() if any(each.HasField("epoch") for each in participants) else "",
+            running=map(printable, self.running()),
+            now=time.monotonic(),
+        )
+
+    def _latest(self, members: list[FlightRecorder]) -> list[Entry]:
+        """Return the last calls to end, and those that are still pending."""
+        successes = (entry for member in members for entry in member.successes())
+        entries = sorted(
+            [*self.history.copy(), *self.closed_history.copy(), *successes], key=_began
+        )
+        pending = (entry for member in members for entry, _ in member.pending())
+        return sorted([*entries[-CAPACITY:], *pending], key=_began)
+
+
+def log_stalls(task: str, participants: Iterable[Participant], interval: float) -> None:
+    """Log each call once as it becomes `interval` old, if called at that interval."""
+    now = time.monotonic()
+    for participant in participants:
+        for call in participant.pending:
+            if interval <= (waited := now - call.began) < 2 * interval:
+                late = listing(f"rank {r} ({participant.tasks[r]})" for r in call.waiting_for)
+                message = "%s has waited %.0f s in %s for %s, still alive"
+                _log.info(message, task, waited, call.signature, late or "its peers")
+
+
+def _users_line() -> str:
+    """Return the main thread's innermost line that is in no library."""
+    libraries = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+    frame = sys._current_frames().get(threading.main_thread().ident or 0)
+    while frame:
+        path, module = frame.f_code.co_filename, frame.f_globals.get("__name__", "")
+        if not (path.startswith((*libraries, "<frozen")) or str(module).startswith("ringleader.")):
+            return printable(f"{path}:{frame.f_lineno}")
+        frame = frame.f_back
+    return ""

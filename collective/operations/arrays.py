@@ -1,0 +1,115 @@
+"""Collectives on arrays of any layout. A lane calls this for whatever it cannot take as it is."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ringleader.collective.engine import dtype_names
+from ringleader.collective.engine.header import encode_counts
+from ringleader.collective.engine.plan import (
+    FOLDS,
+    FROM_ROOT,
+    NO_DATA,
+    SPLITS,
+    STACKS,
+    TO_ROOT,
+    Part,
+)
+from ringleader.collective.engine.reduction import check_op
+from ringleader.collective.operations.arguments import rank_in, row_counts
+from ringleader.collective.operations.kinds import Kind
+from ringleader.collective.operations.planner import Planner
+from ringleader.collective.operations.signatures import spell_array
+from ringleader.core.dlpack import as_array
+from ringleader.core.dtypes import Array
+from ringleader.core.errors import InvalidArgumentError, InvalidTypeError
+
+
+class Prepared(NamedTuple):
+    """A call that is ready to start. `finish` turns the first part's result into the call's."""
+
+    parts: list[Part]
+    finish: Callable[[Any], Any] | None = None
+
+
+def writable(out: Any) -> Array:
+    """Return a user's `out` as an array."""
+    if not isinstance(out, np.ndarray) and not hasattr(out, "__dlpack__"):
+        raise InvalidTypeError(f"out must be an array, not {type(out).__name__}")
+    array = as_array(out)
+    if not array.flags.writeable:
+        raise InvalidArgumentError("out is read-only")
+    if array.size and any(n > 1 and not s for n, s in zip(array.shape, array.strides, strict=True)):
+        raise InvalidArgumentError("an output's elements share memory, as after expand()")
+    return array
+
+
+def staged(array: Array) -> tuple[Array, tuple[Array] | None]:
+    """Return an array if the engine can use it, or else one to stand for it and then the original."""
+    dtype = dtype_names.native(array.dtype)
+    if array.flags.c_contiguous and array.dtype == dtype:
+        return array, None
+    return np.empty(array.shape, dtype), (array,)
+
+
+def returning(out: Any, array: Array) -> Callable[[Any], Any]:
+    """Return a `finish` that gives a user's `out`, or its `array` if it is not NumPy's."""
+    given = out if isinstance(out, np.ndarray) else array
+    return lambda _: given
+
+
+def prepare(
+    planner: Planner, kind: Kind, x: Any, out: Any, op: Any, root: Any, counts: Any
+) -> Prepared:
+    """Check the arguments of a call on one array."""
+    flags, root = kind.flags, rank_in(planner.size, root, "root")
+    op, is_root = check_op(op) if flags & FOLDS else None, planner.rank == root
+    source = target = packed = unpacked = None
+    finish = _in_byte_order_of(x)
+    if flags & FROM_ROOT and is_root and x is None:
+        raise InvalidArgumentError("the root must give an array, not None")
+    if not flags & NO_DATA and (is_root or not flags & FROM_ROOT):
+        source, packed = staged(as_array(x))
+    if out is not None and (is_root or not flags & TO_ROOT):
+        array = writable(out)
+        target, unpacked = staged(array)
+        finish = returning(out, array)
+        if out is x and packed and flags & (FOLDS | FROM_ROOT):
+            target = source
+
+    if flags & SPLITS and (source is not None or counts is not None):
+        rows = row_counts((sum(counts),) if source is None else source.shape, planner.size, counts)
+        counts = None if counts is None else encode_counts(rows)
+    if source is not None and target is not None:
+        _check_out(flags, source, target)
+    given = target if source is None else source
+    plan = planner.plan(kind, None if given is None else given.dtype, op, root)
+    return Prepared([Part(plan, source, target, counts, None, packed, unpacked)], finish)
+
+
+def _check_out(flags: int, source: Array, out: Array) -> None:
+    """Check what the input alone shows. The engine checks a length that depends on other ranks."""
+    shape: tuple[object, ...] = source.shape
+    if flags & SPLITS or not flags & (FOLDS | FROM_ROOT):
+        shape = ("*", *(shape if flags & STACKS else shape[1:]))
+    fits = len(shape) == out.ndim and all(
+        a in ("*", b) for a, b in zip(shape, out.shape, strict=True)
+    )
+    if out.dtype != source.dtype or not fits:
+        raise InvalidArgumentError(
+            f"out is {spell_array(out.dtype, out.shape)}, "
+            f"but the result is {spell_array(source.dtype, shape)}"
+        )
+
+
+def _in_byte_order_of(x: Any) -> Callable[[Any], Any] | None:
+    if not isinstance(x, np.ndarray) or x.dtype == x.dtype.newbyteorder("="):
+        return None
+    dtype = x.dtype
+
+    def convert(result: Array | None) -> Array | None:
+        is_like = result is not None and result.dtype == dtype.newbyteorder("=")
+        return result.astype(dtype) if result is not None and is_like else result
+
+    return convert

@@ -1,0 +1,138 @@
+"""The all-reduce of a dict of arrays, as one call in which the small ones of each dtype are packed."""
+
+import functools
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ringleader.collective.algorithms import tuning
+from ringleader.collective.engine import dtype_names, native_core
+from ringleader.collective.engine.plan import Part, Plan
+from ringleader.collective.engine.reduction import check_op
+from ringleader.collective.operations import kinds
+from ringleader.collective.operations.arrays import Prepared, staged, writable
+from ringleader.collective.operations.planner import Planner
+from ringleader.collective.operations.signatures import spell_array
+from ringleader.core.dlpack import as_array
+from ringleader.core.dtypes import Array, DType
+from ringleader.core.errors import InvalidArgumentError
+
+_CACHED = 64
+
+
+class _Bucket(NamedTuple):
+    plan: Plan
+    length: int
+    pick: Callable[[tuple[Array, ...]], tuple[Array, ...]]
+
+
+class _Packing(NamedTuple):
+    buckets: list[_Bucket]
+    # The large arrays, each by its place in the dict.
+    alone: list[tuple[Plan, int]]
+
+
+class Fuser:
+    """Remembers how recent dicts were packed: working that out takes longer than the call."""
+
+    def __init__(self, planner: Planner) -> None:
+        self._planner = planner
+        self._packings: dict[tuple[Any, ...], _Packing] = {}
+
+    def prepare(self, x: Mapping[Any, Any], op: Any, out: Any) -> Prepared:
+        """Check the arguments. The keys' order need not agree between ranks."""
+        keys, inputs = tuple(x), tuple(x.values())
+        if not (fingerprint := _fingerprint(inputs)):
+            fingerprint = _fingerprint(inputs := tuple(map(as_array, inputs)))
+        packing = self._packings.get((keys, fingerprint, op)) if type(op) is str else None
+        if packing is None:
+            packing = self._pack(keys, inputs, op := check_op(op))
+            if fingerprint:
+                if len(self._packings) >= _CACHED:
+                    self._packings.clear()
+                self._packings[keys, fingerprint, op] = packing
+
+        if out is None:
+            outputs = _empty_like(inputs)
+            result: Any = dict(zip(keys, outputs, strict=True))
+        else:
+            outputs, result = _outputs(keys, inputs, out)
+        parts = []
+        for plan, length, pick in packing.buckets:
+            bucket = np.empty(length, plan.dtype)
+            parts.append(Part(plan, bucket, bucket, None, None, pick(inputs), pick(outputs)))
+        written: list[Array] = []
+        for plan, place in packing.alone:
+            (source, packed), (target, unpacked) = staged(inputs[place]), staged(outputs[place])
+            # Tied weights are one array under two keys, and must not be summed twice.
+            if not packed and any(np.may_share_memory(source, other) for other in written):
+                source, packed = np.empty_like(source), (source,)
+            written.append(target)
+            parts.append(Part(plan, source, target, None, None, packed, unpacked))
+        return Prepared(parts, lambda _: result)
+
+    def _pack(self, keys: tuple[Any, ...], inputs: tuple[Array, ...], op: str) -> _Packing:
+        names = [repr(key.item() if isinstance(key, np.generic) else key) for key in keys]
+        dtypes = [dtype_names.native(array.dtype) for array in inputs]
+        order = sorted(range(len(keys)), key=names.__getitem__)
+        listed = (f"{names[i]}: {spell_array(dtypes[i], inputs[i].shape)}" for i in order)
+        kind = kinds.ALL_REDUCE.serving("all_reduce", f"{{{', '.join(listed)}}}")
+        plan = functools.partial(self._planner.plan, kind)
+        # Copying a large array costs more than the exchange that packing it would save.
+        small: dict[DType, list[int]] = {} if keys else {np.dtype(float): []}
+        alone = []
+        for i in order:
+            if inputs[i].nbytes > tuning.SEGMENT_BYTES:
+                alone.append((plan(dtypes[i], op, 0), i))
+            else:
+                small.setdefault(dtypes[i], []).append(i)
+        buckets = [
+            _Bucket(
+                plan(dtype, op if places else "sum", 0),
+                sum(inputs[i].size for i in places),
+                _picker(places),
+            )
+            for dtype, places in small.items()
+        ]
+        return _Packing(buckets, alone)
+
+
+def _outputs(
+    keys: tuple[Any, ...], inputs: tuple[Array, ...], out: Any
+) -> tuple[tuple[Array, ...], Any]:
+    """Return the arrays of a user's `out`, and what the call should return."""
+    given = (
+        tuple(map(out.get, keys)) if isinstance(out, Mapping) and len(out) == len(keys) else None
+    )
+    if given and (fingerprint := _fingerprint(given, True)) and fingerprint == _fingerprint(inputs):
+        return given, out
+    if given is None or any(each is None for each in given):
+        raise InvalidArgumentError("out must be a dict with an array for each key")
+    outputs = tuple(map(writable, given))
+    for y, x in zip(outputs, inputs, strict=True):
+        if (dtype_names.native(y.dtype), y.shape) != (dtype_names.native(x.dtype), x.shape):
+            raise InvalidArgumentError(
+                f"out is {spell_array(y.dtype, y.shape)}, "
+                f"but the result is {spell_array(x.dtype, x.shape)}"
+            )
+    if all(isinstance(each, np.ndarray) for each in given):
+        return outputs, out
+    return outputs, dict(zip(keys, outputs, strict=True))
+
+
+def _picker(places: Sequence[int]) -> Callable[[tuple[Array, ...]], tuple[Array, ...]]:
+    if len(places) > 1:
+        return operator.itemgetter(*places)
+    return lambda arrays: tuple(arrays[i] for i in places)
+
+
+def _fingerprint(arrays: tuple[Any, ...], writable: bool = False) -> bytes | None:
+    return native_core.native.fingerprint(arrays, writable) if native_core.AVAILABLE else None
+
+
+def _empty_like(arrays: tuple[Array, ...]) -> tuple[Array, ...]:
+    if native_core.AVAILABLE:
+        return native_core.native.empty_like(arrays)
+    return tuple(np.empty(array.shape, array.dtype) for array in arrays)

@@ -1,0 +1,41 @@
+"""The kinds of collective, each a name and the flags that `engine/plan.py` explains."""
+
+from typing import NamedTuple
+
+from ringleader.collective.engine.plan import (
+    EXCLUSIVE,
+    FOLDS,
+    FROM_ROOT,
+    NO_DATA,
+    PREFIX,
+    SPLITS,
+    STACKS,
+    TO_ROOT,
+)
+
+
+class Kind(NamedTuple):
+    """`arguments` stands in for the array in the signature, where that would mean nothing to a user."""
+
+    name: str
+    flags: int
+    arguments: str | None = None
+
+    def serving(self, name: str, arguments: str = "") -> "Kind":
+        """Return the same collective under the name of a call that is built on it."""
+        return Kind(name, self.flags, arguments)
+
+
+ALL_REDUCE = Kind("all_reduce", FOLDS)
+REDUCE = Kind("reduce", FOLDS | TO_ROOT)
+REDUCE_SCATTER = Kind("reduce_scatter", FOLDS | SPLITS)
+SCAN = Kind("scan", FOLDS | PREFIX)
+EXCLUSIVE_SCAN = Kind("scan", FOLDS | PREFIX | EXCLUSIVE)
+BROADCAST = Kind("broadcast", FROM_ROOT)
+SCATTER = Kind("scatter", FROM_ROOT | SPLITS)
+ALL_GATHER = Kind("all_gather", 0)
+STACKED_ALL_GATHER = Kind("all_gather", STACKS)
+GATHER = Kind("gather", TO_ROOT)
+STACKED_GATHER = Kind("gather", TO_ROOT | STACKS)
+ALL_TO_ALL = Kind("all_to_all", SPLITS)
+BARRIER = Kind("barrier", NO_DATA)

@@ -1,0 +1,82 @@
+"""A link's control stream: the gRPC stream that opened it, which stays open beside it.
+
+The stream has passed the handshake, and gRPC pings it even while a peer holds the GIL, so it ends
+when the peer dies or freezes and never because the peer is slow. A peer that leaves on purpose
+first says why on it. A bare socket could tell us none of this.
+"""
+
+import asyncio
+from typing import Any
+
+from ringleader.cluster import loop, rpc
+from ringleader.collective.transport.link import Link
+from ringleader.collective.transport.tunnel import TunnelLink
+from ringleader.core.errors import RingleaderError
+from ringleader.proto.data_plane_pb2 import Frame, GoAway
+
+
+class ControlStream:
+    """One end of a `Connect` stream. Use it on the event loop.
+
+    `link` is None if the stream ended before one was agreed. Whoever uses the link closes it.
+    """
+
+    def __init__(self, stream: Any, peer: rpc.Peer) -> None:
+        self.peer = peer
+        self.link: Link | None = None
+        # The peer's last words, or the reason that there were none.
+        self.ended: asyncio.Future[GoAway | RingleaderError]
+        self.ended = asyncio.get_running_loop().create_future()
+        self._stream = stream
+        self._write_lock = asyncio.Lock()
+
+    async def read(self) -> Frame | None:
+        """Return the next frame, or None once `ended` is set."""
+        try:
+            frame = await self._stream.read()
+        except rpc.STREAM_ERRORS as error:
+            self.end(self.peer.lost(error))
+            return None
+        if isinstance(frame, Frame) and not frame.HasField("goaway"):
+            return frame
+        self.end(frame.goaway if isinstance(frame, Frame) else self.peer.lost())
+        return None
+
+    async def write(self, frame: Frame) -> bool:
+        """Send a frame, and return whether the stream took it."""
+        try:
+            async with self._write_lock:
+                await self._stream.write(frame)
+        except rpc.STREAM_ERRORS:
+            return False
+        return True
+
+    async def listen(self) -> None:
+        """Read until the stream ends."""
+        try:
+            while not self.ended.done() and (frame := await self.read()) is not None:
+                if isinstance(self.link, TunnelLink) and frame.data:
+                    self.link.deliver(frame.data)
+                elif isinstance(self.link, TunnelLink):
+                    self.link.credit(frame.consumed)
+        finally:
+            self.end(self.peer.lost())
+
+    async def part(self, goaway: GoAway) -> None:
+        """Send a GoAway, and wait until the peer hangs up or is lost.
+
+        To cut the stream sooner would keep the news from a peer that is busy.
+        """
+        if not self.ended.done():
+            writing = loop.spawn(self.write(Frame(goaway=goaway)))
+            try:
+                await asyncio.wait([self.ended])
+            finally:
+                writing.cancel()
+
+    def end(self, verdict: GoAway | RingleaderError) -> None:
+        """Record how the stream ended. The first account stands."""
+        if not self.ended.done():
+            self.ended.set_result(verdict)
+        if isinstance(self.link, TunnelLink):
+            self.link.end()
