@@ -1,8 +1,8 @@
 """Runs the real collectives for any number of ranks in one process, and counts what they send.
 
-The Python interpreter runs them over links that have no buffer: bytes are copied when both ends have
-asked. An algorithm that counts on buffering therefore hangs here, and one that changes a buffer too soon
-gives a wrong answer.
+The Python interpreter runs them over links that have no buffer: bytes are copied when both ends
+have asked. An algorithm that counts on buffering therefore hangs here, and one that changes a
+buffer too soon gives a wrong answer.
 """
 
 import collections

@@ -36,7 +36,9 @@ def launch(
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "job.json").write_text(json.dumps(job))
         command = [*_python(name, ranks), "-m", "benchmarks.rank", name, folder]
-        subprocess.run(command, check=True, cwd=ROOT, stdin=subprocess.DEVNULL)
+        # Otherwise BLAS's idle threads spin through every library's first cases.
+        quiet = os.environ | {"OMP_NUM_THREADS": "1"}
+        subprocess.run(command, check=True, cwd=ROOT, env=quiet, stdin=subprocess.DEVNULL)
         return [json.loads(Path(folder, f"{rank}.json").read_text()) for rank in range(ranks)]
 
 

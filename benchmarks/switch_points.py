@@ -12,14 +12,14 @@ from benchmarks.workloads import Case
 EXPERIMENTS = [
     (
         "INLINE_BYTES",
-        [0, 2**30],
+        [0, MIB],
         "all-reduce",
         [2, 4],
-        [16 * KIB, 32 * KIB, 64 * KIB, 128 * KIB, 256 * KIB],
+        [16 * KIB, 64 * KIB, 256 * KIB],
     ),
     (
-        "SEGMENT_BYTES",
-        [64 * KIB, 256 * KIB, 512 * KIB, MIB],
+        "SOCKET_SEGMENT_BYTES",
+        [256 * KIB, 512 * KIB, MIB, 2 * MIB],
         "all-reduce",
         [2, 4],
         [5 * MIB, 64 * MIB],

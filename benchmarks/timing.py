@@ -23,8 +23,8 @@ def time_cases(library: Library, cases: list[list[Any]], seconds: float) -> list
 
 def time_call(library: Library, work: Workload, seconds: float) -> float:
     """Spend about `seconds` on blocks, and return their median for one call."""
-    # Untimed: it dials the links and fills the library's caches.
-    _, began = time_block(library, work, 1)
+    # Untimed: it dials the links and fills the library's caches, for each root.
+    _, began = time_block(library, work, work.warm_up_calls)
     calls, times = 1, []
     while True:
         first, last = time_block(library, work, calls)

@@ -28,6 +28,7 @@ class Workload(NamedTuple):
     is_right: Callable[[list[Any], Any], bool]
     reset: Callable[[], object] = lambda: None
     max_calls: int = 100_000
+    warm_up_calls: int = 1
 
 
 def make(library: Library, case: Case) -> Workload:
@@ -104,7 +105,8 @@ def _moving(library: Library, case: Case) -> Workload:
         return all(patterns.holds(piece, period, n * part) for piece, (period, n) in pairs)
 
     roots = itertools.cycle([0] if case.fixed_root else range(size))
-    return Workload(loop, roots, is_right, lambda: out.fill(0))
+    warm_up_calls = size if case.nbytes <= 1 << 20 else 1
+    return Workload(loop, roots, is_right, lambda: out.fill(0), warm_up_calls=warm_up_calls)
 
 
 def _sources(

@@ -1,8 +1,10 @@
 """Turns a list of members into a working group: opens its links, and learns where its ranks are."""
 
 import collections
+import contextlib
 import math
 import os
+from typing import Any
 
 from ringleader.cluster import loop
 from ringleader.cluster.address import host_id
@@ -10,9 +12,10 @@ from ringleader.collective.algorithms.choice import Topology
 from ringleader.collective.communicator import Communicator
 from ringleader.collective.data_plane import DataPlane
 from ringleader.collective.engine import native_core
+from ringleader.collective.engine.plan import Part
 from ringleader.collective.mesh import GroupSpec, Mesh
 from ringleader.collective.operations import kinds, objects
-from ringleader.collective.operations.arrays import Prepared, prepare
+from ringleader.collective.transport import shm
 from ringleader.collective.transport.transports import usable
 from ringleader.core.deadline import Deadline
 
@@ -32,31 +35,52 @@ def bootstrap(member: Communicator, timeout: float) -> None:
     """Meet the other members, who must all be doing the same. This is the group's call 0."""
     mesh, planner, deadline = member.mesh, member.planner, Deadline(timeout)
 
-    def call(prepared: Prepared, resumes: bool) -> object:
-        left = round(deadline.remaining, 3) if resumes and timeout < math.inf else timeout
-        result = member.wait(member.lane.start(prepared.parts, float(left), False, resumes))
-        return prepared.finish(result) if prepared.finish else result
+    def all_gather(own: Any) -> Any:
+        parts, decode = objects.gather(planner, kinds.ALL_GATHER.serving("init"), own)
+        left = round(deadline.remaining, 3) if timeout < math.inf else timeout
+        assert decode
+        return decode(member.wait(member.lane.start(parts, left, False, True)))
 
-    greeting = kinds.BARRIER.serving("init", f"ordered={member.ordered}")
     for rank in member.neighbours:
         member.connect(rank)
-    call(prepare(planner, greeting, None, None, None, 0, None), False)
+    greeting = planner.plan(
+        kinds.BARRIER.serving("init", f"ordered={member.ordered}"), None, None, 0
+    )
+    member.wait(member.lane.start([Part(greeting)], float(timeout), False, False))
 
     # Every neighbour has now been heard from or written to, so its link exists.
     own = {"host": host_id(), "transports": sorted(mesh.transports), "cores": _cores()}
-    everyone = call(objects.gather(planner, kinds.ALL_GATHER.serving("init"), own), True)
-    assert isinstance(everyone, list)
-    transports = {name for each in everyone for name in each["transports"]}
+    with contextlib.ExitStack() as sharing:
+        # Two ranks gain nothing by a board: their ring is one.
+        if member.rank == 0 and member.size > 2 and mesh.transports == {"shm"}:
+            with contextlib.suppress(OSError):
+                own["board"] = sharing.enter_context(
+                    shm.offer_board(mesh.plane.acceptor, member.size)
+                )
+        everyone = all_gather(own)
+        transports = {name for each in everyone for name in each["transports"]}
+        board = None
+        if transports == {"shm"} and "board" in everyone[0]:
+            board = shm.collect_board(everyone[0]["board"], member.rank, member.size)
+            # If any member could not map it, the links will do.
+            if all(all_gather(board is not None)):
+                member.lane.use_board(board)
+            else:
+                board = None
+
     alone = next(iter(usable(mesh.plane.node.settings)))
     transport = "mixed" if len(transports) > 1 else next(iter(transports), alone)
     hosts = [each["host"] for each in everyone]
+    member.arrange(Topology(hosts, transport, _crowded_hosts(everyone), board is not None))
+    mesh.finish_bootstrap()
+
+
+def _crowded_hosts(everyone: list[dict[str, Any]]) -> frozenset[str]:
     cores: collections.defaultdict[str, int] = collections.defaultdict(int)
     for each in everyone:
         cores[each["host"]] |= int(each["cores"], 16)
-    ranks = collections.Counter(hosts)
-    crowded = frozenset(host for host, mask in cores.items() if ranks[host] > mask.bit_count())
-    member.arrange(Topology(hosts, transport, crowded))
-    mesh.finish_bootstrap()
+    ranks = collections.Counter(each["host"] for each in everyone)
+    return frozenset(host for host, mask in cores.items() if ranks[host] > mask.bit_count())
 
 
 def _cores() -> str:

@@ -1,7 +1,8 @@
 """One member's collectives.
 
 A call ends in one of three ways. It succeeds. Or every rank learns in the header exchange that it
-cannot run, raises, and is ready for the next. Or the ranks are left out of step, and the group breaks.
+cannot run, raises, and is ready for the next. Or the ranks are left out of step, and the group
+breaks.
 """
 
 import contextlib
@@ -55,7 +56,7 @@ class Communicator(Endpoint):
         self.lane.timeout = self.mailbox.lane.timeout = value
 
     def arrange(self, topology: Topology) -> None:
-        """Choose algorithms for where the members are. All must do so between the same two calls."""
+        """Choose algorithms for where the members are. All must do so before the same call."""
         algorithms = Algorithms(self.rank, topology, self.ordered)
         self.topology = topology
         self.planner = Planner(self.rank, self.size, algorithms)
@@ -63,8 +64,10 @@ class Communicator(Endpoint):
         pattern = list(algorithms.header_exchange())
         self.neighbours = sorted({hop.peer for hop in pattern})
         self.lane.set_pattern(encode_pattern(pattern))
-        is_crowded = topology.hosts[self.rank] in topology.crowded
-        self.lane.crowded = self.mailbox.lane.crowded = is_crowded
+        hosts, host = topology.hosts, topology.hosts[self.rank]
+        for lane in (self.lane, self.mailbox.lane):
+            lane.crowded = host in topology.crowded
+            lane.place = (hosts[: self.rank].count(host) + 0.5) / hosts.count(host)
 
     def perform(
         self, kind: Kind, x: Any = None, *, op: Any = None, root: Any = 0, timeout: float | None
@@ -114,12 +117,15 @@ class Communicator(Endpoint):
         try:
             limit = None if timeout is None else seconds(timeout)
             parts, finish = prepare(*arguments)
-            request = self.lane.start(parts, limit, bool(async_op), False)
         except Exception as error:
             return self._reject(error, limit, bool(async_op))
         if async_op:
-            return self.future_of(request, finish)
-        result = self.wait(request)
+            return self.future_of(self.lane.start(parts, limit, True, False), finish)
+        try:
+            result = self.wait(self.lane.start(parts, limit, False, False))
+        except BaseException as error:
+            self.disown(error)
+            raise
         return finish(result) if finish else result
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""The Python side of a lane: dials its links, explains its failures, and runs futures' callbacks."""
+"""The Python side of a lane: dials its links, explains its failures, and runs its callbacks."""
 
 import math
 import threading
@@ -88,6 +88,16 @@ class Endpoint:
             self.raise_for(request, None)
         return request.result()
 
+    def disown(self, interruption: BaseException) -> None:
+        """Break the group if a signal's handler raised just as this thread had started a call.
+
+        Otherwise the call would go on, and write to its arrays, after it had raised.
+        """
+        me = threading.get_ident()
+        for request in self.lane.pending(-1):
+            if request.thread == me and not request.background:
+                self.raise_for(request, interruption)
+
     def explain(self, request: Request) -> BaseException:
         """Return the error of a request that did not succeed, and break the group if need be."""
         if request.outcome == Outcome.CANCELLED:
@@ -111,8 +121,8 @@ class Endpoint:
     def watch(self, request: Request, settle: Callable[[], None]) -> None:
         """Have `settle` called when a request has ended: here if it has, or else on our thread."""
         self._watched[request] = settle
-        if not request.watch() and self._watched.pop(request, None):
-            settle()
+        if not request.watch() and (unsettled := self._watched.pop(request, None)):
+            unsettled()
 
     def stop(self) -> None:
         """Close the lane, and wait for the last callbacks."""

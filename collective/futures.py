@@ -26,8 +26,8 @@ class Source(Protocol):
 class RequestFuture(concurrent.futures.Future[Any]):
     """A future that asks its request, and advances it while it waits.
 
-    An ordinary future's lock, and the thread that would set its result, cost more than a small call.
-    So this one gets an ordinary future's state only when something looks for it, as
+    An ordinary future's lock, and the thread that would set its result, cost more than a small
+    call. So this one gets an ordinary future's state only when something looks for it, as
     `add_done_callback` and `concurrent.futures.wait` do.
     """
 

@@ -1,4 +1,4 @@
-"""One member's point-to-point messages. They have links of their own, apart from the collectives'."""
+"""One member's point-to-point messages. They have links of their own."""
 
 import enum
 import math
@@ -29,7 +29,7 @@ _LINGER_POLL_SECONDS = 0.002
 
 
 class Wildcard(enum.Enum):
-    """The type of `ANY`."""
+    """As the `src` or the `tag` of `recv`, `recv_object` or `probe`, it matches any."""
 
     ANY = "ANY"
 
@@ -122,7 +122,7 @@ class Mailbox(Endpoint):
         )
 
     def receive_into(self, room: Array, src: Any, tag: Any) -> Future[int]:
-        """Start a receive, with no deadline, of any message that fits. It gives the sender's rank."""
+        """Start a receive, with no deadline, of any message that fits. It gives the sender."""
         self.check_entry(blocking=False)
         (part,), _ = _incoming(room)
         if part.unpacked and part.target is not None:
@@ -145,30 +145,26 @@ class Mailbox(Endpoint):
         self.check_entry(blocking=not async_op)
         timeout, background = None if timeout is None else seconds(timeout), bool(async_op)
         to = self._envelope(dst, "dst", tag) if sending else _Envelope(None, None)
+        source = self._envelope(src, "src", tag) if receiving else to
         send = receive = finish = None
-        # The receive is posted first, so that its message lands in place.
-        if receiving:
-            (part,), finish = receiving
-            source = self._envelope(src, "src", tag)
-            receive = self.lane.start(Purpose.RECEIVING, part, *source, timeout, background, False)
-        if sending:
-            send = self.lane.start(Purpose.SENDING, sending, *to, timeout, background, False)
-
-        if background and send and receive:
-            return self._future_of_both(send, self.future_of(receive, finish))
-        if (request := receive or send) is None:
-            return _done() if background else None
-        if background:
-            return self.future_of(request, finish)
         try:
-            result = self.wait(request)
-        except InvalidArgumentError:
-            if send:
-                self._let_go(send)
+            # The receive is posted first, so that its message lands in place.
+            if receiving:
+                (part,), finish = receiving
+                receive = self.lane.start(
+                    Purpose.RECEIVING, part, *source, timeout, background, False
+                )
+            if sending:
+                send = self.lane.start(Purpose.SENDING, sending, *to, timeout, background, False)
+            result = None if background else self._wait_for_both(send, receive)
+        except BaseException as error:
+            self.disown(error)
             raise
+        if not background:
+            return finish(result) if finish else result
         if send and receive:
-            self.wait(send)
-        return finish(result) if finish else result
+            return self._future_of_both(send, self.future_of(receive, finish))
+        return self.future_of(request, finish) if (request := receive or send) else _done()
 
     def probe(self, src: Any, tag: Any, timeout: Any) -> Status | None:
         """Describe the message that a receive would take, or return None once the time is up."""
@@ -222,6 +218,17 @@ class Mailbox(Endpoint):
             raise InvalidArgumentError(f"tag must fit in 64 bits, and {tag} does not")
         rank = None if rank is ANY else rank_in(len(self.mesh.peers), rank, name)
         return _Envelope(rank, None if tag is ANY else tag)
+
+    def _wait_for_both(self, send: Request | None, receive: Request | None) -> Any:
+        try:
+            result = self.wait(receive) if receive else None
+        except InvalidArgumentError:
+            if send:
+                self._let_go(send)
+            raise
+        if send:
+            self.wait(send)
+        return result
 
     def _let_go(self, send: Request) -> None:
         """Stop borrowing the array of a send whose receive has failed.

@@ -25,6 +25,8 @@ from ringleader.torch._work import Work, for_torch
 
 T = TypeVar("T")
 
+_SUM = dist.ReduceOp.SUM
+
 
 def _raising_for_torch(function: Callable[..., T]) -> Callable[..., T]:
     @functools.wraps(function)
@@ -98,10 +100,11 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
 
     def allreduce(self, tensors: Any, opts: Any = None, *, op: Any = None) -> Work:
         """Serves `all_reduce`. The short form takes one tensor and the reduction."""
-        tensor = _only(tensors)
-        # This is the call that training makes most, and `numpy` is torch's quickest way to an array.
+        tensor = tensors[0] if type(tensors) is list and len(tensors) == 1 else _only(tensors)
+        # Training makes this call most, so it takes torch's quickest ways to an array and an op.
         try:
-            x, name = tensor.numpy(), collectives.REDUCTIONS[opts.reduceOp.op]
+            x, how = tensor.numpy(), opts.reduceOp
+            name = "sum" if how == _SUM else collectives.REDUCTIONS[how.op]
         except (AttributeError, KeyError, RuntimeError, TypeError):
             return self.allreduce_coalesced([tensor], op if opts is None else opts)
         try:

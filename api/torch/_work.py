@@ -67,7 +67,7 @@ class Work(dist.Work):  # type: ignore[misc]
         if self.is_completed():
             finish()
         else:
-            # A callback may wait for another call, so it cannot run on the thread that reports them.
+            # A callback may wait for another call, so it needs a thread of its own.
             self.when_done(lambda: in_background(finish))
         # To C++, `set_exception` gives a value, which crashes DDP. Raising makes it an error.
         return outputs.then(lambda done: done.wait())

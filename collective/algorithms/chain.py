@@ -1,6 +1,6 @@
-"""Reductions that pass down the ranks in order, in a pipeline.
+"""The scan, as a pipeline that passes down the ranks in order.
 
-They fold from left to right with two links for each rank, however many ranks there are.
+It folds from left to right with two links for each rank, however many ranks there are.
 """
 
 from ringleader.collective.engine.schedule import (
@@ -10,29 +10,10 @@ from ringleader.collective.engine.schedule import (
     Loop,
     Receive,
     Reduce,
-    Region,
     Schedule,
     Send,
     Wait,
 )
-
-
-def reduce(rank: int, size: int, root: int, wide: bool, segment_bytes: int) -> Schedule:
-    """Leave the result in the root's output."""
-    last, own = size - 1, INPUT.segment()
-    if rank == root != last:
-        yield Receive(last, OUTPUT)
-    if rank == 0:
-        yield Send(1, INPUT)
-        return
-    operands: list[Region | From] = [From(rank - 1, wide and rank > 1), own]
-    if rank == root == last:
-        yield Loop(segment_bytes, [Reduce(OUTPUT.segment(), operands, size)])
-        return
-    total = own.scratch("total", wide=wide and rank < last)
-    fold = Reduce(total, operands, size if rank == last else 1)
-    onward = Send(root if rank == last else rank + 1, total)
-    yield Loop(segment_bytes, [fold, onward, Wait(sends=True)])
 
 
 def scan(rank: int, size: int, exclusive: bool, wide: bool, segment_bytes: int) -> Schedule:

@@ -11,6 +11,7 @@ from ringleader.collective.algorithms import (
     direct,
     header_exchange,
     hierarchical,
+    shared,
     trees,
     tuning,
 )
@@ -22,7 +23,6 @@ from ringleader.collective.engine.schedule import (
     Copy,
     Loop,
     Reduce,
-    Region,
     Schedule,
     Wait,
     block,
@@ -40,6 +40,7 @@ class Topology:
     transport: str = "tcp"
     # The hosts on which ranks outnumber cores.
     crowded: frozenset[str] = frozenset()
+    has_board: bool = False
 
 
 class Option(NamedTuple):
@@ -64,46 +65,41 @@ class Algorithms:
         self._folds_directly = ordered or self._is_small
         self._is_shared = topology.transport == "shm"
         self._is_crowded = len(self._hosts) == 1 and bool(topology.crowded)
-        self._segment = tuning.SHM_SEGMENT_BYTES if self._is_shared else tuning.SEGMENT_BYTES
+        self._has_board = topology.has_board
+        self._segment = tuning.SEGMENT_BYTES
         # With many ranks, shorter segments keep the working space bounded.
-        self._segment_for_each = min(self._segment, tuning.CHUNK_BYTES // self._size)
-
-    @property
-    def _has_hub(self) -> bool:
-        # With too few cores it is the work that takes the time, and a socket makes work of each write.
-        return self._is_crowded and self._size > 2 and not (self._is_shared and self._is_small)
+        longest = tuning.SEGMENT_BYTES if self._is_shared else tuning.SOCKET_SEGMENT_BYTES
+        self._segment_for_each = min(longest, tuning.CHUNK_BYTES // self._size)
+        self._board_segment = min(self._segment, tuning.CHUNK_BYTES // 2 // self._size)
+        # With too few cores the work takes the time, and each write to a socket is work.
+        is_write_bound = self._is_crowded and not self._is_shared and self._size.bit_count() == 1
+        self._is_direct = self._size <= 2 or (self._is_small and not is_write_bound)
 
     def header_exchange(self) -> Iterator[Hop]:
         """Return the pattern with which every call begins."""
-        rank, size = self._rank, self._size
-        if self._has_hub:
-            tree = trees.star if self._is_small else trees.binomial
-            return header_exchange.up_and_down(rank, size, tree(rank, size, 0))
-        return (header_exchange.direct if self._is_small else header_exchange.bruck)(rank, size)
+        if self._is_direct:
+            return header_exchange.direct(self._rank, self._size)
+        if self._size.bit_count() == 1:
+            return header_exchange.recursive_doubling(self._rank, self._size)
+        return header_exchange.bruck(self._rank, self._size)
 
     def inline_bytes(self, splits: bool) -> int:
         """Return the size of the largest input that rides in the header exchange."""
+        if self._has_board:
+            return tuning.SHM_INLINE_BYTES // (1 if splits else min(self._size - 1, 4))
         received = tuning.SHM_INLINE_BYTES if self._is_shared else tuning.INLINE_BYTES
-        is_trimmed = splits and self._is_small and not self._has_hub
-        return received // max(self._size - 1, 1) * (self._size if is_trimmed else 1)
+        return (
+            received // max(self._size - 1, 1) * (self._size if splits and self._is_direct else 1)
+        )
 
     def all_reduce(self, wide: bool) -> list[Option]:
         """Reduce into every output."""
-        if self._is_shared and not self._is_small:
-            last = self._size - 1
-            return [
-                each._replace(schedule=itertools.chain(self._by_chain(last, wide), each.schedule))
-                for each in self.broadcast(last, OUTPUT)
-            ]
         return [Option(self._by_shares(None, wide))]
 
     def reduce(self, root: int, wide: bool) -> list[Option]:
         """Reduce into the root's output."""
-        rank, size = self._rank, self._size
-        if size <= 2 or (len(self._hosts) == 1 and size <= tuning.ROOT_FOLDS_RANKS):
-            return [Option(direct.reduce_at_root(rank, size, root, self._segment))]
-        if self._is_shared and not self._is_small:
-            return [Option(self._by_chain(root, wide))]
+        if self._size <= 2:
+            return [Option(direct.reduce_at_root(self._rank, self._size, root, self._segment))]
         return [Option(self._by_shares(root, wide))]
 
     def reduce_scatter(self, wide: bool) -> list[Option]:
@@ -122,9 +118,13 @@ class Algorithms:
         """Reduce the ranks up to each into its output."""
         return [Option(chain.scan(self._rank, self._size, exclusive, wide, self._segment))]
 
-    def broadcast(self, root: int, source: Region = INPUT) -> list[Option]:
-        """Copy the root's `source` into every output."""
+    def broadcast(self, root: int) -> list[Option]:
+        """Copy the root's input into every output."""
         rank, size, steps = self._rank, self._size, len(doublings(self._size))
+        if self._has_board:
+            return [Option(shared.broadcast(rank, root, self._segment))]
+        if size == 2 or (self._is_crowded and self._is_small):
+            return [Option(direct.broadcast(rank, size, root))]
 
         def cheapest(segments: int) -> str:
             """Each way's cost is in the time to send one segment."""
@@ -138,9 +138,9 @@ class Algorithms:
         def schedule(way: str) -> Schedule:
             tree = (trees.chain if way == "chain" else trees.binomial)(rank, size, root)
             if way != "shares":
-                yield from trees.broadcast(tree, source, self._segment)
+                yield from trees.broadcast(tree, self._segment)
                 return
-            yield from [Copy(OUTPUT, source)] if rank == root else []
+            yield from [Copy(OUTPUT, INPUT)] if rank == root else []
             yield from trees.spread(rank, tree, OUTPUT.shares(size))
             # A block is about to arrive where one that is still leaving lies.
             yield Wait(sends=True)
@@ -153,8 +153,10 @@ class Algorithms:
         """Copy every input into every output."""
         rank, size = self._rank, self._size
         blocks = [block(r, rank, OUTPUT) for r in range(size)]
+        if self._has_board:
+            return [Option(shared.all_gather(rank, blocks, self._board_segment))]
         if self._is_small:
-            return [Option(direct.swap(rank, [INPUT] * size, blocks, self._segment))]
+            return [Option(direct.swap(rank, [INPUT] * size, blocks))]
         own = [Copy(blocks[rank], INPUT)]
         return [Option(itertools.chain(own, circulant.all_gather(rank, blocks)))]
 
@@ -172,7 +174,7 @@ class Algorithms:
         outgoing = [block(rank, r, INPUT) for r in range(size)]
         incoming = [block(r, rank, OUTPUT) for r in range(size)]
         swap = Option(
-            direct.swap(rank, outgoing, incoming, self._segment),
+            direct.swap(rank, outgoing, incoming),
             in_place=direct.swap_in_place(rank, incoming, self._segment_for_each),
         )
         if self._is_small:
@@ -182,12 +184,11 @@ class Algorithms:
     def _tree(self, root: int) -> trees.Tree:
         return (trees.star if self._is_small else trees.binomial)(self._rank, self._size, root)
 
-    def _by_chain(self, root: int, wide: bool) -> Schedule:
-        return chain.reduce(self._rank, self._size, root, wide, self._segment)
-
     def _by_shares(self, root: int | None, wide: bool) -> Schedule:
         """Each rank reduces a share, for the root or with None for everyone."""
         rank, size = self._rank, self._size
+        if self._has_board:
+            return shared.reduce(rank, size, root, self._segment)
         has_output = root in (None, rank)
         if self._is_layered or not self._folds_directly:
             hosts = self._hosts if self._is_layered else [[r] for r in range(size)]

@@ -1,7 +1,7 @@
 """Algorithms in which every rank talks to every other. No byte is ever forwarded.
 
-In a reduction each element is folded once, on one rank, in rank order. So the bits depend on neither
-the array's size nor the transport.
+In a reduction each element is folded once, on one rank, in rank order. So the bits depend on
+neither the array's size nor the transport.
 """
 
 from collections.abc import Collection, Sequence
@@ -22,16 +22,21 @@ from ringleader.collective.engine.schedule import (
 )
 
 
-def swap(
-    rank: int, outgoing: Sequence[Region], incoming: Sequence[Region], segment_bytes: int
-) -> Schedule:
+def swap(rank: int, outgoing: Sequence[Region], incoming: Sequence[Region]) -> Schedule:
     """Send each other rank its block, and receive one from each."""
     peers = others(rank, len(outgoing))
     yield from (Receive(r, incoming[r]) for r in peers)
-    # By segments, so that a block that goes to everyone is read from memory once.
-    sends = [Send(r, outgoing[r].segment()) for r in peers]
-    own = Copy(incoming[rank].segment(), outgoing[rank].segment())
-    yield Loop(segment_bytes, [*sends, own, Wait(sends=True)])
+    yield from (Send(r, outgoing[r]) for r in peers)
+    yield Copy(incoming[rank], outgoing[rank])
+
+
+def broadcast(rank: int, size: int, root: int) -> Schedule:
+    """Copy the root's input to every output. No rank waits for any but the root."""
+    if rank != root:
+        yield Receive(root, OUTPUT)
+    else:
+        yield from (Send(r, INPUT) for r in others(rank, size))
+        yield Copy(OUTPUT, INPUT)
 
 
 def swap_in_place(rank: int, blocks: Sequence[Region], segment_bytes: int) -> Schedule:
@@ -64,8 +69,8 @@ def reduce(
 ) -> Schedule:
     """Reduce this rank's block of `terms` into `results[rank]`, and send that to the `audience`.
 
-    A rank in the audience fills the rest of `results` too. Those may be `terms` themselves: a result
-    lands only on input that has left, since its owner needed that input.
+    A rank in the audience fills the rest of `results` too. Those may be `terms` themselves: a
+    result lands only on input that has left, since its owner needed that input.
     """
     size, peers = len(terms), others(rank, len(terms))
 

@@ -6,7 +6,6 @@ A group keeps to one pattern whatever the call, so ranks that disagree about the
 from collections.abc import Iterator
 
 from ringleader.collective.algorithms.neighbours import doublings, others
-from ringleader.collective.algorithms.trees import Tree
 from ringleader.collective.engine.pattern import Hop, Move
 
 
@@ -26,14 +25,12 @@ def bruck(rank: int, size: int) -> Iterator[Hop]:
         yield from (Hop(Move.RECEIVE, ahead, (ahead + i) % size) for i in offsets)
 
 
-def up_and_down(rank: int, size: int, tree: Tree) -> Iterator[Hop]:
-    """Frames go up a tree and down again: more steps, but the fewest writes that will do."""
-    for child, below in tree.children.items():
-        yield from (Hop(Move.RECEIVE, child, origin) for origin in sorted(below))
-    if tree.parent is not None:
-        known = sorted([rank, *tree.descendants])
-        yield from (Hop(Move.FORWARD, tree.parent, origin) for origin in known)
-        yield from (Hop(Move.RECEIVE, tree.parent, r) for r in range(size) if r not in known)
-    for child, below in tree.children.items():
-        move = Move.FORWARD if len(below) > 1 else Move.DELIVER
-        yield from (Hop(move, child, origin) for origin in range(size) if origin not in below)
+def recursive_doubling(rank: int, size: int) -> Iterator[Hop]:
+    """For a power of two. In step k, pairs of ranks 2**k apart swap all that they know.
+
+    Unlike in Bruck's, each write has one coming back, on which TCP's acknowledgement rides.
+    """
+    for distance in doublings(size):
+        peer, move = rank ^ distance, Move.FORWARD if 2 * distance < size else Move.DELIVER
+        yield from (Hop(move, peer, rank & -distance | i) for i in range(distance))
+        yield from (Hop(Move.RECEIVE, peer, peer & -distance | i) for i in range(distance))

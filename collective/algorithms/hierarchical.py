@@ -1,7 +1,8 @@
 """An all-reduce within each host, then across hosts, and then within each host again.
 
 The network carries each host's sum once. The first few ranks of each host, as many as the smallest
-host has, each take one share of it across. With one rank on each host, only that middle part is left.
+host has, each take one share of it across. With one rank on each host, only that middle part is
+left.
 """
 
 from collections.abc import Sequence

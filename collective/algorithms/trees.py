@@ -52,12 +52,12 @@ def binomial(rank: int, size: int, root: int) -> Tree:
     return Tree((rank - reach) % size if place else None, children)
 
 
-def broadcast(tree: Tree, source: Region, segment_bytes: int) -> Schedule:
-    """Copy the root's `source` to every output. Each segment is passed on while the next arrives."""
+def broadcast(tree: Tree, segment_bytes: int) -> Schedule:
+    """Copy the root's input to every output. Each segment is passed on while the next arrives."""
     place = OUTPUT.segment()
     if tree.parent is None:
-        sends = [Send(child, source.segment()) for child in tree.children]
-        yield Loop(segment_bytes, [*sends, Copy(place, source.segment()), Wait(sends=True)])
+        sends = [Send(child, INPUT.segment()) for child in tree.children]
+        yield Loop(segment_bytes, [*sends, Copy(place, INPUT.segment()), Wait(sends=True)])
     elif tree.children:
         sends = [Send(child, place) for child in tree.children]
         yield Loop(segment_bytes, [Receive(tree.parent, place), Wait(receives=True), *sends])

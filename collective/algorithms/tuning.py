@@ -7,19 +7,17 @@ Every rank of a group must use the same values, so they are part of the wire pro
 DIRECT_RANKS = 8
 
 # While a rank receives no more than this, arrays ride in the header exchange and there is no second
-# step. A second step costs less over shared memory, and lets the reader start before the writer ends.
+# step. Over shared memory that step costs less, and lets a reader start before its writer ends.
 INLINE_BYTES = 256 << 10
 SHM_INLINE_BYTES = 32 << 10
 
 # Pipelines move this much at a time: enough to hide a step's cost, and it stays in the cache.
 SEGMENT_BYTES = 256 << 10
-SHM_SEGMENT_BYTES = 64 << 10
+# A reduction over sockets takes longer strides, since each one ends in a wait for the peers.
+SOCKET_SEGMENT_BYTES = 1 << 20
 
 # Algorithms that need working space take this much of an array at a time.
 CHUNK_BYTES = 8 << 20
 
 # An all-to-all with blocks up to this size forwards them in log(p) steps.
 FORWARDED_BLOCK_BYTES = 4 << 10
-
-# On one host, up to this many ranks reduce at the root alone.
-ROOT_FOLDS_RANKS = 4

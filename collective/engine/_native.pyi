@@ -18,6 +18,14 @@ class Ring:
 
     def __init__(self, fd: int, side: bool, /) -> None: ...
 
+def board_memory(size: int, /) -> int:
+    """Return such a descriptor for the `Board` of a group of so many ranks."""
+
+class Board:
+    """One rank's view of memory that its whole group has mapped, for a native lane to take over."""
+
+    def __init__(self, fd: int, rank: int, size: int, /) -> None: ...
+
 def find_kernel(dtype: str, op: str, /) -> int:
     """Return the number of the vectorised kernel for a dtype and a reduction, or -1."""
 
@@ -31,5 +39,5 @@ def fingerprint(arrays: tuple[Any, ...], writable: bool, /) -> bytes | None:
     asked, writable and contiguous.
     """
 
-def empty_like(arrays: tuple[Array, ...], /) -> tuple[Array, ...]:
-    """Return a new contiguous array like each."""
+def empty_like(arrays: dict[Any, Array], /) -> dict[Any, Array]:
+    """Return a dict with a new contiguous array like each."""

@@ -46,7 +46,7 @@ def _describe(dtype: DType) -> Any:
     if dtype.subdtype:
         return [_describe(dtype.subdtype[0]), dtype.subdtype[1]]
     if dtype.fields is not None:
-        fields = [(name, *dtype.fields[name]) for name in dtype.names or ()]
+        fields: list[Any] = [(name, *dtype.fields[name]) for name in dtype.names or ()]
         if any(not isinstance(title, str) for field in fields for title in field[3:]):
             raise InvalidTypeError("a field's title must be a string")
         described = [[name, _describe(kind), *place] for name, kind, *place in fields]
@@ -82,5 +82,6 @@ def _build(description: Any) -> DType:
                 "titles": [title[0] if title else None for _, _, _, *title in fields],
                 "itemsize": itemsize,
             }
-            return np.dtype(specification)
+            record: DType = np.dtype(specification)
+            return record
     raise TypeError

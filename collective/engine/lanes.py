@@ -66,6 +66,10 @@ class Request(Protocol):
         """Whether it was submitted with nobody waiting for it."""
 
     @property
+    def thread(self) -> int:
+        """The thread that submitted it."""
+
+    @property
     def rows(self) -> int:
         """The rows of the message that it met."""
 
@@ -86,10 +90,10 @@ class Request(Protocol):
         """Have `next_finished` return it, or return False if it has ended already."""
 
     def cancel(self) -> bool:
-        """Withdraw a receive or a probe that has met nothing, and return whether it is cancelled."""
+        """Withdraw a receive or a probe that has met nothing. Return whether it is cancelled."""
 
     def abandon(self) -> bool:
-        """Let a send that is waiting for its receive go on with a copy. Return whether it was one."""
+        """If it is a send that is waiting for its receive, give it a copy and return True."""
 
     def result(self) -> Any:
         """Return the first part's target, or the array that the lane made, or None."""
@@ -114,6 +118,8 @@ class Lane(Protocol):
     timeout: float
     # Ranks outnumber cores, so a wait should not spin.
     crowded: bool
+    # This rank's place among those on its host, from 0 to 1, by which they spread over the cores.
+    place: float
     # Links are read even when no request is pending.
     drains: bool
     # No more requests are taken.
@@ -135,7 +141,7 @@ class Lane(Protocol):
         """Break the lane."""
 
     def failure(self) -> tuple[int, int, float, list[int]]:
-        """Return what broke the lane, the rank at fault, and a timeout with those who outlasted it."""
+        """Return what broke the lane, the rank at fault, a timeout, and the ranks awaited."""
 
     def pending(self, limit: int, /) -> list[Request]:
         """Return the oldest requests that have not ended, or with -1 all of them."""
@@ -171,6 +177,9 @@ class CollectiveLane(Lane, Protocol):
 
     def set_pattern(self, pattern: bytes, /) -> None:
         """Change the pattern of the header exchange, between calls."""
+
+    def use_board(self, board: Any, /) -> None:
+        """Take over a native `Board`, between calls. Header exchanges then need no pattern."""
 
     def limit(self, last_call: int, /) -> None:
         """Break the lane when a later call is about to begin."""

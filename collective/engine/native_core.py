@@ -1,4 +1,4 @@
-"""The native core, if it was built. Without it there is no `shm` transport, and Python runs calls."""
+"""The native core, if it was built. Without it there is no `shm`, and the lanes are Python's."""
 
 try:
     from ringleader.collective.engine import _native as native

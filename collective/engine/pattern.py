@@ -19,7 +19,8 @@ class Move(enum.IntEnum):
 class Hop(NamedTuple):
     """`origin`'s frame goes to or comes from `peer`.
 
-    A run of receives is waited for together. All that comes from one peer must be next to each other.
+    A run of receives is waited for together. All that comes from one peer must be next to each
+    other.
     """
 
     move: int

@@ -37,7 +37,8 @@ class Plan:
     """One kind of call on one dtype, at any shape.
 
     Ranks agree on the call if they have the same `signature`. If no rank's input is larger than
-    `inline_bytes`, the data rides in the header exchange. Otherwise the first choice that suits runs.
+    `inline_bytes`, the data rides in the header exchange. Otherwise the first choice that suits
+    runs.
     """
 
     def __init__(
@@ -79,8 +80,9 @@ class Plan:
 class Part(NamedTuple):
     """A call's arrays, which are contiguous and of the plan's dtype. A call may have several parts.
 
-    Without a `target`, a lane makes the result. Before the first part runs, every `source` is filled
-    from its `packed` arrays. After the last, every `target` is copied into its `unpacked` ones.
+    Without a `target`, a lane makes the result. Before the first part runs, every `source` is
+    filled from its `packed` arrays. After the last, every `target` is copied into its `unpacked`
+    ones.
     """
 
     plan: Plan

@@ -29,6 +29,8 @@ class Op(enum.IntEnum):
     WAIT = 10  # receives + 2 * sends
     LOOP = 11  # the length of a segment
     REPEAT = 12  # where the loop's body starts
+    SLOT = 13  # register, like, rank or -1, index
+    MEET = 14
 
 
 class Region(NamedTuple):
@@ -41,7 +43,7 @@ class Region(NamedTuple):
     slot: Hashable = None
 
     def share(self, index: int, parts: int) -> "Region":
-        """Return one of the pieces that `numpy.array_split` would give, or nothing past the last."""
+        """Return a piece as `numpy.array_split` cuts them. Past the last, it is empty."""
         return Region(Op.SHARE, self, (index, parts), self.wide)
 
     def shares(self, parts: int) -> list["Region"]:
@@ -58,6 +60,14 @@ class Region(NamedTuple):
         """Return as many elements of working space. A loop uses `turns` such spaces in rotation."""
         return Region(Op.SCRATCH, self, (turns, 2 * lag + wide), wide, slot)
 
+    def to_post(self, index: int = 0) -> "Region":
+        """Return as many elements of this rank's slot on the board, `index` segments in."""
+        return Region(Op.SLOT, self, (-1, index))
+
+    def posted(self, rank: int, index: int = 0) -> "Region":
+        """Return the same of what a rank posted before the latest `Meet`."""
+        return Region(Op.SLOT, self, (rank, index))
+
 
 INPUT, OUTPUT = Region(None, None, (0,)), Region(None, None, (1,))
 
@@ -65,7 +75,8 @@ INPUT, OUTPUT = Region(None, None, (0,)), Region(None, None, (1,))
 def block(sender: int, receiver: int, array: Region | None = None) -> Region:
     """Return the rows that go from one rank to another.
 
-    They lie in the sender's INPUT and the receiver's OUTPUT. Any other rank knows only their length.
+    They lie in the sender's INPUT and the receiver's OUTPUT. Any other rank knows only their
+    length.
     """
     return Region(Op.BLOCK, None, (sender, receiver, array.arguments[0] if array else -1))
 
@@ -113,14 +124,23 @@ class Wait(NamedTuple):
     sends: bool = False
 
 
+class Meet(NamedTuple):
+    """End a loop's body: unless this is the last round, post to the board and wait for every rank.
+
+    All must go round equally often, so the loop lasts at least as long as the segments of `last`.
+    """
+
+    last: Region
+
+
 class Loop(NamedTuple):
-    """Repeat until every segment in the body has come to the end of its region. Loops do not nest."""
+    """Repeat until every segment in the body has reached its region's end. Loops do not nest."""
 
     segment_bytes: int
     body: Iterable["Instruction"]
 
 
-Instruction: TypeAlias = Send | Receive | Copy | Reduce | Wait | Loop
+Instruction: TypeAlias = Send | Receive | Copy | Reduce | Wait | Meet | Loop
 Schedule: TypeAlias = Iterator[Instruction]
 
 
@@ -148,7 +168,7 @@ def compile_schedule(schedule: Iterable[Instruction], itemsize: int) -> bytes:
     compiler = _Compiler(itemsize)
     compiler.add(schedule)
     sizes = (Op.REGIONS, compiler.register_count, compiler.slot_count)
-    return b"".join(INSTRUCTION.pack(*(*line, 0, 0, 0, 0)[:6]) for line in [sizes, *compiler.code])
+    return b"".join(INSTRUCTION.pack(*(*line, *[0] * 5)[:6]) for line in [sizes, *compiler.code])
 
 
 class _Compiler:
@@ -173,6 +193,9 @@ class _Compiler:
                     self.code += [(Op.REDUCE, self._register(to), len(lines), divisor), *lines]
                 case Wait(receives, sends):
                     self.code.append((Op.WAIT, receives + 2 * sends))
+                case Meet(last):
+                    self._register(last)
+                    self.code.append((Op.MEET,))
                 case Loop(segment_bytes, body):
                     self.code.append((Op.LOOP, max(segment_bytes // self._itemsize, 1)))
                     start, outside = len(self.code) + 1, dict(self._registers)

@@ -46,7 +46,7 @@ def writable(out: Any) -> Array:
 
 
 def staged(array: Array) -> tuple[Array, tuple[Array] | None]:
-    """Return an array if the engine can use it, or else one to stand for it and then the original."""
+    """Return an array if the engine can use it, or else a stand-in and then the original."""
     dtype = dtype_names.native(array.dtype)
     if array.flags.c_contiguous and array.dtype == dtype:
         return array, None

@@ -1,4 +1,4 @@
-"""The all-reduce of a dict of arrays, as one call in which the small ones of each dtype are packed."""
+"""The all-reduce of a dict of arrays, as one call that packs the small ones of each dtype."""
 
 import functools
 import operator
@@ -44,8 +44,9 @@ class Fuser:
     def prepare(self, x: Mapping[Any, Any], op: Any, out: Any) -> Prepared:
         """Check the arguments. The keys' order need not agree between ranks."""
         keys, inputs = tuple(x), tuple(x.values())
-        if not (fingerprint := _fingerprint(inputs)):
+        if not (fingerprint := _fingerprint(inputs)) or type(x) is not dict:
             fingerprint = _fingerprint(inputs := tuple(map(as_array, inputs)))
+            x = dict(zip(keys, inputs, strict=True))
         packing = self._packings.get((keys, fingerprint, op)) if type(op) is str else None
         if packing is None:
             packing = self._pack(keys, inputs, op := check_op(op))
@@ -55,8 +56,8 @@ class Fuser:
                 self._packings[keys, fingerprint, op] = packing
 
         if out is None:
-            outputs = _empty_like(inputs)
-            result: Any = dict(zip(keys, outputs, strict=True))
+            result: Any = _empty_like(x)
+            outputs = tuple(result.values())
         else:
             outputs, result = _outputs(keys, inputs, out)
         parts = []
@@ -103,7 +104,7 @@ def _outputs(
     keys: tuple[Any, ...], inputs: tuple[Array, ...], out: Any
 ) -> tuple[tuple[Array, ...], Any]:
     """Return the arrays of a user's `out`, and what the call should return."""
-    given = (
+    given: Any = (
         tuple(map(out.get, keys)) if isinstance(out, Mapping) and len(out) == len(keys) else None
     )
     if given and (fingerprint := _fingerprint(given, True)) and fingerprint == _fingerprint(inputs):
@@ -132,7 +133,7 @@ def _fingerprint(arrays: tuple[Any, ...], writable: bool = False) -> bytes | Non
     return native_core.native.fingerprint(arrays, writable) if native_core.AVAILABLE else None
 
 
-def _empty_like(arrays: tuple[Array, ...]) -> tuple[Array, ...]:
+def _empty_like(arrays: dict[Any, Array]) -> dict[Any, Array]:
     if native_core.AVAILABLE:
         return native_core.native.empty_like(arrays)
-    return tuple(np.empty(array.shape, array.dtype) for array in arrays)
+    return {key: np.empty(array.shape, array.dtype) for key, array in arrays.items()}

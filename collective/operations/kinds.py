@@ -15,7 +15,7 @@ from ringleader.collective.engine.plan import (
 
 
 class Kind(NamedTuple):
-    """`arguments` stands in for the array in the signature, where that would mean nothing to a user."""
+    """`arguments` replaces the array in a signature, where that would mean nothing to a user."""
 
     name: str
     flags: int

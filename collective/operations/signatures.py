@@ -1,7 +1,8 @@
 """Signatures: what a rank believes a call to be, and how that reads in an error.
 
 A signature is JSON of a call's kind, op and root. With the layout and the rows of a rank's frame it
-reads as `all_reduce(float32[3, 4], op=sum)`. A rank that cannot make the call sends its error instead.
+reads as `all_reduce(float32[3, 4], op=sum)`. A rank that cannot make the call sends its error
+instead.
 """
 
 import hashlib

@@ -150,7 +150,7 @@ async def enter_tcp(
 
 
 async def enter_unix(name: str, admission: Pass) -> tuple[socket.socket, int]:
-    """Connect to an acceptor on this host, and return the socket and the memory that it hands over."""
+    """Connect to an acceptor on this host, and return the socket and the memory that comes."""
     with socket.socket(socket.AF_UNIX) as connection, contextlib.ExitStack() as on_failure:
         await _connect(connection, f"\0{name}")
         connection.send(admission.ticket)

@@ -11,7 +11,7 @@ from ringleader.collective.engine.header import Buffer
 class Link(Protocol):
     """One end of a stream. One thread at a time uses it.
 
-    `send` and `receive` raise EOFError or ConnectionError once the other end has gone.
+    `send` and `receive` raise EOFError once the other end has gone.
     """
 
     transport: str

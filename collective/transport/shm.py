@@ -4,12 +4,17 @@ The Unix socket over which the memory was handed stays open. It carries no data:
 wakes a sleeping end, and its end-of-file says that the other process has gone.
 """
 
+import contextlib
+import os
 import socket
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
+from ringleader.cluster import loop
 from ringleader.collective.engine.native_core import native
+from ringleader.collective.transport import acceptor
 
-MAX_CAPACITY = 1 << 20
+MAX_CAPACITY = 512 << 10
 _MIN_CAPACITY = 64 << 10
 # If a rank has links to all the others, their rings take this much in each direction.
 _BYTES_FOR_ALL = 4 << 20
@@ -18,6 +23,36 @@ _BYTES_FOR_ALL = 4 << 20
 def capacity_in_group(size: int) -> int:
     """Return the size of a ring. It shrinks as a group grows, whose memory so stays linear."""
     return min(max(_BYTES_FOR_ALL >> (size - 1).bit_length(), _MIN_CAPACITY), MAX_CAPACITY)
+
+
+@contextlib.contextmanager
+def offer_board(listener: acceptor.Acceptor, size: int) -> Iterator[list[Any]]:
+    """Make a group's board. Inside the block, `collect_board` can fetch it with what this gives."""
+    memory = native.board_memory(size)
+
+    def hand_over(connection: socket.socket, receipt: bytes) -> None:
+        with connection:
+            socket.send_fds(connection, [receipt], [memory])
+
+    try:
+        with listener.expecting(hand_over) as admission:
+            yield [listener.unix_name, *admission]
+    finally:
+        # On the loop, where it cannot overtake a hand-over.
+        loop.call_soon(os.close, memory)
+
+
+def collect_board(offer: list[Any], rank: int, size: int) -> Any:
+    """Return one rank's view of a board, or None if it cannot be had."""
+    name, *admission = offer
+    with contextlib.suppress(OSError):
+        connection, memory = loop.run(acceptor.enter_unix(name, acceptor.Pass(*admission)))
+        connection.close()
+        try:
+            return native.Board(memory, rank, size)
+        finally:
+            os.close(memory)
+    return None
 
 
 class ShmLink:

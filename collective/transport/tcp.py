@@ -75,6 +75,8 @@ class TcpLink:
             return self._socket.sendmsg(buffers[:_MAX_BUFFERS])
         except BlockingIOError:
             return 0
+        except OSError:
+            raise EOFError from None
 
     def receive(self, into: memoryview) -> int:
         """See `Link.receive`."""
@@ -82,6 +84,8 @@ class TcpLink:
             count = self._socket.recv_into(into)
         except BlockingIOError:
             return 0
+        except OSError:
+            count = 0
         if not count:
             raise EOFError
         return count

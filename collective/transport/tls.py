@@ -37,6 +37,8 @@ class TlsLink:
                 total += self._socket.send(first[total : total + _RECORD_BYTES])
         except _BLOCKED:
             pass
+        except OSError as error:
+            _end(error, total)
         return total
 
     def receive(self, into: memoryview) -> int:
@@ -49,6 +51,8 @@ class TlsLink:
                 total += count
         except _BLOCKED:
             pass
+        except (EOFError, OSError) as error:
+            _end(error, total)
         return total
 
     def arm(self, reading: bool, writing: bool) -> tuple[int, int]:
@@ -58,6 +62,14 @@ class TlsLink:
     def close(self) -> None:
         """See `Link.close`."""
         self._socket.close()
+
+
+def _end(error: Exception, moved: int) -> None:
+    """Report the end of the stream, though not before the bytes that came ahead of it."""
+    if isinstance(error, OSError) and error.errno is None and not isinstance(error, ssl.SSLError):
+        raise error  # No system call raised it, so a signal's handler did.
+    if not moved:
+        raise EOFError from None
 
 
 def _one_record(buffers: list[Buffer]) -> bytearray:

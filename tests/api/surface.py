@@ -15,6 +15,7 @@ import ringleader as rl
 from ringleader.cli import _ringleader as command_line
 from ringleader.client.devices.custom import OpCall
 from ringleader.client.functions.function import Function
+from ringleader.collective.mailbox import Status
 from ringleader.core.graphs.nodes import AttributeInfo, Edge, Node
 from ringleader.core.ops import Spec
 from ringleader.runtime.memory import MemoryUsage
@@ -23,7 +24,7 @@ SNAPSHOT = Path(__file__).with_name("surface.txt")
 REFERENCE = Path(__file__).parents[2] / "docs/reference.md"
 
 # Users are handed these, and never make them.
-HANDED_OUT = [Function, MemoryUsage, OpCall, Node, Edge, Spec, AttributeInfo]
+HANDED_OUT = [Function, Status, MemoryUsage, OpCall, Node, Edge, Spec, AttributeInfo]
 NOT_CONSTRUCTED = {rl.Group, rl.Tensor, *HANDED_OUT}
 # Attributes that only an instance has.
 INSTANCES = {
@@ -75,7 +76,8 @@ def definitions():
     exported = [(f"rl.{name}", getattr(rl, name)) for name in sorted(rl.__all__, key=str.lower)]
     for name, thing in [*exported, *((cls.__name__, cls) for cls in HANDED_OUT)]:
         if not inspect.ismodule(thing):
-            call = name if thing in NOT_CONSTRUCTED else name + arguments(thing)
+            is_called = callable(thing) and thing not in NOT_CONSTRUCTED
+            call = name + arguments(thing) if is_called else name
             yield (
                 name,
                 call,

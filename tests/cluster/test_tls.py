@@ -54,9 +54,9 @@ def test_ranks_reduce_and_regroup_under_mutual_tls(authority, transport):
         }
 
     with ranks_of(3, transport, tls=authority.issue()) as ranks:
-        assert {group.transport for group in ranks.regroup()} == {transport}
+        assert {group.transport for group in ranks.regroup()} == {ranks.transport}
         kinds = set().union(*ranks.results(work))
-        assert (TlsLink in kinds) == (transport in ("tcp", "mixed"))
+        assert (TlsLink in kinds) == (ranks.transport in ("tcp", "mixed"))
         assert "TcpLink" not in [kind.__name__ for kind in kinds]
 
 
@@ -217,3 +217,12 @@ def test_bad_files_are_named_and_no_key_is_shown(authority, tmp_path, monkeypatc
     monkeypatch.setenv("RINGLEADER_TOKEN_FILE", str(tmp_path / "blank"))
     with pytest.raises(InvalidArgumentError, match="RINGLEADER_TOKEN_FILE: .* is empty"):
         Settings.resolve()
+
+
+def test_what_a_rank_sent_just_before_leaving_arrives(authority):
+    with ranks_of(2, "tcp", tls=authority.issue()) as ranks:
+        leaver, receiver = ranks.groups
+        ranks.results(lambda g: g.sendrecv(0, 1 - g.rank, 1 - g.rank))
+        leaver.send(7, 1)
+        leaver.close()
+        assert receiver.recv(0) == 7

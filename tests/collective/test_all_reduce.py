@@ -14,7 +14,7 @@ GROUPS = [(1, "shm"), (2, "shm"), (2, "tcp"), *((3, name) for name in TRANSPORTS
 def ranks(request):
     size, transport = request.param
     with ranks_of(size, transport) as ranks:
-        assert {group.transport for group in ranks.groups} == {transport.replace("python", "tcp")}
+        assert {group.transport for group in ranks.groups} == {ranks.transport}
         yield ranks
 
 

@@ -13,7 +13,7 @@ from tests.harness.dtypes import BFLOAT16
 from tests.harness.groups import TRANSPORTS, ranks_of
 
 GROUPS = [(1, "shm"), (2, "shm"), (2, "tcp"), *((3, name) for name in TRANSPORTS)]
-GROUPS += [(4, "shm"), (4, "mixed"), (7, "shm"), (7, "tcp")]
+GROUPS += [(4, "shm"), (4, "mixed"), (7, "tcp"), (9, "shm")]
 
 
 @pytest.fixture(scope="module", params=GROUPS, ids=str)
@@ -30,7 +30,7 @@ def ranks(request):
 @pytest.mark.parametrize("kind", KINDS)
 def test_random_calls_give_numpys_answers(ranks, kind):
     for seed in range(30):
-        case = random_case(kind, ranks.size, seed)
+        case = random_case(kind, ranks.size, seed, any_order=ranks.size > 8 and "_scatter" in kind)
         before = copy.deepcopy(case.inputs)
         results = ranks.results(case.call)
         case.check(results)

@@ -63,6 +63,13 @@ def test_a_rank_may_send_to_itself(ranks):
     assert (waiting.result(PATIENCE) == 1).all() and (g.sendrecv(x, 1, 1) == 5).all()
 
 
+def test_an_out_that_does_not_fit_is_shown_beside_the_message(ranks):
+    ranks.groups[1].send(np.ones((3, 2), "f4"), 0)
+    with pytest.raises(ValueError, match=r"out is float64\[5\], but .* rank 1 .* float32\[3, 2\]"):
+        ranks.groups[0].recv(1, out=np.empty(5))
+    assert ranks.groups[0].recv(1).shape == (3, 2)
+
+
 def test_a_bad_argument_is_raised_here_and_breaks_nothing(ranks):
     g = ranks.groups[0]
     for call in (

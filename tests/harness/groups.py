@@ -16,9 +16,11 @@ TRANSPORTS = ["shm", "tcp", "grpc", "mixed", "python"]
 class Ranks:
     """Every rank of a group, each on a thread. Their sockets and shared memory are real."""
 
-    def __init__(self, join, where, pool):
+    def __init__(self, join, where, pool, forming, transport):
         self.size, self.addresses, self._join, self._pool = len(where), where, join, pool
-        self.groups = list(pool.map(join, range(self.size)))
+        self.transport, self._forming = transport, forming
+        with forming():
+            self.groups = list(pool.map(join, range(self.size)))
 
     def init_again(self, rank):
         """Close a rank's group, and start another `init` for it, as if it had restarted."""
@@ -28,7 +30,8 @@ class Ranks:
     def regroup(self, ranks=None, **options):
         """Have some ranks regroup, and return their new groups."""
         ranks = range(self.size) if ranks is None else ranks
-        groups = self.results(lambda g: g.regroup(**options), ranks)
+        with self._forming():
+            groups = self.results(lambda g: g.regroup(**options), ranks)
         for rank, group in zip(ranks, groups, strict=True):
             self.groups[rank] = group
         return groups
@@ -66,11 +69,15 @@ def ranks_of(size, transport="auto", in_python=(), **options):
         definition = rl.ServerDef({"worker": where}, "worker", rank)
         return rl.init(definition, transport=mine, **{"timeout": PATIENCE, **options})
 
-    with addresses(size) as where, concurrent.futures.ThreadPoolExecutor(2 * size) as pool:
+    @contextlib.contextmanager
+    def forming():
         with pytest.MonkeyPatch.context() as patch:
             for lane in (Collectives, Messages) if in_python else ():
                 patch.setattr(native, lane.__name__, either(getattr(native, lane.__name__), lane))
-            ranks = Ranks(join, where, pool)
+            yield
+
+    with addresses(size) as where, concurrent.futures.ThreadPoolExecutor(2 * size) as pool:
+        ranks = Ranks(join, where, pool, forming, transport)
         try:
             yield ranks
         finally:

@@ -29,7 +29,8 @@ PyArrayObject *plain_array(PyObject *x) {
 }
 
 static bool has_dtype(PyArrayObject *array, PyArray_Descr *dtype) {
-    return dtype && (PyArray_DESCR(array) == dtype || PyArray_EquivTypes(PyArray_DESCR(array), dtype));
+    return dtype &&
+           (PyArray_DESCR(array) == dtype || PyArray_EquivTypes(PyArray_DESCR(array), dtype));
 }
 
 static bool suits(const part *self, PyObject *array) {
@@ -146,8 +147,7 @@ static void copy_pieces(lane *lane, PyArrayObject *whole, PyObject *pieces, bool
         char *data = PyArray_BYTES(piece);
         if (PyArray_DESCR(piece) == PyArray_DESCR(whole) && PyArray_IS_C_CONTIGUOUS(piece))
             memcpy(inward ? place : data, inward ? data : place, bytes);
-        else
-            copy_with_numpy(lane, whole, place, piece, inward);
+        else copy_with_numpy(lane, whole, place, piece, inward);
         place += bytes;
     }
 }
@@ -168,6 +168,12 @@ char *allocate_array(size_t bytes) {
     if (memory && bytes >= HUGE_PAGES_FROM)
         madvise(memory + -(uintptr_t)memory % PAGE, bytes - PAGE, MADV_HUGEPAGE);
     return memory;
+}
+
+PyObject *array_like(PyArrayObject *x) {
+    PyArray_Descr *dtype = (PyArray_Descr *)Py_NewRef(PyArray_DESCR(x));
+    return PyArray_NewFromDescr(&PyArray_Type, dtype, PyArray_NDIM(x), PyArray_DIMS(x), NULL, NULL,
+                                0, NULL);
 }
 
 static void free_capsule(PyObject *capsule) { free(PyCapsule_GetPointer(capsule, NULL)); }
@@ -243,15 +249,14 @@ PyObject *py_fingerprint(PyObject *module, PyObject *const *args, Py_ssize_t cou
 }
 
 PyObject *py_empty_like(PyObject *module, PyObject *arrays) {
-    if (!PyTuple_Check(arrays)) return refuse("not a tuple");
-    PyObject *made = PyTuple_New(PyTuple_GET_SIZE(arrays));
-    for (Py_ssize_t i = 0; made && i < PyTuple_GET_SIZE(arrays); i++) {
-        PyObject *like = PyTuple_GET_ITEM(arrays, i);
-        PyObject *array = PyArray_Check(like)
-                              ? PyArray_NewLikeArray((PyArrayObject *)like, NPY_CORDER, NULL, 0)
-                              : refuse("not an array");
-        if (array) PyTuple_SET_ITEM(made, i, array);
-        else Py_CLEAR(made);
+    if (!PyDict_CheckExact(arrays)) return refuse("not a dict");
+    /* Copying a dict and then replacing its values is quicker than building one. */
+    PyObject *made = PyDict_Copy(arrays), *key, *like;
+    for (Py_ssize_t at = 0; made && PyDict_Next(made, &at, &key, &like);) {
+        PyObject *array =
+            PyArray_Check(like) ? array_like((PyArrayObject *)like) : refuse("not an array");
+        if (!array || PyDict_SetItem(made, key, array) < 0) Py_CLEAR(made);
+        Py_XDECREF(array);
     }
     return made;
 }

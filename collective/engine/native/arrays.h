@@ -1,6 +1,8 @@
 /* Between NumPy's arrays and the plain memory that the engine moves. */
 #pragma once
 
+#include "python.h"
+
 #include "header.h"
 #include "request.h"
 
@@ -19,6 +21,9 @@ void release_part(part *self);
 /* Copies `packed` into `source`, and `target` into `unpacked`. They need no GIL. */
 void pack(struct lane *lane, const part *self);
 void unpack(struct lane *lane, const part *self);
+
+/* Returns a new contiguous array of the same dtype and shape. */
+PyObject *array_like(PyArrayObject *x);
 
 /* Returns memory for `array_around`, or NULL. It needs no GIL. */
 char *allocate_array(size_t bytes);

@@ -14,94 +14,6 @@ bool grow(lane *lane, scratch *space, size_t bytes) {
     return space->data;
 }
 
-/* ---- Who sends which rows to whom ---- */
-
-static bool sends_to(const plan *p, int sender, int receiver) {
-    return !(p->flags & NO_DATA) && !(p->flags & FROM_ROOT && sender != p->root) &&
-           !(p->flags & TO_ROOT && receiver != p->root) &&
-           !(p->flags & PREFIX && sender + !!(p->flags & EXCLUSIVE) > receiver);
-}
-
-/* By the rank's own counts, or else as numpy.array_split does. */
-static uint64_t share_of(const frame *f, int receiver, int size) {
-    if (f->descriptor.counts) return word_at(f->descriptor.counts, receiver);
-    return f->header.rows / size + ((uint64_t)receiver < f->header.rows % size);
-}
-
-uint64_t rows_between(const collectives *self, int sender, int receiver) {
-    const frame *f = &self->frames[sender];
-    const plan *p = self->part->plan;
-    if (!sends_to(p, sender, receiver)) return 0;
-    return p->flags & SPLITS ? share_of(f, receiver, self->lane.size) : f->header.rows;
-}
-
-uint64_t first_row_for(const collectives *self, int sender, int receiver) {
-    const frame *f = &self->frames[sender];
-    uint64_t start = 0, rows = f->header.rows, size = self->lane.size;
-    if (!(self->part->plan->flags & SPLITS)) return 0;
-    if (!f->descriptor.counts) return rows / size * receiver + smaller(rows % size, receiver);
-    for (int rank = 0; rank < receiver; rank++) start += word_at(f->descriptor.counts, rank);
-    return start;
-}
-
-static bool gets_result(const plan *p, int rank) {
-    return !(p->flags & NO_DATA) && !(p->flags & TO_ROOT && rank != p->root);
-}
-
-static uint64_t result_rows(const collectives *self, int receiver) {
-    const plan *p = self->part->plan;
-    const frame *own = &self->frames[receiver];
-    if (p->flags & FOLDS)
-        return p->flags & SPLITS ? share_of(own, receiver, self->lane.size) : own->header.rows;
-    if (p->flags & FROM_ROOT) return rows_between(self, p->root, receiver);
-    uint64_t total = 0;
-    for (int sender = 0; sender < self->lane.size; sender++)
-        total += rows_between(self, sender, receiver);
-    return total;
-}
-
-/* ---- The check. Every rank has the same frames, so all come to the same verdict. ---- */
-
-static const frame *reference_frame(const collectives *self) {
-    const plan *p = self->part->plan;
-    return &self->frames[p->flags & FROM_ROOT ? p->root : 0];
-}
-
-static bool agrees(const collectives *self, const frame *f, const frame *reference) {
-    const plan *p = self->part->plan;
-    const descriptor *a = &f->descriptor, *b = &reference->descriptor;
-    if (f->header.key != p->digest || f->header.flags & REJECTED) return false;
-    if (p->flags & NO_DATA) return true;
-    bool may_be_absent = p->flags & FROM_ROOT && f != reference;
-    if (!a->layout && !may_be_absent) return false;
-    if (a->layout && (a->layout_bytes != b->layout_bytes || memcmp(a->layout, b->layout, a->layout_bytes)))
-        return false;
-    if (p->flags & FOLDS && f->header.rows != reference->header.rows) return false;
-    bool same_split = p->flags & FOLDS ? a->counts || b->counts : p->flags & FROM_ROOT && a->counts;
-    for (int rank = 0; same_split && rank < self->lane.size; rank++)
-        if (share_of(f, rank, self->lane.size) != share_of(reference, rank, self->lane.size))
-            return false;
-    return true;
-}
-
-static bool calls_agree(const collectives *self) {
-    const plan *p = self->part->plan;
-    int size = self->lane.size;
-    for (int rank = 0; rank < size; rank++)
-        if (!agrees(self, &self->frames[rank], reference_frame(self))) return false;
-    uint64_t rows = NO_ROWS;
-    for (int rank = 0; rank < size; rank++) {
-        const frame *f = &self->frames[rank];
-        if (f->header.out_rows == NO_ROWS || !gets_result(p, rank)) continue;
-        if (rows == NO_ROWS || p->flags & SPLITS) rows = result_rows(self, rank);
-        if (f->header.out_rows != rows) return false;
-        for (int sender = 0; f->descriptor.out_counts && sender < size; sender++)
-            if (word_at(f->descriptor.out_counts, sender) != rows_between(self, sender, rank))
-                return false;
-    }
-    return true;
-}
-
 static void note_frames(collectives *self) {
     self->request->note_bytes = 0;
     for (int rank = 0; rank < self->lane.size; rank++) {
@@ -122,7 +34,8 @@ static PyObject *view_of(const plan *p, operand of, size_t count) {
 void reduce_operands(collectives *self, operand out, int operand_count, size_t count, int divisor) {
     const plan *p = self->part->plan;
     if (!count) return;
-    if (p->kernel) return fold(p->kernel, out, self->operands, operand_count, count * p->itemsize, divisor);
+    if (p->kernel)
+        return fold(p->kernel, out, self->operands, operand_count, count * p->itemsize, divisor);
     PyGILState_STATE gil = PyGILState_Ensure();
     PyObject *sources = PyList_New(operand_count);
     for (int i = 0; sources && i < operand_count; i++) {
@@ -130,7 +43,8 @@ void reduce_operands(collectives *self, operand out, int operand_count, size_t c
         if (view) PyList_SET_ITEM(sources, i, view);
         else Py_CLEAR(sources);
     }
-    PyObject *result = PyObject_CallFunction(p->reduce, "NNni", view_of(p, out, count), sources, count, divisor);
+    PyObject *result =
+        PyObject_CallFunction(p->reduce, "NNni", view_of(p, out, count), sources, count, divisor);
     if (!result) lane_catch(&self->lane);
     Py_XDECREF(result);
     PyGILState_Release(gil);
@@ -146,7 +60,8 @@ static void fill_with_identity(collectives *self, size_t bytes) {
 static bool is_inline(const collectives *self) {
     const plan *p = self->part->plan;
     for (int rank = 0; rank < self->lane.size; rank++)
-        if (!(self->frames[rank].header.flags & INLINE) && !(p->flags & FROM_ROOT && rank != p->root))
+        if (!(self->frames[rank].header.flags & INLINE) &&
+            !(p->flags & FROM_ROOT && rank != p->root))
             return false;
     return true;
 }
@@ -163,8 +78,7 @@ static void finish_inline(collectives *self, uint64_t rows) {
         const char *block = sender == me ? self->input : f->body;
         if (!(f->header.flags & TRIMMED))
             block += first_row_for(self, sender, me) * self->row_bytes;
-        else if (f->header.body_bytes != bytes)
-            return lane_fail(&self->lane, DAMAGED, sender);
+        else if (f->header.body_bytes != bytes) return lane_fail(&self->lane, DAMAGED, sender);
         self->operands[terms++] = (operand){(char *)block};
         if (p->flags & FOLDS) continue;
         if (bytes && place != block) memcpy(place, block, bytes);
@@ -172,8 +86,7 @@ static void finish_inline(collectives *self, uint64_t rows) {
     }
     if (p->flags & FOLDS && terms)
         reduce_operands(self, (operand){place}, terms, rows * self->row_bytes / p->itemsize, terms);
-    else if (p->flags & EXCLUSIVE)
-        fill_with_identity(self, rows * self->row_bytes);
+    else if (p->flags & EXCLUSIVE) fill_with_identity(self, rows * self->row_bytes);
 }
 
 static bool prepare_output(collectives *self, uint64_t rows) {
@@ -197,7 +110,8 @@ static bool exchanges_blocks(const plan *p) {
 static bool overlaps(const collectives *self, uint64_t rows) {
     const plan *p = self->part->plan;
     const char *in = self->input, *out = self->output;
-    if (!in || !out || in >= out + rows * self->row_bytes || out >= in + PyArray_NBYTES(self->part->source))
+    if (!in || !out || in >= out + rows * self->row_bytes ||
+        out >= in + PyArray_NBYTES(self->part->source))
         return false;
     int me = self->lane.rank;
     for (int sender = 0; !(p->flags & FOLDS) && sender < me; sender++)
@@ -207,7 +121,8 @@ static bool overlaps(const collectives *self, uint64_t rows) {
 
 static bool copy_input(collectives *self) {
     size_t bytes = PyArray_NBYTES(self->part->source);
-    if (!(self->input_copy = allocate_array(bytes))) return lane_fail(&self->lane, OUT_OF_MEMORY, -1), false;
+    if (!(self->input_copy = allocate_array(bytes)))
+        return lane_fail(&self->lane, OUT_OF_MEMORY, -1), false;
     return (self->input = memcpy(self->input_copy, self->input, bytes));
 }
 
@@ -223,7 +138,8 @@ static const choice *choose(const collectives *self) {
         }
     }
     const choice *chosen = p->choices;
-    while (chosen < p->choices + p->choice_count - 1 && largest * self->row_bytes > chosen->max_block_bytes)
+    while (chosen < p->choices + p->choice_count - 1 &&
+           largest * self->row_bytes > chosen->max_block_bytes)
         chosen++;
     return chosen;
 }
@@ -231,7 +147,8 @@ static const choice *choose(const collectives *self) {
 /* The schedule needs every rank's counts after their frames have gone. */
 static bool keep_counts(collectives *self) {
     size_t bytes = 8 * self->lane.size, used = 0;
-    for (int rank = 0; rank < self->lane.size; rank++) used += !!self->frames[rank].descriptor.counts;
+    for (int rank = 0; rank < self->lane.size; rank++)
+        used += !!self->frames[rank].descriptor.counts;
     if (!used || !grow(&self->lane, &self->counts, used * bytes)) return !used;
     for (int rank = 0; rank < self->lane.size; rank++) {
         const char **counts = &self->frames[rank].descriptor.counts;
@@ -259,7 +176,12 @@ static void start_schedule(collectives *self, uint64_t rows) {
     }
     if (!keep_counts(self)) return;
     self->request->is_large = true;
-    self->lane.bypasses_cache = rows * self->row_bytes >= UNCACHED_BYTES && self->input != self->output;
+    /* A sender must wait for its loan, which would stall a pipeline that has results coming back.
+     */
+    self->lends = !(p->flags & FOLDS) || p->flags & SPLITS;
+    self->lane.is_duplex = p->flags & SPLITS || !(p->flags & (TO_ROOT | FROM_ROOT));
+    self->lane.bypasses_cache =
+        rows * self->row_bytes >= UNCACHED_BYTES && self->input != self->output;
     begin_schedule(self, code, self->input ? self->part->rows : 0, self->output ? rows : 0);
     self->stage = RUNNING;
 }
@@ -301,7 +223,8 @@ static void after_exchange(collectives *self) {
         self->input = p->source ? PyArray_BYTES(p->source) : NULL;
         if (!prepare_output(self, rows)) return;
         if (!is_done) start_schedule(self, rows);
-        else if (self->output && (!overlaps(self, rows) || copy_input(self))) finish_inline(self, rows);
+        else if (self->output && (!overlaps(self, rows) || copy_input(self)))
+            finish_inline(self, rows);
     }
     end_exchange(self);
     if (is_done && !self->lane.failure) finish_part(self);
@@ -351,6 +274,7 @@ static bool withdraw(lane *lane, request *r) { return false; }
 
 /* A queued request waits for whoever the first one does. */
 static bool awaits(lane *lane, request *r, int rank) {
+    if (lane->is_meeting) return !board_has_arrived(&((collectives *)lane)->board, rank);
     bool is_reading = false;
     for (int i = 0; i < lane->used_count; i++)
         is_reading |= lane->used[i]->starved || !is_empty(&lane->used[i]->receives);
@@ -361,9 +285,19 @@ static bool awaits(lane *lane, request *r, int rank) {
 static void release(lane *lane) {
     collectives *self = (collectives *)lane;
     release_scratch(self, 0);
-    void *owned[] = {self->hops, self->frames, self->held, self->outgoing, self->operands,
-                     self->input_starts, self->output_starts, self->input_copy, self->regions,
-                     self->slots, self->own_descriptor.data, self->counts.data};
+    board_unmap(&self->board);
+    void *owned[] = {self->hops,
+                     self->frames,
+                     self->held,
+                     self->outgoing,
+                     self->operands,
+                     self->input_starts,
+                     self->output_starts,
+                     self->input_copy,
+                     self->regions,
+                     self->slots,
+                     self->own_descriptor.data,
+                     self->counts.data};
     for (size_t i = 0; i < sizeof owned / sizeof *owned; i++) free(owned[i]);
     memset(&self->hops, 0, sizeof *self - offsetof(collectives, hops));
 }

@@ -1,6 +1,9 @@
 /* One collective in progress. `engine/python/call.py` is the same in Python, and explains it. */
 #pragma once
 
+#include "python.h"
+
+#include "board.h"
 #include "header.h"
 #include "lane.h"
 
@@ -10,7 +13,8 @@ typedef struct {
     int32_t op, peer, origin;
 } hop;
 
-/* What one rank said in the header exchange. It stays where it arrived until the call is checked. */
+/* What one rank said in the header exchange. It stays where it arrived until the call is checked.
+ */
 typedef struct {
     header header;
     descriptor descriptor;
@@ -22,6 +26,7 @@ typedef struct {
 typedef struct {
     char *data;
     size_t count, itemsize;
+    bool is_shared; /* Other cores are about to read it. */
 } region;
 
 typedef struct {
@@ -33,6 +38,7 @@ typedef struct {
     lane lane;
     _Atomic int64_t calls, last_call;
     long long last_success;
+    board board;
     hop *hops;
     size_t hop_count;
 
@@ -53,12 +59,19 @@ typedef struct {
 
     schedule schedule;
     size_t next, segment, iteration, done;
-    bool repeats;
+    bool repeats, lends;
     region *regions;
     size_t region_count;
     scratch *slots;
     size_t slot_count;
 } collectives;
+
+typedef struct {
+    PyObject_HEAD
+    board board;
+} BoardObject;
+
+extern PyTypeObject BoardType;
 
 enum { LARGE_BYTES = 32 << 10, UNCACHED_BYTES = 16 << 20 };
 
@@ -68,14 +81,26 @@ enum { LARGE_BYTES = 32 << 10, UNCACHED_BYTES = 16 << 20 };
 void begin_exchange(collectives *self, bool explaining);
 /* Returns whether every frame has come, and every one of ours has left. */
 bool advance_exchange(collectives *self);
+/* Posts to the board unless `lane.is_meeting`, and returns whether every rank has. */
+bool meet(collectives *self);
 /* Lets go of the frames' memory. Their headers stay. */
 void end_exchange(collectives *self);
 
-/* ---- call.c ---- */
+/* ---- check.c ---- */
 
+bool calls_agree(const collectives *self);
+/* The frame whose layout the result has. */
+const frame *reference_frame(const collectives *self);
+
+bool sends_to(const plan *p, int sender, int receiver);
+bool gets_result(const plan *p, int rank);
+uint64_t share_of(const frame *f, int receiver, int size);
+uint64_t result_rows(const collectives *self, int receiver);
 /* How many rows of its input a rank sends to another, and from which row. */
 uint64_t rows_between(const collectives *self, int sender, int receiver);
 uint64_t first_row_for(const collectives *self, int sender, int receiver);
+
+/* ---- call.c ---- */
 
 /* Folds `count` elements of `self->operands` with the plan's kernel, or else with NumPy. */
 void reduce_operands(collectives *self, operand out, int operand_count, size_t count, int divisor);

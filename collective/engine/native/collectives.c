@@ -27,10 +27,9 @@ static bool read_arguments(lane *self, part *p, PyObject *const *args) {
             needs_source = false;
         }
         suits = !needs_source || source != Py_None;
-        if (flags & TO_ROOT && off_root)
-            out = Py_None;
+        if (flags & TO_ROOT && off_root) out = Py_None;
         else if (suits && out == Py_None && (flags & (FOLDS | SPLITS)) == FOLDS)
-            suits = (out = made = PyArray_NewLikeArray((PyArrayObject *)source, NPY_CORDER, NULL, 0));
+            suits = (out = made = array_like((PyArrayObject *)source));
         suits = suits && set_arrays(p, source, out);
         /* The input alone shows that such an `out` is wrong, and Python says it best. */
         if (suits && p->source && p->target && !(flags & SPLITS) && flags & (FOLDS | FROM_ROOT))
@@ -44,7 +43,8 @@ static bool read_arguments(lane *self, part *p, PyObject *const *args) {
 static PyObject *Collectives_call(lane *self, PyObject *const *args, Py_ssize_t count) {
     if (count != 8) return refuse("wrong number of arguments");
     PyObject *counts = args[5], *timeout = args[6], *async_op = args[7], *result = NULL;
-    bool is_ordinary = counts == Py_None && PyBool_Check(async_op) && lane_is_ready(self, async_op == Py_False);
+    bool is_ordinary =
+        counts == Py_None && PyBool_Check(async_op) && lane_is_ready(self, async_op == Py_False);
     request *r = is_ordinary ? request_new(self, COLLECTIVE, timeout, async_op == Py_True) : NULL;
     if (r && read_arguments(self, r->parts, args)) {
         result = lane_call(self, r);
@@ -121,6 +121,20 @@ static PyObject *Collectives_set_pattern(collectives *self, PyObject *pattern) {
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
+static PyObject *Collectives_use_board(collectives *self, PyObject *argument) {
+    if (!Py_IS_TYPE(argument, &BoardType)) return refuse("not a Board");
+    board *given = &((BoardObject *)argument)->board;
+    if (given->rank != self->lane.rank || given->size != self->lane.size)
+        return refuse("another's board");
+    if (!lane_lock(&self->lane)) return NULL;
+    if (self->stage == IDLE && !self->board.memory) {
+        self->board = *given;
+        given->memory = NULL;
+    }
+    lane_unlock(&self->lane);
+    Py_RETURN_NONE;
+}
+
 static PyObject *Collectives_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
     collectives *self = (collectives *)type->tp_alloc(type, 0);
     if (!self) return NULL;
@@ -140,7 +154,9 @@ static PyObject *Collectives_new(PyTypeObject *type, PyObject *arguments, PyObje
     return NULL;
 }
 
-static PyObject *get_calls(collectives *self, void *unused) { return PyLong_FromLongLong(self->calls); }
+static PyObject *get_calls(collectives *self, void *unused) {
+    return PyLong_FromLongLong(self->calls);
+}
 
 static PyObject *Collectives_limit(collectives *self, PyObject *argument) {
     long long last = PyLong_AsLongLong(argument);
@@ -150,22 +166,25 @@ static PyObject *Collectives_limit(collectives *self, PyObject *argument) {
 }
 
 PyTypeObject CollectivesType = {
-    PyVarObject_HEAD_INIT(NULL, 0)
+    .ob_base = {PyObject_HEAD_INIT(NULL)},
     .tp_name = "ringleader.collective.engine._native.Collectives",
     .tp_base = &LaneType,
     .tp_basicsize = sizeof(collectives),
     .tp_flags = Py_TPFLAGS_DEFAULT,
     .tp_new = Collectives_new,
-    .tp_methods = (PyMethodDef[]){
-        FAST_METHOD("call", Collectives_call),
-        FAST_METHOD("start", Collectives_start),
-        {"set_pattern", (PyCFunction)Collectives_set_pattern, METH_O},
-        {"limit", (PyCFunction)Collectives_limit, METH_O},
-        {NULL},
-    },
-    .tp_members = (PyMemberDef[]){
-        {"last_success", T_LONGLONG, offsetof(collectives, last_success), READONLY},
-        {NULL},
-    },
+    .tp_methods =
+        (PyMethodDef[]){
+            FAST_METHOD("call", Collectives_call),
+            FAST_METHOD("start", Collectives_start),
+            {"set_pattern", (PyCFunction)Collectives_set_pattern, METH_O},
+            {"use_board", (PyCFunction)Collectives_use_board, METH_O},
+            {"limit", (PyCFunction)Collectives_limit, METH_O},
+            {NULL},
+        },
+    .tp_members =
+        (PyMemberDef[]){
+            {"last_success", T_LONGLONG, offsetof(collectives, last_success), READONLY},
+            {NULL},
+        },
     .tp_getset = (PyGetSetDef[]){{"calls", (getter)get_calls}, {NULL}},
 };

@@ -63,9 +63,20 @@ static void send_frame(collectives *self, const hop *step, header *h) {
         h->flags |= TRIMMED;
     }
     link_end *link = &self->lane.links[step->peer];
+    link->lends = false;
     link_send(link, h, sizeof *h);
     link_send(link, f->descriptor_data, h->descriptor_bytes);
     link_send(link, body, h->body_bytes);
+}
+
+static bool is_of_call(const collectives *self, const header *h) {
+    return h->kind == CALL && h->number == (uint32_t)self->request->number;
+}
+
+static bool read_frame(const collectives *self, frame *f, const char *start) {
+    f->descriptor_data = start + sizeof(header);
+    f->body = f->descriptor_data + f->header.descriptor_bytes;
+    return parse_descriptor(&f->descriptor, &f->header, f->descriptor_data, self->lane.size);
 }
 
 static bool receive_frame(collectives *self, const hop *step) {
@@ -74,8 +85,7 @@ static bool receive_frame(collectives *self, const hop *step) {
     size_t offset = self->held[step->peer], end = offset + sizeof(header);
     size_t held = link_peek(link, end, end);
     if (!held) return false;
-    if (!parse_header(&f->header, link_data(link) + offset) || f->header.kind != CALL ||
-        f->header.number != (uint32_t)self->request->number)
+    if (!parse_header(&f->header, link_data(link) + offset) || !is_of_call(self, &f->header))
         return lane_fail(&self->lane, DAMAGED, step->peer), false;
     end = offset + frame_bytes(&f->header);
     if (held < end && !link_peek(link, end, end)) return false;
@@ -87,9 +97,7 @@ static bool receive_frame(collectives *self, const hop *step) {
 /* A link's data may move until its last frame has come, and no frame comes on it after that. */
 static void locate_frame(collectives *self, const hop *step) {
     frame *f = &self->frames[step->origin];
-    f->descriptor_data = link_data(&self->lane.links[step->peer]) + f->offset + sizeof(header);
-    f->body = f->descriptor_data + f->header.descriptor_bytes;
-    if (!parse_descriptor(&f->descriptor, &f->header, f->descriptor_data, self->lane.size))
+    if (!read_frame(self, f, link_data(&self->lane.links[step->peer]) + f->offset))
         lane_fail(&self->lane, DAMAGED, step->peer);
 }
 
@@ -103,7 +111,8 @@ static bool receive_frames(collectives *self) {
         if (receive_frame(self, step)) continue;
         complete = false;
         stalled_peer = step->peer;
-        if (self->lane.links[step->peer].read_closed) lane_fail(&self->lane, LINK_CLOSED, step->peer);
+        if (self->lane.links[step->peer].read_closed)
+            lane_fail(&self->lane, LINK_CLOSED, step->peer);
     }
     if (!complete) return false;
     self->next_hop = step - self->hops;
@@ -111,9 +120,46 @@ static bool receive_frames(collectives *self) {
     return !self->lane.failure;
 }
 
+bool meet(collectives *self) {
+    lane *lane = &self->lane;
+    if (!lane->is_meeting) {
+        board_post(&self->board);
+        lane->moved = lane->is_meeting = true;
+    }
+    if (!board_is_complete(&self->board)) return false;
+    /* A rank has no link to most others, so each that sees a round complete wakes its neighbours.
+     */
+    for (int i = 0; i < lane->used_count; i++) wake_peer(lane->used[i]);
+    lane->is_meeting = false;
+    return lane->moved = true;
+}
+
+static bool exchange_on_board(collectives *self) {
+    const frame *mine = &self->frames[self->lane.rank];
+    if (!self->lane.is_meeting) {
+        if (frame_bytes(&mine->header) > SLOT_BYTES)
+            return lane_fail(&self->lane, DAMAGED, self->lane.rank), false;
+        char *place = mempcpy(board_next_slot(&self->board), &mine->header, sizeof(header));
+        place = mempcpy(place, mine->descriptor_data, mine->header.descriptor_bytes);
+        publish(&self->board.writer, place, mine->body, mine->header.body_bytes);
+    }
+    if (!meet(self)) return false;
+    for (int rank = 0; rank < self->lane.size; rank++) {
+        frame *f = &self->frames[rank];
+        const char *start = board_slot(&self->board, rank);
+        if (f == mine) continue;
+        if (!parse_header(&f->header, start) || !is_of_call(self, &f->header) ||
+            frame_bytes(&f->header) > SLOT_BYTES || !read_frame(self, f, start))
+            return lane_fail(&self->lane, DAMAGED, rank), false;
+    }
+    return true;
+}
+
 bool advance_exchange(collectives *self) {
+    if (self->board.memory) return exchange_on_board(self);
     for (;;) {
-        for (size_t i = self->next_hop; i < self->hop_count && self->hops[i].op != RECEIVE_FRAME; i++)
+        for (size_t i = self->next_hop; i < self->hop_count && self->hops[i].op != RECEIVE_FRAME;
+             i++)
             send_frame(self, &self->hops[self->next_hop++], &self->outgoing[i]);
         bool has_sent = move_bytes(&self->lane).has_sent;
         if (self->lane.failure) return false;

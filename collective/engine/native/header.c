@@ -13,7 +13,7 @@ static bool multiply(size_t *product, uint64_t factor) {
 bool parse_header(header *into, const char *bytes) {
     memcpy(into, bytes, sizeof *into);
     bool described = into->kind <= ANNOUNCEMENT;
-    size_t max_body = into->kind == CALL ? MAX_CALL_BODY
+    size_t max_body = into->kind == CALL                                ? MAX_CALL_BODY
                       : into->kind == MESSAGE || into->kind == FRAGMENT ? MAX_BODY
                                                                         : 0;
     return into->kind >= CALL && into->kind <= CREDIT && into->flags < 2 * OBJECT &&

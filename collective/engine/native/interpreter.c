@@ -1,7 +1,23 @@
 /* Runs a schedule. `engine/schedule.py` explains each instruction. */
 #include "call.h"
 
-enum { REGIONS, BLOCK, SHARE, SEGMENT, SCRATCH, SEND, RECEIVE, COPY, REDUCE, OPERAND, WAIT, LOOP, REPEAT };
+enum {
+    REGIONS,
+    BLOCK,
+    SHARE,
+    SEGMENT,
+    SCRATCH,
+    SEND,
+    RECEIVE,
+    COPY,
+    REDUCE,
+    OPERAND,
+    WAIT,
+    LOOP,
+    REPEAT,
+    SLOT,
+    MEET
+};
 enum { INPUT, OUTPUT };
 enum { FOR_RECEIVES = 1, FOR_SENDS = 2 };
 /* A copy or a fold stops after this much to let the links move. */
@@ -48,8 +64,10 @@ void begin_schedule(collectives *self, schedule chosen, size_t input_rows, size_
     self->schedule = chosen;
     self->next = 1;
     self->done = self->iteration = 0;
-    if (!make_room(&self->lane, (void **)&self->regions, &self->region_count, sizes->a, sizeof(region)) ||
-        !make_room(&self->lane, (void **)&self->slots, &self->slot_count, sizes->b, sizeof(scratch)))
+    if (!make_room(&self->lane, (void **)&self->regions, &self->region_count, sizes->a,
+                   sizeof(region)) ||
+        !make_room(&self->lane, (void **)&self->slots, &self->slot_count, sizes->b,
+                   sizeof(scratch)))
         return;
     self->regions[INPUT] = of_rows(self, self->input, 0, input_rows);
     self->regions[OUTPUT] = of_rows(self, self->output, 0, output_rows);
@@ -71,7 +89,7 @@ static size_t bytes_of(region r) { return r.count * r.itemsize; }
 static region slice(region of, size_t start, size_t count) {
     start = smaller(start, of.count);
     char *data = of.data ? of.data + start * of.itemsize : NULL;
-    return (region){data, smaller(count, of.count - start), of.itemsize};
+    return (region){data, smaller(count, of.count - start), of.itemsize, of.is_shared};
 }
 
 static region block(const collectives *self, int sender, int receiver, int array) {
@@ -102,6 +120,15 @@ static region scratch_like(collectives *self, region like, const instruction *i)
     return (region){slot->data, like.count, itemsize};
 }
 
+static region slot_like(collectives *self, region like, int rank, size_t index) {
+    size_t offset = index * self->segment * like.itemsize;
+    if (!self->board.memory || offset + bytes_of(like) > SLOT_BYTES)
+        return lane_fail(&self->lane, DAMAGED, self->lane.rank), like;
+    /* Past the line that has the round's number, which other ranks keep looking at. */
+    char *start = (rank < 0 ? board_next_slot(&self->board) : board_slot(&self->board, rank)) + 56;
+    return (region){start + offset, like.count, like.itemsize, rank < 0};
+}
+
 /* ---- Work that may take several rounds. Each returns whether it is done. ---- */
 
 static bool advance_by(collectives *self, size_t count, size_t total) {
@@ -115,7 +142,9 @@ static bool copy(collectives *self, region to, region from) {
     size_t total = smaller(bytes_of(to), bytes_of(from));
     if (to.data == from.data || !total) return true;
     size_t bytes = smaller(total - self->done, BURST_BYTES);
-    deliver(to.data + self->done, from.data + self->done, bytes, self->lane.bypasses_cache);
+    if (to.is_shared)
+        publish(&self->board.writer, to.data + self->done, from.data + self->done, bytes);
+    else deliver(to.data + self->done, from.data + self->done, bytes, self->lane.bypasses_cache);
     return advance_by(self, bytes, total);
 }
 
@@ -171,7 +200,14 @@ bool advance_schedule(collectives *self) {
         case SHARE: r[i->a] = share(r[i->b], i->c, i->d); break;
         case SEGMENT: r[i->a] = segment(self, r[i->b], i->c); break;
         case SCRATCH: r[i->a] = scratch_like(self, r[i->b], i); break;
-        case SEND: link_send(&lane->links[i->b], r[i->a].data, bytes_of(r[i->a])); break;
+        case SLOT: r[i->a] = slot_like(self, r[i->b], i->c, i->d); break;
+        case MEET:
+            if (self->repeats && !meet(self)) return false;
+            break;
+        case SEND:
+            lane->links[i->b].lends = self->lends;
+            link_send(&lane->links[i->b], r[i->a].data, bytes_of(r[i->a]));
+            break;
         case RECEIVE: link_receive(&lane->links[i->b], r[i->a].data, bytes_of(r[i->a])); break;
         case COPY:
             move_bytes(lane);

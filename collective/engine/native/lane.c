@@ -16,16 +16,19 @@ unsigned long main_thread;
 
 void lane_finish(lane *self, request *r, outcome how) {
     r->ended = now();
+    self->in_background -= r->background;
     list_remove(&r->in_lane);
     list_append(&self->finished, &r->in_lane);
     self->moved = self->changed = true;
     atomic_store_explicit(&r->outcome, how, memory_order_release);
+    if (is_for_python(r)) pthread_cond_signal(&self->completions);
 }
 
 void lane_fail(lane *self, outcome why, int rank) {
     if (self->failure) return;
     self->failure = why;
     self->failed_rank = rank;
+    for (int i = 0; i < self->used_count; i++) link_revoke(self->used[i]);
     self->moved = self->changed = true;
 }
 
@@ -44,6 +47,7 @@ void lane_advance(lane *self) {
     /* A broken lane never looks at its links or queues again, so the arrays are free to go. */
     while (self->failure && !list_is_empty(&self->pending))
         lane_finish(self, ITEM(self->pending.next, request, in_lane), self->failure);
+    wake_peers(self);
     self->changed |= self->moved;
     self->thorough = false;
 }
@@ -65,10 +69,12 @@ bool lane_submit(lane *self, request *r) {
     }
     if (r->background && !start_progress_thread(self)) return false;
     list_append(&self->pending, &((request *)Py_NewRef(r))->in_lane);
+    self->in_background += r->background;
     self->submitted |= r->background;
     self->changed = true;
     if (self->interrupted) lane_fail(self, INTERRUPTED, -1);
     if (!self->failure) self->methods->admit(self, r);
+    wake_peers(self);
     return true;
 }
 
@@ -88,7 +94,8 @@ static bool lock_and_submit(lane *self, request *r) {
 
 PyObject *lane_start(lane *self, request *r) {
     if (!lock_and_submit(self, r)) return NULL;
-    /* A small call's first frames leave now, so that peers need not wait for the progress thread. */
+    /* A small call's first frames leave now, so that peers need not wait for the progress thread.
+     */
     if (self->failure || !(r->outcome || r->is_large)) lane_advance(self);
     lane_leave(self);
     return Py_NewRef(r);
@@ -111,9 +118,10 @@ PyObject *lane_call(lane *self, request *r) {
 
 static record record_of(const request *r) {
     const part *first = r->parts;
+    uint64_t rows = r->purpose == RECEIVING && first->target ? first->out_rows : first->rows;
     int64_t number_or_tag = r->purpose == COLLECTIVE ? r->number : r->tag;
-    return (record){first->plan, first->layout, first->rows, number_or_tag,
-                    r->peer,     r->purpose,    r->began,    r->outcome ? r->ended : 0};
+    return (record){first->plan, first->layout, rows,     number_or_tag,
+                    r->peer,     r->purpose,    r->began, r->outcome ? r->ended : 0};
 }
 
 static void forget_record(record *old) {
@@ -134,8 +142,8 @@ void lane_record(lane *self, request *r) {
 static PyObject *describe(record r, bool any_tag) {
     PyObject *number_or_tag = any_tag ? Py_NewRef(Py_None) : PyLong_FromLongLong(r.number_or_tag);
     return Py_BuildValue("iNiOOKdd", r.purpose, number_or_tag, r.peer,
-                         r.plan ? r.plan->signature : Py_None, r.layout ? r.layout : Py_None, r.rows,
-                         r.began, r.ended);
+                         r.plan ? r.plan->signature : Py_None, r.layout ? r.layout : Py_None,
+                         r.rows, r.began, r.ended);
 }
 
 PyObject *describe_request(request *r) { return describe(record_of(r), r->any_tag); }
@@ -166,10 +174,11 @@ static link_end *lock_link(lane *self, int rank) {
 static PyObject *Lane_attach(lane *self, PyObject *arguments) {
     int rank;
     PyObject *object;
-    link_end *link = PyArg_ParseTuple(arguments, "iO", &rank, &object) ? lock_link(self, rank) : NULL;
+    link_end *link =
+        PyArg_ParseTuple(arguments, "iO", &rank, &object) ? lock_link(self, rank) : NULL;
     if (!link) return NULL;
-    bool attached = self->stopping || (link_attach(link, object) &&
-                                       (!self->drains || start_progress_thread(self)));
+    bool attached = self->stopping ||
+                    (link_attach(link, object) && (!self->drains || start_progress_thread(self)));
     self->only_rings &= link->kind == OVER_RING;
     self->changed = self->summoned = true;
     lane_leave(self);
@@ -178,7 +187,8 @@ static PyObject *Lane_attach(lane *self, PyObject *arguments) {
 
 static PyObject *Lane_detach(lane *self, PyObject *arguments) {
     int rank, for_good;
-    link_end *link = PyArg_ParseTuple(arguments, "ip", &rank, &for_good) ? lock_link(self, rank) : NULL;
+    link_end *link =
+        PyArg_ParseTuple(arguments, "ip", &rank, &for_good) ? lock_link(self, rank) : NULL;
     if (!link) return NULL;
     if (self->stopping) return lane_unlock(self), Py_NewRef(Py_None);
     link->has_left = true;
@@ -242,7 +252,7 @@ static PyObject *Lane_close(lane *self, PyObject *unused) {
 
 bool lane_init(lane *self, const lane_methods *methods, PyObject *arguments) {
     PyObject *owner;
-    self->alarm = self->spare_bell = -1;
+    self->alarm = self->spare_bell = self->home_core = -1;
     list_init(&self->pending);
     list_init(&self->finished);
     list_init(&self->sleepers);
@@ -253,6 +263,7 @@ bool lane_init(lane *self, const lane_methods *methods, PyObject *arguments) {
     self->fork_depth = fork_depth;
     self->next_deadline = INFINITY;
     self->only_rings = true;
+    self->crowding = 1;
     pthread_condattr_t monotonic;
     pthread_condattr_init(&monotonic);
     pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
@@ -292,30 +303,33 @@ static void Lane_dealloc(lane *self) {
 }
 
 PyTypeObject LaneType = {
-    PyVarObject_HEAD_INIT(NULL, 0)
+    .ob_base = {PyObject_HEAD_INIT(NULL)},
     .tp_name = "ringleader.collective.engine._native.Lane",
     .tp_basicsize = sizeof(lane),
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC,
     .tp_traverse = (traverseproc)Lane_traverse,
     .tp_dealloc = (destructor)Lane_dealloc,
-    .tp_methods = (PyMethodDef[]){
-        {"attach", (PyCFunction)Lane_attach, METH_VARARGS},
-        {"detach", (PyCFunction)Lane_detach, METH_VARARGS},
-        {"interrupt", (PyCFunction)Lane_interrupt, METH_NOARGS},
-        {"pending", (PyCFunction)Lane_pending, METH_O},
-        {"next_finished", (PyCFunction)Lane_next_finished, METH_NOARGS},
-        {"records", (PyCFunction)Lane_records, METH_O},
-        {"failure", (PyCFunction)Lane_failure, METH_NOARGS},
-        {"close", (PyCFunction)Lane_close, METH_NOARGS},
-        {NULL},
-    },
-    .tp_members = (PyMemberDef[]){
-        {"timeout", T_DOUBLE, offsetof(lane, timeout)},
-        {"crowded", T_BOOL, offsetof(lane, crowded)},
-        {"drains", T_BOOL, offsetof(lane, drains)},
-        {"closed", T_BOOL, offsetof(lane, closed)},
-        {"callback_thread", T_ULONG, offsetof(lane, callback_thread)},
-        {"exception", T_OBJECT, offsetof(lane, exception)},
-        {NULL},
-    },
+    .tp_methods =
+        (PyMethodDef[]){
+            {"attach", (PyCFunction)Lane_attach, METH_VARARGS},
+            {"detach", (PyCFunction)Lane_detach, METH_VARARGS},
+            {"interrupt", (PyCFunction)Lane_interrupt, METH_NOARGS},
+            {"pending", (PyCFunction)Lane_pending, METH_O},
+            {"next_finished", (PyCFunction)Lane_next_finished, METH_NOARGS},
+            {"records", (PyCFunction)Lane_records, METH_O},
+            {"failure", (PyCFunction)Lane_failure, METH_NOARGS},
+            {"close", (PyCFunction)Lane_close, METH_NOARGS},
+            {NULL},
+        },
+    .tp_members =
+        (PyMemberDef[]){
+            {"timeout", T_DOUBLE, offsetof(lane, timeout)},
+            {"crowded", T_BOOL, offsetof(lane, crowded)},
+            {"place", T_DOUBLE, offsetof(lane, place)},
+            {"drains", T_BOOL, offsetof(lane, drains)},
+            {"closed", T_BOOL, offsetof(lane, closed)},
+            {"callback_thread", T_ULONG, offsetof(lane, callback_thread)},
+            {"exception", T_OBJECT, offsetof(lane, exception)},
+            {NULL},
+        },
 };

@@ -46,6 +46,7 @@ typedef struct lane {
     int rank, size, fork_depth;
     double timeout;
     char crowded; /* Ranks outnumber cores, so spinning only delays whoever we wait for. */
+    double place; /* Among the ranks on its host, from 0 to 1. */
     char drains;  /* Links are read even when no request is pending. */
     char closed;  /* No more requests are taken. */
     unsigned long callback_thread;
@@ -62,13 +63,16 @@ typedef struct lane {
     /* The lock guards all that follows. */
     link_end *links, **used;
     int used_count;
-    bool only_rings;
+    bool only_rings, owes_wakeups;
     node pending, finished;
+    size_t in_background; /* How many of the pending requests are. */
     double next_deadline; /* No later than any pending request's. */
     bool moved;           /* Something happened in this round. */
     bool changed;         /* Something has happened since the sleepers were last woken. */
     bool thorough;        /* This round must look at every link. */
     bool recheck;         /* A link has closed, or somebody now awaits a request. */
+    bool is_meeting;      /* It waits at the board, so any neighbour may be the one to wake it. */
+    bool is_duplex;       /* The ranks that are sending to this one have other copies to make. */
     bool bypasses_cache;  /* The array that is arriving is too large for the cache. */
 
     outcome failure;
@@ -80,8 +84,12 @@ typedef struct lane {
     node sleepers;
     int spare_bell;
     int waiters;
-    int slow_yields;
-    double yield_again;
+    uint32_t slow_yields; /* A bit for each of the latest waits. */
+    int backoff, sleeping_waits;
+    _Atomic double
+        crowding; /* With more than two ranks on a core, every yield takes this much longer. */
+    int home_core;
+    double next_move;
 
     pthread_t thread;
     pthread_cond_t summons, completions;

@@ -1,8 +1,10 @@
 #include "link.h"
 
 #include <errno.h>
+#include <math.h>
 #include <sys/socket.h>
 
+#include "clock.h"
 #include "lane.h"
 
 enum {
@@ -14,6 +16,8 @@ enum {
     SOCKET_BURST = 4 << 20,
     MAX_BUFFERS = 64,
 };
+/* An eager message must not wait for its receiver much longer than it would take to copy. */
+static const double RECALL_SECONDS_PER_BYTE = 0.2e-9, CROWDED_RECALL_SECONDS = 100e-6;
 
 /* ---- Queues ---- */
 
@@ -64,7 +68,7 @@ static ssize_t count_from(link_end *self, PyObject *result) {
     ssize_t count = result ? PyLong_AsSsize_t(result) : -1;
     Py_XDECREF(result);
     if (!PyErr_Occurred()) return count;
-    if (PyErr_ExceptionMatches(PyExc_EOFError) || PyErr_ExceptionMatches(PyExc_OSError)) {
+    if (PyErr_ExceptionMatches(PyExc_EOFError)) {
         PyErr_Clear();
         return -1;
     }
@@ -73,6 +77,7 @@ static ssize_t count_from(link_end *self, PyObject *result) {
 }
 
 static ssize_t python_send(link_end *self, const struct iovec *items, size_t count) {
+    if (!Py_IsInitialized()) return -1; /* The progress thread may outlive the interpreter. */
     PyGILState_STATE gil = PyGILState_Ensure();
     PyObject *views = PyList_New(count);
     for (size_t i = 0; views && i < count; i++) {
@@ -86,6 +91,7 @@ static ssize_t python_send(link_end *self, const struct iovec *items, size_t cou
 }
 
 static ssize_t python_receive(link_end *self, char *into, size_t bytes) {
+    if (!Py_IsInitialized()) return -1;
     PyGILState_STATE gil = PyGILState_Ensure();
     PyObject *view = PyMemoryView_FromMemory(into, bytes, PyBUF_WRITE);
     ssize_t received = count_from(self, PyObject_CallMethod(self->object, "receive", "(N)", view));
@@ -94,6 +100,7 @@ static ssize_t python_receive(link_end *self, char *into, size_t bytes) {
 }
 
 static void python_arm(link_end *self, bool reading, bool writing, struct pollfd *poll) {
+    if (!Py_IsInitialized()) return;
     PyGILState_STATE gil = PyGILState_Ensure();
     PyObject *answer = PyObject_CallMethod(self->object, "arm", "ii", reading, writing);
     if (!answer || !PyArg_ParseTuple(answer, "ih", &poll->fd, &poll->events))
@@ -106,19 +113,69 @@ static void python_arm(link_end *self, bool reading, bool writing, struct pollfd
 
 static bool would_block(void) { return errno == EAGAIN || errno == EINTR; }
 
-static void wake_peer(link_end *self) {
-    if (ring_claim_wakeup(self->ring)) send(self->fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+void wake_peer(link_end *self) {
+    if (self->ring) self->owes_wakeup = self->lane->owes_wakeups = true;
+}
+
+/* The fence waits for this round's stores, which by its end have mostly landed anyway. */
+void wake_peers(lane *lane) {
+    if (!lane->owes_wakeups) return;
+    lane->owes_wakeups = false;
+    atomic_thread_fence(memory_order_seq_cst);
+    for (int i = 0; i < lane->used_count; i++) {
+        link_end *link = lane->used[i];
+        if (link->owes_wakeup && ring_claim_wakeup(link->ring))
+            send(link->fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+        link->owes_wakeup = false;
+    }
+}
+
+static bool lend(link_end *self, struct iovec item) {
+    loan *offer = &self->ring->mine->loan;
+    if (!self->lends || self->unlent_bytes) return false;
+    if (!loan_is_wanted(offer, item.iov_len)) return self->unlent_bytes = item.iov_len, false;
+    ring_commit(self->ring);
+    loan_offer(offer, item.iov_base, self->lent_bytes = item.iov_len);
+    double patience =
+        item.iov_len * RECALL_SECONDS_PER_BYTE + self->lane->crowded * CROWDED_RECALL_SECONDS;
+    /* A caller that must wait for another request anyway loses nothing by waiting for this one. */
+    bool is_alone = self->lane->pending.next == self->lane->pending.previous;
+    self->recall_time = !self->is_eager ? 0 : is_alone ? now() + patience : INFINITY;
+    return self->lane->moved = true;
+}
+
+static size_t end_loan(link_end *self) {
+    loan *offer = &self->ring->mine->loan;
+    size_t taken, declined;
+    if (self->recall_time && now() > self->recall_time) loan_recall(offer);
+    if (!loan_is_over(offer, &taken, &declined)) return 0;
+    taken = smaller(taken, self->lent_bytes);
+    self->unlent_bytes = smaller(declined, self->lent_bytes - taken);
+    self->lent_bytes = 0;
+    self->lane->moved = true;
+    return taken;
+}
+
+void link_revoke(link_end *self) {
+    if (self->lent_bytes) loan_revoke(&self->ring->mine->loan);
 }
 
 static ssize_t ring_send(link_end *self, const struct iovec *items, size_t count) {
     size_t total = 0;
-    for (size_t i = 0; i < count && total < RING_BURST; i++) {
-        size_t written = ring_write(self->ring, items[i].iov_base, smaller(items[i].iov_len, RING_BURST));
+    if (self->lent_bytes) {
+        total = end_loan(self);
+        return self->lent_bytes && self->read_closed ? -1 : (ssize_t)total;
+    }
+    for (size_t i = 0; i < count && total < RING_BURST && !lend(self, items[i]); i++) {
+        size_t burst = self->unlent_bytes ? smaller(self->unlent_bytes, RING_BURST) : RING_BURST;
+        size_t written =
+            ring_write(self->ring, items[i].iov_base, smaller(items[i].iov_len, burst));
         total += written;
+        self->unlent_bytes -= smaller(written, self->unlent_bytes);
         if (written < items[i].iov_len) break;
     }
-    if (!total) return self->read_closed ? -1 : 0;
-    ring_commit(self->ring);
+    if (!total && !self->lent_bytes) return self->read_closed ? -1 : 0;
+    if (!self->lent_bytes) ring_commit(self->ring);
     wake_peer(self);
     return total;
 }
@@ -145,17 +202,33 @@ bool link_flush(link_end *self) {
 }
 
 static void release_ring(link_end *self, size_t bytes) {
+    borrower_note_ring(&self->borrower, bytes);
     if (ring_consume(self->ring, bytes)) wake_peer(self);
+}
+
+static ssize_t ring_receive(link_end *self, char *into, size_t bytes) {
+    loan *offer = &self->ring->theirs->loan;
+    /* Read first: a loan follows whatever was in the ring when it was made. */
+    bool is_lent = loan_is_out(offer);
+    size_t burst = smaller(bytes, RING_BURST),
+           count = smaller(burst, ring_readable(self->ring, burst));
+    if (is_lent && !count) {
+        bool is_busy = self->lane->crowded || self->lane->is_duplex;
+        ssize_t borrowed =
+            self->read_closed ? 0 : borrow(&self->borrower, offer, into, bytes, is_busy);
+        if (!loan_is_out(offer)) wake_peer(self);
+        return borrowed;
+    }
+    deliver(into, ring_data(self->ring), count, self->lane->bypasses_cache);
+    release_ring(self, count);
+    return count;
 }
 
 /* Reads from the stream itself, which follows whatever is buffered. */
 static size_t take(link_end *self, char *into, size_t bytes) {
     ssize_t count = 0;
     if (self->kind == OVER_RING) {
-        bytes = smaller(bytes, RING_BURST);
-        count = smaller(bytes, ring_readable(self->ring, bytes));
-        deliver(into, ring_data(self->ring), count, self->lane->bypasses_cache);
-        release_ring(self, count);
+        count = ring_receive(self, into, bytes);
     } else if (self->kind == UNUSED) {
         link_dial(self);
     } else if (self->read_closed || self->lane->failure) {
@@ -187,12 +260,14 @@ static bool make_room(link_end *self, size_t bytes) {
 
 size_t link_peek(link_end *self, size_t least, size_t most) {
     size_t held = self->end - self->start;
-    if (self->kind == OVER_RING && !held && least <= ring_max_wait(self->ring)) {
-        held = ring_readable(self->ring, least);
+    bool is_ring = self->kind == OVER_RING;
+    bool is_lent = is_ring && loan_is_out(&self->ring->theirs->loan);
+    size_t in_ring = is_ring && !held ? ring_readable(self->ring, least) : 0;
+    if (is_ring && !held && least <= ring_max_wait(self->ring) && (in_ring >= least || !is_lent)) {
+        held = in_ring;
     } else if (held < least) {
         /* From a ring take no more than is needed, so as to go back to reading it in place. */
-        bool exact = self->kind != OVER_SOCKET && self->kind != OVER_PYTHON;
-        size_t wanted = exact ? least : most > READ_AHEAD ? most : READ_AHEAD;
+        size_t wanted = is_lent ? most : is_ring ? least : most > READ_AHEAD ? most : READ_AHEAD;
         if (!make_room(self, wanted)) return 0;
         for (size_t count = 1; count && held < least; held += count)
             self->end += count = take(self, self->buffered + self->end, wanted - held);
@@ -209,10 +284,8 @@ char *link_data(const link_end *self) {
 void link_consume(link_end *self, size_t bytes) {
     if (!bytes) return;
     self->lane->moved = true;
-    if (self->start == self->end)
-        release_ring(self, bytes);
-    else if ((self->start += bytes) == self->end)
-        self->start = self->end = 0;
+    if (self->start == self->end) release_ring(self, bytes);
+    else if ((self->start += bytes) == self->end) self->start = self->end = 0;
 }
 
 size_t link_read(link_end *self, char *into, size_t bytes) {
@@ -235,15 +308,18 @@ bool link_fill(link_end *self) {
 }
 
 bool link_arm(link_end *self, struct pollfd *poll) {
-    bool reading = (self->starved || !is_empty(&self->receives)) && !self->read_closed;
+    bool reading = (self->starved || !is_empty(&self->receives) || self->lane->is_meeting) &&
+                   !self->read_closed;
     bool writing = !is_empty(&self->sends) && !self->write_closed;
     if (!link_is_open(self) || !(reading || writing)) return false;
     *poll = (struct pollfd){self->fd, POLLIN * reading | POLLOUT * writing};
     if (self->kind == OVER_PYTHON) python_arm(self, reading, writing, poll);
     if (self->kind == OVER_RING) {
         char wakeups[256];
+        if (self->lent_bytes && self->recall_time) loan_recall(&self->ring->mine->loan);
         ssize_t count = recv(self->fd, wakeups, sizeof wakeups, MSG_DONTWAIT);
-        if (count == 0 || (count < 0 && !would_block())) self->lane->moved = self->read_closed = true;
+        if (count == 0 || (count < 0 && !would_block()))
+            self->lane->moved = self->read_closed = true;
         ring_arm(self->ring);
         poll->events = POLLIN;
     }
@@ -270,12 +346,14 @@ void link_dial(link_end *self) {
 bool link_attach(link_end *self, PyObject *object) {
     if (link_is_open(self)) return refuse("the rank already has a link");
     PyObject *native = PyObject_GetAttrString(object, "native"), *shared = Py_None;
-    bool valid = native && (native == Py_None || PyArg_ParseTuple(native, "iO", &self->fd, &shared));
+    bool valid =
+        native && (native == Py_None || PyArg_ParseTuple(native, "iO", &self->fd, &shared));
     if (valid && shared != Py_None && !Py_IS_TYPE(shared, &RingType)) valid = refuse("not a Ring");
     if (valid) {
         mark_used(self);
         self->kind = native == Py_None ? OVER_PYTHON : shared == Py_None ? OVER_SOCKET : OVER_RING;
         self->ring = shared == Py_None ? NULL : &((RingObject *)shared)->ring;
+        if (self->ring) borrower_init(&self->borrower, self->fd);
         self->object = Py_NewRef(shared == Py_None ? object : shared);
     }
     Py_XDECREF(native);

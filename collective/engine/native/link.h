@@ -34,8 +34,15 @@ typedef struct {
     PyObject *object;
     bool read_closed, write_closed;
     bool has_left; /* The rank has said that it is leaving, so it will take no new message. */
-    bool starved; /* The latest `link_peek` or `link_read` came up short. */
+    bool starved;  /* The latest `link_peek` or `link_read` came up short. */
     buffers sends, receives;
+    bool owes_wakeup;
+    borrower borrower;
+    size_t lent_bytes;   /* Of the first of `sends`, while a loan is out. */
+    size_t unlent_bytes; /* What must go through the ring because a loan was not taken. */
+    double recall_time;
+    /* Whether what is sent now may be lent, and whether its receive may be a long time coming. */
+    bool lends, is_eager;
     /* Bytes that have been taken from the stream and not yet consumed. */
     char *buffered;
     size_t start, end, capacity;
@@ -49,6 +56,14 @@ static inline bool link_is_open(const link_end *self) { return self->kind > DIAL
 /* With the GIL. `object.native` is a descriptor and a Ring or None, or else None. */
 bool link_attach(link_end *self, PyObject *object);
 void link_release(link_end *self);
+
+/* The first notes that a rank may be asleep on something that has changed. The second wakes all
+ * such ranks, and must follow every use of links. */
+void wake_peer(link_end *self);
+void wake_peers(struct lane *lane);
+
+/* Takes back any memory that the other end could still read. */
+void link_revoke(link_end *self);
 
 /* Has Python dial the link, unless that has begun. */
 void link_dial(link_end *self);

@@ -13,13 +13,14 @@ enum {
 };
 enum {
     /* Between fragments, the frames that let the other direction move can get through. */
-    FRAGMENT_BYTES = 2 << 20,
+    FRAGMENT_BYTES = 8 << 20,
     FRAMES_PER_ROUND = 64,
     /* A link from which nothing is wanted is read in one round out of this many. */
     IDLE_LINK_ROUNDS = 32,
     LARGE_BYTES = 64 << 10,
     UNCACHED_BYTES = 16 << 20,
 };
+static const double EARLY_SECONDS = 1e-3, EARLY_SECONDS_PER_BYTE = 1e-9;
 
 static request *first_of(node *queue) {
     return list_is_empty(queue) ? NULL : ITEM(queue->next, request, in_queue);
@@ -69,7 +70,8 @@ static request *older(request *best, node *table, int source, int64_t tag, bool 
 static request *find_posted(messages *self, int source, int64_t tag) {
     request *r = older(NULL, self->posted, source, tag, false);
     if (self->any_source_count) r = older(r, self->posted, ANY_SOURCE, tag, false);
-    if (self->any_tag_count) r = older(older(r, self->posted, source, 0, true), self->posted, ANY_SOURCE, 0, true);
+    if (self->any_tag_count)
+        r = older(older(r, self->posted, source, 0, true), self->posted, ANY_SOURCE, 0, true);
     return r;
 }
 
@@ -110,7 +112,8 @@ static void describe(request *r, const message *m, const char *layout_data) {
     if (layout_data) request_note(r, layout_data, m->layout_bytes);
 }
 
-static bool fits(const request *r, const message *m, const char *layout_data, const layout *theirs) {
+static bool fits(const request *r, const message *m, const char *layout_data,
+                 const layout *theirs) {
     const part *p = r->parts;
     if (m->is_object != !!(p->plan->flags & OF_OBJECT)) return false;
     if (!p->target) return true;
@@ -123,7 +126,8 @@ static bool fits(const request *r, const message *m, const char *layout_data, co
                     : m->rows == p->out_rows;
 }
 
-/* Gives a message to a receive, which then has room for it. Or fails the receive, and returns false. */
+/* Gives a message to a receive, which then has room for it. Or fails the receive, and returns
+ * false. */
 static bool match(messages *self, request *r, const message *m, const char *layout_data) {
     layout theirs;
     if (!parse_layout(&theirs, layout_data, m->layout_bytes))
@@ -185,6 +189,7 @@ static void route(messages *self, const message *m, const char *layout_data) {
     from->into = r ? r->data : stored->bytes + m->layout_bytes;
     from->left = m->body_bytes;
     if (r) r->moved_bytes = m->body_bytes;
+    else if (from->left > LARGE_BYTES) from->stored_time = now();
 }
 
 static void take_unexpected(messages *self, request *r, message *m) {
@@ -215,9 +220,14 @@ static bool begin_message(messages *self, int source, const header *h, const cha
     if (h->flags & ~OBJECT || !parse_descriptor(&unused, h, layout_data, 0) ||
         from->credit_held > CREDIT_BYTES + ANNOUNCEMENT_CREDIT_BYTES)
         return false;
-    message m = {.tag = h->key, .rows = h->rows, .number = h->number, .source = source,
-                 .layout_bytes = h->descriptor_bytes, .body_bytes = h->body_bytes,
-                 .is_announced = is_announced, .is_object = !!h->flags};
+    message m = {.tag = h->key,
+                 .rows = h->rows,
+                 .number = h->number,
+                 .source = source,
+                 .layout_bytes = h->descriptor_bytes,
+                 .body_bytes = h->body_bytes,
+                 .is_announced = is_announced,
+                 .is_object = !!h->flags};
     route(self, &m, layout_data);
     return true;
 }
@@ -228,8 +238,7 @@ static bool begin_frame(messages *self, int source, const header *h, const char 
     request *r = first_of(&from->arriving);
     switch (h->kind) {
     case MESSAGE:
-    case ANNOUNCEMENT:
-        return begin_message(self, source, h, descriptor_data);
+    case ANNOUNCEMENT: return begin_message(self, source, h, descriptor_data);
     case ACCEPTANCE:
         EACH_NODE(at, &from->announced) {
             if ((r = ITEM(at, request, in_queue))->announcement != h->number) continue;
@@ -238,13 +247,13 @@ static bool begin_frame(messages *self, int source, const header *h, const char 
         }
         return false;
     case FRAGMENT:
-        if (!r || r->announcement != h->number || h->body_bytes > r->bytes - r->moved_bytes) return false;
+        if (!r || r->announcement != h->number || h->body_bytes > r->bytes - r->moved_bytes)
+            return false;
         from->receiver = r;
         from->into = r->data + r->moved_bytes;
         r->moved_bytes += from->left = h->body_bytes;
         return true;
-    case CREDIT:
-        return !__builtin_sub_overflow(from->credit_used, h->rows, &from->credit_used);
+    case CREDIT: return !__builtin_sub_overflow(from->credit_used, h->rows, &from->credit_used);
     }
     return false;
 }
@@ -259,6 +268,17 @@ static bool end_frame(messages *self, peer *from) {
     return true;
 }
 
+static bool is_wanted(const messages *self, const peer *p) {
+    return p->posted || p->receiver || self->any_source_count || !list_is_empty(&p->arriving) ||
+           !list_is_empty(&p->announced) || !list_is_empty(&p->unsent);
+}
+
+/* A long message that is a little early is left on its link, in the hope of landing in place. */
+static bool is_worth_leaving(const messages *self, const peer *p) {
+    return p->stored && p->left > LARGE_BYTES && !self->lane.thorough && !is_wanted(self, p) &&
+           now() < p->stored_time + EARLY_SECONDS + p->left * EARLY_SECONDS_PER_BYTE;
+}
+
 static void read_frames(messages *self, link_end *link) {
     peer *from = &self->peers[link->rank];
     for (int frames = 0; frames < FRAMES_PER_ROUND && !self->lane.failure; frames++) {
@@ -266,7 +286,8 @@ static void read_frames(messages *self, link_end *link) {
             header h;
             size_t held = link_peek(link, sizeof h, sizeof h);
             if (!held) break;
-            if (!parse_header(&h, link_data(link))) return lane_fail(&self->lane, DAMAGED, link->rank);
+            if (!parse_header(&h, link_data(link)))
+                return lane_fail(&self->lane, DAMAGED, link->rank);
             size_t bytes = sizeof h + h.descriptor_bytes;
             if (held < bytes && !link_peek(link, bytes, bytes)) break;
             if (!begin_frame(self, link->rank, &h, link_data(link) + sizeof h))
@@ -274,6 +295,8 @@ static void read_frames(messages *self, link_end *link) {
             link_consume(link, bytes);
         }
         if (from->left) {
+            if (is_worth_leaving(self, from)) break;
+            self->lane.is_duplex = self->lane.pending.next != self->lane.pending.previous;
             self->lane.bypasses_cache = from->receiver && from->receiver->bytes >= UNCACHED_BYTES;
             size_t count = link_read(link, from->into, from->left);
             from->into += count;
@@ -287,8 +310,11 @@ static void read_frames(messages *self, link_end *link) {
 
 /* ---- Writing ---- */
 
-static void send_frame(link_end *link, peer *to, header h, const void *descriptor_data, const void *body) {
+static void send_frame(link_end *link, peer *to, header h, const void *descriptor_data,
+                       const void *body) {
     to->header = h;
+    link->lends = true;
+    link->is_eager = h.kind == MESSAGE;
     link_send(link, &to->header, sizeof h);
     link_send(link, descriptor_data, h.descriptor_bytes);
     link_send(link, body, h.body_bytes);
@@ -297,7 +323,8 @@ static void send_frame(link_end *link, peer *to, header h, const void *descripto
 /* A message goes at once if the credit covers it. Otherwise it is announced, and waits here. */
 static bool send_first_frame(messages *self, link_end *link, peer *to, request *r) {
     const part *p = r->parts;
-    size_t layout_bytes = PyBytes_GET_SIZE(p->layout), cost = cost_of(false, layout_bytes, r->bytes);
+    size_t layout_bytes = PyBytes_GET_SIZE(p->layout),
+           cost = cost_of(false, layout_bytes, r->bytes);
     if (link->has_left) return false;
     if (to->credit_used + cost > CREDIT_BYTES && cost <= CREDIT_BYTES) read_frames(self, link);
     bool is_announced = to->credit_used + cost > CREDIT_BYTES;
@@ -312,8 +339,14 @@ static bool send_first_frame(messages *self, link_end *link, peer *to, request *
         list_remove(&r->in_queue);
         to->leaving = r;
     }
-    header h = {is_announced ? ANNOUNCEMENT : MESSAGE, p->plan->flags & OF_OBJECT ? OBJECT : 0,
-                r->announcement, r->tag, p->rows, NO_ROWS, layout_bytes, is_announced ? 0 : r->bytes};
+    header h = {is_announced ? ANNOUNCEMENT : MESSAGE,
+                p->plan->flags & OF_OBJECT ? OBJECT : 0,
+                r->announcement,
+                r->tag,
+                p->rows,
+                NO_ROWS,
+                layout_bytes,
+                is_announced ? 0 : r->bytes};
     send_frame(link, to, h, PyBytes_AS_STRING(p->layout), r->data);
     return true;
 }
@@ -387,11 +420,6 @@ static void fail_if_doomed(messages *self) {
     }
 }
 
-static bool is_wanted(const messages *self, const peer *p) {
-    return p->posted || p->receiver || self->any_source_count || !list_is_empty(&p->arriving) ||
-           !list_is_empty(&p->announced) || !list_is_empty(&p->unsent) || p->leaving;
-}
-
 static void advance(lane *lane) {
     messages *self = (messages *)lane;
     bool thorough = lane->thorough || ++self->rounds % IDLE_LINK_ROUNDS == 0;
@@ -408,8 +436,12 @@ static void advance(lane *lane) {
 static void send_to_self(messages *self, request *r) {
     const part *p = r->parts;
     peer *own = &self->peers[r->peer];
-    message m = {.tag = r->tag, .rows = p->rows, .source = r->peer, .body_bytes = r->bytes,
-                 .layout_bytes = PyBytes_GET_SIZE(p->layout), .is_object = !!(p->plan->flags & OF_OBJECT)};
+    message m = {.tag = r->tag,
+                 .rows = p->rows,
+                 .source = r->peer,
+                 .body_bytes = r->bytes,
+                 .layout_bytes = PyBytes_GET_SIZE(p->layout),
+                 .is_object = !!(p->plan->flags & OF_OBJECT)};
     route(self, &m, PyBytes_AS_STRING(p->layout));
     if (self->lane.failure) return;
     if (own->left) memmove(own->into, r->data, own->left);
@@ -442,7 +474,8 @@ static void admit_receive(messages *self, request *r) {
         return;
     }
     count_posted(self, r, 1);
-    list_append(r->purpose == PROBING ? &self->probes : bucket(self->posted, r->peer, r->tag), &r->in_queue);
+    list_append(r->purpose == PROBING ? &self->probes : bucket(self->posted, r->peer, r->tag),
+                &r->in_queue);
     if (r->peer != ANY_SOURCE && r->peer != lane->rank) link_dial(&lane->links[r->peer]);
 }
 

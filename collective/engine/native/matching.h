@@ -1,6 +1,8 @@
 /* Point-to-point messages. `engine/python/messages.py` is the same in Python, and explains it. */
 #pragma once
 
+#include "python.h"
+
 #include "header.h"
 #include "lane.h"
 
@@ -33,6 +35,7 @@ typedef struct {
     size_t left;
     request *receiver;
     message *stored;
+    double stored_time;
 } peer;
 
 enum { BUCKETS = 1024 };

@@ -16,7 +16,8 @@ static bool read_integer(PyObject *value, int64_t *into) {
 static bool read_envelope(request *r, PyObject *rank, PyObject *tag, PyObject *any) {
     int64_t peer = ANY_SOURCE;
     if (r->purpose == SENDING) any = NULL;
-    if (rank != any && !(read_integer(rank, &peer) && peer >= 0 && peer < r->lane->size)) return false;
+    if (rank != any && !(read_integer(rank, &peer) && peer >= 0 && peer < r->lane->size))
+        return false;
     r->peer = peer;
     r->any_tag = tag == any;
     return r->any_tag || read_integer(tag, &r->tag);
@@ -33,9 +34,11 @@ static request *read_arguments(messages *self, purpose purpose, PyObject *array,
                  read_envelope(r, rank, tag, any);
     if (suits) {
         part *p = r->parts;
-        PyObject *dtype = plain == Py_None ? plain : (PyObject *)PyArray_DESCR((PyArrayObject *)plain);
+        PyObject *dtype =
+            plain == Py_None ? plain : (PyObject *)PyArray_DESCR((PyArrayObject *)plain);
         suits = (p->plan = find_plan(&lane->plans, lane->owner, Py_None, dtype, Py_None, 0)) &&
-                set_arrays(p, purpose == SENDING ? plain : Py_None, purpose == SENDING ? Py_None : plain);
+                set_arrays(p, purpose == SENDING ? plain : Py_None,
+                           purpose == SENDING ? Py_None : plain);
     }
     Py_XDECREF(plain);
     if (!suits) Py_CLEAR(r);
@@ -55,7 +58,8 @@ static PyObject *send_and_receive(lane *self, request *send, request *receive) {
     bool has_ended = lane_wait(self, receive, INFINITY);
     if (has_ended && receive->outcome == DONE && !send->outcome)
         has_ended = lane_lock(self) && lane_wait(self, send, INFINITY);
-    if (has_ended && receive->outcome == DONE && send->outcome == DONE) return request_result(receive);
+    if (has_ended && receive->outcome == DONE && send->outcome == DONE)
+        return request_result(receive);
     PyObject *interruption = has_ended ? Py_NewRef(Py_None) : take_exception();
     return PyObject_CallMethod(self->owner, "raise_for_both", "OON", send, receive, interruption);
 }
@@ -66,12 +70,14 @@ static PyObject *Messages_call(messages *self, PyObject *const *args, Py_ssize_t
     PyObject *x = args[1], *dst = args[2], *out = args[3], *src = args[4], *async_op = args[7];
     PyObject *result = NULL;
     request *send = NULL, *receive = NULL;
-    bool is_ordinary = PyBool_Check(async_op) && lane_is_ready(lane, async_op == Py_False) &&
-                       (dst == Py_None || (send = read_arguments(self, SENDING, x, dst, args))) &&
-                       (src == Py_None || (receive = read_arguments(self, RECEIVING, out, src, args)));
+    bool is_ordinary =
+        PyBool_Check(async_op) && lane_is_ready(lane, async_op == Py_False) &&
+        (dst == Py_None || (send = read_arguments(self, SENDING, x, dst, args))) &&
+        (src == Py_None || (receive = read_arguments(self, RECEIVING, out, src, args)));
     if (is_ordinary && !send != !receive) {
         result = lane_call(lane, send ? send : receive);
-    } else if (is_ordinary && send && !send->background && !overlap(send->parts->source, receive->parts->target)) {
+    } else if (is_ordinary && send && !send->background &&
+               !overlap(send->parts->source, receive->parts->target)) {
         result = send_and_receive(lane, send, receive);
     } else if (!PyErr_Occurred()) {
         result = PyObject_CallMethod(lane->owner, "prepare_and_call", "OOOOOOOO", args[0], x, dst,
@@ -85,7 +91,8 @@ static PyObject *Messages_call(messages *self, PyObject *const *args, Py_ssize_t
 static PyObject *Messages_start(lane *self, PyObject *arguments) {
     int purpose, background, lenient;
     PyObject *fields, *rank, *tag, *timeout, *started = NULL;
-    if (!PyArg_ParseTuple(arguments, "iOOOOpp", &purpose, &fields, &rank, &tag, &timeout, &background, &lenient))
+    if (!PyArg_ParseTuple(arguments, "iOOOOpp", &purpose, &fields, &rank, &tag, &timeout,
+                          &background, &lenient))
         return NULL;
     if (purpose < SENDING || purpose > PROBING) return refuse("no such purpose");
     request *r = request_new(self, purpose, timeout, background);
@@ -110,26 +117,29 @@ static PyObject *Messages_new(PyTypeObject *type, PyObject *arguments, PyObject 
     for (int i = 0; i < 2 * BUCKETS; i++) list_init(&self->posted[i]);
     list_init(&self->probes);
     for (peer *p = self->peers; p < self->peers + self->lane.size; p++) {
-        node *queues[] = {&p->unsent, &p->announced, &p->accepted, &p->unexpected, &p->to_accept, &p->arriving};
+        node *queues[] = {&p->unsent,     &p->announced, &p->accepted,
+                          &p->unexpected, &p->to_accept, &p->arriving};
         for (size_t i = 0; i < sizeof queues / sizeof *queues; i++) list_init(queues[i]);
     }
     return (PyObject *)self;
 }
 
 PyTypeObject MessagesType = {
-    PyVarObject_HEAD_INIT(NULL, 0)
+    .ob_base = {PyObject_HEAD_INIT(NULL)},
     .tp_name = "ringleader.collective.engine._native.Messages",
     .tp_base = &LaneType,
     .tp_basicsize = sizeof(messages),
     .tp_flags = Py_TPFLAGS_DEFAULT,
     .tp_new = Messages_new,
-    .tp_methods = (PyMethodDef[]){
-        FAST_METHOD("call", Messages_call),
-        {"start", (PyCFunction)Messages_start, METH_VARARGS},
-        {NULL},
-    },
-    .tp_members = (PyMemberDef[]){
-        {"submissions", T_LONGLONG, offsetof(messages, submissions), READONLY},
-        {NULL},
-    },
+    .tp_methods =
+        (PyMethodDef[]){
+            FAST_METHOD("call", Messages_call),
+            {"start", (PyCFunction)Messages_start, METH_VARARGS},
+            {NULL},
+        },
+    .tp_members =
+        (PyMemberDef[]){
+            {"submissions", T_LONGLONG, offsetof(messages, submissions), READONLY},
+            {NULL},
+        },
 };

@@ -8,14 +8,14 @@
 #include <sys/syscall.h>
 
 #include "arrays.h"
-#include "lane.h"
+#include "call.h"
 
 /* The kernel's numbers, which glibc names only since 2.27. */
 #ifndef F_ADD_SEALS
 enum { F_ADD_SEALS = 1033, F_SEAL_SHRINK = 2, F_SEAL_GROW = 4 };
 #endif
 
-/* ---- Rings ---- */
+/* ---- Shared memory ---- */
 
 static bool is_capacity(size_t bytes) {
     if (bytes >= RING_CONTROL_BYTES && bytes <= 1 << 30 && !(bytes & (bytes - 1))) return true;
@@ -23,18 +23,55 @@ static bool is_capacity(size_t bytes) {
 }
 
 /* A Python built for an old glibc, as conda-forge's is, has no os.memfd_create and no seals. */
-static PyObject *py_ring_memory(PyObject *module, PyObject *argument) {
-    size_t capacity = PyLong_AsSize_t(argument);
-    if (PyErr_Occurred() || !is_capacity(capacity)) return NULL;
+static PyObject *shared_memory(size_t bytes) {
     int fd = syscall(SYS_memfd_create, "ringleader", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     /* If a peer could shrink it, our next access would be a SIGBUS. */
-    if (fd >= 0 && ftruncate(fd, RING_CONTROL_BYTES + 2 * capacity) == 0 &&
+    if (fd >= 0 && ftruncate(fd, bytes) == 0 &&
         fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) == 0)
         return PyLong_FromLong(fd);
     PyErr_SetFromErrno(PyExc_OSError);
     if (fd >= 0) close(fd);
     return NULL;
 }
+
+static PyObject *py_ring_memory(PyObject *module, PyObject *argument) {
+    size_t capacity = PyLong_AsSize_t(argument);
+    if (PyErr_Occurred() || !is_capacity(capacity)) return NULL;
+    return shared_memory(RING_CONTROL_BYTES + 2 * capacity);
+}
+
+static PyObject *py_board_memory(PyObject *module, PyObject *arguments) {
+    int size;
+    return PyArg_ParseTuple(arguments, "i", &size) ? shared_memory(board_bytes(size)) : NULL;
+}
+
+static PyObject *Board_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
+    int fd, rank, size;
+    struct stat status;
+    if (!PyArg_ParseTuple(arguments, "iii", &fd, &rank, &size)) return NULL;
+    if (fstat(fd, &status) < 0) return PyErr_SetFromErrno(PyExc_OSError);
+    if ((size_t)status.st_size != board_bytes(size)) return refuse("the memory has the wrong size");
+    BoardObject *self = (BoardObject *)type->tp_alloc(type, 0);
+    if (self && !board_map(&self->board, fd, rank, size)) {
+        PyErr_SetFromErrno(PyExc_OSError);
+        Py_CLEAR(self);
+    }
+    return (PyObject *)self;
+}
+
+static void Board_dealloc(BoardObject *self) {
+    board_unmap(&self->board);
+    Py_TYPE(self)->tp_free(self);
+}
+
+PyTypeObject BoardType = {
+    .ob_base = {PyObject_HEAD_INIT(NULL)},
+    .tp_name = "ringleader.collective.engine._native.Board",
+    .tp_basicsize = sizeof(BoardObject),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_new = Board_new,
+    .tp_dealloc = (destructor)Board_dealloc,
+};
 
 static PyObject *Ring_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
     int fd, side;
@@ -56,7 +93,7 @@ static void Ring_dealloc(RingObject *self) {
 }
 
 PyTypeObject RingType = {
-    PyVarObject_HEAD_INIT(NULL, 0)
+    .ob_base = {PyObject_HEAD_INIT(NULL)},
     .tp_name = "ringleader.collective.engine._native.Ring",
     .tp_basicsize = sizeof(RingObject),
     .tp_flags = Py_TPFLAGS_DEFAULT,
@@ -108,20 +145,23 @@ static PyModuleDef definition = {
     PyModuleDef_HEAD_INIT,
     .m_name = "ringleader.collective.engine._native",
     .m_size = -1,
-    .m_methods = (PyMethodDef[]){
-        {"ring_memory", py_ring_memory, METH_O},
-        {"find_kernel", py_find_kernel, METH_VARARGS},
-        {"parse_frame", py_parse_frame, METH_VARARGS},
-        FAST_METHOD("fingerprint", py_fingerprint),
-        {"empty_like", py_empty_like, METH_O},
-        {NULL},
-    },
+    .m_methods =
+        (PyMethodDef[]){
+            {"ring_memory", py_ring_memory, METH_O},
+            {"board_memory", py_board_memory, METH_VARARGS},
+            {"find_kernel", py_find_kernel, METH_VARARGS},
+            {"parse_frame", py_parse_frame, METH_VARARGS},
+            FAST_METHOD("fingerprint", py_fingerprint),
+            {"empty_like", py_empty_like, METH_O},
+            {NULL},
+        },
 };
 
 PyMODINIT_FUNC PyInit__native(void) {
     import_array();
     PyObject *module = find_main_thread() ? PyModule_Create(&definition) : NULL;
-    PyTypeObject *types[] = {&RingType, &PlanType, &RequestType, &LaneType, &CollectivesType, &MessagesType};
+    PyTypeObject *types[] = {&BoardType, &RingType,        &PlanType,    &RequestType,
+                             &LaneType,  &CollectivesType, &MessagesType};
     for (size_t i = 0; module && i < sizeof types / sizeof *types; i++)
         if (PyModule_AddType(module, types[i]) < 0) Py_CLEAR(module);
     pthread_atfork(NULL, NULL, note_fork);

@@ -27,7 +27,8 @@ static bool read_schedule(schedule *into, PyObject *code) {
 
 static bool read_choices(plan *self, PyObject *choices) {
     self->choice_count = PyTuple_GET_SIZE(choices);
-    if (!(self->choices = PyMem_Calloc(self->choice_count, sizeof(choice)))) return PyErr_NoMemory();
+    if (!(self->choices = PyMem_Calloc(self->choice_count, sizeof(choice))))
+        return PyErr_NoMemory();
     for (Py_ssize_t i = 0; i < self->choice_count; i++) {
         choice *each = &self->choices[i];
         PyObject *apart, *in_place;
@@ -79,7 +80,7 @@ static void Plan_dealloc(plan *self) {
 }
 
 PyTypeObject PlanType = {
-    PyVarObject_HEAD_INIT(NULL, 0)
+    .ob_base = {PyObject_HEAD_INIT(NULL)},
     .tp_name = "ringleader.collective.engine._native.Plan",
     .tp_basicsize = sizeof(plan),
     .tp_flags = Py_TPFLAGS_DEFAULT,

@@ -7,8 +7,17 @@
 
 /* Who sends and who receives, and what becomes of the rows. */
 enum {
-    FROM_ROOT = 1, TO_ROOT = 2, SPLITS = 4, FOLDS = 8, STACKS = 16, PREFIX = 32, EXCLUSIVE = 64,
-    NO_DATA = 128, REJECTS = 256, OF_MESSAGE = 512, OF_OBJECT = 1024,
+    FROM_ROOT = 1,
+    TO_ROOT = 2,
+    SPLITS = 4,
+    FOLDS = 8,
+    STACKS = 16,
+    PREFIX = 32,
+    EXCLUSIVE = 64,
+    NO_DATA = 128,
+    REJECTS = 256,
+    OF_MESSAGE = 512,
+    OF_OBJECT = 1024,
 };
 
 typedef struct {

@@ -18,7 +18,7 @@ enum {
     /* These first copies of a trial meet lines that the other way left, so they do not count. */
     SETTLING = 6,
     /* Streaming sends the reader to main memory, which the writer's clock does not see. */
-    HANDICAP = 4,
+    HANDICAP = 2,
 };
 
 static void stream(char *into, const char *from, size_t bytes) {
@@ -46,10 +46,8 @@ void publish(publisher *self, char *into, const char *from, size_t bytes) {
     bool streaming = self->streaming != (turn / TRIAL == 1);
     bool timed = turn < 2 * TRIAL && turn % TRIAL >= SETTLING;
     double began = timed ? now() : 0;
-    if (streaming)
-        stream(into, from, bytes);
-    else
-        memcpy(into, from, bytes);
+    if (streaming) stream(into, from, bytes);
+    else memcpy(into, from, bytes);
     if (!timed) return;
     self->seconds[streaming] += now() - began;
     self->bytes[streaming] += bytes;
@@ -57,10 +55,8 @@ void publish(publisher *self, char *into, const char *from, size_t bytes) {
 }
 
 void deliver(char *into, const char *from, size_t bytes, bool bypass_cache) {
-    if (bypass_cache && bytes >= MIN_BYTES)
-        stream(into, from, bytes);
-    else
-        memcpy(into, from, bytes);
+    if (bypass_cache && bytes >= MIN_BYTES) stream(into, from, bytes);
+    else memcpy(into, from, bytes);
 }
 
 #else

@@ -16,6 +16,7 @@ request *request_new(lane *lane, purpose purpose, PyObject *timeout, bool backgr
     if (!self) return NULL;
     self->lane = (struct lane *)Py_NewRef(lane);
     self->purpose = purpose;
+    self->thread = (unsigned long)pthread_self();
     self->background = background;
     self->timeout = seconds;
     /* The lane's own timeout does not count the time for which a collective is queued. */
@@ -70,7 +71,8 @@ static PyObject *Request_poll(request *self, PyObject *unused) {
         if (!lane_lock(lane)) return NULL;
         lane->recheck |= !self->awaited;
         lane->thorough = self->awaited = true;
-        if (!self->is_large) lane_advance(lane);
+        if (self->is_large) lane->summoned = true;
+        else lane_advance(lane);
         lane_enforce_deadlines(lane, now());
         lane_leave(lane);
     }
@@ -81,7 +83,8 @@ static PyObject *Request_watch(request *self, PyObject *unused) {
     lane *lane = self->lane;
     if (!lane_lock(lane)) return NULL;
     bool is_pending = !self->outcome;
-    if (is_pending) self->watched = self->awaited = lane->recheck = lane->summoned = lane->changed = true;
+    if (is_pending)
+        self->watched = self->awaited = lane->recheck = lane->summoned = lane->changed = true;
     lane_leave(lane);
     return PyBool_FromLong(is_pending);
 }
@@ -102,6 +105,7 @@ static PyObject *Request_abandon(request *self, PyObject *unused) {
     bool can_copy = self->purpose == SENDING && !self->outcome && !self->matched && !lane->failure;
     if (can_copy && start_progress_thread(lane) && request_allocate(self, self->bytes)) {
         self->data = memcpy(self->allocated, self->data, self->bytes);
+        lane->in_background += !self->background;
         self->background = true;
     }
     lane_leave(lane);
@@ -140,30 +144,33 @@ static void Request_dealloc(request *self) {
 }
 
 PyTypeObject RequestType = {
-    PyVarObject_HEAD_INIT(NULL, 0)
+    .ob_base = {PyObject_HEAD_INIT(NULL)},
     .tp_name = "ringleader.collective.engine._native.Request",
     .tp_basicsize = sizeof(request),
     .tp_flags = Py_TPFLAGS_DEFAULT,
     .tp_dealloc = (destructor)Request_dealloc,
-    .tp_methods = (PyMethodDef[]){
-        {"wait", (PyCFunction)Request_wait, METH_O},
-        {"poll", (PyCFunction)Request_poll, METH_NOARGS},
-        {"watch", (PyCFunction)Request_watch, METH_NOARGS},
-        {"cancel", (PyCFunction)Request_cancel, METH_NOARGS},
-        {"abandon", (PyCFunction)Request_abandon, METH_NOARGS},
-        {"result", (PyCFunction)Request_result, METH_NOARGS},
-        {"waiting_for", (PyCFunction)Request_waiting_for, METH_NOARGS},
-        {"record", (PyCFunction)Request_record, METH_NOARGS},
-        {"notes", (PyCFunction)Request_notes, METH_NOARGS},
-        {NULL},
-    },
-    .tp_members = (PyMemberDef[]){
-        {"outcome", T_INT, offsetof(request, outcome), READONLY},
-        {"purpose", T_INT, offsetof(request, purpose), READONLY},
-        {"background", T_BOOL, offsetof(request, background), READONLY},
-        {"rows", T_ULONGLONG, offsetof(request, result_rows), READONLY},
-        {"is_object", T_BOOL, offsetof(request, is_object), READONLY},
-        {"entry", T_OBJECT, offsetof(request, entry)},
-        {NULL},
-    },
+    .tp_methods =
+        (PyMethodDef[]){
+            {"wait", (PyCFunction)Request_wait, METH_O},
+            {"poll", (PyCFunction)Request_poll, METH_NOARGS},
+            {"watch", (PyCFunction)Request_watch, METH_NOARGS},
+            {"cancel", (PyCFunction)Request_cancel, METH_NOARGS},
+            {"abandon", (PyCFunction)Request_abandon, METH_NOARGS},
+            {"result", (PyCFunction)Request_result, METH_NOARGS},
+            {"waiting_for", (PyCFunction)Request_waiting_for, METH_NOARGS},
+            {"record", (PyCFunction)Request_record, METH_NOARGS},
+            {"notes", (PyCFunction)Request_notes, METH_NOARGS},
+            {NULL},
+        },
+    .tp_members =
+        (PyMemberDef[]){
+            {"outcome", T_INT, offsetof(request, outcome), READONLY},
+            {"purpose", T_INT, offsetof(request, purpose), READONLY},
+            {"thread", T_ULONG, offsetof(request, thread), READONLY},
+            {"background", T_BOOL, offsetof(request, background), READONLY},
+            {"rows", T_ULONGLONG, offsetof(request, result_rows), READONLY},
+            {"is_object", T_BOOL, offsetof(request, is_object), READONLY},
+            {"entry", T_OBJECT, offsetof(request, entry)},
+            {NULL},
+        },
 };

@@ -10,8 +10,18 @@ struct lane;
 
 /* `engine/lanes.py` explains these. From INTERRUPTED on, the lane is broken for good. */
 typedef enum {
-    PENDING, DONE, MISMATCHED, UNFIT, CANCELLED,
-    INTERRUPTED, TIMED_OUT, LINK_CLOSED, PAST_LAST_CALL, DAMAGED, OUT_OF_MEMORY, RAISED,
+    PENDING,
+    DONE,
+    MISMATCHED,
+    UNFIT,
+    CANCELLED,
+    INTERRUPTED,
+    TIMED_OUT,
+    LINK_CLOSED,
+    PAST_LAST_CALL,
+    DAMAGED,
+    OUT_OF_MEMORY,
+    RAISED,
 } outcome;
 
 typedef enum { COLLECTIVE, SENDING, RECEIVING, PROBING } purpose;
@@ -34,6 +44,7 @@ typedef struct request {
     node in_lane;  /* In the lane's `pending`, and then perhaps in its `finished`. */
     node in_queue; /* A message's place in the one queue that it is waiting in. */
     purpose purpose;
+    unsigned long thread; /* The one that submitted it. */
     _Atomic outcome outcome;
     bool background; /* Nobody was waiting for it when it was submitted. */
     bool watched;    /* Python wants to hear when it ends. */
@@ -67,6 +78,11 @@ typedef struct request {
 } request;
 
 extern PyTypeObject RequestType;
+
+/* Whether Python must hear that it has ended: to run its callbacks, or to explain its failure. */
+static inline bool is_for_python(const request *r) {
+    return r->background && (r->watched || (r->outcome != DONE && r->outcome != CANCELLED));
+}
 
 /* `timeout` is None for the lane's own. Returns NULL with no exception if it is no plain number. */
 request *request_new(struct lane *lane, purpose purpose, PyObject *timeout, bool background);

@@ -6,8 +6,8 @@ static size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
 
 static size_t mapped_bytes(const ring *self) { return RING_CONTROL_BYTES + 4 * self->capacity; }
 
-static bool map_at(char *address, size_t bytes, int fd, size_t offset) {
-    int flags = MAP_SHARED | MAP_FIXED;
+static bool map_at(char *address, size_t bytes, int fd, size_t offset, bool populate) {
+    int flags = MAP_SHARED | MAP_FIXED | (populate ? MAP_POPULATE : 0);
     return mmap(address, bytes, PROT_READ | PROT_WRITE, flags, fd, offset) != MAP_FAILED;
 }
 
@@ -21,9 +21,11 @@ bool ring_map(ring *self, int fd, size_t capacity, bool side) {
     self->theirs = (ring_counters *)start + !side;
     self->outgoing = data + 2 * side * capacity;
     self->incoming = data + 2 * !side * capacity;
-    bool mapped = map_at(start, RING_CONTROL_BYTES, fd, 0);
+    bool mapped = map_at(start, RING_CONTROL_BYTES, fd, 0, false);
+    /* Otherwise page faults would make the first lap's calls several times slower. */
     for (size_t i = 0; mapped && i < 4; i++)
-        mapped = map_at(data + i * capacity, capacity, fd, RING_CONTROL_BYTES + i / 2 * capacity);
+        mapped = map_at(data + i * capacity, capacity, fd, RING_CONTROL_BYTES + i / 2 * capacity,
+                        i % 2 == 0);
     return mapped;
 }
 
@@ -46,13 +48,14 @@ size_t ring_write(ring *self, const char *from, size_t bytes) {
     return bytes;
 }
 
-void ring_commit(ring *self) { atomic_store(&self->mine->written, self->written); }
+void ring_commit(ring *self) {
+    atomic_store_explicit(&self->mine->written, self->written, memory_order_release);
+}
 
 size_t ring_readable(ring *self, size_t wanted) {
     if (filled(self, self->their_written, self->read) < wanted) {
         /* The data's cache miss then overlaps the counter's, instead of following it. */
         __builtin_prefetch(ring_data(self));
-        __builtin_prefetch(ring_data(self) + 64);
         self->their_written = atomic_load(&self->theirs->written);
     }
     return filled(self, self->their_written, self->read);
@@ -61,13 +64,17 @@ size_t ring_readable(ring *self, size_t wanted) {
 bool ring_consume(ring *self, size_t bytes) {
     self->read += bytes;
     if (self->read - self->published_read < self->capacity / 8) return false;
-    atomic_store(&self->mine->read, self->published_read = self->read);
+    atomic_store_explicit(&self->mine->read, self->published_read = self->read,
+                          memory_order_release);
     return true;
 }
 
 /* A sleeper sets its flag and then looks at the counts. The other end stores a count and then looks
- * at the flag. Both are sequentially consistent, so at least one of them sees the other. */
-void ring_arm(ring *self) { atomic_store(&self->mine->asleep, true); }
+ * at the flag. Each has a fence between the two, so at least one of them sees the other. */
+void ring_arm(ring *self) {
+    atomic_store(&self->mine->asleep, true);
+    atomic_thread_fence(memory_order_seq_cst);
+}
 
 bool ring_claim_wakeup(ring *self) {
     atomic_bool *asleep = &self->theirs->asleep;

@@ -11,6 +11,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "loan.h"
 #include "publish.h"
 
 enum { RING_CONTROL_BYTES = 64 << 10 }; /* A multiple of every page size. */
@@ -18,8 +19,10 @@ enum { RING_CONTROL_BYTES = 64 << 10 }; /* A multiple of every page size. */
 /* What one end publishes. The counts only grow: a position in the ring is a count's remainder. */
 typedef struct {
     _Alignas(128) _Atomic uint64_t written;
+    loan loan; /* Of the stream that this end writes. The reader changes it too. */
     _Alignas(128) _Atomic uint64_t read;
     _Alignas(128) atomic_bool asleep;
+    atomic_int core; /* Where this end last waited. */
 } ring_counters;
 
 typedef struct {

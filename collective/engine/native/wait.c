@@ -1,9 +1,8 @@
-/* Who advances a lane, and how they wait: by spinning, then by yielding, then asleep in poll. */
-#include "lane.h"
+/* How a thread waits for a lane: by spinning, then by yielding, then asleep in poll. */
+#include "wait.h"
 
 #include <math.h>
 #include <sched.h>
-#include <signal.h>
 #include <sys/eventfd.h>
 
 #include "clock.h"
@@ -11,31 +10,28 @@
 enum {
     /* Most replies come within this many looks, which is sooner than the GIL could be handed on. */
     SPINS = 128,
-    /* Each wait with a slow yield adds SLOW_YIELD_WEIGHT to a count, and each other takes 1 off. */
-    SLOW_YIELD_WEIGHT = 16,
-    MAX_SLOW_YIELDS = 64,
+    /* In a larger crowd, a rank on another core is unlikely to be the one that is running there. */
+    MAX_SPINNING_RANKS = 8,
+    /* So many slow yields in 32 waits end yielding, for a number of waits that grows each time. */
+    SLOW_YIELDS = 8,
+    MIN_SLEEPING_WAITS = 8,
+    MAX_SLEEPING_WAITS = 8192,
 };
 static const double SPIN_SECONDS = 20e-6;
+/* With too few cores, spin only for a rank on another core, and for less than a switch takes. */
+static const double CROWDED_SPIN_SECONDS = 1.5e-6;
 /* In a long transfer a peer is at most a segment behind. */
 static const double STREAMING_SPIN_SECONDS = 200e-6;
-static const double YIELD_SECONDS = 2e-3;
+static const double YIELD_SECONDS = 2e-3, STREAMING_YIELD_SECONDS = 10e-3;
 /* Links written in Python need the GIL for every look, and may be waiting for another thread. */
 static const double PYTHON_YIELD_SECONDS = 300e-6;
 /* A yield to a thread that is computing costs a whole time slice, whereas a sleeper that is woken
- * goes ahead of such a thread. So where yields keep being slow, a lane sleeps instead for a time. */
-static const double SLOW_YIELD_SECONDS = 500e-6, NO_YIELD_SECONDS = 0.25;
+ * goes ahead of such a thread. So where yields keep being slow, a lane sleeps for a time. */
+static const double SLOW_YIELD_SECONDS = 500e-6;
+/* If the kernel keeps moving a rank away from its core, it moves back no more often than this. */
+static const double MOVE_SECONDS = 1e-3;
 /* A signal may go to another thread and not end a sleep, so look for one this often. */
 static const double SIGNAL_SECONDS = 0.1;
-/* Waking the progress thread costs more than a small call. While callers keep coming back to
- * advance the lane themselves, it only looks in this often, with requests pending and without. */
-static const double SHORT_NAP = 1e-3, LONG_NAP = 20e-3;
-
-typedef struct {
-    bool is_progress_thread, is_streaming, has_yielded_slowly, was_signalled;
-    PyThreadState *saved; /* NULL while it holds the GIL. */
-    double idle_since, next_signal_check, give_up;
-} waiter;
-
 typedef struct {
     node in_lane;
     int bell;
@@ -43,7 +39,7 @@ typedef struct {
 
 /* ---- The lock ---- */
 
-static void acquire(lane *self) {
+void acquire(lane *self) {
     if (pthread_mutex_trylock(&self->lock)) {
         self->contenders++;
         pthread_mutex_lock(&self->lock);
@@ -52,8 +48,8 @@ static void acquire(lane *self) {
     atomic_store_explicit(&self->holder, (unsigned long)pthread_self(), memory_order_relaxed);
 }
 
-/* What a sleeper is waiting for may have been done for it, or what it must poll may be different. */
-static void wake_sleepers(lane *self) {
+/* What a sleeper waits for may have been done for it, or it may have other links to poll. */
+void wake_sleepers(lane *self) {
     if (self->changed)
         EACH_NODE(at, &self->sleepers) eventfd_write(ITEM(at, sleeper, in_lane)->bell, 1);
     self->changed = false;
@@ -124,7 +120,7 @@ static void sleep_until(lane *self, waiter *w, double end) {
     bool ended = self->moved;
     self->recheck |= ended;
     self->thorough = true;
-    int starved = 0;
+    int starved = 0; /* A link that has only now run dry has not been armed. */
     for (int i = 0; i < self->used_count; i++) starved -= self->used[i]->starved;
     lane_advance(self);
     for (int i = 0; i < self->used_count; i++) starved += self->used[i]->starved;
@@ -149,39 +145,89 @@ static void sleep_until(lane *self, waiter *w, double end) {
     list_remove(&me.in_lane);
     self->thorough = true;
     if (polled[count].revents) eventfd_read(me.bell, &(eventfd_t){0});
-    if (self->spare_bell < 0 && !self->stopping)
-        self->spare_bell = me.bell;
-    else if (me.bell >= 0)
-        close(me.bell);
+    if (self->spare_bell < 0 && !self->stopping) self->spare_bell = me.bell;
+    else if (me.bell >= 0) close(me.bell);
+}
+
+/* The kernel wakes a thread on the core of its waker, and so piles ranks up on one core. It takes
+ * tens of milliseconds to spread them again, and meanwhile every call waits for the fullest core.
+ * So a rank that must wait anyway moves to its own core. Its affinity ends as it began. */
+static void move_home(lane *self) {
+    cpu_set_t allowed, home;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) < 0) return;
+    int core = -1, cores = CPU_COUNT(&allowed);
+    self->crowding = fmax(self->size / (2.0 * cores), 1);
+    for (int skipped = smaller(self->place * cores, cores - 1); skipped >= 0;) {
+        core++;
+        skipped -= !!CPU_ISSET(core, &allowed);
+    }
+    CPU_ZERO(&home);
+    CPU_SET(core, &home);
+    if (core != sched_getcpu() && sched_setaffinity(0, sizeof home, &home) == 0)
+        sched_setaffinity(0, sizeof allowed, &allowed);
 }
 
 static void yield(lane *self, waiter *w, double time) {
+    bool has_strayed = self->crowded && sched_getcpu() != self->home_core && time > self->next_move;
     lane_unlock(self);
-    sched_yield();
+    if (has_strayed) move_home(self);
+    else sched_yield();
     acquire(self);
-    double after = now();
-    if (after - time < SLOW_YIELD_SECONDS || w->has_yielded_slowly) return;
-    w->has_yielded_slowly = true;
-    self->slow_yields = smaller(self->slow_yields + SLOW_YIELD_WEIGHT, MAX_SLOW_YIELDS);
-    if (self->slow_yields == MAX_SLOW_YIELDS) self->yield_again = after + NO_YIELD_SECONDS;
+    if (has_strayed) {
+        self->home_core = sched_getcpu();
+        self->next_move = time + MOVE_SECONDS;
+    }
+    w->has_yielded_slowly |= now() - time > SLOW_YIELD_SECONDS * self->crowding;
 }
 
-static bool needs_python(const lane *self) {
+static void learn_from_yields(lane *self, const waiter *w) {
+    if (self->sleeping_waits) {
+        self->sleeping_waits--;
+        return;
+    }
+    bool was_slow = w->has_yielded_slowly && !w->is_streaming;
+    self->slow_yields = self->slow_yields << 1 | was_slow;
+    if (!self->slow_yields) self->backoff = 0;
+    if (was_slow && __builtin_popcount(self->slow_yields) >= SLOW_YIELDS) {
+        self->backoff =
+            self->backoff ? smaller(4 * self->backoff, MAX_SLEEPING_WAITS) : MIN_SLEEPING_WAITS;
+        self->sleeping_waits = self->backoff;
+    }
+}
+
+/* Returns whether the ranks that a request needs can all run while this thread does. */
+static bool may_spin(lane *self, request *awaited) {
+    if (!self->only_rings) return !self->crowded;
+    int core = sched_getcpu() + 1;
+    bool is_apart = true;
+    for (int i = 0; i < self->used_count; i++) {
+        link_end *link = self->used[i];
+        if (!link->ring) continue;
+        if (link->ring->mine->core != core) link->ring->mine->core = core;
+        if (link->ring->theirs->core == core && self->methods->awaits(self, awaited, link->rank))
+            is_apart = false;
+    }
+    return is_apart && !(self->crowded && self->size > MAX_SPINNING_RANKS);
+}
+
+static double yield_seconds(const lane *self, const waiter *w) {
     for (int i = 0; i < self->used_count; i++)
-        if (self->used[i]->kind == OVER_PYTHON || self->used[i]->kind == DIALLING) return true;
-    return false;
+        if (self->used[i]->kind == OVER_PYTHON || self->used[i]->kind == DIALLING)
+            return PYTHON_YIELD_SECONDS;
+    return w->is_streaming ? STREAMING_YIELD_SECONDS : YIELD_SECONDS * self->crowding;
 }
 
-/* Passes some time after a round. Without the GIL. */
-static void pause_after_round(lane *self, waiter *w, double time, double wake_by) {
+void pause_after_round(lane *self, waiter *w, double time, double wake_by) {
     if (self->moved || !w->idle_since) w->idle_since = time;
     double idle = time - w->idle_since;
-    double spin = w->is_streaming ? STREAMING_SPIN_SECONDS : SPIN_SECONDS;
-    if (self->moved || (!self->crowded && idle < spin)) {
+    double spin = self->crowded     ? CROWDED_SPIN_SECONDS
+                  : w->is_streaming ? STREAMING_SPIN_SECONDS
+                                    : SPIN_SECONDS;
+    if (self->moved ||
+        (idle < spin && (w->awaited ? may_spin(self, w->awaited) : !self->crowded))) {
         if (!self->moved) relax();
         share_lock(self);
-    } else if (!w->is_progress_thread && time >= self->yield_again &&
-               idle < (needs_python(self) ? PYTHON_YIELD_SECONDS : YIELD_SECONDS)) {
+    } else if (w->awaited && !self->sleeping_waits && idle < yield_seconds(self, w)) {
         yield(self, w, time);
     } else {
         sleep_until(self, w, wake_by);
@@ -210,7 +256,8 @@ static bool wait_without_gil(lane *self, waiter *w, request *awaited, double pat
         if (awaited->outcome) return true;
         bool is_due = time >= w->next_signal_check;
         if (time >= w->give_up && (!self->moved || is_due)) return true;
-        if (is_due) lane_enforce_deadlines(self, time); /* A lane that is never idle never sleeps. */
+        if (is_due)
+            lane_enforce_deadlines(self, time); /* A lane that is never idle never sleeps. */
         w->is_streaming = awaited->is_large;
         double wake_by = handles_signals ? fmin(w->next_signal_check, w->give_up) : w->give_up;
         if (!is_due) pause_after_round(self, w, time, wake_by);
@@ -225,30 +272,34 @@ static bool wait_without_gil(lane *self, waiter *w, request *awaited, double pat
 
 /* ---- Coming and going ---- */
 
-static bool has_large_work(const lane *self) {
-    return !list_is_empty(&self->pending) && (ITEM(self->pending.next, request, in_lane)->is_large ||
-                                              ITEM(self->pending.previous, request, in_lane)->is_large);
+static bool is_large_in_background(node *at) {
+    request *r = ITEM(at, request, in_lane);
+    return r->is_large && r->background;
 }
 
-/* Unlocks, takes the GIL back if `saved`, and lets go of the requests that Python need not hear of. */
+bool has_large_work(const lane *self) {
+    return self->in_background && (is_large_in_background(self->pending.next) ||
+                                   is_large_in_background(self->pending.previous));
+}
+
+/* Unlocks, takes the GIL back if `saved`, and drops the requests that Python need not hear of. */
 static void leave(lane *self, PyThreadState *saved) {
     node done;
     list_init(&done);
     for (node *at = self->finished.next, *next; at != &self->finished; at = next) {
         request *r = ITEM(at, request, in_lane);
         next = at->next;
-        if (r->background && (r->watched || (r->outcome != DONE && r->outcome != CANCELLED))) continue;
+        if (is_for_python(r)) continue;
         list_remove(at);
         list_append(&done, at);
     }
-    if (!list_is_empty(&self->finished)) pthread_cond_signal(&self->completions);
     self->visits++;
     if (!self->waiters && self->has_thread) {
         self->summoned |= has_large_work(self);
-        double tolerated = self->summoned                   ? 0
-                           : !list_is_empty(&self->pending) ? SHORT_NAP
-                           : self->drains                   ? LONG_NAP
-                                                            : INFINITY;
+        double tolerated = self->summoned        ? 0
+                           : self->in_background ? SHORT_NAP
+                           : self->drains        ? LONG_NAP
+                                                 : INFINITY;
         if (self->nap > tolerated) {
             self->nap = 0;
             pthread_cond_signal(&self->summons);
@@ -267,7 +318,7 @@ static void leave(lane *self, PyThreadState *saved) {
 void lane_leave(lane *self) { leave(self, NULL); }
 
 bool lane_wait(lane *self, request *awaited, double patience) {
-    waiter w = {0};
+    waiter w = {awaited};
     bool survived = true;
     self->recheck |= !awaited->awaited;
     awaited->awaited = true;
@@ -279,94 +330,8 @@ bool lane_wait(lane *self, request *awaited, double patience) {
         if (!self->moved) relax();
     }
     if (!awaited->outcome) survived = wait_without_gil(self, &w, awaited, patience);
-    if (self->slow_yields && !w.has_yielded_slowly && !(self->yield_again > w.idle_since))
-        self->slow_yields--;
+    learn_from_yields(self, &w);
     self->waiters--;
     leave(self, w.saved);
     return survived;
-}
-
-/* ---- The progress thread ---- */
-
-static void wait_on(lane *self, pthread_cond_t *condition, double seconds) {
-    double end = now() + fmin(seconds, 3600);
-    struct timespec limit = {end, fmod(end, 1) * 1e9};
-    wake_sleepers(self);
-    self->holder = 0;
-    pthread_cond_timedwait(condition, &self->lock, &limit);
-    self->holder = (unsigned long)pthread_self();
-}
-
-static void *make_progress(void *argument) {
-    lane *self = argument;
-    waiter w = {.is_progress_thread = true};
-    acquire(self);
-    for (unsigned seen = self->visits; !self->stopping;) {
-        bool was_visited = seen != self->visits, has_requests = !list_is_empty(&self->pending);
-        bool is_needed = has_requests || (self->drains && !self->failure);
-        seen = self->visits;
-        if (is_needed && !self->waiters && (self->summoned || !was_visited)) {
-            double time = now();
-            self->summoned = false;
-            self->thorough = true;
-            if (self->moved) lane_enforce_deadlines(self, time);
-            lane_advance(self);
-            if (!list_is_empty(&self->finished)) pthread_cond_signal(&self->completions);
-            w.is_streaming = has_large_work(self);
-            if (!self->failure && (self->drains || !list_is_empty(&self->pending)))
-                pause_after_round(self, &w, time, INFINITY);
-        } else {
-            self->nap = !was_visited ? INFINITY : has_requests || self->submitted ? SHORT_NAP : LONG_NAP;
-            self->summoned = self->submitted = false;
-            wait_on(self, &self->summons, self->nap);
-            self->nap = w.idle_since = 0;
-        }
-        if (!list_is_empty(&self->finished)) pthread_cond_signal(&self->completions);
-    }
-    lane_unlock(self);
-    return NULL;
-}
-
-bool start_progress_thread(lane *self) {
-    if (self->has_thread || self->stopping) return true;
-    /* With every signal blocked here, Ctrl-C goes to a thread that can act on it. */
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    errno = pthread_create(&self->thread, NULL, make_progress, self);
-    if (errno) PyErr_SetFromErrno(PyExc_OSError);
-    else self->has_thread = Py_NewRef(self);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (self->has_thread) pthread_setname_np(self->thread, "ringleader-lane");
-    return self->has_thread;
-}
-
-void stop_progress_thread(lane *self) {
-    bool had_thread = self->has_thread;
-    self->has_thread = false;
-    self->stopping = self->changed = true;
-    pthread_cond_signal(&self->summons);
-    pthread_cond_broadcast(&self->completions);
-    lane_leave(self);
-    if (!had_thread) return;
-    Py_BEGIN_ALLOW_THREADS
-    pthread_join(self->thread, NULL);
-    Py_END_ALLOW_THREADS
-    Py_DECREF(self);
-}
-
-request *lane_next_finished(lane *self) {
-    request *r = NULL;
-    Py_BEGIN_ALLOW_THREADS
-    acquire(self);
-    while (list_is_empty(&self->finished) && !self->stopping)
-        wait_on(self, &self->completions, INFINITY);
-    if (!list_is_empty(&self->finished)) {
-        r = ITEM(self->finished.next, request, in_lane);
-        list_remove(&r->in_lane);
-    }
-    lane_unlock(self);
-    Py_END_ALLOW_THREADS
-    if (r) lane_record(self, r);
-    return r;
 }

@@ -39,6 +39,10 @@ class Collectives(Lane):
         """See `lanes.CollectiveLane.set_pattern`."""
         self._pattern = decode_pattern(pattern)
 
+    def use_board(self, board: Any, /) -> None:
+        """Without the native core there is no shared memory."""
+        raise NotImplementedError
+
     def limit(self, last_call: int, /) -> None:
         """See `lanes.CollectiveLane.limit`."""
         self._last_call = last_call

@@ -37,7 +37,7 @@ def interpret(
     block: Callable[[int, int, int], Array],
     reduction: Reduction | None,
 ) -> Steps[None]:
-    """Run `code` on a flat input and output. `block` gives what the instruction of that name does."""
+    """Run `code` on a flat input and output. `block` carries out the BLOCK instruction."""
     lines = list(INSTRUCTION.iter_unpack(code))
     regions = dict(enumerate(arrays))
     narrow = arrays[0].dtype

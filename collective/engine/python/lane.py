@@ -29,6 +29,7 @@ class Request:
     ) -> None:
         self.purpose, self.parts, self.background = purpose, call, background
         self.timeout = lane.timeout if timeout is None else timeout
+        self.thread = threading.get_ident()
         self.outcome: int = Outcome.PENDING
         self.deadline, self.began, self.ended = math.inf, 0.0, 0.0
         self.entry: Any = None
@@ -96,6 +97,8 @@ class Request:
     def record(self) -> Record:
         """See `lanes.Request.record`."""
         rows, layout = parts.rows_and_layout(self.parts[0])
+        if self.purpose == Purpose.RECEIVING and (target := self.parts[0].target) is not None:
+            rows = len(target) if target.ndim else 1
         return Record(
             self.purpose,
             self.number if self.purpose == Purpose.COLLECTIVE else self.tag,
@@ -112,7 +115,7 @@ class Lane:
     def __init__(self, owner: Any, rank: int, size: int, timeout: float) -> None:
         self.timeout = timeout
         self.crowded = self.drains = self.closed = False
-        self.callback_thread = 0
+        self.callback_thread, self.place = 0, 0.0
         self.exception: BaseException | None = None
         self.changed = locks.Condition()
         self._owner, self._rank, self._size = owner, rank, size
@@ -169,7 +172,7 @@ class Lane:
         """See `lanes.Lane.next_finished`."""
         return self._finished.get()
 
-    def records(self, count: int, /) -> list[tuple[Any, ...]]:
+    def records(self, count: int, /) -> list[Any]:
         """See `lanes.Lane.records`."""
         return [*self._records.copy()][-count:]
 
@@ -271,7 +274,7 @@ class Lane:
                     count = (
                         link.send(buffers) if queues is self._sends else link.receive(buffers[0])
                     )
-                except (EOFError, OSError):
+                except EOFError:
                     closed.add(rank)
                     return True
                 moved |= bool(count)

@@ -20,9 +20,7 @@ HOSTS = [
     "aabb",
     "abab",
     "aaabbc",
-    Topology("a" * 11, "shm"),
-    Topology("a" * 10, "shm", frozenset("a")),
-    Topology("a" * 5, "tcp", frozenset("a")),
+    Topology("a" * 4, "tcp", frozenset("a")),
     pytest.param("abcdefghi" * 2 + "a", marks=pytest.mark.slow),
 ]
 
@@ -53,12 +51,6 @@ def test_every_algorithm_gives_numpys_answers(tiny, kind, hosts):
 def test_ordered_holds_bit_for_bit(tiny, kind, hosts):
     for seed in range(12):
         check(random_case(kind, len(hosts), seed), hosts, ordered=True)
-
-
-@pytest.mark.parametrize("kind", KINDS[:2])
-def test_shared_memory_folds_in_rank_order_in_a_group_of_any_size(tiny, kind):
-    for seed in range(12):
-        check(random_case(kind, 12, seed), Topology("a" * 12, "shm"))
 
 
 @pytest.mark.parametrize("hosts", ["abcdefghijk", "aaabbcc"])

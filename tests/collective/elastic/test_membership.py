@@ -58,7 +58,7 @@ def test_a_healthy_group_regroups_and_its_pending_calls_finish(transport):
         assert ranks.results(rl.Group.should_regroup) == [False] * 3
         new = ranks.regroup()
         assert [(g.rank, g.epoch, g.transport) for g in new] == [
-            (r, 1, transport) for r in range(3)
+            (r, 1, ranks.transport) for r in range(3)
         ]
         assert [future.result(0)[0] for future in pending] == [3] * 3
         assert ranks.results(lambda g: g.all_reduce(g.rank)) == [3] * 3

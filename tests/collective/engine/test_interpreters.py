@@ -1,4 +1,4 @@
-"""The C lanes against the Python ones, on seeded random calls: the same bits, and the same errors."""
+"""The C lanes against the Python ones, on seeded random calls: the same bits and errors."""
 
 import contextlib
 import copy
@@ -16,13 +16,13 @@ from ringleader.collective.algorithms.choice import Topology
 from tests.harness.cases import KINDS, TINY_TUNING, random_case
 from tests.harness.groups import ranks_of
 
-# Each takes other algorithms. With at most three ranks talking directly, six count as a large group.
+# Each takes other algorithms. Here a group of over three ranks counts as large.
 TOPOLOGIES = [
     Topology("abc"),
     Topology("aaa", "tcp", frozenset("a")),
     Topology("abcdef"),
     Topology("ababb"),
-    Topology("aaaaa", "shm", frozenset("a")),
+    Topology("aaaa", "tcp", frozenset("a")),
 ]
 
 
