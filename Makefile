@@ -79,7 +79,7 @@ test-sanitized: $(VENV)/extra-test tree
 	export PYTHONPATH=$(CURDIR)/$(SANITIZED) PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 \
 		LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)"; \
 	$(BIN)/python -c 'from ringleader.collective.engine import _native; assert "sanitized" in _native.__file__' \
-	&& $(BIN)/pytest $(NATIVE_TESTS) -k 'not (grpc or resident)' --capture=sys $(ARGS)
+	&& $(BIN)/pytest $(NATIVE_TESTS) -k 'not grpc' --capture=sys $(ARGS)
 
 # Needs a cross compiler, such as Debian's gcc-aarch64-linux-gnu. It borrows this machine's Python
 # headers, which serve any 64-bit Linux.

@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from ringleader.collective.algorithms import (
@@ -162,11 +162,11 @@ class Algorithms:
 
     def gather(self, root: int) -> list[Option]:
         """Copy every input into the root's output."""
-        return [Option(trees.gather(self._rank, root, self._tree(root), self._segment))]
+        return self._rooted(trees.gather, root)
 
     def scatter(self, root: int) -> list[Option]:
         """Copy each block of the root's input into its rank's output."""
-        return [Option(trees.scatter(self._rank, root, self._tree(root), self._segment))]
+        return self._rooted(trees.scatter, root)
 
     def all_to_all(self) -> list[Option]:
         """Copy each block of every input into its rank's output."""
@@ -181,8 +181,13 @@ class Algorithms:
             return [swap]
         return [Option(circulant.all_to_all(rank, size), tuning.FORWARDED_BLOCK_BYTES), swap]
 
-    def _tree(self, root: int) -> trees.Tree:
-        return (trees.star if self._is_small else trees.binomial)(self._rank, self._size, root)
+    def _rooted(self, algorithm: Callable[..., Schedule], root: int) -> list[Option]:
+        rank, size = self._rank, self._size
+        if self._is_small:
+            return [Option(algorithm(rank, root, trees.star(rank, size, root), None))]
+        tree = trees.binomial(rank, size, root)
+        at_once = Option(algorithm(rank, root, tree, None), tuning.CHUNK_BYTES // size)
+        return [at_once, Option(algorithm(rank, root, tree, self._segment))]
 
     def _by_shares(self, root: int | None, wide: bool) -> Schedule:
         """Each rank reduces a share, for the root or with None for everyone."""

@@ -65,7 +65,7 @@ def broadcast(tree: Tree, segment_bytes: int) -> Schedule:
         yield Receive(tree.parent, OUTPUT)
 
 
-def gather(rank: int, root: int, tree: Tree, segment_bytes: int) -> Schedule:
+def gather(rank: int, root: int, tree: Tree, segment_bytes: int | None) -> Schedule:
     """Pass every input up to the root's output."""
     if tree.parent is None:
         for child, below in tree.children.items():
@@ -73,11 +73,11 @@ def gather(rank: int, root: int, tree: Tree, segment_bytes: int) -> Schedule:
         yield Copy(block(root, root, OUTPUT), INPUT)
         return
     yield Send(tree.parent, INPUT)
-    for child, r in _nearest_first(tree):
-        yield _relay(block(r, root), child, tree.parent, segment_bytes)
+    hops = [(block(r, root), child, tree.parent) for child, r in _nearest_first(tree)]
+    yield from _relay(hops, segment_bytes)
 
 
-def scatter(rank: int, root: int, tree: Tree, segment_bytes: int) -> Schedule:
+def scatter(rank: int, root: int, tree: Tree, segment_bytes: int | None) -> Schedule:
     """Pass the blocks of the root's input down to every output."""
     if tree.parent is None:
         for child, below in tree.children.items():
@@ -85,8 +85,8 @@ def scatter(rank: int, root: int, tree: Tree, segment_bytes: int) -> Schedule:
         yield Copy(OUTPUT, block(root, root, INPUT))
         return
     yield Receive(tree.parent, OUTPUT)
-    for child, r in _nearest_first(tree):
-        yield _relay(block(root, r), tree.parent, child, segment_bytes)
+    hops = [(block(root, r), tree.parent, child) for child, r in _nearest_first(tree)]
+    yield from _relay(hops, segment_bytes)
 
 
 def spread(rank: int, tree: Tree, blocks: Sequence[Region]) -> Schedule:
@@ -99,10 +99,17 @@ def spread(rank: int, tree: Tree, blocks: Sequence[Region]) -> Schedule:
         yield from (Send(child, blocks[r]) for r in below)
 
 
-def _relay(rows: Region, source: int, destination: int, segment_bytes: int) -> Loop:
-    space = rows.segment().scratch("relay")
-    body = Receive(source, space), Wait(receives=True), Send(destination, space), Wait(sends=True)
-    return Loop(segment_bytes, body)
+def _relay(hops: list[tuple[Region, int, int]], segment_bytes: int | None) -> Schedule:
+    """Pass blocks from one peer to another: by segments, or with None all in one step."""
+    if segment_bytes is None:
+        yield from (Receive(source, rows.scratch(rows)) for rows, source, _ in hops)
+        yield Wait(receives=True)
+        yield from (Send(destination, rows.scratch(rows)) for rows, _, destination in hops)
+        return
+    for rows, source, destination in hops:
+        space = rows.segment().scratch("relay")
+        arrival = Receive(source, space), Wait(receives=True)
+        yield Loop(segment_bytes, [*arrival, Send(destination, space), Wait(sends=True)])
 
 
 def _nearest_first(tree: Tree) -> list[tuple[int, int]]:

@@ -7,7 +7,7 @@
 | ANNOUNCEMENT | the message's | the tag          | of the array   |                           |
 | ACCEPTANCE   | the message's |                  |                |                           |
 | FRAGMENT     | the message's |                  |                | the array's next bytes    |
-| CREDIT       |               |                  | bytes returned |                           |
+| CREDIT       | see QUESTION  |                  | bytes returned |                           |
 
 Only the first three have a descriptor. It holds the counts that the flags promise, 8 bytes for each
 rank, and then a layout if the sender has an array. `native/header.c` parses the same.
@@ -42,10 +42,12 @@ _MAX_BODY_BYTES = {CALL: 1 << 20, MESSAGE: 16 << 20, FRAGMENT: 16 << 20}
 _MAX_NDIM = 64
 
 # A sender may be this far ahead of its receiver's calls of `recv`. A message costs its body, its
-# layout and MESSAGE_COST. Credit goes back in batches, so a sender can count on one batch less.
+# layout and MESSAGE_COST. Credit goes back in batches.
 CREDIT_BYTES = 13 << 20
 CREDIT_BATCH_BYTES = 1 << 20
 MESSAGE_COST = 8
+# Credit may be owed or on its way, so a sender asks before it makes a message wait for want of any.
+QUESTION, ANSWER = 1, 2
 # Announcements may go this much further, so that a `recv` can pass over messages that are waiting.
 ANNOUNCEMENT_CREDIT_BYTES = 4 << 20
 ANNOUNCEMENT_COST = 64

@@ -10,6 +10,8 @@ enum {
     ANNOUNCEMENT_CREDIT_BYTES = 4 << 20,
     MESSAGE_COST = 8,
     ANNOUNCEMENT_COST = 64,
+    QUESTION = 1,
+    ANSWER = 2,
 };
 enum {
     /* Between fragments, the frames that let the other direction move can get through. */
@@ -253,7 +255,10 @@ static bool begin_frame(messages *self, int source, const header *h, const char 
         from->into = r->data + r->moved_bytes;
         r->moved_bytes += from->left = h->body_bytes;
         return true;
-    case CREDIT: return !__builtin_sub_overflow(from->credit_used, h->rows, &from->credit_used);
+    case CREDIT:
+        from->owes_answer |= h->number == QUESTION;
+        if (h->number == ANSWER) from->answered_for = from->asked_for;
+        return !__builtin_sub_overflow(from->credit_used, h->rows, &from->credit_used);
     }
     return false;
 }
@@ -326,8 +331,13 @@ static bool send_first_frame(messages *self, link_end *link, peer *to, request *
     size_t layout_bytes = PyBytes_GET_SIZE(p->layout),
            cost = cost_of(false, layout_bytes, r->bytes);
     if (link->has_left) return false;
-    if (to->credit_used + cost > CREDIT_BYTES && cost <= CREDIT_BYTES) read_frames(self, link);
     bool is_announced = to->credit_used + cost > CREDIT_BYTES;
+    if (is_announced && cost <= CREDIT_BYTES && r->number >= to->answered_for) {
+        if (to->asked_for > to->answered_for) return false;
+        to->asked_for = self->submissions;
+        send_frame(link, to, (header){CREDIT, .number = QUESTION}, NULL, NULL);
+        return true;
+    }
     cost = cost_of(is_announced, layout_bytes, r->bytes);
     if (to->credit_used + cost > CREDIT_BYTES + ANNOUNCEMENT_CREDIT_BYTES) return false;
     to->credit_used += cost;
@@ -356,8 +366,11 @@ static bool queue_next_frame(messages *self, link_end *link, peer *to) {
     if ((r = first_of(&to->to_accept))) {
         move_to(&to->arriving, r);
         send_frame(link, to, (header){ACCEPTANCE, 0, r->announcement}, NULL, NULL);
-    } else if (to->credit_owed >= CREDIT_BATCH_BYTES) {
-        send_frame(link, to, (header){CREDIT, .rows = to->credit_owed}, NULL, NULL);
+    } else if (to->owes_answer || to->credit_owed >= CREDIT_BATCH_BYTES) {
+        send_frame(link, to,
+                   (header){CREDIT, 0, to->owes_answer ? ANSWER : 0, .rows = to->credit_owed}, NULL,
+                   NULL);
+        to->owes_answer = false;
         to->credit_held -= to->credit_owed;
         to->credit_owed = 0;
     } else if ((r = first_of(&to->unsent)) && send_first_frame(self, link, to, r)) {

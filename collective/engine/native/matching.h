@@ -24,12 +24,16 @@ typedef struct {
     request *leaving; /* and the request that ends when it has left. */
     uint32_t sent;
     size_t credit_used;
+    /* How many requests the lane had had at the latest question about credit, and at the latest
+     * that was answered. */
+    int64_t asked_for, answered_for;
 
     /* Receiving. */
     node unexpected, to_accept, arriving;
     int posted;
     uint64_t served; /* When a receive from any rank last took a message from this one. */
     size_t credit_held, credit_owed;
+    bool owes_answer;
     /* The rest of the frame that is on its way in, and whose it is. */
     char *into;
     size_t left;

@@ -36,7 +36,7 @@ class Request:
         self.made: Any = None
         self.noted = b""
         self.awaited = False
-        # A collective's. A message's number is that of its announcement.
+        # A collective's. A message's number is its place in the lane, and then on its link.
         self.number, self.resumes = 0, False
         # A message's.
         self.peer: int | None = None

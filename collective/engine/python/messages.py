@@ -47,6 +47,9 @@ class _Peer:
         self.leaving: Request | None = None
         self.numbers = itertools.count()
         self.credit_used = self.credit_held = self.credit_owed = 0
+        # How many requests the lane had had at the latest question, and at the latest answered.
+        self.asked_for = self.answered_for = 0
+        self.owes_answer = False
         self.unexpected: collections.deque[_Message] = collections.deque()
         self.to_accept: collections.deque[Request] = collections.deque()
         self.arriving: collections.deque[Request] = collections.deque()
@@ -97,6 +100,7 @@ class Messages(Lane):
         return others if request.peer is None else [request.peer]
 
     def _admit(self, request: Request) -> None:
+        request.number = self.submissions
         self.submissions += 1
         request.began = time.monotonic()
         self._start_clock(request)
@@ -215,6 +219,9 @@ class Messages(Lane):
                     self._complete(peer.arriving.popleft())
             elif header.kind == wire.CREDIT and header.rows <= peer.credit_used:
                 peer.credit_used -= header.rows
+                peer.owes_answer |= header.number == wire.QUESTION
+                if header.number == wire.ANSWER:
+                    peer.answered_for = peer.asked_for
             else:
                 break
         raise DataLossError(f"rank {rank} sent a frame that makes no sense here")
@@ -229,6 +236,12 @@ class Messages(Lane):
     def _send_first_frame(self, rank: int, peer: _Peer) -> bool:
         header, layout = self._first_frame(request := peer.unsent[0])
         if peer.credit_used + _cost(header) > wire.CREDIT_BYTES:
+            if _cost(header) <= wire.CREDIT_BYTES and request.number >= peer.answered_for:
+                if peer.asked_for > peer.answered_for:
+                    return False
+                peer.asked_for = self.submissions
+                self._send(rank, Header(wire.CREDIT, number=wire.QUESTION).encode())
+                return True
             header = header._replace(kind=wire.ANNOUNCEMENT, body_bytes=0)
         if rank in self._left or peer.credit_used + _cost(header) > _MAX_CREDIT_BYTES:
             return False
@@ -251,8 +264,9 @@ class Messages(Lane):
         if peer.to_accept:
             peer.arriving.append(request := peer.to_accept.popleft())
             self._send(rank, Header(wire.ACCEPTANCE, number=request.number).encode())
-        elif peer.credit_owed >= wire.CREDIT_BATCH_BYTES:
-            self._send(rank, Header(wire.CREDIT, rows=peer.credit_owed).encode())
+        elif peer.owes_answer or peer.credit_owed >= wire.CREDIT_BATCH_BYTES:
+            number, peer.owes_answer = wire.ANSWER * peer.owes_answer, False
+            self._send(rank, Header(wire.CREDIT, number=number, rows=peer.credit_owed).encode())
             peer.credit_held, peer.credit_owed = peer.credit_held - peer.credit_owed, 0
         elif peer.unsent and self._send_first_frame(rank, peer):
             pass
