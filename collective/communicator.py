@@ -79,11 +79,10 @@ class Communicator(Endpoint):
         self, kind: Kind, dtype: DType | None, op: str | None, root: int
     ) -> Plan | None:
         """For the lane: return a call's plan, or None if it needs `prepare_and_call`."""
-        if dtype is None and kind.flags & FOLDS:
+        if kind.flags & FOLDS if dtype is None else not dtype_names.is_plain(dtype):
             return None
         try:
-            is_native = dtype is None or dtype == dtype_names.native(dtype)
-            return self.planner.plan(kind, dtype, op, root) if is_native else None
+            return self.planner.plan(kind, dtype, op, root)
         except RingleaderError:
             return None
 

@@ -36,6 +36,11 @@ class Endpoint:
         self._watched: dict[Request, Callable[[], None]] = {}
         self._thread: threading.Thread | None = None
 
+    @property
+    def is_callback_thread(self) -> bool:
+        """Whether the caller is the thread that settles futures."""
+        return threading.get_ident() == self.lane.callback_thread
+
     def connect(self, rank: int) -> None:
         """For the lane: begin making a link."""
         self.mesh.connect(self._traffic, rank)
@@ -75,7 +80,7 @@ class Endpoint:
         if forking.is_child or self.lane.closed:
             self.refuse_entry()
         # It would hold up every other future's callbacks, and it may be waiting for one.
-        if blocking and threading.get_ident() == self.lane.callback_thread:
+        if blocking and self.is_callback_thread:
             raise FailedPreconditionError("in a future's callback, pass async_op=True")
 
     def wait(self, request: Request) -> Any:

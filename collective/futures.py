@@ -16,6 +16,10 @@ _changing_state = threading.RLock()
 class Source(Protocol):
     """What a future needs of the endpoint that made it."""
 
+    @property
+    def is_callback_thread(self) -> bool:
+        """Whether the caller is the thread that settles futures."""
+
     def explain(self, request: Request) -> BaseException:
         """Return the error of a request that did not succeed."""
 
@@ -44,9 +48,10 @@ class RequestFuture(concurrent.futures.Future[Any]):
     def result(self, timeout: float | None = None) -> Any:
         """Wait for the call, and return its result or raise its error."""
         request = self._request
-        if self._finish is None and timeout is None and request.wait(math.inf) == _DONE:
+        is_simple = self._finish is None and timeout is None and not self._is_ordinary
+        if is_simple and request.wait(math.inf) == _DONE:
             return request.result()
-        value, error = self._wait(timeout)
+        value, error = self._wait_until_settled(timeout)
         if error is None:
             return value
         try:
@@ -56,15 +61,15 @@ class RequestFuture(concurrent.futures.Future[Any]):
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
         """Wait for the call, and return its error if it has one."""
-        return self._wait(timeout)[1]
+        return self._wait_until_settled(timeout)[1]
 
     def done(self) -> bool:
         """Whether the call has ended."""
-        return bool(self._request.poll())
+        return bool(self._request.poll()) and (not self._is_ordinary or super().done())
 
     def running(self) -> bool:
         """Whether the call has yet to end."""
-        return not self._request.outcome
+        return not self.done()
 
     def cancel(self) -> bool:
         """Cancel a receive that has met no message. Other ranks are counting on any other call."""
@@ -89,6 +94,15 @@ class RequestFuture(concurrent.futures.Future[Any]):
                 return
             vars(self).update(vars(locks.Future()), _is_ordinary=True)
         self._source.watch(self._request, self._settle)
+
+    def _wait_until_settled(self, timeout: float | None) -> tuple[Any, BaseException | None]:
+        """Once this has returned, `concurrent.futures.wait` must agree that the call is done."""
+        ending = self._wait(timeout)
+        if self._is_ordinary:
+            if self._source.is_callback_thread:
+                self._settle()
+            super().exception()
+        return ending
 
     def _wait(self, timeout: float | None) -> tuple[Any, BaseException | None]:
         if self._ending is None:

@@ -83,11 +83,7 @@ class Mailbox(Endpoint):
 
     def cached_plan(self, kind: None, dtype: DType | None, op: None, root: int) -> Plan | None:
         """For the lane: return a message's plan, or None if it needs `prepare_and_call`."""
-        try:
-            is_native = dtype is None or dtype == dtype_names.native(dtype)
-        except RingleaderError:
-            return None
-        return message_plan(dtype) if is_native else None
+        return message_plan(dtype) if dtype is None or dtype_names.is_plain(dtype) else None
 
     def prepare_and_call(
         self,
@@ -178,9 +174,9 @@ class Mailbox(Endpoint):
         request = self.lane.start(Purpose.PROBING, part, *envelope, math.inf, False, is_timed)
         try:
             request.wait(patience)
-        finally:
-            request.cancel()
-        if request.outcome == Outcome.CANCELLED:
+        except BaseException as interruption:
+            self.raise_for(request, interruption)
+        if request.cancel():
             return None
         self.wait(request)
         record, layout = Record(*request.record()), Layout.parse(request.notes())
@@ -281,7 +277,7 @@ def _outgoing(x: Any, out: Any) -> Part:
 def _incoming(out: Any) -> Prepared:
     if out is None:
         return Prepared([Part(message_plan(None))])
-    target, unpacked = arrays.staged(array := arrays.writable(out))
+    target, unpacked = arrays.staged(array := arrays.writable(out), is_output=True)
     part = Part(message_plan(target.dtype), None, target, unpacked=unpacked)
     return Prepared([part], arrays.returning(out, array))
 

@@ -10,6 +10,7 @@ import torch
 from torch.distributed import ReduceOp
 
 from ringleader.collective.communicator import Communicator
+from ringleader.collective.engine import native_core
 from ringleader.collective.engine.header import encode_counts
 from ringleader.collective.engine.plan import Part
 from ringleader.collective.operations import arrays, kinds, objects
@@ -29,11 +30,32 @@ REDUCTIONS = {
     ReduceOp.BOR: "or",
     ReduceOp.BXOR: "xor",
 }
+_QUICK_DTYPES = {
+    getattr(torch, name): np.dtype(name)
+    for name in ("float16", "float32", "float64", "int32", "int64")
+    if native_core.AVAILABLE
+}
 
 
 def view(tensor: Any) -> Array:
     """Return a CPU tensor's own memory."""
-    return as_array(tensor.detach())
+    quick = quick_view(tensor)
+    return as_array(tensor.detach()) if quick is None else quick
+
+
+def quick_view(tensor: Any) -> Array | None:
+    """Return the memory of the commonest tensors, several times faster than DLPack, or else None.
+
+    `tensor.numpy()` is as quick, but would forbid resizing the tensor ever after.
+    """
+    if type(tensor) is not torch.Tensor or (dtype := _QUICK_DTYPES.get(tensor.dtype)) is None:
+        return None
+    try:
+        is_plain = tensor.is_cpu and tensor.is_contiguous() and not tensor.is_neg()
+        address = is_plain and tensor.data_ptr()
+    except RuntimeError:  # It has no memory of its own, as when it is sparse.
+        return None
+    return native_core.native.view_memory(tensor, address, tensor.shape, dtype) if address else None
 
 
 def writable(tensor: Any) -> Array:

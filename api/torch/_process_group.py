@@ -72,6 +72,7 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
     def __init__(self, group: Group) -> None:
         super().__init__(group.rank, group.size)
         self._group, self._member = group, group._member
+        self._sparse_sums: dict[int, Work] = {}
         self._name = self._description = ""
         self._subgroups: collections.Counter[str] = collections.Counter()
         atexit.register(self.shutdown)
@@ -101,16 +102,14 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
     def allreduce(self, tensors: Any, opts: Any = None, *, op: Any = None) -> Work:
         """Serves `all_reduce`. The short form takes one tensor and the reduction."""
         tensor = tensors[0] if type(tensors) is list and len(tensors) == 1 else _only(tensors)
-        # Training makes this call most, so it takes torch's quickest ways to an array and an op.
-        try:
-            x, how = tensor.numpy(), opts.reduceOp
-            name = "sum" if how == _SUM else collectives.REDUCTIONS[how.op]
-        except (AttributeError, KeyError, RuntimeError, TypeError):
+        # Training makes this call most, so a plain sum goes straight to the group.
+        x = collectives.quick_view(tensor)
+        if x is None or type(opts) is not dist.AllreduceOptions or opts.reduceOp != _SUM:
             return self.allreduce_coalesced([tensor], op if opts is None else opts)
         try:
             if opts.asyncOp:
-                return Work([self._group.all_reduce(x, name, out=x, async_op=True)], [tensor])
-            self._group.all_reduce(x, name, out=x)
+                return Work([self._group.all_reduce(x, out=x, async_op=True)], [tensor])
+            self._group.all_reduce(x, out=x)
         except RingleaderError as error:
             raise for_torch(error) from error
         return Work([], [tensor])
@@ -119,9 +118,15 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
         """Serves `all_reduce_coalesced`."""
         if not any(tensor.is_sparse for tensor in tensors):
             return self._start(opts, tensors, collectives.all_reduce, tensors, _reduction(opts))
+        # A sparse tensor is read now and not in its turn, so an earlier sum of it must have ended.
+        for tensor in tensors:
+            if earlier := self._sparse_sums.get(id(tensor)):
+                earlier.wait()
         calls = ((tensor, _reduction(opts)) for tensor in tensors)
         work = self._start_each(opts, tensors, collectives.sparse_sum, *calls)
-        work.when_done(lambda: None)  # The sum is made in Python, even if nobody waits for it.
+        self._sparse_sums.update(dict.fromkeys(keys := [*map(id, tensors)], work))
+        # With a callback, the sum is made in Python even if nobody waits for it.
+        work.when_done(lambda: [self._sparse_sums.pop(key, None) for key in keys])
         return work
 
     def reduce(self, tensors: Any, opts: Any = 0, op: Any = None) -> Work:

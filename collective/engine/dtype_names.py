@@ -5,6 +5,7 @@ Beyond those of tensors there are datetimes, timedeltas and records, whose name 
 
 import functools
 import json
+import math
 import re
 from typing import Any
 
@@ -21,6 +22,19 @@ _MAX_NAME_BYTES = 64 << 10
 def native(dtype: DType) -> DType:
     """Return `dtype` in this machine's byte order, or raise if its elements are not plain bytes."""
     return decode(encode(dtype))
+
+
+def has_gaps(dtype: DType) -> bool:
+    """Whether some of a record's bytes are in no field. In a view, they may be another field's."""
+    return dtype.kind == "V" and _bytes_in_fields(dtype) != dtype.itemsize
+
+
+def is_plain(dtype: DType) -> bool:
+    """Whether the engine can take arrays of this dtype as they are."""
+    try:
+        return dtype == native(dtype) and not has_gaps(dtype)
+    except InvalidTypeError:
+        return False
 
 
 @functools.lru_cache(1024)
@@ -40,6 +54,16 @@ def decode(name: bytes) -> DType:
         return _build(json.loads(name) if name.startswith(b"{") else name.decode())
     except (TypeError, ValueError, OverflowError, RecursionError):
         raise DataLossError("a frame names no dtype that is known here") from None
+
+
+def _bytes_in_fields(dtype: DType) -> int:
+    if dtype.subdtype:
+        return _bytes_in_fields(dtype.subdtype[0]) * math.prod(dtype.subdtype[1])
+    return (
+        sum(_bytes_in_fields(dtype[name]) for name in dtype.names)
+        if dtype.names
+        else dtype.itemsize
+    )
 
 
 def _describe(dtype: DType) -> Any:

@@ -100,15 +100,15 @@ class FlightRecorder:
         # The lane for collectives, and then the one for messages.
         self.lanes: list[Lane] = []
         self._task = task
-        self._latest_failure: Entry | None = None
+        # For each lane, by whether it is the one for messages.
+        self._latest_failures: dict[bool, Entry] = {}
 
     def add(self, record: Record) -> Entry:
         """Record a call that has failed. End the entry once the reason is known."""
         entry = Entry(self.label, record, record.began, None)
         if record.began:
             self._task.history.append(entry)
-            if record.purpose == Purpose.COLLECTIVE:
-                self._latest_failure = entry
+            self._latest_failures[record.purpose != Purpose.COLLECTIVE] = entry
         return entry
 
     def successes(self) -> list[Entry]:
@@ -133,8 +133,10 @@ class FlightRecorder:
             participant.epoch = self.epoch
         pending = self.pending()
         # A call that has timed out still waits, while the others are asked what they are doing.
-        if (failure := self._latest_failure) and failure.ended is None:
-            pending += [(failure, lane.failure()[3]) for lane in self.lanes[:1]]
+        for index, lane in enumerate(self.lanes):
+            if (entry := self._latest_failures.get(bool(index))) and entry.ended is None:
+                pending.append((entry, lane.failure()[3]))
+        failure = self._latest_failures.get(False)
         participant.pending.extend(entry.encode(ranks) for entry, ranks in pending)
         ended = [self._entry(fields) for lane in self.lanes[:1] for fields in lane.records(1)]
         calls = [*participant.pending, *(each.encode() for each in filter(None, [*ended, failure]))]

@@ -21,8 +21,10 @@ from ringleader.collective.operations.arguments import rank_in, row_counts
 from ringleader.collective.operations.kinds import Kind
 from ringleader.collective.operations.planner import Planner
 from ringleader.collective.operations.signatures import spell_array
+from ringleader.core.arguments import integers
 from ringleader.core.dlpack import as_array
 from ringleader.core.dtypes import Array
+from ringleader.core.encoding import MAX_DIMENSIONS
 from ringleader.core.errors import InvalidArgumentError, InvalidTypeError
 
 
@@ -45,10 +47,11 @@ def writable(out: Any) -> Array:
     return array
 
 
-def staged(array: Array) -> tuple[Array, tuple[Array] | None]:
+def staged(array: Array, *, is_output: bool = False) -> tuple[Array, tuple[Array] | None]:
     """Return an array if the engine can use it, or else a stand-in and then the original."""
     dtype = dtype_names.native(array.dtype)
-    if array.flags.c_contiguous and array.dtype == dtype:
+    has_gaps = is_output and dtype_names.has_gaps(dtype)
+    if array.flags.c_contiguous and array.dtype == dtype and not has_gaps:
         return array, None
     return np.empty(array.shape, dtype), (array,)
 
@@ -73,14 +76,20 @@ def prepare(
         source, packed = staged(as_array(x))
     if out is not None and (is_root or not flags & TO_ROOT):
         array = writable(out)
-        target, unpacked = staged(array)
+        target, unpacked = staged(array, is_output=True)
         finish = returning(out, array)
         if out is x and packed and flags & (FOLDS | FROM_ROOT):
             target = source
 
     if flags & SPLITS and (source is not None or counts is not None):
-        rows = row_counts((sum(counts),) if source is None else source.shape, planner.size, counts)
+        rows = row_counts(
+            (sum(integers(counts, "counts")),) if source is None else source.shape,
+            planner.size,
+            counts,
+        )
         counts = None if counts is None else encode_counts(rows)
+    if source is not None and flags & STACKS and source.ndim >= MAX_DIMENSIONS:
+        raise InvalidArgumentError(f"an array of {source.ndim} dimensions cannot be stacked")
     if source is not None and target is not None:
         _check_out(flags, source, target)
     given = target if source is None else source
@@ -104,7 +113,7 @@ def _check_out(flags: int, source: Array, out: Array) -> None:
 
 
 def _in_byte_order_of(x: Any) -> Callable[[Any], Any] | None:
-    if not isinstance(x, np.ndarray) or x.dtype == x.dtype.newbyteorder("="):
+    if not isinstance(x, np.ndarray) or x.dtype.kind == "T" or x.dtype == x.dtype.newbyteorder("="):
         return None
     dtype = x.dtype
 

@@ -48,12 +48,7 @@ class Fuser:
             fingerprint = _fingerprint(inputs := tuple(map(as_array, inputs)))
             x = dict(zip(keys, inputs, strict=True))
         packing = self._packings.get((keys, fingerprint, op)) if type(op) is str else None
-        if packing is None:
-            packing = self._pack(keys, inputs, op := check_op(op))
-            if fingerprint:
-                if len(self._packings) >= _CACHED:
-                    self._packings.clear()
-                self._packings[keys, fingerprint, op] = packing
+        packing = packing or self._packing_for(keys, inputs, fingerprint, check_op(op))
 
         if out is None:
             result: Any = _empty_like(x)
@@ -73,6 +68,19 @@ class Fuser:
             written.append(target)
             parts.append(Part(plan, source, target, None, None, packed, unpacked))
         return Prepared(parts, lambda _: result)
+
+    def _packing_for(
+        self, keys: tuple[Any, ...], inputs: tuple[Array, ...], fingerprint: bytes | None, op: str
+    ) -> _Packing:
+        if not fingerprint:
+            return self._pack(keys, inputs, op)
+        # Keys such as 1 and 1.0 are equal, and yet are not the same to other ranks.
+        key = keys if all(type(each) is str for each in keys) else repr(keys), fingerprint, op
+        if (packing := self._packings.get(key)) is None:
+            if len(self._packings) >= _CACHED:
+                self._packings.clear()
+            packing = self._packings[key] = self._pack(keys, inputs, op)
+        return packing
 
     def _pack(self, keys: tuple[Any, ...], inputs: tuple[Array, ...], op: str) -> _Packing:
         names = [repr(key.item() if isinstance(key, np.generic) else key) for key in keys]

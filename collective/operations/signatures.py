@@ -112,6 +112,8 @@ def disagreement(
     lines = "".join(
         f"\n  {listing(map(describe, ranks))}: {call}" for call, ranks in makers.items()
     )
-    if in_detail and "out=" in lines:
-        return MismatchError(f"an out or a count does not suit the result of call {number}:{lines}")
+    if in_detail and any(frame.header.out_rows != NO_ROWS for frame in frames):
+        return MismatchError(
+            f"the ranks disagree about call {number}, or an out does not fit:{lines}"
+        )
     return MismatchError(f"the ranks disagree about call {number}:{lines}")

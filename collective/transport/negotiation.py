@@ -37,7 +37,10 @@ async def dial(
         if (frame := await line.read()) is not None:
             line.link = await _reach(line, frame.offer, settings)
         if line.link is not None:
-            await line.write(Frame(choice=line.link.transport))
+            with contextlib.ExitStack() as if_cancelled:
+                if_cancelled.callback(line.link.close)
+                await line.write(Frame(choice=line.link.transport))
+                if_cancelled.pop_all()
         await keep(line)
 
 

@@ -174,3 +174,31 @@ def test_without_the_native_core_tcp_serves_and_says_so():
         for rank in ranks:
             out, err = rank.communicate()
             assert out == "tcp 1000000.0\n" and "no native core" in err
+
+
+@pytest.mark.parametrize("call", ["world.barrier()", "world.sendrecv(x, other, other)"])
+def test_ctrl_c_in_a_call_that_then_ends_still_breaks_the_group(call):
+    """The signal comes while the rank is in the native core, and its peer then arrives at once."""
+    source = f"""
+        import signal, threading
+        world = rl.init()
+        x, other = np.ones(1), 1 - world.rank
+        {call}
+        if world.rank == 0:
+            def interrupt():
+                while not world._member.mesh.account().pending:
+                    pass
+                signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+                print("interrupted")
+            threading.Thread(target=interrupt).start()
+        else:
+            sys.stdin.readline()
+        try:
+            {call}
+            world.barrier()
+        except (KeyboardInterrupt, rl.errors.AbortedError) as error:
+            print(type(error).__name__)
+    """
+    with rank_processes(2, source) as ranks:
+        assert hear(ranks[0])
+        assert finish(ranks[1], "\n") == "AbortedError"

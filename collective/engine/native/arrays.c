@@ -4,7 +4,7 @@
 
 #include "lane.h"
 
-enum { PAGE = 4096, HUGE_PAGES_FROM = 4 << 20, COPIED_BYTES = 4 << 10 };
+enum { PAGE = 4096, HUGE_PAGES_FROM = 4 << 20 };
 
 static bool is_plain(PyObject *x) {
     return PyArray_CheckExact(x) && PyArray_IS_C_CONTIGUOUS((PyArrayObject *)x);
@@ -126,7 +126,7 @@ void release_part(part *self) {
 
 /* ---- Packing ---- */
 
-/* NumPy sees to strides and byte order. */
+/* NumPy sees to strides, byte order, and the gaps between a record's fields. */
 static void copy_with_numpy(lane *lane, PyArrayObject *whole, char *place, PyArrayObject *piece,
                             bool inward) {
     PyGILState_STATE gil = PyGILState_Ensure();
@@ -145,7 +145,8 @@ static void copy_pieces(lane *lane, PyArrayObject *whole, PyObject *pieces, bool
         PyArrayObject *piece = (PyArrayObject *)PyTuple_GET_ITEM(pieces, i);
         size_t bytes = PyArray_SIZE(piece) * PyArray_ITEMSIZE(whole);
         char *data = PyArray_BYTES(piece);
-        if (PyArray_DESCR(piece) == PyArray_DESCR(whole) && PyArray_IS_C_CONTIGUOUS(piece))
+        if (PyArray_DESCR(piece) == PyArray_DESCR(whole) && PyArray_IS_C_CONTIGUOUS(piece) &&
+            !PyArray_HASFIELDS(piece))
             memcpy(inward ? place : data, inward ? data : place, bytes);
         else copy_with_numpy(lane, whole, place, piece, inward);
         place += bytes;
@@ -176,7 +177,17 @@ PyObject *array_like(PyArrayObject *x) {
                                 0, NULL);
 }
 
-static void free_capsule(PyObject *capsule) { free(PyCapsule_GetPointer(capsule, NULL)); }
+/* An array with this handler owns memory from `allocate_array`, as it would NumPy's own. */
+static void *allocate(void *context, size_t bytes) { return malloc(bytes); }
+static void *allocate_zeros(void *context, size_t count, size_t size) {
+    return calloc(count, size);
+}
+static void *reallocate(void *context, void *memory, size_t bytes) {
+    return realloc(memory, bytes);
+}
+static void deallocate(void *context, void *memory, size_t bytes) { free(memory); }
+static PyDataMem_Handler HANDLER = {
+    "ringleader", 1, {NULL, allocate, allocate_zeros, reallocate, deallocate}};
 
 static PyArray_Descr *dtype_of(PyObject *owner, const layout *of) {
     static PyObject *name;
@@ -193,28 +204,38 @@ static PyArray_Descr *dtype_of(PyObject *owner, const layout *of) {
 }
 
 PyObject *array_around(PyObject *owner, char **memory, const layout *of, uint64_t rows) {
+    static PyObject *handler;
+    if (!handler && !(handler = PyCapsule_New(&HANDLER, "mem_handler", NULL))) return NULL;
     npy_intp shape[MAX_NDIM] = {rows};
     for (uint32_t axis = 1; axis < of->ndim; axis++) shape[axis] = word_at(of->dims, axis - 1);
     PyArray_Descr *dtype = dtype_of(owner, of);
     if (!dtype) return NULL;
     /* Decoding the dtype may have let another thread take the memory first. */
     if (!*memory) return Py_DECREF(dtype), NULL;
-    size_t bytes = rows * of->row_bytes;
-    bool copies = bytes <= COPIED_BYTES;
     PyArrayObject *array = (PyArrayObject *)PyArray_NewFromDescr(
-        &PyArray_Type, dtype, of->ndim, shape, NULL, copies ? NULL : *memory,
-        copies ? 0 : NPY_ARRAY_WRITEABLE, NULL);
+        &PyArray_Type, dtype, of->ndim, shape, NULL, *memory, NPY_ARRAY_WRITEABLE, NULL);
     if (!array) return NULL;
-    if (copies) {
-        memcpy(PyArray_DATA(array), *memory, smaller(bytes, PyArray_NBYTES(array)));
-        free(*memory);
-    } else {
-        PyObject *capsule = PyCapsule_New(*memory, NULL, free_capsule);
-        if (!capsule) return Py_DECREF(array), NULL;
-        if (PyArray_SetBaseObject(array, capsule) < 0) Py_CLEAR(array);
-    }
+    ((PyArrayObject_fields *)array)->mem_handler = Py_NewRef(handler);
+    PyArray_ENABLEFLAGS(array, NPY_ARRAY_OWNDATA);
     *memory = NULL;
     return (PyObject *)array;
+}
+
+PyObject *py_view_memory(PyObject *module, PyObject *const *args, Py_ssize_t count) {
+    if (count != 4 || !PyTuple_Check(args[2]) || PyTuple_GET_SIZE(args[2]) > MAX_NDIM ||
+        !PyArray_DescrCheck(args[3]))
+        return refuse("wrong arguments");
+    npy_intp shape[MAX_NDIM];
+    int ndim = PyTuple_GET_SIZE(args[2]);
+    for (int axis = 0; axis < ndim; axis++)
+        shape[axis] = PyLong_AsSsize_t(PyTuple_GET_ITEM(args[2], axis));
+    void *memory = PyLong_AsVoidPtr(args[1]);
+    if (PyErr_Occurred()) return NULL;
+    PyObject *array = PyArray_NewFromDescr(&PyArray_Type, (PyArray_Descr *)Py_NewRef(args[3]), ndim,
+                                           shape, NULL, memory, NPY_ARRAY_WRITEABLE, NULL);
+    if (array && PyArray_SetBaseObject((PyArrayObject *)array, Py_NewRef(args[0])) < 0)
+        Py_CLEAR(array);
+    return array;
 }
 
 /* ---- Many arrays at once ---- */

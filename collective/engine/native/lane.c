@@ -110,7 +110,9 @@ PyObject *lane_call(lane *self, request *r) {
         return started ? PyObject_CallMethodOneArg(self->owner, name, started) : NULL;
     }
     if (!lock_and_submit(self, r)) return NULL;
-    if (!lane_wait(self, r, INFINITY) || r->outcome != DONE) return lane_raise(self, r);
+    /* Left to Python, a handler that raises would drop the result unknown to the other ranks. */
+    if (!lane_wait(self, r, INFINITY) || PyErr_CheckSignals() < 0 || r->outcome != DONE)
+        return lane_raise(self, r);
     return request_result(r);
 }
 

@@ -58,6 +58,7 @@ static PyObject *send_and_receive(lane *self, request *send, request *receive) {
     bool has_ended = lane_wait(self, receive, INFINITY);
     if (has_ended && receive->outcome == DONE && !send->outcome)
         has_ended = lane_lock(self) && lane_wait(self, send, INFINITY);
+    has_ended = has_ended && PyErr_CheckSignals() == 0;
     if (has_ended && receive->outcome == DONE && send->outcome == DONE)
         return request_result(receive);
     PyObject *interruption = has_ended ? Py_NewRef(Py_None) : take_exception();

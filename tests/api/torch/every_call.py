@@ -225,6 +225,12 @@ if __name__ == "__main__":
     # Gloo would reduce this one's memory, and not its elements.
     dist.all_reduce((whole := torch.ones(3, 4))[:, 1])
     assert whole.sum(0).tolist() == [3, 9, 3, 3]
+    dist.all_reduce(resizable := torch.ones(3))
+    assert resizable.resize_(100)[:3].tolist() == [3] * 3
+    sparse = torch.ones(2).to_sparse()
+    for work in [dist.all_reduce(sparse, async_op=True) for _ in range(2)]:
+        work.wait()
+    assert sparse.to_dense().tolist() == [9, 9]
     what_gloo_is_not_asked()
     dist.destroy_process_group()
     print("the same as Gloo")

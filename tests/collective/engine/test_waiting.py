@@ -119,7 +119,8 @@ def test_large_calls_work_where_a_peers_memory_cannot_be_read():
         world.barrier()
         x = np.arange(1_000_000) + world.rank
         for _ in range(3):
-            assert (world.sendrecv(x, 1 - world.rank, 1 - world.rank) == x + 1 - 2 * world.rank).all()
+            theirs = world.sendrecv(x, 1 - world.rank, 1 - world.rank)
+            assert (theirs == x + 1 - 2 * world.rank).all()
             assert (world.all_gather(x, stack=True)[1] == x + 1 - world.rank).all()
         print("right", flush=True)
         world.barrier()
