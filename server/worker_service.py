@@ -109,7 +109,7 @@ class WorkerService:
             for runner in session.runners:
                 runner.stop(_shut_down(session.task))
         self._close_transfer_clients(_shut_down(self._task))
-        # A kernel cannot be interrupted, so this wait is only for groups to say goaway.
+        # A kernel cannot be interrupted, so this wait is only for groups to send their GoAways.
         goaways = Deadline(0.5)
         while not (goaways.expired or all(runner.join(0) for runner in self._runners)):
             await asyncio.sleep(0.002)

@@ -135,7 +135,7 @@ static bool lend(link_end *self, struct iovec item) {
     if (!self->lends || self->unlent_bytes) return false;
     if (!loan_is_wanted(offer, item.iov_len)) return self->unlent_bytes = item.iov_len, false;
     ring_commit(self->ring);
-    loan_offer(offer, item.iov_base, self->lent_bytes = item.iov_len);
+    loan_offer(offer, self->ring->written, item.iov_base, self->lent_bytes = item.iov_len);
     double patience =
         item.iov_len * RECALL_SECONDS_PER_BYTE + self->lane->crowded * CROWDED_RECALL_SECONDS;
     /* A caller that must wait for another request anyway loses nothing by waiting for this one. */
@@ -208,14 +208,14 @@ static void release_ring(link_end *self, size_t bytes) {
 
 static ssize_t ring_receive(link_end *self, char *into, size_t bytes) {
     loan *offer = &self->ring->theirs->loan;
-    /* Read first: a loan follows whatever was in the ring when it was made. */
     bool is_lent = loan_is_out(offer);
     size_t burst = smaller(bytes, RING_BURST),
            count = smaller(burst, ring_readable(self->ring, burst));
     if (is_lent && !count) {
         bool is_busy = self->lane->crowded || self->lane->is_duplex;
-        ssize_t borrowed =
-            self->read_closed ? 0 : borrow(&self->borrower, offer, into, bytes, is_busy);
+        ssize_t borrowed = self->read_closed ? 0
+                                             : borrow(&self->borrower, offer, self->ring->read,
+                                                      into, bytes, is_busy);
         if (!loan_is_out(offer)) wake_peer(self);
         return borrowed;
     }

@@ -36,7 +36,8 @@ bool loan_is_wanted(loan *self, size_t bytes) {
     return !*unwanted || !(*unwanted)--;
 }
 
-void loan_offer(loan *self, const void *data, size_t bytes) {
+void loan_offer(loan *self, uint64_t position, const void *data, size_t bytes) {
+    atomic_store_explicit(&self->position, position, memory_order_relaxed);
     atomic_store_explicit(&self->address, (uintptr_t)data, memory_order_relaxed);
     atomic_store_explicit(&self->bytes, bytes, memory_order_relaxed);
     atomic_store_explicit(&self->taken, 0, memory_order_relaxed);
@@ -97,10 +98,14 @@ static bool has_died(const borrower *self) {
     return poll(&(struct pollfd){self->socket, POLLRDHUP}, 1, 0) > 0;
 }
 
-ssize_t borrow(borrower *self, loan *from, char *into, size_t bytes, bool is_busy) {
+ssize_t borrow(borrower *self, loan *from, uint64_t position, char *into, size_t bytes,
+               bool is_busy) {
     bool is_new = change(from, OFFERED, TAKING);
     uint64_t state = from->state, taken = from->taken, left = from->bytes - taken;
     if (state != TAKING) return state == REVOKED ? -1 : 0;
+    /* Since the reader last looked, a loan may have been recalled, sent by the ring, and followed.
+     */
+    if (from->position != position) return change(from, TAKING, OFFERED), 0;
     size_t declined = is_new ? decline_of(self, from, left, is_busy) : 0;
     if (declined) {
         from->declined = self->awaited_bytes = self->declined_bytes = declined;
@@ -118,8 +123,7 @@ ssize_t borrow(borrower *self, loan *from, char *into, size_t bytes, bool is_bus
         return decline(from), 0;
     }
     learn(&self->current->by_loan, count, now() - began);
-    /* The bytes count only if the writer kept the buffer, and its process id, until after the copy.
-     */
+    /* The bytes count only if the writer kept the buffer, and its process id, to the end. */
     atomic_thread_fence(memory_order_seq_cst);
     if (has_died(self)) return -1;
     from->taken = taken + count;

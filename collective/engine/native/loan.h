@@ -18,6 +18,7 @@ enum { MIN_LOAN_BYTES = 64 << 10, SIZE_CLASSES = 8 };
 /* In shared memory, one for each direction. */
 typedef struct {
     _Atomic uint64_t state, address, bytes, taken;
+    _Atomic uint64_t position; /* How much had been written to the ring when it was offered. */
     _Atomic uint64_t declined; /* How much of the rest to send through the ring. */
     atomic_bool is_forbidden;
     /* For each class of size, how many more buffers the reader does not want offered. */
@@ -42,7 +43,7 @@ typedef struct {
 
 /* Returns whether the reader would like to be offered a buffer of this size. */
 bool loan_is_wanted(loan *self, size_t bytes);
-void loan_offer(loan *self, const void *data, size_t bytes);
+void loan_offer(loan *self, uint64_t position, const void *data, size_t bytes);
 /* Returns whether the loan is over, and if so how many bytes were taken and declined. */
 bool loan_is_over(loan *self, size_t *taken, size_t *declined);
 /* Ends a loan that the reader has not begun on. */
@@ -56,7 +57,8 @@ void borrower_init(borrower *self, int socket);
 bool loan_is_out(const loan *self);
 
 /* Copies up to `bytes` and returns how many, or -1 if the writer has failed. It may decline. */
-ssize_t borrow(borrower *self, loan *from, char *into, size_t bytes, bool is_busy);
+ssize_t borrow(borrower *self, loan *from, uint64_t position, char *into, size_t bytes,
+               bool is_busy);
 
 /* Notes that some bytes have come through the ring. */
 void borrower_note_ring(borrower *self, size_t bytes);
