@@ -123,8 +123,10 @@ class Algorithms:
         rank, size, steps = self._rank, self._size, len(doublings(self._size))
         if self._has_board:
             return [Option(shared.broadcast(rank, root, self._segment))]
-        if size == 2 or (self._is_crowded and self._is_small):
+        if size <= 2:
             return [Option(direct.broadcast(rank, size, root))]
+        # Short segments fill a pipeline sooner, which gains nothing if its ranks must take turns.
+        segment = tuning.SOCKET_SEGMENT_BYTES if self._is_crowded else self._segment
 
         def cheapest(segments: int) -> str:
             """Each way's cost is in the time to send one segment."""
@@ -138,7 +140,7 @@ class Algorithms:
         def schedule(way: str) -> Schedule:
             tree = (trees.chain if way == "chain" else trees.binomial)(rank, size, root)
             if way != "shares":
-                yield from trees.broadcast(tree, self._segment)
+                yield from trees.broadcast(tree, segment)
                 return
             yield from [Copy(OUTPUT, INPUT)] if rank == root else []
             yield from trees.spread(rank, tree, OUTPUT.shares(size))
@@ -147,7 +149,7 @@ class Algorithms:
             yield from circulant.all_gather(rank, OUTPUT.shares(size))
 
         runs = itertools.groupby(range(1, size + 1), cheapest)
-        return [Option(schedule(way), max(run) * self._segment) for way, run in runs]
+        return [Option(schedule(way), max(run) * segment) for way, run in runs]
 
     def all_gather(self) -> list[Option]:
         """Copy every input into every output."""

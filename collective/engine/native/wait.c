@@ -23,6 +23,9 @@ static const double CROWDED_SPIN_SECONDS = 1.5e-6;
 /* In a long transfer a peer is at most a segment behind. */
 static const double STREAMING_SPIN_SECONDS = 200e-6;
 static const double YIELD_SECONDS = 2e-3, STREAMING_YIELD_SECONDS = 10e-3;
+/* The kernel gives a rank that yields its share of the core, and a rank that is pushing a long
+ * transfer through a socket has better use for it. */
+static const double SOCKET_YIELD_SECONDS = 50e-6;
 /* Links written in Python need the GIL for every look, and may be waiting for another thread. */
 static const double PYTHON_YIELD_SECONDS = 300e-6;
 /* A yield to a thread that is computing costs a whole time slice, whereas a sleeper that is woken
@@ -214,6 +217,7 @@ static double yield_seconds(const lane *self, const waiter *w) {
     for (int i = 0; i < self->used_count; i++)
         if (self->used[i]->kind == OVER_PYTHON || self->used[i]->kind == DIALLING)
             return PYTHON_YIELD_SECONDS;
+    if (w->is_streaming && self->crowded && !self->only_rings) return SOCKET_YIELD_SECONDS;
     return w->is_streaming ? STREAMING_YIELD_SECONDS : YIELD_SECONDS * self->crowding;
 }
 
