@@ -1,5 +1,6 @@
 """Starts each library's ranks, and brings back what a function returned on them."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -8,6 +9,8 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+from ringleader.cluster.address import hold_port
 
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
@@ -33,12 +36,14 @@ def launch(
 ) -> list[Any]:
     """Return each rank's `function(library, *arguments)`. Both ways, values travel as JSON."""
     job = [function.__module__, function.__name__, arguments, overrides]
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as held:
         Path(folder, "job.json").write_text(json.dumps(job))
         command = [*_python(name, ranks), "-m", "benchmarks.rank", name, folder]
         # Otherwise BLAS's idle threads spin through every library's first cases.
-        quiet = os.environ | {"OMP_NUM_THREADS": "1"}
-        subprocess.run(command, check=True, cwd=ROOT, env=quiet, stdin=subprocess.DEVNULL)
+        env = os.environ | {"OMP_NUM_THREADS": "1"}
+        if name.startswith("mpi-"):  # ringleader may run in the same processes
+            env["RINGLEADER_RENDEZVOUS"] = f"127.0.0.1:{hold_port(held)}"
+        subprocess.run(command, check=True, cwd=ROOT, env=env, stdin=subprocess.DEVNULL)
         return [json.loads(Path(folder, f"{rank}.json").read_text()) for rank in range(ranks)]
 
 

@@ -3,11 +3,12 @@
 import itertools
 import statistics
 import time
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from benchmarks import workloads
+from benchmarks import libraries, workloads
 from benchmarks.libraries import Library
 from benchmarks.workloads import Case, Workload
 
@@ -16,9 +17,18 @@ BLOCKS, MIN_BLOCKS = 10, 3
 OVERRUN = 10
 
 
-def time_cases(library: Library, cases: list[list[Any]], seconds: float) -> list[float]:
-    """Return the seconds for one call of each case."""
-    return [time_call(library, workloads.make(library, Case(*case)), seconds) for case in cases]
+def time_cases(
+    library: Library, cases: list[list[Any]], seconds: float, guest: str | None
+) -> list[list[float]]:
+    """Return the seconds for one call of each case: this library's, and then any `guest`'s."""
+    each = [library, libraries.join(guest, Path())] if guest else [library]
+    rows = [
+        [time_call(one, workloads.make(one, Case(*case)), seconds) for one in each]
+        for case in cases
+    ]
+    for one in each[1:]:
+        one.close()
+    return [*map(list, zip(*rows, strict=True))]
 
 
 def time_call(library: Library, work: Workload, seconds: float) -> float:
