@@ -16,12 +16,14 @@ from ringleader.client.execution.scheduler import Scheduler
 from ringleader.client.execution.session import Session
 from ringleader.client.scopes import scope
 from ringleader.cluster import forking
+from ringleader.core import exit_status
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import (
     DeadlineExceededError,
     FailedPreconditionError,
     InvalidArgumentError,
     PeerLostError,
+    RingleaderError,
 )
 from ringleader.runtime.memory import Ledger
 
@@ -67,7 +69,7 @@ class Client:
     def make_default(self) -> None:
         """Take the ops that name no context, until closed."""
         _open.append(self)
-        atexit.register(self.close)
+        atexit.register(self._at_exit)
 
     @property
     def executor(self) -> Executor:
@@ -158,6 +160,36 @@ class Client:
         if failed and (first := errors[failed[0]]):
             raise first.reworded()
 
+    def finish(self, *, wait: bool) -> None:
+        """Close, and raise the earliest failure that the program has not been told of."""
+        if self.closed or forking.is_child:
+            self.close()
+            return
+        try:
+            for scheduler in self._all_schedulers() if wait else ():
+                scheduler.wait(scheduler.pending(), Deadline(None))
+            unread = self._unread_failure()
+        finally:
+            self.close()
+        if unread:
+            raise unread.reworded()
+
+    def _unread_failure(self) -> RingleaderError | None:
+        schedulers = sorted(self._all_schedulers(), key=lambda scheduler: scheduler.failed_at)
+        failures = [(s.error, s.generation.reported) for s in schedulers if s.error]
+        # An executor whose op used another's failed output holds a copy of the same error.
+        read = {error.args for error, reported in failures if reported}
+        return next((error for error, _ in failures if error.args not in read), None)
+
+    def _at_exit(self) -> None:
+        if exit_status.fatal_exception():
+            self.close()
+            return
+        try:
+            self.finish(wait=True)
+        except RingleaderError as error:
+            exit_status.fail(error)
+
     def check_open(self) -> None:
         """Raise if the context is closed."""
         if self.closed:
@@ -173,7 +205,7 @@ class Client:
             if self.closed:
                 return
             self.closed = True
-        atexit.unregister(self.close)
+        atexit.unregister(self._at_exit)
         if self in _open:
             _open.remove(self)
         if not forking.is_child:

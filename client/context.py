@@ -184,7 +184,7 @@ class Context:
         """Whether a task is up, however busy, or whether a tensor's worker still holds it."""
         self._client.check_open()
         if isinstance(subject, Tensor):
-            value = subject._described
+            value = subject._view.base.value if subject._steps else subject._identity
             if isinstance(value, CustomValue):
                 return all(self.is_alive(Tensor(part)) for part in value.parts)
             if not isinstance(value, RemoteValue):
@@ -211,14 +211,20 @@ class Context:
         return loop.run(session.measure_memory(target.cpu))
 
     def close(self) -> None:
-        """Disconnect without waiting. Workers drop this context's ops and free its tensors."""
-        self._client.close()
+        """Disconnect without waiting, and raise a stored failure that nobody has read.
+
+        Workers drop this context's ops and free its tensors. Leaving its `with` block waits first.
+        """
+        self._client.finish(wait=False)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is None or (isinstance(error, SystemExit) and not error.code):
+            self._client.finish(wait=True)
+        else:
+            self._client.close()
 
     def __repr__(self) -> str:
         return f"<Context of {len(self.tasks)} tasks{', closed' if self._client.closed else ''}>"

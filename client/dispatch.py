@@ -6,9 +6,11 @@ from typing import Any
 from ringleader.client import collectives, eager
 from ringleader.client.devices import placement
 from ringleader.client.devices.device import Device
+from ringleader.client.execution import ordering
 from ringleader.client.execution.operation import calling_line
 from ringleader.client.scopes import scope
 from ringleader.client.values import BorrowedValue, Value
+from ringleader.core.dtypes import is_inexact
 from ringleader.core.errors import InvalidArgumentError
 from ringleader.core.ops import OpDef
 from ringleader.core.ops.manipulation import identity
@@ -20,7 +22,7 @@ def dispatch(
     """Submit an op, and return its outputs."""
     if op.collective:
         run = scope.trace.add_collective if scope.trace else collectives.run
-        return _recorded(op, inputs, attributes, run(op, inputs, attributes), None)
+        return recorded(op, inputs, attributes, run(op, inputs, attributes), None)
     target = placement.beside(inputs[0]) if op.access else placement.place(inputs, device)
     operands = inputs
     outputs: Sequence[Value]
@@ -36,7 +38,9 @@ def dispatch(
         outputs = eager.run(op, operands, attributes, target)
         if target.client.logs_placement:
             placement.log.info("%s on %s, at %s", op.name, target, calling_line())
-    return _recorded(op, inputs, attributes, outputs, target) if scope.tapes else outputs
+    if op.access in ordering.WRITES:
+        inputs[0].count_write()
+    return recorded(op, inputs, attributes, outputs, target) if scope.tapes else outputs
 
 
 def move(value: Value, device: Any) -> Value:
@@ -54,7 +58,7 @@ def move(value: Value, device: Any) -> Value:
         return dispatch(identity, [value], {}, target)[0]
     elif (moved := eager.bring(value, target, calling_line())).device is not target:
         moved = eager.run(identity, [moved], {}, target)[0]
-    return _recorded(identity, [value], {}, [moved], target)[0]
+    return recorded(identity, [value], {}, [moved], target)[0]
 
 
 def _admit(op: OpDef, inputs: Sequence[Value], target: Device) -> Sequence[Value]:
@@ -73,15 +77,18 @@ def _admit(op: OpDef, inputs: Sequence[Value], target: Device) -> Sequence[Value
     return inputs
 
 
-def _recorded(
+def recorded(
     op: OpDef,
     inputs: Sequence[Value],
     attributes: Mapping[str, Any],
     outputs: Sequence[Value],
     target: Device | None,
 ) -> Sequence[Value]:
+    """Show the thread's tapes an op, and return its outputs."""
     if scope.tapes and not scope.trace:
-        inputs = [_snapshot(v) if isinstance(v, BorrowedValue) else v for v in inputs]
+        # A linear op's gradient reads no floating-point input.
+        kept = [v for v in inputs if not (op.linear and is_inexact(v.dtype))]
+        inputs = [_snapshot(v) if isinstance(v, BorrowedValue) and v in kept else v for v in inputs]
     for tape in scope.tapes:
         tape.record(op, inputs, attributes, outputs, target)
     return outputs

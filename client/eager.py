@@ -120,8 +120,10 @@ def _submit_there(
     outputs: list[RemoteValue] = []
     for spec in prediction.outputs:
         outputs.append(RemoteValue(spec, target, session, stream, operation, len(outputs)))
+    if prediction.op.write:
+        operation.replaces = inputs[0].producer
     if uses:
-        operation.follows = ordering.awaited(uses, stream)
+        ordering.follow(operation, uses, stream)
     scheduler.submit((operation,))
     if uses:
         ordering.note(uses, stream, operation)
@@ -158,6 +160,7 @@ def run_here(
         ]
     except Exception as error:
         operation, outputs = _local_operation(prediction, target)
+        ordering.note(uses, scheduler.local, operation)
         scheduler.fail_here(operation, error)
         return outputs
 
@@ -193,7 +196,7 @@ def _queue_here(
     scheduler = target.client.scheduler()
     operation, outputs = _local_operation(prediction, target)
     _set_work(operation, inputs, fill)
-    operation.follows = ordering.awaited(uses, scheduler.local)
+    ordering.follow(operation, uses, scheduler.local)
     scheduler.submit((operation,))
     ordering.note(uses, scheduler.local, operation)
     return outputs

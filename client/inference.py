@@ -44,6 +44,8 @@ class Prediction:
             sizes=() if self.trivial else [min(spec.nbytes, 2**64 - 1) for spec in self.outputs],
             dynamic=self.dynamic,
             module=op.module,
+            replaces=op.write is not None,
+            donates=op.write == "donate",
         )
 
 
@@ -58,6 +60,11 @@ def predict(op: OpDef, inputs: Iterable[Value], attributes: Mapping[str, Any]) -
     # The cache would take a user's attribute 1 for True, and 0.0 for -0.0.
     infer = _infer if op.module else _infer_once
     return infer(op, tuple(attributes.items()), *map(_spec_of, inputs))
+
+
+def predict_from(op: OpDef, *inputs: Spec) -> Prediction:
+    """Like `predict`, for one of our own ops that has no attributes."""
+    return _infer_once(op, (), *inputs)
 
 
 def _infer(op: OpDef, attributes: tuple[tuple[str, Any], ...], *inputs: Spec) -> Prediction:

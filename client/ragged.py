@@ -9,7 +9,7 @@ from typing import Any
 from ringleader.client import scopes
 from ringleader.client.array.creation import asarray
 from ringleader.client.array.statistics import cumulative_sum, diff
-from ringleader.client.tensor import Tensor, apply, tensor_of
+from ringleader.client.tensor import Tensor, apply, read_only, tensor_of
 from ringleader.core.dtypes import Array, DType
 from ringleader.core.errors import InvalidArgumentError, InvalidTypeError
 from ringleader.core.ops import ragged as ops
@@ -39,13 +39,13 @@ class RaggedTensor:
 
     @property
     def values(self) -> Tensor:
-        """All the rows, joined."""
-        return Tensor(self._values._value)
+        """All the rows, joined. A write into it changes them."""
+        return self._values
 
     @property
     def row_splits(self) -> Tensor:
-        """Where each row starts, and then where the last ends."""
-        return Tensor(self._row_splits._value)
+        """Where each row starts, and then where the last ends. It is read-only."""
+        return read_only(self._row_splits)
 
     @property
     def dtype(self) -> DType:

@@ -11,12 +11,15 @@ if TYPE_CHECKING:
     from ringleader.client.devices.device import Device
     from ringleader.client.functions.tracing import Trace
     from ringleader.client.gradients.recording import Recording
+    from ringleader.client.values import Value
 
 
 class _Scope(threading.local):
     device: Device | None = None
     policy = "silent"
     tapes: tuple[Recording, ...] = ()
+    # The tensor arguments of the functions with a custom gradient that are running.
+    custom_inputs: tuple[Value, ...] = ()
     # Set while a function is being traced: ops on real devices then become its nodes.
     trace: Trace | None = None
 

@@ -3,24 +3,29 @@
 from __future__ import annotations
 
 import importlib
+import threading
 from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from ringleader.client import dispatch, keys
+from ringleader.client import dispatch, exports, keys, ufuncs
 from ringleader.client.constants import SCALARS, scalar_beside, snapshot
 from ringleader.client.devices import placement
+from ringleader.client.inference import predict_from
 from ringleader.client.scopes import scope
-from ringleader.client.values import LocalValue, RemoteValue, Value
+from ringleader.client.values import BorrowedValue, LocalValue, RemoteValue, Value
+from ringleader.client.views.bases import Base
+from ringleader.client.views.steps import Step
+from ringleader.client.views.view import View
+from ringleader.client.views.writes import Write
 from ringleader.core import dlpack, dtypes
 from ringleader.core.deadline import Deadline
 from ringleader.core.dtypes import Array, DType
 from ringleader.core.errors import (
     FailedPreconditionError,
     InvalidArgumentError,
-    InvalidBufferError,
     InvalidTypeError,
 )
 from ringleader.core.ops import Dims, OpDef, elementwise, indexing, linalg, manipulation, rules
@@ -28,6 +33,9 @@ from ringleader.core.text import quoted
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 _DLPACK_CPU = (1, 0)
+_FOREVER = Deadline(None)
+_HELD = (Value, View)
+_viewing = threading.RLock()
 # These have an answer even for an integer that the other operand's dtype cannot hold.
 _ANY_INTEGER = {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "divide"}
 
@@ -45,15 +53,15 @@ def _operator(op: OpDef, *, reflected: bool = False) -> Callable[[Tensor, Any], 
 
 def _in_place(op: OpDef) -> Callable[[Tensor, Any], Tensor]:
     def method(self: Tensor, other: Any) -> Tensor:
-        before, result = self._described, combine(op, self, other)._value
-        if (
-            result.dtype != before.dtype
-            or rules.agree(result.spec.shape, before.spec.shape) is None
-        ):
-            raise InvalidTypeError(
-                f"{op.name} in place would turn {before.spec} into {result.spec}"
-            )
-        self._value = result
+        before = self._described.spec
+        if type(other) in SCALARS:
+            operand = scalar_beside(other, before.dtype, op.name in _ANY_INTEGER)
+        else:
+            operand = value_of(other)
+        (after,) = predict_from(op, before, operand.spec).outputs
+        if after.dtype != before.dtype or rules.agree(after.shape, before.shape) is None:
+            raise InvalidTypeError(f"{op.name} in place would turn {before} into {after}")
+        self._view.write(Write(op, [operand], {}))
         return self
 
     return method
@@ -66,23 +74,47 @@ def _unary(op: OpDef) -> Callable[[Tensor], Tensor]:
 class Tensor:
     """An array on a device. It may still be being computed, but its dtype and shape are known.
 
-    A tensor is a value, with no views. `t[k] = v` and `t += v` give this object a new value; ops
-    that were already submitted keep the old one. The functions of `ringleader.array` make tensors.
+    Slices, transposes and reshapes are views, as in NumPy. An op that has been submitted never sees
+    a later write. The functions of `ringleader.array` make tensors.
     """
 
-    __slots__ = ("__weakref__", "_value")
-    # Makes `array + tensor` call `__radd__`, instead of fetching the tensor.
-    __array_priority__ = 100
+    # Most tensors are never written or viewed, and hold just a value. The others hold a view.
+    __slots__ = ("__weakref__", "_held", "_trace")
 
-    def __init__(self, value: Value) -> None:
-        if not isinstance(value, Value):
+    def __init__(self, value: Value | View) -> None:
+        if not isinstance(value, _HELD):
             raise InvalidTypeError("to make a tensor, use ringleader.array.asarray")
-        self._value = value
+        self._held, self._trace = value, scope.trace
+
+    @property
+    def _value(self) -> Value:
+        """What an op that is submitted now reads."""
+        held = self._held
+        return held.read() if type(held) is View else held  # type: ignore[return-value]
 
     @property
     def _described(self) -> Value:
         """What has this tensor's dtype, shape and device, and costs no op to look at."""
-        return self._value
+        held = self._held
+        return held.described() if type(held) is View else held  # type: ignore[return-value]
+
+    @property
+    def _identity(self) -> Value:
+        """What tapes and traces know this tensor by: its value, or a variable's cell."""
+        return held.identity() if isinstance(held := self._held, View) else held
+
+    @property
+    def _steps(self) -> int:
+        """How many steps lead to this tensor from its base."""
+        return len(held.steps) if isinstance(held := self._held, View) else 0
+
+    @property
+    def _view(self) -> View:
+        if not isinstance(self._held, View):
+            with _viewing:
+                if not isinstance(self._held, View):
+                    self._held = View(Base(self._held, self._trace))
+        return self._held
 
     @property
     def dtype(self) -> DType:
@@ -96,7 +128,8 @@ class Tensor:
         A length is None if it differs between a parallel tensor's components, or depends on data
         in a function that is being traced.
         """
-        return self._described.settle().shape
+        spec = self._described.spec
+        return (spec if spec.known else self._identity.settle()).shape
 
     @property
     def ndim(self) -> int:
@@ -118,41 +151,44 @@ class Tensor:
     def mT(self) -> Tensor:
         """The transpose of each matrix in the last two axes."""
         rules.require_ndim(self._described.spec, 2)
-        return apply(manipulation.permute_dims, self, axes=(*range(self.ndim - 2), -1, -2))
+        return view_of(manipulation.permute_dims, self, axes=(*range(self.ndim - 2), -1, -2))
 
     @property
     def T(self) -> Tensor:
         """The transpose of a matrix."""
         if self.ndim > 2:
             raise InvalidArgumentError("T is for one matrix: use mT or permute_dims")
-        return apply(manipulation.permute_dims, self, axes=tuple(range(self.ndim))[::-1])
+        return view_of(manipulation.permute_dims, self, axes=tuple(range(self.ndim))[::-1])
 
     def numpy(self, timeout: float | None = None) -> Array:
         """Wait for the tensor and return a writable copy, or raise the error of its op."""
-        value = self._fetched()
-        array = value.read(Deadline(timeout))
+        value = self._fetched(deadline := Deadline(timeout))
+        array = value.read(deadline)
         return array if isinstance(value, RemoteValue) and array.flags.writeable else array.copy()
 
     def to_device(self, device: Any, /, *, stream: None = None) -> Tensor:
-        """Return the tensor on another device. Workers copy it directly between themselves."""
+        """Return a copy on a device. Workers copy it directly between themselves."""
         if stream is not None:
             raise InvalidArgumentError("there are no streams to choose from: use an Executor")
-        moved = Tensor(dispatch.move(value := self._value, device))
-        if moved._value is value and scope.tapes:
-            # A tape must tell the copy from the original, even where nothing had to move.
-            return apply(manipulation.identity, moved, device=value.device)
-        return moved
+        source = tensor_of(self)
+        moved = dispatch.move(source._value, device)
+        return copy_of(source) if moved is source._value else Tensor(moved)
 
     def __getitem__(self, index: Any, /) -> Tensor:
         key, indices = keys.split(index)
-        inputs = [self._value, *map(value_of, indices)]
+        operands = [tensor_of(each)._value for each in indices]
+        if _gives_view(key, indices, self):
+            return Tensor(self._view.child(Step(indexing.getitem, {"key": key}, operands)))
+        inputs = [self._value, *operands]
         return Tensor(dispatch.dispatch(indexing.getitem, inputs, {"key": key})[0])
 
     def __setitem__(self, index: Any, value: Any, /) -> None:
         key, indices = keys.split(index)
-        written = operand_for(value, self.dtype)
-        inputs = [self._value, written, *map(value_of, indices)]
-        self._value = dispatch.dispatch(indexing.setitem, inputs, {"key": key})[0]
+        step = Step(indexing.getitem, {"key": key}, [])
+        if isinstance(value, Tensor) and value._steps and self._view.leads_to(value._view, step):
+            return  # `t[k] += v` ends by assigning `t[k]` to itself.
+        operands = [operand_for(value, self.dtype), *map(value_of, indices)]
+        self._view.write(Write(indexing.setitem, operands, {"key": key}))
 
     def __len__(self) -> int:
         if not self.ndim:
@@ -160,14 +196,20 @@ class Tensor:
         return known_shape(self)[0]
 
     def __iter__(self) -> Iterator[Tensor]:
-        rows = Tensor(self._value)
-        return (rows[row] for row in range(len(rows)))
+        return (self[row] for row in range(len(self)))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        if copy is False:
-            raise InvalidArgumentError("a tensor cannot become a NumPy array without a copy")
-        array = self.numpy()
-        return array if dtype is None else array.astype(dtype, copy=False)
+        self._check_untracked()
+        if copy or (dtype is not None and np.dtype(dtype) != self.dtype):
+            if copy is False:
+                raise InvalidArgumentError(f"{self.dtype} cannot become {dtype} without a copy")
+            return np.asarray(self.numpy(), dtype)
+        return exports.to_numpy(self._view, copy is None)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
+        if op := ufuncs.operator_op(ufunc, method, inputs, options):
+            return combine(op, *inputs)
+        return ufuncs.call(Tensor, ufunc, method, inputs, options)
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
         if api_version not in (None, *API_VERSIONS):
@@ -183,20 +225,9 @@ class Tensor:
         dl_device: Any = None,
         copy: bool | None = None,
     ) -> Any:
-        value = self._fetched()
-        remote, array = isinstance(value, RemoteValue), value.read(Deadline(None))
+        self._check_untracked()
         can_mark = max_version is not None and max_version >= (1, 0)
-        # torch aborts on a negative stride, and the old protocol cannot mark memory as read-only.
-        awkward = min(array.strides, default=0) < 0 or not (can_mark or array.flags.writeable)
-        if copy is False and (remote or awkward):
-            raise InvalidBufferError(
-                f"this tensor on {value.device} cannot be shared without a copy"
-            )
-        if awkward or (copy and not remote) or (remote and not array.flags.writeable):
-            array = array.copy()
-        elif can_mark and isinstance(value, LocalValue):
-            array = array.view()
-            array.flags.writeable = False
+        array = self.numpy() if copy else exports.to_dlpack(self._view, can_mark, copy is None)
         return dlpack.export(array, stream=stream, max_version=max_version, dl_device=dl_device)
 
     def __dlpack_device__(self, /) -> tuple[int, int]:
@@ -223,17 +254,23 @@ class Tensor:
         return format(self._item(), specification) if specification else repr(self)
 
     def __copy__(self) -> Tensor:
-        return Tensor(self._value)
+        return copy_of(self)
 
     def __deepcopy__(self, memo: object) -> Tensor:
-        return apply(manipulation.identity, self, device=self._described.device)
+        return self.__copy__()
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self._described.describe()}>"
+        held = self._held
+        shown = held.shown() if isinstance(held, View) else held
+        return f"<{type(self).__name__} {shown.describe()}>"
 
-    def _fetched(self) -> Value:
+    def _fetched(self, deadline: Deadline = _FOREVER) -> Value:
         """The value for a caller who is about to wait for it."""
-        return self._value
+        return held.fetched(deadline) if isinstance(held := self._held, View) else held
+
+    def _check_untracked(self) -> None:
+        if (scope.tapes or scope.trace) and dtypes.is_inexact(self.dtype):
+            exports.check_untracked(self._identity)
 
     def _item(self) -> Any:
         if self.size not in (1, None):
@@ -308,6 +345,21 @@ def apply_all(op: OpDef, /, *operands: Any, device: Any = None, **attributes: An
     return [*map(Tensor, dispatch.dispatch(op, [*map(value_of, operands)], attributes, device))]
 
 
+def view_of(op: OpDef, x: Any, /, **attributes: Any) -> Tensor:
+    """Like `apply`, for an op that gives a view in NumPy."""
+    if not isinstance(x, Tensor):
+        return apply(op, x, **attributes)
+    return Tensor(x._view.child(Step(op, attributes)))
+
+
+def read_only(x: Tensor) -> Tensor:
+    """Return a view that refuses writes."""
+    view = x._view
+    layout = view.layout.view()
+    layout.flags.writeable = False
+    return Tensor(View(view.base, view.steps, layout))
+
+
 def combine(op: OpDef, x: Any, y: Any) -> Tensor:
     """Submit a binary op."""
     return Tensor(dispatch.dispatch(op, pair(x, y, op.name in _ANY_INTEGER), {})[0])
@@ -349,8 +401,21 @@ def value_of(operand: Any) -> Value:
 
 
 def tensor_of(operand: Any) -> Tensor:
-    """Return a tensor with what `operand` holds now. A variable is read once."""
-    return Tensor(value_of(operand))
+    """Return a tensor with what `operand` holds now, which no write to either will change."""
+    value = value_of(operand)
+    return copy_of(operand) if isinstance(value, BorrowedValue) else Tensor(value)
+
+
+def copy_of(operand: Any) -> Tensor:
+    """Like `tensor_of`, but with a value of its own, which a tape can tell from the original."""
+    value = value_of(operand)
+    device = value.device and placement.beside(value)
+    return Tensor(dispatch.dispatch(manipulation.identity, [value], {}, device)[0])
+
+
+def as_tensor(operand: Any) -> Tensor:
+    """Like `tensor_of`, but a tensor is returned as it is, so that views can be made of it."""
+    return operand if isinstance(operand, Tensor) else tensor_of(operand)
 
 
 def holds_tensors(source: Any, depth: int = 64) -> bool:
@@ -372,6 +437,14 @@ def known_shape(x: Tensor) -> tuple[int, ...]:
             "between components"
         )
     return shape
+
+
+def _gives_view(key: indexing.Key, indices: list[Any], x: Tensor) -> bool:
+    """Whether NumPy's `x[key]` is a view. A 0-d tensor is like the scalars that NumPy returns."""
+    for index in indices:
+        if not isinstance(index, Tensor) or index.ndim or index.dtype.kind == "b":
+            return False
+    return len(key) != x.ndim or not all(type(i) is int or i == indexing.TENSOR for i in key)
 
 
 def _are_strings(tensor: Tensor, other: Any) -> bool:

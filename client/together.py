@@ -38,7 +38,7 @@ def submit_together(
     for share, session, stream in zip(shares, sessions.values(), streams, strict=True):
         operations.append(operation := Operation(op.name, share.device, scheduler, stream, site))
         eager.attach_inputs(operation, share.inputs, stream)
-        operation.follows = ordering.awaited(share.uses, stream)
+        ordering.follow(operation, share.uses, stream)
         placed = enumerate(zip(share.outputs, share.homes, strict=True))
         outputs.append([RemoteValue(s, at, session, stream, operation, i) for i, (s, at) in placed])
 

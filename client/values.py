@@ -21,6 +21,7 @@ from ringleader.runtime.memory import OUTPUT_BITS, Ledger
 if TYPE_CHECKING:
     from ringleader.client.devices.device import Device
     from ringleader.client.execution.ordering import Accesses
+    from ringleader.client.functions.tracing import Trace
 
 _MAX_SHOWN_ELEMENTS = 1000
 
@@ -35,6 +36,10 @@ class Value:
     array: Array | None = None
     # Set if the value is a variable's cell.
     accesses: Accesses | None = None
+    # If it is a cell: how many writes have been submitted.
+    writes = 0
+    # Set if the value is a node's output in a function that is being traced.
+    trace: Trace | None = None
 
     @property
     def dtype(self) -> DType:
@@ -45,6 +50,40 @@ class Value:
     def is_cell(self) -> bool:
         """Whether the value is a variable's, on any kind of device."""
         return any(leaf.accesses is not None for leaf in self.leaves())
+
+    @property
+    def is_traced(self) -> bool:
+        """Whether the value exists only in a graph."""
+        return any(leaf.trace for leaf in self.leaves())
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether every op that makes the value has succeeded."""
+        return self.array is not None or all(each.succeeded for each in self.producers())
+
+    @property
+    def is_pending(self) -> bool:
+        """Whether an op that makes the value has yet to end."""
+        return not all(each.done for each in self.producers())
+
+    @property
+    def failed(self) -> bool:
+        """Whether an op that makes the value has failed."""
+        return any(each.done and each.error for each in self.producers())
+
+    @property
+    def doomed(self) -> bool:
+        """See `Operation.doomed`."""
+        return self.array is None and any(each.doomed for each in self.producers())
+
+    def producers(self) -> list[Operation]:
+        """Return the ops that make the value's leaves."""
+        return [leaf.producer for leaf in self.leaves() if leaf.producer]
+
+    def count_write(self) -> None:
+        """Note that a cell is being written, so that its views are derived again."""
+        for leaf in self.leaves():
+            leaf.writes += 1
 
     def leaves(self) -> list[Value]:
         """Return the values on real devices that this one is made of."""
@@ -197,6 +236,9 @@ class RemoteValue(Value):
             except concurrent.futures.TimeoutError:
                 raise producer.overdue(deadline) from None
             if array is not None:
+                if producer.replaces or producer.error:
+                    # A failed write leaves the old value, which must not pass for the new one.
+                    producer.wait(deadline)
                 return array
         producer.wait(deadline)
         return self.usable().session.transfers.download(self.session.id, self.handle, deadline)

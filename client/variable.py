@@ -11,6 +11,8 @@ from ringleader.client.execution.scheduler import side_by_side
 from ringleader.client.scopes import scope
 from ringleader.client.tensor import Tensor, operand_for, value_of
 from ringleader.client.values import Value
+from ringleader.client.views.bases import VariableBase
+from ringleader.client.views.view import View
 from ringleader.core.errors import FailedPreconditionError
 from ringleader.core.ops import OpDef, variables
 
@@ -22,7 +24,7 @@ class Variable(Tensor):
     `numpy` waits for every write that any thread has submitted.
     """
 
-    __slots__ = ("_cell",)
+    __slots__ = ()
 
     def __init__(self, value: Any, *, dtype: Any = None, device: Any = None) -> None:
         if scope.trace:
@@ -32,21 +34,10 @@ class Variable(Tensor):
         initial = asarray(value, dtype=dtype, device=device)._value
         initial.settle()
         target = placement.place([initial], initial.device)
-        (self._cell,) = dispatch.dispatch(variables.create, [initial], {}, target)
-        for cell in self._cell.leaves():
-            cell.accesses = {}
-
-    @property
-    def _described(self) -> Value:
-        return self._cell
-
-    @property
-    def _value(self) -> Value:
-        return dispatch.dispatch(variables.read, [self._cell], {})[0]
-
-    @_value.setter
-    def _value(self, value: Value) -> None:
-        self.assign(Tensor(value))
+        (cell,) = dispatch.dispatch(variables.create, [initial], {}, target)
+        for leaf in cell.leaves():
+            leaf.accesses = {}
+        super().__init__(View(VariableBase(cell, None)))
 
     def value(self) -> Tensor:
         """Return what the variable holds now, which later assignments will not change."""
@@ -77,16 +68,11 @@ class Variable(Tensor):
     def __copy__(self) -> Variable:
         return Variable(Tensor(self._fetched()), device=self.device)
 
-    def __deepcopy__(self, memo: object) -> Variable:
-        return self.__copy__()
-
-    def _fetched(self) -> Value:
-        """Come after every thread's writes. The caller does the waiting, with its own timeout."""
-        with side_by_side(wait=False):
-            return dispatch.dispatch(variables.fetch, [self._cell], {})[0]
-
     def _write(self, op: OpDef, *operands: Value) -> Self:
-        dispatch.dispatch(op, [self._cell, *operands], {})
+        base = self._view.base
+        # A sync executor waits after the lock is released, so that threads do not take turns.
+        with side_by_side(), base.lock:
+            dispatch.dispatch(op, [base.value, *operands], {})
         return self
 
 
@@ -95,5 +81,5 @@ def tensor_or_variable(value: Value) -> Tensor:
     if not value.is_cell:
         return Tensor(value)
     variable = Variable.__new__(Variable)
-    variable._cell = value
+    Tensor.__init__(variable, View(VariableBase(value, None)))
     return variable

@@ -20,6 +20,7 @@ class Form:
     def __init__(self, message: Op) -> None:
         self.message = message
         self.generation, self.trivial = message.generation, message.trivial
+        self.donates = message.donates
         self.devices = list(message.devices)
         self.error: RingleaderError | None = None
         if message.HasField("error"):

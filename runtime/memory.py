@@ -7,6 +7,8 @@ import mmap
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from ringleader.core.dtypes import Array
 from ringleader.core.errors import (
     InvalidArgumentError,
@@ -14,6 +16,7 @@ from ringleader.core.errors import (
     ResourceExhaustedError,
     RingleaderError,
 )
+from ringleader.core.references import is_private
 from ringleader.core.text import mebibytes
 
 # A handle is an op's id, followed by this many bits for the index of one of its outputs.
@@ -98,7 +101,7 @@ class TensorStore:
         # A function is stored like a tensor, but is on no device.
         self.functions = Ledger()
         self._budget = budget
-        self._tensors: dict[int, tuple[Array, Ledger]] = {}
+        self._tensors: dict[int, tuple[Array, Ledger | None]] = {}
         self._reserved: dict[int, int] = {}
         self._errors: dict[int, RingleaderError] = {}
         self._closed = False
@@ -145,6 +148,16 @@ class TensorStore:
         if self._closed:
             self.release(handle)
 
+    def is_private(self, handle: int) -> bool:
+        """Whether a tensor exists, and no other tensor and no transfer uses its memory."""
+        return isinstance(self.find(handle), np.ndarray) and is_private(lambda: self.get(handle))
+
+    def hand_over(self, old: int, new: int) -> None:
+        """Make a tensor another handle's too. Its bytes count once, as the new one's."""
+        self.release(new)
+        self._tensors[new] = self._tensors[old]
+        self._tensors[old] = self.get(old), None
+
     def poison(self, handle: int, error: RingleaderError) -> None:
         """Note that a tensor will never exist."""
         self.release(handle)
@@ -169,8 +182,10 @@ class TensorStore:
     def release(self, handle: int) -> None:
         """Forget a handle, whatever became of its op."""
         if entry := self._tensors.pop(handle, None):
-            entry[1].remove(entry[0].nbytes)
-            self._budget.refund(entry[0].nbytes)
+            array, ledger = entry
+            if ledger:
+                ledger.remove(array.nbytes)
+                self._budget.refund(array.nbytes)
         else:
             self._budget.refund(self._reserved.pop(handle, 0))
             self._errors.pop(handle, None)

@@ -148,18 +148,30 @@ class OpRunner:
             self._halts.setdefault(form.generation, error)
         if halted:
             self._excuse(form, error)
-        for index in range(len(form.devices)):
-            self._store.poison(number << OUTPUT_BITS | index, error)
+        # A sync executor's failure is raised at the call, and its tensor keeps the old handle.
+        restores = form.message.replaces and not form.message.independent
+        if restores and handles and self._store.find(handles[0]) is not None:
+            self._store.hand_over(handles[0], number << OUTPUT_BITS)
+        else:
+            for index in range(len(form.devices)):
+                self._store.poison(number << OUTPUT_BITS | index, error)
         self.failures.append((number, error))
         self.failed += 1
         return not halted
 
     def _run(self, form: Form, number: int, handles: list[int]) -> RingleaderError | None:
         try:
+            # Asked first, since `inputs` will hold the array too.
+            in_place = form.donates and self._store.is_private(handles[0])
             inputs = form.error or self._inputs(form, handles)
             if isinstance(inputs, RingleaderError):
                 self._excuse(form, inputs)
                 return inputs
+            if in_place and (kernel := form.definition.in_place):
+                with self._cores or contextlib.nullcontext():
+                    kernel(*inputs, **form.attributes)
+                self._store.hand_over(handles[0], number << OUTPUT_BITS)
+                return None
             if form.trivial and not self._cores:
                 outputs = evaluate(form.definition, inputs, form.attributes)
             else:

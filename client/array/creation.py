@@ -12,7 +12,7 @@ from ringleader.client.array.manipulation import broadcast_arrays, expand_dims
 from ringleader.client.constants import snapshot
 from ringleader.client.devices import placement
 from ringleader.client.scopes import scope
-from ringleader.client.tensor import Tensor, apply, holds_tensors, tensor_of
+from ringleader.client.tensor import Tensor, apply, copy_of, holds_tensors, tensor_of, view_of
 from ringleader.client.values import BorrowedValue, LocalValue
 from ringleader.core import dlpack
 from ringleader.core.arguments import integer, integers
@@ -26,20 +26,27 @@ from ringleader.core.text import quoted
 def asarray(
     obj: Any, /, *, dtype: Any = None, device: Any = None, copy: bool | None = None
 ) -> Tensor:
-    """Make a tensor of what an array, a number or nested lists hold now."""
+    """Make a tensor of what an array, a number or nested lists hold now.
+
+    A tensor that is as asked is returned as it is, unless `copy`.
+    """
     dtype = None if dtype is None else as_dtype(dtype)
-    if copy is False:
-        same = isinstance(obj, Tensor) and (dtype is None or dtype == obj.dtype)
-        if not same or (device is not None and placement.place([], device) != obj.device):
-            raise InvalidArgumentError("asarray must copy, unless given a tensor that is as asked")
-        return obj  # type: ignore[no-any-return]
+    if isinstance(obj, Tensor) and not copy and (dtype is None or dtype == obj.dtype):
+        if device is None and copy is None:
+            # A scope moves what ops make, but must not cut the result off from `obj`.
+            stays = placement.place([obj._described]) == obj._described.device
+            return obj if stays else view_of(manipulation.identity, obj)
+        if device is None or placement.place([], device) == obj._described.device:
+            return obj
+    if copy is not None and not copy:
+        raise InvalidArgumentError("asarray must copy, unless given a tensor that is as asked")
     if isinstance(obj, Tensor) or holds_tensors(obj):
         x = tensor_of(obj)
         if dtype is not None and dtype != x.dtype:
             x = apply(manipulation.astype, x, dtype=dtype, device=x.device)
         elif copy:
-            x = apply(manipulation.identity, x, device=x.device)
-        return x.to_device(device)
+            x = copy_of(x)
+        return Tensor(dispatch.move(x._value, device))
     target = placement.place([], device)
     if target.is_local and not scope.trace:
         return Tensor(LocalValue.of(snapshot(obj, dtype), target))
@@ -49,7 +56,7 @@ def asarray(
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Tensor:
     """Make a tensor of any CPU array. On the local device it shares the memory, unless `copy`.
 
-    The tensor then shows later changes to that memory, and each op on it takes a snapshot.
+    The tensor and the array then see each other's writes, and each op takes a snapshot.
     """
     if not hasattr(x, "__dlpack__"):
         raise InvalidTypeError(f"a {type(x).__name__} does not support DLPack")
@@ -154,7 +161,10 @@ def arange(
 
 
 def _number(value: Any) -> Any:
-    return value._item() if isinstance(value, Tensor) else value
+    if not isinstance(value, Tensor):
+        return value
+    value._check_untracked()
+    return value._item()
 
 
 def linspace(
@@ -205,7 +215,8 @@ def meshgrid(*arrays: Any, indexing: str = "xy") -> tuple[Tensor, ...]:
     if indexing == "xy":
         places[:2] = places[1::-1]
     pairs = zip(vectors, places, strict=True)
-    return broadcast_arrays(*(expand_dims(x, [i for i in places if i != own]) for x, own in pairs))
+    grid = broadcast_arrays(*(expand_dims(x, [i for i in places if i != own]) for x, own in pairs))
+    return tuple(map(copy_of, grid))
 
 
 def tril(x: Any, /, *, k: int = 0) -> Tensor:

@@ -7,8 +7,18 @@ from typing import Any
 import numpy as np
 
 from ringleader.client.array.promotion import astype
-from ringleader.client.tensor import Tensor, apply, combine, pair, tensor_of
-from ringleader.core.ops import OpDef
+from ringleader.client.tensor import (
+    Tensor,
+    apply,
+    as_tensor,
+    combine,
+    copy_of,
+    pair,
+    read_only,
+    tensor_of,
+    view_of,
+)
+from ringleader.core.ops import OpDef, manipulation
 from ringleader.core.ops import elementwise as ops
 
 
@@ -49,7 +59,6 @@ cosh = unary(ops.cosh, "each element's hyperbolic cosine")
 exp = unary(ops.exp, "e to the power of each element")
 expm1 = unary(ops.expm1, "`exp(x) - 1`, accurately near 0")
 floor = unary(ops.floor, "each element rounded down")
-imag = unary(ops.imag, "each element's imaginary part")
 isfinite = unary(ops.isfinite, "whether each element is finite")
 isinf = unary(ops.isinf, "whether each element is infinite")
 isnan = unary(ops.isnan, "whether each element is NaN")
@@ -60,7 +69,6 @@ log10 = unary(ops.log10, "each element's logarithm to base 10")
 logical_not = unary(ops.logical_not, "whether each element is false")
 negative = unary(ops.negative, "`-x`")
 positive = unary(ops.positive, "`+x`")
-real = unary(ops.real, "each element's real part")
 reciprocal = unary(ops.reciprocal, "`1 / x`")
 round = unary(ops.round, "each element rounded to the nearest integer, ties to even")
 sign = unary(ops.sign, "each element divided by its magnitude, or 0")
@@ -103,9 +111,21 @@ remainder = binary(ops.remainder, "`x1 % x2`. An integer divided by 0 is an erro
 subtract = binary(ops.subtract, "`x1 - x2`")
 
 
+def real(x: Any, /) -> Tensor:
+    """Return each element's real part, as a view."""
+    return view_of(ops.real if as_tensor(x).dtype.kind == "c" else manipulation.identity, x)
+
+
+def imag(x: Any, /) -> Tensor:
+    """Return each element's imaginary part, as a view. A real tensor's zeros are read-only."""
+    if as_tensor(x).dtype.kind == "c":
+        return view_of(ops.imag, x)
+    return read_only(apply(ops.imag, x))
+
+
 def clip(x: Any, /, min: Any = None, max: Any = None) -> Tensor:
     """Limit each element to a range, and keep the dtype. A NaN bound gives NaN."""
-    result = tensor_of(x)
+    result = copy_of(x) if min is None and max is None else tensor_of(x)
     for op, bound in ((ops.clip_below, min), (ops.clip_above, max)):
         if type(bound) is int and result.dtype.kind in "iu":
             limits = np.iinfo(result.dtype)

@@ -8,7 +8,16 @@ from ringleader.client.array.arguments import diagonal_offset
 from ringleader.client.array.creation import eye, zeros_like
 from ringleader.client.array.elementwise import unary
 from ringleader.client.array.promotion import finfo
-from ringleader.client.tensor import Tensor, apply, apply_all, known_shape, operand_for, tensor_of
+from ringleader.client.tensor import (
+    Tensor,
+    apply,
+    apply_all,
+    as_tensor,
+    known_shape,
+    operand_for,
+    tensor_of,
+    view_of,
+)
 from ringleader.core.arguments import integer
 from ringleader.core.errors import InvalidArgumentError
 from ringleader.core.ops import decompositions, linalg, rules
@@ -58,8 +67,8 @@ def cholesky(x: Any, /, *, upper: bool = False) -> Tensor:
 
 
 def diagonal(x: Any, /, *, offset: int = 0) -> Tensor:
-    """Return a diagonal. A positive `offset` is above the main one."""
-    return apply(linalg.diagonal, x, offset=diagonal_offset(offset, "offset"))
+    """Return a diagonal, as a read-only view. A positive `offset` is above the main one."""
+    return view_of(linalg.diagonal, x, offset=diagonal_offset(offset, "offset"))
 
 
 def trace(x: Any, /, *, offset: int = 0, dtype: Any = None) -> Tensor:
@@ -134,6 +143,8 @@ def matrix_power(x: Any, n: int, /) -> Tensor:
     if n == 0:
         zeros = zeros_like(base)
         return zeros + eye(known_shape(base)[-1], dtype=base.dtype, device=zeros.device)
+    if n == 1:
+        return as_tensor(x)
     result = base = inv(base) if n < 0 else base
     for bit in f"{abs(n):b}"[1:]:
         result = result @ result @ base if bit == "1" else result @ result

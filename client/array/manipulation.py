@@ -6,7 +6,16 @@ from typing import Any
 import numpy as np
 
 from ringleader.client.array.arguments import axes as read_axes
-from ringleader.client.tensor import Tensor, apply, apply_all, known_shape, tensor_of
+from ringleader.client.tensor import (
+    Tensor,
+    apply,
+    apply_all,
+    as_tensor,
+    known_shape,
+    tensor_of,
+    view_of,
+)
+from ringleader.client.views.steps import Step
 from ringleader.core.arguments import integer, integers
 from ringleader.core.errors import InvalidArgumentError, InvalidTypeError
 from ringleader.core.ops import Dims, calculus, elementwise, indexing, rules
@@ -30,16 +39,16 @@ def broadcast_shapes(*shapes: Any) -> Dims:
 
 def broadcast_to(x: Any, /, shape: Any) -> Tensor:
     """Repeat a tensor along new axes and along those of length 1."""
-    return apply(ops.broadcast_to, x, shape=integers(shape, "shape"))
+    return view_of(ops.broadcast_to, x, shape=integers(shape, "shape"))
 
 
 def broadcast_arrays(*arrays: Any) -> tuple[Tensor, ...]:
-    """Broadcast tensors against each other."""
-    tensors = [*map(tensor_of, arrays)]
-    specs = [x._value.spec for x in tensors]
-    shape = rules.broadcast(*(spec.shape for spec in specs))
-    if None not in shape:
-        return tuple(broadcast_to(x, shape) for x in tensors)
+    """Broadcast tensors against each other. One that has the shape already is returned as it is."""
+    tensors = [x if isinstance(x, Tensor) else apply(ops.identity, x) for x in arrays]
+    shapes = [x._described.spec.shape for x in tensors]
+    if None not in (shape := rules.broadcast(*shapes)):
+        pairs = zip(tensors, shapes, strict=True)
+        return tuple(x if own == shape else broadcast_to(x, shape) for x, own in pairs)
     like = tensors[0]
     for x in tensors[1:]:
         like = apply(elementwise.equal, like, x)
@@ -60,38 +69,43 @@ def stack(arrays: Any, /, *, axis: int = 0) -> Tensor:
 
 def unstack(x: Any, /, *, axis: int = 0) -> tuple[Tensor, ...]:
     """Return each slice along an axis."""
-    x = tensor_of(x)
+    x = as_tensor(x)
     axis = rules.axis_of(x.ndim, integer(axis, "axis"))
-    if (count := x._value.spec.shape[axis]) is None:
+    if (count := x._described.spec.shape[axis]) is None:
         count = known_shape(x)[axis]
-    return tuple(apply_all(ops.unstack, x, axis=axis, count=count))
+    # One op for them all, since the gradient of each slice alone is as large as the whole.
+    slices = apply_all(ops.unstack, x, axis=axis, count=count)
+    if x.ndim == 1:
+        return tuple(slices)  # NumPy gives scalars, which are copies.
+    steps = (Step(indexing.getitem, {"key": (*[indexing.ALL] * axis, i)}) for i in range(count))
+    return tuple(Tensor(x._view.child(s, y._value)) for s, y in zip(steps, slices, strict=True))
 
 
 def expand_dims(x: Any, /, axis: Any = 0) -> Tensor:
     """Add an axis of length 1 at each position given."""
-    return apply(ops.expand_dims, x, axis=integers(axis, "axis"))
+    return view_of(ops.expand_dims, x, axis=integers(axis, "axis"))
 
 
 def squeeze(x: Any, /, axis: Any) -> Tensor:
     """Remove axes of length 1."""
-    return apply(ops.squeeze, x, axis=integers(axis, "axis"))
+    return view_of(ops.squeeze, x, axis=integers(axis, "axis"))
 
 
 def flip(x: Any, /, *, axis: Any = None) -> Tensor:
     """Reverse along some axes, or along all."""
-    tensor = tensor_of(x)
+    tensor = as_tensor(x)
     flipped = rules.axes_of(tensor.ndim, read_axes(axis))
     return tensor[tuple(slice(None, None, -1 if i in flipped else 1) for i in range(tensor.ndim))]
 
 
 def permute_dims(x: Any, /, axes: Any) -> Tensor:
     """Put the axes in another order."""
-    return apply(ops.permute_dims, x, axes=integers(axes, "axes"))
+    return view_of(ops.permute_dims, x, axes=integers(axes, "axes"))
 
 
 def moveaxis(x: Any, source: Any, destination: Any, /) -> Tensor:
     """Move some axes, and keep the others in order."""
-    tensor = tensor_of(x)
+    tensor = as_tensor(x)
     old, new = (rules.axes_of(tensor.ndim, integers(z, "axes")) for z in (source, destination))
     if len(old) != len(new):
         raise InvalidArgumentError(f"axes {old} cannot move to {new}")
@@ -102,8 +116,17 @@ def moveaxis(x: Any, source: Any, destination: Any, /) -> Tensor:
 
 
 def reshape(x: Any, /, shape: Any, *, copy: bool | None = None) -> Tensor:
-    """Give the elements another shape, in which one length may be -1."""
-    return apply(ops.reshape, x, shape=integers(shape, "shape"))
+    """Give the elements another shape, in which one length may be -1.
+
+    It is a view if NumPy's would be. `copy` insists on a copy, or on a view.
+    """
+    shape = integers(shape, "shape")
+    if copy:
+        return apply(ops.reshape, x, shape=shape)
+    result = view_of(ops.reshape, x, shape=shape)
+    if copy is not None and not result._steps:
+        raise InvalidArgumentError(f"these elements cannot have shape {shape} without a copy")
+    return result
 
 
 def repeat(x: Any, repeats: Any, /, *, axis: int | None = None) -> Tensor:
@@ -143,7 +166,7 @@ def take(x: Any, indices: Any, /, *, axis: int | None = None) -> Tensor:
         tensor = reshape(tensor, -1)
     rules.require_integers(indices._value.spec, "indices")
     axis = rules.axis_of(tensor.ndim, 0 if axis is None else integer(axis, "axis"))
-    return tensor[(*[slice(None)] * axis, indices)]
+    return apply(indexing.getitem, tensor, indices, key=(*[indexing.ALL] * axis, indexing.TENSOR))
 
 
 def take_along_axis(x: Any, indices: Any, /, *, axis: int = -1) -> Tensor:

@@ -5,7 +5,7 @@ from typing import Any
 
 from ringleader.client.array.elementwise import binary
 from ringleader.client.array.manipulation import moveaxis, permute_dims, reshape
-from ringleader.client.tensor import Tensor, apply, known_shape, tensor_of
+from ringleader.client.tensor import Tensor, apply, as_tensor, known_shape, tensor_of
 from ringleader.core.arguments import integer, integers
 from ringleader.core.errors import InvalidArgumentError
 from ringleader.core.ops import OpDef, linalg
@@ -16,7 +16,7 @@ matmul = binary(linalg.matmul, "the matrix product `x1 @ x2`")
 
 def matrix_transpose(x: Any, /) -> Tensor:
     """Swap the last two axes."""
-    return tensor_of(x).mT
+    return as_tensor(x).mT
 
 
 def tensordot(x1: Any, x2: Any, /, *, axes: Any = 2) -> Tensor:

@@ -4,7 +4,7 @@ from typing import Any
 
 from ringleader.client.array.arguments import axes
 from ringleader.client.array.manipulation import concat, reshape
-from ringleader.client.tensor import Tensor, apply, tensor_of
+from ringleader.client.tensor import Tensor, apply, as_tensor, tensor_of
 from ringleader.core.arguments import integer
 from ringleader.core.dtypes import DType, as_dtype
 from ringleader.core.errors import InvalidArgumentError
@@ -105,4 +105,4 @@ def diff(
     for _ in range(n):
         later, earlier = result[(*before, slice(1, None))], result[(*before, slice(-1))]
         result = later != earlier if result.dtype.kind == "b" else later - earlier
-    return result
+    return result if n or len(parts) > 1 else as_tensor(x)

@@ -38,9 +38,9 @@ def place(inputs: Sequence[Value], device: Any = None) -> Device:
     return (away.client if away else clients.current()).devices.find(device, scope.device)
 
 
-def beside(cell: Value) -> Device:
-    """Return where a variable's ops run, whatever the scope."""
-    device: Device = clients.current().devices.local if cell.device.is_local else cell.device
+def beside(value: Value) -> Device:
+    """Return the device for an op that must run where a value is, whatever the scope."""
+    device: Device = clients.current().devices.local if value.device.is_local else value.device
     return device
 
 

@@ -1,5 +1,6 @@
 """Executor: the queue through which a thread's ops go."""
 
+from ringleader.client.execution.operation import reported
 from ringleader.client.execution.scheduler import Scheduler
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import InvalidArgumentError
@@ -30,7 +31,7 @@ class Executor:
     def wait(self, timeout: float | None = None) -> None:
         """Wait for every op submitted so far. Raise the stored error, and keep it."""
         if error := self._scheduler.wait(self._scheduler.pending(), Deadline(timeout)):
-            raise error.reworded()
+            raise reported(error).reworded()
 
     def clear_error(self) -> None:
         """Accept new ops again. Dropped ops are not replayed."""

@@ -4,7 +4,12 @@ from __future__ import annotations
 
 import functools
 import itertools
+import site
 import sys
+import sysconfig
+import threading
+import traceback
+import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -28,6 +33,30 @@ class Generation:
         self.error: RingleaderError | None = None
         # The first of its ops to fail, other than by being cancelled.
         self.failure: RingleaderError | None = None
+        # Whether the program has been told of that failure.
+        self.reported = False
+
+    def fail(self, error: RingleaderError) -> None:
+        """Note the first failure."""
+        self.failure = error
+        with _failed_lock:
+            _failed.add(self)
+
+
+_failed: weakref.WeakSet[Generation] = weakref.WeakSet()
+_failed_lock = threading.RLock()
+
+
+def reported(error: RingleaderError) -> RingleaderError:
+    """Note that a failure is about to be raised to the program, and return it.
+
+    An op that uses a failed output fails with a copy of its error, perhaps on another executor.
+    """
+    with _failed_lock:
+        for generation in _failed:
+            if generation.failure and generation.failure.args == error.args:
+                generation.reported = True
+    return error
 
 
 class Stream(Protocol):
@@ -51,11 +80,17 @@ class Operation:
     blockers: Sequence[Operation] = ()
     # The same, but their failure is not this op's.
     follows: Sequence[Operation] = ()
+    # Those of them that write its variables. Their failure is this op's while it is `uncleared`.
+    relies_on: Sequence[Operation] = ()
     holds: Sequence[object] = ()
     # Bytes that the client holds only until the op has run.
     weight = 0
     # If they depend on data, the outputs' shapes once the op has run.
     shapes: Sequence[tuple[int, ...]] = ()
+    # It failed or was dropped, and its executor's error has not been cleared since.
+    uncleared = False
+    # If a failure leaves its output equal to its first input: the op that made that input.
+    replaces: Operation | None = None
 
     # For a worker: what many ops may share, each input's handle or 0, and a value for each 0.
     template: Op | None = None
@@ -80,16 +115,31 @@ class Operation:
         """Whether the op has ended well, so that nothing need wait for it."""
         return self.done and not self.error
 
+    @property
+    def doomed(self) -> bool:
+        """Whether the op has failed, or will be dropped unless it has started."""
+        return bool(self.error if self.done else self.generation.error)
+
+    def clear_error(self) -> None:
+        """Note that the executor accepts ops again. A write then counts as one that did nothing."""
+        if self.replaces and not self.replaces.error:
+            self.error = None
+        self.uncleared, self.replaces = False, None
+
     def locate(self, error: BaseException) -> RingleaderError:
         """Return `error` as this op's own failure."""
         return located(error, self.name, self.device, self.site)
 
     def wait(self, deadline: Deadline) -> None:
         """Wait for the op to end, and raise its error if it has one."""
+        self.join(deadline)
+        if error := self.error:
+            raise reported(error).reworded()
+
+    def join(self, deadline: Deadline) -> None:
+        """Wait for the op to end, well or badly."""
         if (scheduler := self.scheduler) and not scheduler.wait_for(lambda: self.done, deadline):
             raise self.overdue(deadline)
-        if self.error:
-            raise self.error.reworded()
 
     def overdue(self, deadline: Deadline) -> DeadlineExceededError:
         """Return the error for a wait that gave up on this op."""
@@ -102,16 +152,19 @@ class Operation:
         """Whether the op must wait for a blocker, whose end will then call `wake`."""
         if not (self.blockers or self.follows) or self.generation.error:
             return False
-        return any(blocker._watch(wake) for blocker in (*self.blockers, *self.follows))
+        return any(blocker.watch(wake) for blocker in (*self.blockers, *self.follows))
 
     def inherited_error(self) -> RingleaderError | None:
         """Return the reason, if there is one, that an op which is no longer held must not run."""
         for blocker in self.blockers:
             if blocker.error:
                 return blocker.error
+        for write in self.relies_on:
+            if write.uncleared:
+                return write.error
         return self.generation.error
 
-    def _watch(self, callback: Callable[[Operation], None]) -> bool:
+    def watch(self, callback: Callable[[Operation], None]) -> bool:
         """Have `callback` called when the op ends, or return False if it already has."""
         if scheduler := self.scheduler:
             with scheduler.lock:
@@ -128,6 +181,16 @@ def calling_line(ours: int = 1) -> str:
     while frame.f_globals.get("__name__", "").startswith("ringleader.") and frame.f_back:
         frame = frame.f_back
     return _site(frame.f_code.co_filename, frame.f_lineno)
+
+
+def program_line() -> str:
+    """Return the innermost line that is neither ringleader's nor that of an installed library."""
+    installed = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+    for frame, line in traceback.walk_stack(sys._getframe(1)):
+        ours = frame.f_globals.get("__name__", "").startswith("ringleader.")
+        if not (ours or frame.f_code.co_filename.startswith((*installed, "<frozen"))):
+            return _site(frame.f_code.co_filename, line)
+    return calling_line()
 
 
 @functools.lru_cache(maxsize=4096)

@@ -190,7 +190,8 @@ class _Program:
         self._forms: dict[tuple[Any, ...], int] = {}
 
     def add(self, operation: Operation) -> None:
-        error = operation.inherited_error() if operation.blockers else operation.generation.error
+        waited = operation.blockers or operation.follows
+        error = operation.inherited_error() if waited else operation.generation.error
         key = (id(operation.template), operation.generation, error, *operation.constants)
         if (form := self._forms.get(key)) is None:
             form = self._forms[key] = self._add_form(operation, error)

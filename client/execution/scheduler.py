@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from ringleader.client.execution.local_stream import LocalStream
-from ringleader.client.execution.operation import Generation, Operation, Stream
+from ringleader.client.execution.operation import Generation, Operation, Stream, reported
 from ringleader.client.execution.routes import Routes
 from ringleader.cluster import forking
 from ringleader.core import locks
@@ -48,8 +48,7 @@ def side_by_side(*, wait: bool = True) -> Iterator[None]:
 def _await_all(operations: Sequence[Operation]) -> None:
     """Wait for every op, and then raise the first failure."""
     for operation in operations:
-        with contextlib.suppress(RingleaderError):
-            operation.wait(_FOREVER)
+        operation.join(_FOREVER)
     for operation in operations:
         operation.wait(_FOREVER)
 
@@ -68,6 +67,7 @@ class Scheduler:
         self._changed = locks.Condition(self.lock)
         self._max_in_flight = max_in_flight or float("inf")
         self._pending: dict[int, Operation] = {}
+        self._uncleared: list[Operation] = []
         self._weight = 0
         self._made_in_child = forking.is_child
         weakref.finalize(self, self.routes.give_back).atexit = False
@@ -103,7 +103,9 @@ class Scheduler:
         with self.lock:
             for operation in operations:
                 if operation.error and self.asynchronous:
-                    self._note_failure(operation.error, operation.generation)
+                    self._note_failure(operation, operation.error)
+                else:
+                    operation.replaces = None
                 self._pending.pop(operation.id, None)
                 self._weight -= operation.weight
                 operation.done = True
@@ -111,7 +113,7 @@ class Scheduler:
                     callback(operation)
                 operation.scheduler = operation.stream = operation.work = operation.template = None
                 operation.holds = operation.constants = operation.on_done = ()
-                operation.blockers = operation.follows = ()
+                operation.blockers = operation.follows = operation.relies_on = ()
             self._changed.notify_all()
 
     def wait_for(self, condition: Callable[[], bool], deadline: Deadline) -> bool:
@@ -146,6 +148,9 @@ class Scheduler:
             if self.error and error in (None, self.error):
                 self.error, self.generation = None, Generation()
                 _failed.discard(self)
+                uncleared, self._uncleared = self._uncleared, []
+                for operation in uncleared:
+                    operation.clear_error()
 
     def cancel(self) -> None:
         """Drop every op that has not started."""
@@ -165,7 +170,7 @@ class Scheduler:
 
     def _raise_stored(self) -> None:
         if error := self.error:
-            raise error.reworded(
+            raise reported(error).reworded(
                 f"{error}\nThat earlier failure has stopped this executor: "
                 "call ctx.wait() or executor.clear_error() to go on."
             )
@@ -183,15 +188,22 @@ class Scheduler:
     def _is_full(self) -> bool:
         return len(self._pending) >= self._max_in_flight or self._weight > MAX_WEIGHT
 
-    def _note_failure(self, error: RingleaderError, generation: Generation) -> None:
-        if generation.failure or (generation.error and isinstance(error, CancelledError)):
-            return  # It follows from a failure that was stored, or from `cancel`.
-        generation.failure = error
-        if not self.error:
-            self.error = self.generation.failure = error
-            self.failed_at = time.monotonic()
-            _failed.add(self)
-            self._halt(error)
+    def _note_failure(self, operation: Operation, error: RingleaderError) -> None:
+        generation = operation.generation
+        # Otherwise it follows from a failure that was stored, or from `cancel`.
+        if not (generation.failure or (generation.error and isinstance(error, CancelledError))):
+            generation.failure = error
+            if not self.error:
+                self.error = error
+                self.generation.fail(error)
+                self.failed_at = time.monotonic()
+                _failed.add(self)
+                self._halt(error)
+        if self.error:
+            operation.uncleared = True
+            self._uncleared.append(operation)
+        else:
+            operation.clear_error()
 
     def _halt(self, error: RingleaderError) -> None:
         self.generation.error = error

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 from ringleader.client.array.creation import zeros_like
 from ringleader.client.dispatch import dispatch
+from ringleader.client.execution import ordering
 from ringleader.client.functions.tracing import TracedValue, trace
 from ringleader.client.gradients.tape import GradientTape
 from ringleader.client.scopes import scope
@@ -49,6 +50,11 @@ def add(
     attributes = {"graphs": tuple(graphs)} | ({"deciders": len(deciders)} if deciders else {})
     inputs = [*deciders, *operands]
     outputs: list[Value] = list(scope.trace.add_node(op, inputs, attributes, specs, devices))
+    for graph in graphs:
+        done = analysis.accesses(graph)
+        for name, cell in zip(graph.inputs, operands, strict=False):
+            if done.get(name, set()).intersection(ordering.WRITES):
+                cell.count_write()
     record(op, inputs, attributes, outputs, replay)
     return outputs
 

@@ -89,6 +89,8 @@ class _Part:
         ]
 
     def uses(self, inputs: Sequence[Any]) -> ordering.Uses:
+        for position, kind in self._accesses:
+            inputs[position].writes += kind in ordering.WRITES
         return [(inputs[position].accesses, kind) for position, kind in self._accesses]
 
     def outputs(self, results: Sequence[Value], timings: Timings | None) -> Sequence[Value]:

@@ -153,7 +153,7 @@ class Function:
     def _describe(self, item: Any, values: list[Value]) -> Any:
         """Return all that a trace may depend on in an argument, and collect its tensors."""
         if isinstance(item, _TENSORS):
-            value = (item if isinstance(item, Tensor) else asarray(item))._described
+            value = (item if isinstance(item, Tensor) else asarray(item))._identity
             values.append(value)
             leaves = [(self._spec(x), x.device, x.accesses is None) for x in value.leaves()]
             return value.device, *leaves

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -15,6 +16,7 @@ from ringleader.client.execution.operation import calling_line
 from ringleader.client.inference import predict
 from ringleader.client.tensor import Tensor
 from ringleader.client.values import Value
+from ringleader.client.views.bases import Base
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import FailedPreconditionError, InvalidTypeError
 from ringleader.core.graphs import ops
@@ -55,12 +57,43 @@ class TracedValue(Value):
 class Trace:
     """A graph in the making. A value from outside becomes an input when it is first used."""
 
-    def __init__(self) -> None:
+    def __init__(self, may_write: bool) -> None:
+        self.may_write = may_write
         self.builder = Builder()
         self.inputs: list[str] = []
         self.captured: dict[Value, Value] = {}
         # If set, the line that new nodes are said to come from.
         self.site = ""
+        self.active = True
+        # Tensors from outside that the function has read or written, and what the latter held.
+        self.read: set[Base] = set()
+        self.written: dict[Base, Value] = {}
+        # Values from outside that NumPy or another library has read, and the line that did it.
+        self.exported: dict[Value, str] = {}
+
+    def note_read(self, base: Base) -> None:
+        """Take notice of a tensor that is being read."""
+        if base.trace is not self:
+            self.read.add(base)
+
+    def note_write(self, base: Base) -> None:
+        """Take notice of a write that is about to be made, or refuse it."""
+        if base.trace is self:
+            return
+        if not self.may_write:
+            raise FailedPreconditionError(
+                f"at {calling_line()}, a branch or a loop writes to a tensor from outside it: "
+                "return the new value, as one of loop_vars in a loop, or use a variable"
+            )
+        self.written.setdefault(base, base.value)
+
+    def end(self) -> None:
+        """Leave the tensors from outside as they were."""
+        self.active = False
+        for base, value in self.written.items():
+            base.replace(value)
+        # The trace is in a cycle with its values, so it would keep these until it is collected.
+        self.captured, self.read, self.written, self.exported = {}, set(), {}, {}
 
     def parameter(self, like: Value, name: str) -> Value:
         """Add an input for each of a value's leaves."""
@@ -143,6 +176,7 @@ class Traced(NamedTuple):
     result: Any
     # The positions, among the leaves of `result`, of those that were Python numbers.
     numbers: set[int]
+    exported: dict[Value, str]
 
     @property
     def returned(self) -> list[Value]:
@@ -158,9 +192,13 @@ def trace(
     captures: Sequence[Value] = (),
     names: Sequence[str] = (),
     to_tensors: bool = False,
+    may_write: bool = False,
 ) -> Traced:
-    """Call `f` with stand-ins for `arguments`. `to_tensors` converts numbers that it returns."""
-    new, outputs = Trace(), list[Edge]()
+    """Call `f` with stand-ins for `arguments`.
+
+    `to_tensors` converts numbers that it returns. `may_write` lets it write tensors from outside.
+    """
+    new, outputs = Trace(may_write), list[Edge]()
 
     def output(leaf: Any) -> Any:
         if to_tensors and isinstance(leaf, (*SCALARS, np.ndarray, np.generic)):
@@ -176,7 +214,8 @@ def trace(
         outputs.extend(end.edge for end in ends if end.edge)
         return Tensor(value.with_leaves(iter(ends)))
 
-    with scopes.changed(trace=new, tapes=()):
+    with scopes.changed(trace=new, tapes=()), contextlib.ExitStack() as ending:
+        ending.callback(new.end)
         labels = [*names, *["input"] * (len(arguments) - len(names))]
         stand_ins = [new.parameter(*pair) for pair in zip(arguments, labels, strict=True)]
         for value in captures:
@@ -184,7 +223,8 @@ def trace(
         returned = f(*stand_ins)
         numbers = {i for i, leaf in enumerate(nests.flatten(returned)) if type(leaf) in SCALARS}
         result = nests.map_leaves(output, returned)
+        captured, exported = list(new.captured), new.exported
+    if outer := scopes.scope.trace:
+        outer.exported.update(exported)
     graph = Graph(name, tuple(new.builder.nodes.values()), tuple(new.inputs), tuple(outputs))
-    # The trace is in a cycle with its values, so it would keep these until it is collected.
-    captured, new.captured = list(new.captured), {}
-    return Traced(graph, captured, result, numbers)
+    return Traced(graph, captured, result, numbers, exported)

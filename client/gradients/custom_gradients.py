@@ -7,7 +7,7 @@ from typing import Any
 
 from ringleader.client import nests, scopes
 from ringleader.client.functions import tracing
-from ringleader.client.gradients.recording import Recording, Slot, Step, function_op
+from ringleader.client.gradients.recording import Recording, function_op, other_origins
 from ringleader.client.gradients.tape import stop_gradient
 from ringleader.client.scopes import scope
 from ringleader.client.tensor import Tensor, tensor_of
@@ -31,7 +31,8 @@ def custom_gradient(f: Callable[..., tuple[Any, Callable[..., Any]]]) -> Callabl
         inputs = [x._value for x in nests.flatten_by_key(args) if isinstance(x, Tensor)]
         if any(isinstance(x, Tensor) for x in nests.flatten(options)):
             raise InvalidTypeError(f"{name} has a custom gradient, so give it tensors by position")
-        returned = f(*args, **options)
+        with scopes.changed(custom_inputs=(*scope.custom_inputs, *inputs)):
+            returned = f(*args, **options)
         if not (isinstance(returned, tuple) and len(returned) == 2 and callable(returned[1])):
             raise InvalidTypeError(f"{name} must return its result and its gradient's function")
         results = [tensor_of(y)._value for y in nests.flatten(returned[0])]
@@ -71,7 +72,7 @@ def _record(
 ) -> None:
     parents = [tape.slots.get(value) for value in inputs]
     # Whatever else the function used has no gradient, and asking for one must not give None.
-    if strays := _other_origins([tape.slots.get(y) for y in results], set(parents)):
+    if strays := other_origins([tape.slots.get(y) for y in results], set(parents)):
         stray = next(position for position, y in enumerate(results) if y in tape.slots)
         marker = stop_gradient(Tensor(results[stray]))._value
         reason = f"what {name} uses besides its positional arguments"
@@ -79,21 +80,6 @@ def _record(
         parents.append(tape.slots.get(marker))
     op = function_op(name, lambda g: gradients(g) + [g[stray] for _ in strays[:1]])
     tape.link(op, [], parents, {}, outputs, scope.device)
-
-
-def _other_origins(ends: Sequence[Slot | None], starts: set[Slot | None]) -> list[Slot]:
-    """Return the tracked values that `ends` use and that do not come from `starts`."""
-    seen, unvisited = set[Step](), [slot for slot in ends if slot and slot not in starts]
-    while unvisited:
-        if (step := unvisited.pop().step) not in seen:
-            seen.add(step)
-            unvisited += [slot for slot in step.parents if slot and slot not in starts]
-    inside = set[Step]()
-    for step in sorted(seen, key=lambda step: step.time):
-        if any(slot and (slot in starts or slot.step in inside) for slot in step.parents):
-            inside.add(step)
-    used = itertools.chain(ends, *(step.parents for step in inside))
-    return [slot for slot in used if slot and slot not in starts and slot.step not in inside]
 
 
 def _add_node(

@@ -30,7 +30,9 @@ def check_gradient(f: Callable[..., Any], *args: Any, rtol: float = 1e-5) -> boo
         raise InvalidArgumentError("check_gradient needs a floating-point argument")
 
     def outputs_at(values: list[Any]) -> list[Tensor]:
-        results = map(tensor_of, nests.flatten(f(*nests.fill(args, values))))
+        # Copies, since `f` may write to its arguments.
+        given = [tensor_of(x) if isinstance(x, Tensor) else x for x in values]
+        results = map(tensor_of, nests.flatten(f(*nests.fill(args, given))))
         return [y for y in results if is_inexact(y.dtype)]
 
     with GradientTape() as tape:

@@ -61,11 +61,36 @@ class Recording:
 
     def __init__(self) -> None:
         self.slots: weakref.WeakKeyDictionary[Value, Slot] = weakref.WeakKeyDictionary()
+        # By id, since tensors compare by their elements.
+        self._sources: dict[int, tuple[weakref.ref[Tensor], Slot]] = {}
+
+    def note_source(self, tensor: Tensor, slot: Slot) -> None:
+        """Have a tensor keep its present slot as a source, whatever is written to it."""
+        self._sources[id(tensor)] = weakref.ref(tensor), slot
+
+    def source(self, tensor: Tensor) -> Slot | None:
+        """Return the slot whose gradient is a tensor's."""
+        noted = self._sources.get(id(tensor))
+        return noted[1] if noted and noted[0]() is tensor else self.slots.get(tensor._identity)
+
+    def clear(self) -> None:
+        """Forget everything."""
+        self.slots.clear()
+        self._sources.clear()
 
     def watch(self, value: Value) -> None:
         """Track a floating-point value from now on. One that has a history keeps it."""
         if is_inexact(value.dtype) and value not in self.slots:
             self.slots[value] = Slot(Step([value]), 0)
+
+    def needs(self, value: Value) -> bool:
+        """Whether what is computed from `value` must be recorded, for the gradients to be right."""
+        if (slot := self.slots.get(value)) is None:
+            return value.is_cell
+        if not scope.custom_inputs:
+            return True
+        # A custom gradient stands for whatever its function does with its arguments.
+        return bool(other_origins([slot], {self.slots.get(x) for x in scope.custom_inputs}))
 
     def record(
         self,
@@ -112,6 +137,21 @@ class Recording:
         for position, value in enumerate(outputs):
             if is_inexact(value.dtype):
                 self.slots[value] = Slot(step, position)
+
+
+def other_origins(ends: Sequence[Slot | None], starts: set[Slot | None]) -> list[Slot]:
+    """Return the tracked values that `ends` use and that do not come from `starts`."""
+    seen, unvisited = set[Step](), [slot for slot in ends if slot and slot not in starts]
+    while unvisited:
+        if (step := unvisited.pop().step) not in seen:
+            seen.add(step)
+            unvisited += [slot for slot in step.parents if slot and slot not in starts]
+    inside = set[Step]()
+    for step in sorted(seen, key=lambda step: step.time):
+        if any(slot and (slot in starts or slot.step in inside) for slot in step.parents):
+            inside.add(step)
+    used = itertools.chain(ends, *(step.parents for step in inside))
+    return [slot for slot in used if slot and slot not in starts and slot.step not in inside]
 
 
 def _shape_will_do(value: Value) -> bool:

@@ -1,8 +1,9 @@
 """GradientTape: records ops, and gives their gradients."""
 
+import contextlib
 from typing import Any, Self
 
-from ringleader.client import nests
+from ringleader.client import nests, scopes
 from ringleader.client.array.creation import ones_like
 from ringleader.client.gradients.backward import propagate
 from ringleader.client.gradients.recording import Recording
@@ -40,12 +41,18 @@ class GradientTape:
 
     def watch(self, tensors: Any) -> None:
         """Track a tensor, or nested lists and dicts of them. Integers and bools are ignored."""
-        for tensor in self._tensors(tensors, "what is watched"):
-            self._unspent().watch(tensor._described)
+        recording, given = self._unspent(), self._tensors(tensors, "what is watched")
+        with self._resumed():
+            # A base comes before its views, so that they are tracked as parts of it.
+            for tensor in sorted(given, key=lambda tensor: tensor._steps):
+                recording.watch(value := tensor._identity)
+                if slot := recording.slots.get(value):
+                    recording.note_source(tensor, slot)
 
     def gradient(self, target: Any, sources: Any, *, output_gradients: Any = None) -> Any:
         """Return the gradient of `target`'s sum for each source, in the form of `sources`.
 
+        A watched source counts as it was when it was watched, whatever was written to it later.
         It is None for a source that the target does not depend on. Several targets add up.
         `output_gradients`, in the form of `target`, weighs their elements.
         """
@@ -55,18 +62,21 @@ class GradientTape:
             single = isinstance(target, Tensor)
             weights = [output_gradients] if single else nests.flatten_like(target, output_gradients)
 
-        for variable in (y._described for y in targets if y._described.is_cell):
-            recording.watch(variable)
-        slots = [recording.slots.get(x._described) for x in self._tensors(sources, "each source")]
+        with self._resumed():
+            # A view may have to be derived again, if its base was written after it was last read.
+            ends = [y._identity for y in targets]
+        for cell in (end for end in ends if end.is_cell):
+            recording.watch(cell)
+        slots = [recording.source(x) for x in self._tensors(sources, "each source")]
         seeds = [
             (slot, _seed(y, weight))
-            for y, weight in zip(targets, weights, strict=True)
-            if (slot := recording.slots.get(y._described))
+            for y, end, weight in zip(targets, ends, weights, strict=True)
+            if (slot := recording.slots.get(end))
         ]
         if not self._persistent:
             self._stop()
             self._recording = None
-            recording.slots.clear()
+            recording.clear()
         return nests.fill(sources, propagate(seeds, slots, consume=not self._persistent))
 
     def _tensors(self, nest: Any, name: str) -> list[Tensor]:
@@ -79,6 +89,10 @@ class GradientTape:
                     "a tape from outside a traced function cannot see the tensors inside it"
                 )
         return found
+
+    def _resumed(self) -> contextlib.AbstractContextManager[None]:
+        others = (tape for tape in scope.tapes if tape is not self._recording)
+        return scopes.changed(tapes=(*others, self._unspent()))
 
     def _stop(self) -> None:
         scope.tapes = tuple(tape for tape in scope.tapes if tape is not self._recording)

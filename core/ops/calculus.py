@@ -137,7 +137,12 @@ sum_like = define(
     "sum_like", lambda x, like: _sum_to(x, shape=like.shape), _like, _spread_back, linear=True
 )
 reshape_like = define(
-    "reshape_like", lambda x, like: x.reshape(like.shape), _like, reshape_back, linear=True
+    "reshape_like",
+    lambda x, like: x.reshape(like.shape),
+    _like,
+    reshape_back,
+    linear=True,
+    takes_strings=True,
 )
 broadcast_like = define(
     "broadcast_like",

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ringleader.core.dtypes import Array, is_inexact, is_string
+from ringleader.core.dtypes import Array, DType, is_inexact, is_string
 from ringleader.core.errors import InvalidArgumentError
 from ringleader.core.ops.calculus import conj as _conj
 from ringleader.core.ops.calculus import holomorphic, in_float32, nonzero, same, zero
@@ -35,6 +35,13 @@ def _check_divisor(result: Array, divisor: Array) -> Array:
     # NumPy would answer 0, which is a silently wrong number.
     if result.dtype.kind in "iu" and result.size and not divisor.all():
         raise InvalidArgumentError("integer division by zero")
+    return result
+
+
+def _complex(real: Array, imag: Array, dtype: DType) -> Array:
+    """`real + 1j * imag` would spread an infinity or a NaN from one part to the other."""
+    result = np.empty(np.broadcast_shapes(real.shape, imag.shape), dtype)
+    result.real, result.imag = real, imag
     return result
 
 
@@ -201,6 +208,20 @@ copysign = _elementwise(
 nextafter = _elementwise("nextafter", np.nextafter, same, zero, linear=True)
 real = _elementwise("real", lambda x: x.real.copy(), same, linear=True)
 imag = _elementwise("imag", lambda x: x.imag.copy(), lambda xp, g, y, x: g * 1j, linear=True)
+set_real = _elementwise(
+    "set_real",
+    lambda x, part: _complex(part, x.imag, x.dtype),
+    lambda xp, g, y, x, part: xp.imag(g) * 1j,
+    same,
+    linear=True,
+)
+set_imag = _elementwise(
+    "set_imag",
+    lambda x, part: _complex(x.real, part, x.dtype),
+    lambda xp, g, y, x, part: xp.real(g),
+    lambda xp, g, y, x, part: xp.imag(g),
+    linear=True,
+)
 conj = _elementwise("conj", np.ndarray.conj, lambda xp, g, y, x: xp.conj(g), linear=True)
 ceil = _step("ceil", np.ceil)
 floor = _step("floor", np.floor)

@@ -26,7 +26,7 @@ TENSOR = "tensor"
 _moving = functools.partial(define, linear=True, takes_strings=True)
 
 
-def _index(key: Key, indices: Sequence[Array]) -> tuple[Any, ...]:
+def numpy_index(key: Key, indices: Sequence[Any]) -> tuple[Any, ...]:
     """Return a key as NumPy takes it."""
     arrays = iter(indices)
     return tuple(next(arrays) if item == TENSOR else item for item in _plain_index(key))
@@ -94,7 +94,7 @@ def _picked(index: Spec, lengths: Dims) -> Dims:
 def _getitem(x: Array, *indices: Array, key: Key) -> Array:
     if not indices:
         return np.array(x[_plain_index(key)], x.dtype)
-    part = x[_index(key, indices)]
+    part = x[numpy_index(key, indices)]
     return part if type(part) is np.ndarray and part.base is None else np.array(part, x.dtype)
 
 
@@ -106,9 +106,15 @@ def _written_dtype(x: DType, value: DType) -> DType:
 
 
 def _setitem(x: Array, value: Array, *indices: Array, key: Key) -> Array:
-    result = x.astype(_written_dtype(x.dtype, value.dtype))
-    result[_index(key, indices)] = value
-    return result
+    return _setitem_in_place(
+        x.astype(_written_dtype(x.dtype, value.dtype)), value, *indices, key=key
+    )
+
+
+def _setitem_in_place(x: Array, value: Array, *indices: Array, key: Key) -> Array:
+    """NumPy checks every index and shape before it writes anything."""
+    x[numpy_index(key, indices)] = value
+    return x
 
 
 def writing_rule(x: Spec, value: Spec, *indices: Spec, key: Key) -> Spec:
@@ -127,7 +133,7 @@ def _value_gradient(xp: Any, g: Any, y: Any, x: Any, value: Any, *indices: Any, 
 
 def _find_last_writes(x: Array, *indices: Array, key: Key) -> Array:
     """Where an index repeats, only the last value is kept, and only it has a gradient."""
-    index, writers = _index(key, indices), np.empty(x.shape, np.intp)
+    index, writers = numpy_index(key, indices), np.empty(x.shape, np.intp)
     numbers = np.arange(writers[index].size).reshape(writers[index].shape)
     writers[index] = numbers
     return np.asarray(writers[index] == numbers)
@@ -144,9 +150,9 @@ def add_at(array: Array, index: Any, updates: Array) -> None:
 def _index_add(x: Array, updates: Array, *indices: Array, key: Key) -> Array:
     result = x.copy()
     if any(index.dtype.kind != "b" for index in indices):
-        add_at(result, _index(key, indices), updates)
+        add_at(result, numpy_index(key, indices), updates)
     else:
-        result[_index(key, indices)] += updates
+        result[numpy_index(key, indices)] += updates
     return result
 
 
@@ -177,6 +183,7 @@ setitem: OpDef = _moving(
     writing_rule,
     lambda xp, g, y, x, value, *indices, key: xp.apply(setitem, g, False, *indices, key=key),
     _value_gradient,
+    in_place=_setitem_in_place,
 )
 _last_writes = define(
     "last_writes",

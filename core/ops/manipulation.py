@@ -144,6 +144,7 @@ def _triangle_rule(x: Spec, *, k: int) -> Spec:
 
 identity = _moving("identity", lambda x: x, lambda x: x, same)
 stop_gradient = _moving("stop_gradient", lambda x: x, lambda x: x, None)
+replace = _moving("replace", lambda old, new: new, lambda old, new: new, None, same)
 astype = _moving("astype", lambda x, *, dtype: x.astype(dtype, copy=False), _astype_rule, same)
 reshape = _moving("reshape", lambda x, *, shape: x.reshape(shape), _reshape_rule, reshape_back)
 broadcast_to = _moving(

@@ -83,6 +83,12 @@ class OpDef:
     # the scope, the error and the attributes, and tells the others.
     collective: bool = False
     excuse: Callable[..., None] | None = None
+    # The kernel again, for a first input that nobody else needs: it changes that and returns it, or
+    # raises and leaves it whole.
+    in_place: Callable[..., Any] | None = None
+    # Set on a copy of an op, whose output is a tensor's new value and whose first input is the old.
+    # "replace" makes the output the old value if the op fails. "donate" also gives that input up.
+    write: Literal["replace", "donate"] | None = None
     # For a user's op: the module that a worker must import to have it.
     module: str = ""
 

@@ -1,7 +1,6 @@
 """Ops on mutable state. A variable's tensor is a `Cell`, which only these ops are given."""
 
 import functools
-import sys
 import threading
 
 import numpy as np
@@ -11,6 +10,7 @@ from ringleader.core.errors import InvalidArgumentError
 from ringleader.core.ops import indexing, rules
 from ringleader.core.ops.calculus import same
 from ringleader.core.ops.table import OpDef, Spec, define
+from ringleader.core.references import is_private
 
 
 class Cell:
@@ -19,11 +19,7 @@ class Cell:
     def __init__(self, array: Array) -> None:
         self.dtype, self.shape, self.nbytes = array.dtype, array.shape, array.nbytes
         self.lock = threading.Lock()
-        # What `getrefcount` gives for an array that only this cell holds is measured, not assumed.
-        self._array = np.empty(0)
-        self._unshared = sys.getrefcount(self._array)
-        # An array that came from elsewhere may be a view, or read-only.
-        self._array, self._owned = array, False
+        self._array = array
 
     def read(self) -> Array:
         """Return the value, which no later write will change."""
@@ -35,12 +31,12 @@ class Cell:
         if (value.dtype, value.shape) != (self.dtype, self.shape):
             value = np.broadcast_to(value, self.shape).astype(self.dtype)
         with self.lock:
-            self._array, self._owned = value, False
+            self._array = value
 
     def private(self) -> Array:
         """Return the value as an array that nobody else holds. Hold `lock` while changing it."""
-        if not self._owned or sys.getrefcount(self._array) > self._unshared:
-            self._array, self._owned = self._array.copy(), True
+        if not is_private(lambda: self._array):
+            self._array = self._array.copy()
         return self._array
 
 

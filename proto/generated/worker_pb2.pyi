@@ -21,7 +21,7 @@ class Attached(_message.Message):
     def __init__(self) -> None: ...
 
 class Op(_message.Message):
-    __slots__ = ("name", "attributes", "constants", "devices", "site", "generation", "independent", "error", "trivial", "sizes", "dynamic", "module")
+    __slots__ = ("name", "attributes", "constants", "devices", "site", "generation", "independent", "error", "trivial", "sizes", "dynamic", "module", "replaces", "donates")
     class AttributesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -41,6 +41,8 @@ class Op(_message.Message):
     SIZES_FIELD_NUMBER: _ClassVar[int]
     DYNAMIC_FIELD_NUMBER: _ClassVar[int]
     MODULE_FIELD_NUMBER: _ClassVar[int]
+    REPLACES_FIELD_NUMBER: _ClassVar[int]
+    DONATES_FIELD_NUMBER: _ClassVar[int]
     name: str
     attributes: _containers.MessageMap[str, _core_pb2.Attribute]
     constants: _containers.RepeatedCompositeFieldContainer[_core_pb2.Tensor]
@@ -53,7 +55,9 @@ class Op(_message.Message):
     sizes: _containers.RepeatedScalarFieldContainer[int]
     dynamic: bool
     module: str
-    def __init__(self, name: _Optional[str] = ..., attributes: _Optional[_Mapping[str, _core_pb2.Attribute]] = ..., constants: _Optional[_Iterable[_Union[_core_pb2.Tensor, _Mapping]]] = ..., devices: _Optional[_Iterable[int]] = ..., site: _Optional[str] = ..., generation: _Optional[int] = ..., independent: bool = ..., error: _Optional[_Union[_core_pb2.Error, _Mapping]] = ..., trivial: bool = ..., sizes: _Optional[_Iterable[int]] = ..., dynamic: bool = ..., module: _Optional[str] = ...) -> None: ...
+    replaces: bool
+    donates: bool
+    def __init__(self, name: _Optional[str] = ..., attributes: _Optional[_Mapping[str, _core_pb2.Attribute]] = ..., constants: _Optional[_Iterable[_Union[_core_pb2.Tensor, _Mapping]]] = ..., devices: _Optional[_Iterable[int]] = ..., site: _Optional[str] = ..., generation: _Optional[int] = ..., independent: bool = ..., error: _Optional[_Union[_core_pb2.Error, _Mapping]] = ..., trivial: bool = ..., sizes: _Optional[_Iterable[int]] = ..., dynamic: bool = ..., module: _Optional[str] = ..., replaces: bool = ..., donates: bool = ...) -> None: ...
 
 class Halt(_message.Message):
     __slots__ = ("generation", "error")

@@ -9,8 +9,8 @@ import ringleader as rl
 import ringleader.array as xp
 from ringleader.errors import InvalidArgumentError, PeerLostError
 from tests.harness.arrays import needs_memory
-from tests.harness.processes import addresses, frozen
-from tests.harness.waiting import eventually
+from tests.harness.processes import addresses, frozen, python, started
+from tests.harness.waiting import PATIENCE, eventually
 
 LOCAL = "/job:localhost/replica:0/task:0/device:CPU:0"
 
@@ -168,3 +168,35 @@ def test_a_frozen_worker_is_lost_after_the_liveness_timeout(monkeypatch):
             ctx.wait()
             with frozen(cluster.pids[0]), pytest.raises(PeerLostError, match="pings"):
                 (x + 1).numpy()
+
+
+def test_leaving_a_context_waits_and_raises_a_failure_that_nobody_read(cluster):
+    with pytest.raises(ValueError, match="Singular"), rl.connect(cluster) as ctx:
+        xp.linalg.inv(xp.zeros((1, 1), device="/task:0"))
+    assert "closed" in repr(ctx)
+    with pytest.raises(ValueError, match="Singular"), rl.connect(cluster):
+        xp.linalg.inv(xp.zeros((1, 1), device="/task:0"))
+        raise SystemExit(0)
+    with pytest.raises(KeyError), rl.connect(cluster):
+        xp.linalg.inv(xp.zeros((1, 1), device="/task:0"))
+        raise KeyError
+    with rl.connect(cluster), pytest.raises(ValueError, match="Singular"):
+        xp.linalg.inv(xp.zeros((1, 1), device="/task:0")).numpy()
+    ctx = rl.Context()
+    xp.ones(1, dtype=int) // 0
+    with pytest.raises(ValueError, match="division by zero"):
+        ctx.close()
+    ctx.close()
+
+
+@pytest.mark.parametrize("ending", ["", "import sys; sys.exit()"])
+def test_a_program_whose_op_failed_unread_does_not_exit_0(cluster, ending):
+    source = f"""
+        import ringleader as rl, ringleader.array as xp
+        ctx = rl.connect({cluster.spec.as_dict()})
+        xp.linalg.inv(xp.zeros((1, 1), device="/task:0"))
+        {ending}
+    """
+    with started(python(source), RINGLEADER_TOKEN=cluster.token) as program:
+        _, errors = program.communicate(timeout=PATIENCE)
+    assert program.returncode != 0 and "Singular matrix" in errors

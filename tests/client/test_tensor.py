@@ -76,9 +76,9 @@ def test_negative_zero_is_not_taken_for_zero():
     assert [float(one / zero) for zero in (0.0, -0.0)] == [np.inf, -np.inf]
 
 
-def test_tensors_are_values():
+def test_a_write_reaches_no_earlier_result():
     tensor = alias = xp.asarray(M)
-    before = xp.reshape(tensor, 4)
+    before = xp.reshape(tensor, 4, copy=True)
     tensor.numpy()[:] = 0
     tensor += 1
     check(alias, M + 1)
@@ -119,14 +119,14 @@ def test_running_out_of_memory_is_an_error_like_any_other(ctx):
     assert int(xp.asarray(3)) == 3
 
 
-def test_item_assignment_gives_only_that_object_a_new_value():
+def test_item_assignment_reaches_views_and_no_earlier_result():
     tensor = xp.asarray(M)
     row, same, pending = tensor[0], xp.asarray(tensor), tensor * 1
     tensor[0, :] = 0
     tensor[tensor > 3] -= 1
     check(tensor, np.float32([[0, 0], [3, 3]]))
-    for earlier in (same, pending, xp.stack([row, list(same)[1]])):
-        check(earlier, M)
+    check(xp.stack([row, list(same)[1]]), np.float32([[0, 0], [3, 3]]))
+    check(pending, M)
     with pytest.raises(TypeError, match="cannot hold"):
         xp.arange(2)[0] = 0.5
 
@@ -178,7 +178,7 @@ def test_dlpack_shares_only_local_memory():
             xp.from_dlpack(source, copy=False)
         return
     shared, copied = xp.from_dlpack(source[::2]), xp.from_dlpack(source, copy=True)
-    earlier = xp.reshape(shared, (3, 1))
+    earlier = xp.reshape(shared, (3, 1), copy=True)
     source[0] = 9
     assert [float(x[0]) for x in (shared, copied, earlier)] == [9, 0, 0]
     assert np.shares_memory(np.from_dlpack(shared), source)

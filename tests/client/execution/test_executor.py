@@ -278,6 +278,7 @@ def test_bad_options_are_refused(options):
 def test_closing_with_work_outstanding_fails_it_without_waiting(spec, gate):
     with rl.connect(spec) as ctx:
         pending = gate.block(ctx.tasks[0])
+        ctx.close()
     for use in (pending.numpy, lambda: pending + 1):
         with pytest.raises(rl.errors.FailedPreconditionError, match="closed"):
             use()

@@ -32,9 +32,14 @@ WITHOUT = """
 
 
 def written(x, index, value):
-    x = xp.asarray(x)
+    x = xp.asarray(x, copy=True)
     x[index] = value
     return x
+
+
+def part_written(z, part, value):
+    part(z)[0] = xp.real(value)
+    return z
 
 
 def definite(x):
@@ -95,6 +100,8 @@ EITHER = [
     (lambda x: (x[1], x[::-1, None, 1:], x[:, ROWS], x[MASK], xp.diff(x), xp.flip(x)), M),
     (lambda x, v: (written(x, 0, v), written(x, MASK, v), written(x, (1, ROWS), v)), M, V),
     (lambda x, v: written(x, 0, v), M, (1, 1, 3)),
+    (lambda x, v: [part_written(x * (2 + 1j), part, v) for part in (xp.real, xp.imag)], M, V),
+    (lambda x, y: apply(manipulation.replace, x, y), M, M),
     (lambda x: (xp.take_along_axis(x, ROWS), xp.take_along_axis(x[:1], ROWS)), M),
     *(
         (lambda x, f=f: (f(x), f(x, axis=1), f(x, axis=(0, -1), keepdims=True)), T)

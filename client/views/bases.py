@@ -1,0 +1,132 @@
+"""Base: what a tensor and its views share."""
+
+from __future__ import annotations
+
+import threading
+from typing import TYPE_CHECKING, Any
+
+from ringleader.client import scopes
+from ringleader.client.dispatch import dispatch, recorded
+from ringleader.client.execution import ordering
+from ringleader.client.execution.scheduler import side_by_side
+from ringleader.client.scopes import scope
+from ringleader.client.values import BorrowedValue, Value
+from ringleader.client.views import writes
+from ringleader.client.views.writes import Undo, Write
+from ringleader.core.deadline import Deadline
+from ringleader.core.ops import manipulation, variables
+
+if TYPE_CHECKING:
+    from ringleader.client.functions.tracing import Trace
+    from ringleader.client.views.loans import Loans
+
+
+class Base:
+    """A tensor's present value. `trace` is the one that the tensor was made in, if any."""
+
+    # Defaults stand here, because the first view of every tensor makes a base.
+    undos: tuple[Undo, ...] = ()
+    loans: Loans | None = None
+    is_variable = False
+    _writes = 0
+
+    def __init__(self, value: Value, trace: Trace | None) -> None:
+        self.value, self.trace = value, trace
+        # Held from a write's first read to its end, so that no thread's write is lost.
+        self.lock = threading.RLock()
+
+    @property
+    def version(self) -> Any:
+        """What is another after each write."""
+        return self._writes
+
+    def read(self) -> Value:
+        """Return the value for an op to read."""
+        if trace := scope.trace:
+            trace.note_read(self)
+        if self.undos:
+            self._undo_failures()
+        if self.loans:
+            self.loans.collect(self)
+        return self.value
+
+    def latest(self) -> Value:
+        """Like `read`, but after the writes that any thread has submitted."""
+        return self.read()
+
+    def fetched(self, deadline: Deadline) -> Value:
+        """Like `latest`, for a caller who is about to wait for the value."""
+        return self.read()
+
+    def write(self, write: Write) -> None:
+        """Take the result of an op on the value, which must have been read under the lock."""
+        if trace := scope.trace:
+            trace.note_write(self)
+        if isinstance(self.value, BorrowedValue) and not trace:
+            self.replace(_write_to_memory(self.value, write))
+        else:
+            self.replace(*writes.submit(write, lambda: self.value))
+
+    def replace(self, value: Value, undo: Undo | None = None) -> None:
+        """Take another value."""
+        if undo or self.undos:
+            self.undos = tuple(each for each in (*self.undos, undo) if each and each.restore)
+        self.value = value
+        self._writes += 1
+
+    def _undo_failures(self) -> None:
+        with self.lock, scopes.changed(trace=None):
+            for position, undo in enumerate(self.undos):
+                # Later writes were made from this one's result, so they have failed too.
+                if (restore := undo.restore) and undo.is_due():
+                    old = restore()
+                    self.undos = self.undos[:position]
+                    if old is not None:
+                        self.replace(old, Undo(old, restore) if old.is_pending else None)
+                    return
+            self.undos = tuple(undo for undo in self.undos if undo.restore)
+
+
+class VariableBase(Base):
+    """Its `value` is a variable's cell, which stays while what it holds changes."""
+
+    is_variable = True
+
+    @property
+    def version(self) -> Any:
+        """See `Base.version`."""
+        return [leaf.writes for leaf in self.value.leaves()]
+
+    def read(self) -> Value:
+        """See `Base.read`."""
+        return dispatch(variables.read, [self.value], {})[0]
+
+    def latest(self) -> Value:
+        """See `Base.latest`."""
+        return self.read() if scope.trace else dispatch(variables.fetch, [self.value], {})[0]
+
+    def fetched(self, deadline: Deadline) -> Value:
+        """See `Base.fetched`. It raises if another executor's failure drops a write."""
+        earlier = [w for cell in self.value.leaves() for w in ordering.writes(cell.accesses or {})]
+        with side_by_side(wait=False):
+            (value,) = dispatch(variables.fetch, [self.value], {})
+        own = {operation.scheduler for operation in value.producers()}
+        for write in earlier:
+            if write.scheduler is None or write.scheduler not in own:
+                write.join(deadline)
+                ordering.refuse_if_dropped(write)
+        return value
+
+    def write(self, write: Write) -> None:
+        """See `Base.write`."""
+        new = write.operands[0] if write.op is manipulation.replace else write.result(self.latest())
+        dispatch(variables.assign, [self.value, new], {})
+
+
+def _write_to_memory(old: BorrowedValue, write: Write) -> Value:
+    """The array's owner may look at any time, so this waits."""
+    new = write.result(old)
+    old.memory[...] = new.read(Deadline(None))
+    # A value of its own, so that a tape can tell it from what the memory held before.
+    borrowed = BorrowedValue(old.memory, old.device)
+    return recorded(manipulation.identity, [new], {}, [borrowed], old.device)[0]

@@ -1,0 +1,113 @@
+"""Carries what other libraries write into an exported array back to its tensor.
+
+A value is shared with ops, tapes and other tensors, and may be on a worker, so NumPy and DLPack get
+a copy. Whenever the tensor is next used, the copy is compared with what it held.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import weakref
+from typing import Any
+
+import numpy as np
+
+from ringleader.client import scopes
+from ringleader.client.values import LocalValue
+from ringleader.client.views.bases import Base
+from ringleader.client.views.steps import Step
+from ringleader.client.views.view import View
+from ringleader.client.views.writes import Write
+from ringleader.core.dtypes import Array, bytes_of
+from ringleader.core.ops import indexing
+
+# Past either, comparing at every use would slow a loop, so NumPy's arrays become read-only.
+_MAX_COMPARED_BYTES = 1 << 20
+_MAX_COMPARED_ARRAYS = 16
+
+
+class _Loan:
+    """One exported array. `revocable` says that its holder obeys NumPy's `writeable` flag."""
+
+    def __init__(self, view: View, original: Array, revocable: bool) -> None:
+        self.steps: tuple[Step, ...] = view.steps
+        self.version, self.revocable = view.base.version, revocable
+        self.original, self.buffer = original, bytearray(bytes_of(original))
+        self.memory = np.ndarray(original.shape, original.dtype, self.buffer)
+        self.exported: Any = None
+
+    def changes(self) -> Array | None:
+        """Return which elements differ, by their bits, or None if none does."""
+        width = self.memory.itemsize
+        word = np.dtype(f"u{min(width & -width, 8)}")
+        now, before = (x.reshape(-1).view(word) for x in (self.memory, self.original))
+        if not (differ := now != before).any():
+            return None
+        return np.asarray(differ.reshape(*self.memory.shape, -1).any(-1))
+
+
+class Loans:
+    """The arrays that have been exported from one base and its views."""
+
+    def __init__(self) -> None:
+        self._loans: list[_Loan] = []
+        self._collecting: int | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self._loans)
+
+    def find(self, view: View, revocable: bool) -> Array | None:
+        """Return the array that stands for `view` already, if there is one."""
+        for loan in self._loans.copy():
+            if loan.steps is view.steps and loan.version == view.base.version:
+                loan.revocable &= revocable
+                return loan.exported()  # type: ignore[no-any-return]
+        return None
+
+    def lend(self, view: View, original: Array, revocable: bool) -> Array:
+        """Return a copy of `original`, which is the view's value and will not change."""
+        loan = _Loan(view, np.asarray(original, order="C"), revocable)
+        # Not a view of `memory`: each view that is made of this array must keep it alive.
+        exported = np.ndarray(original.shape, original.dtype, loan.buffer)
+        me, it = weakref.ref(self), weakref.ref(loan)
+        loan.exported = weakref.ref(exported, lambda _: _end_if_unchanged(me(), it()))
+        self._loans.append(loan)
+        return exported
+
+    def end(self, loan: _Loan) -> None:
+        """Forget a loan. It takes no lock, because finalizers use it."""
+        with contextlib.suppress(ValueError):
+            self._loans.remove(loan)
+
+    def collect(self, base: Base) -> None:
+        """Write the arrays' changes into the base."""
+        if self._collecting == threading.get_ident():
+            return  # The write below reads the base.
+        with base.lock, scopes.changed(device=None, policy="silent", trace=None):
+            try:
+                self._collecting, loans = threading.get_ident(), self._loans.copy()
+                size = sum(loan.memory.nbytes for loan in loans)
+                too_many = size > _MAX_COMPARED_BYTES or len(loans) > _MAX_COMPARED_ARRAYS
+                for loan in loans:
+                    self._collect(base, loan, revoke=too_many and loan.revocable)
+            finally:
+                self._collecting = None
+
+    def _collect(self, base: Base, loan: _Loan, *, revoke: bool) -> None:
+        exported = loan.exported()
+        if (changed := loan.changes()) is not None:
+            now, current = loan.memory.copy(), loan.version == base.version
+            operands = [LocalValue.of(now[changed]), LocalValue.of(changed)]
+            write = Write(indexing.setitem, operands, {"key": (indexing.TENSOR,)})
+            View(base, loan.steps).write(write)
+            loan.original, loan.version = now, base.version if current else None
+        if exported is not None and revoke:
+            exported.flags.writeable = False
+        if exported is None or revoke:
+            self.end(loan)
+
+
+def _end_if_unchanged(loans: Loans | None, loan: _Loan | None) -> None:
+    if loans is not None and loan is not None and loan.changes() is None:
+        loans.end(loan)

@@ -1,0 +1,147 @@
+"""The ops that make views: how NumPy does each, and how a write goes back through it."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from ringleader.client.devices import placement
+from ringleader.client.devices.device import Device
+from ringleader.client.dispatch import dispatch, recorded
+from ringleader.client.inference import predict
+from ringleader.client.scopes import scope
+from ringleader.client.values import BorrowedValue, Value
+from ringleader.client.views.writes import Write
+from ringleader.core.dtypes import Array
+from ringleader.core.ops import Dims, OpDef, calculus, elementwise, indexing, linalg, rules
+from ringleader.core.ops import manipulation as ops
+
+# In a layout, it stands for a length that is not known. It divides evenly in many ways.
+_SOME_LENGTH = 5040
+_NOTHING = np.empty((), np.dtype([]))
+
+
+class Step(NamedTuple):
+    """One op on the way from a base to a view. Without a `device` it runs beside its input."""
+
+    op: OpDef
+    attributes: Mapping[str, Any]
+    # Scalar tensors in an index.
+    operands: Sequence[Value] = ()
+    device: Device | None = None
+
+    def apply(self, value: Value) -> Value:
+        """Submit the op. A view of borrowed memory needs none: it borrows a part."""
+        if isinstance(value, BorrowedValue) and not (self.operands or self.device or scope.trace):
+            predict(self.op, [value], self.attributes)
+            with contextlib.suppress(ValueError):  # A reshape may have to copy.
+                memory = _RULES[self.op].view(value.memory, **self.attributes)
+                part = BorrowedValue(memory, value.device)
+                return recorded(self.op, [value], self.attributes, [part], value.device)[0]
+        device = self.device or (value.device and placement.beside(value))
+        return dispatch(self.op, [value, *self.operands], self.attributes, device)[0]
+
+    def outline(self, value: Value) -> Value:
+        """Return what has the result's dtype, shape and device, and no elements."""
+        outline = Value()
+        (outline.spec,) = predict(self.op, [value, *self.operands], self.attributes).outputs
+        outline.device = self.device or value.device
+        return outline
+
+    def inverse(self, before: Value, after: Value) -> Write:
+        """Return the write to the step's input that would make `after` its output."""
+        inverse = _RULES[self.op].inverse
+        assert inverse is not None
+        return inverse(self, before, after)
+
+    def layout(self, before: Array, shape: Dims) -> Array | None:
+        """Return the layout of the result, which has `shape`, or None if NumPy would copy."""
+        if self.op in (elementwise.real, elementwise.imag):
+            return before
+        try:
+            return _RULES[self.op].view(before, **self.attributes)
+        except (ValueError, IndexError):
+            # A stand-in for an unknown length may fit neither an index nor a new shape.
+            if self.op is ops.reshape and not _has_one_stride(before):
+                return None
+            layout = _packed_layout(shape).view()
+            layout.flags.writeable = before.flags.writeable and bool(_RULES[self.op].inverse)
+            return layout
+
+
+def layout_of(value: Value) -> Array:
+    """Return the layout of a base.
+
+    A layout is an array with a view's shape and strides, whose elements take no memory. NumPy's own
+    rules then say whether a reshape can be a view, and whether a view is read-only.
+    """
+    if isinstance(value, BorrowedValue):
+        memory = value.memory
+        return as_strided(_NOTHING, memory.shape, memory.strides, writeable=memory.flags.writeable)
+    return _packed_layout(value.spec.shape)
+
+
+@functools.lru_cache(maxsize=1024)
+def _packed_layout(shape: Dims) -> Array:
+    lengths = [_SOME_LENGTH if length is None else length for length in shape]
+    strides = [rules.product(lengths[axis + 1 :]) for axis in range(len(lengths))]
+    return as_strided(_NOTHING, lengths, strides)
+
+
+def _has_one_stride(layout: Array) -> bool:
+    try:
+        np.reshape(layout, -1, copy=False)
+    except ValueError:
+        return False
+    return True
+
+
+def _index(array: Array, *, key: indexing.Key) -> Array:
+    index = indexing.numpy_index(key, [0] * key.count(indexing.TENSOR))
+    # Without an ellipsis, NumPy would copy a single element.
+    return array[index if indexing.ELLIPSIS in key else (*index, ...)]
+
+
+def _in_place_of(before: Value, op: OpDef, *inputs: Value, **attributes: Any) -> Write:
+    device = before.device and placement.beside(before)
+    return Write(ops.replace, dispatch(op, inputs, attributes, device), {})
+
+
+def _reshape_back(step: Step, before: Value, after: Value) -> Write:
+    if before.spec.known:
+        return _in_place_of(before, ops.reshape, after, shape=before.spec.shape)
+    return _in_place_of(before, calculus.reshape_like, after, before)
+
+
+def _permute_back(step: Step, before: Value, after: Value) -> Write:
+    axes = rules.axes_of(before.spec.ndim, step.attributes["axes"])
+    return _in_place_of(before, ops.permute_dims, after, axes=tuple(np.argsort(axes).tolist()))
+
+
+def _set_by(op: OpDef) -> Callable[[Step, Value, Value], Write]:
+    return lambda step, before, after: Write(op, [after, *step.operands], step.attributes)
+
+
+class _Rule(NamedTuple):
+    view: Callable[..., Array]
+    # None if the view is read-only.
+    inverse: Callable[[Step, Value, Value], Write] | None
+
+
+_RULES = {
+    indexing.getitem: _Rule(_index, _set_by(indexing.setitem)),
+    ops.identity: _Rule(lambda x: x, lambda _, old, new: _in_place_of(old, ops.identity, new)),
+    ops.reshape: _Rule(functools.partial(np.reshape, copy=False), _reshape_back),
+    ops.expand_dims: _Rule(np.expand_dims, _reshape_back),
+    ops.squeeze: _Rule(np.squeeze, _reshape_back),
+    ops.permute_dims: _Rule(np.transpose, _permute_back),
+    ops.broadcast_to: _Rule(np.broadcast_to, None),
+    linalg.diagonal: _Rule(
+        lambda x, offset: np.linalg.diagonal(x, offset=rules.near_diagonal(x, offset)), None
+    ),
+    elementwise.real: _Rule(np.real, _set_by(elementwise.set_real)),
+    elementwise.imag: _Rule(np.imag, _set_by(elementwise.set_imag)),
+}

@@ -1,0 +1,261 @@
+"""View: a base, and the steps from its value to a tensor's."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ringleader.client import scopes
+from ringleader.client.devices import placement
+from ringleader.client.execution.scheduler import side_by_side
+from ringleader.client.scopes import scope
+from ringleader.client.values import BorrowedValue, RemoteValue, Value
+from ringleader.client.views.bases import Base
+from ringleader.client.views.steps import Step, layout_of
+from ringleader.client.views.writes import Undo, Write
+from ringleader.core.deadline import Deadline
+from ringleader.core.dtypes import Array, is_inexact
+from ringleader.core.errors import InvalidArgumentError, RingleaderError
+from ringleader.core.ops import manipulation
+from ringleader.core.references import has_one_holder
+
+if TYPE_CHECKING:
+    from ringleader.client.functions.tracing import Trace
+
+# A view that is not yet derived holds its parent, which may not be either. This bounds the chain.
+_MAX_DEFERRED_STEPS = 8
+
+
+class _Derived(NamedTuple):
+    value: Value
+    version: Any
+    trace: Trace | None
+
+
+class View:
+    """With no steps, it is the whole base."""
+
+    __slots__ = ("_derived", "_layout", "_outline", "_parent", "_trace", "base", "steps")
+
+    def __init__(
+        self, base: Base, steps: tuple[Step, ...] = (), layout: Array | None = None
+    ) -> None:
+        self.base, self.steps, self._layout, self._trace = base, steps, layout, scope.trace
+        self._derived: _Derived | None = None
+        self._outline: _Derived | None = None
+        self._parent: View | None = None
+
+    @property
+    def layout(self) -> Array:
+        """See `layout_of`."""
+        return layout_of(self.base.value) if self._layout is None else self._layout
+
+    @property
+    def writable(self) -> bool:
+        """Whether NumPy would allow a write."""
+        return self.layout.flags.writeable
+
+    def child(self, step: Step, value: Value | None = None) -> View:
+        """Return a view that is one step further, or a copy where NumPy would make one.
+
+        `value` is the step's result, if the caller has it. A worker's is not made until it is read.
+        """
+        parent, version = self.described(), self.base.version
+        if step.operands or scope.device is not None:
+            target = placement.place([parent, *step.operands])
+            step = step if target == parent.device else step._replace(device=target)
+        if deferred := value is None and self._can_defer(step):
+            value = step.outline(parent)
+        elif value is None:
+            value, version = step.apply(self.read()), self.base.version
+        if (layout := step.layout(self.layout, value.spec.shape)) is None:
+            return View(Base(step.apply(self.read()) if deferred else value, scope.trace))
+        child = View(self.base, (*self.steps, step), layout)
+        if deferred:
+            child._outline = _Derived(value, version, None)
+            child._parent = self if self.steps else None
+        else:
+            child._derived = _Derived(value, version, scope.trace)
+        return child
+
+    def descendant(self, steps: Sequence[Step], value: Value) -> View:
+        """Like `child`, for several steps whose result is at hand."""
+        layout: Array | None = self.layout
+        for step in steps:
+            layout = None if layout is None else step.layout(layout, value.spec.shape)
+        if layout is None:
+            return View(Base(value, scope.trace))
+        view = View(self.base, (*self.steps, *steps), layout)
+        view._derived = _Derived(value, self.base.version, scope.trace)
+        return view
+
+    def _can_defer(self, step: Step) -> bool:
+        if scope.tapes or scope.trace or step.device or len(self.steps) >= _MAX_DEFERRED_STEPS:
+            return False
+        held = self.base.value
+        if isinstance(held, RemoteValue):
+            return not held.device.client.logs_placement
+        return held.producer is not None and held.failed
+
+    def described(self) -> Value:
+        """Return what has the view's dtype, shape and device. Only a custom device's costs ops."""
+        base = self.base
+        if not self.steps:
+            return base.value
+        for known in (self._derived, self._outline):
+            if known and known.version == base.version and known.trace in (None, scope.trace):
+                return known.value
+        if any(device and device.custom for device in self._devices()):
+            return self.read()
+        version, outline = base.version, base.value
+        for step in self.steps:
+            outline = step.outline(outline)
+        self._outline = _Derived(outline, version, None)
+        return outline
+
+    def _devices(self) -> Iterator[Any]:
+        yield self.base.value.device
+        yield from (step.device for step in self.steps)
+
+    def shown(self) -> Value:
+        """Like `described`, but with the elements if they can be had without a wait or an error."""
+        if self.base.value.array is not None and not self.base.is_variable:
+            with contextlib.suppress(RingleaderError), side_by_side(wait=False):
+                return self.read()
+        return self.described()
+
+    def leads_to(self, other: View, step: Step) -> bool:
+        """Whether `other` has just the elements that `step` would give."""
+        return other.base is self.base and other.steps == (*self.steps, step) and other.writable
+
+    def identity(self) -> Value:
+        """Return the value by which a tape knows the view."""
+        if self.base.is_variable and not self.steps:
+            return self.base.value
+        if self.base.is_variable and self._derived and not scope.tapes:
+            return self._derived.value
+        value = self.read()
+        if self.base.is_variable and not self._derived:
+            self._derived = _Derived(value, self.base.version, scope.trace)
+        return value
+
+    def read(self) -> Value:
+        """Return the view's present value."""
+        base = self.base
+        if not self.steps:
+            return base.read()
+        if base.is_variable:
+            return self._read_variable()
+        source = base.read()
+        if not self._is_current(source):
+            self._derive(source)
+        assert self._derived is not None
+        value = self._derived.value
+        if scope.tapes:
+            self._show_tapes(source, value)
+        del base, source
+        if not scope.trace and has_one_holder(lambda: self.base):
+            self._leave_base(value)
+        return value
+
+    def fetched(self, deadline: Deadline) -> Value:
+        """Return the value for a caller who is about to wait for it, with a timeout of its own."""
+        source = self.base.fetched(deadline)
+        if not self.steps or source.failed:
+            return source
+        with side_by_side(wait=False):
+            if self.base.is_variable:
+                return self._follow(source)[-1]
+            del source
+            return self.read()
+
+    def _is_current(self, source: Value) -> bool:
+        if (derived := self._derived) is None or derived.version != self.base.version:
+            return False
+        if derived.trace:
+            return derived.trace.active and scope.trace is not None
+        if isinstance(source, BorrowedValue):
+            return isinstance(derived.value, BorrowedValue)
+        return not derived.value.doomed or source.doomed
+
+    def _derive(self, source: Value) -> None:
+        version, parent, self._parent = self.base.version, self._parent, None
+        # A traced function takes a view from outside as it does any tensor: as a value.
+        outside = scope.trace and not self._trace and not source.is_traced
+        with scopes.changed(policy="silent", **({"trace": None, "tapes": ()} if outside else {})):
+            value = self.steps[-1].apply(parent.read()) if parent else self._follow(source)[-1]
+            self._derived = _Derived(value, version, scope.trace)
+
+    def _read_variable(self) -> Value:
+        """Any thread may change a variable, so only a tape, which must know it again, keeps one."""
+        version, derived = self.base.version, self._derived
+        current = derived and (derived.version, derived.trace) == (version, scope.trace)
+        if (
+            derived
+            and current
+            and scope.tapes
+            and all(derived.value in t.slots for t in scope.tapes)
+        ):
+            return derived.value
+        value = self._follow(self.base.read())[-1]
+        if scope.tapes:
+            self._derived = _Derived(value, version, scope.trace)
+        return value
+
+    def _follow(self, source: Value, count: int | None = None) -> list[Value]:
+        """Return `source`, and the result of each of the first `count` steps."""
+        values = [source]
+        for step in self.steps[:count]:
+            values.append(step.apply(values[-1]))
+        return values
+
+    def _show_tapes(self, source: Value, value: Value) -> None:
+        """A tape that tracks the base must track the view, even one that was made before it."""
+        if not is_inexact(value.dtype):
+            return
+        if tapes := tuple(t for t in scope.tapes if source in t.slots and value not in t.slots):
+            with scopes.changed(tapes=tapes, policy="silent"):
+                again = self._follow(source)[-1]
+            for tape in tapes:
+                tape.record(manipulation.identity, [again], {}, [value], value.device)
+
+    def _leave_base(self, value: Value) -> None:
+        """Nothing else can see the base, so free it: the view becomes a base of its own."""
+        old, steps = self.base, self.steps
+        if old.undos or old.loans or old.trace or isinstance(old.value, BorrowedValue):
+            return
+
+        def derive_again() -> Value | None:
+            return None if old.value.failed else View(old, steps)._follow(old.value)[-1]
+
+        with old.lock:
+            base = Base(value, None)
+            base.replace(value, None if value.is_ready else Undo(value, derive_again))
+            self.base, self.steps, self._derived, self._outline = base, (), None, None
+
+    def write(self, write: Write) -> None:
+        """Give the view the result of an op on its value, and the base what follows from that."""
+        if not self.writable:
+            raise InvalidArgumentError(
+                "the tensor is read-only, as a broadcast, a diagonal or a read-only array's memory "
+                "is in NumPy: write to xp.asarray(t, copy=True)"
+            )
+        if self.steps and not self.base.is_variable and has_one_holder(lambda: self.base):
+            self.read()
+        base = self.base
+        with base.lock:
+            if not base.is_variable:
+                base.read()
+            base.write(self._through_steps(write) if self.steps else write)
+
+    def _through_steps(self, write: Write) -> Write:
+        inputs = self._follow(self.base.latest(), -1)
+        if write.op is manipulation.replace or not self.base.is_variable:
+            value = write.operands[0] if write.op is manipulation.replace else self.read()
+        else:
+            value = self.steps[-1].apply(inputs[-1])
+        for step in reversed(self.steps):
+            before = inputs.pop()
+            write, value = step.inverse(before, write.result(value)), before
+        return write

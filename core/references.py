@@ -1,0 +1,29 @@
+"""Tells when an object may be changed in place, because nothing else could see it change."""
+
+import sys
+from collections.abc import Callable
+from types import SimpleNamespace
+
+from ringleader.core.dtypes import Array
+
+
+def _count(look_up: Callable[[], object]) -> int:
+    return sys.getrefcount(look_up())
+
+
+_example = SimpleNamespace(held=object())
+# What the count is for an object with one holder is measured, not assumed.
+_ONE_HOLDER = _count(lambda: _example.held)
+
+
+def has_one_holder(look_up: Callable[[], object]) -> bool:
+    """Whether only the place that `look_up` reads refers to its object.
+
+    It takes a function because an argument would be one more reference.
+    """
+    return _count(look_up) <= _ONE_HOLDER
+
+
+def is_private(look_up: Callable[[], Array]) -> bool:
+    """Whether an array has one holder, and writable memory that no other array shares."""
+    return look_up().flags.owndata and look_up().flags.writeable and has_one_holder(look_up)
