@@ -16,7 +16,6 @@ from ringleader.client.functions.tracing import Trace
 from ringleader.client.tensor import Tensor
 from ringleader.client.values import Value
 from ringleader.client.views.bases import Base
-from ringleader.client.views.steps import Step
 from ringleader.client.views.view import View
 from ringleader.client.views.writes import Write
 from ringleader.core.ops import manipulation
@@ -28,7 +27,8 @@ class _Link(NamedTuple):
     """A result that is a view. Its origin is a position among the arguments and then `extras`."""
 
     origin: int | Base
-    steps: Sequence[Step]
+    # In place of its operands, each has their positions in `extras`.
+    steps: Sequence[Any]
 
 
 class Aliasing:
