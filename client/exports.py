@@ -67,7 +67,7 @@ def _shared(view: View, *, revocable: bool) -> Array:
     if isinstance(value, BorrowedValue):
         return array.view()
     # Traced functions use a variable without passing its tensor, so they would miss a change.
-    if view.base.is_variable or not view.writable or not array.size:
+    if view.base.is_variable or not view.layout.writable or not array.size:
         array = array.copy()
         array.flags.writeable = not array.size
         return array

@@ -110,11 +110,12 @@ class Tensor:
 
     @property
     def _view(self) -> View:
-        if not isinstance(self._held, View):
-            with _viewing:
-                if not isinstance(self._held, View):
-                    self._held = View(Base(self._held, self._trace))
-        return self._held
+        if isinstance(held := self._held, View):
+            return held
+        with _viewing:
+            if not isinstance(self._held, View):
+                self._held = View(Base(self._held, self._trace))
+            return self._held
 
     @property
     def dtype(self) -> DType:
@@ -176,7 +177,7 @@ class Tensor:
 
     def __getitem__(self, index: Any, /) -> Tensor:
         key, indices = keys.split(index)
-        operands = [tensor_of(each)._value for each in indices]
+        operands = indices and [tensor_of(each)._value for each in indices]
         if _gives_view(key, indices, self):
             return Tensor(self._view.child(Step(indexing.getitem, {"key": key}, operands)))
         inputs = [self._value, *operands]
@@ -184,9 +185,10 @@ class Tensor:
 
     def __setitem__(self, index: Any, value: Any, /) -> None:
         key, indices = keys.split(index)
-        step = Step(indexing.getitem, {"key": key}, [])
-        if isinstance(value, Tensor) and value._steps and self._view.leads_to(value._view, step):
-            return  # `t[k] += v` ends by assigning `t[k]` to itself.
+        if isinstance(value, Tensor) and value._steps and not indices:
+            step = Step(indexing.getitem, {"key": key}, indices)
+            if self._view.leads_to(value._view, step):
+                return  # `t[k] += v` ends by assigning `t[k]` to itself.
         operands = [operand_for(value, self.dtype), *map(value_of, indices)]
         self._view.write(Write(indexing.setitem, operands, {"key": key}))
 
@@ -355,9 +357,7 @@ def view_of(op: OpDef, x: Any, /, **attributes: Any) -> Tensor:
 def read_only(x: Tensor) -> Tensor:
     """Return a view that refuses writes."""
     view = x._view
-    layout = view.layout.view()
-    layout.flags.writeable = False
-    return Tensor(View(view.base, view.steps, layout))
+    return Tensor(View(view.base, view.steps, view.layout._replace(writable=False)))
 
 
 def combine(op: OpDef, x: Any, y: Any) -> Tensor:
@@ -444,7 +444,10 @@ def _gives_view(key: indexing.Key, indices: list[Any], x: Tensor) -> bool:
     for index in indices:
         if not isinstance(index, Tensor) or index.ndim or index.dtype.kind == "b":
             return False
-    return len(key) != x.ndim or not all(type(i) is int or i == indexing.TENSOR for i in key)
+    for item in key:
+        if type(item) is not int and item != indexing.TENSOR:
+            return True
+    return len(key) != x.ndim
 
 
 def _are_strings(tensor: Tensor, other: Any) -> bool:

@@ -74,7 +74,7 @@ class Value:
     @property
     def doomed(self) -> bool:
         """See `Operation.doomed`."""
-        return self.array is None and any(each.doomed for each in self.producers())
+        return any(each.doomed for each in self.producers())
 
     def producers(self) -> list[Operation]:
         """Return the ops that make the value's leaves."""

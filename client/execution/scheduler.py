@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from ringleader.client.execution.local_stream import LocalStream
 from ringleader.client.execution.operation import Generation, Operation, Stream, reported
@@ -31,18 +30,25 @@ class _Together(threading.local):
 _together = _Together()
 
 
-@contextlib.contextmanager
-def side_by_side(*, wait: bool = True) -> Iterator[None]:
-    """Have a sync executor start all of a block's ops before it waits for any, if it is to."""
-    outer, _together.operations = _together.operations, []
-    try:
-        yield
-    finally:
-        started, _together.operations = _together.operations or [], outer
-    if wait and outer is None:
-        _await_all(started)
-    elif wait and outer is not None:
-        outer.extend(started)
+class side_by_side:
+    """Have a sync executor start all of a block's ops before it waits for any, if it is to.
+
+    As a generator it would cost a microsecond.
+    """
+
+    def __init__(self, *, wait: bool = True) -> None:
+        self._wait = wait
+
+    def __enter__(self) -> None:
+        self._outer, _together.operations = _together.operations, []
+
+    def __exit__(self, kind: object, *exception: object) -> None:
+        started, _together.operations = _together.operations, self._outer
+        if started and self._wait and kind is None:
+            if self._outer is None:
+                _await_all(started)
+            else:
+                self._outer.extend(started)
 
 
 def _await_all(operations: Sequence[Operation]) -> None:

@@ -28,17 +28,13 @@ class Base:
     undos: tuple[Undo, ...] = ()
     loans: Loans | None = None
     is_variable = False
-    _writes = 0
+    # It is another after each write.
+    version: Any = 0
 
     def __init__(self, value: Value, trace: Trace | None) -> None:
         self.value, self.trace = value, trace
         # Held from a write's first read to its end, so that no thread's write is lost.
         self.lock = threading.RLock()
-
-    @property
-    def version(self) -> Any:
-        """What is another after each write."""
-        return self._writes
 
     def read(self) -> Value:
         """Return the value for an op to read."""
@@ -72,7 +68,7 @@ class Base:
         if undo or self.undos:
             self.undos = tuple(each for each in (*self.undos, undo) if each and each.restore)
         self.value = value
-        self._writes += 1
+        self.version += 1
 
     def _undo_failures(self) -> None:
         with self.lock, scopes.changed(trace=None):
@@ -93,7 +89,7 @@ class VariableBase(Base):
     is_variable = True
 
     @property
-    def version(self) -> Any:
+    def version(self) -> Any:  # type: ignore[override]
         """See `Base.version`."""
         return [leaf.writes for leaf in self.value.leaves()]
 

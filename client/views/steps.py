@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from ringleader.client.devices import placement
 from ringleader.client.devices.device import Device
@@ -14,14 +13,12 @@ from ringleader.client.dispatch import dispatch, recorded
 from ringleader.client.inference import predict
 from ringleader.client.scopes import scope
 from ringleader.client.values import BorrowedValue, Value
+from ringleader.client.views import layouts
+from ringleader.client.views.layouts import Layout
 from ringleader.client.views.writes import Write
 from ringleader.core.dtypes import Array
 from ringleader.core.ops import Dims, OpDef, calculus, elementwise, indexing, linalg, rules
 from ringleader.core.ops import manipulation as ops
-
-# In a layout, it stands for a length that is not known. It divides evenly in many ways.
-_SOME_LENGTH = 5040
-_NOTHING = np.empty((), np.dtype([]))
 
 
 class Step(NamedTuple):
@@ -41,7 +38,9 @@ class Step(NamedTuple):
                 memory = _RULES[self.op].view(value.memory, **self.attributes)
                 part = BorrowedValue(memory, value.device)
                 return recorded(self.op, [value], self.attributes, [part], value.device)[0]
-        device = self.device or (value.device and placement.beside(value))
+        device = self.device
+        if device is None and (self.operands or scope.device is not None):
+            device = value.device and placement.beside(value)
         return dispatch(self.op, [value, *self.operands], self.attributes, device)[0]
 
     def outline(self, value: Value) -> Value:
@@ -57,46 +56,22 @@ class Step(NamedTuple):
         assert inverse is not None
         return inverse(self, before, after)
 
-    def layout(self, before: Array, shape: Dims) -> Array | None:
+    def layout(self, before: Layout, shape: Dims) -> Layout | None:
         """Return the layout of the result, which has `shape`, or None if NumPy would copy."""
-        if self.op in (elementwise.real, elementwise.imag):
-            return before
-        try:
-            return _RULES[self.op].view(before, **self.attributes)
-        except (ValueError, IndexError):
-            # A stand-in for an unknown length may fit neither an index nor a new shape.
-            if self.op is ops.reshape and not _has_one_stride(before):
-                return None
-            layout = _packed_layout(shape).view()
-            layout.flags.writeable = before.flags.writeable and bool(_RULES[self.op].inverse)
-            return layout
+        return _layout(before, self.op, shape, *self.attributes.items())
 
 
-def layout_of(value: Value) -> Array:
-    """Return the layout of a base.
-
-    A layout is an array with a view's shape and strides, whose elements take no memory. NumPy's own
-    rules then say whether a reshape can be a view, and whether a view is read-only.
-    """
-    if isinstance(value, BorrowedValue):
-        memory = value.memory
-        return as_strided(_NOTHING, memory.shape, memory.strides, writeable=memory.flags.writeable)
-    return _packed_layout(value.spec.shape)
-
-
-@functools.lru_cache(maxsize=1024)
-def _packed_layout(shape: Dims) -> Array:
-    lengths = [_SOME_LENGTH if length is None else length for length in shape]
-    strides = [rules.product(lengths[axis + 1 :]) for axis in range(len(lengths))]
-    return as_strided(_NOTHING, lengths, strides)
-
-
-def _has_one_stride(layout: Array) -> bool:
-    try:
-        np.reshape(layout, -1, copy=False)
-    except ValueError:
-        return False
-    return True
+@functools.lru_cache(maxsize=4096)
+def _layout(before: Layout, op: OpDef, shape: Dims, *attributes: tuple[str, Any]) -> Layout | None:
+    rule = _RULES[op]
+    if op in (elementwise.real, elementwise.imag):
+        return before
+    if after := before.after(functools.partial(rule.view, **dict(attributes))):
+        return after
+    # A stand-in for an unknown length may fit neither an index nor a new shape.
+    if op is ops.reshape and not before.after(functools.partial(rule.view, shape=-1)):
+        return None
+    return layouts.packed(shape)._replace(writable=before.writable and bool(rule.inverse))
 
 
 def _index(array: Array, *, key: indexing.Key) -> Array:

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from ringleader.client import scopes
 from ringleader.client.devices import placement
 from ringleader.client.execution.scheduler import side_by_side
 from ringleader.client.scopes import scope
 from ringleader.client.values import BorrowedValue, RemoteValue, Value
+from ringleader.client.views import layouts
 from ringleader.client.views.bases import Base
-from ringleader.client.views.steps import Step, layout_of
+from ringleader.client.views.layouts import Layout
+from ringleader.client.views.steps import Step
 from ringleader.client.views.writes import Undo, Write
 from ringleader.core.deadline import Deadline
-from ringleader.core.dtypes import Array, is_inexact
+from ringleader.core.dtypes import is_inexact
 from ringleader.core.errors import InvalidArgumentError, RingleaderError
 from ringleader.core.ops import manipulation
 from ringleader.core.references import has_one_holder
@@ -27,10 +29,13 @@ if TYPE_CHECKING:
 _MAX_DEFERRED_STEPS = 8
 
 
-class _Derived(NamedTuple):
-    value: Value
-    version: Any
-    trace: Trace | None
+class _Derived:
+    """A view's value, and the version of its base and the trace that it was made from."""
+
+    __slots__ = ("trace", "value", "version")
+
+    def __init__(self, value: Value, version: Any, trace: Trace | None) -> None:
+        self.value, self.version, self.trace = value, version, trace
 
 
 class View:
@@ -39,7 +44,7 @@ class View:
     __slots__ = ("_derived", "_layout", "_outline", "_parent", "_trace", "base", "steps")
 
     def __init__(
-        self, base: Base, steps: tuple[Step, ...] = (), layout: Array | None = None
+        self, base: Base, steps: tuple[Step, ...] = (), layout: Layout | None = None
     ) -> None:
         self.base, self.steps, self._layout, self._trace = base, steps, layout, scope.trace
         self._derived: _Derived | None = None
@@ -47,31 +52,32 @@ class View:
         self._parent: View | None = None
 
     @property
-    def layout(self) -> Array:
-        """See `layout_of`."""
-        return layout_of(self.base.value) if self._layout is None else self._layout
-
-    @property
-    def writable(self) -> bool:
-        """Whether NumPy would allow a write."""
-        return self.layout.flags.writeable
+    def layout(self) -> Layout:
+        """The layout that NumPy's view would have."""
+        if self._layout:
+            return self._layout
+        value = self.base.value
+        if isinstance(value, BorrowedValue):
+            return Layout.of(value.memory)
+        return layouts.packed(value.spec.shape)
 
     def child(self, step: Step, value: Value | None = None) -> View:
         """Return a view that is one step further, or a copy where NumPy would make one.
 
         `value` is the step's result, if the caller has it. A worker's is not made until it is read.
         """
-        parent, version = self.described(), self.base.version
         if step.operands or scope.device is not None:
+            parent = self.described()
             target = placement.place([parent, *step.operands])
             step = step if target == parent.device else step._replace(device=target)
-        if deferred := value is None and self._can_defer(step):
-            value = step.outline(parent)
+        base, version = self.base, self.base.version
+        if deferred := value is None and base.value.producer is not None and self._can_defer(step):
+            value = step.outline(self.described())
         elif value is None:
-            value, version = step.apply(self.read()), self.base.version
+            value, version = step.apply(self.read()), base.version
         if (layout := step.layout(self.layout, value.spec.shape)) is None:
             return View(Base(step.apply(self.read()) if deferred else value, scope.trace))
-        child = View(self.base, (*self.steps, step), layout)
+        child = View(base, (*self.steps, step), layout)
         if deferred:
             child._outline = _Derived(value, version, None)
             child._parent = self if self.steps else None
@@ -81,7 +87,7 @@ class View:
 
     def descendant(self, steps: Sequence[Step], value: Value) -> View:
         """Like `child`, for several steps whose result is at hand."""
-        layout: Array | None = self.layout
+        layout: Layout | None = self.layout
         for step in steps:
             layout = None if layout is None else step.layout(layout, value.spec.shape)
         if layout is None:
@@ -96,7 +102,7 @@ class View:
         held = self.base.value
         if isinstance(held, RemoteValue):
             return not held.device.client.logs_placement
-        return held.producer is not None and held.failed
+        return held.failed
 
     def described(self) -> Value:
         """Return what has the view's dtype, shape and device. Only a custom device's costs ops."""
@@ -127,7 +133,9 @@ class View:
 
     def leads_to(self, other: View, step: Step) -> bool:
         """Whether `other` has just the elements that `step` would give."""
-        return other.base is self.base and other.steps == (*self.steps, step) and other.writable
+        return (
+            other.base is self.base and other.steps == (*self.steps, step) and other.layout.writable
+        )
 
     def identity(self) -> Value:
         """Return the value by which a tape knows the view."""
@@ -142,19 +150,17 @@ class View:
 
     def read(self) -> Value:
         """Return the view's present value."""
-        base = self.base
         if not self.steps:
-            return base.read()
-        if base.is_variable:
+            return self.base.read()
+        if self.base.is_variable:
             return self._read_variable()
-        source = base.read()
+        source = self.base.read()
         if not self._is_current(source):
             self._derive(source)
         assert self._derived is not None
         value = self._derived.value
         if scope.tapes:
             self._show_tapes(source, value)
-        del base, source
         if not scope.trace and has_one_holder(lambda: self.base):
             self._leave_base(value)
         return value
@@ -177,7 +183,7 @@ class View:
             return derived.trace.active and scope.trace is not None
         if isinstance(source, BorrowedValue):
             return isinstance(derived.value, BorrowedValue)
-        return not derived.value.doomed or source.doomed
+        return derived.value.array is not None or not derived.value.doomed or source.doomed
 
     def _derive(self, source: Value) -> None:
         version, parent, self._parent = self.base.version, self._parent, None
@@ -236,7 +242,7 @@ class View:
 
     def write(self, write: Write) -> None:
         """Give the view the result of an op on its value, and the base what follows from that."""
-        if not self.writable:
+        if not self.layout.writable:
             raise InvalidArgumentError(
                 "the tensor is read-only, as a broadcast, a diagonal or a read-only array's memory "
                 "is in NumPy: write to xp.asarray(t, copy=True)"
