@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import json
 import os
 import signal
 import subprocess
@@ -20,7 +21,7 @@ from ringleader.cluster.survey import Surveyor, unreachable
 from ringleader.core.deadline import Deadline
 from ringleader.core.device_name import DeviceName
 from ringleader.core.errors import DeadlineExceededError, FailedPreconditionError, UnavailableError
-from ringleader.launch import processes
+from ringleader.launch import processes, user_modules
 from ringleader.proto.cluster_pb2 import Description
 
 MAX_WORKERS = 1024
@@ -31,8 +32,8 @@ _POLL_SECONDS = 0.025
 class LocalCluster:
     """Starts `workers` processes on loopback, or `{job: count}`, and waits until one leads.
 
-    The workers stop when it is closed, and also if this process dies. Each loads `imports`, as
-    `ringleader worker --import` does, and may use the files under `data_root`.
+    The workers stop when it is closed, and also if this process dies. Each loads `imports`, which are
+    modules or .py files, from where this program does, and may use the files under `data_root`.
     """
 
     def __init__(
@@ -48,7 +49,11 @@ class LocalCluster:
             if data_root is None
             else {"RINGLEADER_DATA_ROOT": StorageSettings.spell_roots(data_root)}
         )
-        self._imports = [imports] if isinstance(imports, str) else [*map(str, imports)]
+        names = [str(imports)] if isinstance(imports, str | os.PathLike) else [*map(str, imports)]
+        # Both are fixed now, so that a worker that is restarted finds the same files.
+        self._directory = os.getcwd()
+        path = [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
+        self._imports = json.dumps([names, user_modules.locate(names), path])
         with blame("the number of workers"):
             jobs = workers if isinstance(workers, Mapping) else {"worker": workers}
             counts = {job: whole_number(count, 0, MAX_WORKERS) for job, count in jobs.items()}
@@ -135,9 +140,10 @@ class LocalCluster:
                 "-m",
                 "ringleader.launch.worker_process",
                 str(os.getpid()),
-                *self._imports,
+                self._imports,
             ],
             stdin=subprocess.PIPE,
+            cwd=self._directory,
             env={"OMP_NUM_THREADS": threads, **os.environ, **ours, **self._storage},
             # So that Ctrl-C in the user's terminal interrupts their program and not its workers.
             start_new_session=True,

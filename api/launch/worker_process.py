@@ -1,10 +1,11 @@
 """A process that does nothing but be a worker.
 
 `LocalCluster` runs this module with a ServerDef as the input. The arguments are its own pid, and
-the modules to import.
+as JSON the modules to import, their files and the program's `sys.path`.
 """
 
 import contextlib
+import json
 import logging
 import os
 import signal
@@ -61,7 +62,8 @@ def serve(server: Server, on_start: Callable[[], object], parent: int | None = N
 if __name__ == "__main__":
     try:
         logs.show()
-        user_modules.load(sys.argv[2:])
+        names, origins, sys.path[:] = json.loads(sys.argv[2])
+        user_modules.load(names, origins)
         serve(Server(ServerDef.from_bytes(sys.stdin.buffer.read())), lambda: None, int(sys.argv[1]))
     except RingleaderError as error:
         sys.exit(f"ringleader: {error}")

@@ -1,8 +1,11 @@
+import subprocess
+import sys
+
 import pytest
 
 import ringleader as rl
 from tests.harness.processes import frozen, is_gone, python, started
-from tests.harness.waiting import eventually
+from tests.harness.waiting import PATIENCE, eventually
 
 
 def test_jobs_kill_restart_and_close():
@@ -35,3 +38,44 @@ def test_workers_do_not_outlive_a_killed_parent():
 def test_a_bad_size_is_refused(workers):
     with pytest.raises(rl.errors.InvalidArgumentError):
         rl.LocalCluster(workers)
+
+
+OPS = """
+import ringleader as rl, factors
+scale = rl.register_op("scale", lambda x: x * {} * factors.FACTOR)
+"""
+PROGRAM = """
+import os, sys, ringleader as rl
+sys.path.insert(0, "../elsewhere")
+import other_ops
+sys.path.pop(0)
+import my_ops
+try:
+    rl.LocalCluster(1, imports=["my_ops.py"])
+except ValueError as error:
+    print("to this program, my_ops is" in str(error))
+with rl.LocalCluster(1, imports=["my_ops", "other_ops", "only_here"]) as cluster:
+    os.chdir("/")
+    cluster.restart(0)
+    with rl.connect(cluster) as ctx, ctx.device(ctx.tasks[0]):
+        print(float(my_ops.scale(1.0)), float(other_ops.shift(1.0)))
+"""
+
+
+def test_workers_import_the_files_that_the_program_did(tmp_path):
+    shift = "import ringleader as rl; shift = rl.register_op('shift', lambda x: x + {})"
+    for name, text in {
+        "project/main.py": PROGRAM,
+        "project/my_ops.py": OPS.format(2),
+        "project/factors.py": "FACTOR = 10",
+        "elsewhere/other_ops.py": shift.format(5),
+        "current/my_ops.py": OPS.format(3),
+        "current/factors.py": "FACTOR = 100",
+        "current/other_ops.py": shift.format(7),
+        "current/only_here.py": "",
+    }.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    command = [sys.executable, tmp_path / "project/main.py"]
+    printed = subprocess.check_output(command, cwd=tmp_path / "current", timeout=2 * PATIENCE)
+    assert printed.split() == [b"True", b"20.0", b"6.0"]
