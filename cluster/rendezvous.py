@@ -7,9 +7,12 @@ one that listed every address.
 import asyncio
 import atexit
 import contextlib
+import errno
+import socket
+import sys
 import threading
 
-from ringleader.cluster import loop, rpc
+from ringleader.cluster import forking, loop, rpc
 from ringleader.cluster.address import LOOPBACK, Address, hold_port, host_id, is_own_name
 from ringleader.cluster.handshake import Identity, random_id
 from ringleader.cluster.meeting import Meeting
@@ -48,8 +51,36 @@ def attend(meeting: Meeting, settings: Settings, deadline: Deadline) -> ServerDe
     """Return this rank's definition, meeting the others unless this process already has."""
     with _lock:
         if meeting not in _outcomes:
-            _outcomes[meeting] = meet(meeting, settings, deadline)
+            with contextlib.ExitStack() as held:
+                if meeting.rank == 0:
+                    _claim(meeting, held)
+                _outcomes[meeting] = meet(meeting, settings, deadline)
+                atexit.register(held.pop_all().close)
         return _outcomes[meeting]
+
+
+def _claim(meeting: Meeting, until: contextlib.ExitStack) -> None:
+    """Be this host's only rank 0 of such a meeting, since other ranks could not tell two apart.
+
+    A port cannot show that, as rank 0 passes over one that is taken and frees its own. A name
+    among Linux's abstract sockets has one owner, and goes with its process.
+    """
+    name = f"ringleader-meeting-{meeting.id}-{Address(meeting.loopback, meeting.ports[0])}"
+    if sys.platform != "linux" or name in forking.listening.values():
+        return
+    claim = until.enter_context(socket.socket(socket.AF_UNIX))
+    try:
+        claim.bind(f"\0{name}")
+    except OSError as error:
+        if error.errno != errno.EADDRINUSE:
+            raise
+        port = "MASTER_PORT" if meeting.source == "MASTER_ADDR" else f"port in {meeting.source}"
+        raise AlreadyExistsError(
+            f"another process on this host has already come as rank 0 with the same {port}: "
+            "give each job its own"
+        ) from None
+    forking.listening[claim] = name
+    until.callback(forking.listening.pop, claim)
 
 
 def meet(meeting: Meeting, settings: Settings, deadline: Deadline) -> ServerDef:

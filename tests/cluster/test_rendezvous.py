@@ -20,7 +20,7 @@ from ringleader.errors import (
     UnauthenticatedError,
     UnavailableError,
 )
-from tests.harness.processes import finish, python, started
+from tests.harness.processes import finish, hear, python, started
 from tests.harness.waiting import PATIENCE, eventually
 
 PROGRAM = """
@@ -201,3 +201,27 @@ def test_ctrl_c_ends_the_wait_and_frees_the_port(come, ports):
         assert rank.stdout.readline() == "interrupted\n"
         eventually(lambda: not listening(ports[0]))
         finish(rank)
+
+
+def test_a_second_job_with_one_master_port_is_refused_while_the_first_lives(ports):
+    source = """
+        import os, signal, ringleader as rl
+        print(rl.init().all_reduce(int(os.environ["SHARE"])))
+        if os.environ["RANK"] == "0" and not os.fork():
+            os.close(1), os.close(2), os.read(0, 1), os._exit(0)
+        signal.pause()
+    """
+    job = {"WORLD_SIZE": "2", "MASTER_ADDR": "localhost", "MASTER_PORT": str(ports[0])}
+    with contextlib.ExitStack() as running:
+
+        def start(rank, share):
+            command = python(source)
+            return running.enter_context(started(command, RANK=rank, SHARE=share, **job))
+
+        first = [start("0", "1"), start("1", "2")]
+        assert [*map(hear, first)] == ["3", "3"]
+        _, errors = start("0", "10").communicate(timeout=PATIENCE)
+        assert "already come as rank 0 with the same MASTER_PORT" in errors
+        # Its forked child outlives it, and must not keep the next job out.
+        first[0].kill(), first[0].wait()
+        assert [*map(hear, [start("0", "10"), start("1", "20")])] == ["30", "30"]
