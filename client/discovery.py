@@ -182,14 +182,12 @@ def _interpret(target: Any) -> ClusterSpec | list[str]:
 
 
 def _from_environment() -> ClusterSpec | list[str]:
-    # A client has no rank, so a launcher has nothing to add to our own variables.
-    found = environment.describe() or launchers.describe()
+    found = launchers.describe_for_client()
     if isinstance(found, Meeting):
         return decode_spec(rendezvous.recall(found).cluster)
     if found is None or found.alone:
         raise FailedPreconditionError(environment.NOTHING_SET)
-    with blame(found.source):
-        spec = decode_spec(found.message.cluster)
+    spec = found.cluster
     # A bare list of addresses does not say what the job is called, so ask.
     named = found.source != "RINGLEADER_TASK" or environment.variable("RINGLEADER_JOB")
     return spec if named else [spec.address(task) for task in spec.tasks]

@@ -1,88 +1,88 @@
-"""Reads what torchrun, Slurm, an Indexed Job or mpirun says about this process.
+"""Puts together what the environment says about this process's cluster.
 
-Each gives a rank and a size. The addresses come from `RINGLEADER_CLUSTER`, from Slurm's list of
-hosts, or from a meeting at one address.
+A launcher gives a rank and a size. The addresses come from a description, which must agree with
+the launcher, from Slurm's list of hosts, or from a meeting at one address.
 """
 
-import dataclasses
-
-from ringleader.cluster import environment, slurm
+from ringleader.cluster import environment, ranks, slurm
 from ringleader.cluster.address import LOOPBACK, Address
-from ringleader.cluster.environment import MAX_RANKS, Description, first_set, number, variable
+from ringleader.cluster.environment import Description, number, variable
 from ringleader.cluster.meeting import Meeting, ports_for_master_port
-from ringleader.cluster.spec import ClusterSpec, blame, encode_spec
+from ringleader.cluster.ranks import Place
+from ringleader.cluster.spec import ClusterSpec, blame, encode_spec, teams
 from ringleader.core.errors import FailedPreconditionError
 from ringleader.proto.server_def_pb2 import ServerDef
-
-_HOW_TO_MEET = (
-    "set RINGLEADER_RENDEZVOUS to a host:port on rank 0's host, or RINGLEADER_CLUSTER to every "
-    "rank's address"
-)
-# What Open MPI 5, earlier ones and Hydra set for the ranks that their daemons start.
-_MPIRUN_MARKS = ("PRTE_LAUNCHED", "OMPI_MCA_orte_launch", "MPI_LOCALNRANKS")
-
-
-@dataclasses.dataclass(frozen=True)
-class _Launcher:
-    """The names of one launcher's variables."""
-
-    rank: str
-    size: str
-    local_size: str = ""
-    job_id: str = ""
-
-
-_TORCHRUN = _Launcher("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "TORCHELASTIC_RUN_ID")
-_INDEXED_JOB = _Launcher("JOB_COMPLETION_INDEX", "WORLD_SIZE")
-_OPEN_MPI = _Launcher(
-    "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "PMIX_NAMESPACE"
-)
-_PMI = _Launcher("PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS")
 
 
 def describe() -> Description | Meeting | None:
     """Return the cluster that the environment describes, or the meeting that will settle it."""
-    if found := environment.describe():
-        # RINGLEADER_CLUSTER without RINGLEADER_TASK leaves the rank to the launcher.
-        lacks_rank = found.source == "RINGLEADER_TASK" and not found.names_task
-        return _with_launchers_rank(found) if lacks_rank else found
-    if launcher := _detect():
-        return _describe_launch(launcher)
-    _refuse_half_a_description()
-    source = first_set(*(one.size for one in _candidates()), "SLURM_JOB_ID", "SLURM_PROCID")
-    return _alone(source) if source else None
+    place = ranks.find()
+    if found := environment.descriptions():
+        first, *others = (_completed(one, place) for one in found)
+        for other in others:
+            if not _agree(first, other):
+                raise ranks.disagreement(first, other)
+        if place and place.size > 1 and not _fits(first, place):
+            raise ranks.disagreement(first, place)
+        return first
+    if place and place.size > 1:
+        return _describe_launch(place)
+    _refuse_half_a_description(place)
+    source = place.launcher.size if place else ranks.any_size()
+    return environment.lone_task() or (_alone(source) if source else None)
 
 
-def _candidates() -> list[_Launcher]:
-    # Inside an allocation mpirun starts its daemons with srun, and ranks inherit that step.
-    if first_set(*_MPIRUN_MARKS) or not slurm.launched_by_srun():
-        return [_TORCHRUN, _INDEXED_JOB, _OPEN_MPI, _PMI]
-    srun = _Launcher("SLURM_PROCID", first_set(*slurm.SIZE) or slurm.SIZE[0])
-    return [_TORCHRUN, srun, _INDEXED_JOB, _OPEN_MPI, _PMI]
+def describe_for_client() -> Description | Meeting | None:
+    """A client has no rank, so a launcher has nothing to add to a description."""
+    if not (found := environment.descriptions()):
+        return describe()
+    for other in found[1:]:
+        # A client's list may name only some of the workers.
+        ours, theirs = set(found[0].addresses), set(other.addresses)
+        if not (ours <= theirs or theirs <= ours):
+            raise ranks.disagreement(found[0], other)
+    return found[0]
 
 
-def _detect() -> _Launcher | None:
-    return next((one for one in _candidates() if variable(one.rank) and variable(one.size)), None)
+def hiding_outer_jobs() -> dict[str, str]:
+    """Return the variables with which a launcher of ours keeps its ranks out of its own job."""
+    inherited = filter(variable, ["TF_CONFIG", *ranks.variables()])
+    return {"RINGLEADER_SERVER_DEF": "", environment.OUTER: ",".join(inherited)}
 
 
-def _with_launchers_rank(found: Description) -> Description:
-    launcher = _detect() or _INDEXED_JOB
-    if not variable(launcher.rank):
+def _completed(found: Description, place: Place | None) -> Description:
+    """RINGLEADER_CLUSTER without RINGLEADER_TASK leaves the rank to the launcher."""
+    launcher = place.launcher if place else ranks.INDEXED_JOB
+    if found.source != "RINGLEADER_TASK" or found.names_task or not variable(launcher.rank):
         return found
-    listed = len(found.message.cluster.job[0].tasks)
-    if variable(launcher.size) and (size := number(launcher.size)) != listed:
+    listed = len(found.addresses)
+    if place and place.size != listed:
         raise FailedPreconditionError(
-            f"{launcher.size} is {size}, but RINGLEADER_CLUSTER lists {listed} addresses"
+            f"{_size_of(place)}, but RINGLEADER_CLUSTER lists {listed} addresses"
         )
     found.message.task_index = number(launcher.rank, 0, listed - 1)
-    return Description(launcher.rank, found.message)
+    return found._replace(names_task=True)
 
 
-def _describe_launch(launcher: _Launcher) -> Description | Meeting:
-    size = number(launcher.size, 1, MAX_RANKS)
-    rank = number(launcher.rank, 0, size - 1)
-    if size == 1:
-        return _alone(launcher.size)
+def _agree(one: Description, other: Description) -> bool:
+    positions = {d.cluster.tasks.index(d.task) for d in (one, other) if d.task}
+    return one.addresses == other.addresses and len(positions) < 2
+
+
+def _fits(found: Description, place: Place) -> bool:
+    """Whether the launcher started the task's group, its job, or the whole of the cluster."""
+    cluster, task = found.cluster, found.task
+    # An Indexed Job's size is whatever the manifest says, and one cluster may span several Jobs.
+    in_any_order = place.launcher is ranks.INDEXED_JOB or len(teams(cluster)) > 1
+    if not task or (in_any_order and place.size == len(cluster.tasks)):
+        return place.size == len(cluster.tasks)
+    team = next(team for team in teams(cluster) if task in team)
+    job = cluster.job_tasks(found.message.job_name)
+    return (place.rank, place.size) in [(tasks.index(task), len(tasks)) for tasks in (team, job)]
+
+
+def _describe_launch(place: Place) -> Description | Meeting:
+    launcher, rank, size = place
     under_srun = launcher.rank == "SLURM_PROCID"
     if variable("RINGLEADER_RENDEZVOUS"):
         source, (host, port) = "RINGLEADER_RENDEZVOUS", _rendezvous_address()
@@ -94,14 +94,19 @@ def _describe_launch(launcher: _Launcher) -> Description | Meeting:
         return Description(launcher.rank, slurm.describe(rank, size))
     else:
         raise FailedPreconditionError(
-            f"{launcher.size} is {size}, but nothing says where the other ranks are: "
-            f"{_HOW_TO_MEET}, or both MASTER_ADDR and MASTER_PORT"
+            f"{_size_of(place)}, but nothing says where the other ranks are: "
+            f"{ranks.HOW_TO_MEET}, or both MASTER_ADDR and MASTER_PORT"
         )
     if under_srun:
         job_id, one_host = slurm.step_name(), slurm.on_one_host()
     else:
         job_id, one_host = variable(launcher.job_id), variable(launcher.local_size) == str(size)
     return Meeting(source, host, ports, f"{port}/{job_id}", rank, size, one_host)
+
+
+def _size_of(place: Place) -> str:
+    name = place.launcher.size
+    return f"{name} is {place.size}" if "PORT" not in name else f"the job has {place.size} ranks"
 
 
 def _rendezvous_address() -> Address:
@@ -116,26 +121,20 @@ def _master_address() -> Address:
         return Address.parse(str(Address(variable("MASTER_ADDR").strip("[]"), port)))
 
 
-def _refuse_half_a_description() -> None:
+def _refuse_half_a_description(place: Place | None) -> None:
     """Running alone would give every rank a wrong sum and no error."""
-    for launcher in _candidates():
-        if variable(launcher.size) and (size := number(launcher.size, 1, MAX_RANKS)) > 1:
-            raise FailedPreconditionError(
-                f"{launcher.size} is {size}, but {launcher.rank} is not set: set it, "
-                f"and {_HOW_TO_MEET}"
-            )
-    for launcher in _candidates():
-        # Only an Indexed Job gives a rank without a size, so its first pod is no exception.
-        first = "" if launcher is _INDEXED_JOB else "0"
-        if variable(launcher.rank) not in ("", first):
-            raise FailedPreconditionError(
-                f"{launcher.rank} is set, but {launcher.size} is not: set it to the number of "
-                f"ranks, and {_HOW_TO_MEET}"
-            )
-    if variable("RINGLEADER_RENDEZVOUS") and not variable("SLURM_JOB_ID"):
+    if variable("RINGLEADER_TASK"):
         raise FailedPreconditionError(
-            "RINGLEADER_RENDEZVOUS needs a launcher's rank and size, such as RANK and WORLD_SIZE"
+            "RINGLEADER_TASK is set, but RINGLEADER_CLUSTER is not: set it to every rank's address"
         )
+    ranks.refuse_size_without_rank()
+    if place is None:
+        ranks.refuse_rank_without_size()
+        if variable("RINGLEADER_RENDEZVOUS") and not variable("SLURM_JOB_ID"):
+            raise FailedPreconditionError(
+                "RINGLEADER_RENDEZVOUS needs a launcher's rank and size, such as RANK and "
+                "WORLD_SIZE"
+            )
 
 
 def _alone(source: str) -> Description:

@@ -6,6 +6,7 @@ import os
 import re
 
 from ringleader.cluster import environment, formats, launchers, rendezvous
+from ringleader.cluster.environment import Description
 from ringleader.cluster.meeting import Meeting
 from ringleader.cluster.settings import Settings
 from ringleader.cluster.spec import (
@@ -15,6 +16,7 @@ from ringleader.cluster.spec import (
     decode_spec,
     encode_spec,
     find_task,
+    trains,
     whole_number,
 )
 from ringleader.core.deadline import Deadline, seconds
@@ -56,7 +58,8 @@ class ServerDef:
         with blame("task_index"):
             self.task_index = _index_in(job_tasks, self.job_name, task_index)
         with blame("collective_group_leader"):
-            preferred = group_leader or _default_leader(self.cluster)
+            tasks = self.cluster.tasks
+            preferred = group_leader or next(filter(trains, tasks), tasks[0])
             self.group_leader = find_task(self.cluster, preferred)
         with blame("device_count.CPU"):
             self.cpu_count = whole_number(cpu_count, 1, MAX_CPU_COUNT)
@@ -100,10 +103,9 @@ class ServerDef:
         If the launcher gives only one address, the first call waits for every rank to make it,
         for up to 300 seconds.
         """
-        server_def = from_environment(Settings.resolve(), Deadline(_MEETING_SECONDS))
-        if server_def is None:
+        if (found := launchers.describe()) is None:
             raise FailedPreconditionError(environment.NOTHING_SET)
-        return server_def
+        return _settle(found, Settings.resolve(), Deadline(_MEETING_SECONDS))
 
     def to_bytes(self) -> bytes:
         """Return the binary form, which TensorFlow also reads. It leaves out unused settings."""
@@ -135,10 +137,18 @@ class ServerDef:
 
 
 def from_environment(settings: Settings, deadline: Deadline) -> ServerDef | None:
-    """Return the ServerDef that the environment describes, if it describes one."""
-    found = launchers.describe()
-    if found is None:
+    """Return a rank's ServerDef, if the environment describes one."""
+    if (found := launchers.describe()) is None:
         return None
+    if isinstance(found, Description) and found.partial:
+        raise FailedPreconditionError(
+            f"{found.source} says that this is worker {found.message.task_index} and lists no "
+            "other, but a group needs them all: give a list of every worker's address"
+        )
+    return _settle(found, settings, deadline)
+
+
+def _settle(found: Description | Meeting, settings: Settings, deadline: Deadline) -> ServerDef:
     if isinstance(found, Meeting):
         return _decode(rendezvous.attend(found, settings, deadline))
     with blame(found.source):
@@ -183,20 +193,6 @@ def _index_in(tasks: list[str], job: str, index: int | None) -> int:
     if index not in indices:
         raise InvalidArgumentError(f"job {job!r} has no task {index}; it has [{listing(indices)}]")
     return index
-
-
-def teams(cluster: ClusterSpec) -> list[tuple[str, ...]]:
-    """Return the tasks that `init` groups: the chief with the workers, and each other job."""
-    found: dict[str | None, list[str]] = {}
-    for task in cluster.tasks:
-        job = DeviceName.parse(task).job
-        found.setdefault("worker" if job == "chief" else job, []).append(task)
-    return [tuple(tasks) for tasks in found.values()]
-
-
-def _default_leader(cluster: ClusterSpec) -> str:
-    training = (task for task in cluster.tasks if DeviceName.parse(task).job in ("chief", "worker"))
-    return next(training, cluster.tasks[0])
 
 
 def _digest(cluster: ClusterSpec) -> str:

@@ -14,6 +14,8 @@ from ringleader.proto import server_def_pb2
 
 Jobs: TypeAlias = Mapping[str, Sequence[str] | Mapping[Any, str]]
 _MAX_INT32 = 2**31 - 1
+# "master" is the older name, which some operators and clouds still write.
+_CHIEFS = ("chief", "master")
 
 
 class ClusterSpec:
@@ -25,7 +27,7 @@ class ClusterSpec:
         if not isinstance(jobs, Mapping):
             raise InvalidTypeError(f"cluster: expected jobs and addresses, not {quoted(jobs)}")
         read = {job: _read_job(job, tasks) for job, tasks in jobs.items()}
-        order = sorted(read, key=lambda job: (job != "chief", job))
+        order = sorted(read, key=lambda job: (job.lower() not in _CHIEFS, job))
         self._jobs = {job: read[job] for job in order}
         self._addresses = {
             task_name(job, index): address
@@ -38,7 +40,7 @@ class ClusterSpec:
 
     @property
     def tasks(self) -> list[str]:
-        """Full task names: jobs by name with `chief` first, and indices in numeric order."""
+        """Full task names: jobs by name with `chief` or `master` first, and indices in order."""
         return list(self._addresses)
 
     def job_tasks(self, job: str) -> list[str]:
@@ -89,6 +91,19 @@ def find_task(spec: ClusterSpec, name: str) -> str:
     if len(found) > 1:
         raise InvalidArgumentError(f"{quoted(name)} is ambiguous: it fits {listing(found)}")
     return found[0]
+
+
+def trains(task: str) -> bool:
+    """Whether a task is the chief or a worker."""
+    return str(DeviceName.parse(task).job).lower() in (*_CHIEFS, "worker")
+
+
+def teams(spec: ClusterSpec) -> list[tuple[str, ...]]:
+    """Return the tasks that `init` groups: the chief with the workers, and each other job."""
+    found: dict[str | None, list[str]] = {}
+    for task in spec.tasks:
+        found.setdefault("worker" if trains(task) else DeviceName.parse(task).job, []).append(task)
+    return [tuple(tasks) for tasks in found.values()]
 
 
 def encode_spec(spec: ClusterSpec) -> server_def_pb2.ClusterDef:

@@ -8,6 +8,8 @@ from ringleader.core.errors import InvalidArgumentError, InvalidTypeError
 from ringleader.core.text import quoted
 from ringleader.proto.server_def_pb2 import ServerDef
 
+_FIELDS = ["cluster", "sparseCluster", "task"]
+
 
 def resembles(document: dict[str, Any]) -> bool:
     """Whether a JSON object is a TF_CONFIG rather than a ServerDef."""
@@ -23,8 +25,7 @@ def resembles(document: dict[str, Any]) -> bool:
 
 def parse(document: dict[str, Any]) -> ServerDef:
     """Translate a TF_CONFIG document."""
-    fields = known_fields(document, ["cluster", "sparseCluster", "task"])
-    task = fields.get("task") or {}
+    task = known_fields(document, _FIELDS).get("task") or {}
     if not isinstance(task, dict):
         raise InvalidTypeError(f"task: expected a type and an index, not {quoted(task)}")
     task = known_fields(task, ["type", "index"], "task: ")
@@ -34,7 +35,7 @@ def parse(document: dict[str, Any]) -> ServerDef:
     with blame("task.index"):
         index = whole_number(task.get("index", 0))
 
-    jobs = fields.get("cluster") or _expand_sparse(fields.get("sparseCluster")) or {}
+    jobs = jobs_in(document)
     if isinstance(jobs, dict) and (not jobs or (job == "evaluator" and job not in jobs)):
         # To TensorFlow both of these mean that the task works alone.
         job = job or "worker"
@@ -48,6 +49,24 @@ def parse(document: dict[str, Any]) -> ServerDef:
         with blame("task.index"):
             cluster.address(f"/job:{job}/task:{index}")
     return ServerDef(cluster=encode_spec(cluster), job_name=job, task_index=index)
+
+
+def jobs_in(document: dict[str, Any]) -> Any:
+    """Return the jobs as they are written, or none if they have no task between them."""
+    fields = known_fields(document, _FIELDS)
+    jobs = fields.get("cluster") or _expand_sparse(fields.get("sparseCluster")) or {}
+    return {} if isinstance(jobs, dict) and not any(jobs.values()) else jobs
+
+
+def is_partial(document: dict[str, Any], parsed: ServerDef) -> bool:
+    """Whether a worker is told of no other, although there are or may be some.
+
+    An operator that adds workers while a job runs gives each a map that holds only itself.
+    """
+    if parsed.job_name != "worker":
+        return False
+    workers = jobs_in(document).get("worker")
+    return len(workers) == 1 and isinstance(workers, dict) if workers else parsed.task_index > 0
 
 
 def _expand_sparse(jobs: Any) -> Any:

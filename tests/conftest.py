@@ -16,8 +16,9 @@ pytest.register_assert_rewrite("tests.harness")
 from tests.harness.waiting import PATIENCE, eventually  # noqa: E402
 
 # The tests themselves may be running under a launcher.
-_PREFIXES = ("RINGLEADER_", "SLURM_", "OMPI_", "PRTE_", "PMI_", "MPI_", "MASTER_")
+_PREFIXES = ("RINGLEADER_", "SLURM_", "OMPI_", "PRTE_", "PMI", "MPI_", "MV2_", "PALS_", "MASTER_")
 _NAMES = ("TF_CONFIG", "RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "JOB_COMPLETION_INDEX")
+_NAMES += ("LOCAL_RANK", "TORCHELASTIC_RUN_ID")
 for _name in [name for name in os.environ if name.startswith(_PREFIXES) or name in _NAMES]:
     del os.environ[_name]
 # Otherwise BLAS's threads spin for a tenth of a second in every process that a test starts.

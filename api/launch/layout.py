@@ -6,7 +6,7 @@ import itertools
 import os
 from collections.abc import Sequence
 
-from ringleader.cluster import supervision
+from ringleader.cluster import launchers, supervision
 from ringleader.cluster.address import LOOPBACK, Address, is_own_name
 from ringleader.cluster.settings import Settings
 from ringleader.cluster.spec import blame
@@ -76,7 +76,7 @@ def environment(
     """Return the variables of a rank that has been restarted `restarts` times."""
     defaults = {"OMP_NUM_THREADS": processes.cores_each(per_host), "PYTHONUNBUFFERED": 1}
     ours = {
-        "RINGLEADER_SERVER_DEF": "",
+        **launchers.hiding_outer_jobs(),
         "RINGLEADER_CLUSTER": ",".join(layout.addresses),
         "RINGLEADER_JOB": "worker",
         "RINGLEADER_TASK": rank,

@@ -137,18 +137,18 @@ def _world(ranks: int | None, transport: str, options: list[str]) -> Iterator[Gr
         addresses = [f"{LOOPBACK}:{processes.reserve_port(stack)}" for _ in range(ranks or 2)]
         token, children = processes.token_for_children(), list[subprocess.Popen[bytes]]()
         stack.callback(processes.end, children)
-        cluster = {"CLUSTER": ",".join(addresses), "TOKEN": token, "SERVER_DEF": "", "JOB": ""}
+        cluster = {"CLUSTER": ",".join(addresses), "TOKEN": token, "JOB": ""}
         for rank in range(1, len(addresses)):
             ours = {
                 f"RINGLEADER_{name}": value
                 for name, value in (cluster | {"TASK": str(rank)}).items()
-            }
+            } | {"RANK": str(rank), "WORLD_SIZE": str(len(addresses))}
             command = [sys.executable, "-P", "-m", "ringleader", "bench", *options]
             # Whatever goes wrong on another rank reaches this one, which reports it once.
             children.append(
                 subprocess.Popen(
                     command,
-                    env=os.environ | ours,
+                    env=os.environ | launchers.hiding_outer_jobs() | ours,
                     stderr=subprocess.DEVNULL,
                     start_new_session=True,
                 )

@@ -113,3 +113,21 @@ def test_bad_hosts_are_one_line(hosts, reason):
     result = cli("run", "-n", 2, "--hosts", hosts, "--host-index", 0, "true")
     assert result.returncode == 1
     assert result.stderr.startswith(f"ringleader: {reason}") and result.stderr.count("\n") == 1
+
+
+def test_ranks_are_no_part_of_the_job_that_the_launcher_runs_in():
+    outer = {
+        "TF_CONFIG": '{"cluster": {"chief": ["127.0.0.1:1"]}, "task": {"type": "chief"}}',
+        "SLURM_PROCID": "2",
+        "SLURM_STEP_NUM_TASKS": "3",
+        "PMI_RANK": "0",
+        "PMI_SIZE": "5",
+        "JOB_COMPLETION_INDEX": "7",
+    }
+    source = """
+        import os, ringleader as rl
+        print(rl.init().all_reduce(1), os.environ["SLURM_PROCID"], len(rl.connect().tasks))
+        rl.init().barrier()
+    """
+    result = cli("run", "-n", 2, *python(source), **outer)
+    assert sorted(result.stdout.splitlines()) == ["[0] 2 2 2", "[1] 2 2 2"], result.stderr

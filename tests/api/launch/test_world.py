@@ -1,5 +1,6 @@
 import concurrent.futures
 import contextlib
+import json
 import socket
 
 import pytest
@@ -52,3 +53,19 @@ def test_ranks_may_report_different_releases_of_python_and_numpy():
             started(python(source), RINGLEADER_TASK="1", **variables) as other,
         ):
             assert finish(one) == finish(other) == "2"
+
+
+def test_a_master_is_the_chief():
+    source = """
+        import ringleader as rl
+        with rl.init() as world:
+            print(world.rank, world.all_reduce(1), rl.ServerDef.from_env().group_leader)
+    """
+    with addresses(3) as where, contextlib.ExitStack() as running:
+        cluster = {"evaluator": where[:1], "master": where[1:2], "worker": where[2:]}
+        configs = [{"cluster": cluster, "task": {"type": job}} for job in ("master", "worker")]
+        ranks = [
+            running.enter_context(started(python(source), TF_CONFIG=json.dumps(config)))
+            for config in configs
+        ]
+        assert [*map(finish, ranks)] == [f"{r} 2 /job:master/replica:0/task:0" for r in range(2)]
