@@ -1,6 +1,7 @@
 """load and save: a device reads or writes a file itself."""
 
 import contextlib
+import functools
 import itertools
 import json
 import weakref
@@ -8,18 +9,22 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ringleader.client import scopes
+from ringleader.client.client import Client
 from ringleader.client.devices import placement
 from ringleader.client.devices.device import Device
 from ringleader.client.dispatch import dispatch, move
 from ringleader.client.execution.executor import Executor
 from ringleader.client.execution.operation import Operation
+from ringleader.client.file_names import FileNames
 from ringleader.client.tensor import Tensor, apply, value_of
 from ringleader.client.values import Value
 from ringleader.core import dtypes
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import InvalidArgumentError, InvalidTypeError, RingleaderError
+from ringleader.core.ops import OpDef
 from ringleader.runtime import storage_ops
-from ringleader.storage import layout, progress
+from ringleader.storage import array_files, layout, progress
+from ringleader.storage.identity import FileId
 from ringleader.storage.urls import Url
 
 # Tells a worker's cache that this process has written something since it last looked.
@@ -27,30 +32,38 @@ _saves = itertools.count(1)
 _revision = [0]
 # A save must not overtake these.
 _loads: weakref.WeakSet[Operation] = weakref.WeakSet()
+# The clients whose traced functions use files, and may still be running.
+_tracers: weakref.WeakSet[Client] = weakref.WeakSet()
 
 
 def load(
     url: Any, *, key: str | None = None, shard: Any = None, mmap: bool = False, device: Any = None
 ) -> Tensor:
-    """Have the current device read a .npy or safetensors file. A worker need not have finished.
+    """Have the current device read a .npy, .npz or safetensors file, perhaps after this returns.
 
-    `key` chooses among a safetensors file's tensors. `shard=(i, n)` reads only part `i` of the
-    rows, split as `numpy.array_split` does. `mmap` maps a local file as read-only memory.
+    `key` chooses among a file's tensors. `shard=(i, n)` reads only part `i` of the rows, split as
+    `numpy.array_split` does. `mmap` maps a local file as read-only memory.
     """
     if not isinstance(key, str | None):
         raise InvalidTypeError(f"key must be a string, not a {type(key).__name__}")
+    name, shard = Url.parse(url), layout.check_shard(shard)
     target = placement.place([], device)
     host = target.host
-    source: dict[str, Any] = {"url": _as_seen_from(host, url), "key": key, "revision": _revision[0]}
-    source["shard"] = layout.check_shard(shard)
-    with at_once(host):
-        dtype, shape = report(dispatch(storage_ops.describe, [], source, host)[0])
-    found = {"dtype": dtypes.named(dtype), "shape": tuple(shape), "mmap": bool(mmap)}
+    _follow_traced_functions(host)
+    if (reader := _names.reader_for(name, host)) is not host:
+        return load(url, key=key, shard=shard, mmap=mmap, device=reader).to_device(target)
+    source: dict[str, Any] = {"key": key, "shard": shard, "revision": _revision[0]}
+    dtype, shape, described = _ask(storage_ops.describe, host, name, **source)
+    file = FileId(*described)
+    source |= {"dtype": dtypes.named(dtype), "shape": tuple(shape), "mmap": bool(mmap)}
+    source["url"] = _as_seen_from(host, name)
     _check_traced_order(source["url"], host)
-    if target.is_local and not scopes.scope.trace:
-        with at_once(target):
-            return apply(storage_ops.load, device=target, **source, **found)
-    loaded = apply(storage_ops.load, device=target, **source, **found)
+    _names.note(name, host, file, saved=False)
+    if scopes.scope.trace:
+        # Each call of the function reads the file as it is then.
+        return apply(storage_ops.load, device=target, **source)
+    with at_once(target) if target.is_local else contextlib.nullcontext():
+        loaded = apply(storage_ops.load, device=target, version=file.version, **source)
     _loads.update(leaf.producer for leaf in loaded._value.leaves() if leaf.producer)
     return loaded
 
@@ -58,33 +71,55 @@ def load(
 def save(url: Any, t: Any, *, key: str | None = None, device: Any = None) -> None:
     """Have the current device write a file, whole or not at all, and wait until it is durable.
 
-    It is safetensors if its name ends so, and then `t` may be a dict. Any other is .npy.
+    The name ends with .npy or has no extension, or else ends with .npz or .safetensors, and then
+    `t` may be a dict. With no device chosen a relative path is the program's, wherever `t` is.
     """
-    named = Url.parse(url).path.lower().endswith(".safetensors")
-    if not named and (isinstance(t, Mapping) or key is not None):
-        raise InvalidArgumentError("only a .safetensors file has keys, or holds several tensors")
-    tensors = t if isinstance(t, Mapping) else {"tensor" if key is None else key: t}
-    if not all(isinstance(name, str) for name in tensors):
+    name = Url.parse(url)
+    default_key = array_files.DEFAULT_KEYS.get(array_files.format_named(name))
+    if not default_key and (isinstance(t, Mapping) or key is not None):
+        raise InvalidArgumentError(
+            "only a .npz or .safetensors file has keys, or holds several tensors"
+        )
+    if isinstance(t, Mapping) and key is not None:
+        raise InvalidArgumentError("a dict has keys of its own, so key= cannot be given")
+    tensors = t if isinstance(t, Mapping) else {default_key or "" if key is None else key: t}
+    if not all(isinstance(each, str) for each in tensors):
         raise InvalidTypeError("a tensor's key must be a string")
     values = [*map(value_of, tensors.values())]
-    target = placement.place(values, device)
-    host = target.host
+    host = placement.place(values, device).host
+    # Where a tensor happens to be must not decide which file a name means.
+    unplaced = device is None and scopes.scope.device is None
+    if unplaced and name.is_private and not _names.is_on_a_worker(name, host):
+        host = host.client.devices.local
+        values = [move(x, host) if x.device else x for x in values]
     values = [move(x, host) if x.device and x.device.custom else x for x in values]
+    with contextlib.suppress(RingleaderError):
+        _follow_traced_functions(host)
+    _names.check_writer(name, host, meant_here=unplaced and not name.scheme)
     attributes: dict[str, Any] = {
-        "url": _as_seen_from(host, url),
-        "keys": tuple(tensors) if named else None,
+        "url": _as_seen_from(host, name),
+        "keys": tuple(tensors) if default_key else None,
     }
+    file = None
     if scopes.scope.trace:
         _check_traced_order(attributes["url"], host)
         dispatch(storage_ops.save, values, attributes, host)
-        return
+    else:
+        _write(values, attributes, host)
+        # It may have the right to write and not to read.
+        with contextlib.suppress(RingleaderError):
+            file = _identify(host, name)
+    _names.note(name, host, file, saved=True)
+
+
+def _write(values: list[Value], attributes: dict[str, Any], host: Device) -> None:
     for earlier in list(_loads):
         with contextlib.suppress(RingleaderError):
             earlier.wait(Deadline(None))
     total = 0 if host.is_local else sum(value.spec.nbytes for value in values)
-    bar = progress.shown(f"saving {Url.parse(url)}", total) if total else contextlib.nullcontext()
+    title = f"saving {Url.parse(attributes['url'])}"
     try:
-        with at_once(host), bar:
+        with at_once(host), progress.shown(title, total) if total else contextlib.nullcontext():
             dispatch(storage_ops.save, values, attributes, host)
     finally:
         _revision[0] = next(_saves)
@@ -102,10 +137,32 @@ def report(value: Value) -> Any:
     return json.loads(value.read(Deadline(None)).tobytes())
 
 
-def _as_seen_from(device: Device, url: Any) -> str:
+def _ask(op: OpDef, device: Device, url: Url, **attributes: Any) -> Any:
+    with at_once(device):
+        return report(
+            dispatch(op, [], {"url": _as_seen_from(device, url), **attributes}, device)[0]
+        )
+
+
+def _identify(device: Device, url: Url) -> FileId:
+    return FileId(*_ask(storage_ops.identify, device, url, revision=_revision[0]))
+
+
+_names = FileNames(_identify, functools.partial(_ask, storage_ops.digest))
+
+
+def _as_seen_from(device: Device, url: Url) -> str:
     """This process may change its directory before a queued op runs."""
-    parsed = Url.parse(url)
-    return (parsed.anchored() if device.is_local else parsed).whole
+    return (url.anchored() if device.is_local else url).whole
+
+
+def _follow_traced_functions(host: Device) -> None:
+    """A call of one returns before it has used its files."""
+    if scopes.scope.trace:
+        _tracers.add(host.client)
+    for client in list(_tracers):
+        if not client.closed:
+            client.executor.wait()
 
 
 def _check_traced_order(url: Any, device: Device) -> None:

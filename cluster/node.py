@@ -22,9 +22,8 @@ from ringleader.cluster.membership.convener import Convener
 from ringleader.cluster.membership.records import Roster
 from ringleader.cluster.membership.standing import Seat
 from ringleader.cluster.server_def import ServerDef
-from ringleader.cluster.spec import teams
 from ringleader.cluster.settings import Settings
-from ringleader.cluster.spec import encode_spec
+from ringleader.cluster.spec import encode_spec, teams
 from ringleader.cluster.survey import DIAGNOSIS_TIMEOUT, Busy, Refused, Surveyor, unreachable
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import DeadlineExceededError, FailedPreconditionError, UnavailableError

@@ -24,7 +24,7 @@ class StorageSettings:
     block_size: int = 4 << 20
     cache_size: int = 128 << 20
     staleness: float = 600.0
-    trust: float = 5.0
+    trust: float = 0.0
 
     @staticmethod
     def spell_roots(roots: Any) -> str:

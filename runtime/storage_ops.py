@@ -10,7 +10,7 @@ from ringleader.core import dtypes
 from ringleader.core.dtypes import Array, DType, Shape
 from ringleader.core.errors import AbortedError
 from ringleader.core.ops import Spec, define, rules
-from ringleader.storage import formats, layout
+from ringleader.storage import array_files
 from ringleader.storage.checkpoints import parts
 from ringleader.storage.checkpoints.manifest import Manifest
 from ringleader.storage.urls import Url
@@ -26,10 +26,18 @@ def _report(value: Any) -> list[Array]:
     return [np.frombuffer(json.dumps(value).encode(), np.uint8)]
 
 
+def _identify(scope: Any, *, url: str, revision: int) -> list[Array]:
+    return _report(scope.files.identify(Url.parse(url), revision))
+
+
+def _digest(scope: Any, *, url: str) -> list[Array]:
+    return _report(scope.files.digest(Url.parse(url)))
+
+
 def _describe(scope: Any, *, url: str, key: str | None, shard: Any, revision: int) -> list[Array]:
     with scope.files.reading(Url.parse(url), cached=True, revision=revision) as reader:
-        dtype, shape = formats.find_layout(reader, key).spec(shard)
-    return _report([dtypes.name_of(dtype), shape])
+        dtype, shape = array_files.describe(reader, key, shard)
+    return _report([dtypes.name_of(dtype), shape, reader.id])
 
 
 def _load(
@@ -42,25 +50,20 @@ def _load(
     mmap: bool,
     dtype: DType,
     shape: Shape,
+    version: str | None = None,
 ) -> list[Array]:
-    source = Url.parse(url)
-    with scope.files.reading(source, cached=True, revision=revision) as reader:
-        where = formats.find_layout(reader, key)
-        if (found := where.spec(shard)) != Spec(dtype, shape):
-            raise AbortedError(f"it has changed from {Spec(dtype, shape)} to {found}")
-        if mmap:
-            return [layout.mapped(reader, where, shard)]
-        with scope.files.showing("loading", source, found.nbytes) as advance:
-            reader.advance = advance
-            return [layout.read(reader, where, shard)]
+    source, spec = Url.parse(url), Spec(dtype, shape)
+    with (
+        scope.files.reading(source, cached=True, revision=revision) as reader,
+        scope.files.showing("loading", source, spec.nbytes) as advance,
+    ):
+        if version not in (None, reader.id.version):
+            raise AbortedError("it has changed since load was called, or is another file here")
+        return [array_files.read(reader, key, shard, spec, mmap=mmap, advance=advance)]
 
 
 def _save(scope: Any, *arrays: Array, url: str, keys: tuple[str, ...] | None) -> list[Array]:
-    target = Url.parse(url)
-    if keys is None:
-        data = formats.npy_parts(*arrays)
-    else:
-        data = formats.safetensors_parts(dict(zip(keys, arrays, strict=True)))
+    data = array_files.parts(target := Url.parse(url), keys, arrays)
     with scope.files.showing("saving", target, sum(map(len, data))) as advance:
         scope.files.write(target, data, advance)
     return []
@@ -75,6 +78,8 @@ def _restore(scope: Any, manifest: Array, *, url: str, shard: Any, specs: Any) -
     return parts.read(scope.files, folder, Manifest.decode(manifest.tobytes(), folder), shard)
 
 
+identify = _with_files("identify_file", _identify, lambda **_: _REPORT)
+digest = _with_files("digest_file", _digest, lambda **_: _REPORT)
 describe = _with_files("describe_file", _describe, lambda **_: _REPORT)
 load = _with_files("load", _load, lambda *, dtype, shape, **_: [rules.new_tensor(dtype, shape)])
 save = _with_files("save", _save, lambda *arrays, url, keys: [])

@@ -7,6 +7,7 @@ from typing import Protocol
 
 from ringleader.core import errors
 from ringleader.core.text import printable
+from ringleader.storage.identity import FileId
 from ringleader.storage.progress import Advance
 from ringleader.storage.urls import Url, without_secrets
 
@@ -24,6 +25,7 @@ class Reader(Protocol):
     """An open file. Any number of threads may read it."""
 
     url: Url
+    id: FileId
     size: int
     # Called with the size of each part that has been read.
     advance: Advance
@@ -40,6 +42,9 @@ class Backend(Protocol):
 
     def open(self, url: Url, *, cached: bool = False, revision: int = 0) -> Reader:
         """Open a file. A new `revision` means that it has been written since the last."""
+
+    def show(self, url: Url) -> str:
+        """Return `FileId.path`, whether or not there is such a file."""
 
     def write(self, url: Url, chunks: Iterable[bytes | memoryview]) -> None:
         """Make a file appear whole or not at all, and return once it is durable."""

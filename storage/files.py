@@ -2,12 +2,14 @@
 
 import contextlib
 import functools
+import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 
 from ringleader.cluster.settings import StorageSettings
 from ringleader.storage import progress, urls
 from ringleader.storage.backend import Backend, Reader, explained
 from ringleader.storage.block_cache import BlockCache
+from ringleader.storage.identity import FileId
 from ringleader.storage.local import LocalBackend
 from ringleader.storage.remote import RemoteBackend
 from ringleader.storage.urls import Url
@@ -32,6 +34,26 @@ class Files:
                 backend.open(resolved, cached=cached, revision=revision)
             ) as reader:
                 yield reader
+
+    def identify(self, url: Url, revision: int = 0) -> FileId:
+        """Return which file a name leads to, or would."""
+        with explained("read", url):
+            backend, resolved = self._locate(url)
+            try:
+                reader = backend.open(resolved, cached=True, revision=revision)
+            except (FileNotFoundError, NotADirectoryError):
+                return FileId(backend.show(resolved))
+            reader.close()
+            return reader.id
+
+    def digest(self, url: Url) -> str:
+        """Return a hash of the whole of a file."""
+        digest, space = hashlib.sha256(), memoryview(bytearray(_CHUNK_BYTES))
+        with self.reading(url) as reader:
+            for offset in range(0, reader.size, _CHUNK_BYTES):
+                reader.read_into(offset, part := space[: reader.size - offset])
+                digest.update(part)
+        return digest.hexdigest()
 
     def write(
         self,

@@ -10,7 +10,7 @@ import math
 import struct
 import warnings
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from numpy.lib import format as npy
 
@@ -25,6 +25,8 @@ from ringleader.core.errors import (
 from ringleader.core.text import listing, printable, quoted
 from ringleader.storage.backend import Reader
 from ringleader.storage.layout import Layout
+
+T = TypeVar("T")
 
 SAFETENSORS_CODES = {
     "bool": "BOOL",
@@ -51,9 +53,14 @@ def read_bytes(reader: Reader, offset: int, length: int) -> bytes:
     return bytes(space)
 
 
-def find_layout(reader: Reader, key: str | None) -> Layout:
+def first_bytes(reader: Reader) -> bytes:
+    """Return enough to tell a file's format."""
+    return read_bytes(reader, 0, min(reader.size, _FIRST_READ_BYTES))
+
+
+def find_layout(reader: Reader, key: str | None, start: bytes = b"") -> Layout:
     """Tell the format from the file's first bytes, and return where the array is."""
-    start = read_bytes(reader, 0, min(reader.size, _FIRST_READ_BYTES))
+    start = start or first_bytes(reader)
     if start.startswith(npy.MAGIC_PREFIX):
         if key is not None:
             raise InvalidArgumentError("a .npy file holds one array, and has no keys")
@@ -62,7 +69,19 @@ def find_layout(reader: Reader, key: str | None) -> Layout:
         return _safetensors_layout(reader, start, key).check(reader)
     if npy.MAGIC_PREFIX.startswith(start):
         raise DataLossError(f"{reader.url} is cut short: it has only {reader.size} bytes")
-    raise InvalidArgumentError("it is neither a .npy nor a safetensors file")
+    raise InvalidArgumentError("it is neither a .npy, a .npz nor a safetensors file")
+
+
+def choose(entries: Mapping[str, T], key: str | None) -> T:
+    """Return the entry that a key names, or without one the only entry."""
+    if key is None and len(entries) == 1:
+        return next(iter(entries.values()))
+    if key is not None and key in entries:
+        return entries[key]
+    known = listing(map(quoted, entries)) or "none"
+    if key is None:
+        raise InvalidArgumentError(f"choose a tensor with key=, from {known}")
+    raise NotFoundError(f"it has no tensor {quoted(key)}, only {known}")
 
 
 def _header(reader: Reader, start: bytes, end: int, limit: int) -> bytes:
@@ -100,16 +119,7 @@ def _safetensors_layout(reader: Reader, start: bytes, key: str | None) -> Layout
         entries.pop(METADATA, None)
     except (ValueError, RecursionError, AttributeError, TypeError):
         raise damaged from None
-    if key is None and len(entries) != 1:
-        raise InvalidArgumentError(
-            f"choose a tensor with key=, from {listing(map(quoted, entries)) or 'none'}"
-        )
-    if key is not None and key not in entries:
-        raise NotFoundError(
-            f"it has no tensor {quoted(key)}, only {listing(map(quoted, entries)) or 'none'}"
-        )
-    entry = next(iter(entries.values())) if key is None else entries[key]
-    match entry:
+    match choose(entries, key):
         case {"dtype": str(code), "shape": list(shape), "data_offsets": [int(first), int(last)]}:
             if code not in _DTYPE_NAMES:
                 raise InvalidTypeError(f"its dtype {quoted(code)} is not supported")

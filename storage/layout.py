@@ -27,6 +27,8 @@ class Layout(NamedTuple):
     shape: Shape
     offset: int
     fortran: bool = False
+    # Whether it must be read from start to end, by one thread.
+    sequential: bool = False
 
     def check(self, reader: Reader) -> "Layout":
         """Refuse an array that is impossible, or that the file is too short for."""
@@ -90,7 +92,7 @@ def _read_columns(reader: Reader, layout: Layout, first: int, columns: Array, wh
         reader.read_into(start, dtypes.bytes_of(columns[number]), whole)
 
     if len(columns) <= _MAX_SHORT_RUNS or columns[0].nbytes >= _SHORT_RUN_BYTES:
-        parallel.each(read_run, range(len(columns)))
+        parallel.each(read_run, range(len(columns)), in_turn=layout.sequential)
         return
     width = max(1, _BAND_BYTES // (height * size))
     for number in range(0, len(columns), width):

@@ -8,8 +8,9 @@ import secrets
 import stat
 from collections.abc import Iterable
 
-from ringleader.core.errors import DataLossError, InvalidArgumentError
+from ringleader.core.errors import AbortedError, DataLossError, InvalidArgumentError
 from ringleader.storage import progress
+from ringleader.storage.identity import FileId
 from ringleader.storage.urls import Url
 
 _READ_BYTES = 64 << 20
@@ -24,9 +25,13 @@ class LocalReader:
         # Opening a pipe would otherwise wait for ever.
         self._descriptor = os.open(url.path, os.O_RDONLY | os.O_NONBLOCK)
         status = os.fstat(self._descriptor)
-        self.size = status.st_size
+        self.size, self._written = status.st_size, status.st_mtime_ns
+        version = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+        self.id = FileId(
+            LocalBackend().show(url), version, self.size, status.st_ino, status.st_ctime_ns
+        )
         if not stat.S_ISREG(status.st_mode):
-            self.close()
+            os.close(self._descriptor)
             raise InvalidArgumentError(f"{url} is not a file")
 
     def read_into(self, offset: int, space: memoryview, within: range | None = None) -> None:
@@ -43,7 +48,12 @@ class LocalReader:
 
     def close(self) -> None:
         """See `Reader.close`."""
-        os.close(self._descriptor)
+        try:
+            status = os.fstat(self._descriptor)
+        finally:
+            os.close(self._descriptor)
+        if (status.st_size, status.st_mtime_ns) != (self.size, self._written):
+            raise AbortedError(f"{self.url} changed while it was read")
 
 
 class LocalBackend:
@@ -52,6 +62,10 @@ class LocalBackend:
     def open(self, url: Url, *, cached: bool = False, revision: int = 0) -> LocalReader:
         """See `Backend.open`."""
         return LocalReader(url)
+
+    def show(self, url: Url) -> str:
+        """See `Backend.show`."""
+        return repr(os.path.realpath(url.path))
 
     def write(self, url: Url, chunks: Iterable[bytes | memoryview]) -> None:
         """Write beside the file, and then take its place."""

@@ -10,9 +10,9 @@ R = TypeVar("R")
 _THREADS = 4
 
 
-def each(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+def each(function: Callable[[T], R], items: Sequence[T], *, in_turn: bool = False) -> list[R]:
     """Return each item's result. After a failure, items that have not started are left out."""
-    if len(items) < 2:
+    if in_turn or len(items) < 2:
         return [*map(function, items)]
     threads = concurrent.futures.ThreadPoolExecutor(_THREADS, "ringleader-storage")
     try:

@@ -2,8 +2,10 @@
 
 import contextlib
 import functools
+import os
 import secrets
 import time
+import urllib.parse
 from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple
 
@@ -13,13 +15,13 @@ from ringleader.core.errors import (
     FailedPreconditionError,
     InvalidArgumentError,
 )
-from ringleader.storage import parallel, progress
+from ringleader.storage import parallel, progress, versions
 from ringleader.storage.block_cache import BlockCache
+from ringleader.storage.identity import FileId
 from ringleader.storage.urls import Url
 
 _PLUGINS = {"s3": "s3fs", "gs": "gcsfs"}
 _OBJECT_STORES = {"s3", "s3a", "gs", "gcs", "abfs", "az"}
-_VERSION_FIELDS = ("ETag", "etag", "generation", "mtime", "LastModified", "updated", "created")
 _UNCACHED_BYTES = 16 << 20
 _MAX_REMEMBERED_FILES = 4096
 
@@ -53,6 +55,7 @@ def _filesystem(url: Url) -> tuple[Any, str]:
         raise FailedPreconditionError(f"{url.scheme}:// needs a plugin: {advice}") from None
     # Another process may have changed what it has listed.
     filesystem.invalidate_cache()
+    filesystem.dircache.clear()
     return filesystem, path
 
 
@@ -87,7 +90,11 @@ def _write_and_move(filesystem: Any, path: str, chunks: Iterable[bytes | memoryv
 
 class _Status(NamedTuple):
     size: int
-    signature: Hashable
+    version: str
+    # Where a redirect led, since two files may have one size and time.
+    source: str
+    # Whether any later change would show in the version.
+    conclusive: bool
     seen_at: float
 
 
@@ -96,8 +103,15 @@ def _status(url: Url) -> _Status:
     info = filesystem.info(path)
     if info["type"] == "directory" or info["size"] is None:
         raise InvalidArgumentError(f"{url} is not a file of a known size")
-    signature = (info["size"], *(str(info.get(field)) for field in _VERSION_FIELDS))
-    return _Status(int(info["size"]), signature, time.monotonic())
+    fields = versions.fields_of(filesystem, path, info)
+    return _Status(
+        int(info["size"]),
+        " ".join(map(str, [info["size"], *fields.values()])),
+        urllib.parse.urlsplit(str(info.get("url", ""))).path,
+        # A file in memory can be written in place with no trace, and needs no cache.
+        url.scheme != "memory" and versions.are_conclusive(fields),
+        time.monotonic(),
+    )
 
 
 class RemoteBackend:
@@ -106,19 +120,23 @@ class RemoteBackend:
     def __init__(self, cache: BlockCache, trust: float) -> None:
         self.cache, self._trust = cache, trust
         self._known: dict[Url, tuple[int, _Status]] = {}
-        # A file's time may be too coarse to show that we have written it.
-        self._writes: dict[Url, int] = {}
 
     def open(self, url: Url, *, cached: bool = False, revision: int = 0) -> "RemoteReader":
         """See `Backend.open`."""
-        if not cached:
-            return RemoteReader(url, _status(url), None)
-        seen, status = self._known.get(url, (None, None))
+        seen, status = self._known.get(url, (None, None)) if cached else (None, None)
         if status is None or seen != revision or time.monotonic() - status.seen_at > self._trust:
-            if len(self._known) > _MAX_REMEMBERED_FILES:
-                self._known.clear()
-            self._known[url] = revision, (status := _status(url))
-        return RemoteReader(url, status, self, self._writes.setdefault(url, 0))
+            status = _status(url)
+            self.forget(url)
+            if cached and self._trust and status.conclusive:
+                if len(self._known) > _MAX_REMEMBERED_FILES:
+                    self._known.clear()
+                self._known[url] = revision, status
+        file = FileId(self.show(url), status.version, status.size)
+        return RemoteReader(url, file, status, self if cached else None)
+
+    def show(self, url: Url) -> str:
+        """See `Backend.show`."""
+        return f"{url} in process {os.getpid()}" if url.is_private else str(url)
 
     def forget(self, url: Url) -> None:
         """Look at a file again before it is next read."""
@@ -133,8 +151,6 @@ class RemoteBackend:
             else:
                 _write_and_move(filesystem, path, chunks)
         finally:
-            if url in self._writes:
-                self._writes[url] += 1
             self.forget(url)
 
     def find(self, url: Url) -> dict[str, int]:
@@ -164,24 +180,26 @@ class RemoteReader:
     """See `Reader`. Blocks are counted from the start of a read, so none holds another's bytes."""
 
     def __init__(
-        self, url: Url, status: _Status, caching: RemoteBackend | None, writes: int = 0
+        self, url: Url, file: FileId, status: _Status, caching: RemoteBackend | None
     ) -> None:
-        self.url, self.size = url, status.size
-        self._signature, self._caching, self._writes = status.signature, caching, writes
+        self.url, self.id, self.size = url, file, status.size
+        self._status, self._caching = status, caching
+        # Kept if a server ignores ranges, and so answers every request with it.
+        self._whole = b""
         self._used: set[Hashable] = set()
         self._fetched = False
         self.advance: progress.Advance = progress.unseen
 
     def read_into(self, offset: int, space: memoryview, within: range | None = None) -> None:
         """See `Reader.read_into`."""
-        cache = self._caching.cache if self._caching else None
+        cache = self._caching.cache if self._caching and self._status.conclusive else None
         window = range(offset, offset + len(space))
         if cache is None or not cache.takes(len(space)):
             cache, step = None, _UNCACHED_BYTES
         else:
             step = cache.block_size
             for candidate in filter(None, (within, window)):
-                cache.validate((self.url, candidate), (self._signature, self._writes))
+                cache.validate((self.url, candidate), (self.id.version, self._status.source))
                 self._used.add((self.url, candidate))
             if within and cache.holds((self.url, within), offset - within.start, len(space)):
                 window = within
@@ -205,7 +223,12 @@ class RemoteReader:
         self._fetched = True
         # A plugin may return less than was asked for.
         while len(data) < length:
-            part = filesystem.cat_file(path, start=offset + len(data), end=offset + length)
+            part = self._whole or filesystem.cat_file(
+                path, start=offset + len(data), end=offset + length
+            )
+            if len(part) == self.size:
+                self._whole = part
+                return bytes(part[offset : offset + length])
             if not 0 < len(part) <= length - len(data):
                 raise DataLossError(
                     f"{self.url} gave {len(part):,} bytes for {length - len(data):,} at {offset:,}"
@@ -215,7 +238,7 @@ class RemoteReader:
 
     def close(self) -> None:
         """Blocks from before and after a change must not be taken for one file."""
-        if self._caching and self._fetched and _status(self.url).signature != self._signature:
+        if self._caching and self._fetched and _status(self.url).version != self.id.version:
             self._caching.forget(self.url)
             for file in self._used:
                 self._caching.cache.remove(file)

@@ -28,7 +28,8 @@ class Url(NamedTuple):
             raise InvalidTypeError(f"a URL is a string or a path, not a {type(url).__name__}")
         if not text or len(text) > _MAX_LENGTH or "\0" in text or not _is_text(text):
             raise InvalidArgumentError(f"{quoted(without_secrets(text))} is not a path or a URL")
-        match = _SCHEME.fullmatch(text)
+        # Java, and so Spark and Hadoop, write a file's URL with one slash.
+        match = _SCHEME.fullmatch(re.sub(r"(?i)^file:/(?!/)", "file:///", text))
         if match is None and "://" in text and "::" in text:
             raise InvalidArgumentError("chained URLs, with ::, are not supported")
         scheme, path = (match[1].lower(), match[2]) if match else ("", text)
@@ -39,6 +40,11 @@ class Url(NamedTuple):
     def anchored(self) -> "Url":
         """Return what this means here and now, whatever the directory is later."""
         return self if self.scheme else Url("", os.path.join(os.getcwd(), self.path))
+
+    @property
+    def is_private(self) -> bool:
+        """Whether every process has a meaning of its own for this, even on one host."""
+        return self.scheme == "memory" if self.scheme else not os.path.isabs(self.path)
 
     @property
     def whole(self) -> str:

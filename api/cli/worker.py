@@ -60,7 +60,7 @@ def _option(name: str, meaning: str, **details: Any) -> Callable[[Any], Any]:
     "--cache-staleness", "When blocks are dropped; 0 is never.  [default: 600]", metavar="SECONDS"
 )
 @_option(
-    "--cache-trust", "How long a file is taken to be unchanged.  [default: 5]", metavar="SECONDS"
+    "--cache-trust", "How long a file is taken to be unchanged.  [default: 0]", metavar="SECONDS"
 )
 @_option("--liveness-timeout", "Silence after which a peer is lost.  [default: 10]", **_SECONDS)
 @_option("--client-timeout", "The same for a client.  [default: 300]", **_SECONDS)

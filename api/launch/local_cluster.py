@@ -32,8 +32,8 @@ _POLL_SECONDS = 0.025
 class LocalCluster:
     """Starts `workers` processes on loopback, or `{job: count}`, and waits until one leads.
 
-    The workers stop when it is closed, and also if this process dies. Each loads `imports`, which are
-    modules or .py files, from where this program does, and may use the files under `data_root`.
+    The workers stop when it is closed, and also if this process dies. Each loads `imports`, the
+    same modules or .py files that this program would, and may use the files under `data_root`.
     """
 
     def __init__(

@@ -12,7 +12,7 @@ from ringleader.errors import DataLossError, NotFoundError, PermissionDeniedErro
 from ringleader.storage.formats import SAFETENSORS_CODES
 from tests.harness.arrays import assert_same, random_array
 from tests.harness.dtypes import DTYPES
-from tests.harness.processes import cli
+from tests.harness.processes import cli, servers
 
 
 @pytest.fixture(scope="module")
@@ -179,3 +179,90 @@ def test_local_paths_mean_what_they_do_to_other_programs(tmp_path):
     assert target.stat().st_mode & 0o777 == 0o600
     with pytest.raises(ValueError, match="cannot have ,"):
         rl.LocalCluster(1, data_root=tmp_path / "a,b")
+
+
+@pytest.mark.parametrize("write", [np.savez, np.savez_compressed])
+def test_npz_whole_and_in_shards(root, device, write):
+    rows = np.arange(2100.0).reshape(300, 7)
+    arrays = {"rows": rows, "a/é": np.asfortranarray(rows, ">i4"), "none": rows[:0]}
+    arrays["wide"] = np.asfortranarray(rows.reshape(7, 300))
+    write(root / "theirs.npz", **arrays)
+    for key, array in arrays.items():
+        for shard, part in [(None, array), ((1, 3), np.array_split(array, 3)[1])]:
+            loaded = rl.load(root / "theirs.npz", key=key, shard=shard)
+            assert (loaded.shape, loaded.numpy().tolist()) == (part.shape, part.tolist())
+    with pytest.raises(ValueError, match="key=, from 'rows'"):
+        rl.load(root / "theirs.npz")
+    with pytest.raises(NotFoundError, match="no tensor 'row', only 'rows'"):
+        rl.load(root / "theirs.npz", key="row")
+
+
+def test_a_saved_npz_is_what_numpy_reads(root, device):
+    arrays = {d.name: random_array(0, (3, 2), d) for d in DTYPES if d.name != "bfloat16"}
+    rl.save(root / "ours.NPZ", arrays | {"file": xp.asarray(7)})
+    with np.load(root / "ours.NPZ") as theirs:
+        assert list(theirs) == [*arrays, "file"] and theirs["file"] == 7
+        for name, array in arrays.items():
+            assert_same(theirs[name], array)
+    rl.save(root / "one.npz", xp.arange(3))
+    with np.load(root / "one.npz") as theirs:
+        assert theirs["arr_0"].tolist() == rl.load(root / "one.npz").numpy().tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("write", [np.savez, np.savez_compressed])
+def test_a_bad_npz_is_refused(root, write):
+    write(root / "good.npz", np.random.default_rng(0).random(3000))
+    good = (root / "good.npz").read_bytes()
+    for data in (good[:9000] + bytes([good[9000] ^ 1]) + good[9001:], good[:9000], good[:4]):
+        (root / "bad.npz").write_bytes(data)
+        with pytest.raises(DataLossError, match="bad.npz"):
+            rl.load(root / "bad.npz")
+    write(root / "bad.npz", np.array([{}]))
+    with pytest.raises(TypeError, match="pickled"):
+        rl.load(root / "bad.npz")
+
+
+def test_a_name_that_says_another_format_is_refused(root, device):
+    for name in [
+        "a.csv",
+        "a.TXT",
+        "a.pt",
+        "a.npy.gz",
+        "a.h5",
+        "a.bin",
+        "a.csv.1",
+        "a.csv.",
+        ".csv",
+    ]:
+        with pytest.raises(ValueError, match="is not a format that save writes"):
+            rl.save(root / "formats" / name, 1)
+    assert not (root / "formats").exists()
+    for name in ["plain", "v1.x/plain", "rate-0.01", "a.NPY", "a.csv.npy", "a.npy.2"]:
+        rl.save(root / name, 5)
+        assert np.load(root / name) == 5
+
+
+def test_a_queued_load_never_gives_a_later_files_values(root, gate, monkeypatch):
+    monkeypatch.setenv("RINGLEADER_DATA_ROOT", str(root))
+    np.save(root / "queued.npy", 1), np.save(root / "next.npy", 2)
+    os.utime(root / "next.npy", (1, 1))
+    with servers(1) as (spec, _), rl.connect(spec) as ctx:
+        gate.block(ctx.tasks[0])
+        loaded = rl.load("queued.npy", device=ctx.tasks[0])
+        os.replace(root / "next.npy", root / "queued.npy")
+        gate.open()
+        with pytest.raises(rl.errors.AbortedError, match="changed since load was called"):
+            int(loaded)
+        with pytest.raises(rl.errors.AbortedError):
+            ctx.wait()
+
+
+def test_a_load_follows_a_traced_save(ctx, root):
+    def step(x):
+        rl.save(root / "traced.npy", x + 0 * xp.linalg.svdvals(xp.random.normal((200, 200)))[0])
+
+    traced = rl.function(step)
+    for value in (1.0, 2.0):
+        with ctx.device("/job:worker"):
+            traced(xp.asarray(value))
+        assert float(rl.load(root / "traced.npy")) == value

@@ -1,5 +1,7 @@
 """Each parser, with good input to start from and what must hold of anything that it accepts."""
 
+import dataclasses
+import io
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -19,7 +21,7 @@ from ringleader.errors import DataLossError
 from ringleader.proto import core_pb2
 from ringleader.proto.worker_pb2 import Batch, Op
 from ringleader.runtime import batches
-from ringleader.storage import formats, layout
+from ringleader.storage import array_files, formats, npz
 
 ARRAYS = [
     np.arange(6, dtype="f4").reshape(2, 3),
@@ -111,9 +113,11 @@ def _address(data):
     assert Address.parse(str(address)) == address
 
 
-class _File(NamedTuple):
+@dataclasses.dataclass
+class _File:
     data: bytes
     url: str = "a file"
+    id: None = None
 
     @property
     def size(self):
@@ -124,8 +128,15 @@ class _File(NamedTuple):
 
 
 def _array_file(data):
-    where = formats.find_layout(_File(data), None)
-    assert layout.read(_File(data), where, None).shape == where.shape
+    spec = array_files.describe(_File(data), None, None)
+    # A compressed array may be far larger than its file.
+    if spec.nbytes < 1 << 24:
+        assert array_files.read(_File(data), None, None, spec).shape == spec.shape
+
+
+def _compressed(array):
+    np.savez_compressed(file := io.BytesIO(), array)
+    return [file.getvalue()]
 
 
 def _graph(data):
@@ -138,6 +149,7 @@ def _program(data):
 
 
 _ARRAY_FILES = [formats.npy_parts(ARRAYS[0]), formats.safetensors_parts({"x": ARRAYS[0]})]
+_ARRAY_FILES += [npz.parts({"x": ARRAYS[0]}), _compressed(ARRAYS[0])]
 _GRAPH = files.read(Path(__file__).parents[1] / "core/graphs/version_1.graph")
 _BATCH = Batch(ops=[Op(name="add")], program=[1, 7, 2, 0, 9, 0, 9])
 

@@ -56,11 +56,20 @@ def test_workers_read_their_shards_once(store, ctx):
             assert np.array_equal(shard.numpy(), np.split(DATA, 2)[index])
     assert not proxy.requests
     rl.save(f"{url}/ours/a [1].npy", -DATA)
+    assert np.array_equal(rl.load(f"{url}/ours/a [1].npy").numpy(), -DATA)
     assert np.array_equal(rl.load("a [1].npy", device=ctx.tasks[0]).numpy(), -DATA)
     with pytest.raises(rl.errors.NotFoundError, match="absent"):
         rl.load("absent.npy", device=ctx.tasks[0])
     with pytest.raises(rl.errors.PermissionDeniedError):
         rl.load(f"{url}/theirs.npy", device=ctx.tasks[0])
+
+
+def test_an_object_that_somebody_else_replaces_is_seen_at_once(store):
+    url, filesystem, _ = store
+    for value in range(3):
+        with filesystem.open(f"{url}/theirs.npz", "wb") as file:
+            np.savez(file, value)
+        assert int(rl.load(f"{url}/theirs.npz")) == value
 
 
 def test_a_busy_server_and_a_cut_reply_are_retried(store, monkeypatch):

@@ -38,7 +38,6 @@ class Counting(MemoryFileSystem):
 def plugin(monkeypatch):
     fsspec.register_implementation("counting", Counting, clobber=True)
     monkeypatch.setenv("RINGLEADER_CACHE_BLOCK_SIZE", "256K")
-    monkeypatch.setenv("RINGLEADER_CACHE_TRUST", "1000")
     own_files.cache_clear()
     rl.save("counting://data.npy", DATA)
     Counting.requests.clear()
@@ -48,27 +47,42 @@ def plugin(monkeypatch):
     own_files.cache_clear()
 
 
-def test_a_shard_reads_only_its_own_bytes_and_a_second_read_asks_nothing():
-    for _ in range(2):
+def test_a_shard_reads_only_its_own_bytes_and_a_second_read_none():
+    for expected in (DATA.nbytes // 4 + 128, 0):
         Counting.requests.clear()
         assert np.array_equal(rl.load("counting://data.npy", shard=(1, 4)), np.split(DATA, 4)[1])
-        assert sum(Counting.requests) in (0, DATA.nbytes // 4 + 128)
-    assert not Counting.requests
+        assert sum(Counting.requests) == expected
     rl.load("counting://data.npy")
     Counting.requests.clear()
     assert np.array_equal(rl.load("counting://data.npy", shard=(5, 7)), np.array_split(DATA, 7)[5])
-    assert not Counting.requests
+    assert not sum(Counting.requests)
 
 
-def test_a_change_is_seen_after_our_own_save_or_when_trust_runs_out(monkeypatch):
+def test_a_change_is_seen_at_once_and_by_a_traced_load():
+    traced = rl.function(lambda: rl.load("counting://data.npy"))
+    for factor in (2, 3, 4):
+        with Counting().open("data.npy", "wb") as file:
+            np.save(file, DATA * factor)
+        assert np.array_equal(traced(), DATA * factor)
+        assert np.array_equal(rl.load("counting://data.npy"), DATA * factor)
+
+
+def test_a_trusted_file_costs_no_request_until_our_own_save(monkeypatch):
+    monkeypatch.setenv("RINGLEADER_CACHE_TRUST", "1000")
+    own_files.cache_clear()
     rl.load("counting://data.npy")
+    Counting.requests.clear()
+    assert np.array_equal(rl.load("counting://data.npy"), DATA) and not Counting.requests
     rl.save("counting://data.npy", -DATA)
     assert np.array_equal(rl.load("counting://data.npy"), -DATA)
-    rl.save("counting://other.npy", DATA * 2)
-    rl.load("counting://data.npy")
-    Counting().copy("other.npy", "data.npy")
-    monkeypatch.setattr(own_files()._remote, "_trust", 0)
-    assert np.array_equal(rl.load("counting://data.npy"), DATA * 2)
+
+
+def test_a_shard_of_a_stored_npz_reads_little_more_than_its_own_bytes():
+    rl.save("counting://data.npz", {"a": DATA, "b": -DATA})
+    Counting.requests.clear()
+    shard = rl.load("counting://data.npz", key="b", shard=(1, 4))
+    assert np.array_equal(shard, -np.split(DATA, 4)[1])
+    assert sum(Counting.requests) < DATA.nbytes // 4 + 50_000
 
 
 def test_short_reads_are_continued_and_wrong_ones_refused(monkeypatch):
@@ -107,10 +121,3 @@ def test_a_write_that_fails_leaves_the_old_file():
     with pytest.raises(rl.errors.UnavailableError):
         own_files().write(Url.parse("counting://data.npy"), [b"half"], lambda size: 1 / 0)
     assert np.array_equal(rl.load("counting://data.npy"), DATA) and len(Counting.store) == 1
-
-
-def test_our_own_save_shows_however_coarse_the_files_time(monkeypatch):
-    monkeypatch.setattr("ringleader.storage.remote._VERSION_FIELDS", ())
-    rl.load("counting://data.npy")
-    rl.save("counting://data.npy", -DATA)
-    assert np.array_equal(rl.load("counting://data.npy"), -DATA)

@@ -17,3 +17,8 @@ def test_under_a_root(url):
 def test_outside_every_root(url):
     with pytest.raises(PermissionDeniedError):
         confine(Url.parse(url), ROOTS)
+
+
+@pytest.mark.parametrize("text", ["file:/a%20b", "file:///a%20b", "FILE://localhost/a b"])
+def test_every_spelling_of_a_files_url_is_its_path(text):
+    assert Url.parse(text) == Url("", "/a b")

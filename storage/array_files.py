@@ -1,0 +1,79 @@
+"""Files of arrays. One is written in the format that its name says, and read in the one it has."""
+
+import posixpath
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from ringleader.core.dtypes import Array
+from ringleader.core.errors import AbortedError, InvalidArgumentError
+from ringleader.core.ops import Spec
+from ringleader.core.text import quoted
+from ringleader.storage import formats, layout, npz, progress
+from ringleader.storage.backend import Reader
+from ringleader.storage.layout import Layout
+from ringleader.storage.urls import Url
+
+# The formats that hold several arrays, and the key that each gives to one that has none.
+DEFAULT_KEYS = {"safetensors": "tensor", "npz": "arr_0"}
+# Numbers at the end, as in "rate-0.01" or "x.npy.2", name no format.
+_NUMBERS = re.compile(r"(\.[0-9]*)+\Z")
+
+
+def format_named(url: Url) -> str:
+    """Return the format that a name asks for. One with no extension is .npy."""
+    _, dot, extension = _NUMBERS.sub("", posixpath.basename(url.path)).rpartition(".")
+    if not dot:
+        return "npy"
+    if extension.lower() not in ("npy", *DEFAULT_KEYS):
+        raise InvalidArgumentError(
+            f"cannot write {url}: {quoted(dot + extension)} is not a format that save writes; "
+            "end the name with .npy, .npz or .safetensors"
+        )
+    return extension.lower()
+
+
+def parts(url: Url, keys: Sequence[str] | None, arrays: Sequence[Array]) -> list[Any]:
+    """Return the pieces of a file."""
+    if (name := format_named(url)) == "npy":
+        return formats.npy_parts(*arrays)
+    named = dict(zip([DEFAULT_KEYS[name]] if keys is None else keys, arrays, strict=True))
+    return npz.parts(named) if name == "npz" else formats.safetensors_parts(named)
+
+
+def describe(reader: Reader, key: str | None, shard: Any) -> Spec:
+    """Return what `read` would give."""
+    if not npz.is_archive(start := formats.first_bytes(reader)):
+        return formats.find_layout(reader, key, start).spec(shard)
+    with npz.member(reader, key) as member:
+        return formats.find_layout(member, None).spec(shard)
+
+
+def read(
+    reader: Reader,
+    key: str | None,
+    shard: Any,
+    expected: Spec,
+    *,
+    mmap: bool = False,
+    advance: progress.Advance = progress.unseen,
+) -> Array:
+    """Return an array or a shard of it, which must still be as `describe` found it."""
+
+    def take(source: Reader, where: Layout) -> Array:
+        if (found := where.spec(shard)) != expected:
+            raise AbortedError(f"it has changed from {expected} to {found}")
+        source.advance = advance
+        return (layout.mapped if mmap else layout.read)(source, where, shard)
+
+    if not npz.is_archive(start := formats.first_bytes(reader)):
+        return take(reader, formats.find_layout(reader, key, start))
+    with npz.member(reader, key) as member:
+        where = formats.find_layout(member, None)
+        if mmap and member.is_compressed:
+            raise InvalidArgumentError("it is compressed, and cannot be mapped")
+        if mmap or not (shard is None or member.is_compressed):
+            return take(reader, where._replace(offset=member.start() + where.offset).check(reader))
+        array = take(member, where._replace(sequential=True))
+        member.verify()
+        return array

@@ -1,0 +1,164 @@
+""".npz files, which are zip archives of .npy files. `zipfile` reads and writes the archive."""
+
+import contextlib
+import io
+import os
+import struct
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from typing import IO, Any, cast
+
+from ringleader.core.dtypes import Array
+from ringleader.core.errors import DataLossError, InvalidArgumentError, RingleaderError
+from ringleader.core.text import printable, quoted
+from ringleader.storage import formats, progress
+from ringleader.storage.backend import Reader
+
+_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
+# All of a member's own header that is needed: the lengths of the two fields that end it.
+_LOCAL_HEADER = struct.Struct("<26xHH")
+_ENCRYPTED = 0x1
+_MAX_KEY_BYTES = 65000
+_CHUNK_BYTES = 8 << 20
+
+
+def is_archive(start: bytes) -> bool:
+    """Tell by a file's first bytes. The length of a safetensors header may spell the same four."""
+    return start.startswith(_MAGIC) and start[8:9] != b"{"
+
+
+def parts(arrays: Mapping[str, Array]) -> list[bytes | memoryview]:
+    """Return the pieces of an archive like `numpy.savez`'s. The arrays are not copied."""
+    pieces = _Pieces()
+    with zipfile.ZipFile(cast(IO[bytes], pieces), "w") as archive:
+        for key, array in arrays.items():
+            if "\0" in key or len(key.encode()) > _MAX_KEY_BYTES:
+                raise InvalidArgumentError(f"{quoted(key)} cannot be a name in a .npz file")
+            with archive.open(zipfile.ZipInfo(f"{key}.npy"), "w", force_zip64=True) as member:
+                for part in formats.npy_parts(array):
+                    member.write(part)
+    return pieces
+
+
+class _Pieces(list[bytes | memoryview]):
+    """A stream that keeps what is written to it."""
+
+    def write(self, data: bytes | memoryview) -> int:
+        self.append(data)
+        return len(data)
+
+    def flush(self) -> None:
+        pass
+
+
+@contextlib.contextmanager
+def member(reader: Reader, key: str | None) -> Iterator["Member"]:
+    """Open the .npy file that a key names, or the only one."""
+    try:
+        with zipfile.ZipFile(io.BufferedReader(_Stream(reader))) as archive:
+            entries = {
+                entry.filename.removesuffix(".npy"): entry
+                for entry in archive.infolist()
+                if entry.filename.endswith(".npy")
+            }
+            if archive.infolist() and not entries:
+                raise InvalidArgumentError("it is a zip archive with no .npy file in it")
+            with contextlib.closing(Member(reader, archive, formats.choose(entries, key))) as found:
+                yield found
+    except RingleaderError:
+        raise
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        EOFError,
+        NotImplementedError,
+        ValueError,
+        OverflowError,
+    ) as error:
+        raise DataLossError(f"{reader.url} is damaged: {printable(str(error)[:200])}") from None
+
+
+class Member:
+    """A `Reader` of one file in an archive, for one thread. Going back means starting again."""
+
+    def __init__(self, whole: Reader, archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> None:
+        self.is_compressed = entry.compress_type != zipfile.ZIP_STORED
+        # Only with deflate does `zipfile` limit how much it unpacks at once.
+        if entry.flag_bits & _ENCRYPTED or (
+            self.is_compressed and entry.compress_type != zipfile.ZIP_DEFLATED
+        ):
+            raise InvalidArgumentError(
+                "it is encrypted, or compressed in a way that NumPy's is not"
+            )
+        self.url, self.id, self.size = whole.url, whole.id, entry.file_size
+        self.advance: progress.Advance = progress.unseen
+        self._whole, self._archive, self._entry = whole, archive, entry
+        self._stream, self._position = archive.open(entry), 0
+
+    def start(self) -> int:
+        """Return where in the archive its bytes begin."""
+        offset = self._entry.header_offset
+        lengths = _LOCAL_HEADER.unpack(formats.read_bytes(self._whole, offset, _LOCAL_HEADER.size))
+        return offset + _LOCAL_HEADER.size + int(sum(lengths))
+
+    def read_into(self, offset: int, space: memoryview, within: range | None = None) -> None:
+        """See `Reader.read_into`."""
+        if space:
+            self._move_to(offset)
+        for at in range(0, len(space), _CHUNK_BYTES):
+            part = space[at : at + _CHUNK_BYTES]
+            part[:] = self._next(len(part))
+            self.advance(len(part))
+
+    def verify(self) -> None:
+        """Read on to the end, where `zipfile` compares the checksum."""
+        self._move_to(self.size)
+
+    def close(self) -> None:
+        """See `Reader.close`."""
+        self._stream.close()
+
+    def _move_to(self, offset: int) -> None:
+        if offset < self._position:
+            self._stream.close()
+            self._stream, self._position = self._archive.open(self._entry), 0
+        while self._position < offset:
+            self._next(min(offset - self._position, _CHUNK_BYTES))
+
+    def _next(self, length: int) -> bytes:
+        if len(data := self._stream.read(length)) < length:
+            raise DataLossError(f"{self.url} is cut short in {quoted(self._entry.filename)}")
+        self._position += length
+        return data
+
+
+class _Stream(io.RawIOBase):
+    """A `Reader` as a file."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader, self._position = reader, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._reader.size}
+        if origins[whence] + offset < 0:
+            # `zipfile` takes an OSError to mean that the file is too short for what it sought.
+            raise _BeforeStartError("an offset lies before the start")
+        self._position = origins[whence] + offset
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        space = memoryview(buffer)[: max(0, self._reader.size - self._position)]
+        self._reader.read_into(self._position, space)
+        self._position += len(space)
+        return len(space)
+
+
+class _BeforeStartError(OSError, ValueError):
+    pass
