@@ -42,8 +42,9 @@ def store(request, tmp_path_factory):
 def cluster(store):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RINGLEADER_CACHE_TRUST", "1000")
-        with rl.LocalCluster(2, data_root=f"{store[0]}/ours") as shared:
-            yield shared
+        shared = rl.LocalCluster(2, data_root=f"{store[0]}/ours")
+    with shared:
+        yield shared
 
 
 def test_workers_read_their_shards_once(store, ctx):

@@ -19,7 +19,7 @@ TALL, WIDE = (3, 2), (2, 3)
 
 # These take no floats, give none, or say that they have no gradient.
 WITHOUT = """
-    checkpoint.read checkpoint.write describe_file load save
+    checkpoint.read checkpoint.write describe_file digest_file identify_file load save
     all any arange argmax argmin argsort barrier bitwise_and bitwise_invert bitwise_left_shift
     bitwise_or bitwise_right_shift bitwise_xor call case constant copy count count_nonzero
     custom_gradient equal eye greater greater_equal input isfinite isin isinf isnan last_writes
