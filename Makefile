@@ -47,7 +47,7 @@ fuzz: $(VENV)/extra-test
 simulate: $(VENV)/extra-test
 	$(BIN)/python -m tests.simulation $(ARGS)
 
-test-peers: $(VENV)/extra-test $(VENV)/extra-bench
+test-peers: $(VENV)/extra-test $(VENV)/extra-bench build/mpich/installed
 	$(BIN)/pytest -m peers $(ARGS)
 
 # Needs micromamba.

@@ -14,7 +14,7 @@ from ringleader.client.devices import placement
 from ringleader.client.devices.device import Device
 from ringleader.client.dispatch import dispatch, move
 from ringleader.client.execution.executor import Executor
-from ringleader.client.execution.operation import Operation
+from ringleader.client.execution.operation import Operation, reported
 from ringleader.client.file_names import FileNames
 from ringleader.client.tensor import Tensor, apply, value_of
 from ringleader.client.values import Value
@@ -49,7 +49,8 @@ def load(
     name, shard = Url.parse(url), layout.check_shard(shard)
     target = placement.place([], device)
     host = target.host
-    _follow_traced_functions(host)
+    if error := _follow_traced_functions(host):
+        raise reported(error).reworded()
     if (reader := _names.reader_for(name, host)) is not host:
         return load(url, key=key, shard=shard, mmap=mmap, device=reader).to_device(target)
     source: dict[str, Any] = {"key": key, "shard": shard, "revision": _revision[0]}
@@ -93,8 +94,7 @@ def save(url: Any, t: Any, *, key: str | None = None, device: Any = None) -> Non
         host = host.client.devices.local
         values = [move(x, host) if x.device else x for x in values]
     values = [move(x, host) if x.device and x.device.custom else x for x in values]
-    with contextlib.suppress(RingleaderError):
-        _follow_traced_functions(host)
+    _follow_traced_functions(host)
     _names.check_writer(name, host, meant_here=unplaced and not name.scheme)
     attributes: dict[str, Any] = {
         "url": _as_seen_from(host, name),
@@ -114,8 +114,7 @@ def save(url: Any, t: Any, *, key: str | None = None, device: Any = None) -> Non
 
 def _write(values: list[Value], attributes: dict[str, Any], host: Device) -> None:
     for earlier in list(_loads):
-        with contextlib.suppress(RingleaderError):
-            earlier.wait(Deadline(None))
+        earlier.join(Deadline(None))
     total = 0 if host.is_local else sum(value.spec.nbytes for value in values)
     title = f"saving {Url.parse(attributes['url'])}"
     try:
@@ -156,13 +155,13 @@ def _as_seen_from(device: Device, url: Url) -> str:
     return (url.anchored() if device.is_local else url).whole
 
 
-def _follow_traced_functions(host: Device) -> None:
-    """A call of one returns before it has used its files."""
+def _follow_traced_functions(host: Device) -> RingleaderError | None:
+    """A call of one returns before it has used its files. Return the error that stopped one."""
     if scopes.scope.trace:
         _tracers.add(host.client)
-    for client in list(_tracers):
-        if not client.closed:
-            client.executor.wait()
+    schedulers = [client.scheduler() for client in list(_tracers) if not client.closed]
+    errors = [scheduler.wait(scheduler.pending(), Deadline(None)) for scheduler in schedulers]
+    return next(filter(None, errors), None)
 
 
 def _check_traced_order(url: Any, device: Device) -> None:
