@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from ringleader.client import storing
-from ringleader.client.constants import snapshot
 from ringleader.client.dispatch import dispatch
 from ringleader.client.execution.scheduler import side_by_side
 from ringleader.client.scopes import changed, scope
@@ -17,8 +16,8 @@ from ringleader.client.tensor import Tensor, apply_all
 from ringleader.client.values import RemoteValue
 from ringleader.core import dtypes
 from ringleader.core.arguments import integer
+from ringleader.core.conversion import convert
 from ringleader.core.deadline import Deadline
-from ringleader.core.dlpack import as_array
 from ringleader.core.errors import (
     DataLossError,
     FailedPreconditionError,
@@ -26,6 +25,7 @@ from ringleader.core.errors import (
     InvalidTypeError,
     NotFoundError,
     RingleaderError,
+    translate,
 )
 from ringleader.core.ops import Spec
 from ringleader.core.text import listing, quoted
@@ -232,10 +232,9 @@ def _shards(name: str, value: Any) -> list[Any]:
     if not isinstance(value, Tensor):
         try:
             # The caller waits, so an array needs no snapshot.
-            array = as_array(value) if hasattr(value, "__dlpack__") else snapshot(value)
-            return [snapshot(array) if array.dtype.kind in "OT" else dtypes.packed(array)]
-        except InvalidArgumentError as error:
-            raise error.reworded(f"cannot save {quoted(name)}: {error}") from None
+            return [dtypes.packed(convert(value))]
+        except (TypeError, ValueError) as error:
+            raise translate(error).reworded(f"cannot save {quoted(name)}: {error}") from None
     held = value._fetched()
     if len(held.leaves()) > 1:
         raise InvalidArgumentError(

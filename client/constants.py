@@ -7,39 +7,25 @@ import numpy as np
 
 from ringleader.client.values import LocalValue, Value
 from ringleader.core import dtypes
-from ringleader.core.dlpack import as_array
+from ringleader.core.conversion import convert
 from ringleader.core.dtypes import Array, DType
-from ringleader.core.errors import InvalidArgumentError, InvalidTypeError, translate
+from ringleader.core.errors import translate
 
 SCALARS = (bool, int, float, complex)
 _WIDEST = (np.dtype(np.int64), np.dtype(np.uint64))
 
 
 def snapshot(source: Any, dtype: DType | None = None) -> Array:
-    """Copy an array, a number or nested lists, so that later changes to them do not matter."""
+    """Copy an array, a number or nested lists, so that later changes to them do not matter.
+
+    A pandas frame is a matrix, whatever its columns are called, as it is to scikit-learn.
+    """
     try:
         with np.errstate(all="ignore"):
-            if hasattr(source, "__dlpack__"):
-                source = as_array(source)
-                if source.dtype.kind in "OT" and source.size:
-                    source = source.tolist()
-            array = np.array(source, dtype, order="C")
+            array = convert(source, dtype, copy=True, column_names=True)
     except (ValueError, TypeError, OverflowError, BufferError) as error:
         raise translate(error) from None
-    if dtypes.is_string(array.dtype) and array.dtype != getattr(source, "dtype", None):
-        _check_strings(np.array(source, object), array)
     return dtypes.packed(array)
-
-
-def _check_strings(originals: Array, array: Array) -> None:
-    kind = str if array.dtype.kind == "U" else bytes
-    for original, kept in zip(originals.flat, array.flat, strict=True):
-        if not isinstance(original, kind):
-            raise InvalidTypeError(f"a tensor of strings cannot hold a {type(original).__name__}")
-        if len(original) != len(kept):
-            raise InvalidArgumentError(
-                f"{array.dtype} would cut a string short: it is too long, or ends in a NUL"
-            )
 
 
 def scalar_beside(number: complex, dtype: DType, any_integer: bool = False) -> Value:

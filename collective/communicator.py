@@ -7,8 +7,9 @@ breaks.
 
 import contextlib
 import math
+import threading
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 from ringleader.cluster import loop
 from ringleader.collective.algorithms.choice import Algorithms, Topology
@@ -19,6 +20,7 @@ from ringleader.collective.engine.interpreters import collective_lane
 from ringleader.collective.engine.lanes import CollectiveLane, Record, Request
 from ringleader.collective.engine.pattern import encode_pattern
 from ringleader.collective.engine.plan import FOLDS, NO_DATA, REJECTS, Part, Plan
+from ringleader.collective.failures import Failures
 from ringleader.collective.mailbox import Mailbox
 from ringleader.collective.mesh import Mesh, Traffic
 from ringleader.collective.operations import arrays, kinds, signatures
@@ -28,7 +30,7 @@ from ringleader.collective.operations.kinds import Kind
 from ringleader.collective.operations.planner import Planner
 from ringleader.core.deadline import seconds
 from ringleader.core.dtypes import DType
-from ringleader.core.errors import RingleaderError, translate
+from ringleader.core.errors import FailedPreconditionError, RingleaderError, translate
 
 
 class Communicator(Endpoint):
@@ -37,11 +39,11 @@ class Communicator(Endpoint):
     lane: CollectiveLane
 
     def __init__(self, mesh: Mesh, timeout: float, ordered: bool) -> None:
-        super().__init__(mesh, Traffic.COLLECTIVES)
+        super().__init__(mesh, Traffic.COLLECTIVES, Failures(mesh))
         self.rank, self.size = mesh.rank, len(mesh.peers)
         self.ordered = ordered
         self.lane = collective_lane(self, self.rank, self.size, timeout)
-        self.mailbox = Mailbox(mesh, timeout)
+        self.mailbox = Mailbox(mesh, timeout, self.failures)
         mesh.adopt(self.lane, self.mailbox.lane)
         # Until the members have met, assume nothing of where they are.
         self.arrange(Topology([str(rank) for rank in range(self.size)]))
@@ -112,20 +114,25 @@ class Communicator(Endpoint):
     ) -> Any:
         """Make the call that `prepare` returns, and return its result or its future."""
         self.check_entry(blocking=not async_op)
-        limit = None
-        try:
-            limit = None if timeout is None else seconds(timeout)
-            parts, finish = prepare(*arguments)
-        except Exception as error:
-            return self._reject(error, limit, bool(async_op))
+        lane, me = self.lane, threading.get_ident()
+        # It is this thread already if a signal's handler is making the call.
+        if (earlier := lane.caller) not in (0, me):
+            self._break_for_overlap()
+            earlier = 0
         if async_op:
-            return self.future_of(self.lane.start(parts, limit, True, False), finish)
+            return self._submit(prepare, arguments, timeout, True)
         try:
-            result = self.wait(self.lane.start(parts, limit, False, False))
-        except BaseException as error:
-            self.disown(error)
-            raise
-        return finish(result) if finish else result
+            lane.caller = me
+            result = self._submit(prepare, arguments, timeout, False)
+            if lane.caller != me:
+                self.raise_overlap()
+            return result
+        finally:
+            lane.caller = earlier
+
+    def raise_overlap(self) -> NoReturn:
+        """For the lane too: fail a call that succeeded, but perhaps with the wrong partner."""
+        raise self.failures.tell(self._break_for_overlap())
 
     def close(self) -> None:
         """Finish the asynchronous calls, cut short any other, and leave the group."""
@@ -147,6 +154,40 @@ class Communicator(Endpoint):
             self.mailbox.stop()
             self.mesh.recorder.close()
             loop.run(self.mesh.close())
+
+    def _submit(
+        self,
+        prepare: Callable[..., Prepared],
+        arguments: tuple[Any, ...],
+        timeout: Any,
+        background: bool,
+    ) -> Any:
+        limit = None
+        try:
+            limit = None if timeout is None else seconds(timeout)
+            parts, finish = prepare(*arguments)
+        except Exception as error:
+            return self._reject(error, limit, background)
+        if background:
+            return self.future_of(self.lane.start(parts, limit, True, False), finish)
+        try:
+            result = self.wait(self.lane.start(parts, limit, False, False))
+        except BaseException as error:
+            self.disown(error)
+            raise
+        return finish(result) if finish else result
+
+    def _break_for_overlap(self) -> RingleaderError:
+        """To refuse the later call would not do: on another rank, it may have been the earlier."""
+        error = self.mesh.fail(
+            FailedPreconditionError(
+                f"{self.mesh.describe(self.rank)} made collectives from two threads at once, so "
+                "ranks could pair the wrong calls. Give each thread a group of its own, from "
+                "split(), before the threads start"
+            )
+        )
+        self.lane.caller = 0
+        return error
 
     def _reject(self, error: Exception, timeout: float | None, background: bool) -> Any:
         """Take a call's number without making it, so that the others do not wait in vain."""

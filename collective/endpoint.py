@@ -3,12 +3,13 @@
 import math
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import Any, NoReturn
 
 from ringleader.cluster import forking
+from ringleader.collective.callbacks import Callbacks
 from ringleader.collective.engine import dtype_names
-from ringleader.collective.engine.lanes import Lane, Outcome, Record, Request
+from ringleader.collective.engine.lanes import Lane, Outcome, Purpose, Record, Request
+from ringleader.collective.failures import Failures
 from ringleader.collective.futures import RequestFuture
 from ringleader.collective.health import recorder
 from ringleader.collective.mesh import Mesh, Traffic
@@ -29,8 +30,9 @@ class Endpoint:
     # For the lane.
     decode_dtype = staticmethod(dtype_names.decode)
 
-    def __init__(self, mesh: Mesh, traffic: Traffic) -> None:
-        self.mesh = mesh
+    def __init__(self, mesh: Mesh, traffic: Traffic, failures: Failures) -> None:
+        self.mesh, self.failures = mesh, failures
+        self.callbacks = Callbacks()
         self._traffic = traffic
         self._lock = threading.Lock()
         self._watched: dict[Request, Callable[[], None]] = {}
@@ -54,7 +56,7 @@ class Endpoint:
 
     def future_of(
         self, request: Request, finish: Callable[[Any], Any] | None = None
-    ) -> Future[Any]:
+    ) -> RequestFuture:
         """For the lane too: return the future of a request that is in the background."""
         if self._thread is None:
             self._start_thread()
@@ -63,16 +65,17 @@ class Endpoint:
     def raise_for(self, request: Request, interruption: BaseException | None) -> NoReturn:
         """For the lane too: raise the error of a blocking call, or what interrupted its wait."""
         if interruption is None:
-            raise self.explain(request) from None
+            raise self.failures.tell(self.explain(request)) from None
         entry = self._entry_of(request)
         if isinstance(interruption, Exception):
-            self.mesh.blame(interruption)
+            cause = self.mesh.blame(interruption)
         else:
             call = recorder.name_call(Record(*request.record())).removesuffix(",")
-            self.mesh.abort(f"was interrupted by {type(interruption).__name__} in {call}")
+            cause = self.mesh.abort(f"was interrupted by {type(interruption).__name__} in {call}")
         # The lane is broken, so this ends at once. After it, nothing touches the call's arrays.
         request.wait(math.inf)
         entry.end(interruption)
+        self.failures.tell(cause)
         raise interruption
 
     def check_entry(self, blocking: bool) -> None:
@@ -122,6 +125,10 @@ class Endpoint:
                 raise interruption
         entry.end(error)
         return error
+
+    def excuse(self, request: Request) -> None:
+        """Note that a request's failure need not be reported."""
+        self.failures.forget(self._entry_of(request))
 
     def watch(self, request: Request, settle: Callable[[], None]) -> None:
         """Have `settle` called when a request has ended: here if it has, or else on our thread."""
@@ -175,13 +182,21 @@ class Endpoint:
                 thread.start()
                 self._thread = thread
 
+    def _note(self, request: Request, error: BaseException) -> None:
+        """A receive whose sender has left is spare: an earlier close would have cancelled it."""
+        has_left = self.lane.failure()[1] in self.mesh.departed
+        is_spare = request.purpose == Purpose.RECEIVING and request.outcome == Outcome.LINK_CLOSED
+        if request.outcome != Outcome.CANCELLED and not (is_spare and has_left):
+            self.failures.note(request.entry, error)
+
     def _work(self) -> None:
         self.lane.callback_thread = threading.get_ident()
         while request := self.lane.next_finished():
             # Even if nobody asks for its result, the other ranks must hear of a failure.
             if request.outcome != Outcome.DONE:
-                self.explain(request)
+                self._note(request, self.explain(request))
             if settle := self._watched.pop(request, None):
                 settle()
+            self.callbacks.run()
             del request, settle  # Or an idle thread would keep the last call's arrays alive.
         self.lane.callback_thread = 0

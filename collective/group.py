@@ -6,25 +6,32 @@ import contextlib
 import functools
 import hashlib
 import secrets
-import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 
 from ringleader.cluster import forking, loop
 from ringleader.cluster.environment import MAX_RANKS
+from ringleader.collective import failures
 from ringleader.collective.bootstrap import bootstrap, enrol
 from ringleader.collective.call_queue import enforce, in_background, started_future
 from ringleader.collective.elastic.membership import Formed, Membership
+from ringleader.collective.futures import CompoundFuture
 from ringleader.collective.mailbox import ANY, Status, Wildcard
 from ringleader.collective.mesh import GroupSpec
 from ringleader.collective.operations import arrays, kinds, objects
 from ringleader.collective.operations.arrays import Prepared
+from ringleader.core import exit_status
 from ringleader.core.arguments import integer
 from ringleader.core.deadline import Deadline
-from ringleader.core.errors import FailedPreconditionError, InvalidArgumentError, PeerLostError
+from ringleader.core.errors import (
+    FailedPreconditionError,
+    InvalidArgumentError,
+    PeerLostError,
+    RingleaderError,
+)
 from ringleader.core.text import quoted
 
 Counts: TypeAlias = Sequence[int] | np.ndarray[Any, Any] | None
@@ -54,9 +61,12 @@ class Group:
         self._collective, self._message = self._member.lane.call, self._mailbox.lane.call
         self._closed = self._regrouped = False
         self._regrouping = threading.Lock()
+        # This group's, after those of the groups that it has replaced.
+        self._failures = [self._member.failures]
         membership.add(self)
         if root:
             root._splits.add(self)
+            self._member.failures.told = root._member.failures.told
         atexit.register(self._close_at_exit)
 
     @property
@@ -358,13 +368,20 @@ class Group:
         choices = self._member.submit(self._offer_split, (color, key), timeout, async_op)
         if not async_op:
             return self._split(choices, timeout)
-        self._forming.add(forming := in_background(lambda: self._split(choices.result(), timeout)))
+
+        def form() -> "Group | None":
+            offers, error = choices.hand_over()
+            if error is not None:
+                raise error
+            return self._split(offers, timeout)
+
+        self._forming.add(forming := self._in_background(form))
         forming.add_done_callback(self._forming.discard)
         return forming
 
     def abort(self, reason: str) -> None:
         """Break the group: on every rank, pending and later calls raise AbortedError."""
-        self._member.mesh.abort(f"aborted the group: {reason}")
+        self._abort(f"aborted the group: {reason}")
         if self._regrouping.locked():
             self._membership.interrupt(str(reason))
 
@@ -388,7 +405,7 @@ class Group:
         if self._root:
             raise FailedPreconditionError("a split cannot regroup: regroup the group from init")
         call = functools.partial(self._regroup, min_size, deadline)
-        return in_background(call) if async_op else call()
+        return self._in_background(call) if async_op else call()
 
     def _regroup(self, min_size: int, deadline: Deadline) -> "Group":
         if not self._regrouping.acquire(blocking=False):
@@ -406,14 +423,22 @@ class Group:
             self._regrouped = True
         finally:
             self._regrouping.release()
-        self.close()
+        self._close()
+        for each in self._failures:
+            each.retire()
+        successor._failures[:0] = [each for each in self._failures if each.unread()]
         return successor
 
     def close(self) -> None:
         """Finish the asynchronous calls, and leave. The worker stops with its last group.
 
-        A `recv` that is still pending is cancelled.
+        A `recv` that is still pending is cancelled. If a call has failed and nobody has read its
+        future, its error is raised once the group is closed.
         """
+        if unread := self._close_after(None):
+            raise unread
+
+    def _close(self) -> None:
         if self._closed or forking.is_child:
             return
         self._closed = True
@@ -448,7 +473,8 @@ class Group:
         try:
             self._leave()
             while self._splits:
-                self._splits.pop().close()
+                (split := self._splits.pop())._close()
+                self._failures += split._failures
         finally:
             disbanded.set_result(None)
 
@@ -488,6 +514,20 @@ class Group:
             raise
         return Group(Formed(child, self._epoch), self._membership, self._root or self)
 
+    def _in_background(self, call: Callable[[], Any]) -> CompoundFuture:
+        future = CompoundFuture(self._member.failures)
+
+        def end(done: concurrent.futures.Future[Any]) -> None:
+            error = done.exception()
+            future.end(None if error else done.result(), error)
+
+        in_background(call).add_done_callback(end)
+        return future
+
+    def _abort(self, reason: str) -> None:
+        """Break the group. The program need not be told what that does to its calls."""
+        self._member.failures.tell(self._member.mesh.abort(reason))
+
     def _deadline(self, timeout: float | None) -> Deadline:
         return Deadline(self._member.timeout if timeout is None else timeout)
 
@@ -495,17 +535,24 @@ class Group:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self._close_after(error)
+        if error is None or (isinstance(error, SystemExit) and error.code in (None, 0)):
+            self.close()
+        elif unread := self._close_after(error):
+            error.add_note(f"Also, {unread}")
 
     def _close_at_exit(self) -> None:
-        self._close_after(getattr(sys, "last_value", None))
+        if unread := self._close_after(exit_status.fatal_exception()):
+            exit_status.fail(unread)
 
-    def _close_after(self, error: BaseException | None) -> None:
-        """A program that is dying of an exception should not wait for its calls."""
-        is_dying = error is not None and not forking.is_child
-        if is_dying and (self._member.lane.pending(1) or self._mailbox.sending):
-            self._member.mesh.abort(f"raised {type(error).__name__} with calls pending")
-        self.close()
+    def _close_after(self, error: BaseException | None) -> RingleaderError | None:
+        """Close, and return what failed unread. After an exception, calls are not waited for."""
+        if self._closed or forking.is_child:
+            return None
+        if error is not None and (self._member.lane.pending(1) or self._mailbox.sending):
+            self._abort(f"raised {type(error).__name__} with calls pending")
+        self._close()
+        unread = [error for each in self._failures for error in each.unread()]
+        return failures.summary(unread) if unread else None
 
     def __repr__(self) -> str:
         return f"<Group rank {self.rank} of {self.size} over {self.transport}>"

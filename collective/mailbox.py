@@ -8,20 +8,21 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from ringleader.collective.call_queue import started_future
 from ringleader.collective.endpoint import Endpoint
 from ringleader.collective.engine import dtype_names
 from ringleader.collective.engine.header import Layout
 from ringleader.collective.engine.interpreters import message_lane
 from ringleader.collective.engine.lanes import MessageLane, Outcome, Purpose, Record, Request
 from ringleader.collective.engine.plan import Part, Plan, message_plan
+from ringleader.collective.failures import Failures
+from ringleader.collective.futures import CompoundFuture, RequestFuture
 from ringleader.collective.mesh import Mesh, Traffic
 from ringleader.collective.operations import arrays, object_encoding, signatures
 from ringleader.collective.operations.arguments import rank_in
 from ringleader.collective.operations.arrays import Prepared
 from ringleader.core.arguments import integer
+from ringleader.core.conversion import to_array
 from ringleader.core.deadline import Deadline, seconds
-from ringleader.core.dlpack import as_array
 from ringleader.core.dtypes import Array, DType, Shape
 from ringleader.core.errors import InvalidArgumentError, RingleaderError, translate
 
@@ -61,8 +62,8 @@ class Mailbox(Endpoint):
 
     lane: MessageLane
 
-    def __init__(self, mesh: Mesh, timeout: float) -> None:
-        super().__init__(mesh, Traffic.MESSAGES)
+    def __init__(self, mesh: Mesh, timeout: float, failures: Failures) -> None:
+        super().__init__(mesh, Traffic.MESSAGES, failures)
         self.lane = message_lane(self, mesh.rank, len(mesh.peers), timeout)
         self.lane.drains = True
 
@@ -232,24 +233,23 @@ class Mailbox(Endpoint):
         To wait for it would hang if the other rank's receive has failed too.
         """
         if not send.outcome and send.abandon():
-            self.future_of(send)
+            self.future_of(send).add_done_callback(RequestFuture.hand_over)
         else:
             self.wait(send)
 
-    def _future_of_both(self, send: Request, received: Future[Any]) -> Future[Any]:
-        both, sent = started_future(), self.future_of(send)
+    def _future_of_both(self, send: Request, received: RequestFuture) -> Future[Any]:
+        both, sent = CompoundFuture(self.failures), self.future_of(send)
 
-        def settle(_: object) -> None:
-            if error := received.exception() or sent.exception():
-                both.set_exception(error)
-            else:
-                both.set_result(received.result())
+        def after_send(_: object) -> None:
+            (value, error), (_, send_error) = received.hand_over(), sent.hand_over()
+            both.end(value, error or send_error)
 
         def after_receive(_: object) -> None:
-            if received.exception() and send.abandon():
-                settle(None)
+            if (error := received.hand_over()[1]) and send.abandon():
+                sent.add_done_callback(RequestFuture.hand_over)
+                both.end(None, error)
             else:
-                sent.add_done_callback(settle)
+                sent.add_done_callback(after_send)
 
         received.add_done_callback(after_receive)
         return both
@@ -268,7 +268,7 @@ class Mailbox(Endpoint):
 
 
 def _outgoing(x: Any, out: Any) -> Part:
-    array = as_array(x)
+    array = to_array(x)
     overlaps = out is not None and np.may_share_memory(array, arrays.writable(out))
     array = np.array(array, dtype_names.native(array.dtype), copy=overlaps or None, order="C")
     return Part(message_plan(array.dtype), array)

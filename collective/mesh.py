@@ -163,9 +163,9 @@ class Mesh:
             if self._postponed:
                 self.fail(self._postponed)
 
-    def abort(self, reason: str) -> None:
-        """Break the group because of something that this member did."""
-        self.fail(AbortedError(f"{self.describe(self.rank)} {reason}"))
+    def abort(self, reason: str) -> RingleaderError:
+        """Break the group because of something that this member did, and return the root cause."""
+        return self.fail(AbortedError(f"{self.describe(self.rank)} {reason}"))
 
     def refusal(self) -> RingleaderError:
         """Return why a call past `last_call` cannot be made."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ringleader.core import dtypes
+from ringleader.core import array_likes, dtypes, torch_tensors
 from ringleader.core.dtypes import Array
 from ringleader.core.errors import InvalidBufferError, InvalidTypeError
 
@@ -44,14 +44,17 @@ _pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char
 )
 
 
-def _relabel(capsule: Any, old: int, new: int) -> bool:
-    """Change the type code of a capsule's 16-bit elements, and return whether it was `old`."""
+def _tensor_in(capsule: Any) -> _Tensor | None:
     if (name := _name_of(capsule)) not in (b"dltensor", b"dltensor_versioned"):
-        return False
+        return None
     address = _pointer_of(capsule, name)
     legacy = name == b"dltensor"
-    tensor = _Tensor.from_address(address) if legacy else _Versioned.from_address(address).tensor
-    if (tensor.code, tensor.bits) != (old, 16):
+    return _Tensor.from_address(address) if legacy else _Versioned.from_address(address).tensor
+
+
+def _relabel(tensor: _Tensor | None, old: int, new: int) -> bool:
+    """Change the type code of a tensor's 16-bit elements, and return whether it was `old`."""
+    if tensor is None or (tensor.code, tensor.bits) != (old, 16):
         return False
     tensor.code = new
     return True
@@ -65,7 +68,7 @@ def export(array: Array, **options: Any) -> Any:
     except (BufferError, RuntimeError, ValueError) as error:
         raise InvalidBufferError(f"cannot export a {array.dtype} tensor: {error}") from None
     if bfloat16:
-        _relabel(capsule, _UINT, _BFLOAT)
+        _relabel(_tensor_in(capsule), _UINT, _BFLOAT)
     return capsule
 
 
@@ -74,31 +77,41 @@ class _Relabelled:
 
     def __init__(self, producer: Any) -> None:
         self._producer = producer
-        self.was_bfloat16 = False
+        self.was_bfloat16 = self.was_null = False
 
     def __dlpack__(self, **options: Any) -> Any:
-        capsule = self._producer.__dlpack__(**options)
-        self.was_bfloat16 = _relabel(capsule, _BFLOAT, _UINT)
+        try:
+            capsule = self._producer.__dlpack__(**options)
+        except TypeError:  # Before version 1.0 there were no options, and never a copy.
+            capsule = self._producer.__dlpack__()
+        tensor = _tensor_in(capsule)
+        self.was_bfloat16 = _relabel(tensor, _BFLOAT, _UINT)
+        self.was_null = tensor is not None and not tensor.data
         return capsule
 
     def __dlpack_device__(self) -> Any:
         return self._producer.__dlpack_device__()
 
 
-def as_array(value: Any) -> Array:
-    """View an array, scalar, list or DLPack producer as a NumPy array of any layout."""
-    if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
-        if isinstance(value, np.ma.MaskedArray):
-            raise InvalidTypeError("a masked array would lose its mask: use its .filled()")
+def as_array(value: Any, *, copy: bool | None = None) -> Array:
+    """View an array of NumPy's or a DLPack producer as a plain array of any layout.
+
+    With a `copy` of False, the producer may not give a copy instead.
+    """
+    if type(value) is np.ndarray:
+        return value
+    if torch_tensors.is_tensor(value):
+        value = torch_tensors.in_memory(value)
+    else:
+        array_likes.check(value)
+    if isinstance(value, np.ndarray):
         return np.asarray(value)
-    if hasattr(value, "is_neg") and value.is_neg():
-        # torch keeps this sign as a flag, which it leaves out of the export.
-        raise InvalidTypeError("the tensor is a negated view: use its .resolve_neg()")
-    producer = _Relabelled(value)
+    producer, name = _Relabelled(value), type(value).__name__
     try:
-        array = np.from_dlpack(producer)
+        array = np.from_dlpack(producer, copy=copy)
     except (BufferError, RuntimeError) as error:
-        raise InvalidTypeError(
-            f"cannot read a {type(value).__name__} through DLPack: {error}"
-        ) from None
+        raise InvalidTypeError(f"cannot read a {name} through DLPack: {error}") from None
+    # For a null pointer, NumPy allocates memory and leaves it unfilled.
+    if producer.was_null and array.size:
+        raise InvalidTypeError(f"this {name} has no memory of its own: pass a plain array")
     return array.view(dtypes.named("bfloat16")) if producer.was_bfloat16 else array

@@ -5,7 +5,7 @@ import collections
 import datetime
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
@@ -49,11 +49,13 @@ def _reduction(opts: Any) -> Any:
     return dist.ReduceOp.SUM if opts is None else getattr(opts, "reduceOp", opts)
 
 
-def _work_for(options: Any, futures: list[Future[Any]], outputs: list[Any]) -> Work:
-    """A call that is not asynchronous has ended when it returns, but raises only in `wait`."""
-    for future in [] if getattr(options, "asyncOp", True) else futures:
-        future.exception()
-    return Work(futures, outputs)
+def _work_for(options: Any, calls: Iterable[Callable[..., Any]], outputs: list[Any]) -> Work:
+    """Make some calls. If they are not asynchronous, they have ended when it returns."""
+    if getattr(options, "asyncOp", True):
+        return Work([call(async_op=True) for call in calls], outputs)
+    for call in calls:
+        call(async_op=False)
+    return Work([], outputs)
 
 
 @_raising_for_torch
@@ -75,7 +77,7 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
         self._sparse_sums: dict[int, Work] = {}
         self._name = self._description = ""
         self._subgroups: collections.Counter[str] = collections.Counter()
-        atexit.register(self.shutdown)
+        atexit.register(self._shut_down_at_exit)
 
     def subgroup(self, name: str, ranks: list[int], timeout: float) -> Group:
         """Form a group of some ranks. torch uses a name again after `destroy_process_group`."""
@@ -93,11 +95,13 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
         self, options: Any, outputs: Any, prepare: Callable[..., Prepared], *calls: Any
     ) -> Work:
         member = self._member
+        submit = (
+            functools.partial(member.submit, prepare, (member, *each), None) for each in calls
+        )
         try:
-            futures = [member.submit(prepare, (member, *each), None, True) for each in calls]
+            return _work_for(options, submit, list(outputs))
         except RingleaderError as error:
             raise for_torch(error) from error
-        return _work_for(options, futures, list(outputs))
 
     def allreduce(self, tensors: Any, opts: Any = None, *, op: Any = None) -> Work:
         """Serves `all_reduce`. The short form takes one tensor and the reduction."""
@@ -196,7 +200,9 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
     def barrier(self, opts: Any = None) -> Work:
         """Serves `barrier`. An unset timeout is negative."""
         seconds = max(opts.timeout.total_seconds(), 0) if opts else 0
-        return _work_for(opts, [self._group.barrier(timeout=seconds or None, async_op=True)], [])
+        return _work_for(
+            opts, [functools.partial(self._group.barrier, timeout=seconds or None)], []
+        )
 
     @_raising_for_torch
     def send(self, tensors: Any, dst: int, tag: int) -> Work:
@@ -212,7 +218,8 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
 
     def _watch(self, awaited: Future[Any]) -> None:
         deadline = Deadline(self._member.timeout)
-        enforce(deadline, awaited, lambda: self._group.abort(f"a message took over {deadline}"))
+        reason = f"aborted the group: a message took over {deadline}"
+        enforce(deadline, awaited, lambda: self._member.mesh.abort(reason))
 
     def recv_anysource(self, tensors: Any, tag: int) -> Work:
         """Serves `recv` with no source."""
@@ -229,13 +236,22 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
         """Break the group on every rank."""
         self._group.abort("torch aborted it")
 
+    @_raising_for_torch
     def shutdown(self) -> None:
-        """Finish the calls that are queued, and leave."""
-        atexit.unregister(self.shutdown)
+        """Finish the calls that are queued, and leave. Raise if one failed and nobody waited."""
+        self._leave(self._group.close)
+
+    def _shut_down_at_exit(self) -> None:
+        self._leave(self._group._close_at_exit)
+
+    def _leave(self, close: Callable[[], None]) -> None:
+        atexit.unregister(self._shut_down_at_exit)
         if not forking.is_child:
             self._watch(closed := started_future())  # A send that nobody receives has no deadline.
-            self._group.close()
-            closed.set_result(None)
+            try:
+                close()
+            finally:
+                closed.set_result(None)
 
     def set_timeout(self, timeout: datetime.timedelta) -> None:
         """Change the timeout of later calls."""

@@ -50,6 +50,9 @@ class Work(dist.Work):  # type: ignore[misc]
 
     def when_done(self, callback: Callable[[], object]) -> None:
         """Call `callback` once the call has ended, perhaps on a thread that must not block."""
+        if not self._futures:
+            callback()
+            return
         for future in self._futures[:-1]:
             future.add_done_callback(lambda _: None)
         self._futures[-1].add_done_callback(lambda _: callback())

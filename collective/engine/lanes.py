@@ -162,6 +162,9 @@ class Lane(Protocol):
 class CollectiveLane(Lane, Protocol):
     """Runs collectives one after another."""
 
+    # The thread that is in a blocking call, or 0. While there is one, `call` asks its owner.
+    caller: int
+
     @property
     def calls(self) -> int:
         """The number of the latest call to begin. Forming the group is call 0."""

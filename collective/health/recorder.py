@@ -55,7 +55,7 @@ def name_call(record: Record) -> str:
 class Entry:
     """One call: a lane's record of it, or else its name. `ended` is None until it has."""
 
-    __slots__ = ("began", "call", "ended", "error", "label")
+    __slots__ = ("__weakref__", "began", "call", "ended", "error", "label")
 
     def __init__(self, label: str, call: Record | str, began: float, ended: float | None) -> None:
         self.label = label

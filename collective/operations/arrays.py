@@ -22,6 +22,7 @@ from ringleader.collective.operations.kinds import Kind
 from ringleader.collective.operations.planner import Planner
 from ringleader.collective.operations.signatures import spell_array
 from ringleader.core.arguments import integers
+from ringleader.core.conversion import to_array
 from ringleader.core.dlpack import as_array
 from ringleader.core.dtypes import Array
 from ringleader.core.encoding import MAX_DIMENSIONS
@@ -39,7 +40,7 @@ def writable(out: Any) -> Array:
     """Return a user's `out` as an array."""
     if not isinstance(out, np.ndarray) and not hasattr(out, "__dlpack__"):
         raise InvalidTypeError(f"out must be an array, not {type(out).__name__}")
-    array = as_array(out)
+    array = as_array(out, copy=False)
     if not array.flags.writeable:
         raise InvalidArgumentError("out is read-only")
     if array.size and any(n > 1 and not s for n, s in zip(array.shape, array.strides, strict=True)):
@@ -73,7 +74,7 @@ def prepare(
     if flags & FROM_ROOT and is_root and x is None:
         raise InvalidArgumentError("the root must give an array, not None")
     if not flags & NO_DATA and (is_root or not flags & FROM_ROOT):
-        source, packed = staged(as_array(x))
+        source, packed = staged(to_array(x))
     if out is not None and (is_root or not flags & TO_ROOT):
         array = writable(out)
         target, unpacked = staged(array, is_output=True)

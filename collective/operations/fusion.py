@@ -15,7 +15,7 @@ from ringleader.collective.operations import kinds
 from ringleader.collective.operations.arrays import Prepared, staged, writable
 from ringleader.collective.operations.planner import Planner
 from ringleader.collective.operations.signatures import spell_array
-from ringleader.core.dlpack import as_array
+from ringleader.core.conversion import to_array
 from ringleader.core.dtypes import Array, DType
 from ringleader.core.errors import InvalidArgumentError
 
@@ -45,7 +45,7 @@ class Fuser:
         """Check the arguments. The keys' order need not agree between ranks."""
         keys, inputs = tuple(x), tuple(x.values())
         if not (fingerprint := _fingerprint(inputs)) or type(x) is not dict:
-            fingerprint = _fingerprint(inputs := tuple(map(as_array, inputs)))
+            fingerprint = _fingerprint(inputs := tuple(map(to_array, inputs)))
             x = dict(zip(keys, inputs, strict=True))
         packing = self._packings.get((keys, fingerprint, op)) if type(op) is str else None
         packing = packing or self._packing_for(keys, inputs, fingerprint, check_op(op))
@@ -87,7 +87,7 @@ class Fuser:
         dtypes = [dtype_names.native(array.dtype) for array in inputs]
         order = sorted(range(len(keys)), key=names.__getitem__)
         listed = (f"{names[i]}: {spell_array(dtypes[i], inputs[i].shape)}" for i in order)
-        kind = kinds.ALL_REDUCE.serving("all_reduce", f"{{{', '.join(listed)}}}")
+        kind = kinds.ALL_REDUCE.serving("all_reduce", tuple(listed))
         plan = functools.partial(self._planner.plan, kind)
         # Copying a large array costs more than the exchange that packing it would save.
         small: dict[DType, list[int]] = {} if keys else {np.dtype(float): []}

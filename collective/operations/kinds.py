@@ -15,13 +15,16 @@ from ringleader.collective.engine.plan import (
 
 
 class Kind(NamedTuple):
-    """`arguments` replaces the array in a signature, where that would mean nothing to a user."""
+    """`arguments` replaces the array in a signature, where that would mean nothing to a user.
+
+    For a dict, it has each entry.
+    """
 
     name: str
     flags: int
-    arguments: str | None = None
+    arguments: str | tuple[str, ...] | None = None
 
-    def serving(self, name: str, arguments: str = "") -> "Kind":
+    def serving(self, name: str, arguments: str | tuple[str, ...] = "") -> "Kind":
         """Return the same collective under the name of a call that is built on it."""
         return Kind(name, self.flags, arguments)
 

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from ringleader.collective.engine import dtype_names
-from ringleader.core.dlpack import as_array
+from ringleader.core import array_likes
+from ringleader.core.conversion import to_array
 from ringleader.core.dtypes import Array, bytes_of
 from ringleader.core.errors import InvalidArgumentError, InvalidTypeError
 from ringleader.core.text import quoted
@@ -34,13 +35,15 @@ def encode(value: Any) -> Array:
     def describe(item: Any, depth: int) -> Any:
         if depth > MAX_DEPTH:
             raise InvalidArgumentError(f"the object is nested more than {MAX_DEPTH} deep")
+        if isinstance(item, int | float) and type(item) not in (bool, int, float):
+            array_likes.check(item)
         match item:
             case None | str() | bool() | int():
                 return item
             case bytes() | bytearray():
                 return {"bytes": attach(bytes(item))}
             case _ if isinstance(item, np.generic) or hasattr(item, "__dlpack__"):
-                array = as_array(item)
+                array = to_array(item)
                 array = np.asarray(array, dtype_names.native(array.dtype), order="C")
                 name = dtype_names.encode(array.dtype).decode()
                 kind = "scalar" if isinstance(item, np.generic) else "array"

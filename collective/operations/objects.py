@@ -11,6 +11,7 @@ from ringleader.collective.operations.arrays import Prepared, prepare
 from ringleader.collective.operations.kinds import Kind
 from ringleader.collective.operations.object_encoding import decode, decode_all, encode
 from ringleader.collective.operations.planner import Planner
+from ringleader.core.dlpack import as_array
 from ringleader.core.errors import InvalidArgumentError, InvalidTypeError
 
 ALL_GATHER = kinds.ALL_GATHER.serving("all_gather_object")
@@ -39,6 +40,8 @@ def scatter(planner: Planner, values: Any, root: Any) -> Prepared:
             raise InvalidTypeError(
                 f"the root must give a list of values, not {type(values).__name__}"
             )
+        if isinstance(values, np.ndarray):
+            values = as_array(values)
         if len(values) != planner.size:
             raise InvalidArgumentError(f"there are {len(values)} values for {planner.size} ranks")
         encoded = [*map(encode, values)]

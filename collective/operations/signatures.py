@@ -2,12 +2,14 @@
 
 A signature is JSON of a call's kind, op and root. With the layout and the rows of a rank's frame it
 reads as `all_reduce(float32[3, 4], op=sum)`. A rank that cannot make the call sends its error
-instead.
+instead. Signatures travel only when their digests differ.
 """
 
+import functools
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Set
+from typing import Any
 
 from ringleader.collective.engine import dtype_names
 from ringleader.collective.engine import plan as flags
@@ -19,14 +21,17 @@ from ringleader.core.text import listing, printable
 from ringleader.proto import core_pb2
 
 _REJECTION = b"!"
-_MAX_LENGTH = 1000
+# A signature must fit in a slot of the board.
+_MAX_SIGNATURE_BYTES = 448 << 10
+_MAX_SHOWN_ENTRIES = 8
 
 
 def sign(kind: Kind, op: str | None, root: int) -> bytes:
     """Return the signature of a call."""
-    arguments = kind.arguments and kind.arguments.encode(errors="backslashreplace").decode()
-    if arguments and len(arguments) > _MAX_LENGTH:
-        arguments = f"{arguments[:_MAX_LENGTH]}... {hashlib.sha256(arguments.encode()).hexdigest()}"
+    arguments: object = kind.arguments
+    if len(text := json.dumps(arguments)) > _MAX_SIGNATURE_BYTES:
+        digest = hashlib.sha256(text.encode()).hexdigest()
+        arguments = f"{_shown(kind.arguments or '')[:1000]} {digest}"
     return json.dumps([kind.name, kind.flags, arguments, op, root]).encode()
 
 
@@ -56,15 +61,22 @@ def spell_layout(layout: Layout, shape: Iterable[object]) -> str:
     )
 
 
-def spell(signature: bytes, layout: Layout | None, rows: int, details: Frame | None = None) -> str:
+def spell(
+    signature: bytes,
+    layout: Layout | None,
+    rows: int,
+    details: Frame | None = None,
+    shared: Set[str] = frozenset(),
+) -> str:
     """Return a call as text that is safe to print.
 
-    It shows what ranks must give alike, and with `details` all that one of them gave.
+    It shows what ranks must give alike, and with `details` all that one of them gave. Of a
+    long dict, it leaves out the entries that are `shared`.
     """
     if signature.startswith(_REJECTION):
         return "a call that failed here"
-    name, kind, arguments, op, root = json.loads(signature)
-    words = [] if arguments is None else [arguments]
+    name, kind, arguments, op, root = _parse(signature)
+    words = [] if arguments is None else [_shown(arguments, shared)]
     out_rows = details.header.out_rows if details else NO_ROWS
     if arguments is None and layout:
         shape: Sequence[object] = layout.shape(rows)
@@ -100,13 +112,16 @@ def disagreement(
     for rank, frame in enumerate(frames):
         if cause := rejection_in(bytes(frame.body)):
             return cause.reworded(f"{describe(rank)} could not make call {number}: {cause}")
+    dicts = [_parse(bytes(frame.body))[2] for frame in frames]
+    entries = [set(each) for each in dicts if isinstance(each, list)]
+    shared = set.intersection(*entries) if len(entries) > 1 else set()
     makers: dict[str, list[int]] = {}
     # Lengths, counts and outputs may differ, so they are shown only if nothing else does.
     for in_detail in (False, True):
         makers = {}
         for rank, frame in enumerate(frames):
             shown = frame.descriptor.layout, frame.header.rows, frame if in_detail else None
-            makers.setdefault(spell(bytes(frame.body), *shown), []).append(rank)
+            makers.setdefault(spell(bytes(frame.body), *shown, shared), []).append(rank)
         if len(makers) > 1:
             break
     lines = "".join(
@@ -117,3 +132,20 @@ def disagreement(
             f"the ranks disagree about call {number}, or an out does not fit:{lines}"
         )
     return MismatchError(f"the ranks disagree about call {number}:{lines}")
+
+
+@functools.lru_cache(16)
+def _parse(signature: bytes) -> Any:
+    """A trace spells the same long dict thousands of times."""
+    return json.loads(signature)
+
+
+def _shown(arguments: str | Sequence[str], shared: Set[str] = frozenset()) -> str:
+    """Return a call's arguments, or as many of a dict's entries as are worth reading."""
+    if isinstance(arguments, str):
+        return arguments
+    if len(arguments) > _MAX_SHOWN_ENTRIES and shared:
+        own = [entry for entry in arguments if entry not in shared]
+        alike = f"{len(shared)} entries that are alike"
+        return f"{{{listing(own, _MAX_SHOWN_ENTRIES)}{', and ' * bool(own)}{alike}}}"
+    return f"{{{listing(arguments, _MAX_SHOWN_ENTRIES)}}}"

@@ -107,6 +107,26 @@ def test_each_kind_checks_what_it_needs_to_agree_on(ranks, call, shown):
     assert_usable(ranks)
 
 
+@pytest.mark.parametrize(
+    ("change", "shown"),
+    [
+        (lambda x: x.update({"layer.250.weight": np.ones(3)}), "'layer.250.weight': float64[3]"),
+        (lambda x: x.update({"layer.99.weight": np.ones(2, "f4")}), "'layer.99.weight': float32"),
+        (lambda x: x.pop("layer.77.weight"), "'layer.77.weight': float64[2], and 299 entries"),
+    ],
+)
+def test_a_mismatch_in_a_long_dict_names_the_key(ranks, change, shown):
+    def call(g):
+        x = {f"layer.{i}.weight": np.ones(2) for i in range(300)}
+        if g.rank == 2:
+            change(x)
+        g.all_reduce(x)
+
+    for error in ranks.errors(call):
+        assert isinstance(error, MismatchError) and shown in str(error) and len(str(error)) < 1000
+    assert_usable(ranks)
+
+
 @pytest.mark.parametrize("transport", TRANSPORTS)
 def test_a_deadline_names_the_late_rank_and_breaks_the_group(transport):
     with ranks_of(3, transport) as ranks:

@@ -40,14 +40,25 @@ static bool read_arguments(lane *self, part *p, PyObject *const *args) {
     return suits;
 }
 
+/* As `Communicator.submit` does. Another thread's call shows itself by changing `caller`. */
+static PyObject *call_alone(lane *self, request *r) {
+    self->caller = r->thread;
+    PyObject *result = lane_call(self, r);
+    bool was_alone = self->caller == r->thread;
+    self->caller = 0;
+    if (was_alone || !result) return result;
+    Py_DECREF(result);
+    return PyObject_CallMethod(self->owner, "raise_overlap", NULL);
+}
+
 static PyObject *Collectives_call(lane *self, PyObject *const *args, Py_ssize_t count) {
     if (count != 8) return refuse("wrong number of arguments");
     PyObject *counts = args[5], *timeout = args[6], *async_op = args[7], *result = NULL;
     bool is_ordinary =
         counts == Py_None && PyBool_Check(async_op) && lane_is_ready(self, async_op == Py_False);
     request *r = is_ordinary ? request_new(self, COLLECTIVE, timeout, async_op == Py_True) : NULL;
-    if (r && read_arguments(self, r->parts, args)) {
-        result = lane_call(self, r);
+    if (r && read_arguments(self, r->parts, args) && !self->caller) {
+        result = r->background ? lane_call(self, r) : call_alone(self, r);
     } else if (!PyErr_Occurred() || PyErr_ExceptionMatches(PyExc_MemoryError)) {
         static PyObject *name;
         PyErr_Clear();
@@ -183,6 +194,7 @@ PyTypeObject CollectivesType = {
         },
     .tp_members =
         (PyMemberDef[]){
+            {"caller", T_ULONG, offsetof(lane, caller)},
             {"last_success", T_LONGLONG, offsetof(collectives, last_success), READONLY},
             {NULL},
         },

@@ -50,6 +50,7 @@ typedef struct lane {
     char drains;  /* Links are read even when no request is pending. */
     char closed;  /* No more requests are taken. */
     unsigned long callback_thread;
+    unsigned long caller; /* The thread that is in a blocking collective, or 0. Under the GIL. */
     plan_cache plans;
     record *records; /* A ring, used under the GIL. */
     size_t recorded;

@@ -18,6 +18,7 @@ class Collectives(Lane):
     def __init__(self, owner: Any, rank: int, size: int, timeout: float) -> None:
         super().__init__(owner, rank, size, timeout)
         self.calls, self.last_success = -1, 0
+        self.caller = 0
         self._last_call: float = math.inf
         self._pattern: list[Hop] = []
         self._steps: Steps[Any] | None = None
