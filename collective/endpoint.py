@@ -197,6 +197,6 @@ class Endpoint:
                 self._note(request, self.explain(request))
             if settle := self._watched.pop(request, None):
                 settle()
-            self.callbacks.run()
+            self.callbacks.run(request)
             del request, settle  # Or an idle thread would keep the last call's arrays alive.
         self.lane.callback_thread = 0

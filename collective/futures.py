@@ -6,7 +6,7 @@ import itertools
 import math
 import threading
 from collections.abc import Callable
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, Self, TypeAlias
 
 from ringleader.collective.callbacks import Callbacks
 from ringleader.collective.engine.lanes import Outcome, Purpose, Request
@@ -206,18 +206,31 @@ class RequestFuture(concurrent.futures.Future[Any]):
 
 
 class CompoundFuture(locks.Future[Any]):
-    """The future of a call that takes several steps. Other ranks are counting on it."""
+    """The future of a call that takes several steps. Other ranks are counting on it.
 
-    def __init__(self, failures: Failures) -> None:
+    An error of the type `called_off` is the program's own doing, and need not be read.
+    """
+
+    def __init__(self, failures: Failures, called_off: type[Exception] = CancelledError) -> None:
         super().__init__()
-        self._failures = failures
+        self._failures, self._called_off = failures, called_off
         self.set_running_or_notify_cancel()
+
+    def following(self, steps: concurrent.futures.Future[Any]) -> Self:
+        """Have it end as another future does."""
+
+        def end(_: object) -> None:
+            error = steps.exception()
+            self.end(None if error else steps.result(), error)
+
+        steps.add_done_callback(end)
+        return self
 
     def end(self, value: Any, error: BaseException | None) -> None:
         """Give it its result, or else its error."""
         if error is None:
             return self.set_result(value)
-        if not isinstance(error, CancelledError):
+        if not isinstance(error, self._called_off):
             self._failures.note(self, error)
         return self.set_exception(error)
 

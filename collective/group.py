@@ -7,7 +7,7 @@ import functools
 import hashlib
 import secrets
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -27,6 +27,7 @@ from ringleader.core import exit_status
 from ringleader.core.arguments import integer
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import (
+    AbortedError,
     FailedPreconditionError,
     InvalidArgumentError,
     PeerLostError,
@@ -375,7 +376,8 @@ class Group:
                 raise error
             return self._split(offers, timeout)
 
-        self._forming.add(forming := self._in_background(form))
+        forming = CompoundFuture(self._member.failures).following(in_background(form))
+        self._forming.add(forming)
         forming.add_done_callback(self._forming.discard)
         return forming
 
@@ -405,7 +407,9 @@ class Group:
         if self._root:
             raise FailedPreconditionError("a split cannot regroup: regroup the group from init")
         call = functools.partial(self._regroup, min_size, deadline)
-        return self._in_background(call) if async_op else call()
+        if not async_op:
+            return call()
+        return CompoundFuture(self._member.failures, AbortedError).following(in_background(call))
 
     def _regroup(self, min_size: int, deadline: Deadline) -> "Group":
         if not self._regrouping.acquire(blocking=False):
@@ -513,16 +517,6 @@ class Group:
             child.close()
             raise
         return Group(Formed(child, self._epoch), self._membership, self._root or self)
-
-    def _in_background(self, call: Callable[[], Any]) -> CompoundFuture:
-        future = CompoundFuture(self._member.failures)
-
-        def end(done: concurrent.futures.Future[Any]) -> None:
-            error = done.exception()
-            future.end(None if error else done.result(), error)
-
-        in_background(call).add_done_callback(end)
-        return future
 
     def _abort(self, reason: str) -> None:
         """Break the group. The program need not be told what that does to its calls."""

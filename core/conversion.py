@@ -97,7 +97,7 @@ class _Reader:
     def _unwrap(self, value: Any) -> Any:
         """Return the plain array, list or scalar that something of another type stands for."""
         if torch_tensors.is_tensor(value):
-            return dlpack.as_array(torch_tensors.resolved(value))
+            return dlpack.import_from(torch_tensors.in_memory(value, may_copy=True))
         if array_likes.is_pandas(value):
             return self._unwrap_pandas(value)
         if hasattr(value, "toarray"):

@@ -101,11 +101,13 @@ def as_array(value: Any, *, copy: bool | None = None) -> Array:
     if type(value) is np.ndarray:
         return value
     if torch_tensors.is_tensor(value):
-        value = torch_tensors.in_memory(value)
-    else:
-        array_likes.check(value)
-    if isinstance(value, np.ndarray):
-        return np.asarray(value)
+        return import_from(torch_tensors.in_memory(value, may_copy=False))
+    array_likes.check(value)
+    return np.asarray(value) if isinstance(value, np.ndarray) else import_from(value, copy)
+
+
+def import_from(value: Any, copy: bool | None = None) -> Array:
+    """View the memory that a producer exports, whatever else the producer holds."""
     producer, name = _Relabelled(value), type(value).__name__
     try:
         array = np.from_dlpack(producer, copy=copy)

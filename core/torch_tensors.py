@@ -11,20 +11,17 @@ def is_tensor(value: Any) -> bool:
     return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
-def resolved(tensor: Any) -> Any:
-    """Return the tensor, or a copy if it has a sign or a conjugation still to be applied."""
-    tensor = _awaited(tensor)
-    tensor = tensor.resolve_conj() if tensor.is_conj() else tensor
-    return tensor.resolve_neg() if tensor.is_neg() else tensor
-
-
-def in_memory(tensor: Any) -> Any:
-    """Return the tensor whose memory holds this one's elements, or raise if there is none."""
-    torch, tensor = sys.modules["torch"], _awaited(tensor)
-    if tensor.is_neg():
-        raise InvalidTypeError("the tensor is a negated view: use its .resolve_neg()")
-    if tensor.is_conj():
-        raise InvalidTypeError("the tensor is a conjugated view: use its .resolve_conj()")
+def in_memory(tensor: Any, *, may_copy: bool) -> Any:
+    """Return a tensor whose memory holds this one's elements, or raise if there is none."""
+    torch = sys.modules["torch"]
+    if type(tensor) is not torch.Tensor:
+        tensor = _awaited(tensor)
+    if tensor.is_neg() or tensor.is_conj():
+        if not may_copy:
+            raise InvalidTypeError(
+                "the tensor is a conjugated or negated view: use its .resolve_conj().resolve_neg()"
+            )
+        tensor = tensor.resolve_conj().resolve_neg()
     if tensor.layout != torch.strided:
         raise InvalidTypeError(f"the tensor's layout is {tensor.layout}: use its .to_dense()")
     if tensor.is_quantized:

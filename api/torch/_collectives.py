@@ -55,7 +55,10 @@ def quick_view(tensor: Any) -> Array | None:
         address = is_plain and tensor.data_ptr()
     except RuntimeError:  # It has no memory of its own, as when it is sparse.
         return None
-    return native_core.native.view_memory(tensor, address, tensor.shape, dtype) if address else None
+    # Once its storage is freed, a tensor's address is only its offset.
+    if not address or address == tensor.storage_offset() * dtype.itemsize:
+        return None
+    return native_core.native.view_memory(tensor, address, tensor.shape, dtype)
 
 
 def writable(tensor: Any) -> Array:

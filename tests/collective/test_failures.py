@@ -10,7 +10,7 @@ import ringleader as rl
 from ringleader.errors import AbortedError, InvalidArgumentError, MismatchError, PeerLostError
 from tests.harness.groups import ranks_of
 from tests.harness.processes import python
-from tests.harness.waiting import PATIENCE
+from tests.harness.waiting import PATIENCE, eventually
 
 
 @pytest.fixture(scope="module", params=["shm", "python"])
@@ -112,6 +112,15 @@ def test_a_receive_that_lost_its_sender_is_raised_unless_cancelled(pair, gives_u
     else:
         with pytest.raises(PeerLostError, match="nobody read"):
             pair[0].close()
+
+
+def test_a_spare_receive_is_not_raised_whichever_rank_leaves_first(pair):
+    spare = pair[0].recv(1, async_op=True)
+    assert not spare.done()
+    pair[1].close()
+    eventually(lambda: pair[0]._member.mesh.failure)
+    pair[0].close()
+    assert isinstance(spare.exception(), PeerLostError)
 
 
 def test_an_exception_that_leaves_the_block_gets_a_note(pair):

@@ -22,6 +22,13 @@ def test_every_call_and_ddp_give_what_gloo_does(launcher, monkeypatch):
     assert (job.returncode, output.count("the same as Gloo")) == (0, 3), errors
 
 
+def test_wrappers_are_read_and_an_unread_failure_fails_the_job():
+    with started([*RINGLEADER, "run", "-n", 2, HERE / "tensor_parallel.py"]) as job:
+        output, errors = job.communicate(timeout=100)
+    assert output.count("read rightly") == 2, errors
+    assert job.returncode == 120 and "nobody read its future: the ranks disagree" in errors
+
+
 def test_a_mismatch_and_a_peer_lost_in_backward_raise(tmp_path):
     command = [sys.executable, "-P", HERE / "lost_peer.py"]
     with (
