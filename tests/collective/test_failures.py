@@ -89,6 +89,7 @@ def test_a_broken_group_need_be_heard_of_once(pair):
     pair[1].abort("enough")
     with pytest.raises(AbortedError):
         pair[0].barrier()
+    ended(futures[1])
     for group in pair:
         group.close()
     assert all(isinstance(future.exception(), AbortedError) for future in futures)
