@@ -134,6 +134,10 @@ class Communicator(Endpoint):
         """For the lane too: fail a call that succeeded, but perhaps with the wrong partner."""
         raise self.failures.tell(self._break_for_overlap())
 
+    def abort(self, reason: str) -> None:
+        """Break the group. The program is the cause, so it need not be told of failed calls."""
+        self.failures.tell(self.mesh.abort(reason))
+
     def close(self) -> None:
         """Finish the asynchronous calls, cut short any other, and leave the group."""
         if self.lane.closed:
@@ -142,12 +146,12 @@ class Communicator(Endpoint):
         try:
             pending = self.lane.pending(-1)
             if not all(request.background for request in pending):
-                self.mesh.abort("closed the group in the middle of a call")
+                self.abort("closed the group in the middle of a call")
             for request in pending:
                 request.wait(math.inf)
             self.mailbox.drain()
         except BaseException as interruption:
-            self.mesh.abort(f"was interrupted by {type(interruption).__name__} as it left")
+            self.abort(f"was interrupted by {type(interruption).__name__} as it left")
             raise
         finally:
             self.stop()

@@ -122,6 +122,7 @@ class Endpoint:
             is_main = threading.current_thread() is threading.main_thread()
             if is_main and interruption and not isinstance(interruption, Exception):
                 self.lane.exception = None
+                self.failures.tell(cause)
                 raise interruption
         entry.end(error)
         return error

@@ -383,7 +383,7 @@ class Group:
 
     def abort(self, reason: str) -> None:
         """Break the group: on every rank, pending and later calls raise AbortedError."""
-        self._abort(f"aborted the group: {reason}")
+        self._member.abort(f"aborted the group: {reason}")
         if self._regrouping.locked():
             self._membership.interrupt(str(reason))
 
@@ -518,10 +518,6 @@ class Group:
             raise
         return Group(Formed(child, self._epoch), self._membership, self._root or self)
 
-    def _abort(self, reason: str) -> None:
-        """Break the group. The program need not be told what that does to its calls."""
-        self._member.failures.tell(self._member.mesh.abort(reason))
-
     def _deadline(self, timeout: float | None) -> Deadline:
         return Deadline(self._member.timeout if timeout is None else timeout)
 
@@ -543,7 +539,7 @@ class Group:
         if self._closed or forking.is_child:
             return None
         if error is not None and (self._member.lane.pending(1) or self._mailbox.sending):
-            self._abort(f"raised {type(error).__name__} with calls pending")
+            self._member.abort(f"raised {type(error).__name__} with calls pending")
         self._close()
         unread = [error for each in self._failures for error in each.unread()]
         return failures.summary(unread) if unread else None
