@@ -18,7 +18,7 @@ from ringleader.client.execution.operation import Operation, reported
 from ringleader.client.file_names import FileNames
 from ringleader.client.tensor import Tensor, apply, value_of
 from ringleader.client.values import Value
-from ringleader.core import dtypes
+from ringleader.core import array_likes, dtypes
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import InvalidArgumentError, InvalidTypeError, RingleaderError
 from ringleader.core.ops import OpDef
@@ -86,7 +86,7 @@ def save(url: Any, t: Any, *, key: str | None = None, device: Any = None) -> Non
     tensors = t if isinstance(t, Mapping) else {default_key or "" if key is None else key: t}
     if not all(isinstance(each, str) for each in tensors):
         raise InvalidTypeError("a tensor's key must be a string")
-    values = [*map(value_of, tensors.values())]
+    values = [*map(_stored, tensors.values())]
     host = placement.place(values, device).host
     # Where a tensor happens to be must not decide which file a name means.
     unplaced = device is None and scopes.scope.device is None
@@ -110,6 +110,13 @@ def save(url: Any, t: Any, *, key: str | None = None, device: Any = None) -> Non
         with contextlib.suppress(RingleaderError):
             file = _identify(host, name)
     _names.note(name, host, file, saved=True)
+
+
+def _stored(x: Any) -> Value:
+    """Unlike an op, a file would be thought to keep a frame's column names."""
+    if array_likes.is_pandas(x):
+        array_likes.check_pandas(x, column_names=False)
+    return value_of(x)
 
 
 def _write(values: list[Value], attributes: dict[str, Any], host: Device) -> None:

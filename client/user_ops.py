@@ -11,6 +11,7 @@ import numpy as np
 from ringleader.client.dispatch import dispatch
 from ringleader.client.tensor import Tensor, value_of
 from ringleader.core import encoding
+from ringleader.core.conversion import convert
 from ringleader.core.dtypes import Array, as_dtype
 from ringleader.core.errors import InternalError, InvalidArgumentError, InvalidTypeError
 from ringleader.core.graphs import validation
@@ -114,7 +115,7 @@ class _UserOp:
             raise InternalError(f"the kernel raised {error!r}") from None
         several = len(expected) != 1 or isinstance(result, tuple)
         # A copy, since the kernel may keep what it returned, or have returned a part of an input.
-        outputs = [np.array(y) for y in (result if several else [result])]
+        outputs = [convert(y, copy=True) for y in (result if several else [result])]
         made = [Spec(y.dtype, y.shape) for y in outputs]
         if len(made) != len(expected) or not all(map(validation.fits, made, expected)):
             raise InternalError(

@@ -15,7 +15,7 @@ from ringleader.launch.world import init
 def meet(store: Any, rank: int, size: int, timeout: float) -> Group:
     """Form a group as `init` would under this launcher, or else through torch's store."""
     place = variable("RANK"), variable("WORLD_SIZE")
-    launched = variable("MASTER_ADDR") and place == (str(rank), str(size))
+    launched = size > 1 and variable("MASTER_ADDR") and place == (str(rank), str(size))
     with contextlib.ExitStack() as held:
         own = {
             "launched": bool(launched),
