@@ -18,7 +18,9 @@ from ringleader.client import nests
 from ringleader.client.array.creation import asarray
 from ringleader.client.functions import tracing, wholes
 from ringleader.client.functions.executable import Executable
+from ringleader.client.functions.guards.checks import Guards
 from ringleader.client.functions.replay import replay
+from ringleader.client.functions.guards.watching import Watcher
 from ringleader.client.scopes import scope
 from ringleader.client.tensor import Tensor
 from ringleader.client.values import Value
@@ -32,6 +34,8 @@ from ringleader.core.ops import Spec
 from ringleader.runtime.engines import find_engine
 
 MAX_TRACES = 64
+# Of one kind of call, for other values from outside. A miss checks each, and each holds its arrays.
+MAX_VARIANTS = 4
 _SUSPICIOUS_TRACES = 8
 _TENSORS = (Tensor, np.ndarray, np.generic)
 
@@ -46,7 +50,8 @@ def function(
 ) -> Any:
     """Decorate a function so that it is traced to a graph, and each call is one op on each task.
 
-    It is traced once for each set of dtypes, shapes, devices, device scope and Python values.
+    It is traced once for each set of dtypes, shapes, devices, device scope and Python values,
+    and again when a value that it read from outside has changed.
     Variables are captured by reference; assignments and collectives always run, in program order.
 
     `passes` turns some on or off by name. `engine` is "tuned" or "reference". The lengths of every
@@ -76,7 +81,7 @@ class Function:
         find_engine(engine)
         self._unknown_axes = integers(unknown_axes, "unknown_axes")
         self._lock = threading.RLock()
-        self._traces: collections.OrderedDict[Any, _Concrete] = collections.OrderedDict()
+        self._traces: collections.OrderedDict[Any, list[_Concrete]] = collections.OrderedDict()
         self._in_progress: set[Any] = set()
         self._methods: dict[int, Function] = {}
         self._count = 0
@@ -112,14 +117,15 @@ class Function:
 
     def _find(self, args: Any, kwargs: Any) -> tuple[_Concrete, list[Value]]:
         values: list[Value] = []
+        roots: list[Any] = [self._f]
         key: Any = (
             clients.current(),
             scope.device,
             scope.policy,
-            self._describe((args, kwargs), values),
+            self._describe((args, kwargs), values, roots),
         )
         with self._lock:
-            concrete = self._concrete(key, args, kwargs, values, set())
+            concrete = self._concrete(key, args, kwargs, values, roots, set())
             # A variable that arrives by two routes must still be one, so it is captured instead.
             routes = collections.Counter(value for value in values if value.is_cell)
             pinned = {
@@ -127,44 +133,65 @@ class Function:
             }
             if pinned:
                 key += tuple(value if value in pinned else None for value in values)
-                concrete = self._concrete(key, args, kwargs, values, pinned)
+                concrete = self._concrete(key, args, kwargs, values, roots, pinned)
+        if scope.trace:
+            concrete.guards.pass_on(roots, concrete._traced.result)
         return concrete, [value for value in values if value not in pinned]
 
     def _concrete(
-        self, key: Any, args: Any, kwargs: Any, values: list[Value], pinned: set[Value]
+        self,
+        key: Any,
+        args: Any,
+        kwargs: Any,
+        values: list[Value],
+        roots: list[Any],
+        pinned: set[Value],
     ) -> _Concrete:
-        if concrete := self._traces.get(key):
-            self._traces.move_to_end(key)
-            return concrete
+        variants = self._traces.get(key, [])
+        for concrete in variants:
+            if concrete.guards.hold(roots):
+                self._traces.move_to_end(key)
+                if concrete is not variants[0]:
+                    variants.remove(concrete)
+                    variants.insert(0, concrete)
+                return concrete
+        changed = variants[0].guards.changed(roots) if variants else ""
         if key in self._in_progress:
             raise FailedPreconditionError(f"{self._name} calls itself: use rl.while_loop")
         try:
             self._in_progress.add(key)
-            concrete = self._trace(args, kwargs, values, pinned)
+            concrete = self._trace(args, kwargs, values, roots, pinned)
         finally:
             self._in_progress.remove(key)
         # What it took from an enclosing trace will be gone with that.
         if not any(
             isinstance(x, tracing.TracedValue) for c in concrete.captures for x in c.leaves()
         ):
-            self._remember(key, concrete)
+            self._remember(key, concrete, changed)
         return concrete
 
-    def _describe(self, item: Any, values: list[Value]) -> Any:
-        """Return all that a trace may depend on in an argument, and collect its tensors."""
+    def _describe(self, item: Any, values: list[Value], roots: list[Any]) -> Any:
+        """Return all that a trace may depend on in an argument, and collect its tensors.
+
+        Its objects are added to `roots`, since their attributes may change.
+        """
         if isinstance(item, _TENSORS):
             value = (item if isinstance(item, Tensor) else asarray(item))._identity
             values.append(value)
             leaves = [(self._spec(x), x.device, x.accesses is None) for x in value.leaves()]
             return value.device, *leaves
         if isinstance(item, Mapping):
-            return dict, *((key, type(key), self._describe(x, values)) for key, x in item.items())
+            roots += item
+            return dict, *((k, type(k), self._describe(x, values, roots)) for k, x in item.items())
         if nests.is_record(item):
-            return type(item), *(self._describe(x, values) for x in nests.fields_of(item).values())
+            roots.append(type(item))
+            fields = nests.fields_of(item).values()
+            return type(item), *(self._describe(x, values, roots) for x in fields)
         if isinstance(item, list | tuple):
-            return type(item), *(self._describe(each, values) for each in item)
+            roots.append(type(item))
+            return type(item), *(self._describe(each, values, roots) for each in item)
         if hasattr(item, "_map_tensors"):
-            return type(item), self._describe(nests.flatten(item), values)
+            return type(item), self._describe(nests.flatten(item), values, roots)
         if isinstance(item, float | complex):
             return repr(item), float  # NaN equals nothing, and 0.0 equals -0.0.
         try:
@@ -174,6 +201,7 @@ class Function:
                 f"{self._name} cannot tell one {type(item).__name__} from another, because it is "
                 "not hashable: pass tensors, lists, dicts, numbers or frozen objects"
             ) from None
+        roots.append(item)
         return type(item), item
 
     def _spec(self, leaf: Value) -> Spec:
@@ -192,21 +220,27 @@ class Function:
         like.accesses = leaf.accesses
         return like
 
-    def _trace(self, args: Any, kwargs: Any, values: list[Value], pinned: set[Value]) -> _Concrete:
+    def _trace(
+        self, args: Any, kwargs: Any, values: list[Value], roots: list[Any], pinned: set[Value]
+    ) -> _Concrete:
+        watcher = Watcher(roots)
+
         def run(*stand_ins: Value) -> Any:
             remaining = iter(stand_ins)
             tensors = (tensor_or_variable(x if x in pinned else next(remaining)) for x in values)
             given = nests.map_leaves(
                 lambda x: next(tensors) if isinstance(x, _TENSORS) else x, (args, kwargs)
             )
-            return self._f(*given[0], **given[1])
+            return watcher.run(self._f, *given[0], **given[1])
 
         likes = [x.with_leaves(map(self._like, x.leaves())) for x in values if x not in pinned]
         names = zip(self._argument_names(args, kwargs), values, strict=False)
         traced = tracing.trace(
             self._name, run, likes, names=[n for n, x in names if x not in pinned]
         )
-        return _Concrete(traced, optimiser.chosen(self._switches), self._engine)
+        return _Concrete(
+            traced, Guards(watcher, roots), optimiser.chosen(self._switches), self._engine
+        )
 
     def _argument_names(self, args: Any, kwargs: Any) -> list[str]:
         try:
@@ -219,18 +253,21 @@ class Function:
         named = [*zip(names + ["input"] * len(args), args, strict=False), *kwargs.items()]
         return [name for name, arg in named for x in nests.flatten(arg) if isinstance(x, _TENSORS)]
 
-    def _remember(self, key: Any, concrete: _Concrete) -> None:
+    def _remember(self, key: Any, concrete: _Concrete, changed: str) -> None:
         for stale in [old for old in self._traces if old[0].closed]:
-            del self._traces[stale]
-            self._count -= 1
-        self._traces[key] = concrete
-        if len(self._traces) > MAX_TRACES:
+            self._count -= len(self._traces.pop(stale))
+        if not concrete.guards.unrepeatable:
+            others = [old for old in self._traces.pop(key, []) if not old.guards.have_expired]
+            self._traces[key] = [concrete, *others][:MAX_VARIANTS]
+        while sum(map(len, self._traces.values())) > MAX_TRACES:
             self._traces.popitem(last=False)
         self._count += 1
         if self._count == _SUSPICIOUS_TRACES:
+            cause = concrete.guards.unrepeatable or (changed and f"{changed} changed")
             warnings.warn(
-                f"{self._name} has been traced {self._count} times, and retracing is slow: pass "
-                "numbers that change as tensors, and name lengths that change in unknown_axes",
+                f"{self._name} has been traced {self._count} times{cause and f', now as {cause}'}, "
+                "and retracing is slow: pass numbers that change as tensors, or keep them in "
+                "variables, and name lengths that change in unknown_axes",
                 RuntimeWarning,
                 stacklevel=5,
             )
@@ -241,16 +278,19 @@ class _Method:
 
     def __init__(self, function: Function, instance: Any) -> None:
         self.__self__, self.__doc__ = instance, function.__doc__
-        self._function, self.trace = function, function.trace
+        self.__wrapped__, self.trace = function, function.trace
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._function(*args, **kwargs)
+        return self.__wrapped__(*args, **kwargs)
 
 
 class _Concrete:
     """One trace."""
 
-    def __init__(self, traced: tracing.Traced, passes: list[str], engine: str) -> None:
+    def __init__(
+        self, traced: tracing.Traced, guards: Guards, passes: list[str], engine: str
+    ) -> None:
+        self.guards = guards
         self.captures, self.captured = traced.captures, set(traced.captures)
         self._traced, self._forms = traced, traced.returned
         self._passes, self._engine = passes, engine

@@ -1,0 +1,115 @@
+"""Guards: what must still be as it was, for a trace to be used again.
+
+A guard reads again what the traced code read, by the same route from the function, its arguments
+or a module. So it holds none of the objects on the way, and leaves out those that the code made.
+"""
+
+from __future__ import annotations
+
+import types
+import weakref
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from ringleader.client import nests
+from ringleader.client.functions.guards import accessors, bytecode, origins, snapshots, watching
+from ringleader.client.functions.guards.accessors import Accessor
+from ringleader.client.functions.guards.origins import Origin
+from ringleader.client.functions.guards.watching import Watcher
+
+_PARTS_OF_A_CALL = ("__code__", "__defaults__", "__kwdefaults__")
+
+
+# An owner, an accessor, its key, and a snapshot of what it gave. The owner is a position in a list
+# of the roots and then each guard's value. So is the last, unless it is -1: an earlier route led
+# to the same object, and only that one goes on into it.
+_Guard: TypeAlias = tuple[int, Accessor, Any, snapshots.Snapshot, int]
+
+
+class Guards:
+    """Those of one trace. Its `roots` are the function and the objects among its arguments."""
+
+    def __init__(self, watcher: Watcher, roots: Sequence[Any]) -> None:
+        self._namespaces, self._ran = [*watcher.namespaces.values()], watcher.ran
+        self._watched: list[weakref.ref[Any]] = []
+        self._guards: list[_Guard] = []
+        values = [*self._namespaces, *roots]
+        # Each root is gone into, since two that are one object now may be two at the next call.
+        unvisited, positions = [*range(len(values))], {id(x): i for i, x in enumerate(values)}
+        for position in unvisited:
+            owner = values[position]
+            for (accessor, key), read in watcher.reads.of(owner).items():
+                if not self._was_needed(owner, accessor, key):
+                    continue
+                first = len(values)
+                if read.is_shallow and watcher.reads.of(read.value):
+                    first = positions.setdefault(id(read.value), first)
+                    if first == len(values):
+                        unvisited.append(first)
+                same_as = -1 if first == len(values) else first
+                self._guards.append((position, accessor, key, read.snapshot, same_as))
+                self._watched += read.watched
+                values.append(read.value)
+        # Running the function again would change it again, which using the trace would not.
+        self.unrepeatable = watcher.unrepeatable or (
+            "" if self.hold(roots) else f"it changes or consumes {self.changed(roots)}"
+        )
+
+    def hold(self, roots: Sequence[Any]) -> bool:
+        """Whether all is as it was."""
+        return self._first_broken(roots) is None
+
+    def changed(self, roots: Sequence[Any]) -> str:
+        """Name the first variable, attribute or key that is not as it was."""
+        values = [*self._namespaces, *roots]
+        count, position = len(values), self._first_broken(roots, values)
+        while position is not None and position >= count:
+            position, accessor, key, *_ = self._guards[position - count]
+            if accessor is accessors.cell:
+                return repr(values[position].__code__.co_freevars[key])
+            if isinstance(key, str) and not key.startswith("__"):
+                return repr(key)
+        return "a value from outside"
+
+    @property
+    def have_expired(self) -> bool:
+        """Whether they can never hold again, because an object that was read has gone."""
+        return any(each() is None for each in self._watched)
+
+    def pass_on(self, roots: Sequence[Any], result: Any) -> None:
+        """If another function is being traced, it has read all that this one did."""
+        if (outer := Watcher.current()) is None:
+            return
+        with watching.profiling(None):
+            outer.unrepeatable = outer.unrepeatable or self.unrepeatable
+            outer.namespaces.update((id(each), each) for each in self._namespaces)
+            for code, names in self._ran.items():
+                outer.ran.setdefault(code, set()).update(names)
+            values = [*self._namespaces, *roots]
+            for owner, accessor, key, *_ in [] if self.unrepeatable else self._guards:
+                values.append(outer.reads.read(values[owner], accessor, key))
+            outer.reads.escape(nests.flatten(result))
+
+    def _first_broken(self, roots: Sequence[Any], values: list[Any] | None = None) -> int | None:
+        values = values or [*self._namespaces, *roots]
+        try:
+            for owner, accessor, key, snapshot, same_as in self._guards:
+                value = accessor(values[owner], key)
+                if not (snapshot(value) if same_as < 0 else value is values[same_as]):
+                    return len(values)
+                values.append(value)
+        except Exception:
+            # What could be read then cannot be now. Tracing again raises the program's own error.
+            return len(values)
+        return None
+
+    def _was_needed(self, owner: Any, accessor: Accessor, key: Any) -> bool:
+        """A function's parts were noted when it was found, before it was known whether it runs."""
+        if type(owner) is not types.FunctionType:
+            return True
+        if accessor is not accessors.cell:
+            return key not in _PARTS_OF_A_CALL or owner.__code__ in self._ran
+        if origins.of(owner.__globals__.get("__name__")) is Origin.RINGLEADER:
+            return True
+        name = owner.__code__.co_freevars[key]
+        return any(name in self._ran.get(code, ()) for code in bytecode.nested(owner.__code__))

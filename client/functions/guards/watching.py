@@ -1,0 +1,186 @@
+"""Watches a function run, and notes what each of its frames may read as that frame starts.
+
+It is a profile function, since debuggers and coverage tools need the trace function.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import cProfile
+import functools
+import importlib.util
+import os
+import random
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import date, datetime
+from types import CodeType, FrameType
+from typing import Any
+
+from ringleader.client.functions.guards import bytecode, origins
+from ringleader.client.functions.guards.frames import Frame
+from ringleader.client.functions.guards.origins import Origin
+from ringleader.client.functions.guards.paths import ITEMS, Path
+from ringleader.client.functions.guards.reads import Reads
+
+_CLOCKS = ("time", "monotonic", "perf_counter", "process_time", "thread_time", "clock_gettime")
+# What these give depends on the world, where no guard can look.
+_UNREPEATABLE = {
+    *(getattr(time, name + unit) for name in _CLOCKS for unit in ("", "_ns")),
+    *(time.gmtime, time.localtime, time.strftime),
+    *(datetime.now, datetime.utcnow, datetime.today, date.today, os.urandom),
+    *(input, open, os.listdir, os.open, os.scandir, os.stat),
+}
+
+
+class Watcher:
+    """What one run of a function has read. Its `roots` are the function and its arguments."""
+
+    def __init__(self, roots: Sequence[Any]) -> None:
+        self.reads = Reads()
+        for root in roots:
+            self.reads.escape(root)
+        # The globals and the modules from which the program's paths start, by id.
+        self.namespaces: dict[int, Any] = {}
+        # The code that ran, with the free variables that it read.
+        self.ran: dict[CodeType, set[str]] = {}
+        # If set, why the run cannot stand for another.
+        self.unrepeatable = ""
+        self._stored: set[str] = set()
+        self._fallbacks: dict[str, list[Callable[[], None]]] = collections.defaultdict(list)
+        self._following: set[tuple[str, str]] = set()
+        self._imports: set[str] = set()
+        self._silenced_by: FrameType | None = None
+        self._has_started = False
+
+    @staticmethod
+    def current() -> Watcher | None:
+        """Return the one that watches this thread."""
+        watcher = getattr(sys.getprofile(), "__self__", None)
+        return watcher if isinstance(watcher, Watcher) else None
+
+    def run(self, f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Call a function and watch it."""
+        try:
+            with profiling(self._on_event):
+                result = f(*args, **kwargs)
+                # Python sends no events at a debugger's prompt, or once a profiler has started.
+                if Watcher.current() is not self or not self._has_started:
+                    self.unrepeatable = "a debugger or a profiler hid what it read"
+        finally:
+            self._fallbacks.clear()
+        self._note_imports(())
+        return result
+
+    def if_stored(self, names: set[str], fallback: Callable[[], None]) -> None:
+        """Call `fallback` if the code may assign one of `names`.
+
+        A path is followed as its frame starts. The code may make it lead elsewhere, and back again
+        before a guard could see that.
+        """
+        if names & self._stored:
+            fallback()
+        else:
+            for name in names:
+                self._fallbacks[name].append(fallback)
+
+    def read_if_stored(self, names: set[str], attribute: str, is_optional: bool) -> None:
+        """Note an attribute of whatever a path may come to lead to."""
+        new = {name for name in names if (name, attribute) not in self._following}
+        self._following.update((name, attribute) for name in new)
+        how = "optional" if is_optional else "used"
+        self.if_stored(new, functools.partial(self.reads.read_everywhere, attribute, how))
+
+    def _store(self, names: Iterable[str]) -> None:
+        for name in names:
+            self._stored.add(name)
+            for fallback in self._fallbacks.pop(name, ()):
+                fallback()
+
+    def _on_event(self, frame: FrameType, event: str, argument: Any) -> None:
+        if self._silenced_by is not None:
+            if frame is self._silenced_by and (event == "return" or argument is print):
+                self._silenced_by = None
+            return
+        if event != "call" and event != "c_call":
+            return
+        self._has_started = True
+        origin = origins.of(frame.f_globals.get("__name__"))
+        if origin is Origin.RINGLEADER:
+            return
+        if origin is Origin.SILENT:
+            self._silenced_by = frame
+            if frame.f_code is importlib.import_module.__code__:
+                self._note_imports([frame.f_locals["name"]], frame.f_locals["package"])
+        elif origin is Origin.PROGRAM or _is_called_by_program(frame):
+            if event == "call":
+                self._on_call(frame, origin)
+            else:
+                self._on_builtin(frame, origin, argument)
+
+    def _on_call(self, frame: FrameType, origin: Origin) -> None:
+        code = frame.f_code
+        scan = bytecode.scan(code)
+        self.ran.setdefault(code, set())
+        self._store(scan.stored)
+        if code.co_name.startswith("__") and code.co_argcount:
+            self.reads.read_everywhere(code.co_name)  # Python looks up operators unasked.
+        if code is random.Random.seed.__code__ and frame.f_locals["a"] is None:
+            self.unrepeatable = "it seeds a random number generator from the system"
+        if code is os.getenv.__code__:
+            origin = Origin.PROGRAM  # The global that it reads is the program's concern.
+        if scan.imports and origin is Origin.PROGRAM:
+            self._note_imports(scan.imports, frame.f_globals.get("__package__"))
+        Frame(self, frame, origin).note(scan.entries)
+
+    def _on_builtin(self, frame: FrameType, origin: Origin, builtin: Any) -> None:
+        if builtin is print:
+            self._silenced_by = frame
+        elif builtin is getattr or builtin is hasattr:
+            name = bytecode.scan(frame.f_code).computed.get(frame.f_lasti, "*")
+            if isinstance(name, Path):
+                found = Frame(self, frame, origin, is_starting=False).follow(name)
+                name = found if isinstance(found, str) else "*"
+            if name:
+                self.reads.read_everywhere(name, "optional")
+        elif builtin is setattr:
+            self._store([*self._fallbacks])
+        elif builtin in _UNREPEATABLE:
+            self.unrepeatable = f"it calls {builtin.__qualname__}"
+        elif isinstance(getattr(builtin, "__self__", None), list | dict | collections.deque):
+            if builtin.__name__ not in ("get", "items", "keys", "values"):
+                self._store([ITEMS])
+
+    def _note_imports(self, names: Iterable[str], package: str | None = None) -> None:
+        """A module that is not there yet is noted at the end."""
+        for name in names:
+            with contextlib.suppress(ImportError):
+                self._imports.add(importlib.util.resolve_name(name, package))
+        for name in self._imports:
+            for module in map(sys.modules.get, (name, name.partition(".")[0])):
+                if module is not None:
+                    self.namespaces[id(module)] = module
+                    self.reads.escape(module)
+
+
+def _is_called_by_program(frame: FrameType) -> bool:
+    caller = frame.f_back
+    while caller and (origin := origins.of(caller.f_globals.get("__name__"))) is Origin.STANDARD:
+        caller = caller.f_back
+    return caller is not None and origin is Origin.PROGRAM
+
+
+@contextlib.contextmanager
+def profiling(function: Any) -> Iterator[None]:
+    """Change this thread's profile function for a block."""
+    before: Any = sys.getprofile()
+    sys.setprofile(function)
+    try:
+        yield
+    finally:
+        if isinstance(before, cProfile.Profile):
+            before.enable()  # Python 3.11 gives the profiler, and not its function.
+        else:
+            sys.setprofile(before if callable(before) else None)
