@@ -19,8 +19,8 @@ from ringleader.client.array.creation import asarray
 from ringleader.client.functions import tracing, wholes
 from ringleader.client.functions.executable import Executable
 from ringleader.client.functions.guards.checks import Guards
-from ringleader.client.functions.replay import replay
 from ringleader.client.functions.guards.watching import Watcher
+from ringleader.client.functions.replay import replay
 from ringleader.client.scopes import scope
 from ringleader.client.tensor import Tensor
 from ringleader.client.values import Value
@@ -117,7 +117,7 @@ class Function:
 
     def _find(self, args: Any, kwargs: Any) -> tuple[_Concrete, list[Value]]:
         values: list[Value] = []
-        roots: list[Any] = [self._f]
+        roots: list[Any] = [self._f, scope.device and scope.device.custom]
         key: Any = (
             clients.current(),
             scope.device,
@@ -178,6 +178,7 @@ class Function:
         if isinstance(item, _TENSORS):
             value = (item if isinstance(item, Tensor) else asarray(item))._identity
             values.append(value)
+            roots.append(value.device and value.device.custom)
             leaves = [(self._spec(x), x.device, x.accesses is None) for x in value.leaves()]
             return value.device, *leaves
         if isinstance(item, Mapping):
@@ -271,6 +272,12 @@ class Function:
                 RuntimeWarning,
                 stacklevel=5,
             )
+
+
+def call_once(f: Callable[[], Any]) -> Any:
+    """Trace and run a function that will not be called again, and so needs no guards."""
+    traced = tracing.trace(f.__name__, f, [])
+    return _Concrete(traced, Guards(Watcher([]), []), optimiser.chosen({}), "tuned").call([])
 
 
 class _Method:

@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ringleader.client.context import Context
 from ringleader.client.functions.guards import origins
 from ringleader.client.functions.guards.origins import Origin
 
@@ -44,7 +45,7 @@ def definition(owner: Any, name: str) -> Any:
 
 
 def is_computed(owner: Any, name: str) -> bool:
-    """Whether `attribute` would run Python code, other than that of ringleader's properties."""
+    """Whether `attribute` would run Python code, other than a context's, whose tasks may change."""
     kind, own, found = type(owner), own_attributes(owner), inherited(owner, name)
     if inspect.isfunction(kind.__getattribute__):
         return True
@@ -55,7 +56,7 @@ def is_computed(owner: Any, name: str) -> bool:
     if found is MISSING:
         return name not in own and hasattr(kind, "__getattr__")
     if isinstance(found, property):
-        return origins.of(getattr(found.fget, "__module__", None)) is not Origin.RINGLEADER
+        return not issubclass(kind, Context)
     is_hidden = name in own and not isinstance(owner, type) and not inspect.isdatadescriptor(found)
     return inspect.isfunction(getattr(type(found), "__get__", None)) and not is_hidden
 
@@ -67,7 +68,7 @@ def own_attributes(owner: Any) -> Mapping[str, Any]:
     try:
         return lookup.__getattribute__(owner, "__dict__")  # type: ignore[no-any-return, call-arg]
     except (AttributeError, ReferenceError):
-        return {}
+        return types.MappingProxyType({})
 
 
 def matching(owner: Any, pattern: str) -> tuple[str, ...]:
@@ -87,6 +88,11 @@ def inherited(owner: Any, name: str) -> Any:
         if name in (members := vars(each)):
             return members[name]
     return MISSING
+
+
+def class_of(owner: Any, _: None) -> type:
+    """An object's class."""
+    return type(owner)
 
 
 def entry(owner: dict[Any, Any], key: Any) -> Any:
@@ -109,7 +115,7 @@ def length(owner: Any, _: None) -> int:
 
 def items(owner: Any, base: Any) -> tuple[Any, ...]:
     """What a container holds, as the built-in class `base` sees it. For a dict, keys come first."""
-    if base in (dict, types.MappingProxyType) or issubclass(base, dict):
+    if issubclass(base, dict | types.MappingProxyType):
         return (*base.keys(owner), *base.values(owner))
     return tuple(base.__iter__(owner))
 
@@ -133,6 +139,11 @@ def objects(owner: Any, _: None) -> Any:
 def borrowed(tensor: Any, index: int) -> Any:
     """The array whose memory a tensor shares."""
     return tensor._described.leaves()[index].memory
+
+
+def device(tensor: Any, _: None) -> Any:
+    """The custom device that a tensor is on."""
+    return tensor._described.device.custom
 
 
 def cell(function: Any, index: int) -> Any:

@@ -158,6 +158,8 @@ class Scan:
         if name == "IMPORT_NAME":
             self._pop()  # The names, which IMPORT_FROM repeats.
             self.imports.append("." * (self._pop_path().name or 0) + instruction.argval)
+        elif name.startswith("DELETE_"):
+            self.stored.add(instruction.argval or ITEMS)
         elif name == "MATCH_CLASS":
             self._note(UNKNOWN.then("attribute", "*"))
         elif name.startswith("LOAD_") or name == "IMPORT_FROM":
@@ -246,7 +248,7 @@ class Scan:
         else:
             return None
         if builtin:
-            self._note(callee, "identified")
+            self._note(callee, "used" if builtin in ("len", "next") else "identified")
         for other in arguments[1:]:
             self._note(other)
         return result

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import types
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 from ringleader.client import nests
@@ -33,13 +33,13 @@ class Guards:
         self._namespaces, self._ran = [*watcher.namespaces.values()], watcher.ran
         self._watched: list[weakref.ref[Any]] = []
         self._guards: list[_Guard] = []
-        values = [*self._namespaces, *roots]
+        values, cells = [*self._namespaces, *roots], set(_cells_read(watcher))
         # Each root is gone into, since two that are one object now may be two at the next call.
         unvisited, positions = [*range(len(values))], {id(x): i for i, x in enumerate(values)}
-        for position in unvisited:
+        for position in () if watcher.unrepeatable else unvisited:
             owner = values[position]
             for (accessor, key), read in watcher.reads.of(owner).items():
-                if not self._was_needed(owner, accessor, key):
+                if not self._was_needed(owner, accessor, key, cells):
                     continue
                 first = len(values)
                 if read.is_shallow and watcher.reads.of(read.value):
@@ -50,10 +50,11 @@ class Guards:
                 self._guards.append((position, accessor, key, read.snapshot, same_as))
                 self._watched += read.watched
                 values.append(read.value)
-        # Running the function again would change it again, which using the trace would not.
-        self.unrepeatable = watcher.unrepeatable or (
-            "" if self.hold(roots) else f"it changes or consumes {self.changed(roots)}"
-        )
+        # If set, why the trace is good for only one call.
+        self.unrepeatable = watcher.unrepeatable or _hidden_closure(watcher, values)
+        if not self.unrepeatable and not self.hold(roots):
+            # Running the function again would change it again, which using the trace would not.
+            self.unrepeatable = f"it changes or consumes {self.changed(roots)}"
 
     def hold(self, roots: Sequence[Any]) -> bool:
         """Whether all is as it was."""
@@ -78,17 +79,20 @@ class Guards:
 
     def pass_on(self, roots: Sequence[Any], result: Any) -> None:
         """If another function is being traced, it has read all that this one did."""
-        if (outer := Watcher.current()) is None:
+        if outer := Watcher.current():
+            watching.call_with_profile(None, lambda: self._repeat_for(outer, roots, result))
+
+    def _repeat_for(self, outer: Watcher, roots: Sequence[Any], result: Any) -> None:
+        outer.unrepeatable = outer.unrepeatable or self.unrepeatable
+        if outer.unrepeatable:
             return
-        with watching.profiling(None):
-            outer.unrepeatable = outer.unrepeatable or self.unrepeatable
-            outer.namespaces.update((id(each), each) for each in self._namespaces)
-            for code, names in self._ran.items():
-                outer.ran.setdefault(code, set()).update(names)
-            values = [*self._namespaces, *roots]
-            for owner, accessor, key, *_ in [] if self.unrepeatable else self._guards:
-                values.append(outer.reads.read(values[owner], accessor, key))
-            outer.reads.escape(nests.flatten(result))
+        outer.namespaces.update((id(each), each) for each in self._namespaces)
+        for code, names in self._ran.items():
+            outer.ran.setdefault(code, set()).update(names)
+        values = [*self._namespaces, *roots]
+        for owner, accessor, key, *_ in self._guards:
+            values.append(outer.reads.read(values[owner], accessor, key))
+        outer.reads.escape(nests.flatten(result))
 
     def _first_broken(self, roots: Sequence[Any], values: list[Any] | None = None) -> int | None:
         values = values or [*self._namespaces, *roots]
@@ -103,13 +107,28 @@ class Guards:
             return len(values)
         return None
 
-    def _was_needed(self, owner: Any, accessor: Accessor, key: Any) -> bool:
+    def _was_needed(self, owner: Any, accessor: Accessor, key: Any, cells: set[int]) -> bool:
         """A function's parts were noted when it was found, before it was known whether it runs."""
         if type(owner) is not types.FunctionType:
             return True
         if accessor is not accessors.cell:
             return key not in _PARTS_OF_A_CALL or owner.__code__ in self._ran
-        if origins.of(owner.__globals__.get("__name__")) is Origin.RINGLEADER:
-            return True
-        name = owner.__code__.co_freevars[key]
-        return any(name in self._ran.get(code, ()) for code in bytecode.nested(owner.__code__))
+        is_ours = origins.of(owner.__globals__.get("__name__")) is Origin.RINGLEADER
+        return is_ours or id((owner.__closure__ or ())[key]) in cells
+
+
+def _cells_read(watcher: Watcher) -> Iterator[int]:
+    """Yield the ids of the closures' cells that were read. Several functions may share one."""
+    for function in watcher.reads.functions():
+        code = function.__code__
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            if any(name in watcher.ran.get(each, ()) for each in bytecode.nested(code)):
+                yield id(cell)
+
+
+def _hidden_closure(watcher: Watcher, reached: Sequence[Any]) -> str:
+    """Describe a closure of the program's that ran, but was neither reached nor made meanwhile."""
+    known = {each.__code__ for each in reached if type(each) is types.FunctionType}
+    known.update(inner for code in watcher.ran for inner in [*bytecode.nested(code)][1:])
+    hidden = (code for code in watcher.programs - known if watcher.ran[code] - {"__class__"})
+    return next((f"nothing leads to the variables of {code.co_qualname}" for code in hidden), "")

@@ -14,10 +14,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ringleader.client.functions.guards import accessors, bytecode, origins, reads, snapshots
+from ringleader.client.functions.guards import accessors, bytecode, reads, snapshots
 from ringleader.client.functions.guards.accessors import MISSING
 from ringleader.client.functions.guards.origins import Origin
 from ringleader.client.functions.guards.paths import Load, Path, Test
+from ringleader.client.functions.guards.tallies import is_tally
 from ringleader.client.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -64,8 +65,15 @@ class Frame:
                 names = block.test.left.names | block.test.right.names
                 self._watcher.if_stored(names, functools.partial(self.note, block.successors))
 
+    def expose(self) -> None:
+        """Let all its variables escape."""
+        for name in self._locals:
+            self._reads.escape(self.follow(Path("local", name)))
+
     def _decide(self, test: Test) -> bool | None:
         left, right = self.follow(test.left), self.follow(test.right)
+        if isinstance(left, np.generic) or isinstance(right, np.generic):
+            return None  # It may be an array's element, which can change without a store.
         are_simple = all(snapshots.is_plain(x) or isinstance(x, enum.Enum) for x in (left, right))
         if test.operator == "is" and left is not MISSING and (are_simple or right is None):
             return (left is right) == test.expected
@@ -89,20 +97,27 @@ class Frame:
 
     def _note_update(self, path: Path) -> bool:
         """Return whether `path += ...` needs no more. On a number it is only a side effect."""
+        if path.root == "global" and not path.steps:
+            return self._reads.tally(self._globals, accessors.entry, path.name)
         if not path.steps:
-            variables = self._locals if path.root == "local" else self._globals
-            return reads.is_tally(variables.get(path.name, MISSING))
+            # Its cell was noted when the function was found.
+            self._reads.tally_contents(value := self._locals.get(path.name, MISSING))
+            return is_tally(value)
         owner, (kind, key) = self.follow(path.owner), path.steps[-1]
         if kind == "attribute":
             if owner is MISSING:
                 self._reads.read_everywhere(key, "updated")
-            return owner is MISSING or reads.has_tally(owner, key)
+            return owner is MISSING or self._reads.tally(owner, accessors.attribute, key)
         key = self.follow(key)
-        if isinstance(owner, dict) and _is_key(key):
-            return reads.is_tally(dict.get(owner, key))
-        if type(owner) is list and type(key) is int:
-            return reads.is_tally(accessors.item(owner, key))
-        return type(owner) is np.ndarray
+        if isinstance(owner, dict):
+            return _is_key(key) and self._reads.tally(owner, accessors.entry, key)
+        is_index = type(owner) is list and type(key) is int
+        if type(owner) is np.ndarray or (
+            is_index and snapshots.is_plain(accessors.item(owner, key))
+        ):
+            self._reads.tally_contents(owner)
+            return True
+        return False
 
     def follow(self, path: Path) -> Any:
         """Note a path's steps, and return its value."""
@@ -121,7 +136,8 @@ class Frame:
             elif key in ("get", "__contains__") and steps and steps[0][0] == "item":
                 value = self._lookup(value, key, steps.popleft()[1])
             else:
-                self._watcher.read_if_stored(behind.names, key, key in self._scan.optional)
+                if key != "__dict__":
+                    self._watcher.read_if_stored(behind.names, key, key in self._scan.optional)
                 value = self._attribute(value, key)
         return value
 
@@ -143,6 +159,8 @@ class Frame:
         kind = type(owner)
         if name == "__getattribute__":
             self._reads.read_everywhere("*")
+        elif name in ("__dict__", "__setattr__"):
+            self._watcher.store_anything()
         if owner is MISSING:
             self._reads.read_everywhere(name, "optional" if name in self._scan.optional else "used")
         elif kind is str and name in ("format", "format_map"):

@@ -14,6 +14,8 @@ import functools
 import inspect
 import io
 import operator
+import queue
+import socket
 import sys
 import types
 import weakref
@@ -26,10 +28,11 @@ from ringleader.client import nests
 from ringleader.client.functions.guards import accessors, origins, snapshots
 from ringleader.client.functions.guards.accessors import MISSING, Accessor
 from ringleader.client.functions.guards.origins import Origin
+from ringleader.client.functions.guards.tallies import Tallies, Tally, is_tally
 from ringleader.client.tensor import Tensor
 from ringleader.client.values import BorrowedValue
 
-_CONTAINERS = (
+_CONTAINERS: tuple[type[Any], ...] = (
     *(collections.OrderedDict, dict, list, tuple, set, frozenset, collections.deque),
     *(types.MappingProxyType, type({}.keys()), type({}.values()), type({}.items())),
 )
@@ -42,11 +45,11 @@ _WRITERS = {
     *("flush", "write", "writelines"),
 }
 # How Python itself gets from a wrapper or a descriptor to a function.
-_WRAPPING = {"__wrapped__", "__func__", "__self__", "fget"}
+_WRAPPING = {"__wrapped__", "__func__", "__self__", "fget", "fset"}
 # With these, code in C reads attributes whose names are not in the bytecode.
 _REFLECTIVE = (operator.attrgetter, operator.methodcaller, getattr, hasattr, vars)
-# A snapshot of what these give is costly, and covers all of it.
-_WHOLE = (accessors.elements, accessors.state, accessors.matching, accessors.itself)
+# These give all that is in an object. What the code puts there later has escaped on its way.
+_WHOLE = (accessors.items, accessors.elements, accessors.state, accessors.matching, accessors.itself)
 
 
 class Read(NamedTuple):
@@ -68,18 +71,28 @@ class Reads:
         # Both hold their objects, so that no id is used twice.
         self._reads: dict[int, tuple[Any, dict[tuple[Accessor, Any], Read]]] = {}
         self._escaped: dict[int, Any] = {}
+        self._tallies = Tallies()
         self._unvisited: list[Any] = []
         # The escaped objects that have attributes, with the names that each has.
         self._objects: list[tuple[Any, set[str]]] = []
-        self._everywhere = {("__call__", "used"): None}
+        self._everywhere = dict[tuple[str, str], None]()
 
     def of(self, owner: Any) -> Mapping[tuple[Accessor, Any], Read]:
         """Return what was read from one object."""
         return self._reads[id(owner)][1] if id(owner) in self._reads else {}
 
+    def functions(self) -> list[types.FunctionType]:
+        """Return those that have been found."""
+        return [each for each, _ in self._reads.values() if type(each) is types.FunctionType]
+
+    def _of(self, owner: Any) -> dict[tuple[Accessor, Any], Read]:
+        return self._reads.setdefault(id(owner), (owner, {}))[1]
+
     def read(self, owner: Any, accessor: Accessor, key: Any = None) -> Any:
         """Return what an accessor gives now, and note it if it is the first time."""
-        known = self._reads.setdefault(id(owner), (owner, {}))[1]
+        for tally in self._tallies.take(owner, accessor, key):
+            self._of(tally.owner).setdefault((tally.accessor, tally.key), tally.before)
+        known = self._of(owner)
         first = known.get((accessor, key))
         if first and accessor in _WHOLE:
             return first.value
@@ -95,13 +108,13 @@ class Reads:
             known[accessor, key] = first._replace(is_new=is_new)
         elif first.is_new and first.snapshot(value):
             # What is read from it later must be found under the first.
-            return value if type(value) in _METHODS and value != first.value else first.value
+            return value if isinstance(value, _METHODS) and value != first.value else first.value
         return value
 
     def attribute(self, owner: Any, name: str) -> Any:
         """Note an attribute and return it, or MISSING if only running code would tell."""
         is_inherited = name not in accessors.own_attributes(owner) and not isinstance(owner, type)
-        if is_inherited and origins.of(type(owner).__module__) is Origin.PROGRAM:
+        if is_inherited and _is_programs(type(owner)):
             # The object may be one that the traced code made, of a class from outside.
             found = self.read(type(owner), accessors.definition, name)
             if inspect.isfunction(found):
@@ -111,6 +124,27 @@ class Reads:
         self.escape(self.read(owner, accessors.definition, name))
         self.escape(owner)
         return MISSING
+
+    def tally(self, owner: Any, accessor: Accessor, key: Any) -> bool:
+        """Note a `+=` on an attribute or an entry, and return True, if it is only a side effect."""
+        if accessor is accessors.attribute and accessors.is_computed(owner, key):
+            return False
+        value = accessor(owner, key)
+        if not (is_tally(value) or (value is MISSING and accessor is accessors.entry)):
+            return False
+        self._tallies.add(Tally(owner, accessor, key, _first_read(value, accessor)))
+        self.tally_contents(value)
+        return True
+
+    def tally_contents(self, value: Any) -> None:
+        """Note that a container or an array is added to in place."""
+        if isinstance(value, _CONTAINERS):
+            accessor, key = accessors.items, _base(value)
+            before = _first_read(accessor(value, key), accessor)
+            self._tallies.add(Tally(value, accessor, key, before))
+        elif isinstance(value, np.ndarray):
+            before = _first_read(value, accessors.elements)
+            self._tallies.add(Tally(value, accessors.elements, None, before))
 
     def escape(self, value: Any) -> None:
         """Note all that unknown code could learn from a value."""
@@ -140,16 +174,14 @@ class Reads:
             found = fnmatch.filter(names, name)
             self._escape_attributes(owner, [each for each in found if not each.endswith("__")])
         elif how == "optional" or (
-            name in names and not (how == "updated" and has_tally(owner, name))
+            name in names
+            and not (how == "updated" and self.tally(owner, accessors.attribute, name))
         ):
             self._escape_attributes(owner, [name])
 
     def _escape_attributes(self, owner: Any, names: Iterable[str]) -> None:
-        own = () if isinstance(owner, type) else accessors.own_attributes(owner)
         for name in names:
             self.escape(self.attribute(owner, name))
-            if name in own and accessors.inherited(owner, name) is not MISSING:
-                self.escape(self.read(owner, accessors.inherited, name))  # For `type(owner).name`.
 
     def _visit(self, value: Any) -> None:
         kind = type(value)
@@ -157,9 +189,11 @@ class Reads:
             for index, leaf in enumerate(value._described.leaves()):
                 if isinstance(leaf, BorrowedValue):
                     self.escape(self.read(value, accessors.borrowed, index))
+            if _is_programs(type(getattr(value._described.device, "custom", None))):
+                self.escape(self.read(value, accessors.device))
         elif any(kind is each or value is each for each in _REFLECTIVE):
             self.read_everywhere("*")
-        elif kind in _METHODS:
+        elif issubclass(kind, _METHODS):
             self._visit_method(value)
         elif value is not sys.modules:
             self._visit_contents(value)
@@ -174,7 +208,9 @@ class Reads:
             isinstance(owner, (*_CONTAINERS, io.IOBase))
             and getattr(method, "__name__", "") in _WRITERS
         )
-        if not (only_writes or is_followed(method) or isinstance(owner, types.ModuleType)):
+        if only_writes:
+            self.tally_contents(owner)
+        elif not (is_followed(method) or isinstance(owner, types.ModuleType)):
             self.escape(owner)
 
     def _visit_contents(self, value: Any) -> None:
@@ -190,28 +226,38 @@ class Reads:
                 self._read_items(given, escape=not is_followed(value.func))
         elif issubclass(kind, accessors.GENERATORS):
             self.read(value, accessors.state)
-        elif issubclass(kind, _BUFFERS) or hasattr(kind, "__array__"):
+        elif issubclass(kind, _BUFFERS) or (hasattr(kind, "__array__") and _is_programs(kind)):
             elements = self.read(value, accessors.elements)
             if elements is not MISSING and elements.dtype.hasobject:
                 self.escape(self.read(value, accessors.objects))
         elif issubclass(kind, weakref.ref | contextvars.ContextVar) or _is_singleton(value):
             self.escape(self.read(value, accessors.referent))
+        elif issubclass(kind, queue.SimpleQueue | socket.socket):
+            self.read(value, accessors.itself)
         elif issubclass(kind, Iterator):
             is_output = issubclass(kind, io.IOBase) and (value.closed or not value.readable())
             if not (is_output or inspect.isfunction(kind.__next__)):
                 self.read(value, accessors.itself)
-        elif issubclass(kind, type) and origins.of(value.__module__) is Origin.PROGRAM:
-            if value.__bases__ != (object,):
-                self.escape(self.read(value, accessors.attribute, "__bases__"))
+        elif issubclass(kind, type) and _is_programs(value):
+            self._visit_class(value)
+
+    def _visit_class(self, kind: type) -> None:
+        if kind.__bases__ != (object,):
+            self.escape(self.read(kind, accessors.attribute, "__bases__"))
+        for name, member in list(vars(kind).items()):
+            # Python calls these without their names being in any code.
+            if name.endswith("__") and callable(getattr(member, "__func__", member)):
+                self.escape(self.read(kind, accessors.attribute, name))
 
     def _visit_function(self, function: types.FunctionType) -> None:
         """Its frame will show what it does with these, so they do not escape."""
         cells = range(len(function.__closure__ or ()))
         origin = origins.of(function.__globals__.get("__name__"))
         if origin is Origin.RINGLEADER:
-            # A decorator of ours has no frame to show, and calls what it holds.
-            for index in cells if hasattr(function, "__wrapped__") else ():
-                if callable(accessors.cell(function, index)):
+            # Its frame is not followed, and it may call what it holds of the program's.
+            for index in cells:
+                held = accessors.cell(function, index)
+                if isinstance(held, weakref.ref) or _functions_in(held):
                     self.escape(self.read(function, accessors.cell, index))
             return
         for index in cells:
@@ -223,9 +269,9 @@ class Reads:
                     self._read_items(self.read(function, accessors.attribute, name), escape=False)
 
     def _read_items(self, container: Any, escape: bool) -> None:
-        base = next(each for each in _CONTAINERS if isinstance(container, each))
+        base = _base(container)
         items = self.read(container, accessors.items, base)
-        if items is not MISSING and self.of(container)[accessors.items, base].is_shallow:
+        if items is not MISSING and not all(map(snapshots.is_plain, items)):
             for index in range(len(items)):
                 item = self.read(items, accessors.item, index)
                 if escape:
@@ -239,12 +285,15 @@ class Reads:
         if origin is Origin.SILENT or (is_class and origin is not Origin.PROGRAM):
             return
         if isinstance(owner, property | staticmethod | classmethod):
-            names |= {"fget" if isinstance(owner, property) else "__func__"}
+            names |= {"fget", "fset"} if isinstance(owner, property) else {"__func__"}
         self._escape_attributes(owner, names & _WRAPPING)
         if isinstance(owner, functools.cached_property | functools.partialmethod):
             self._escape_attributes(owner, names & {"func", "args", "keywords"})
         if origin is Origin.RINGLEADER:
+            self._escape_attributes(owner, _functions_in(owner))
             return
+        if origin is Origin.PROGRAM and not (is_class or is_module):
+            self.escape(self.read(owner, accessors.class_of))
         for each in () if inspect.isfunction(owner) else accessors.classes(owner):
             if each not in (object, type):
                 names.update(vars(each))
@@ -258,16 +307,6 @@ class Reads:
             self._escape_attributes(owner, names & {"data", "maps"})
 
 
-def is_tally(value: Any) -> bool:
-    """Whether `value += ...` is only a side effect in Python. On a variable it is an op."""
-    return snapshots.is_plain(value) or type(value) in (list, tuple, np.ndarray)
-
-
-def has_tally(owner: Any, name: str) -> bool:
-    """Like `is_tally`, for an attribute."""
-    return not accessors.is_computed(owner, name) and is_tally(accessors.attribute(owner, name))
-
-
 def is_followed(callee: Any) -> bool:
     """Whether a call's arguments will all be seen in a frame of the program's."""
     function = callee.__func__ if type(callee) is types.MethodType else callee
@@ -275,6 +314,18 @@ def is_followed(callee: Any) -> bool:
         type(function) is types.FunctionType
         and origins.of(function.__globals__.get("__name__")) is Origin.PROGRAM
     )
+
+
+def _base(container: Any) -> type:
+    return next(each for each in _CONTAINERS if isinstance(container, each))
+
+
+def _is_programs(kind: type) -> bool:
+    return origins.of(kind.__module__) is Origin.PROGRAM
+
+
+def _functions_in(ours: Any) -> list[str]:
+    return [name for name, held in accessors.own_attributes(ours).items() if is_followed(held)]
 
 
 def _first_read(value: Any, accessor: Accessor) -> Read:

@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ringleader.client.functions.guards import origins
 from ringleader.client.functions.tracing import TracedValue
 from ringleader.client.tensor import Tensor
 
@@ -24,7 +25,7 @@ _PLAIN = {type(None), bool, int, float, complex, str, bytes}
 _HOLDERS = {
     *(list, tuple, dict, set, frozenset, bytearray, np.ndarray, functools.partial),
     *(collections.deque, collections.OrderedDict, collections.defaultdict),
-    *(types.MethodType, types.BuiltinMethodType, types.MethodWrapperType, types.MappingProxyType),
+    *(types.MethodType, types.MethodWrapperType, types.MappingProxyType),
 }
 
 
@@ -41,7 +42,7 @@ def take(value: Any, watched: list[weakref.ref[Any]]) -> Snapshot:
         return lambda now: now is value or _are_equal(now, value)
     if issubclass(kind, Tensor):
         return _of_tensor(value, watched)
-    if kind is types.BuiltinMethodType:
+    if issubclass(kind, types.BuiltinMethodType):
         name = value.__name__
         return lambda now: type(now) is kind and now.__name__ == name
     if kind in _HOLDERS or issubclass(kind, tuple):
@@ -49,8 +50,9 @@ def take(value: Any, watched: list[weakref.ref[Any]]) -> Snapshot:
     try:
         watched.append(held := weakref.ref(value))
     except TypeError:
-        has_attributes = kind is types.SimpleNamespace or hasattr(kind, "__slots__")
-        if has_attributes and not issubclass(kind, tuple(_PLAIN)):
+        has_slots = hasattr(kind, "__slots__") and not issubclass(kind, tuple(_PLAIN))
+        is_programs = origins.of(kind.__module__) is origins.Origin.PROGRAM
+        if kind is types.SimpleNamespace or (has_slots and is_programs):
             # A successor at the same address passes, if it also has the attributes that were read.
             address = id(value)
             return lambda now: id(now) == address and type(now) is kind

@@ -14,7 +14,7 @@ import os
 import random
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import date, datetime
 from types import CodeType, FrameType
 from typing import Any
@@ -26,12 +26,14 @@ from ringleader.client.functions.guards.paths import ITEMS, Path
 from ringleader.client.functions.guards.reads import Reads
 
 _CLOCKS = ("time", "monotonic", "perf_counter", "process_time", "thread_time", "clock_gettime")
+_MUTABLE = (list, dict, set, collections.deque)
+_READERS = {"get", "items", "keys", "values"}
 # What these give depends on the world, where no guard can look.
 _UNREPEATABLE = {
     *(getattr(time, name + unit) for name in _CLOCKS for unit in ("", "_ns")),
     *(time.gmtime, time.localtime, time.strftime),
     *(datetime.now, datetime.utcnow, datetime.today, date.today, os.urandom),
-    *(input, open, os.listdir, os.open, os.scandir, os.stat),
+    *(input, open, os.listdir, os.open, os.read, os.scandir, os.stat),
 }
 
 
@@ -40,12 +42,13 @@ class Watcher:
 
     def __init__(self, roots: Sequence[Any]) -> None:
         self.reads = Reads()
-        for root in roots:
-            self.reads.escape(root)
+        self._roots = roots
         # The globals and the modules from which the program's paths start, by id.
         self.namespaces: dict[int, Any] = {}
         # The code that ran, with the free variables that it read.
         self.ran: dict[CodeType, set[str]] = {}
+        # That of it which is the program's.
+        self.programs: set[CodeType] = set()
         # If set, why the run cannot stand for another.
         self.unrepeatable = ""
         self._stored: set[str] = set()
@@ -53,7 +56,7 @@ class Watcher:
         self._following: set[tuple[str, str]] = set()
         self._imports: set[str] = set()
         self._silenced_by: FrameType | None = None
-        self._has_started = False
+        self._has_started = self._stores_anything = False
 
     @staticmethod
     def current() -> Watcher | None:
@@ -63,16 +66,32 @@ class Watcher:
 
     def run(self, f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Call a function and watch it."""
+
+        def watched() -> Any:
+            result = f(*args, **kwargs)
+            # Python sends no events at a debugger's prompt, or once a profiler has started.
+            if Watcher.current() is not self or not self._has_started:
+                self.unrepeatable = "a debugger or a profiler hid what it read"
+            return result
+
+        torch_state = _torch_state()
+        self._attempt(self.reads.escape, self._roots)
         try:
-            with profiling(self._on_event):
-                result = f(*args, **kwargs)
-                # Python sends no events at a debugger's prompt, or once a profiler has started.
-                if Watcher.current() is not self or not self._has_started:
-                    self.unrepeatable = "a debugger or a profiler hid what it read"
+            result = call_with_profile(self._on_event, watched)
         finally:
             self._fallbacks.clear()
-        self._note_imports(())
+        self._attempt(self._note_imports, ())
+        if torch_state not in (None, _torch_state()):
+            self.unrepeatable = "it draws from torch's random number generator"
         return result
+
+    def _attempt(self, note: Callable[..., None], *arguments: Any) -> None:
+        """An object may refuse to be looked at, which must not fail the function."""
+        try:
+            if not self.unrepeatable:
+                note(*arguments)
+        except Exception as error:
+            self.unrepeatable = f"looking at what it reads raised {error!r}"
 
     def if_stored(self, names: set[str], fallback: Callable[[], None]) -> None:
         """Call `fallback` if the code may assign one of `names`.
@@ -80,7 +99,7 @@ class Watcher:
         A path is followed as its frame starts. The code may make it lead elsewhere, and back again
         before a guard could see that.
         """
-        if names & self._stored:
+        if names & self._stored or (names and self._stores_anything):
             fallback()
         else:
             for name in names:
@@ -99,34 +118,40 @@ class Watcher:
             for fallback in self._fallbacks.pop(name, ()):
                 fallback()
 
+    def store_anything(self) -> None:
+        """Note that the code assigns attributes that it does not name."""
+        self._stores_anything = True
+        self._store([*self._fallbacks])
+
     def _on_event(self, frame: FrameType, event: str, argument: Any) -> None:
         if self._silenced_by is not None:
             if frame is self._silenced_by and (event == "return" or argument is print):
                 self._silenced_by = None
-            return
-        if event != "call" and event != "c_call":
-            return
-        self._has_started = True
-        origin = origins.of(frame.f_globals.get("__name__"))
-        if origin is Origin.RINGLEADER:
-            return
-        if origin is Origin.SILENT:
-            self._silenced_by = frame
-            if frame.f_code is importlib.import_module.__code__:
-                self._note_imports([frame.f_locals["name"]], frame.f_locals["package"])
-        elif origin is Origin.PROGRAM or _is_called_by_program(frame):
-            if event == "call":
-                self._on_call(frame, origin)
-            else:
-                self._on_builtin(frame, origin, argument)
+        elif event == "call" or event == "c_call":
+            self._has_started = True
+            origin = origins.of(frame.f_globals.get("__name__"))
+            if origin is Origin.RINGLEADER:
+                return
+            # A closure there is a decorator's, such as `deprecated`'s, and calls the program.
+            is_silent = origin is Origin.SILENT and not frame.f_code.co_freevars
+            if is_silent or frame.f_code.co_name == "__del__":
+                self._silenced_by = frame
+                if frame.f_code is importlib.import_module.__code__:
+                    given = frame.f_locals
+                    self._attempt(self._note_imports, [given["name"]], given["package"])
+            elif origin is Origin.PROGRAM or _is_called_by_program(frame):
+                if event == "call":
+                    self._attempt(self._on_call, frame, origin)
+                else:
+                    self._attempt(self._on_builtin, frame, origin, argument)
 
     def _on_call(self, frame: FrameType, origin: Origin) -> None:
         code = frame.f_code
         scan = bytecode.scan(code)
         self.ran.setdefault(code, set())
+        if origin is Origin.PROGRAM:
+            self.programs.add(code)
         self._store(scan.stored)
-        if code.co_name.startswith("__") and code.co_argcount:
-            self.reads.read_everywhere(code.co_name)  # Python looks up operators unasked.
         if code is random.Random.seed.__code__ and frame.f_locals["a"] is None:
             self.unrepeatable = "it seeds a random number generator from the system"
         if code is os.getenv.__code__:
@@ -145,13 +170,14 @@ class Watcher:
                 name = found if isinstance(found, str) else "*"
             if name:
                 self.reads.read_everywhere(name, "optional")
-        elif builtin is setattr:
+        elif builtin is setattr or builtin is delattr:
             self._store([*self._fallbacks])
+        elif builtin is locals:
+            Frame(self, frame, origin, is_starting=False).expose()
         elif builtin in _UNREPEATABLE:
             self.unrepeatable = f"it calls {builtin.__qualname__}"
-        elif isinstance(getattr(builtin, "__self__", None), list | dict | collections.deque):
-            if builtin.__name__ not in ("get", "items", "keys", "values"):
-                self._store([ITEMS])
+        elif isinstance(builtin.__self__, _MUTABLE) and builtin.__name__ not in _READERS:
+            self._store([ITEMS])
 
     def _note_imports(self, names: Iterable[str], package: str | None = None) -> None:
         """A module that is not there yet is noted at the end."""
@@ -172,13 +198,18 @@ def _is_called_by_program(frame: FrameType) -> bool:
     return caller is not None and origin is Origin.PROGRAM
 
 
-@contextlib.contextmanager
-def profiling(function: Any) -> Iterator[None]:
-    """Change this thread's profile function for a block."""
+def _torch_state() -> bytes | None:
+    """Unlike NumPy's and Python's, torch's generator is not behind the functions that use it."""
+    get = getattr(sys.modules.get("torch"), "get_rng_state", None)
+    return get().numpy().tobytes() if get else None
+
+
+def call_with_profile(function: Any, f: Callable[[], Any]) -> Any:
+    """Call `f` under another profile function. The present one sees no frame start or end."""
     before: Any = sys.getprofile()
     sys.setprofile(function)
     try:
-        yield
+        return f()
     finally:
         if isinstance(before, cProfile.Profile):
             before.enable()  # Python 3.11 gives the profiler, and not its function.

@@ -14,11 +14,13 @@ import pytest
 import ringleader as rl
 import ringleader.array as xp
 from ringleader.client.functions.function import MAX_VARIANTS
+from tests.harness.processes import servers
 
 PRELUDE = """
 import collections, contextlib, contextvars, copy, dataclasses, datetime, decimal, enum, fractions
 import functools, io, itertools, logging, operator, os, random, threading, time, types, weakref
 from types import SimpleNamespace as NS
+import queue, re
 import numpy as np, ringleader as rl, ringleader.array as xp
 
 class Box:
@@ -87,6 +89,11 @@ CHANGES = {
     "fraction": ("r = fractions.Fraction(1, 2); f = lambda x: x * float(r)", "r *= 3", ""),
     "decimal": ("r = decimal.Decimal(1); f = lambda x: x * float(r)", "r *= 3", ""),
     "dtype": ("d = np.dtype('f4'); f = lambda x: xp.astype(x, d)", "d = np.dtype('i8')", ""),
+    "pattern": (
+        "p = re.compile('a'); f = lambda x: x * bool(p.match('a'))",
+        "p = re.compile('b')",
+        "",
+    ),
     "slice": ("s = slice(1); f = lambda x: x[s]", "s = slice(2)", ""),
     "shadowed builtin": ("f = lambda x: abs(x)", "abs = operator.neg", ""),
     "closure": ("f, put = over(1.0)", "put(2.0)", "over(1.0)[1](5.0)"),
@@ -286,8 +293,12 @@ CHANGES = {
     ),
     "format": ("o = Box(r=1); f = lambda x: x * int('{0.r}'.format(o))", "o.r = 2", ""),
     "equal namespaces": ("a, b = NS(r=1), NS(r=1); f = lambda x: x * (a == b)", "b.r = 2", ""),
-    "copy": ("o = Layer(); f = lambda x: copy.copy(o)(x)", "o.rate = 2.0", ""),
-    "deepcopy": ("o = Layer(); f = lambda x: copy.deepcopy(o).apply(x)", "o.rate = 2.0", ""),
+    "copy": ("o = copy.copy(Layer()); f = lambda x: copy.copy(o)(x)", "o.rate = 2.0", ""),
+    "deepcopy": (
+        "o = copy.copy(Layer()); f = lambda x: copy.deepcopy(o).apply(x)",
+        "o.rate = 2.0",
+        "",
+    ),
     "match": (
         "o = Layer()\ndef f(x):\n match o:\n  case Layer(rate=r): return x * r",
         "o.rate = 2.0",
@@ -441,6 +452,35 @@ CHANGES = {
         "put(2.0)",
         "",
     ),
+    "registered op": (
+        "g, put = over(1.0); h = (lambda g: lambda dy, y, x: g(dy))(g)\n"
+        "op = rl.register_op(f'guarded_{id(h)}', np.negative, gradient=h)\n"
+        "def f(x):\n with rl.GradientTape() as t:\n  t.watch(x); y = xp.sum(op(x))\n"
+        " return t.gradient(y, x)",
+        "put(2.0)",
+        "",
+    ),
+    "ragged": (
+        "r = rl.RaggedTensor.from_rows([[1.0], [2.0]]); f = lambda x: x * r.values",
+        "r = rl.RaggedTensor.from_rows([[1.0], [3.0]])",
+        "",
+    ),
+    "operator that is a closure": (
+        "g, put = over(1.0); Box.__getitem__ = staticmethod(g); o = Box(); f = lambda x: o[x]",
+        "put(2.0)",
+        "",
+    ),
+    "locals()": (
+        "o = Layer(); g = lambda x, o: x * locals()['o'].rate; f = lambda x: g(x, o)",
+        "o.rate = 2.0",
+        "",
+    ),
+    "branch taken unseen": (
+        "o = Layer()\ndef g(x, b):\n vars(b).update(on=True)\n return x * o.rate if b.on else x\n"
+        "f = lambda x: g(x, Box(on=False))",
+        "o.rate = 2.0",
+        "",
+    ),
     "logger": (
         "o = Layer(); log = logging.getLogger('test'); f = lambda x: log.warning('hi') or o(x)",
         "o.rate = 2.0",
@@ -514,6 +554,24 @@ def test_side_effects_happen_once(source):
 
 CONSUMED = {
     "counter": "o = Layer()\ndef f(x):\n o.steps += 1; return x * o.steps",
+    "counter, in a helper": "o = Layer(); g = lambda x: x * o.steps\n"
+    "def f(x):\n o.steps += 1; return g(x)",
+    "counter, in a traced helper": "o = Layer(); g = rl.function(lambda x: x * o.steps)\n"
+    "def f(x):\n o.steps += 1; return g(x)",
+    "counter of each": "ls = [Layer()]; g = lambda x, l: x * vars(l)['steps']\n"
+    "def f(x):\n for l in ls: l.steps += 1; x = g(x, l)\n return x",
+    "counter of a class": "Box.n = 0; o = Box(); g = lambda x: x * o.n\n"
+    "def f(x):\n Box.n += 1; return g(x)",
+    "counter from a class": "Box.n = 0; o = Box(); g = lambda x: x * o.n\n"
+    "def f(x):\n o.n += 1; return g(x)",
+    "global counter": "n = 0; g = lambda x: x * n\ndef f(x):\n global n; n += 1; return g(x)",
+    "shared cell": "def make(n):\n def add():\n  nonlocal n; n += 1\n return add, lambda: n\n"
+    "add, get = make(0); g = lambda x: x * get(); f = lambda x: add() or g(x)",
+    "entry": "c = {}; g = lambda x: x * sum(c.values())\n"
+    "def f(x):\n c['n'] = c.get('n', 0) + 1; return g(x)",
+    "item": "c = [0]; g = lambda x: x * c[-1]\ndef f(x):\n c[0] += 1; return g(x)",
+    "array": "o = Box(a=np.zeros(())); g = lambda x: x * o.a\ndef f(x):\n o.a += 1; return g(x)",
+    "history, in a helper": "c = []; g = lambda x: x * len(c); f = lambda x: c.append(g) or g(x)",
     "history": "c = []; f = lambda x: c.append(1) or x * len(c)",
     "pop": "c = [1, 2, 3, 4]; f = lambda x: x * c.pop()",
     "iterator": "c = iter(range(9)); f = lambda x: x * next(c)",
@@ -528,6 +586,7 @@ CONSUMED = {
     "random in Python": "random.seed(0); f = lambda x: x * random.gauss()",
     "file": "c = io.StringIO('1234'); f = lambda x: x * int(c.read(1))",
     "lines": "c = io.StringIO('1\\n2\\n3\\n4'); f = lambda x: x * int(next(c))",
+    "queue": "c = queue.SimpleQueue(); [*map(c.put, range(9))]; f = lambda x: x * c.get()",
     "in another": "c = iter(range(9)); g = rl.function(lambda: next(c)); f = lambda x: x * g()",
 }
 
@@ -654,6 +713,55 @@ def test_a_tensor_that_it_leaves_outside():
     with pytest.raises(RuntimeError, match="assign it to a variable"):
         for _ in range(2):
             names["traced"](xp.asarray(1))
+
+
+def test_a_contexts_tasks():
+    with servers(2) as (spec, _), rl.connect(spec) as ctx:
+        f = rl.function(lambda: xp.asarray(len(ctx.tasks)))
+        assert int(f()) == 2 and f.trace() is f.trace()
+        ctx.update_cluster({"worker": [spec.address(ctx.tasks[0])]})
+        assert int(f()) == 1
+
+
+def test_a_custom_devices_hooks():
+    class Scaling(rl.CustomDevice):
+        rate = 1.0
+
+        def execute(self, op, inputs):
+            return [self.wrap(xp.asarray(self.rate))]
+
+    device, f = Scaling(), rl.function(lambda: xp.ones(()))
+    for device.rate in (1.0, 2.0):
+        with device:
+            made = f()
+        assert float(device.unwrap(made)[0]) == device.rate
+
+
+def test_what_cannot_be_looked_at_is_not_kept():
+    names = program("""
+        class Shy(Box):
+            def __array__(self, *_, **__):
+                raise RuntimeError
+        o = Shy(r=1); f = lambda x: x * [o][0].r
+        g, put = over(1.0); hidden = functools.cache(lambda n, gs=[g]: gs.pop()); hidden(0); del g
+    """)
+    for names["o"].r in (1, 2):
+        assert float(names["traced"](xp.ones(()))) == names["o"].r
+    names["f"] = lambda x: names["hidden"](0)(x)
+    for rate in (3, 4):
+        names["put"](rate)
+        assert float(names["traced"](xp.ones(()))) == rate
+
+
+@pytest.mark.peers
+def test_torchs_tensors_and_generator():
+    names = program("import torch; t = torch.ones(1); f = lambda x: x * t.item()")
+    for rate in (1, 1, 2):
+        names["t"].fill_(rate)
+        assert float(names["traced"](xp.ones(()))) == rate
+    assert len(names["traces"]) == 2
+    f = program("import torch; f = lambda x: x * torch.rand(1).item()")["traced"]
+    assert float(f(xp.ones(()))) != float(f(xp.ones(())))
 
 
 def test_a_long_chain_and_a_cycle():
