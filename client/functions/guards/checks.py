@@ -43,7 +43,8 @@ class Guards:
                     continue
                 first = len(values)
                 if read.is_shallow and watcher.reads.of(read.value):
-                    first = positions.setdefault(id(read.value), first)
+                    if not read.is_new:
+                        first = positions.setdefault(id(read.value), first)
                     if first == len(values):
                         unvisited.append(first)
                 same_as = -1 if first == len(values) else first

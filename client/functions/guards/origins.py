@@ -30,7 +30,8 @@ def of(module: str | None) -> Origin:
     package = str(module).partition(".")[0]
     if package == "ringleader":
         return Origin.RINGLEADER
-    if package == "numpy":
+    # A named tuple's `__new__` has globals of its own.
+    if package == "numpy" or package.startswith("namedtuple_"):
         return Origin.STANDARD
     if package not in sys.stdlib_module_names:
         return Origin.PROGRAM

@@ -49,7 +49,13 @@ _WRAPPING = {"__wrapped__", "__func__", "__self__", "fget", "fset"}
 # With these, code in C reads attributes whose names are not in the bytecode.
 _REFLECTIVE = (operator.attrgetter, operator.methodcaller, getattr, hasattr, vars)
 # These give all that is in an object. What the code puts there later has escaped on its way.
-_WHOLE = (accessors.items, accessors.elements, accessors.state, accessors.matching, accessors.itself)
+_WHOLE = (
+    accessors.items,
+    accessors.elements,
+    accessors.state,
+    accessors.matching,
+    accessors.itself,
+)
 
 
 class Read(NamedTuple):
@@ -104,8 +110,10 @@ class Reads:
             return MISSING
         if first is None:
             first = _first_read(value, accessor)
-            is_new = first.is_shallow and accessor(owner, key) is not value
-            known[accessor, key] = first._replace(is_new=is_new)
+            again = accessor(owner, key) if first.is_shallow else value
+            known[accessor, key] = first._replace(is_new=again is not value)
+            if again is not value and not first.snapshot(again):
+                return MISSING  # No guard can hold, and each new object might lead to another.
         elif first.is_new and first.snapshot(value):
             # What is read from it later must be found under the first.
             return value if isinstance(value, _METHODS) and value != first.value else first.value
@@ -141,7 +149,7 @@ class Reads:
         if isinstance(value, _CONTAINERS):
             accessor, key = accessors.items, _base(value)
             before = _first_read(accessor(value, key), accessor)
-            self._tallies.add(Tally(value, accessor, key, before))
+            self._tallies.add(Tally(value, accessor, key, before._replace(is_new=True)))
         elif isinstance(value, np.ndarray):
             before = _first_read(value, accessors.elements)
             self._tallies.add(Tally(value, accessors.elements, None, before))
@@ -171,8 +179,7 @@ class Reads:
     def _read_from(self, owner: Any, names: set[str], name: str, how: str) -> None:
         if "*" in name:
             self.read(owner, accessors.matching, name)
-            found = fnmatch.filter(names, name)
-            self._escape_attributes(owner, [each for each in found if not each.endswith("__")])
+            self._escape_attributes(owner, fnmatch.filter(_settings(owner), name))
         elif how == "optional" or (
             name in names
             and not (how == "updated" and self.tally(owner, accessors.attribute, name))
@@ -314,6 +321,15 @@ def is_followed(callee: Any) -> bool:
         type(function) is types.FunctionType
         and origins.of(function.__globals__.get("__name__")) is Origin.PROGRAM
     )
+
+
+def _settings(owner: Any) -> list[str]:
+    """The attributes that a pattern may stand for. Those of Python's own types lead everywhere."""
+    if isinstance(owner, types.ModuleType) and origins.of(owner.__name__) is not Origin.PROGRAM:
+        return []
+    holders = [owner, *filter(_is_programs, accessors.classes(owner))]
+    names = {name for each in holders for name in accessors.own_attributes(each)}
+    return [name for name in names if isinstance(name, str) and not name.endswith("__")]
 
 
 def _base(container: Any) -> type:

@@ -673,6 +673,16 @@ def test_objects_among_the_arguments():
     assert [float(f(xp.ones(()), {"a": [Equal(rate)]})) for rate in (3, 4)] == [3, 4]
 
 
+def test_one_object_by_several_routes():
+    parallel, model = rl.ParallelDevice(["CPU:0"] * 2), Model()
+    x = parallel.pack([1.0, 2.0])
+    f = rl.function(lambda x, a, b: parallel.all_reduce(x) * sum(a.parts.rates) * b.rate)
+    with parallel:
+        assert f.trace(x, model, model) is f.trace(x, model, model)
+        model.rate = 2.0
+        assert float(parallel.unpack(f(x, model, model))[0]) == 6
+
+
 def test_a_schedule_on_a_worker_is_right_and_bounded(ctx):
     with ctx.device("/task:0"), pytest.warns(RuntimeWarning, match="as 'rate' changed") as caught:
         model, graphs = Model(), []

@@ -77,7 +77,7 @@ def test_random_programs_give_eagers_bits_with_each_pass_on_and_off(ctx, seeds):
                 program, passes=passes, engine=("reference", "tuned")[(seed + number) % 2]
             )
             assert outcome(f) == expected, (seed, passes)
-            fused += any("bucket" in concrete.graph for concrete in f._traces.values())
+            fused += any("bucket" in each.graph for kind in f._traces.values() for each in kind)
     assert fused > len(seeds)
 
 
