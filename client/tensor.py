@@ -99,8 +99,16 @@ class Tensor:
         return held.described() if type(held) is View else held  # type: ignore[return-value]
 
     @property
+    def _operand(self) -> Value:
+        """What a traced function is given: the value, or a variable's cell."""
+        held = self._held
+        if not isinstance(held, View):
+            return held
+        return held.base.value if held.base.is_variable and not held.steps else held.read()
+
+    @property
     def _identity(self) -> Value:
-        """What tapes and traces know this tensor by: its value, or a variable's cell."""
+        """Like `_operand`, but a variable's view gives what a tape last knew it by."""
         return held.identity() if isinstance(held := self._held, View) else held
 
     @property
@@ -396,8 +404,25 @@ def value_of(operand: Any) -> Value:
     if isinstance(operand, Tensor):
         return operand._value
     if holds_tensors(operand):
-        return dispatch.dispatch(manipulation.stack, [*map(value_of, operand)], {"axis": 0})[0]
+        return dispatch.dispatch(manipulation.stack, _items(operand), {"axis": 0})[0]
     return LocalValue.of(snapshot(operand))
+
+
+def _items(given: Any) -> list[Value]:
+    """Return the values of a list's items, in dtypes that can be joined with no integer rounded."""
+    values = [*map(value_of, given)]
+    kinds = {value.dtype.kind for value in values}
+    if kinds <= set("biu") and rules.promote(*(value.dtype for value in values)).kind == "f":
+        if any(value.dtype.kind == "i" and value.device for value in values):
+            raise InvalidTypeError("signed integers and uint64 would be rounded: convert one kind")
+        unsigned = np.dtype(np.uint64)
+        return [
+            v if v.device else LocalValue.of(snapshot(v.array.tolist(), unsigned)) for v in values
+        ]
+    for value in values:
+        if value.device is None and value.dtype.kind in "iu" and not kinds <= set("biu"):
+            snapshot([0.0, *np.ravel(value.array).tolist()])  # It raises if one would be rounded.
+    return values
 
 
 def tensor_of(operand: Any) -> Tensor:

@@ -6,16 +6,19 @@ each call writes that back.
 
 import collections
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ringleader.client import nests
-from ringleader.client.functions.tracing import Trace
-from ringleader.client.tensor import Tensor
+from ringleader.client.functions.concrete import Concrete
+from ringleader.client.scopes import scope
+from ringleader.client.tensor import Tensor, read_only
 from ringleader.client.values import Value
 from ringleader.client.views.bases import Base
+from ringleader.client.views.steps import Step
 from ringleader.client.views.view import View
 from ringleader.client.views.writes import Write
 from ringleader.core.ops import manipulation
@@ -24,76 +27,85 @@ _DELETED = object()
 
 
 class _Link(NamedTuple):
-    """A result that is a view. Its origin is a position among the arguments and then `extras`."""
+    """A result that is a view. Its origin is a position in `given` and then `extras`."""
 
     origin: int | Base
-    # In place of its operands, each has their positions in `extras`.
-    steps: Sequence[Any]
+    # Each step, and the positions of its operands.
+    steps: Sequence[tuple[Step, Sequence[int]]]
+    writable: bool
 
 
 class Aliasing:
-    """Made before the function runs, from the stand-ins for its arguments and its tensors."""
+    """What one trace does to its caller's objects.
 
-    def __init__(self, arguments: Any, stand_ins: Sequence[Tensor]) -> None:
-        self._count = len(stand_ins)
-        self._positions = {x._view.base: position for position, x in enumerate(stand_ins)}
-        self._contents = [(each, each.copy()) for each in _containers(arguments)]
+    A call's `given` are its arguments' tensors and arrays. Its `extras` are the graph's outputs
+    that only this class needs: the written values first, and then what the views are made of.
+    """
+
+    def __init__(self) -> None:
         self._written: list[int | Base] = []
+        self._read: weakref.WeakSet[Base] = weakref.WeakSet()
         self._links: dict[int, _Link] = {}
         # A position among the arguments' lists and dicts, and a key that the function set there.
         self._edits: list[tuple[int, Any]] = []
-        self._read: set[Base] = set()
 
-    def outputs(self, trace: Trace, result: Any) -> tuple[Any, list[Any], list[Tensor]]:
-        """Return all that a call needs: the result, the items that were set, and `extras`."""
-        items = []
-        for position, (now, before) in enumerate(self._contents):
+    def observe(self, run: Callable[[], Any], arguments: Any, stand_ins: Sequence[Tensor]) -> Any:
+        """Run the function in a trace. Return its result, the items that it set, and `extras`."""
+        trace = scope.trace
+        assert trace is not None
+        bases = enumerate(x._view.base for x in stand_ins)
+        positions = {base: position for position, base in bases if not base.is_variable}
+        containers = [(each, each.copy()) for each in _containers(arguments)]
+        result, items = run(), []
+        for position, (now, before) in enumerate(containers):
             for key, item in _edits(before, now):
                 self._edits.append((position, key))
                 items.append(item)
-        positions = {base: at for base, at in self._positions.items() if not base.is_variable}
         written = [*(base for base in positions if base.version), *trace.written]
         self._written = [positions.get(base, base) for base in written]
+        self._read.update(trace.read)
         extras = [Tensor(base.value) for base in written]
+
+        def add(value: Value) -> int:
+            extras.append(Tensor(value))
+            return len(stand_ins) + len(extras) - 1
 
         views = [x._view for x in nests.flatten((result, items)) if isinstance(x, Tensor)]
         uses = collections.Counter(view.base for view in views)
         for number, view in enumerate(views):
             base = view.base
-            if base.is_variable or (
-                base.trace is trace and base not in positions and uses[base] < 2
-            ):
+            is_new = base.trace is trace and base not in positions
+            if base.is_variable or (is_new and uses[base] == 1 and view.layout.writable):
                 continue
-            if base.trace is trace and base not in positions:
-                positions[base] = self._count + len(extras)
-                extras.append(Tensor(base.value))
-            steps = [step._replace(operands=_add(step.operands, extras)) for step in view.steps]
-            self._links[number] = _Link(positions.get(base, base), steps)
-        self._read, self._positions, self._contents = set(trace.read), {}, []
+            if is_new:
+                positions[base] = add(base.value)
+            steps = [(s._replace(operands=()), [*map(add, s.operands)]) for s in view.steps]
+            self._links[number] = _Link(positions.get(base, base), steps, view.layout.writable)
         return result, items, extras
 
-    @property
-    def writes(self) -> bool:
-        """Whether the function changes a tensor that its caller can see."""
-        return bool(self._written)
-
-    def overlaps(self, given: Sequence[Any], captured: set[Value]) -> bool:
-        """Whether the function would see one of its writes by a second route, as no graph can."""
+    def overlaps(self, given: Sequence[Any], concrete: Concrete) -> bool:
+        """Whether the function might see one of its writes by a second route, as no graph can."""
+        views = [x._view.base for x in given if isinstance(x, Tensor) and x._steps]
+        if not (self._written or (views and concrete.assigns)):
+            return False
         bases = [x._view.base if isinstance(x, Tensor) else None for x in given]
-        for target in self._written:
+
+        def is_shared(base: Base) -> bool:
+            return bases.count(base) > 1 or base in self._read or base.value in concrete.captured
+
+        def is_seen_twice(target: int | Base) -> bool:
             if isinstance(target, Base):
-                found = target in bases
-            elif base := bases[target]:
-                found = bases.count(base) > 1 or base in self._read or base.value in captured
-            else:
-                arrays = [x for x in given if isinstance(x, np.ndarray)]
-                found = sum(np.may_share_memory(x, given[target]) for x in arrays) > 1
-            if found:
-                return True
-        return False
+                return target in bases
+            if base := bases[target]:
+                return is_shared(base)
+            arrays = (x for x in given if isinstance(x, np.ndarray))
+            return sum(np.may_share_memory(x, given[target]) for x in arrays) > 1
+
+        of_variables = (base for base in views if base.is_variable and concrete.assigns)
+        return any(map(is_shared, of_variables)) or any(map(is_seen_twice, self._written))
 
     def finish(self, outputs: Any, arguments: Any, given: Sequence[Any]) -> Any:
-        """Make a call's writes, and return its result. `given` are the arguments' tensors."""
+        """Make a call's writes, and return its result."""
         result, items, extras = outputs
         for target, new in zip(self._written, extras, strict=False):
             _write_back(Tensor(View(target)) if isinstance(target, Base) else given[target], new)
@@ -119,19 +131,9 @@ class Aliasing:
         )
         if not isinstance(origin, Tensor):
             return output
-        if not link.steps:
-            return origin
-        steps = [
-            step._replace(operands=[origins[self._count + at]._value for at in step.operands])
-            for step in link.steps
-        ]
-        return Tensor(origin._view.descendant(steps, output._value))
-
-
-def _add(values: Sequence[Value], extras: list[Tensor]) -> Any:
-    """Add values to `extras`, and return their positions there."""
-    extras += map(Tensor, values)
-    return range(len(extras) - len(values), len(extras))
+        steps = [s._replace(operands=[origins[i]._value for i in at]) for s, at in link.steps]
+        linked = Tensor(origin._view.descendant(steps, output._value)) if steps else origin
+        return linked if link.writable else read_only(linked)
 
 
 def _write_back(target: Any, new: Tensor) -> None:

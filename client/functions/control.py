@@ -8,7 +8,7 @@ from ringleader.client import nests
 from ringleader.client.array.creation import asarray
 from ringleader.client.constants import scalar_dtype
 from ringleader.client.functions import control_nodes, wholes
-from ringleader.client.functions.function import Function
+from ringleader.client.functions.concrete import call_once
 from ringleader.client.functions.replay import replay
 from ringleader.client.functions.tracing import Traced, TracedValue, trace
 from ringleader.client.scopes import scope
@@ -86,7 +86,7 @@ def while_loop(cond: Callable[..., Any], body: Callable[..., Any], loop_vars: An
 
 def _on_its_own(name: str, f: Callable[[], Any]) -> Any:
     f.__name__ = name
-    return Function(f)()
+    return call_once(f)
 
 
 def _branch(name: str, index: Tensor, kinds: str, branches: Sequence[Callable[[], Any]]) -> Any:

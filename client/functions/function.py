@@ -8,27 +8,26 @@ import inspect
 import threading
 import warnings
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ringleader.client import client as clients
 from ringleader.client import nests
 from ringleader.client.array.creation import asarray
-from ringleader.client.functions import tracing, wholes
-from ringleader.client.functions.executable import Executable
+from ringleader.client.functions import tracing
+from ringleader.client.functions.aliasing import Aliasing
+from ringleader.client.functions.concrete import Concrete
 from ringleader.client.functions.guards.checks import Guards
 from ringleader.client.functions.guards.watching import Watcher
-from ringleader.client.functions.replay import replay
 from ringleader.client.scopes import scope
 from ringleader.client.tensor import Tensor
 from ringleader.client.values import Value
 from ringleader.client.variable import tensor_or_variable
 from ringleader.core.arguments import integers
-from ringleader.core.dtypes import is_inexact
 from ringleader.core.errors import FailedPreconditionError, InvalidTypeError
-from ringleader.core.graphs import analysis, optimiser
+from ringleader.core.graphs import optimiser
 from ringleader.core.graphs.graph import Graph
 from ringleader.core.ops import Spec
 from ringleader.runtime.engines import find_engine
@@ -61,6 +60,26 @@ def function(
     return functools.partial(Function, **options) if f is None else Function(f, **options)
 
 
+class _Call:
+    """A call's arguments, and what they hold."""
+
+    def __init__(self, arguments: tuple[Any, Any], f: Callable[..., Any]) -> None:
+        self.arguments = arguments
+        # Its tensors and arrays, and the value of each.
+        self.tensors: list[Any] = []
+        self.values: list[Value] = []
+        # The objects whose attributes the function may read.
+        self.roots: list[Any] = [f, scope.device and scope.device.custom]
+
+
+class _Variant(NamedTuple):
+    """A trace, when it may be used, and what must follow each use."""
+
+    concrete: Concrete
+    guards: Guards
+    aliasing: Aliasing
+
+
 class Function:
     """What `function` returns. Call it as you would the original."""
 
@@ -81,19 +100,22 @@ class Function:
         find_engine(engine)
         self._unknown_axes = integers(unknown_axes, "unknown_axes")
         self._lock = threading.RLock()
-        self._traces: collections.OrderedDict[Any, list[_Concrete]] = collections.OrderedDict()
+        self._traces: collections.OrderedDict[Any, list[_Variant]] = collections.OrderedDict()
         self._in_progress: set[Any] = set()
         self._methods: dict[int, Function] = {}
         self._count = 0
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Submit a call, tracing first if there has been none like it."""
-        concrete, values = self._find(args, kwargs)
-        return concrete.call(values)
+        call = _Call((args, kwargs), self._f)
+        (concrete, _, aliasing), values = self._find(call)
+        if aliasing.overlaps(call.tensors, concrete):
+            return self._f(*args, **kwargs)
+        return aliasing.finish(concrete.call(values), call.arguments, call.tensors)
 
     def trace(self, /, *args: Any, **kwargs: Any) -> Graph:
         """Return the graph, after its passes, that a call with these arguments would run."""
-        return self._find(args, kwargs)[0].graph
+        return self._find(_Call((args, kwargs), self._f))[0].concrete.graph
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         """Each object has traces of its own, which go when it does."""
@@ -115,84 +137,69 @@ class Function:
             method, passes=self._switches, engine=self._engine, unknown_axes=self._unknown_axes
         )
 
-    def _find(self, args: Any, kwargs: Any) -> tuple[_Concrete, list[Value]]:
-        values: list[Value] = []
-        roots: list[Any] = [self._f, scope.device and scope.device.custom]
+    def _find(self, call: _Call) -> tuple[_Variant, list[Value]]:
         key: Any = (
             clients.current(),
             scope.device,
             scope.policy,
-            self._describe((args, kwargs), values, roots),
+            self._describe(call.arguments, call),
         )
+        values = call.values
         with self._lock:
-            concrete = self._concrete(key, args, kwargs, values, roots, set())
+            variant = self._variant(key, call, set())
             # A variable that arrives by two routes must still be one, so it is captured instead.
             routes = collections.Counter(value for value in values if value.is_cell)
-            pinned = {
-                cell for cell, count in routes.items() if count > 1 or cell in concrete.captured
-            }
+            captured = variant.concrete.captured
+            pinned = {cell for cell, count in routes.items() if count > 1 or cell in captured}
             if pinned:
                 key += tuple(value if value in pinned else None for value in values)
-                concrete = self._concrete(key, args, kwargs, values, roots, pinned)
+                variant = self._variant(key, call, pinned)
         if scope.trace:
-            concrete.guards.pass_on(roots, concrete._traced.result)
-        return concrete, [value for value in values if value not in pinned]
+            variant.guards.pass_on(call.roots, variant.concrete.traced.result)
+        return variant, [value for value in values if value not in pinned]
 
-    def _concrete(
-        self,
-        key: Any,
-        args: Any,
-        kwargs: Any,
-        values: list[Value],
-        roots: list[Any],
-        pinned: set[Value],
-    ) -> _Concrete:
+    def _variant(self, key: Any, call: _Call, pinned: set[Value]) -> _Variant:
         variants = self._traces.get(key, [])
-        for concrete in variants:
-            if concrete.guards.hold(roots):
+        for variant in variants:
+            if variant.guards.hold(call.roots):
                 self._traces.move_to_end(key)
-                if concrete is not variants[0]:
-                    variants.remove(concrete)
-                    variants.insert(0, concrete)
-                return concrete
-        changed = variants[0].guards.changed(roots) if variants else ""
+                if variant is not variants[0]:
+                    variants.remove(variant)
+                    variants.insert(0, variant)
+                return variant
+        changed = variants[0].guards.changed(call.roots) if variants else ""
         if key in self._in_progress:
             raise FailedPreconditionError(f"{self._name} calls itself: use rl.while_loop")
         try:
             self._in_progress.add(key)
-            concrete = self._trace(args, kwargs, values, roots, pinned)
+            variant = self._trace(call, pinned)
         finally:
             self._in_progress.remove(key)
         # What it took from an enclosing trace will be gone with that.
-        if not any(
-            isinstance(x, tracing.TracedValue) for c in concrete.captures for x in c.leaves()
-        ):
-            self._remember(key, concrete, changed)
-        return concrete
+        if not any(value.is_traced for value in variant.concrete.captures):
+            self._remember(key, variant, changed)
+        return variant
 
-    def _describe(self, item: Any, values: list[Value], roots: list[Any]) -> Any:
-        """Return all that a trace may depend on in an argument, and collect its tensors.
-
-        Its objects are added to `roots`, since their attributes may change.
-        """
+    def _describe(self, item: Any, call: _Call) -> Any:
+        """Return all that a trace may depend on in an argument, and add its parts to `call`."""
         if isinstance(item, _TENSORS):
-            value = (item if isinstance(item, Tensor) else asarray(item))._identity
-            values.append(value)
-            roots.append(value.device and value.device.custom)
+            value = (item if isinstance(item, Tensor) else asarray(item))._operand
+            call.tensors.append(item)
+            call.values.append(value)
+            call.roots.append(value.device and value.device.custom)
             leaves = [(self._spec(x), x.device, x.accesses is None) for x in value.leaves()]
             return value.device, *leaves
         if isinstance(item, Mapping):
-            roots += item
-            return dict, *((k, type(k), self._describe(x, values, roots)) for k, x in item.items())
+            call.roots += item
+            return dict, *((key, type(key), self._describe(x, call)) for key, x in item.items())
         if nests.is_record(item):
-            roots.append(type(item))
-            fields = nests.fields_of(item).values()
-            return type(item), *(self._describe(x, values, roots) for x in fields)
+            call.roots.append(type(item))
+            return type(item), *(self._describe(x, call) for x in nests.fields_of(item).values())
         if isinstance(item, list | tuple):
-            roots.append(type(item))
-            return type(item), *(self._describe(each, values, roots) for each in item)
+            call.roots.append(type(item))
+            return type(item), *(self._describe(each, call) for each in item)
         if hasattr(item, "_map_tensors"):
-            return type(item), self._describe(nests.flatten(item), values, roots)
+            return type(item), self._describe(nests.flatten(item), call)
         if isinstance(item, float | complex):
             return repr(item), float  # NaN equals nothing, and 0.0 equals -0.0.
         try:
@@ -202,7 +209,7 @@ class Function:
                 f"{self._name} cannot tell one {type(item).__name__} from another, because it is "
                 "not hashable: pass tensors, lists, dicts, numbers or frozen objects"
             ) from None
-        roots.append(item)
+        call.roots.append(item)
         return type(item), item
 
     def _spec(self, leaf: Value) -> Spec:
@@ -221,27 +228,26 @@ class Function:
         like.accesses = leaf.accesses
         return like
 
-    def _trace(
-        self, args: Any, kwargs: Any, values: list[Value], roots: list[Any], pinned: set[Value]
-    ) -> _Concrete:
-        watcher = Watcher(roots)
+    def _trace(self, call: _Call, pinned: set[Value]) -> _Variant:
+        watcher, aliasing, values = Watcher(call.roots), Aliasing(), call.values
 
         def run(*stand_ins: Value) -> Any:
-            remaining = iter(stand_ins)
-            tensors = (tensor_or_variable(x if x in pinned else next(remaining)) for x in values)
-            given = nests.map_leaves(
-                lambda x: next(tensors) if isinstance(x, _TENSORS) else x, (args, kwargs)
+            unpinned = iter(stand_ins)
+            tensors = [tensor_or_variable(x if x in pinned else next(unpinned)) for x in values]
+            remaining = iter(tensors)
+            args, kwargs = nests.map_leaves(
+                lambda x: next(remaining) if isinstance(x, _TENSORS) else x, call.arguments
             )
-            return watcher.run(self._f, *given[0], **given[1])
+            return aliasing.observe(
+                lambda: watcher.run(self._f, *args, **kwargs), (args, kwargs), tensors
+            )
 
         likes = [x.with_leaves(map(self._like, x.leaves())) for x in values if x not in pinned]
-        names = zip(self._argument_names(args, kwargs), values, strict=False)
-        traced = tracing.trace(
-            self._name, run, likes, names=[n for n, x in names if x not in pinned]
-        )
-        return _Concrete(
-            traced, Guards(watcher, roots), optimiser.chosen(self._switches), self._engine
-        )
+        named = zip(self._argument_names(*call.arguments), values, strict=False)
+        names = [name for name, x in named if x not in pinned]
+        traced = tracing.trace(self._name, run, likes, names=names, may_write=True)
+        concrete = Concrete(traced, optimiser.chosen(self._switches), self._engine)
+        return _Variant(concrete, Guards(watcher, call.roots), aliasing)
 
     def _argument_names(self, args: Any, kwargs: Any) -> list[str]:
         try:
@@ -254,17 +260,17 @@ class Function:
         named = [*zip(names + ["input"] * len(args), args, strict=False), *kwargs.items()]
         return [name for name, arg in named for x in nests.flatten(arg) if isinstance(x, _TENSORS)]
 
-    def _remember(self, key: Any, concrete: _Concrete, changed: str) -> None:
+    def _remember(self, key: Any, variant: _Variant, changed: str) -> None:
         for stale in [old for old in self._traces if old[0].closed]:
             self._count -= len(self._traces.pop(stale))
-        if not concrete.guards.unrepeatable:
+        if not variant.guards.unrepeatable:
             others = [old for old in self._traces.pop(key, []) if not old.guards.have_expired]
-            self._traces[key] = [concrete, *others][:MAX_VARIANTS]
+            self._traces[key] = [variant, *others][:MAX_VARIANTS]
         while sum(map(len, self._traces.values())) > MAX_TRACES:
             self._traces.popitem(last=False)
         self._count += 1
         if self._count == _SUSPICIOUS_TRACES:
-            cause = concrete.guards.unrepeatable or (changed and f"{changed} changed")
+            cause = variant.guards.unrepeatable or (changed and f"{changed} changed")
             warnings.warn(
                 f"{self._name} has been traced {self._count} times{cause and f', now as {cause}'}, "
                 "and retracing is slow: pass numbers that change as tensors, or keep them in "
@@ -272,12 +278,6 @@ class Function:
                 RuntimeWarning,
                 stacklevel=5,
             )
-
-
-def call_once(f: Callable[[], Any]) -> Any:
-    """Trace and run a function that will not be called again, and so needs no guards."""
-    traced = tracing.trace(f.__name__, f, [])
-    return _Concrete(traced, Guards(Watcher([]), []), optimiser.chosen({}), "tuned").call([])
 
 
 class _Method:
@@ -289,48 +289,3 @@ class _Method:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.__wrapped__(*args, **kwargs)
-
-
-class _Concrete:
-    """One trace."""
-
-    def __init__(
-        self, traced: tracing.Traced, guards: Guards, passes: list[str], engine: str
-    ) -> None:
-        self.guards = guards
-        self.captures, self.captured = traced.captures, set(traced.captures)
-        self._traced, self._forms = traced, traced.returned
-        self._passes, self._engine = passes, engine
-        self._captured_leaves = leaves = [x for value in self.captures for x in value.leaves()]
-        names = traced.graph.inputs[len(traced.graph.inputs) - len(leaves) :]
-        captures = dict(zip(names, map(tensor_or_variable, leaves), strict=True))
-        self.graph = optimiser.optimise(traced.graph, passes).replace(captures=captures)
-        read = (name for name, done in analysis.accesses(self.graph).items() if "read" in done)
-        self._reads_floats = any(is_inexact(self.graph[name].outputs[0].dtype) for name in read)
-
-    @functools.cached_property
-    def _unfused(self) -> Graph:
-        """In a bucket, a member that has no gradient would get zeros, and 0 * inf is NaN."""
-        return optimiser.optimise(
-            self._traced.graph, [p for p in self._passes if p != "fuse_all_reduces"]
-        )
-
-    @functools.cached_property
-    def _executable(self) -> Executable:
-        return Executable(self.graph, self._engine)
-
-    def call(self, arguments: list[Value]) -> Any:
-        inputs = [*arguments, *self.captures]
-        if scope.trace or (scope.tapes and self._is_watched(inputs)):
-            leaves = replay(self._unfused, wholes.take_apart(inputs))
-            outputs = iter(wholes.put_together(self._forms, leaves))
-        else:
-            leaves = [leaf for value in arguments for leaf in value.leaves()]
-            made = iter(self._executable.run(leaves + self._captured_leaves))
-            outputs = iter([form.with_leaves(made) for form in self._forms])
-        return nests.map_leaves(
-            lambda x: Tensor(next(outputs)) if isinstance(x, Tensor) else x, self._traced.result
-        )
-
-    def _is_watched(self, inputs: Sequence[Value]) -> bool:
-        return self._reads_floats or any(x in tape.slots for tape in scope.tapes for x in inputs)

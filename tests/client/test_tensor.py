@@ -184,3 +184,11 @@ def test_dlpack_shares_only_local_memory():
     assert np.shares_memory(np.from_dlpack(shared), source)
     assert np.shares_memory(np.from_dlpack(copied), np.from_dlpack(copied))
     assert not np.from_dlpack(copied).flags.writeable
+
+
+def test_integers_in_a_list_beside_tensors_are_not_rounded():
+    large = 2**64 - 59
+    assert xp.asarray([xp.asarray(large), 3]).numpy().tolist() == [large, 3]
+    for items in ([xp.asarray(1), large], [xp.asarray(large), -1], [xp.ones(()), 2**53 + 1]):
+        with pytest.raises(rl.errors.InvalidArgumentError):
+            xp.asarray(items)

@@ -17,6 +17,7 @@ import numpy as np
 from ringleader.client.functions.guards import origins
 from ringleader.client.functions.tracing import TracedValue
 from ringleader.client.tensor import Tensor
+from ringleader.client.values import Value
 
 Snapshot: TypeAlias = Callable[[Any], bool]
 
@@ -74,9 +75,15 @@ def _of_tensor(tensor: Tensor, watched: list[weakref.ref[Any]]) -> Snapshot:
     if (form := _traced_form(tensor)) is not None:
         # The function left it there itself. No trace that computes with one is used again.
         return lambda now: isinstance(now, Tensor) and _traced_form(now) == form
-    held, value = weakref.ref(tensor), weakref.ref(tensor._described)
+    held, value = weakref.ref(tensor), weakref.ref(_state(tensor))
     watched += held, value
-    return lambda now: now is held() and now is not None and now._described is value()
+    return lambda now: now is held() and now is not None and _state(now) is value()
+
+
+def _state(tensor: Tensor) -> Value:
+    """A variable is taken by reference, and so is a view of one."""
+    base = tensor._view.base
+    return base.value if base.is_variable else tensor._value
 
 
 def _traced_form(tensor: Tensor) -> list[Any] | None:

@@ -707,7 +707,7 @@ def test_an_earlier_value_finds_its_trace():
 def test_guards_keep_nothing_alive():
     model = Model()
     assert (float(model.step()), float(model.roundabout())) == (1, 1)
-    old, model.v = weakref.ref(model.v._cell), rl.Variable(0.0)
+    old, model.v = weakref.ref(model.v._described), rl.Variable(0.0)
     model.step()
     gone, model = weakref.ref(model), None
     assert old() is None

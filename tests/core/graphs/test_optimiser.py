@@ -77,7 +77,9 @@ def test_random_programs_give_eagers_bits_with_each_pass_on_and_off(ctx, seeds):
                 program, passes=passes, engine=("reference", "tuned")[(seed + number) % 2]
             )
             assert outcome(f) == expected, (seed, passes)
-            fused += any("bucket" in each.graph for kind in f._traces.values() for each in kind)
+            fused += any(
+                "bucket" in each.concrete.graph for kind in f._traces.values() for each in kind
+            )
     assert fused > len(seeds)
 
 

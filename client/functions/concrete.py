@@ -1,0 +1,70 @@
+"""Concrete: one trace of a function, ready to be called."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ringleader.client import exports, nests
+from ringleader.client.execution import ordering
+from ringleader.client.functions import tracing, wholes
+from ringleader.client.functions.executable import Executable
+from ringleader.client.functions.replay import replay
+from ringleader.client.scopes import scope
+from ringleader.client.tensor import Tensor
+from ringleader.client.values import Value
+from ringleader.client.variable import tensor_or_variable
+from ringleader.core.dtypes import is_inexact
+from ringleader.core.graphs import analysis, optimiser
+from ringleader.core.graphs.graph import Graph
+
+
+class Concrete:
+    """It optimises the trace's graph, and submits that."""
+
+    def __init__(self, traced: tracing.Traced, passes: list[str], engine: str) -> None:
+        self.captures, self.captured = traced.captures, set(traced.captures)
+        self.traced, self._forms = traced, traced.returned
+        self._passes, self._engine = passes, engine
+        self._captured_leaves = leaves = [x for value in self.captures for x in value.leaves()]
+        names = traced.graph.inputs[len(traced.graph.inputs) - len(leaves) :]
+        captures = dict(zip(names, map(tensor_or_variable, leaves), strict=True))
+        self.graph = optimiser.optimise(traced.graph, passes).replace(captures=captures)
+        accesses = analysis.accesses(self.graph)
+        self.assigns = any(done.intersection(ordering.WRITES) for done in accesses.values())
+        read = (name for name, done in accesses.items() if "read" in done)
+        self._reads_floats = any(is_inexact(self.graph[name].outputs[0].dtype) for name in read)
+
+    @functools.cached_property
+    def _unfused(self) -> Graph:
+        """In a bucket, a member that has no gradient would get zeros, and 0 * inf is NaN."""
+        return optimiser.optimise(
+            self.traced.graph, [p for p in self._passes if p != "fuse_all_reduces"]
+        )
+
+    @functools.cached_property
+    def _executable(self) -> Executable:
+        return Executable(self.graph, self._engine)
+
+    def call(self, arguments: list[Value]) -> Any:
+        """Submit the graph, and return what the function did with its tensors replaced."""
+        for value, line in self.traced.exported.items():
+            exports.check_untracked(value, line)
+        inputs = [*arguments, *self.captures]
+        if scope.trace or (scope.tapes and self._is_watched(inputs)):
+            leaves = replay(self._unfused, wholes.take_apart(inputs))
+            outputs = iter(wholes.put_together(self._forms, leaves))
+        else:
+            leaves = [leaf for value in arguments for leaf in value.leaves()]
+            made = iter(self._executable.run(leaves + self._captured_leaves))
+            outputs = iter([form.with_leaves(made) for form in self._forms])
+        return nests.map_leaves(
+            lambda x: Tensor(next(outputs)) if isinstance(x, Tensor) else x, self.traced.result
+        )
+
+    def _is_watched(self, inputs: Sequence[Value]) -> bool:
+        return self._reads_floats or any(x in tape.slots for tape in scope.tapes for x in inputs)
+
+
+def call_once(f: Callable[[], Any]) -> Any:
+    """Trace and run a function that will not be called again, and so needs no guards."""
+    return Concrete(tracing.trace(f.__name__, f, []), optimiser.chosen({}), "tuned").call([])
