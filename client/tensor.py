@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import itertools
 import threading
 from collections.abc import Callable, Iterator
 from types import ModuleType
@@ -29,12 +30,14 @@ from ringleader.core.errors import (
     InvalidTypeError,
 )
 from ringleader.core.ops import Dims, OpDef, elementwise, indexing, linalg, manipulation, rules
+from ringleader.core.references import has_one_holder
 from ringleader.core.text import quoted
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 _DLPACK_CPU = (1, 0)
 _FOREVER = Deadline(None)
 _HELD = (Value, View)
+# Held to change which view a tensor has, and to take the view for anything but a read.
 _viewing = threading.RLock()
 # These have an answer even for an integer that the other operand's dtype cannot hold.
 _ANY_INTEGER = {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "divide"}
@@ -61,7 +64,7 @@ def _in_place(op: OpDef) -> Callable[[Tensor, Any], Tensor]:
         (after,) = predict_from(op, before, operand.spec).outputs
         if after.dtype != before.dtype or rules.agree(after.shape, before.shape) is None:
             raise InvalidTypeError(f"{op.name} in place would turn {before} into {after}")
-        self._view.write(Write(op, [operand], {}))
+        self._store(Write(op, [operand], {}))
         return self
 
     return method
@@ -89,8 +92,13 @@ class Tensor:
     @property
     def _value(self) -> Value:
         """What an op that is submitted now reads."""
-        held = self._held
-        return held.read() if type(held) is View else held  # type: ignore[return-value]
+        if type(held := self._held) is not View:
+            return held  # type: ignore[return-value]
+        value = held.read()
+        if held.is_last:
+            del held
+            self._free_base()
+        return value
 
     @property
     def _described(self) -> Value:
@@ -101,10 +109,9 @@ class Tensor:
     @property
     def _operand(self) -> Value:
         """What a traced function is given: the value, or a variable's cell."""
-        held = self._held
-        if not isinstance(held, View):
-            return held
-        return held.base.value if held.base.is_variable and not held.steps else held.read()
+        if isinstance(self._held, View) and self._held.base.is_variable and not self._held.steps:
+            return self._held.base.value
+        return self._value
 
     @property
     def _identity(self) -> Value:
@@ -118,12 +125,22 @@ class Tensor:
 
     @property
     def _view(self) -> View:
-        if isinstance(held := self._held, View):
-            return held
         with _viewing:
             if not isinstance(self._held, View):
                 self._held = View(Base(self._held, self._trace))
             return self._held
+
+    def _free_base(self) -> None:
+        """Let go of a base that nothing else can see, unless another thread is using this view."""
+        with _viewing:
+            if has_one_holder(lambda: self._held) and self._view.is_last:
+                self._held = self._view.rebased()
+
+    def _store(self, write: Write) -> None:
+        if self._view.is_last:
+            self._view.read()
+            self._free_base()
+        self._view.write(write)
 
     @property
     def dtype(self) -> DType:
@@ -198,7 +215,7 @@ class Tensor:
             if self._view.leads_to(value._view, step):
                 return  # `t[k] += v` ends by assigning `t[k]` to itself.
         operands = [operand_for(value, self.dtype), *map(value_of, indices)]
-        self._view.write(Write(indexing.setitem, operands, {"key": key}))
+        self._store(Write(indexing.setitem, operands, {"key": key}))
 
     def __len__(self) -> int:
         if not self.ndim:
@@ -276,7 +293,11 @@ class Tensor:
 
     def _fetched(self, deadline: Deadline = _FOREVER) -> Value:
         """The value for a caller who is about to wait for it."""
-        return held.fetched(deadline) if isinstance(held := self._held, View) else held
+        if not isinstance(self._held, View):
+            return self._held
+        value = self._view.fetched(deadline)
+        self._free_base()
+        return value
 
     def _check_untracked(self) -> None:
         if (scope.tapes or scope.trace) and dtypes.is_inexact(self.dtype):
@@ -411,17 +432,15 @@ def value_of(operand: Any) -> Value:
 def _items(given: Any) -> list[Value]:
     """Return the values of a list's items, in dtypes that can be joined with no integer rounded."""
     values = [*map(value_of, given)]
-    kinds = {value.dtype.kind for value in values}
-    if kinds <= set("biu") and rules.promote(*(value.dtype for value in values)).kind == "f":
-        if any(value.dtype.kind == "i" and value.device for value in values):
+    constants = {v: v.array for v in values if v.array is not None and v.device is None}
+    if not all(value.dtype.kind in "biu" for value in values):
+        integers = (x.ravel().tolist() for x in constants.values() if x.dtype.kind in "iu")
+        snapshot([0.0, *itertools.chain(*integers)])  # It raises if one would be rounded.
+    elif rules.promote(*(value.dtype for value in values)).kind == "f":
+        if any(value.dtype.kind == "i" for value in values if value not in constants):
             raise InvalidTypeError("signed integers and uint64 would be rounded: convert one kind")
-        unsigned = np.dtype(np.uint64)
-        return [
-            v if v.device else LocalValue.of(snapshot(v.array.tolist(), unsigned)) for v in values
-        ]
-    for value in values:
-        if value.device is None and value.dtype.kind in "iu" and not kinds <= set("biu"):
-            snapshot([0.0, *np.ravel(value.array).tolist()])  # It raises if one would be rounded.
+        unsigned = {v: snapshot(x.tolist(), np.dtype(np.uint64)) for v, x in constants.items()}
+        return [LocalValue.of(unsigned[v]) if v in unsigned else v for v in values]
     return values
 
 

@@ -138,7 +138,7 @@ class Aliasing:
 
 def _write_back(target: Any, new: Tensor) -> None:
     if isinstance(target, Tensor):
-        target._view.write(Write(manipulation.replace, [new._value], {}))
+        target._store(Write(manipulation.replace, [new._value], {}))
     elif isinstance(target, np.ndarray):  # A NumPy scalar cannot change.
         new._check_untracked()
         target[...] = new.numpy()

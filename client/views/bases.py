@@ -46,6 +46,13 @@ class Base:
             self.loans.collect(self)
         return self.value
 
+    def snapshot(self) -> tuple[Any, Value]:
+        """Return the version and the value, which another thread may be about to replace."""
+        while True:
+            version, value = self.version, self.read()
+            if version == self.version:
+                return version, value
+
     def latest(self) -> Value:
         """Like `read`, but after the writes that any thread has submitted."""
         return self.read()
@@ -89,7 +96,7 @@ class VariableBase(Base):
     is_variable = True
 
     @property
-    def version(self) -> Any:  # type: ignore[override]
+    def version(self) -> Any:
         """See `Base.version`."""
         return [leaf.writes for leaf in self.value.leaves()]
 

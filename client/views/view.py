@@ -74,7 +74,7 @@ class View:
         if deferred := value is None and base.value.producer is not None and self._can_defer(step):
             value = step.outline(self.described())
         elif value is None:
-            value, version = step.apply(self.read()), base.version
+            value = step.apply(self.read())
         if (layout := step.layout(self.layout, value.spec.shape)) is None:
             return View(Base(step.apply(self.read()) if deferred else value, scope.trace))
         child = View(base, (*self.steps, step), layout)
@@ -154,44 +154,34 @@ class View:
             return self.base.read()
         if self.base.is_variable:
             return self._read_variable()
-        source = self.base.read()
-        if not self._is_current(source):
-            self._derive(source)
-        assert self._derived is not None
-        value = self._derived.value
+        version, source = self.base.snapshot()
+        derived = self._derived
+        if derived is None or derived.version != version or not _is_usable(derived, source):
+            derived = self._derive(source, version)
         if scope.tapes:
-            self._show_tapes(source, value)
-        if not scope.trace and has_one_holder(lambda: self.base):
-            self._leave_base(value)
-        return value
+            self._show_tapes(source, derived.value)
+        return derived.value
 
     def fetched(self, deadline: Deadline) -> Value:
         """Return the value for a caller who is about to wait for it, with a timeout of its own."""
         source = self.base.fetched(deadline)
-        if not self.steps or source.failed:
+        if not self.steps:
             return source
+        # An op on a failed value would store its error in the executor again.
+        for operation in source.producers():
+            if operation.done:
+                operation.wait(deadline)
         with side_by_side(wait=False):
-            if self.base.is_variable:
-                return self._follow(source)[-1]
-            del source
-            return self.read()
+            return self._follow(source)[-1] if self.base.is_variable else self.read()
 
-    def _is_current(self, source: Value) -> bool:
-        if (derived := self._derived) is None or derived.version != self.base.version:
-            return False
-        if derived.trace:
-            return derived.trace.active and scope.trace is not None
-        if isinstance(source, BorrowedValue):
-            return isinstance(derived.value, BorrowedValue)
-        return derived.value.array is not None or not derived.value.doomed or source.doomed
-
-    def _derive(self, source: Value) -> None:
-        version, parent, self._parent = self.base.version, self._parent, None
+    def _derive(self, source: Value, version: Any) -> _Derived:
+        parent, self._parent = self._parent, None
         # A traced function takes a view from outside as it does any tensor: as a value.
         outside = scope.trace and not self._trace and not source.is_traced
         with scopes.changed(policy="silent", **({"trace": None, "tapes": ()} if outside else {})):
             value = self.steps[-1].apply(parent.read()) if parent else self._follow(source)[-1]
-            self._derived = _Derived(value, version, scope.trace)
+            self._derived = derived = _Derived(value, version, scope.trace)
+        return derived
 
     def _read_variable(self) -> Value:
         """Any thread may change a variable, so only a tape, which must know it again, keeps one."""
@@ -226,19 +216,27 @@ class View:
             for tape in tapes:
                 tape.record(manipulation.identity, [again], {}, [value], value.device)
 
-    def _leave_base(self, value: Value) -> None:
-        """Nothing else can see the base, so free it: the view becomes a base of its own."""
-        old, steps = self.base, self.steps
-        if old.undos or old.loans or old.trace or isinstance(old.value, BorrowedValue):
-            return
+    @property
+    def is_last(self) -> bool:
+        """Whether this view is all that keeps a base alive, and could do without it."""
+        if not (self.steps and has_one_holder(lambda: self.base)) or scope.trace:
+            return False
+        base = self.base
+        borrowed = isinstance(base.value, BorrowedValue)
+        return not (base.is_variable or base.undos or base.loans or base.trace or borrowed)
+
+    def rebased(self) -> View:
+        """Return the last view of a base as a base of its own, if it has just been read."""
+        old, derived = View(self.base, self.steps), self._derived
+        if derived is None or derived.version != self.base.version:
+            return self
 
         def derive_again() -> Value | None:
-            return None if old.value.failed else View(old, steps)._follow(old.value)[-1]
+            return None if old.base.value.failed else old._follow(old.base.value)[-1]
 
-        with old.lock:
-            base = Base(value, None)
-            base.replace(value, None if value.is_ready else Undo(value, derive_again))
-            self.base, self.steps, self._derived, self._outline = base, (), None, None
+        value, base = derived.value, Base(derived.value, None)
+        base.replace(value, None if value.is_ready else Undo(value, derive_again))
+        return View(base, (), self._layout)
 
     def write(self, write: Write) -> None:
         """Give the view the result of an op on its value, and the base what follows from that."""
@@ -247,8 +245,6 @@ class View:
                 "the tensor is read-only, as a broadcast, a diagonal or a read-only array's memory "
                 "is in NumPy: write to xp.asarray(t, copy=True)"
             )
-        if self.steps and not self.base.is_variable and has_one_holder(lambda: self.base):
-            self.read()
         base = self.base
         with base.lock:
             if not base.is_variable:
@@ -265,3 +261,12 @@ class View:
             before = inputs.pop()
             write, value = step.inverse(before, write.result(value)), before
         return write
+
+
+def _is_usable(derived: _Derived, source: Value) -> bool:
+    """Whether a view's value, whose base has not been written since, may be read here."""
+    if derived.trace:
+        return derived.trace.active and scope.trace is not None
+    if isinstance(source, BorrowedValue):
+        return isinstance(derived.value, BorrowedValue)
+    return derived.value.array is not None or not derived.value.doomed or source.doomed

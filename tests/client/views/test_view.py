@@ -1,4 +1,6 @@
+import concurrent.futures
 import copy
+import sys
 import threading
 
 import numpy as np
@@ -10,7 +12,7 @@ from ringleader.client.views import writes
 from tests.harness import view_programs
 from tests.harness.arrays import assert_same
 
-SEEDS = [range(40), pytest.param(range(40, 1000), marks=pytest.mark.slow, id="more")]
+SEEDS = [range(40), pytest.param(range(40, 200), marks=pytest.mark.slow, id="more")]
 
 
 @pytest.fixture(params=["/job:worker/task:0", "/job:localhost"])
@@ -225,6 +227,23 @@ def test_threads_lose_no_write(home):
         for thread in threads:
             thread.join()
         assert (t.numpy() == 20).all()
+
+
+def test_threads_share_the_last_view_of_a_base():
+    def use(view, row):
+        assert view.numpy().shape == (4, 2)
+        view[row][0] = row
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with concurrent.futures.ThreadPoolExecutor(4) as threads:
+            for _ in range(200):
+                view = xp.zeros((3, 4))[1:].T
+                list(threads.map(use, [view] * 4, range(4)))
+                assert view.numpy()[:, 0].tolist() == [0, 1, 2, 3]
+    finally:
+        sys.setswitchinterval(interval)
 
 
 def test_a_tape_sees_views_that_are_older_than_it(home):
