@@ -21,6 +21,7 @@ from ringleader.client.views.view import View
 from ringleader.client.views.writes import Write
 from ringleader.core.dtypes import Array, bytes_of
 from ringleader.core.ops import indexing
+from ringleader.core.references import has_one_holder
 
 # Past either, comparing at every use would slow a loop, so NumPy's arrays become read-only.
 _MAX_COMPARED_BYTES = 1 << 20
@@ -35,13 +36,21 @@ class _Loan:
         self.version, self.revocable = view.base.version, revocable
         self.original, self.buffer = original, bytearray(bytes_of(original))
         self.memory = np.ndarray(original.shape, original.dtype, self.buffer)
+        self.thread = threading.get_ident()
+        # Weak references to the array, and to the base that it and all its views keep alive.
         self.exported: Any = None
+        self.root: Any = None
 
-    def changes(self) -> Array | None:
-        """Return which elements differ, by their bits, or None if none does."""
+    def is_idle(self) -> bool:
+        """Whether the flag would stop every write: no view, call or thread is using the array."""
+        mine = self.revocable and self.thread == threading.get_ident()
+        return mine and has_one_holder(self.exported) and has_one_holder(self.root)
+
+    def changes(self, elements: Array) -> Array | None:
+        """Return which elements differ from the original, by their bits, or None if none does."""
         width = self.memory.itemsize
         word = np.dtype(f"u{min(width & -width, 8)}")
-        now, before = (x.reshape(-1).view(word) for x in (self.memory, self.original))
+        now, before = (x.reshape(-1).view(word) for x in (elements, self.original))
         if not (differ := now != before).any():
             return None
         return np.asarray(differ.reshape(*self.memory.shape, -1).any(-1))
@@ -62,16 +71,20 @@ class Loans:
         for loan in self._loans.copy():
             if loan.steps is view.steps and loan.version == view.base.version:
                 loan.revocable &= revocable
-                return loan.exported()  # type: ignore[no-any-return]
+                root, exported = loan.root(), loan.exported()
+                if root is not None:
+                    return root.view() if exported is None else exported  # type: ignore[no-any-return]
         return None
 
     def lend(self, view: View, original: Array, revocable: bool) -> Array:
         """Return a copy of `original`, which is the view's value and will not change."""
         loan = _Loan(view, np.asarray(original, order="C"), revocable)
         # Not a view of `memory`: each view that is made of this array must keep it alive.
-        exported = np.ndarray(original.shape, original.dtype, loan.buffer)
+        root = np.ndarray(original.shape, original.dtype, loan.buffer)
+        exported = root.view()
         me, it = weakref.ref(self), weakref.ref(loan)
-        loan.exported = weakref.ref(exported, lambda _: _end_if_unchanged(me(), it()))
+        loan.exported = weakref.ref(exported)
+        loan.root = weakref.ref(root, lambda _: _end_if_unchanged(me(), it()))
         self._loans.append(loan)
         return exported
 
@@ -90,24 +103,26 @@ class Loans:
                 size = sum(loan.memory.nbytes for loan in loans)
                 too_many = size > _MAX_COMPARED_BYTES or len(loans) > _MAX_COMPARED_ARRAYS
                 for loan in loans:
-                    self._collect(base, loan, revoke=too_many and loan.revocable)
+                    self._collect(base, loan, revoke=too_many and loan.is_idle())
             finally:
                 self._collecting = None
 
     def _collect(self, base: Base, loan: _Loan, *, revoke: bool) -> None:
-        exported = loan.exported()
-        if (changed := loan.changes()) is not None:
-            now, current = loan.memory.copy(), loan.version == base.version
+        root, exported = loan.root(), loan.exported()
+        # Another thread may be writing, so what is compared must be what is kept.
+        now = None if loan.changes(loan.memory) is None else loan.memory.copy()
+        if now is not None and (changed := loan.changes(now)) is not None:
+            current = loan.version == base.version
             operands = [LocalValue.of(now[changed]), LocalValue.of(changed)]
             write = Write(indexing.setitem, operands, {"key": (indexing.TENSOR,)})
             View(base, loan.steps).write(write)
             loan.original, loan.version = now, base.version if current else None
-        if exported is not None and revoke:
-            exported.flags.writeable = False
-        if exported is None or revoke:
+        if revoke := revoke and exported is not None:
+            root.flags.writeable = exported.flags.writeable = False
+        if root is None or revoke:
             self.end(loan)
 
 
 def _end_if_unchanged(loans: Loans | None, loan: _Loan | None) -> None:
-    if loans is not None and loan is not None and loan.changes() is None:
+    if loans is not None and loan is not None and loan.changes(loan.memory) is None:
         loans.end(loan)

@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import scipy.ndimage
@@ -62,6 +64,26 @@ def test_a_write_that_could_not_reach_the_tensor_is_refused(home):
     ):
         with pytest.raises(ValueError, match="read-only"):
             refused[1] = 1
+
+
+def test_a_large_export_loses_no_write_through_what_was_made_of_it(home):
+    for derive in (lambda a: a[:], lambda a: (a[:], a), lambda a: (memoryview(a), a)):
+        t = xp.zeros(1 << 18, device=home)
+        held = derive(np.asarray(t))
+        assert float(t[0]) == 0
+        (held[0] if isinstance(held, tuple) else held)[0] = 1.0
+        assert float(t[0]) == 1
+
+
+def test_threads_fill_parts_of_one_output(home):
+    x, weights = np.random.default_rng(0).normal(size=(500, 500)), np.ones((5, 5))
+    out = xp.zeros((6, 500, 500), device=home)
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda part: scipy.ndimage.correlate(x, weights, output=part), out))
+        array = pool.submit(np.asarray, out[0]).result()
+    assert (out.numpy() == scipy.ndimage.correlate(x, weights)).all()
+    array[0, 0] = 7
+    assert float(out[0, 0, 0]) == 7
 
 
 def test_compiled_code_fills_an_output(home):
