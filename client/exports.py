@@ -25,14 +25,12 @@ def check_untracked(value: Value, line: str = "") -> None:
 
 def to_numpy(view: View, may_copy: bool) -> Array:
     """Return the array for `numpy.asarray`."""
-    _check_copy(view, may_copy or _is_local(view))
-    return _shared(view, revocable=True)
+    return _lent(view, revocable=True) if may_copy else _shared(view)
 
 
 def to_dlpack(view: View, can_mark: bool, may_copy: bool) -> Array:
     """Return the array for a capsule. `can_mark` says that the protocol has a read-only flag."""
-    _check_copy(view, may_copy or _is_local(view))
-    array = _shared(view, revocable=False).view()
+    array = _lent(view, revocable=False).view() if may_copy else _shared(view)
     # torch aborts on a negative stride.
     if min(array.strides, default=0) < 0 or not (can_mark or array.flags.writeable):
         _check_copy(view, may_copy)
@@ -54,7 +52,21 @@ def _check_copy(view: View, allowed: bool) -> None:
         raise InvalidBufferError(f"this tensor on {device} cannot be shared without a copy")
 
 
-def _shared(view: View, *, revocable: bool) -> Array:
+def _shared(view: View) -> Array:
+    """Return the very memory that a view's elements are in from now on."""
+    device = view.base.value.device
+    _check_copy(
+        view, _is_local(view) and not view.base.is_variable and (not device or device.is_local)
+    )
+    view.base.share()
+    value = view.read()
+    _check_copy(view, isinstance(value, BorrowedValue))
+    array = value.read(Deadline(None)).view()
+    array.flags.writeable = view.layout.writable
+    return array
+
+
+def _lent(view: View, *, revocable: bool) -> Array:
     """Return an array of a view's elements. A write to it either reaches the view or is refused.
 
     That is, if whoever gets it obeys NumPy's `writeable` flag, which `revocable` says.
@@ -65,7 +77,7 @@ def _shared(view: View, *, revocable: bool) -> Array:
     value = view.fetched(forever)
     array = value.read(forever)
     if isinstance(value, BorrowedValue):
-        return array.view()
+        return _shared(view)
     # Traced functions use a variable without passing its tensor, so they would miss a change.
     if view.base.is_variable or not view.layout.writable or not array.size:
         array = array.copy()

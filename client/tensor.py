@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import itertools
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from types import ModuleType
@@ -11,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ringleader.client import dispatch, exports, keys, ufuncs
+from ringleader.client import callers, dispatch, exports, keys, ufuncs
 from ringleader.client.constants import SCALARS, scalar_beside, snapshot
 from ringleader.client.devices import placement
 from ringleader.client.inference import predict_from
@@ -267,9 +268,13 @@ class Tensor:
         return int(self._item())
 
     def __float__(self, /) -> float:
+        if scope.tapes and callers.computes(sys._getframe(1)):
+            self._check_untracked()
         return float(self._item())
 
     def __complex__(self, /) -> complex:
+        if scope.tapes and callers.computes(sys._getframe(1)):
+            self._check_untracked()
         return complex(self._item())
 
     def __index__(self, /) -> int:

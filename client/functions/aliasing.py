@@ -16,11 +16,12 @@ from ringleader.client import nests
 from ringleader.client.functions.concrete import Concrete
 from ringleader.client.scopes import scope
 from ringleader.client.tensor import Tensor, read_only
-from ringleader.client.values import Value
+from ringleader.client.values import BorrowedValue, Value
 from ringleader.client.views.bases import Base
 from ringleader.client.views.steps import Step
 from ringleader.client.views.view import View
 from ringleader.client.views.writes import Write
+from ringleader.core.dtypes import Array
 from ringleader.core.ops import manipulation
 
 _DELETED = object()
@@ -83,10 +84,15 @@ class Aliasing:
             self._links[number] = _Link(positions.get(base, base), steps, view.layout.writable)
         return result, items, extras
 
-    def overlaps(self, given: Sequence[Any], concrete: Concrete) -> bool:
-        """Whether the function might see one of its writes by a second route, as no graph can."""
+    def overlaps(
+        self, arguments: Any, given: Sequence[Any], concrete: Concrete, outside: Callable[[], Any]
+    ) -> bool:
+        """Whether the function might see one of its writes by a second route, as no graph can.
+
+        `outside` gives the objects that it reads other than through its arguments.
+        """
         views = [x._view.base for x in given if isinstance(x, Tensor) and x._steps]
-        if not (self._written or (views and concrete.assigns)):
+        if not (self._written or self._edits or (views and concrete.assigns)):
             return False
         bases = [x._view.base if isinstance(x, Tensor) else None for x in given]
 
@@ -95,12 +101,17 @@ class Aliasing:
 
         def is_seen_twice(target: int | Base) -> bool:
             if isinstance(target, Base):
-                return target in bases
-            if base := bases[target]:
-                return is_shared(base)
-            arrays = (x for x in given if isinstance(x, np.ndarray))
-            return sum(np.may_share_memory(x, given[target]) for x in arrays) > 1
+                return target in bases or _sharing(_memory(Tensor(View(target))), given) > 0
+            if (base := bases[target]) and is_shared(base):
+                return True
+            memory = _memory(given[target])
+            return memory is not None and _sharing(memory, [*given, *outside()]) > 1
 
+        if self._edits:
+            containers = [*_containers(arguments)]
+            routes = collections.Counter(map(id, [*containers, *outside()]))
+            if any(routes[id(containers[position])] > 1 for position, _ in self._edits):
+                return True
         of_variables = (base for base in views if base.is_variable and concrete.assigns)
         return any(map(is_shared, of_variables)) or any(map(is_seen_twice, self._written))
 
@@ -134,6 +145,18 @@ class Aliasing:
         steps = [s._replace(operands=[origins[i]._value for i in at]) for s, at in link.steps]
         linked = Tensor(origin._view.descendant(steps, output._value)) if steps else origin
         return linked if link.writable else read_only(linked)
+
+
+def _memory(x: Any) -> Array | None:
+    """Return the NumPy array that an array or a tensor has its elements in, if there is one."""
+    if isinstance(x, Tensor) and isinstance(value := x._view.base.value, BorrowedValue):
+        return value.memory
+    return x if isinstance(x, np.ndarray) else None
+
+
+def _sharing(memory: Array | None, others: Sequence[Any]) -> int:
+    arrays = (array for array in map(_memory, others) if array is not None)
+    return 0 if memory is None else sum(np.may_share_memory(memory, array) for array in arrays)
 
 
 def _write_back(target: Any, new: Tensor) -> None:

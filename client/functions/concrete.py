@@ -4,6 +4,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from ringleader.client import exports, nests
 from ringleader.client.execution import ordering
 from ringleader.client.functions import tracing, wholes
@@ -57,9 +59,13 @@ class Concrete:
             leaves = [leaf for value in arguments for leaf in value.leaves()]
             made = iter(self._executable.run(leaves + self._captured_leaves))
             outputs = iter([form.with_leaves(made) for form in self._forms])
-        return nests.map_leaves(
-            lambda x: Tensor(next(outputs)) if isinstance(x, Tensor) else x, self.traced.result
-        )
+
+        def fresh(leaf: Any) -> Any:
+            if isinstance(leaf, Tensor):
+                return Tensor(next(outputs))
+            return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
+
+        return nests.map_leaves(fresh, self.traced.result)
 
     def _is_watched(self, inputs: Sequence[Value]) -> bool:
         return self._reads_floats or any(x in tape.slots for tape in scope.tapes for x in inputs)

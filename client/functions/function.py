@@ -108,8 +108,10 @@ class Function:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Submit a call, tracing first if there has been none like it."""
         call = _Call((args, kwargs), self._f)
-        (concrete, _, aliasing), values = self._find(call)
-        if aliasing.overlaps(call.tensors, concrete):
+        (concrete, guards, aliasing), values = self._find(call)
+        if aliasing.overlaps(
+            call.arguments, call.tensors, concrete, lambda: guards.objects(call.roots)
+        ):
             return self._f(*args, **kwargs)
         return aliasing.finish(concrete.call(values), call.arguments, call.tensors)
 

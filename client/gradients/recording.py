@@ -20,6 +20,8 @@ from ringleader.core.ops.table import Gradient
 
 if TYPE_CHECKING:
     from ringleader.client.tensor import Tensor
+    from ringleader.client.views.bases import Base
+    from ringleader.client.views.view import View
 
 _clock = itertools.count()
 
@@ -61,12 +63,16 @@ class Recording:
 
     def __init__(self) -> None:
         self.slots: weakref.WeakKeyDictionary[Value, Slot] = weakref.WeakKeyDictionary()
+        # Those that are watched though their base is not.
+        self.watched_views: dict[Base, list[View]] = {}
         # By id, since tensors compare by their elements.
         self._sources: dict[int, tuple[weakref.ref[Tensor], Slot]] = {}
 
     def note_source(self, tensor: Tensor, slot: Slot) -> None:
         """Have a tensor keep its present slot as a source, whatever is written to it."""
         self._sources[id(tensor)] = weakref.ref(tensor), slot
+        if tensor._steps and slot.step.op is None:
+            self.watched_views.setdefault(tensor._view.base, []).append(tensor._view)
 
     def source(self, tensor: Tensor) -> Slot | None:
         """Return the slot whose gradient is a tensor's."""
@@ -76,6 +82,7 @@ class Recording:
     def clear(self) -> None:
         """Forget everything."""
         self.slots.clear()
+        self.watched_views.clear()
         self._sources.clear()
 
     def watch(self, value: Value) -> None:

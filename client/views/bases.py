@@ -5,7 +5,10 @@ from __future__ import annotations
 import threading
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from ringleader.client import scopes
+from ringleader.client.devices import placement
 from ringleader.client.dispatch import dispatch, recorded
 from ringleader.client.execution import ordering
 from ringleader.client.execution.scheduler import side_by_side
@@ -40,18 +43,13 @@ class Base:
         """Return the value for an op to read."""
         if trace := scope.trace:
             trace.note_read(self)
-        if self.undos:
-            self._undo_failures()
-        if self.loans:
-            self.loans.collect(self)
-        return self.value
-
-    def snapshot(self) -> tuple[Any, Value]:
-        """Return the version and the value, which another thread may be about to replace."""
-        while True:
-            version, value = self.version, self.read()
-            if version == self.version:
-                return version, value
+        # A write in place begins by finding that nobody holds the value.
+        with self.lock:
+            if self.undos:
+                self._undo_failures()
+            if self.loans:
+                self.loans.collect(self)
+            return self.value
 
     def latest(self) -> Value:
         """Like `read`, but after the writes that any thread has submitted."""
@@ -65,10 +63,19 @@ class Base:
         """Take the result of an op on the value, which must have been read under the lock."""
         if trace := scope.trace:
             trace.note_write(self)
+        if self.loans:
+            self.loans.revoke()
         if isinstance(self.value, BorrowedValue) and not trace:
             self.replace(_write_to_memory(self.value, write))
         else:
             self.replace(*writes.submit(write, lambda: self.value))
+
+    def share(self) -> None:
+        """Move a local value into memory that NumPy may write to, as though it were borrowed."""
+        with self.lock:
+            if not isinstance(old := self.read(), BorrowedValue):
+                device = old.device or placement.place([])
+                self.replace(BorrowedValue(np.array(old.read(Deadline(None)), order="C"), device))
 
     def replace(self, value: Value, undo: Undo | None = None) -> None:
         """Take another value."""
@@ -78,7 +85,7 @@ class Base:
         self.version += 1
 
     def _undo_failures(self) -> None:
-        with self.lock, scopes.changed(trace=None):
+        with scopes.changed(trace=None):
             for position, undo in enumerate(self.undos):
                 # Later writes were made from this one's result, so they have failed too.
                 if (restore := undo.restore) and undo.is_due():

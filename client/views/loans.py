@@ -2,6 +2,9 @@
 
 A value is shared with ops, tapes and other tensors, and may be on a worker, so NumPy and DLPack get
 a copy. Whenever the tensor is next used, the copy is compared with what it held.
+
+The copy does not follow the tensor's own writes. So they make it read-only where that will stop
+every writer, and elsewhere a write into an element that has gone out of date is an error.
 """
 
 from __future__ import annotations
@@ -14,12 +17,16 @@ from typing import Any
 import numpy as np
 
 from ringleader.client import scopes
+from ringleader.client.devices import placement
+from ringleader.client.execution.executor import Executor
 from ringleader.client.values import LocalValue
 from ringleader.client.views.bases import Base
 from ringleader.client.views.steps import Step
 from ringleader.client.views.view import View
 from ringleader.client.views.writes import Write
+from ringleader.core.deadline import Deadline
 from ringleader.core.dtypes import Array, bytes_of
+from ringleader.core.errors import FailedPreconditionError
 from ringleader.core.ops import indexing
 from ringleader.core.references import has_one_holder
 
@@ -48,7 +55,7 @@ class _Loan:
 
     def changes(self, elements: Array) -> Array | None:
         """Return which elements differ from the original, by their bits, or None if none does."""
-        width = self.memory.itemsize
+        width, elements = self.memory.itemsize, np.asarray(elements, self.memory.dtype, order="C")
         word = np.dtype(f"u{min(width & -width, 8)}")
         now, before = (x.reshape(-1).view(word) for x in (elements, self.original))
         if not (differ := now != before).any():
@@ -93,34 +100,54 @@ class Loans:
         with contextlib.suppress(ValueError):
             self._loans.remove(loan)
 
+    def revoke(self) -> None:
+        """Make the idle arrays read-only, as their base is about to be written."""
+        if self._collecting != threading.get_ident():
+            for loan in filter(_Loan.is_idle, self._loans.copy()):
+                self._revoke(loan)
+
+    def _revoke(self, loan: _Loan) -> None:
+        for array in (loan.root(), loan.exported()):
+            if array is not None:
+                array.flags.writeable = False
+        self.end(loan)
+
     def collect(self, base: Base) -> None:
-        """Write the arrays' changes into the base."""
+        """Write the arrays' changes into the base, whose lock is held."""
         if self._collecting == threading.get_ident():
             return  # The write below reads the base.
-        with base.lock, scopes.changed(device=None, policy="silent", trace=None):
+        with scopes.changed(device=None, policy="silent", trace=None):
             try:
                 self._collecting, loans = threading.get_ident(), self._loans.copy()
                 size = sum(loan.memory.nbytes for loan in loans)
                 too_many = size > _MAX_COMPARED_BYTES or len(loans) > _MAX_COMPARED_ARRAYS
                 for loan in loans:
-                    self._collect(base, loan, revoke=too_many and loan.is_idle())
+                    # Asked first, since the array may be written and dropped meanwhile.
+                    is_over = loan.root() is None or (too_many and loan.is_idle())
+                    self._collect(base, loan)
+                    if is_over:
+                        self._revoke(loan)
             finally:
                 self._collecting = None
 
-    def _collect(self, base: Base, loan: _Loan, *, revoke: bool) -> None:
-        root, exported = loan.root(), loan.exported()
+    def _collect(self, base: Base, loan: _Loan) -> None:
         # Another thread may be writing, so what is compared must be what is kept.
         now = None if loan.changes(loan.memory) is None else loan.memory.copy()
-        if now is not None and (changed := loan.changes(now)) is not None:
-            current = loan.version == base.version
+        if now is None or (changed := loan.changes(now)) is None:
+            return
+        view, current = View(base, loan.steps), loan.version == base.version
+        # The write has happened already, so no failure of the thread's executor may drop it.
+        with placement.place([base.value]).client.using(Executor("sync")):
+            outdated = None if current else loan.changes(view.read().read(Deadline(None)))
+            if outdated is not None and (outdated & changed).any():
+                self.end(loan)
+                raise FailedPreconditionError(
+                    "an array that was exported from this tensor was written where the tensor had "
+                    "changed since, so that write is refused: export it again, or use copy=False"
+                )
             operands = [LocalValue.of(now[changed]), LocalValue.of(changed)]
-            write = Write(indexing.setitem, operands, {"key": (indexing.TENSOR,)})
-            View(base, loan.steps).write(write)
-            loan.original, loan.version = now, base.version if current else None
-        if revoke := revoke and exported is not None:
-            root.flags.writeable = exported.flags.writeable = False
-        if root is None or revoke:
-            self.end(loan)
+            view.write(Write(indexing.setitem, operands, {"key": (indexing.TENSOR,)}))
+        loan.original, loan.version = now, base.version if current else None
 
 
 def _end_if_unchanged(loans: Loans | None, loan: _Loan | None) -> None:

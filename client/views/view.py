@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 from ringleader.client import scopes
 from ringleader.client.devices import placement
 from ringleader.client.execution.scheduler import side_by_side
+from ringleader.client.inference import predict
 from ringleader.client.scopes import scope
 from ringleader.client.values import BorrowedValue, RemoteValue, Value
-from ringleader.client.views import layouts
+from ringleader.client.views import layouts, slicing
 from ringleader.client.views.bases import Base
 from ringleader.client.views.layouts import Layout
 from ringleader.client.views.steps import Step
@@ -20,6 +21,7 @@ from ringleader.core.deadline import Deadline
 from ringleader.core.dtypes import is_inexact
 from ringleader.core.errors import InvalidArgumentError, RingleaderError
 from ringleader.core.ops import manipulation
+from ringleader.core.ops.indexing import getitem, setitem
 from ringleader.core.references import has_one_holder
 
 if TYPE_CHECKING:
@@ -39,7 +41,12 @@ class _Derived:
 
 
 class View:
-    """With no steps, it is the whole base."""
+    """With no steps, it is the whole base. Its base and its steps never change.
+
+    It remembers its value as `_derived`, and without one its dtype, shape and device as `_outline`.
+    Each holds only for one version of the base. Until it is first derived, `_parent` is the view
+    with one step fewer, whose value may be at hand.
+    """
 
     __slots__ = ("_derived", "_layout", "_outline", "_parent", "_trace", "base", "steps")
 
@@ -77,10 +84,10 @@ class View:
             value = step.apply(self.read())
         if (layout := step.layout(self.layout, value.spec.shape)) is None:
             return View(Base(step.apply(self.read()) if deferred else value, scope.trace))
-        child = View(base, (*self.steps, step), layout)
+        child = View(base, self._steps_with(step), layout)
         if deferred:
             child._outline = _Derived(value, version, None)
-            child._parent = self if self.steps else None
+            child._parent = self if len(child.steps) > len(self.steps) > 0 else None
         else:
             child._derived = _Derived(value, version, scope.trace)
         return child
@@ -95,6 +102,17 @@ class View:
         view = View(self.base, (*self.steps, *steps), layout)
         view._derived = _Derived(value, self.base.version, scope.trace)
         return view
+
+    def _steps_with(self, step: Step) -> tuple[Step, ...]:
+        """Return the steps and one more, which is valid. Two slices in a row become one."""
+        if self.steps and step.op is (last := self.steps[-1]).op is getitem and not step.device:
+            before = self.base.value
+            for earlier in self.steps[:-1]:
+                before = earlier.outline(before)
+            key = slicing.joined(before.spec.shape, last.attributes["key"], step.attributes["key"])
+            if key is not None:
+                return (*self.steps[:-1], last._replace(attributes={"key": key}))
+        return (*self.steps, step)
 
     def _can_defer(self, step: Step) -> bool:
         if scope.tapes or scope.trace or step.device or len(self.steps) >= _MAX_DEFERRED_STEPS:
@@ -133,9 +151,10 @@ class View:
 
     def leads_to(self, other: View, step: Step) -> bool:
         """Whether `other` has just the elements that `step` would give."""
-        return (
-            other.base is self.base and other.steps == (*self.steps, step) and other.layout.writable
-        )
+        if other.base is not self.base or not other.layout.writable:
+            return False
+        step.outline(self.described())  # It raises for a bad index.
+        return other.steps == self._steps_with(step)
 
     def identity(self) -> Value:
         """Return the value by which a tape knows the view."""
@@ -154,7 +173,8 @@ class View:
             return self.base.read()
         if self.base.is_variable:
             return self._read_variable()
-        version, source = self.base.snapshot()
+        with self.base.lock:
+            source, version = self.base.read(), self.base.version
         derived = self._derived
         if derived is None or derived.version != version or not _is_usable(derived, source):
             derived = self._derive(source, version)
@@ -249,18 +269,34 @@ class View:
         with base.lock:
             if not base.is_variable:
                 base.read()
+            for tape in scope.tapes:
+                _keep_tracked(tape.watched_views.pop(base, []))
             base.write(self._through_steps(write) if self.steps else write)
 
     def _through_steps(self, write: Write) -> Write:
+        """Return the write to the base that a write to the view amounts to."""
+        if write.op is setitem and len(write.operands) == 1:
+            # `view[key] = x` is `base[joined] = x`, which need not read the view at all.
+            predict(setitem, [self.described(), *write.operands], write.attributes)
+            steps = self._steps_with(Step(getitem, write.attributes))
+            if len(steps) == len(self.steps):
+                write = write._replace(attributes=steps[-1].attributes)
+                return View(self.base, steps[:-1])._through_steps(write) if steps[1:] else write
         inputs = self._follow(self.base.latest(), -1)
-        if write.op is manipulation.replace or not self.base.is_variable:
-            value = write.operands[0] if write.op is manipulation.replace else self.read()
+        if write.op is manipulation.replace:
+            value = write.operands[0]
         else:
-            value = self.steps[-1].apply(inputs[-1])
+            value = self.steps[-1].apply(inputs[-1]) if self.base.is_variable else self.read()
         for step in reversed(self.steps):
             before = inputs.pop()
             write, value = step.inverse(before, write.result(value)), before
         return write
+
+
+def _keep_tracked(views: Sequence[View]) -> None:
+    """Write watched views into their base, so that a tape tracks them past its next write."""
+    for view, value in [(view, view.read()) for view in views if view.layout.writable]:
+        view.write(Write(manipulation.replace, [value], {}))
 
 
 def _is_usable(derived: _Derived, source: Value) -> bool:

@@ -64,7 +64,10 @@ class Undo:
 
 
 def submit(write: Write, held: Callable[[], Value]) -> tuple[Value, Undo | None]:
-    """Return the value that follows `held()`, and an undo unless there is no need for one."""
+    """Return the value that follows `held()`, and an undo unless there is no need for one.
+
+    If any caller has the old value in a variable, it is copied and not written in place.
+    """
     op = write.op
     donated = op.in_place is not None and _can_donate(held, write.operands)
     old = held()

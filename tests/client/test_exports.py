@@ -1,3 +1,5 @@
+import math
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -35,9 +37,9 @@ def test_a_write_into_an_export_reaches_its_tensor_and_nothing_else(home, export
     array = export(t)
     array[0, 0] = 5
     assert column.numpy().tolist() == [5, 1]
-    t[1, 1] = 7
     array[1, 0] = 6
     export(t[0])[1] = 8
+    t[1, 1] = 7
     assert t.numpy().tolist() == [[5, 8], [6, 7]]
     Careless(variable)[0] = 9
     Careless(variable.value())[0] = 9
@@ -86,6 +88,45 @@ def test_threads_fill_parts_of_one_output(home):
     assert float(out[0, 0, 0]) == 7
 
 
+def test_a_write_into_an_array_that_is_out_of_date_is_refused(home):
+    t = xp.zeros(3, device=home)
+    array = np.asarray(t)
+    t[0] = 5
+    with pytest.raises(ValueError, match="read-only"):
+        array += 1
+    array = Careless(t)
+    t[0] += 5
+    array[1] = 1
+    assert t.numpy().tolist() == [10, 1, 0]
+    array += 1
+    with pytest.raises(RuntimeError, match="export it again"):
+        t.numpy()
+    assert t.numpy().tolist() == [10, 1, 0]
+
+
+def test_a_later_failure_does_not_drop_a_write_into_an_array(ctx):
+    t = xp.zeros(2, device="/task:0")
+    np.asarray(t)[:] = [1, 2]
+    with pytest.raises(ValueError, match="Singular"):
+        xp.linalg.inv(xp.zeros((1, 1), device=t.device))
+        t + 0
+        ctx.executor.wait()
+    ctx.executor.clear_error()
+    assert t.numpy().tolist() == [1, 2]
+
+
+def test_without_a_copy_the_memory_is_shared_both_ways(ctx):
+    t = xp.zeros((2, 2))
+    twin, row = t.to_device(t.device), np.from_dlpack(t[1], copy=False)
+    whole = np.asarray(t, copy=False)
+    t += 5
+    whole += 1
+    assert (row.tolist(), float(t[0, 0]), float(twin[0, 0])) == ([6, 6], 6, 0)
+    for elsewhere in (rl.Variable(t), t.to_device("/task:0")):
+        with pytest.raises(BufferError):
+            np.from_dlpack(elsewhere, copy=False)
+
+
 def test_compiled_code_fills_an_output(home):
     x = np.arange(12.0).reshape(3, 4)
     out, t = xp.zeros((2, 3, 4), device=home), xp.asarray(x, device=home)
@@ -109,6 +150,10 @@ def test_ufuncs_write_where_they_are_told_to(home):
     assert type(np.exp(t)) is np.ndarray and np.add.reduce(t) == 0
 
 
+def store(array, x):
+    array[0] = x
+
+
 @pytest.mark.parametrize(
     "read",
     [
@@ -122,6 +167,10 @@ def test_ufuncs_write_where_they_are_told_to(home):
         lambda x: np.zeros(2).__iadd__(x),
         lambda x: np.zeros(2).__setitem__(..., x),
         lambda x: xp.arange(x[0], 5),
+        lambda x: np.float64(x[0]),
+        lambda x: np.fromiter(x, float),
+        lambda x: math.exp(x[0]),
+        lambda x: store(np.zeros(1), x[0]),
     ],
 )
 def test_numpy_may_not_read_what_a_tape_tracks(home, read):
@@ -130,8 +179,11 @@ def test_numpy_may_not_read_what_a_tape_tracks(home, read):
     with rl.GradientTape() as tape:
         tape.watch(x)
         for tracked in (x, x * 2, w, w[:], older):
-            with pytest.raises(RuntimeError, match=r"test_exports.py:\d+.*stop_gradient"):
+            with pytest.raises((RuntimeError, ValueError)) as raised:
                 read(tracked)
+            # Where NumPy stores an element, it raises an error of its own from ours.
+            error = raised.value.__cause__ or raised.value
+            assert re.search(r"test_exports.py:\d+.*stop_gradient", str(error))
         read(rl.stop_gradient(x))
     read(x)
 
@@ -142,6 +194,9 @@ def test_reads_that_lose_no_gradient_are_allowed(home):
         tape.watch(x)
         loss = xp.sum(np.ones(2) * x * x)
         assert (float(loss), f"{loss:.0f}", loss.numpy()) == (5, "5", 5)
+        root, is_finite = np.sqrt(float(loss)), math.isfinite(loss)
+        assert is_finite and root == math.sqrt(5)
+        assert ("%.0f" % loss, [*map(float, x)]) == ("5", [1, 2])  # noqa: UP031
         assert not np.isnan(x).any() and np.asarray(x > 1).tolist() == [False, True]
     assert tape.gradient(loss, x).numpy().tolist() == [2, 4]
 

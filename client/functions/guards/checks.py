@@ -61,6 +61,12 @@ class Guards:
         """Whether all is as it was."""
         return self._first_broken(roots) is None
 
+    def objects(self, roots: Sequence[Any]) -> list[Any]:
+        """Return all that the code would read from outside now."""
+        values = [*self._namespaces, *roots]
+        self._first_broken(roots, values)
+        return values
+
     def changed(self, roots: Sequence[Any]) -> str:
         """Name the first variable, attribute or key that is not as it was."""
         values = [*self._namespaces, *roots]

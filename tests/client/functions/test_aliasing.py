@@ -61,6 +61,21 @@ def test_arguments_that_share_elements_see_each_others_writes(home):
     assert float(rl.function(lambda y: decrease(v) or y[0] * 1)(v[:1])) == -3
 
 
+def test_so_do_arrays_and_dicts():
+    array, state = np.zeros(1), {"n": xp.zeros(())}
+    assert float(rl.function(lambda x: decrease(x) or array[0] * 1)(array)) == -1
+    twice = rl.function(lambda x, y: decrease(x) or y[0] * 1)
+    assert float(twice(xp.from_dlpack(array), xp.from_dlpack(array))) == -2
+    assert float(rl.function(lambda a, b: a.update(n=a["n"] + 1) or b["n"])(state, state)) == 1
+    assert float(rl.function(lambda a: a.update(n=a["n"] + 1) or state["n"])(state)) == 2
+
+
+def test_each_call_returns_an_array_of_its_own():
+    ones = rl.function(lambda: np.ones(1))
+    ones()[0] = 5
+    assert ones().tolist() == [1]
+
+
 def test_items_of_arguments_are_set_as_untraced(home):
     @rl.function
     def step(state):

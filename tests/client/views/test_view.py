@@ -211,6 +211,7 @@ def test_a_long_chain_of_views_takes_one_op_each(ctx):
         assert int(rest[0]) == 1500
     assert len(device.log) < 1510
     rest[0] = -1
+    assert len(device.log) < 1511
     assert int(whole[1500]) == -1
 
 
@@ -264,6 +265,18 @@ def test_a_tape_sees_views_that_are_older_than_it(home):
             [5, 5],
         ]
         w.assign_add(1)
+
+
+def test_a_watched_view_stays_tracked_when_its_base_is_written(home):
+    base = xp.asarray([1.0, 2.0, 3.0, 4.0], device=home)
+    x, y = base[:2], base[3:]
+    with rl.GradientTape() as tape:
+        tape.watch([x, y])
+        loss = xp.sum(x)
+        base[2] = 9
+        y *= 2
+        loss += xp.sum(x * x) + xp.sum(y)
+    assert [g.numpy().tolist() for g in tape.gradient(loss, [x, y])] == [[3, 5], [2]]
 
 
 def test_a_view_that_a_write_has_changed_can_be_a_target(home):

@@ -159,6 +159,21 @@ def test_an_item_is_written_in_place_unless_something_holds_the_old_value(ctx, h
         assert (float(xp.sum(held)), float(xp.sum(x))) == (before, before + 1)
 
 
+def test_a_copy_that_another_thread_takes_is_whole_and_stays_so(ctx):
+    x = xp.zeros(LARGE)
+
+    def overwrite():
+        for number in range(200):
+            x[:] = number
+
+    with concurrent.futures.ThreadPoolExecutor(1) as thread:
+        writing, copies = thread.submit(overwrite), []
+        while not writing.done() and len(copies) < 200:
+            copies.append((copy := xp.asarray(x, copy=True), float(copy[0])))
+        writing.result()
+    assert all((copy.numpy() == first).all() for copy, first in copies)
+
+
 def test_a_tape_keeps_the_value_that_was_overwritten(home):
     x = xp.full(LARGE, 3.0, device=home)
     with rl.GradientTape() as tape:
