@@ -10,6 +10,7 @@ every writer, and elsewhere a write into an element that has gone out of date is
 from __future__ import annotations
 
 import contextlib
+import sys
 import threading
 import weakref
 from typing import Any
@@ -52,6 +53,10 @@ class _Loan:
         """Whether the flag would stop every write: no view, call or thread is using the array."""
         mine = self.revocable and self.thread == threading.get_ident()
         return mine and has_one_holder(self.exported) and has_one_holder(self.root)
+
+    def was_written(self) -> bool:
+        """Whether any element differs from the original. A bytearray compares by memcmp."""
+        return self.buffer != bytes_of(self.original)
 
     def changes(self, elements: Array) -> Array | None:
         """Return which elements differ from the original, by their bits, or None if none does."""
@@ -107,10 +112,13 @@ class Loans:
                 self._revoke(loan)
 
     def _revoke(self, loan: _Loan) -> None:
-        for array in (loan.root(), loan.exported()):
+        for array in (root := loan.root(), loan.exported()):
             if array is not None:
                 array.flags.writeable = False
-        self.end(loan)
+        loan.version = None
+        # The array's one holder may be a tensor of `torch.from_numpy`, which ignores the flag.
+        if root is None or "torch" not in sys.modules:
+            self.end(loan)
 
     def collect(self, base: Base) -> None:
         """Write the arrays' changes into the base, whose lock is held."""
@@ -132,7 +140,7 @@ class Loans:
 
     def _collect(self, base: Base, loan: _Loan) -> None:
         # Another thread may be writing, so what is compared must be what is kept.
-        now = None if loan.changes(loan.memory) is None else loan.memory.copy()
+        now = loan.memory.copy() if loan.was_written() else None
         if now is None or (changed := loan.changes(now)) is None:
             return
         view, current = View(base, loan.steps), loan.version == base.version
@@ -151,5 +159,5 @@ class Loans:
 
 
 def _end_if_unchanged(loans: Loans | None, loan: _Loan | None) -> None:
-    if loans is not None and loan is not None and loan.changes(loan.memory) is None:
+    if loans is not None and loan is not None and not loan.was_written():
         loans.end(loan)

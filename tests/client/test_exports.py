@@ -225,3 +225,17 @@ def test_a_traced_function_cannot_hide_such_a_read(home):
     with rl.GradientTape() as tape, pytest.raises(RuntimeError, match="stop_gradient"):
         tape.watch(x)
         f(x)
+
+
+@pytest.mark.peers
+def test_torchs_writes_reach_the_tensor_and_nothing_else(home):
+    import torch
+
+    t = xp.zeros((20, 2), device=home)
+    twin, variable = t.to_device(home), rl.Variable(t)
+    rows = [torch.from_numpy(np.asarray(row)) for row in t]
+    rows[0][0] = 1
+    torch.from_dlpack(t)[1, 0] = 2
+    torch.from_dlpack(variable.value())[0] = 3
+    assert t[:3, 0].numpy().tolist() == [1, 2, 0]
+    assert not (twin.numpy().any() or variable.numpy().any())
