@@ -291,6 +291,12 @@ class Tensor:
     def __deepcopy__(self, memo: object) -> Tensor:
         return self.__copy__()
 
+    def __reduce__(self) -> tuple[Callable[[Array], Tensor], tuple[Array]]:
+        """Only the elements are kept, since a device means nothing outside its context."""
+        self._check_untracked()
+        is_plain = type(self) is Tensor
+        return self.__array_namespace__().asarray if is_plain else type(self), (self.numpy(),)
+
     def __repr__(self) -> str:
         held = self._held
         shown = held.shown() if isinstance(held, View) else held

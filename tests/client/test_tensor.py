@@ -1,4 +1,5 @@
 import operator
+import pickle
 
 import numpy as np
 import pytest
@@ -157,6 +158,15 @@ def test_strings_are_stored_moved_indexed_and_gathered(ctx):
     ):
         with pytest.raises(rl.errors.InvalidArgumentError):
             mistake()
+
+
+def test_a_pickle_holds_just_the_elements():
+    t = xp.asarray(M)
+    for original in (t, t.T[0], t[t > 1], xp.astype(t, xp.bfloat16), rl.Variable(t)):
+        restored = pickle.loads(pickle.dumps(original))
+        assert type(restored) is type(original) and restored.device is t.device
+        restored *= 2
+        assert_same(restored.numpy(), (original * 2).numpy())
 
 
 def test_dlpack_carries_every_dtype_and_layout():
