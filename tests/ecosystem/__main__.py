@@ -1,0 +1,36 @@
+"""Runs SciPy's and scikit-learn's array API functions on a worker's tensors, against NumPy."""
+
+import argparse
+import collections
+import os
+import re
+import sys
+import warnings
+
+# SciPy reads this once, when it is imported.
+os.environ["SCIPY_ARRAY_API"] = "1"
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+import sklearn
+
+import ringleader as rl
+from tests.ecosystem import scipy_cases, sklearn_cases
+from tests.ecosystem.comparison import judge
+
+parser = argparse.ArgumentParser(prog="python -m tests.ecosystem", description=__doc__)
+parser.add_argument("patterns", nargs="*", help="run the cases whose names match one of these")
+parser.add_argument("--verbose", action="store_true", help="also list the cases that pass")
+options = parser.parse_args()
+
+sklearn.set_config(array_api_dispatch=True)
+warnings.simplefilter("ignore")
+counts = collections.Counter()
+with rl.LocalCluster(1) as cluster, rl.connect(cluster) as ctx:
+    for case in (*scipy_cases.cases(), *sklearn_cases.cases()):
+        if re.search("|".join(options.patterns), case.name):
+            verdict, detail = judge(case, ctx)
+            counts[verdict] += 1
+            if options.verbose or verdict != "passed":
+                print(f"{verdict}: {case.name}: {detail}", flush=True)
+print(", ".join(f"{count} {verdict}" for verdict, count in counts.most_common()))
+sys.exit(bool(counts["FAILED"] or not counts["passed"]))
