@@ -23,8 +23,10 @@ def judge(case, ctx):
     """Return a verdict, and its reason or the devices that held the results."""
     try:
         expected = _outcome(case, np, None)
-    except Exception:
-        return "FAILED" if _KNOWN_RELEASES else "not in this release", traceback.format_exc()
+    except Exception as error:
+        if _KNOWN_RELEASES:
+            return "FAILED", traceback.format_exc()
+        return "not in this release", repr(error)
     try:
         devices = _compare_remotely(case, ctx, expected)
     except Exception:
