@@ -20,7 +20,7 @@ CONDA := micromamba create --quiet --yes --channel conda-forge --prefix
 
 .PHONY: demo test test-hosts test-peers test-apiserver test-buckets test-kubernetes test-sanitized
 .PHONY: test-slow test-large test-install test-packaging chaos fuzz simulate lint bench proto
-.PHONY: compile-aarch64 reference tree bytecode clean
+.PHONY: test-ecosystem compile-aarch64 reference tree bytecode clean
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/demo.py
@@ -33,6 +33,9 @@ test-slow: $(VENV)/extra-test bytecode
 
 test-large: $(VENV)/extra-test bytecode
 	$(BIN)/pytest -m large $(ARGS)
+
+test-ecosystem: $(VENV)/extra-test bytecode
+	$(BIN)/python -m tests.ecosystem $(ARGS)
 
 # Needs root, iproute2 and nftables, as chaos does.
 test-hosts: $(VENV)/extra-test bytecode
