@@ -10,9 +10,9 @@ import numpy as np
 from ringleader.client.devices import placement
 from ringleader.client.devices.device import Device
 from ringleader.client.dispatch import dispatch, recorded
-from ringleader.client.inference import predict
+from ringleader.client.inference import QUICK_BYTES, predict
 from ringleader.client.scopes import scope
-from ringleader.client.values import BorrowedValue, Value
+from ringleader.client.values import BorrowedValue, LocalValue, Value
 from ringleader.client.views import layouts
 from ringleader.client.views.layouts import Layout
 from ringleader.client.views.writes import Write
@@ -32,12 +32,15 @@ class Step(NamedTuple):
 
     def apply(self, value: Value) -> Value:
         """Submit the op. A view of borrowed memory needs none: it borrows a part."""
-        if isinstance(value, BorrowedValue) and not (self.operands or self.device or scope.trace):
+        plain = not (self.operands or self.device or scope.trace)
+        if plain and self.op is indexing.getitem and (part := _small_part(value, self.attributes)):
+            return part
+        if isinstance(value, BorrowedValue) and plain:
             predict(self.op, [value], self.attributes)
             with contextlib.suppress(ValueError):  # A reshape may have to copy.
                 memory = _RULES[self.op].view(value.memory, **self.attributes)
-                part = BorrowedValue(memory, value.device)
-                return recorded(self.op, [value], self.attributes, [part], value.device)[0]
+                borrowed = BorrowedValue(memory, value.device)
+                return recorded(self.op, [value], self.attributes, [borrowed], value.device)[0]
         device = self.device
         if device is None and (self.operands or scope.device is not None):
             device = value.device and placement.beside(value)
@@ -74,10 +77,26 @@ def _layout(before: Layout, op: OpDef, shape: Dims, *attributes: tuple[str, Any]
     return layouts.packed(shape)._replace(writable=before.writable and bool(rule.inverse))
 
 
+def _small_part(value: Value, attributes: Mapping[str, Any]) -> Value | None:
+    """Slice a local array here and now, unless a tape or a log must see an op."""
+    if value.array is None or not value.device or scope.tapes or value.device.client.logs_placement:
+        return None
+    try:
+        part = _index(value.array, key=attributes["key"])
+    except (IndexError, ValueError):
+        return None  # The op's rule words it better.
+    return LocalValue.of(part.copy(), value.device) if part.nbytes <= QUICK_BYTES else None
+
+
 def _index(array: Array, *, key: indexing.Key) -> Array:
+    return array[_numpy_index(key)]
+
+
+@functools.lru_cache(maxsize=1024)
+def _numpy_index(key: indexing.Key) -> tuple[Any, ...]:
     index = indexing.numpy_index(key, [0] * key.count(indexing.TENSOR))
     # Without an ellipsis, NumPy would copy a single element.
-    return array[index if indexing.ELLIPSIS in key else (*index, ...)]
+    return index if indexing.ELLIPSIS in key else (*index, ...)
 
 
 def _in_place_of(before: Value, op: OpDef, *inputs: Value, **attributes: Any) -> Write:

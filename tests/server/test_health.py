@@ -1,4 +1,5 @@
 import concurrent.futures
+import contextlib
 
 import grpc
 import pytest
@@ -67,7 +68,7 @@ def test_a_draining_worker_says_so_hands_the_lead_over_and_finishes_its_ops(gate
 
 def test_a_dead_clients_ops_do_not_hold_a_drain_up(gate):
     with servers(1) as (spec, [server]):
-        with rl.connect(spec):
+        with contextlib.closing(rl.connect(spec)):
             queued = gate.block("/task:0") + 1
             eventually(lambda: server._worker.node.describe().queued_ops == 2)
         eventually(lambda: not server._worker.node.describe().clients)

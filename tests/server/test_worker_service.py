@@ -1,6 +1,7 @@
 """Limits, and tidying up: the worker and its other clients carry on."""
 
 import concurrent.futures
+import contextlib
 
 import grpc
 import numpy as np
@@ -71,7 +72,7 @@ def test_dropped_tensors_make_room_at_once(small):
 
 def test_an_op_that_outlives_its_client_leaves_nothing(small, gate):
     spec, running = small
-    with rl.connect(spec):
+    with contextlib.closing(rl.connect(spec)):
         gate.block("/task:0")
     service = running[0]._worker.service
     eventually(lambda: not service._sessions)
