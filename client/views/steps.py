@@ -89,7 +89,8 @@ def _small_part(value: Value, attributes: Mapping[str, Any]) -> Value | None:
 
 
 def _index(array: Array, *, key: indexing.Key) -> Array:
-    return array[_numpy_index(key)]
+    part: Array = array[_numpy_index(key)]
+    return part
 
 
 @functools.lru_cache(maxsize=1024)
