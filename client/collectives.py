@@ -72,7 +72,12 @@ def _submit(
         else Share(members[own[0]], [], [], [])
         for own in ranks.values()
     ]
-    attributes = {"options": options, "timeout": None if timeout is None else seconds(timeout)}
+    attributes: dict[str, Any] = {
+        "options": options,
+        "timeout": None if timeout is None else seconds(timeout),
+    }
+    if not all(spec.known for spec in specs):
+        attributes["dynamic"] = True
     results = submit_together(client, op, shares, attributes, [[m.task for m in members]])
     placed = zip(itertools.chain(*ranks.values()), itertools.chain(*results), strict=False)
     return [output for _, output in sorted(placed, key=lambda pair: pair[0])]

@@ -18,6 +18,7 @@ from ringleader.core.deadline import Deadline
 from ringleader.core.dtypes import Array
 from ringleader.core.errors import InvalidArgumentError
 from ringleader.core.ops import OpDef, Spec
+from ringleader.proto.worker_pb2 import Op
 from ringleader.runtime import stream_ops
 from ringleader.runtime.execution import compute, evaluate
 from ringleader.runtime.frame import Frame
@@ -117,6 +118,8 @@ def _submit_there(
     else:
         operation.template = prediction.encode([target.cpu], site)
         _depend(operation, after, stream)
+        if not after.spec.known:
+            _size_later(operation.template, after)
     outputs: list[RemoteValue] = []
     for spec in prediction.outputs:
         outputs.append(RemoteValue(spec, target, session, stream, operation, len(outputs)))
@@ -128,6 +131,17 @@ def _submit_there(
     if uses:
         ordering.note(uses, stream, operation)
     return outputs
+
+
+def _size_later(copy: Op, source: RemoteValue) -> None:
+    """A copy is held until its source exists, and can then say how much room it needs."""
+
+    def note_size(producer: Operation) -> None:
+        if producer.succeeded:
+            copy.sizes[0] = source.settle().nbytes
+
+    if not source.producer.watch(note_size):
+        note_size(source.producer)
 
 
 def run_here(

@@ -17,7 +17,12 @@ from ringleader.collective.operations import kinds
 from ringleader.collective.operations.arguments import row_counts
 from ringleader.collective.operations.kinds import Kind
 from ringleader.core.dtypes import Array, accumulator
-from ringleader.core.errors import MismatchError, RingleaderError, UnimplementedError
+from ringleader.core.errors import (
+    MismatchError,
+    ResourceExhaustedError,
+    RingleaderError,
+    UnimplementedError,
+)
 from ringleader.core.ops import Dims, OpDef, Spec, define, find_op, manipulation, rules
 from ringleader.core.ops.calculus import conj, lengths, reshaped_like, zeros_like
 from ringleader.core.ops.table import Gradient
@@ -41,10 +46,13 @@ def _collective(
         options: tuple[Any, ...],
         timeout: float | None,
         contacts: Contacts = (),
+        dynamic: bool = False,
     ) -> list[Array]:
         if timeout is None:
             timeout = scope.operation_timeout or DEFAULT_COLLECTIVE_TIMEOUT
         lineup = Lineup(groups[0][0], groups[0][1], contacts)
+        if dynamic:
+            _admit(scope, lineup, kind, inputs, options, timeout)
         shared = {"op" if kind.flags & FOLDS else "root": options[0]} if options else {}
         own = [*inputs, *[None] * (lineup.tasks.count(scope.task) - len(inputs))]
         return scope.groups.perform(lineup, kind, [{"x": x, **shared} for x in own], timeout)
@@ -63,6 +71,24 @@ def _collective(
         excuse=withdraw,
         **flags,
     )
+
+
+def _admit(
+    scope: Scope, lineup: Lineup, kind: Kind, inputs: Any, options: tuple[Any, ...], timeout: float
+) -> None:
+    """Learn the sizes of inputs that depend on data, and refuse a result that has no room."""
+    own = [{"x": np.array([x.nbytes])} for x in inputs]
+    sizes = scope.groups.perform(lineup, kinds.ALL_GATHER, own, timeout)[0].tolist()
+    if kind is kinds.BROADCAST:
+        size = sizes[options[0]]
+    else:
+        total = sizes[0] if kind.flags & FOLDS else sum(sizes)
+        size = total // len(sizes) if kind in (kinds.ALL_TO_ALL, kinds.REDUCE_SCATTER) else total
+    try:
+        scope.store.admit(size * len(inputs))
+    except ResourceExhaustedError as error:
+        scope.groups.withdraw(lineup, error)
+        raise
 
 
 def withdraw(scope: Scope, error: RingleaderError, **attributes: Any) -> None:

@@ -49,8 +49,7 @@ class Program:
 
         def run(frame: Frame, *inputs: Array) -> list[Array]:
             if dynamic:
-                specs = op.infer([Spec(x.dtype, x.shape) for x in inputs], attributes)
-                frame.admit(sum(spec.nbytes for spec in specs))
+                frame.admit(op, inputs, attributes)
             return evaluate(op, inputs, attributes)
 
         return run

@@ -3,13 +3,14 @@
 import concurrent.futures
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ringleader.core.deadline import Deadline
 from ringleader.core.dtypes import Array
 from ringleader.core.errors import DeadlineExceededError, RingleaderError
-from ringleader.core.ops import find_op
+from ringleader.core.ops import OpDef, Spec, find_op
+from ringleader.runtime import sizes
 from ringleader.runtime.contacts import Contacts
 from ringleader.runtime.execution import check_exiting, computing
 from ringleader.runtime.groups import Lineup
@@ -34,8 +35,9 @@ class Frame:
         if reason := self._interruption():
             raise reason.reworded(f"a loop was stopped: {reason}")
 
-    def admit(self, size: int) -> None:
-        """Raise if there is no room for a value whose size has only now become known."""
+    def admit(self, op: OpDef, inputs: Sequence[Array], attributes: Mapping[str, Any]) -> None:
+        """Raise if shapes that have only now become known do not fit the op, or the memory."""
+        op.infer([Spec(x.dtype, x.shape) for x in inputs], attributes)
 
 
 class WorkerFrame(Frame):
@@ -75,10 +77,10 @@ class WorkerFrame(Frame):
         if self._everyone:
             self._scope.groups.check(self._everyone)
 
-    def admit(self, size: int) -> None:
+    def admit(self, op: OpDef, inputs: Sequence[Array], attributes: Mapping[str, Any]) -> None:
         """See `Frame.admit`."""
-        with self._scope.store.borrowed(size, 0):
-            pass
+        store = self._scope.store
+        store.admit(sum(sizes.of_outputs(op, inputs, attributes, store.room)))
 
     def send(self, x: Array, peer: int, tag: int) -> list[Array]:
         """Start sending. In a loop, the last round's must have left, which bounds the queue."""

@@ -111,6 +111,16 @@ class TensorStore:
         """Each device's counts."""
         return [ledger.usage for ledger in self._ledgers]
 
+    @property
+    def room(self) -> int:
+        """How many more bytes the worker may hold."""
+        return self._budget.limit - self._budget.used
+
+    def admit(self, size: int) -> None:
+        """Raise unless there is room for so many more bytes."""
+        self._budget.charge(size)
+        self._budget.refund(size)
+
     def ledger(self, device: int) -> Ledger:
         """Return a device's counts."""
         if device >= len(self._ledgers):

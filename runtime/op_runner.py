@@ -19,12 +19,12 @@ from ringleader.core.errors import (
     ResourceExhaustedError,
     RingleaderError,
 )
-from ringleader.core.ops import Spec
 from ringleader.proto.worker_pb2 import Batch, Op, Progress
 from ringleader.runtime.batches import Form, Instruction, read_program
 from ringleader.runtime.execution import compute, evaluate, located
 from ringleader.runtime.memory import OUTPUT_BITS, TensorStore
 from ringleader.runtime.scope import Scope
+from ringleader.runtime.sizes import of_outputs
 
 MAX_QUEUED_OPS = 1 << 20
 MAX_QUEUED_BYTES = 2 << 30
@@ -185,8 +185,7 @@ class OpRunner:
     def _compute(self, form: Form, number: int, inputs: list[Array]) -> list[Array]:
         op, sizes, dynamic = form.definition, form.message.sizes[:], form.message.dynamic
         if dynamic and not op.scoped:
-            specs = op.infer([Spec(x.dtype, x.shape) for x in inputs], form.attributes)
-            sizes = [spec.nbytes for spec in specs]
+            sizes = of_outputs(op, inputs, form.attributes, self._store.room)
         try:
             for index, size in enumerate(sizes[: len(form.devices)]):
                 self._store.reserve(number << OUTPUT_BITS | index, size)

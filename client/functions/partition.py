@@ -125,6 +125,8 @@ class _Cutter:
         if lineup not in lineups:
             lineups.append(lineup)
         call = {**node.attributes, "collective": node.op, "group": lineups.index(lineup)}
+        if not all(spec.known for spec in node.outputs):
+            call["dynamic"] = True
         for task in dict.fromkeys(lineup):
             ranks = [rank for rank in range(len(node.inputs)) if lineup[rank] == task]
             inputs = [node.inputs[rank] for rank in ranks]

@@ -91,6 +91,10 @@ def _picked(index: Spec, lengths: Dims) -> Dims:
     return (None,)
 
 
+def _count_picked(x: Array, *indices: Array, key: Key) -> int:
+    return max((int(np.count_nonzero(i)) for i in indices if i.dtype.kind == "b"), default=0)
+
+
 def _getitem(x: Array, *indices: Array, key: Key) -> Array:
     if not indices:
         return np.array(x[_plain_index(key)], x.dtype)
@@ -176,6 +180,7 @@ getitem = _moving(
     _getitem,
     lambda x, *indices, key: Spec(x.dtype, _selection(x, indices, key)),
     lambda xp, g, y, x, *indices, key: xp.apply(index_add, zeros_like(xp, x), g, *indices, key=key),
+    length=_count_picked,
 )
 setitem: OpDef = _moving(
     "setitem",
@@ -189,6 +194,7 @@ _last_writes = define(
     "last_writes",
     _find_last_writes,
     lambda x, *indices, key: Spec(np.dtype(bool), _selection(x, indices, key)),
+    length=_count_picked,
 )
 index_add: OpDef = define(
     "index_add",

@@ -116,6 +116,11 @@ def _repeat_rule(x: Spec, counts: Spec, *, axis: int, length: int | None) -> Spe
     return new_tensor(x.dtype, replaced(x.shape, axis, length))
 
 
+def _repeat_length(x: Array, counts: Array, *, axis: int, **_: Any) -> int:
+    # In doubles, which cannot wrap around.
+    return max(0, int(np.broadcast_to(counts, x.shape[axis]).sum(dtype=np.float64)))
+
+
 def _repeat_gradient(xp: Any, g: Any, y: Any, x: Any, counts: Any, axis: int, **_: Any) -> Any:
     sources = xp.repeat(xp.arange(*calculus.lengths(x, axis)), counts)
     key = (*[indexing.ALL] * (axis % x.ndim), indexing.TENSOR)
@@ -197,6 +202,7 @@ repeat = _moving(
     lambda x, counts, *, axis, length: np.repeat(x, counts.astype(np.intp), axis),
     _repeat_rule,
     _repeat_gradient,
+    length=_repeat_length,
 )
 tile = _moving(
     "tile", lambda x, *, repetitions: np.tile(x, repetitions), _tile_rule, _tile_gradient

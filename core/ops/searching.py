@@ -74,6 +74,12 @@ def _unique(x: Array, *, first: bool, inverse: bool, counts: bool) -> list[Array
     return [values.astype(x.dtype, copy=False), *rest]
 
 
+def _count_distinct(x: Array, **_: bool) -> int:
+    ordered = x.astype(accumulator(x.dtype), order="C").reshape(-1)
+    ordered.sort()
+    return min(x.size, 1) + int(np.count_nonzero(ordered[1:] != ordered[:-1]))
+
+
 def _unique_rule(x: Spec, *, first: bool, inverse: bool, counts: bool) -> list[Spec]:
     extras = [_SOME_INDICES] * first + [Spec(_INDEX, x.shape)] * inverse + [_SOME_INDICES] * counts
     return [Spec(x.dtype, (None,)), *extras]
@@ -91,6 +97,18 @@ argsort = define(
 searchsorted = define("searchsorted", widened(np.searchsorted), _searchsorted_rule)
 isin = define("isin", widened(np.isin), _isin_rule, takes_strings=True)
 nonzero = define(
-    "nonzero", lambda x: [i.copy() for i in np.nonzero(x)], _nonzero_rule, many_outputs=True
+    "nonzero",
+    lambda x: [np.ascontiguousarray(indices) for indices in np.nonzero(x)],
+    _nonzero_rule,
+    many_outputs=True,
+    length=lambda x: int(np.count_nonzero(x)),
 )
-unique = define("unique", _unique, _unique_rule, many_outputs=True, takes_strings=True)
+unique = define(
+    "unique",
+    _unique,
+    _unique_rule,
+    many_outputs=True,
+    takes_strings=True,
+    length=_count_distinct,
+    max_length=np.size,
+)

@@ -83,6 +83,10 @@ class OpDef:
     # the scope, the error and the attributes, and tells the others.
     collective: bool = False
     excuse: Callable[..., None] | None = None
+    # If the outputs have a length that depends on data: it takes the kernel's arguments, and finds
+    # that length without making them. Where that is slow, `max_length` bounds it, given the inputs.
+    length: Callable[..., int] | None = None
+    max_length: Callable[..., int] | None = None
     # The kernel again, for a first input that nobody else needs: it changes that and returns it, or
     # raises and leaves it whole.
     in_place: Callable[..., Any] | None = None

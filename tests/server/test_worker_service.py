@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import tracemalloc
 
 import grpc
 import numpy as np
@@ -61,6 +62,58 @@ def test_the_memory_limit_is_shared_by_all_clients(small, greed):
         eventually(lambda: used(running[0]) == 6 * MIB)
         assert held.numpy().all()
     eventually(lambda: used(running[0]) == used(running[1]) == 0)
+
+
+def picked(mebibytes, device):
+    """A block whose length depends on data."""
+    return xp.repeat(block(1, device), xp.asarray([mebibytes]))
+
+
+@pytest.mark.parametrize("traced", [False, True])
+@pytest.mark.parametrize(
+    "greed",
+    [
+        lambda ctx, x: xp.nonzero(x),
+        lambda ctx, x: xp.repeat(x, xp.asarray([100])),
+        lambda ctx, x: xp.reshape(x, (2, -1))[np.zeros((50, 1), int), x[::2] > 0],
+        lambda ctx, x: xp.unique_counts(xp.arange(MIB, dtype=xp.int32, device=x.device)),
+    ],
+    ids=["nonzero", "repeat", "a mask", "unique"],
+)
+def test_a_size_that_depends_on_data_is_refused_before_it_is_allocated(small, greed, traced):
+    with rl.connect(small[0], mode="sync") as ctx:
+        x = block(2, "/task:0")
+        assert most_allocated(rl.function(greed) if traced else greed, ctx, x) < 14 * MIB
+
+
+@pytest.mark.parametrize(
+    "greed",
+    [
+        lambda ctx, x, y: y.to_device(x.device),
+        lambda ctx, x, y: ctx.all_gather([x, y]),
+        rl.function(lambda ctx, x, y: ctx.all_gather([x, y])),
+    ],
+)
+def test_so_is_one_that_comes_from_another_worker(small, greed):
+    with rl.connect(small[0], mode="sync") as ctx:
+        x, y = picked(6, "/task:0"), picked(6, "/task:1")
+        assert most_allocated(greed, ctx, x, y) < 2 * MIB
+
+
+def most_allocated(call, *arguments):
+    """The workers are in this process, and NumPy reports its arrays to tracemalloc."""
+    tracemalloc.start()
+    try:
+        with pytest.raises(ResourceExhaustedError, match="no room"):
+            call(*arguments)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_few_distinct_elements_need_little_room(small):
+    with rl.connect(small[0], mode="sync"):
+        assert xp.unique_counts(block(6, "/task:0")).counts.numpy().tolist() == [6 * MIB]
 
 
 def test_dropped_tensors_make_room_at_once(small):
