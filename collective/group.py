@@ -4,9 +4,12 @@ import atexit
 import concurrent.futures
 import contextlib
 import functools
+import gc
 import hashlib
+import math
 import secrets
 import threading
+import weakref
 from collections.abc import Sequence
 from typing import Any, Self, TypeAlias
 
@@ -14,10 +17,11 @@ import numpy as np
 
 from ringleader.cluster import forking, loop
 from ringleader.cluster.environment import MAX_RANKS
-from ringleader.collective import failures
+from ringleader.collective import descriptors, failures
 from ringleader.collective.bootstrap import bootstrap, enrol
 from ringleader.collective.call_queue import enforce, in_background, started_future
 from ringleader.collective.elastic.membership import Formed, Membership
+from ringleader.collective.engine.lanes import Request
 from ringleader.collective.futures import CompoundFuture
 from ringleader.collective.mailbox import ANY, Status, Wildcard
 from ringleader.collective.mesh import GroupSpec
@@ -31,6 +35,7 @@ from ringleader.core.errors import (
     FailedPreconditionError,
     InvalidArgumentError,
     PeerLostError,
+    ResourceExhaustedError,
     RingleaderError,
 )
 from ringleader.core.text import quoted
@@ -55,20 +60,52 @@ class Group:
         self._membership = membership
         # For a split, the group from `init` or `regroup` that it descends from.
         self._root = root
-        self._splits: set[Group] = set()
+        self._splits: weakref.WeakSet[Group] = weakref.WeakSet()
+        self._dropped: set[Group] = set()
         self._forming: set[concurrent.futures.Future[Any]] = set()
         self._mailbox = self._member.mailbox
         # Each goes straight to the engine, which comes back to Python only for unusual arguments.
         self._collective, self._message = self._member.lane.call, self._mailbox.lane.call
         self._closed = self._regrouped = False
-        self._regrouping = threading.Lock()
+        self._regrouping, self._closing = threading.Lock(), threading.RLock()
         # This group's, after those of the groups that it has replaced.
         self._failures = [self._member.failures]
-        membership.add(self)
+        membership.add(self._member)
         if root:
-            root._splits.add(self)
             self._member.failures.told = root._member.failures.told
-        atexit.register(self._close_at_exit)
+        self._enlist()
+
+    def _enlist(self) -> None:
+        """Have the group closed at exit. Nothing here keeps a split alive."""
+        if self._root:
+            self._root._splits.add(self)
+            self._at_exit: Any = functools.partial(_close_if_alive, weakref.ref(self))
+        else:
+            self._at_exit = self._close_at_exit
+        atexit.register(self._at_exit)
+
+    def __del__(self) -> None:
+        # A finalizer may run under any lock, so it only passes the split on.
+        if (root := getattr(self, "_root", None)) and not (self._closed or forking.is_child):
+            root._dropped.add(self)
+            loop.call_soon(in_background, self._close_dropped)
+
+    def _close_dropped(self) -> None:
+        """Close a split that the program has dropped, once its futures are done."""
+        assert self._root is not None
+        with self._closing:
+            if not self._closed:
+                # The collector may have cleared the weak references.
+                atexit.unregister(self._at_exit)
+                self._enlist()
+        for request in self._pending():
+            request.wait(math.inf)
+        self._close()
+        self._root._failures += [each for each in self._failures if each.unread()]
+        self._root._dropped.discard(self)
+
+    def _pending(self) -> list[Request]:
+        return [*self._member.lane.pending(-1), *self._mailbox.lane.pending(-1)]
 
     @property
     def rank(self) -> int:
@@ -365,6 +402,7 @@ class Group:
         """Return a new group of the ranks that gave the same `color`, or None if that is None.
 
         They are ranked by `key`, and then by their rank here. A color is an integer or a string.
+        A split that the program drops is closed once its asynchronous calls are done.
         """
         choices = self._member.submit(self._offer_split, (color, key), timeout, async_op)
         if not async_op:
@@ -443,12 +481,14 @@ class Group:
             raise unread
 
     def _close(self) -> None:
-        if self._closed or forking.is_child:
+        if forking.is_child:
             return
-        self._closed = True
-        atexit.unregister(self._close_at_exit)
-        with contextlib.ExitStack() as closing:
-            closing.callback(self._membership.remove, self)
+        with self._closing, contextlib.ExitStack() as closing:
+            if self._closed:
+                return
+            self._closed = True
+            atexit.unregister(self._at_exit)
+            closing.callback(self._membership.remove, self._member)
             if self._root:
                 self._root._splits.discard(self)
             elif not self._regrouped:
@@ -492,14 +532,31 @@ class Group:
             color = integer(int(color) if isinstance(color, np.bool_) else color, "color")
         # A new group takes the name and the number that its first rank offers.
         own = [color, integer(key, "key"), secrets.token_hex(8), self._member.mesh.calls + 1]
+        own.append("" if color is None else self._shortage())
         return objects.gather(self._member.planner, _SPLIT, own)
+
+    def _shortage(self) -> str:
+        """Say why there are no descriptors for another split, once the dropped ones are closed."""
+        if not descriptors.shortage(neighbours := len(self._member.neighbours)):
+            return ""
+        gc.collect()
+        for split in [*(self._root or self)._dropped]:
+            if not split._pending():
+                split._close()
+        return descriptors.shortage(neighbours)
 
     def _split(self, choices: list[Any], timeout: float | None) -> "Group | None":
         if (color := choices[self.rank][0]) is None:
             return None
         ranks = [rank for rank, (theirs, *_) in enumerate(choices) if theirs == color]
         ranks.sort(key=lambda rank: choices[rank][1])
-        _, _, name, number = choices[ranks[0]]
+        for rank in ranks:
+            if shortage := choices[rank][-1]:
+                raise ResourceExhaustedError(
+                    f"{self._member.mesh.describe(rank)} {shortage}, too many for another group: "
+                    "close the splits that are no longer needed, or raise that limit"
+                )
+        _, _, name, number, _ = choices[ranks[0]]
         label = f"color {quoted(color, 20)} of split {number} of {self._member.mesh.recorder.label}"
         return self._subgroup(name, label, ranks, self._member.timeout, timeout)
 
@@ -546,3 +603,8 @@ class Group:
 
     def __repr__(self) -> str:
         return f"<Group rank {self.rank} of {self.size} over {self.transport}>"
+
+
+def _close_if_alive(held: weakref.ref[Group]) -> None:
+    if group := held():
+        group._close_at_exit()
