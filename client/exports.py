@@ -1,12 +1,14 @@
 """Gives a tensor's elements to NumPy, and through DLPack, so that no write or gradient is lost."""
 
+import numpy as np
+
 from ringleader.client.execution.operation import program_line
 from ringleader.client.scopes import scope
 from ringleader.client.values import BorrowedValue, Value
 from ringleader.client.views.loans import Loans
 from ringleader.client.views.view import View
 from ringleader.core.deadline import Deadline
-from ringleader.core.dtypes import Array
+from ringleader.core.dtypes import Array, bytes_of
 from ringleader.core.errors import FailedPreconditionError, InvalidBufferError
 
 
@@ -31,12 +33,13 @@ def to_numpy(view: View, may_copy: bool) -> Array:
 def to_dlpack(view: View, can_mark: bool, may_copy: bool) -> Array:
     """Return the array for a capsule. `can_mark` says that the protocol has a read-only flag."""
     array = _lent(view, revocable=False).view() if may_copy else _shared(view)
-    # torch aborts on a negative stride.
-    if min(array.strides, default=0) < 0 or not (can_mark or array.flags.writeable):
+    if min(array.strides, default=0) < 0:  # torch would abort.
         _check_copy(view, may_copy)
-        array = array.copy()
-        array.flags.writeable = not can_mark
-    elif can_mark and _is_local(view) and not isinstance(view.base.value, BorrowedValue):
+        array = _lend(view, array.copy(), revocable=False).view()
+    if not (can_mark or array.flags.writeable):
+        _check_copy(view, may_copy)
+        return array.copy()
+    if can_mark and _is_local(view) and not isinstance(view.base.value, BorrowedValue):
         array.flags.writeable = False
     return array
 
@@ -71,13 +74,17 @@ def _lent(view: View, *, revocable: bool) -> Array:
 
     That is, if whoever gets it obeys NumPy's `writeable` flag, which `revocable` says.
     """
-    if (loans := view.base.loans) and (lent := loans.find(view, revocable)) is not None:
+    borrowed = isinstance(view.base.value, BorrowedValue)
+    loans = None if borrowed else view.base.loans
+    if loans and (lent := loans.find(view, revocable)) is not None:
         return lent
-    forever = Deadline(None)
-    value = view.fetched(forever)
-    array = value.read(forever)
+    value = view.fetched(forever := Deadline(None))
     if isinstance(value, BorrowedValue):
         return _shared(view)
+    return _lend(view, value.read(forever), revocable=revocable)
+
+
+def _lend(view: View, array: Array, *, revocable: bool) -> Array:
     # Traced functions use a variable without passing its tensor, so they would miss a change.
     if view.base.is_variable or not view.layout.writable or not array.size:
         array = array.copy()
@@ -85,4 +92,8 @@ def _lent(view: View, *, revocable: bool) -> Array:
         return array
     with view.base.lock:
         loans = view.base.loans = Loans() if view.base.loans is None else view.base.loans
+        # Borrowed memory changes without notice, so only its elements show that a loan is current.
+        lent = loans.find(view, revocable)
+        if lent is not None and bytes_of(lent) == bytes_of(np.asarray(array, order="C")):
+            return lent
         return loans.lend(view, array, revocable)

@@ -206,14 +206,10 @@ class View:
     def _read_variable(self) -> Value:
         """Any thread may change a variable, so only a tape, which must know it again, keeps one."""
         version, derived = self.base.version, self._derived
-        current = derived and (derived.version, derived.trace) == (version, scope.trace)
-        if (
-            derived
-            and current
-            and scope.tapes
-            and all(derived.value in t.slots for t in scope.tapes)
-        ):
-            return derived.value
+        if derived and (derived.version, derived.trace) == (version, scope.trace):
+            known = [derived.value in tape.slots for tape in scope.tapes]
+            if known and all(known):
+                return derived.value
         value = self._follow(self.base.read())[-1]
         if scope.tapes:
             self._derived = _Derived(value, version, scope.trace)

@@ -76,3 +76,5 @@ def test_tensors_share_memory_with_torch_both_ways(ctx):
         computed = xp.flip(ours)
         assert torch.from_dlpack(computed).data_ptr() == torch.from_dlpack(computed).data_ptr()
         assert torch.equal(torch.from_dlpack(computed.to_device("/task:0")), theirs.flip(0, 1))
+        torch.from_dlpack(computed)[0] = 0
+        assert not computed.numpy()[0].any() and not theirs[-1].any()
