@@ -7,8 +7,8 @@ because the library can neither read part of a remote file nor write one as a st
 import io
 import json
 import math
+import re
 import struct
-import warnings
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -96,12 +96,13 @@ def _npy_layout(reader: Reader, start: bytes) -> Layout:
         raise InvalidArgumentError(f".npy version {major} is not known")
     width = 2 if major == 1 else 4
     end = 8 + width + int.from_bytes(start[8 : 8 + width], "little")
-    header = io.BytesIO(_header(reader, start, end, _MAX_NPY_HEADER_BYTES)[8:])
+    whole = _header(reader, start, end, _MAX_NPY_HEADER_BYTES)
+    # Python 2 wrote a length as "3L", at which NumPy warns.
+    header = io.BytesIO(whole[8 : 8 + width] + re.sub(rb"(?<=\d)L\b", b" ", whole[8 + width :]))
     # Version 3 differs from 2 only in the names of fields, which no tensor has.
     parse = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0
     try:
-        with warnings.catch_warnings(action="ignore"):
-            shape, fortran, dtype = parse(header, max_header_size=_MAX_NPY_HEADER_BYTES)
+        shape, fortran, dtype = parse(header, max_header_size=_MAX_NPY_HEADER_BYTES)
     except Exception as error:
         reason = printable(str(error)[:200])
         raise DataLossError(f"{reader.url} has a damaged header: {reason}") from None
