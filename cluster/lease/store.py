@@ -20,7 +20,8 @@ from ringleader.core.text import printable, quoted
 _NAME = re.compile(r"(?:([a-z0-9-]{1,63})/)?([a-z0-9](?:[a-z0-9.-]{0,251}[a-z0-9])?)")
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _ROSTERS = "ringleader/rosters.v1"
-_REQUEST_SECONDS = 2.0
+# An int, since clients before 36 take a float for no timeout at all.
+_REQUEST_SECONDS = 2
 
 
 class Record(NamedTuple):

@@ -19,6 +19,8 @@ PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 PROJECT = PYPROJECT["project"]
 PYTHONS = re.findall(r"Python :: (3\.\d+)", "\n".join(PROJECT["classifiers"]))
 OLDEST_PYTHON = PROJECT["requires-python"].removeprefix(">=")
+EXTRAS = PROJECT["optional-dependencies"]
+DEVELOPERS_EXTRAS = {"bench", "buckets", "lint", "test"}
 NO_CORE = "ringleader has no native core"
 
 
@@ -85,6 +87,12 @@ def test_the_sdist_installs_with_the_oldest_of_everything(user, sdist):
     user.install("--no-build-isolation", "--no-index", sdist)
     check_examples(user)
 
+    # These come after the build, since torch needs a later setuptools.
+    extras = sorted(EXTRAS.keys() - DEVELOPERS_EXTRAS)
+    user.install(*oldest(sum((EXTRAS[extra] for extra in extras), PROJECT["dependencies"])))
+    for name in ["numpy", *extras]:
+        user.run(Path(__file__).with_name("uses").joinpath(f"with_{name}.py").read_text(), ranks=1)
+
 
 @pytest.mark.matrix
 @pytest.mark.parametrize("python", PYTHONS)
@@ -112,7 +120,7 @@ def test_beside_tensorflow(user, wheel):
 
 @pytest.mark.matrix
 def test_beside_torch_and_as_its_backend(user, wheel):
-    user.install(f"{wheel}[torch]", *oldest(PROJECT["optional-dependencies"]["torch"]))
+    user.install(f"{wheel}[torch]", *oldest(EXTRAS["torch"]))
     check_beside(user, "torch", "torch.ones(2)")
     program = """
         import ringleader.torch

@@ -171,3 +171,21 @@ def test_missing_rights_are_explained(lease, plane, tmp_path, monkeypatch):
     with pytest.raises(DeadlineExceededError, match="needs get and update on it") as error:
         rl.init(timeout=2)
     assert token not in str(error.value)
+
+
+def test_a_pod_sends_its_service_accounts_token(lease, plane, tmp_path, monkeypatch):
+    from kubernetes.config import incluster_config
+
+    config = json.loads(plane.kubeconfig.read_text())
+    (tmp_path / "token").write_text(config["users"][0]["user"]["token"])
+    (tmp_path / "namespace").write_text("default")
+    host, port = config["clusters"][0]["cluster"]["server"].removeprefix("https://").split(":")
+    monkeypatch.delenv("KUBECONFIG")
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", host)
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", port)
+    monkeypatch.setattr(incluster_config, "SERVICE_TOKEN_FILENAME", str(tmp_path / "token"))
+    monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", str(plane.folder / "ca.pem"))
+    monkeypatch.setattr("ringleader.cluster.lease.store._OWN_NAMESPACE", tmp_path / "namespace")
+    with contextlib.closing(LeaseStore(lease)) as store:
+        store.write(Record(holder="a pod", duration=4))
+        assert store.read().holder == "a pod"
