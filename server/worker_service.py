@@ -37,8 +37,8 @@ from ringleader.runtime.memory import Budget, TensorStore, resident_bytes, retur
 from ringleader.runtime.op_runner import OpRunner
 from ringleader.runtime.scope import Scope
 from ringleader.server.op_stream import OpStream
-from ringleader.storage import remote
 from ringleader.storage.files import Files
+from ringleader.storage.plugins import connections
 
 MAX_CONTEXTS = 1024
 # Each has a thread.
@@ -234,7 +234,7 @@ class WorkerService:
     def _describe(self, description: Description) -> None:
         usages = [usage for session in self._sessions.values() for usage in session.store.usages]
         description.resident_bytes = resident_bytes()
-        description.filesystems.update({"file": "built in", **remote.installed()})
+        description.filesystems.update({"file": "built in", **connections.installed()})
         description.clients = len(self._sessions)
         description.tensors = sum(usage.tensors for usage in usages)
         description.tensor_bytes = sum(usage.current for usage in usages)

@@ -11,12 +11,13 @@ from ringleader.storage.identity import FileId
 from ringleader.storage.progress import Advance
 from ringleader.storage.urls import Url, without_secrets
 
-_KINDS: dict[type[OSError], type[errors.RingleaderError]] = {
+_KINDS: dict[type[Exception], type[errors.RingleaderError]] = {
     FileNotFoundError: errors.NotFoundError,
     NotADirectoryError: errors.NotFoundError,
     IsADirectoryError: errors.InvalidArgumentError,
     FileExistsError: errors.InvalidArgumentError,
     PermissionError: errors.PermissionDeniedError,
+    NotImplementedError: errors.UnimplementedError,
 }
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ENOMEM)
 

@@ -1,91 +1,20 @@
 """Every other filesystem, through fsspec. Its plugins do the retries and the paging."""
 
-import contextlib
-import functools
 import os
-import secrets
 import time
 import urllib.parse
 from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple
 
-from ringleader.core.errors import (
-    AbortedError,
-    DataLossError,
-    FailedPreconditionError,
-    InvalidArgumentError,
-)
+from ringleader.core.errors import AbortedError, DataLossError, InvalidArgumentError
 from ringleader.storage import parallel, progress, versions
 from ringleader.storage.block_cache import BlockCache
 from ringleader.storage.identity import FileId
+from ringleader.storage.plugins import connections, folders, uploads
 from ringleader.storage.urls import Url
 
-_PLUGINS = {"s3": "s3fs", "gs": "gcsfs"}
-_OBJECT_STORES = {"s3", "s3a", "gs", "gcs", "abfs", "az"}
 _UNCACHED_BYTES = 16 << 20
 _MAX_REMEMBERED_FILES = 4096
-
-
-@functools.cache
-def installed() -> dict[str, str]:
-    """Return each scheme that has a plugin, with the plugin's name and version. None is loaded."""
-    import importlib.metadata  # It is slow to import, and only a status report needs it.
-
-    found = {}
-    for scheme, package in {"memory": "fsspec", **_PLUGINS}.items():
-        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            found[scheme] = f"{package} {importlib.metadata.version(package)}"
-    for entry in importlib.metadata.entry_points(group="fsspec.specs"):
-        found[entry.name] = f"{entry.dist.name} {entry.dist.version}" if entry.dist else ""
-    return found
-
-
-def _filesystem(url: Url) -> tuple[Any, str]:
-    try:
-        import fsspec
-
-        if url.scheme not in fsspec.available_protocols() and url.scheme not in fsspec.registry:
-            raise InvalidArgumentError(f"no fsspec plugin is installed for {url.scheme}://")
-        if "::" in url.path:
-            raise InvalidArgumentError("chained URLs, with ::, are not supported")
-        filesystem, path = fsspec.core.url_to_fs(url.whole)
-    except ImportError as error:
-        package = _PLUGINS.get(url.scheme, "fsspec" if error.name == "fsspec" else "")
-        advice = f"pip install {package}" if package else str(error)
-        raise FailedPreconditionError(f"{url.scheme}:// needs a plugin: {advice}") from None
-    # Another process may have changed what it has listed.
-    filesystem.invalidate_cache()
-    filesystem.dircache.clear()
-    return filesystem, path
-
-
-def _upload(filesystem: Any, path: str, chunks: Iterable[bytes | memoryview]) -> None:
-    file = filesystem.open(path, "wb")
-    try:
-        for chunk in chunks:
-            file.write(chunk)
-        file.close()
-    except BaseException:
-        # Closing it, as leaving a `with` block or collecting it would, publishes the part.
-        with contextlib.suppress(Exception):
-            file.discard()
-            file.closed = True
-        raise
-
-
-def _write_and_move(filesystem: Any, path: str, chunks: Iterable[bytes | memoryview]) -> None:
-    draft = f"{path}.{secrets.token_hex(8)}.part"
-    try:
-        filesystem.makedirs(path.rpartition("/")[0] or "/", exist_ok=True)
-        _upload(filesystem, draft, chunks)
-        try:
-            filesystem.mv(draft, path)
-        except NotImplementedError:
-            with filesystem.open(draft, "rb") as file:
-                _upload(filesystem, path, iter(lambda: file.read(_UNCACHED_BYTES), b""))
-    finally:
-        with contextlib.suppress(Exception):
-            filesystem.rm_file(draft)
 
 
 class _Status(NamedTuple):
@@ -99,11 +28,13 @@ class _Status(NamedTuple):
 
 
 def _status(url: Url) -> _Status:
-    filesystem, path = _filesystem(url)
-    info = filesystem.info(path)
-    if info["type"] == "directory" or info["size"] is None:
-        raise InvalidArgumentError(f"{url} is not a file of a known size")
-    fields = versions.fields_of(filesystem, path, info)
+    def look(filesystem: Any, path: str) -> tuple[dict[str, Any], dict[str, Any]]:
+        info = filesystem.info(path)
+        if info["type"] == "directory" or info["size"] is None:
+            raise InvalidArgumentError(f"{url} is not a file of a known size")
+        return info, versions.fields_of(filesystem, path, info)
+
+    info, fields = connections.call(url, look)
     return _Status(
         int(info["size"]),
         " ".join(map(str, [info["size"], *fields.values()])),
@@ -112,6 +43,19 @@ def _status(url: Url) -> _Status:
         url.scheme != "memory" and versions.are_conclusive(fields),
         time.monotonic(),
     )
+
+
+def _read_range(url: Url, start: int, end: int) -> bytes:
+    def read(filesystem: Any, path: str) -> bytes:
+        options = {}
+        if url.scheme in connections.WEB:
+            # Otherwise a server may compress the file, and give a range of the result.
+            headers = getattr(filesystem, "kwargs", {}).get("headers", {})
+            options["headers"] = {**headers, "Accept-Encoding": "identity"}
+        data: bytes = filesystem.cat_file(path, start=start, end=end, **options)
+        return data
+
+    return connections.call(url, read)
 
 
 class RemoteBackend:
@@ -143,37 +87,19 @@ class RemoteBackend:
         self._known.pop(url, None)
 
     def write(self, url: Url, chunks: Iterable[bytes | memoryview]) -> None:
-        """An object appears only once it is uploaded. Elsewhere, write a draft and move it."""
-        filesystem, path = _filesystem(url)
+        """See `Backend.write`."""
         try:
-            if url.scheme in _OBJECT_STORES:
-                _upload(filesystem, path, chunks)
-            else:
-                _write_and_move(filesystem, path, chunks)
+            uploads.write(url, chunks)
         finally:
             self.forget(url)
 
     def find(self, url: Url) -> dict[str, int]:
         """See `Backend.find`."""
-        filesystem, path = _filesystem(url)
-        folder = path.rstrip("/") + "/"
-        try:
-            found = filesystem.find(path, detail=True)
-        except FileNotFoundError:
-            return {}
-        return {
-            name[len(folder) :]: int(info["size"])
-            for name, info in found.items()
-            if name.startswith(folder)
-        }
+        return folders.find(url)
 
     def remove(self, url: Url, names: Iterable[str]) -> None:
         """See `Backend.remove`."""
-        filesystem, path = _filesystem(url)
-        for name in names:
-            # `rm` would take brackets and stars in a name for a pattern.
-            with contextlib.suppress(FileNotFoundError):
-                filesystem.rm_file(f"{path.rstrip('/')}/{name}")
+        folders.remove(url, list(names))
 
 
 class RemoteReader:
@@ -219,16 +145,16 @@ class RemoteReader:
         parallel.each(fill, range(0, len(space), step))
 
     def _fetch(self, offset: int, length: int) -> bytes:
-        (filesystem, path), data = _filesystem(self.url), b""
-        self._fetched = True
+        data, self._fetched = b"", True
         # A plugin may return less than was asked for.
         while len(data) < length:
-            part = self._whole or filesystem.cat_file(
-                path, start=offset + len(data), end=offset + length
-            )
+            start = offset + len(data)
+            part = self._whole or _read_range(self.url, start, offset + length)
             if len(part) == self.size:
                 self._whole = part
                 return bytes(part[offset : offset + length])
+            if len(part) == self.size - start:  # Some servers heed only where a range starts.
+                part = part[: length - len(data)]
             if not 0 < len(part) <= length - len(data):
                 raise DataLossError(
                     f"{self.url} gave {len(part):,} bytes for {length - len(data):,} at {offset:,}"

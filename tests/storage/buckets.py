@@ -87,11 +87,15 @@ def gs(folder):
 
 
 class Proxy(http.server.ThreadingHTTPServer):
-    """Counts requests. Each ranged read meets the next of `faults`: "busy", "cut" or None."""
+    """Counts requests. Each ranged read meets the next of `faults`: "busy", "cut" or None.
+
+    While there is a `refusal`, every request is answered with that status.
+    """
 
     def __init__(self, port):
         super().__init__(("127.0.0.1", 0), _Forwarder)
         self.upstream, self.requests, self.faults = port, [], itertools.repeat(None)
+        self.refusal = None
         self.endpoint = f"http://127.0.0.1:{self.server_port}"
 
     @contextlib.contextmanager
@@ -116,6 +120,9 @@ class _Forwarder(http.server.BaseHTTPRequestHandler):
             self.send_error(499)  # How GCS confirms a cancelled upload, which the emulator cannot.
             return
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if self.server.refusal:
+            self.send_error(self.server.refusal)
+            return
         with contextlib.closing(
             http.client.HTTPConnection("127.0.0.1", self.server.upstream)
         ) as upstream:

@@ -97,6 +97,64 @@ def test_an_upload_that_fails_leaves_the_old_object(store):
     assert int(rl.load(url)) == 1
 
 
+@pytest.mark.parametrize("status", [401, 403])
+def test_a_refusal_is_neither_an_outage_nor_an_absence(store, monkeypatch, status):
+    url, _, proxy = store
+    monkeypatch.setattr(proxy, "refusal", status)
+    for use in (rl.load, lambda url: rl.save(url, 1), lambda url: rl.Checkpoint(url).steps()):
+        with pytest.raises(rl.errors.PermissionDeniedError):
+            use(f"{url}/x")
+
+
+def test_only_a_bucket_that_exists_can_have_no_checkpoint(store):
+    assert rl.Checkpoint(f"{store[0]}/none").steps() == []
+    with pytest.raises(rl.errors.NotFoundError):
+        rl.Checkpoint(f"{store[0]}-misspelt/run").steps()
+
+
+def test_an_object_in_a_zonal_bucket_is_replaced_whole(store, monkeypatch):
+    """The emulator has no such bucket, so this stands in for the stream that writes to one."""
+    url, filesystem, _ = store
+    if not url.startswith("gs:"):
+        pytest.skip("only GCS has zonal buckets")
+    from gcsfs.zonal_file import ZonalFile
+
+    class Stream:
+        _is_stream_open = True
+
+        def __init__(self, path):
+            self.path, self.data = path, b""
+
+        async def append(self, data):
+            self.data += bytes(data)
+            await filesystem._pipe_file(self.path, self.data)
+
+        async def close(self, **options):
+            pass
+
+        flush = simple_flush = finalize = close
+
+    async def begin(file, bucket, key, *options):
+        await (stream := Stream(f"{bucket}/{key}")).append(b"")
+        return stream
+
+    def interrupt(size):
+        raise KeyboardInterrupt
+
+    def open_zonal(self, path, mode, **options):
+        return ZonalFile(self, path, mode, finalize_on_close=True)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(ZonalFile, "_init_aaow", begin)
+        patch.setattr(type(filesystem), "_open", open_zonal)
+        for value in (1, 2):
+            rl.save(f"{url}/zonal/x[1].npy", value)
+        with pytest.raises(KeyboardInterrupt):
+            own_files().write(Url.parse(f"{url}/zonal/x[1].npy"), [b"half"], interrupt)
+    assert int(rl.load(f"{url}/zonal/x[1].npy")) == 2
+    assert list(own_files().find(Url.parse(f"{url}/zonal"))) == ["x[1].npy"]
+
+
 def test_checkpoints_among_more_files_than_a_listing_has_room_for(store, ctx):
     url, filesystem, _ = store
     filesystem.pipe(

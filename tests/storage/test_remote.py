@@ -11,6 +11,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 import ringleader as rl
 from ringleader.storage.files import own_files
 from ringleader.storage.urls import Url
+from tests.harness.processes import finish, python, started
 
 DATA = np.arange(400_000.0).reshape(-1, 8)
 
@@ -115,6 +116,64 @@ def test_a_missing_plugin_says_what_to_install(monkeypatch):
     assert "hunter2" not in str(raised.value)
     with pytest.raises(ValueError, match="no fsspec plugin is installed for nope://"):
         rl.load("nope://x.npy")
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [("import its_dependency", "its_dependency"), ("raise AttributeError('too old')", "too old")],
+)
+def test_a_plugin_that_is_there_and_broken_says_why(tmp_path, source, cause):
+    (tmp_path / "gcsfs.py").write_text(source)
+    program = f"""
+        import sys, ringleader as rl
+        sys.path.insert(0, {str(tmp_path)!r})
+        try:
+            rl.load("gs://bucket/x.npy")
+        except rl.errors.FailedPreconditionError as error:
+            print(error)
+    """
+    with started(python(program)) as process:
+        message = finish(process)
+    assert cause in message and "pip install" not in message
+
+
+@pytest.mark.parametrize("name", ["a[1]", "a?", "*", "a#b", "a::b", "a%41", "n" * 250])
+def test_a_name_is_never_a_pattern(name):
+    for other in ("a1", "ab"):
+        rl.save(f"counting://{other}/{other}.npy", 0)
+    for value in (1, 2):
+        rl.save(f"counting://{name}/{name}.npy", value)
+        assert int(rl.load(f"counting://{name}/{name}.npy")) == value
+    expected = {"data.npy", "a1/a1.npy", "ab/ab.npy", f"{name}/{name}.npy"}
+    assert {path.lstrip("/") for path in Counting.store} == expected
+
+
+@pytest.mark.parametrize("url", ["zip://x.npy::memory://a.zip", "zip://x.npy::a.zip"])
+def test_a_chained_url_is_refused(url):
+    with pytest.raises(rl.errors.InvalidArgumentError, match="chained"):
+        rl.load(url)
+
+
+def test_a_folder_is_not_replaced_by_a_file():
+    rl.save("counting://folder/x.npy", 1)
+    for name in ("folder", "folder/"):
+        with pytest.raises(rl.errors.InvalidArgumentError, match="a folder"):
+            rl.save(f"counting://{name}", 1)
+    assert set(Counting.store) == {"/data.npy", "/folder/x.npy"}
+
+
+def test_a_listing_that_fails_at_any_depth_is_an_error(monkeypatch):
+    def ls(self, path, **options):
+        if path.count("/") == depth:
+            raise OSError("the disk is on fire")
+        return MemoryFileSystem.ls(self, path, **options)
+
+    checkpoint = rl.Checkpoint("counting://run")
+    checkpoint.save(1, {"x": DATA[0]})
+    monkeypatch.setattr(Counting, "ls", ls)
+    for depth in (1, 2, 3):  # noqa: B007
+        with pytest.raises(rl.errors.UnavailableError, match="on fire"):
+            checkpoint.steps()
 
 
 def test_a_write_that_fails_leaves_the_old_file():

@@ -1,6 +1,5 @@
 """A file that is replaced on a real HTTP or FTP server, by one of the same size."""
 
-import contextlib
 import email.utils
 import hashlib
 import http.server
@@ -16,7 +15,7 @@ import pytest
 import ringleader as rl
 from ringleader.storage import versions
 from ringleader.storage.files import own_files
-from tests.harness.processes import hear, python, started
+from tests.storage.file_servers import FileServer
 
 # The plugins leave their connections open for the life of the process.
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -98,29 +97,13 @@ def test_a_server_that_ignores_ranges(web):
     assert web.downloads == 2
 
 
-@contextlib.contextmanager
-def ftp(folder):
-    source = f"""
-        import logging
-        from pyftpdlib import authorizers, handlers, servers
-        logging.basicConfig(level=logging.ERROR)
-        handlers.FTPHandler.authorizer = authorizers.DummyAuthorizer()
-        handlers.FTPHandler.authorizer.add_user("me", "secret", {str(folder)!r}, "elradfmw")
-        server = servers.FTPServer(("127.0.0.1", 0), handlers.FTPHandler)
-        print(server.address[1])
-        server.serve_forever()
-    """
-    with started(python(source)) as server:
-        yield f"ftp://me:secret@127.0.0.1:{hear(server)}"
-
-
 def test_over_ftp(tmp_path):
     now = time.time() + 600
-    with ftp(tmp_path) as url:
+    with FileServer("ftp", tmp_path) as server:
         for value, when in enumerate([LONG_AGO, LONG_AGO + 1, now, now]):
             (tmp_path / "x.npy").write_bytes(npy(value))
             os.utime(tmp_path / "x.npy", (when, when))
-            assert rl.load(f"{url}/x.npy").numpy().tolist() == [value] * 100
+            assert rl.load(f"{server.url}/x.npy").numpy().tolist() == [value] * 100
         assert own_files().cache.misses == 4
 
 

@@ -1,0 +1,87 @@
+"""Lists, makes and empties folders. A listing is whole, or it raises."""
+
+import contextlib
+import ftplib
+import posixpath
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ringleader.core.errors import UnimplementedError
+from ringleader.storage.plugins import failures
+from ringleader.storage.plugins.connections import FILE_SERVERS, OBJECT_STORES, WEB, call
+from ringleader.storage.urls import Url
+
+
+def find(url: Url) -> dict[str, int]:
+    """See `Backend.find`."""
+    if url.scheme in WEB:
+        raise UnimplementedError("HTTP has no way to list a folder")
+
+    def sizes(filesystem: Any, path: str) -> dict[str, int]:
+        folder = path.rstrip("/") + "/"
+        is_flat = url.scheme in OBJECT_STORES or url.scheme == "memory"
+        return {
+            info["name"][len(folder) :]: int(info["size"])
+            for info in (_objects if is_flat else _walk)(filesystem, path)
+            if info["name"].startswith(folder)
+        }
+
+    return call(url, sizes)
+
+
+def _objects(filesystem: Any, path: str) -> Iterator[dict[str, Any]]:
+    try:
+        yield from filesystem.find(path, detail=True).values()
+    except FileNotFoundError:
+        # A save would make a folder that is missing, but not a bucket.
+        filesystem.info(path.partition("/")[0])
+
+
+def _walk(filesystem: Any, path: str) -> Iterator[dict[str, Any]]:
+    """fsspec's own `find` and `walk` take a folder that cannot be listed for an empty one."""
+    try:
+        entries = filesystem.ls(path, detail=True)
+    except FileNotFoundError as error:
+        if not failures.is_missing(error):
+            raise
+        return
+    for info in entries:
+        if info["type"] != "directory":
+            yield info
+        elif info["name"].rstrip("/") != path.rstrip("/"):
+            yield from _walk(filesystem, info["name"])
+
+
+def make_parent(filesystem: Any, path: str) -> None:
+    """Make the folder that a file goes in, which other processes may be making too."""
+    folder = posixpath.dirname(path) or "/"
+    # `makedirs` asks `exists`, which would hide a dead connection.
+    with contextlib.suppress(FileNotFoundError, PermissionError):
+        if filesystem.info(folder)["type"] == "directory":
+            return
+    # Plugins look before they make each level. Each race that is lost leaves one level fewer.
+    for _ in range(folder.count("/")):
+        try:
+            filesystem.makedirs(folder, exist_ok=True)
+            return
+        except (OSError, ftplib.error_perm) as error:
+            if isinstance(error, ConnectionError | TimeoutError):
+                raise
+    filesystem.makedirs(folder, exist_ok=True)
+
+
+def remove(url: Url, names: Sequence[str]) -> None:
+    """See `Backend.remove`. On a file server, also remove the folders that this empties."""
+
+    def remove_each(filesystem: Any, path: str) -> None:
+        folder = path.rstrip("/")
+        for name in names:
+            # `rm` would take brackets and stars in a name for a pattern.
+            with contextlib.suppress(FileNotFoundError):
+                filesystem.rm_file(f"{folder}/{name}")
+            # Some other plugins' `rmdir` removes a folder that is not empty.
+            with contextlib.suppress(OSError, ftplib.Error):
+                while url.scheme in FILE_SERVERS and (name := posixpath.dirname(name)):
+                    filesystem.rmdir(f"{folder}/{name}")
+
+    call(url, remove_each)

@@ -1,0 +1,40 @@
+"""fsspec's FTP plugin takes a listing that fails for an empty folder, or for a missing one."""
+
+import ftplib
+from typing import Any
+
+from fsspec.implementations.ftp import FTPFileSystem
+
+from ringleader.storage.plugins import failures
+
+
+class FileSystem(FTPFileSystem):  # type: ignore[misc]
+    """Says that a file is missing only if a listing of its folder shows so."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options | {"use_listings_cache": True, "listings_expiry_time": None})
+
+    def ls(self, path: str, detail: bool = True, **options: Any) -> Any:
+        """List a folder, and make sure of one that seems empty."""
+        if found := super().ls(path, detail, **options):
+            return found
+        path = self._strip_protocol(path)
+        self.info(path)
+        try:
+            # Some servers give an empty listing of a folder that they may not enter.
+            self.ftp.cwd(path)
+            if path in self.dircache:
+                return found
+            # fsspec caches every listing but one that failed, and has dropped the reason.
+            self.ftp.dir(path, lambda line: None)
+        except ftplib.Error as error:
+            raise failures.diagnose(error) from None
+        raise ConnectionError(f"the server failed to list {path}")
+
+    def rm_file(self, path: str) -> None:
+        """The server has one reply for a file that is gone and for one that must stay."""
+        try:
+            super().rm_file(path)
+        except ftplib.error_perm:
+            self.info(path)
+            raise
