@@ -20,6 +20,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--steps", type=int, default=600)
 parser.add_argument("--kill-leader-at", type=int, default=50, metavar="STEP", help="-1 for never")
 parser.add_argument("--checkpoint", metavar="URL", help="a folder that every rank can reach")
+parser.add_argument("--timeout", type=float, default=300, help="seconds to wait for other ranks")
 options = parser.parse_args()
 
 rng = np.random.default_rng(0)
@@ -40,7 +41,7 @@ def report(world: rl.Group, news: str) -> None:
         print(f"epoch {world.epoch}, {world.size} ranks: {news}", flush=True)
 
 
-world = rl.init()
+world = rl.init(timeout=options.timeout)
 doomed = world.epoch == 0 and world.leader == world.tasks[world.rank]
 step, weights, in_step = 0, np.zeros(10), False
 checkpoint = rl.Checkpoint(options.checkpoint, keep=2) if options.checkpoint else None
