@@ -138,7 +138,9 @@ def test_nothing_starts_without_a_token(plane):
 
 def test_the_manual_leads_to_an_all_reduce(plane, tmp_path, monkeypatch):
     page = (DEPLOY.parent / "docs/kubernetes.md").read_text()
-    _build, prepare, start, _train, add_tls = re.findall(r"```sh\n(.*?)```", page, re.S)
+    _build, prepare, start, _train, _own_volume, add_tls = re.findall(
+        r"```sh\n(.*?)```", page, re.S
+    )
     shutil.copytree(DEPLOY, tmp_path / "deploy")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path))

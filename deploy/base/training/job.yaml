@@ -13,11 +13,20 @@ spec:
     rules: [{succeededCount: 1}]
   # Two pods must not share one rank's name.
   podReplacementPolicy: Failed
-  backoffLimit: 6
+  # Kubernetes waits 10 s before it replaces a pod, and twice as long each time, up to 600 s, even
+  # for a failure that it ignores. These make it count each rank apart, and --timeout outlasts it.
+  backoffLimitPerIndex: 6
+  maxFailedIndexes: 0
   podFailurePolicy:
     rules:
       - action: Ignore
         onPodConditions: [{type: DisruptionTarget}]
+      # SIGTERM. `kubectl delete pod` sets no condition.
+      - action: Ignore
+        onExitCodes: {containerName: ringleader, operator: In, values: [143]}
+      # The volume cannot be written, and another try would not help.
+      - action: FailJob
+        onExitCodes: {containerName: ringleader, operator: In, values: [73]}
   template:
     spec:
       subdomain: ringleader-training
@@ -28,8 +37,27 @@ spec:
       containers:
         - name: ringleader
           image: ringleader
-          command: [python, examples/elastic_training.py]
-          args: [--kill-leader-at=-1, --steps=6000, --checkpoint=/checkpoints/training]
+          command:
+            - sh
+            - -c
+            # Most drivers ignore fsGroup on a ReadWriteMany volume. Find out before any training.
+            - |
+              folder=/checkpoints/training
+              if [ -d /checkpoints ] && ! { mkdir -p $folder && [ -w $folder ]; }; then
+                echo "This pod's user cannot write to $folder, since the volume's driver ignores" \
+                  "fsGroup. Apply deploy/volume-owner once: see docs/kubernetes.md." >&2
+                exit 73
+              fi
+              exec "$@"
+            - sh
+            - python
+            - examples/elastic_training.py
+          args:
+            - --kill-leader-at=-1
+            - --steps=6000
+            - --checkpoint=/checkpoints/training
+            - --timeout=1200
+          terminationMessagePolicy: FallbackToLogsOnError
           env:
             - {name: WORLD_SIZE, value: "2"}
             - name: RINGLEADER_CLUSTER
