@@ -93,6 +93,10 @@ class RemoteBackend:
         finally:
             self.forget(url)
 
+    def children(self, url: Url) -> dict[str, bool]:
+        """See `Backend.children`."""
+        return folders.children(url)
+
     def find(self, url: Url) -> dict[str, int]:
         """See `Backend.find`."""
         return folders.find(url)

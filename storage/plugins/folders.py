@@ -4,18 +4,32 @@ import contextlib
 import ftplib
 import posixpath
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from ringleader.core.errors import UnimplementedError
 from ringleader.storage.plugins import failures
 from ringleader.storage.plugins.connections import FILE_SERVERS, OBJECT_STORES, WEB, call
 from ringleader.storage.urls import Url
 
+Info: TypeAlias = dict[str, Any]
+
+
+def children(url: Url) -> dict[str, bool]:
+    """Return the names directly in a folder, and whether each is a symbolic link."""
+
+    def names(filesystem: Any, path: str) -> dict[str, bool]:
+        entries = _entries(filesystem, path)
+        if not entries and url.scheme in OBJECT_STORES:
+            _objects(filesystem, path)  # `ls` does not tell a missing bucket from a missing folder.
+        return {
+            posixpath.basename(info["name"].rstrip("/")): info["type"] == "link" for info in entries
+        }
+
+    return call(_listable(url), names)
+
 
 def find(url: Url) -> dict[str, int]:
     """See `Backend.find`."""
-    if url.scheme in WEB:
-        raise UnimplementedError("HTTP has no way to list a folder")
 
     def sizes(filesystem: Any, path: str) -> dict[str, int]:
         folder = path.rstrip("/") + "/"
@@ -26,30 +40,38 @@ def find(url: Url) -> dict[str, int]:
             if info["name"].startswith(folder)
         }
 
-    return call(url, sizes)
+    return call(_listable(url), sizes)
 
 
-def _objects(filesystem: Any, path: str) -> Iterator[dict[str, Any]]:
+def _listable(url: Url) -> Url:
+    if url.scheme in WEB:
+        raise UnimplementedError("HTTP has no way to list a folder")
+    return url
+
+
+def _entries(filesystem: Any, path: str) -> list[Info]:
     try:
-        yield from filesystem.find(path, detail=True).values()
-    except FileNotFoundError:
-        # A save would make a folder that is missing, but not a bucket.
-        filesystem.info(path.partition("/")[0])
-
-
-def _walk(filesystem: Any, path: str) -> Iterator[dict[str, Any]]:
-    """fsspec's own `find` and `walk` take a folder that cannot be listed for an empty one."""
-    try:
-        entries = filesystem.ls(path, detail=True)
+        found = filesystem.ls(path, detail=True)
     except FileNotFoundError as error:
         if not failures.is_missing(error):
             raise
-        return
-    for info in entries:
-        if info["type"] != "directory":
-            yield info
-        elif info["name"].rstrip("/") != path.rstrip("/"):
-            yield from _walk(filesystem, info["name"])
+        return []
+    return [info for info in found if info["name"].rstrip("/") != path.rstrip("/")]
+
+
+def _objects(filesystem: Any, path: str) -> list[Info]:
+    try:
+        return list(filesystem.find(path, detail=True).values())
+    except FileNotFoundError:
+        # A save would make a folder that is missing, but not a bucket.
+        filesystem.info(path.partition("/")[0])
+        return []
+
+
+def _walk(filesystem: Any, path: str) -> Iterator[Info]:
+    """fsspec's own `find` and `walk` take a folder that cannot be listed for an empty one."""
+    for info in _entries(filesystem, path):
+        yield from _walk(filesystem, info["name"]) if info["type"] == "directory" else [info]
 
 
 def make_parent(filesystem: Any, path: str) -> None:
@@ -67,6 +89,7 @@ def make_parent(filesystem: Any, path: str) -> None:
         except (OSError, ftplib.error_perm) as error:
             if isinstance(error, ConnectionError | TimeoutError):
                 raise
+            filesystem.invalidate_cache()
     filesystem.makedirs(folder, exist_ok=True)
 
 

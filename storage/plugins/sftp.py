@@ -19,7 +19,7 @@ class FileSystem(SFTPFileSystem):  # type: ignore[misc]
         self.ftp.get_channel().settimeout(_SILENCE_SECONDS)
 
     def ls(self, path: str, detail: bool = False) -> Any:
-        """OpenSSH gives an empty listing of a folder that it may read and not enter."""
+        """Some servers give an empty listing of a folder that they may read and not enter."""
         if not (found := super().ls(path, detail)):
             self.info(f"{path}/.")
         return found

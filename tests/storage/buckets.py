@@ -126,7 +126,9 @@ class _Forwarder(http.server.BaseHTTPRequestHandler):
         with contextlib.closing(
             http.client.HTTPConnection("127.0.0.1", self.server.upstream)
         ) as upstream:
-            upstream.request(self.command, self.path, body, dict(self.headers))
+            # The GCS emulator cannot move an object.
+            path = self.path.replace("/moveTo/", f"/copyTo/b/{BUCKET}/")
+            upstream.request(self.command, path, body, dict(self.headers))
             reply = upstream.getresponse()
             data = reply.read()
         self.send_response_only(reply.status)

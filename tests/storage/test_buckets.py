@@ -10,6 +10,7 @@ import pytest
 import ringleader as rl
 import ringleader.array as xp
 from ringleader.storage.files import own_files
+from ringleader.storage.plugins import folders
 from ringleader.storage.urls import Url
 from tests.harness.kills import kill_during_saves
 from tests.storage import buckets
@@ -110,6 +111,9 @@ def test_only_a_bucket_that_exists_can_have_no_checkpoint(store):
     assert rl.Checkpoint(f"{store[0]}/none").steps() == []
     with pytest.raises(rl.errors.NotFoundError):
         rl.Checkpoint(f"{store[0]}-misspelt/run").steps()
+    assert folders.children(Url.parse(f"{store[0]}/none")) == {}
+    with pytest.raises(FileNotFoundError):
+        folders.children(Url.parse(f"{store[0]}-misspelt/run"))
 
 
 def test_an_object_in_a_zonal_bucket_is_replaced_whole(store, monkeypatch):

@@ -1,6 +1,5 @@
 """ftp:// and sftp://, against servers that refuse, stop and come back."""
 
-import concurrent.futures
 import contextlib
 import ftplib
 import gc
@@ -11,11 +10,12 @@ import fsspec
 import numpy as np
 import psutil
 import pytest
+from paramiko import SFTPClient
 
 import ringleader as rl
 from ringleader.errors import NotFoundError, PermissionDeniedError, UnavailableError
 from ringleader.storage.files import own_files
-from ringleader.storage.plugins import sftp
+from ringleader.storage.plugins import folders, sftp
 from ringleader.storage.urls import Url
 from tests.harness.processes import finish, frozen, python, started
 from tests.harness.waiting import eventually
@@ -45,6 +45,7 @@ def test_a_name_is_taken_as_it_is(server, name):
         rl.save(f"{server.url}/{name}/{name}.npy", value)
         assert int(rl.load(f"{server.url}/{name}/{name}.npy")) == value
     assert os.listdir(server.folder / name) == [f"{name}.npy"]
+    assert folders.children(Url.parse(f"{server.url}/{name}")) == {f"{name}.npy": False}
 
 
 def test_a_server_that_stops_is_an_error_until_it_is_back(server):
@@ -113,13 +114,17 @@ def test_what_is_missing_is_told_from_what_is_refused(server):
     own_files().remove(Url.parse(server.url), ["absent.npy"])
 
 
-def test_writers_race_to_make_one_folder(server):
-    def write(number):
-        own_files().write(Url.parse(f"{server.url}/raced/a/b/c/{number}"), [b"x"])
+def test_another_writer_makes_each_folder_first(server, monkeypatch):
+    client, method = (ftplib.FTP, "mkd") if server.scheme == "ftp" else (SFTPClient, "mkdir")
+    make = getattr(client, method)
 
-    with concurrent.futures.ThreadPoolExecutor(4) as pool:
-        list(pool.map(write, range(4)))
-    assert sorted(os.listdir(server.folder / "raced/a/b/c")) == list("0123")
+    def too_late(self, path, *mode):
+        (server.folder / path.lstrip("/")).mkdir(exist_ok=True)
+        make(self, path, *mode)
+
+    monkeypatch.setattr(client, method, too_late)
+    rl.save(f"{server.url}/raced/a/b/x.npy", 1)
+    assert np.load(server.folder / "raced/a/b/x.npy") == 1
 
 
 def test_an_ipv6_address(server, tmp_path):
