@@ -50,6 +50,9 @@ class Backend(Protocol):
     def write(self, url: Url, chunks: Iterable[bytes | memoryview]) -> None:
         """Make a file appear whole or not at all, and return once it is durable."""
 
+    def children(self, url: Url) -> dict[str, bool]:
+        """Return the names directly in a folder, and whether each is a symbolic link."""
+
     def find(self, url: Url) -> dict[str, int]:
         """Return the size of each file under a folder, by its path from there."""
 

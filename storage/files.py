@@ -73,6 +73,12 @@ class Files:
             backend, resolved = self._locate(url)
             backend.write(resolved, chunks())
 
+    def children(self, url: Url) -> dict[str, bool]:
+        """Return the names directly in a folder, and whether each is a symbolic link."""
+        with explained("list", url):
+            backend, resolved = self._locate(url)
+            return backend.children(resolved)
+
     def find(self, url: Url) -> dict[str, int]:
         """Return the size of each file under a folder, by its path from there."""
         with explained("list", url):

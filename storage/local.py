@@ -7,6 +7,7 @@ import os
 import secrets
 import stat
 from collections.abc import Iterable
+from pathlib import Path
 
 from ringleader.core.errors import AbortedError, DataLossError, InvalidArgumentError
 from ringleader.storage import progress
@@ -87,6 +88,18 @@ class LocalBackend:
                 os.unlink(draft)
             raise
         _sync(folder)
+
+    def children(self, url: Url) -> dict[str, bool]:
+        """See `Backend.children`."""
+        try:
+            with os.scandir(url.path) as entries:
+                return {entry.name: entry.is_symlink() for entry in entries}
+        except FileNotFoundError:
+            # A link to nowhere, as to a disk that is not mounted, is no empty folder.
+            for path in (Path(url.path), *Path(url.path).parents):
+                if path.is_symlink() and not path.exists():
+                    raise
+            return {}
 
     def find(self, url: Url) -> dict[str, int]:
         """See `Backend.find`."""
