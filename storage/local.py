@@ -73,7 +73,7 @@ class LocalBackend:
         if url.path.endswith(os.sep):
             raise InvalidArgumentError(f"{url} names a folder")
         folder = os.path.dirname(path := os.path.realpath(url.path))
-        _make_folder(folder)
+        make_folder(folder)
         draft = os.path.join(folder, f".{secrets.token_hex(8)}.part")
         try:
             with open(draft, "xb") as file:
@@ -107,14 +107,16 @@ class LocalBackend:
         for folder, _, names in os.walk(url.path, onerror=_unless_gone, followlinks=True):
             for path in (os.path.join(folder, name) for name in names):
                 try:
-                    sizes[os.path.relpath(path, url.path)] = os.stat(path).st_size
+                    sizes[path[len(url.path) :].lstrip(os.sep)] = os.stat(path).st_size
                 except OSError as error:
                     _unless_gone(error)
         return sizes
 
     def remove(self, url: Url, names: Iterable[str]) -> None:
-        """Also remove the folders that this empties."""
+        """Also remove the folders that this empties. A link goes in place of what is behind it."""
         for name in names:
+            parents = reversed(Path(name).parents[:-1])
+            name = next((str(each) for each in parents if Path(url.path, each).is_symlink()), name)
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(os.path.join(url.path, name))
             with contextlib.suppress(OSError):
@@ -127,10 +129,10 @@ def _unless_gone(error: OSError) -> None:
         raise error
 
 
-def _make_folder(folder: str) -> None:
-    """A new folder is durable only once its parent has been synced."""
+def make_folder(folder: str) -> None:
+    """Make a folder and its parents. Each is durable only once its parent has been synced."""
     if not os.path.isdir(folder):
-        _make_folder(parent := os.path.dirname(folder))
+        make_folder(parent := os.path.dirname(folder))
         os.makedirs(folder, exist_ok=True)
         _sync(parent)
 

@@ -1,72 +1,167 @@
-"""The tries at saving each step: which one counts, and which may be removed.
+"""The steps in a checkpoint's folder, the tries at saving each, and which of those counts.
 
-Of a step's complete tries, the one whose name is greatest counts. A new try is named above all
-that it can see. Only tries that can never count again are removed, so however writers race or
-die, no step that is to be kept is ever without a complete try.
+Of a step's complete tries, the greatest counts, and a new try is named above all that it can see.
+A rewind is one empty file. It begins a generation, and hides the later steps of those before it.
+So one listing of the top level says which steps there may be, and only some are looked into.
 """
 
 import re
 import secrets
 import time
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple, Self
 
+from ringleader.core.errors import FailedPreconditionError, NotFoundError
+from ringleader.storage.checkpoints import manifest
 from ringleader.storage.files import Files
 from ringleader.storage.urls import Url
 
-MANIFEST = "manifest.json"
-_PATH = re.compile(r"step-([0-9]{10,19})/([0-9]{6})-([0-9]{10})-([0-9a-f]{8})/[^/]+")
-# Nobody is still writing a try that is this old.
-_ABANDONED_SECONDS = 7 * 24 * 3600
+_STEP = r"step-([0-9]{10,19})(?:\.([1-9][0-9]{0,5}))?"
+_TRY = r"([0-9]{6})-([0-9]{10})-([0-9a-f]{8})"
+_FILE = re.compile(rf"{_STEP}/{_TRY}/([^/]+)")
+# These search all the names at once, each between slashes.
+_STEPS = re.compile(rf"/{_STEP}(?=/)")
+_LOCKS = re.compile(rf"/\.{_STEP}-{_TRY}\.lock(?=/)")
+_REWINDS = re.compile(r"/rewind-([0-9]{6})-to-(-1|[0-9]{1,19})(?=/)")
 
 
 class Attempt(NamedTuple):
     """One try. `began` is by its writer's clock."""
 
     step: int
+    generation: int
     number: int
     began: int
     nonce: str
 
+    @classmethod
+    def parse(cls, step: str, generation: str, number: str, began: str, nonce: str) -> Self:
+        """Read the fields of a name."""
+        return cls(int(step), int(generation or 0), int(number), int(began), nonce)
+
+    @property
+    def step_folder(self) -> str:
+        """The folder that its own is in."""
+        return _step_folder(self.step, self.generation)
+
     @property
     def path(self) -> str:
         """Its folder."""
-        return f"step-{self.step:010}/{self.number:06}-{self.began:010}-{self.nonce}"
+        return f"{self.step_folder}/{self.number:06}-{self.began:010}-{self.nonce}"
+
+    @property
+    def lock(self) -> str:
+        """The file that is there from before it writes anything until it is over."""
+        return f".{self.path.replace('/', '-')}.lock"
+
+
+def _step_folder(step: int, generation: int) -> str:
+    return f"step-{step:010}.{generation}" if generation else f"step-{step:010}"
+
+
+# The names of each try's files, with the tries in order.
+Tries = dict[Attempt, list[str]]
+
+
+def complete(tries: Tries) -> list[Attempt]:
+    """Return those that have a manifest."""
+    return [attempt for attempt, names in tries.items() if manifest.NAME in names]
 
 
 class Catalogue:
     """One listing of a checkpoint's folder. Files that are not ours are left alone."""
 
     def __init__(self, files: Files, folder: Url) -> None:
-        self._files, self._folder = files, folder
-        self.contents: dict[Attempt, dict[str, int]] = {}
-        for path, size in files.find(folder).items():
-            if match := _PATH.fullmatch(path):
-                attempt = Attempt(int(match[1]), int(match[2]), int(match[3]), match[4])
-                self.contents.setdefault(attempt, {})[path.rpartition("/")[2]] = size
-        self.complete = {a.step: a for a in sorted(self.contents) if MANIFEST in self.contents[a]}
+        self.files, self.folder = files, folder
+        try:
+            self.names = files.children(folder)
+        except NotFoundError as error:
+            # A program takes a NotFoundError to mean that it should start afresh.
+            raise FailedPreconditionError(str(error)) from None
+        names = f"/{'/'.join(self.names)}/"
+        self.locked = [Attempt.parse(*fields) for fields in _LOCKS.findall(names)]
+        self._rewinds = [(int(number), int(to)) for number, to in _REWINDS.findall(names)]
+        self._generation = max((number for number, _ in self._rewinds), default=0)
+        self._generations: dict[int, list[int]] = {}
+        for digits, suffix in _STEPS.findall(names):
+            step, generation = int(digits), int(suffix) if suffix else 0
+            if generation > self._generation:
+                self._generation = generation
+            if not self._rewinds or self._is_shown(step, generation):
+                self._generations.setdefault(step, []).append(generation)
+        # From the highest down. Some may have no complete try.
+        self.candidates = sorted(self._generations, reverse=True)
+
+    def steps(self) -> list[int]:
+        """Return the complete steps, in order. It lists every file."""
+        tries = complete(_tries(self.files.find(self.folder)))
+        return sorted({each.step for each in tries if self._is_shown(each.step, each.generation)})
+
+    def tries(self, step: int) -> Tries:
+        """List a step's tries as they are now."""
+        folders = (_step_folder(step, each) for each in self._generations.get(step, ()))
+        return _tries(path for name in folders for path in self._find(name))
+
+    def contents(self, attempt: Attempt) -> list[str]:
+        """List a try's files as they are now."""
+        return _tries(self._find(attempt.path)).get(attempt, [])
+
+    def counting(self, step: int) -> Attempt | None:
+        """Return the try that counts for a step, if any does."""
+        # A listing is no snapshot: it can miss both a new try and the one that it replaces.
+        earlier = None
+        while not complete(tries := self.tries(step)) and tries != earlier:
+            earlier = tries
+        return max(complete(tries), default=None)
+
+    def highest(self) -> Attempt | None:
+        """Return the try that counts for the highest complete step."""
+        return next(filter(None, map(self.counting, self.candidates)), None)
+
+    def is_linked(self, attempt: Attempt) -> bool:
+        """Whether a try is behind a symbolic link, and so belongs to another run."""
+        return self.names.get(attempt.step_folder, False)
 
     def new_attempt(self, step: int) -> Attempt:
         """Name a try that will take the place of any before it."""
-        number = max((a.number for a in self.contents if a.step == step), default=0) + 1
-        return Attempt(step, number, int(time.time()), secrets.token_hex(4))
+        generation = self._generation + self.names.get(_step_folder(step, self._generation), False)
+        number = max((attempt.number for attempt in self.tries(step)), default=0) + 1
+        if generation not in (generations := self._generations.setdefault(step, [])):
+            generations.append(generation)
+        return Attempt(step, generation, number, int(time.time()), secrets.token_hex(4))
 
-    def tidy(self, saved: Attempt, keep: int | None) -> None:
-        """Remove what is not needed now that `saved` is complete.
-
-        Its step stays even if it is not among the last `keep`, as the only one known to be good.
-        """
-        oldest = min(list(self.complete)[-keep:], default=0) if keep else 0
-        for attempt in self.contents:
-            counting = self.complete.get(attempt.step, attempt)
-            unfinished = MANIFEST not in self.contents[attempt]
-            if (
-                attempt < counting
-                or (attempt.step < oldest and attempt.step != saved.step)
-                or (unfinished and attempt.began < saved.began - _ABANDONED_SECONDS)
-            ):
-                self.remove(attempt)
+    def rewind(self, step: int) -> None:
+        """Hide the steps above one."""
+        if any(later > step for later in self.candidates):
+            self.files.write(self.folder.child(f"rewind-{self._generation + 1:06}-to-{step}"), [])
 
     def remove(self, attempt: Attempt) -> None:
         """The manifest goes first, so that what is left is never taken for a checkpoint."""
-        names = sorted(self.contents.get(attempt, ()), key=lambda name: name != MANIFEST)
-        self._files.remove(self._folder, [f"{attempt.path}/{name}" for name in names])
+        if not self.is_linked(attempt):
+            names = sorted(self.contents(attempt), key=lambda name: name != manifest.NAME)
+            # Locally, this also removes a folder that nothing was yet written to.
+            names = names or ([] if self.folder.scheme else [manifest.NAME])
+            self.files.remove(self.folder, [f"{attempt.path}/{name}" for name in names])
+
+    def unlink(self, step: int) -> None:
+        """Remove a step's symbolic links. A plugin might follow them, so remote ones stay."""
+        folders = (_step_folder(step, each) for each in self._generations[step])
+        if not self.folder.scheme:
+            self.files.remove(self.folder, filter(self.names.get, folders))
+
+    def _is_shown(self, step: int, generation: int) -> bool:
+        return all(step <= to or generation >= number for number, to in self._rewinds)
+
+    def _find(self, name: str) -> list[str]:
+        try:
+            return [f"{name}/{path}" for path in self.files.find(self.folder.child(name))]
+        except NotFoundError as error:
+            raise FailedPreconditionError(str(error)) from None
+
+
+def _tries(paths: Iterable[str]) -> Tries:
+    tries: Tries = {}
+    for match in filter(None, map(_FILE.fullmatch, paths)):
+        *fields, name = match.groups()
+        tries.setdefault(Attempt.parse(*fields), []).append(name)
+    return dict(sorted(tries.items()))

@@ -1,5 +1,6 @@
 """What a checkpoint holds, and the checksums of all its bytes."""
 
+import hashlib
 import json
 import math
 import re
@@ -8,22 +9,27 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ringleader.core import dtypes
-from ringleader.core.errors import DataLossError, FailedPreconditionError
+from ringleader.core.errors import DataLossError, FailedPreconditionError, NotFoundError
 from ringleader.core.ops import Spec, rules
+from ringleader.storage import formats
+from ringleader.storage.checkpoints.writers import Writer
+from ringleader.storage.files import Files
 from ringleader.storage.urls import Url
 
-FORMAT, VERSION = "ringleader-checkpoint", 1
+FORMAT, VERSION = "ringleader-checkpoint", 2
 CHUNK_BYTES = 4 << 20
+NAME = "manifest.json"
 MAX_BYTES = 256 << 20
 _PART_NAME = re.compile(r"part-[0-9]+\.safetensors")
 
 
 class Part(NamedTuple):
-    """One safetensors file."""
+    """One safetensors file. `version` is what its filesystem said of it once it was written."""
 
     size: int
     header_size: int
     header_crc32: int
+    version: str = ""
 
 
 class Piece(NamedTuple):
@@ -43,11 +49,26 @@ class Entry(NamedTuple):
 
 
 class Manifest(NamedTuple):
-    """One step."""
+    """One step. Version 1 has only the first three fields.
+
+    `structures` says how the tensors nest among the other values: once, or for each rank.
+    """
 
     step: int
     parts: Mapping[str, Part]
     tensors: Mapping[str, Entry]
+    structures: Sequence[Any] = ()
+    by_rank: bool = False
+    writer: Writer | None = None
+    time: float = 0
+
+    def digest(self) -> bytes:
+        """Return a hash of the step's number and values, whoever wrote them and when."""
+        tensors = [
+            (name, dtypes.name_of(spec.dtype), spec.shape, [piece.crc32 for piece in pieces])
+            for name, (spec, pieces) in sorted(self.tensors.items())
+        ]
+        return hashlib.sha256(json.dumps([self.step, self.structures, tensors]).encode()).digest()
 
     def encode(self) -> bytes:
         """Return the file."""
@@ -66,6 +87,10 @@ class Manifest(NamedTuple):
             "step": self.step,
             "parts": parts,
             "tensors": tensors,
+            "structures": self.structures,
+            "by_rank": self.by_rank,
+            "writer": self.writer and self.writer._asdict(),
+            "time": self.time,
         }
         return json.dumps(body | {"crc32": _checksum(body)}, separators=(",", ":")).encode()
 
@@ -85,9 +110,26 @@ class Manifest(NamedTuple):
             tensors = {name: _entry(entry, parts) for name, entry in body["tensors"].items()}
             if not all(map(_PART_NAME.fullmatch, parts)):
                 raise ValueError
-            return cls(body["step"], parts, tensors)
+            if version == 1:
+                return cls(body["step"], parts, tensors)
+            structures, by_rank = body["structures"], body["by_rank"]
+            writer = body["writer"] and Writer(**body["writer"])
+            return cls(body["step"], parts, tensors, structures, by_rank, writer, body["time"])
         except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
             raise DataLossError(f"{url} is damaged") from None
+
+
+def read(files: Files, folder: Url, step: int) -> Manifest:
+    """Return the manifest in a folder, which must be that of `step`."""
+    url = folder.child(NAME)
+    try:
+        with files.reading(url) as reader:
+            data = formats.read_bytes(reader, 0, min(reader.size, MAX_BYTES))
+    except NotFoundError:
+        raise DataLossError(f"{url} is missing") from None
+    if (manifest := Manifest.decode(data, url)).step != step:
+        raise DataLossError(f"{url} is that of step {manifest.step}")
+    return manifest
 
 
 def _checksum(body: Any) -> int:

@@ -11,7 +11,7 @@ import numpy as np
 
 from ringleader.core import dtypes
 from ringleader.core.dtypes import Array
-from ringleader.core.errors import DataLossError, NotFoundError
+from ringleader.core.errors import DataLossError, NotFoundError, PermissionDeniedError
 from ringleader.core.ops import Spec
 from ringleader.storage import formats, layout, parallel, progress
 from ringleader.storage.backend import Reader
@@ -36,6 +36,9 @@ def write(
         checksums = helper.submit(lambda: {key: _checksums(data[key]) for key in keys})
         files.write(folder.child(file), [header, *(data[key] for key in offsets)], advance)
     part = Part(len(header) + sum(map(len, data.values())), len(header), zlib.crc32(header))
+    # A worker may have the right to write and not to read.
+    with contextlib.suppress(PermissionDeniedError):
+        part = part._replace(version=files.identify(folder.child(file)).version)
     return part, [
         Piece(file, offsets[key], len(data[key]), checksums.result()[key]) for key in keys
     ]
@@ -75,6 +78,18 @@ def read(files: Files, folder: Url, manifest: Manifest, shard: Any) -> list[Arra
             with _opened(files, folder.child(file), manifest.parts[file]) as reader:
                 parallel.each(lambda chunk, reader=reader: advance(_fill(reader, *chunk)), own)  # type: ignore[misc]
     return arrays
+
+
+def check(files: Files, folder: Url, manifest: Manifest, *, thoroughly: bool) -> None:
+    """Raise DataLossError for a damaged part. Unless `thoroughly`, read only those that changed."""
+    for file, part in manifest.parts.items():
+        url = folder.child(file)
+        if thoroughly or not part.version or files.identify(url).version != part.version:
+            pieces = (piece for entry in manifest.tensors.values() for piece in entry.pieces)
+            with _opened(files, url, part) as reader:
+                for piece in (piece for piece in pieces if piece.file == file):
+                    for number in range(len(piece.crc32)):
+                        _fill(reader, piece, number, 0, memoryview(bytearray()))
 
 
 # A piece, the number of one of its chunks, how much of that to skip, and where the rest goes.

@@ -133,8 +133,11 @@ def group():
 @pytest.fixture(params=["collective", "message", "asarray", "checkpoint"])
 def read(request, group, tmp_path):
     def through_checkpoint(x):
+        # A checkpoint keeps these as they are, and reads any other sequence as an array.
+        if isinstance(x, list | tuple | int):
+            x = collections.deque([x] if isinstance(x, int) else x)
         rl.Checkpoint(tmp_path).save(0, {"x": x})
-        return rl.Checkpoint(tmp_path).restore()[1]["x"]
+        return np.asarray(rl.Checkpoint(tmp_path).restore()[1]["x"])
 
     return {
         "collective": group.broadcast,

@@ -1,0 +1,57 @@
+"""Which process made a save, and whether it is still there."""
+
+import contextlib
+import functools
+import os
+import time
+from typing import NamedTuple
+
+from ringleader.cluster import forking, ranks
+from ringleader.cluster.address import host_id
+from ringleader.cluster.environment import first_set
+
+
+class Writer(NamedTuple):
+    """A process. `started` is its Unix time."""
+
+    host: str = ""
+    pid: int = 0
+    started: float = 0
+
+    @property
+    def is_near(self) -> bool:
+        """Whether its id means the same to this process."""
+        return self.host == this_process().host
+
+    @property
+    def has_exited(self) -> bool:
+        """Whether it is known to be gone. Of one on another host, nothing is known."""
+        if not self.is_near or self.pid == os.getpid():
+            return self.is_near and self != this_process()
+        try:
+            os.kill(self.pid, 0)
+        except OSError as error:
+            return isinstance(error, ProcessLookupError)
+        return False
+
+
+def this_process() -> Writer:
+    """Return the caller, which a forked child is not."""
+    return _describe(os.getpid())
+
+
+def is_rank() -> bool:
+    """Whether a launcher started this process, or it runs a task of its own as after `init`."""
+    ours = ("RINGLEADER_TASK", "RINGLEADER_SERVER_DEF", "TF_CONFIG", "RANK")
+    return bool(forking.listening or first_set(*ours, *ranks.variables()))
+
+
+@functools.cache
+def _describe(pid: int) -> Writer:
+    host, started = host_id(), time.time()
+    with contextlib.suppress(OSError), open("/proc/self/stat", "rb") as status:
+        # The 22nd field, rounded up. The second is a name, which may hold spaces.
+        ticks = int(status.read().rpartition(b")")[2].split()[19]) + 1
+        started -= time.clock_gettime(time.CLOCK_BOOTTIME) - ticks / os.sysconf("SC_CLK_TCK")
+        host += f"/{os.stat('/proc/self/ns/pid').st_ino}"
+    return Writer(host, pid, round(started, 3))
