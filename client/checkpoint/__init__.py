@@ -88,11 +88,17 @@ class Checkpoint:
         ranks = Ranks(group)
         step, *options = ranks.all(_restore_arguments, step, rank, names, shard)
         ranks.agree(f"restore({step})")
+        missed = None
         while True:
             chosen = Attempt(*ranks.broadcast(ranks.first(lambda: self._choose(step))))
+            if group is not None and chosen == missed:
+                raise FailedPreconditionError(
+                    f"some rank cannot see step {chosen.step}: the ranks must share the folder"
+                )
             values = ranks.all(self._read, chosen, group, *options)
             if all(ranks.all_gather(values is not None)):
                 return chosen.step, values
+            missed = chosen
 
     def rewind(self, step: int) -> None:
         """Set the steps after `step` aside, or with -1 all, so that a run can go on from there.

@@ -66,6 +66,7 @@ def test_what_fails_on_one_rank_fails_on_all_and_breaks_nothing(trio, tmp_path):
         (lambda g: at(g, "file").save(6, x, group=g), rl.errors.RingleaderError, "cannot write"),
         (lambda g: at(g, "apart").save(6, x, group=g), FailedPreconditionError, "must share"),
         (lambda g: checkpoint.restore(group=g), DataLossError, "part-2"),
+        (lambda g: at(g, "apart").restore(group=g, rank=0), FailedPreconditionError, "must share"),
         (lambda g: checkpoint.restore(4, group=g), NotFoundError, "no step 4"),
     ]:
         for error in trio.errors(call):
