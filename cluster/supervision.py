@@ -59,6 +59,12 @@ class Supervision:
         return json.dumps(dataclasses.asdict(self))
 
 
+def is_restarted(server_def: ServerDef) -> bool:
+    """Whether a launcher started this task again, and left the others running."""
+    restarts = variable("RINGLEADER_RESTART_COUNT")
+    return restarts not in ("", "0") and Supervision.over(server_def) is not None
+
+
 class Appointee:
     """The `Arbiter` that is a launcher. As in an election, a lease is shorter than a promise."""
 

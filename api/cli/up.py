@@ -2,12 +2,15 @@
 
 import os
 import shlex
+import signal
+import sys
 import tempfile
 
 import click
 
 from ringleader.cluster.environment import variable
 from ringleader.launch.local_cluster import MAX_WORKERS, LocalCluster
+from ringleader.launch.outlet import Outlet
 from ringleader.launch.worker_process import stop_requests
 
 
@@ -47,6 +50,10 @@ def up(workers: int) -> None:
         lines.append(
             f"""  python -c 'import ringleader as rl; print(rl.connect("{addresses[0]}").tasks)'"""
         )
-        click.echo("\n".join(lines))
+        signal.signal(signal.SIGTSTP, lambda *_: cluster._suspend())
+        # The workers serve, and a signal stops them, whatever becomes of our output.
+        outlet = Outlet(sys.stdout, "standard output", lambda news: click.echo(news, err=True))
+        outlet.write(os.fsencode("\n".join(lines) + "\n"))
         while not requested():
             pass
+        outlet.close(hurry=lambda: True)

@@ -1,108 +1,136 @@
 """The processes of this host's ranks: starting them, their output, signals, and their ends."""
 
-import ctypes
-import functools
-import os
+import collections
 import signal
 import subprocess
-import sys
 
 from ringleader.core.deadline import Deadline
-from ringleader.launch import processes
+from ringleader.core.text import listing
+from ringleader.launch import process_tree, processes
+from ringleader.launch.process_tree import PATIENCE, ProcessTree
+from ringleader.launch.reaper import STOP_SIGNALS, USER_SIGNALS
 from ringleader.launch.tagged_output import TaggedOutput
 
-_STOP_SECONDS = 5.0
 _POLL_SECONDS = 0.02
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
-_PASSED_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2)
-_PR_SET_PDEATHSIG = 1
-# Looked up now: between fork and exec, the loader's lock may be held by a thread that has gone.
-_prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
-
-
-def _die_with(parent: int) -> None:
-    """In the child, before exec: have the kernel kill it if the launcher is killed."""
-    if _prctl is not None:
-        _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
-    if os.getppid() != parent:
-        os._exit(1)
+# One request may come as several signals: `timeout` sends one to us and one to our group.
+_ECHO_SECONDS = 0.05
 
 
 class Children:
-    """Each leads a process group, so that its own children end with it."""
+    """A stop of the launcher's own has a time limit. One from outside has its sender's."""
 
     def __init__(self, command: list[str]) -> None:
-        self.running: dict[int, subprocess.Popen[bytes]] = {}
+        self.running: dict[int, ProcessTree] = {}
         # The signal that told the launcher to end the job, if one has.
         self.stop_signal = 0
         self._command = command
         self._output = TaggedOutput()
-        # The signal that the ranks get next, and when.
+        # Runs from the stop signal's arrival until it is passed on.
+        self._echoes: Deadline | None = None
+        self._signals: collections.deque[int] = collections.deque()
+        self._is_impatient = False
+        # The signal of our own that the ranks get next, and when.
         self._next: tuple[int, Deadline] | None = None
         self._stopping = False
         self._handlers = {
             number: signal.signal(number, self._on_signal)
-            for number in (*_STOP_SIGNALS, *_PASSED_SIGNALS)
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN
+            for number in (*STOP_SIGNALS, *USER_SIGNALS, signal.SIGTSTP)
+            if number not in (signal.SIGHUP, signal.SIGTSTP)
+            or signal.getsignal(number) != signal.SIG_IGN
         }
 
     def start(self, rank: int, environment: dict[str, str]) -> None:
         """Start a rank."""
-        if not (self.running or self.stop_signal):
+        if not self.running:
             self._next, self._stopping = None, False
-        child = self.running[rank] = subprocess.Popen(
+        child = self.running[rank] = ProcessTree(
             self._command,
             env=environment,
             stdin=None if rank == 0 else subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            start_new_session=True,
-            preexec_fn=functools.partial(_die_with, os.getpid()),
         )
         assert child.stdout is not None and child.stderr is not None
-        self._output.add(child.stdout, rank, 1)
-        self._output.add(child.stderr, rank, 2)
+        self._output.add(rank, child.stdout, child.stderr)
 
     def watch(self) -> dict[int, int]:
-        """Copy output for a moment. Return the status of each rank that ended of its own accord."""
+        """Copy output for a moment. Return the status of each rank that we did not end."""
         self._output.copy(_POLL_SECONDS)
-        ended = {rank: c for rank, c in list(self.running.items()) if c.poll() is not None}
-        for rank, child in ended.items():
+        ended = {r: status for r, c in self.running.items() if (status := c.poll()) is not None}
+        expected = (0, -self.stop_signal, 128 + self.stop_signal) if self.stop_signal else (0,)
+        for rank, status in ended.items():
             del self.running[rank]
-            processes.send_signal(child, signal.SIGKILL)
-            if child.returncode and not self._stopping:
-                self.say(f"rank {rank} {processes.describe_exit(child.returncode)}")
-        statuses = {} if self._stopping else {r: child.returncode for r, child in ended.items()}
-        if self._next and self._next[1].expired:
-            number, self._next = self._next[0], (signal.SIGKILL, Deadline(_STOP_SECONDS))
-            self._stopping = True
-            self._tell_all(number)
-            self._tell_all(signal.SIGCONT)
+            self._output.remove(rank)
+            if status not in expected and not self._stopping:
+                self.say(f"rank {rank} {processes.describe_exit(status)}")
+        statuses = {} if self._stopping else ended
+        self._pass_signals_on()
+        if self._next and self._next[1].expired and self.running and not self._echoes:
+            self._escalate(self._next[0])
         return statuses
 
     def stop(self, delay: float) -> None:
         """Send every rank SIGTERM after `delay`, and SIGKILL if that is not enough."""
-        self._next = self._next or (signal.SIGTERM, Deadline(delay))
+        if not self._stopping:
+            self._next = self._next or (signal.SIGTERM, Deadline(delay))
 
     def say(self, news: str) -> None:
-        """Print a line of the launcher's own, after what the ranks have written."""
-        self._output.copy(0)
-        print(f"ringleader: {news}", file=sys.stderr)
+        """Print a line of the launcher's own."""
+        self._output.say(news)
 
     def close(self) -> None:
         """End whatever is left."""
-        processes.end(self.running.values())
-        self._output.close()
+        process_tree.end(self.running.values())
+        for rank in self.running:
+            self._output.remove(rank)
+        # With no rank left to pass it to, even a first signal is meant for us.
+        earlier = self.stop_signal
+        self._output.close(lambda: self._is_impatient or self.stop_signal != earlier)
         for number, handler in self._handlers.items():
             signal.signal(number, handler)
 
-    def _tell_all(self, number: int) -> None:
-        for child in list(self.running.values()):
-            processes.send_signal(child, number)
+    def _pass_signals_on(self) -> None:
+        if self._echoes and self._echoes.expired:
+            self._echoes = self._next = None
+            self._tell_all(self.stop_signal, signal.SIGCONT)
+            name = signal.Signals(self.stop_signal).name
+            self.say(f"passed {name} on, and waiting for the ranks; a second signal kills them")
+        while self._signals:
+            number = self._signals.popleft()
+            if number == signal.SIGTSTP:
+                process_tree.suspend_with(self.running.values())
+                if self._next:
+                    self._next = self._next[0], Deadline(self._next[1].timeout)
+            elif number in USER_SIGNALS:
+                self._tell_all(number)
+            else:
+                self._kill(f"after a second signal, {signal.Signals(number).name}")
+
+    def _escalate(self, number: int) -> None:
+        if number == signal.SIGKILL:
+            self._kill(f"{PATIENCE:g} s after SIGTERM")
+        else:
+            self._next, self._stopping = (signal.SIGKILL, Deadline(PATIENCE)), True
+            self._tell_all(number, signal.SIGCONT)
+
+    def _kill(self, when: str) -> None:
+        self._next, self._stopping = None, True
+        self._tell_all(signal.SIGKILL)
+        if self.running:
+            self.say(f"killing the ranks that are left {when}: {listing(self.running)}")
+
+    def _tell_all(self, *numbers: int) -> None:
+        for child in self.running.values():
+            for number in numbers:
+                child.send_signal(number)
 
     def _on_signal(self, number: int, frame: object) -> None:
-        if number in _PASSED_SIGNALS:
-            self._tell_all(number)
-        else:
-            self._next = signal.SIGKILL if self.stop_signal else number, Deadline(0)
-            self.stop_signal = self.stop_signal or number
+        """Only takes note, since it may interrupt any of the above."""
+        if number not in STOP_SIGNALS:
+            self._signals.append(number)
+        elif not self.stop_signal:
+            self.stop_signal, self._echoes = number, Deadline(_ECHO_SECONDS)
+        # A terminal that closes sends SIGHUP more than once, and nobody means it as "hurry".
+        elif number != signal.SIGHUP and not (self._echoes and not self._echoes.expired):
+            self._is_impatient = True
+            self._signals.append(number)

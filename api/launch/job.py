@@ -80,7 +80,7 @@ def _all_or_nothing(children: Children, start: Starter, ranks: range, max_restar
         statuses: list[int] = []
         while children.running:
             statuses += children.watch().values()
-            if any(statuses):
+            if any(statuses) and not children.stop_signal:
                 children.stop(_REPORT_SECONDS)
         if children.stop_signal or not any(statuses):
             break
@@ -113,7 +113,7 @@ class _Elastic:
         status = None
         while status is None and self._children.running:
             status = self._take_stock(self._children.watch())
-        if self._children.running and not (status or self._children.stop_signal):
+        if self._children.running and not status:
             stragglers = listing(self._children.running)
             self._children.say(f"the last group has finished; stopping the rest: {stragglers}")
         self._children.stop(_REPORT_SECONDS if status else 0)
@@ -132,9 +132,11 @@ class _Elastic:
             if life.status is None:
                 life.status = ended.get(life.rank)
         last = self._last_group()
+        if self._children.stop_signal:
+            return self._wind_down(ended, last)
         statuses = [life.status for life in last]
         finished = 0 in statuses and None not in statuses
-        if finished and not any(life.closed and life.status is None for life in self._lives):
+        if finished and not self._is_anyone_finishing():
             return _root_cause(statuses)
         for rank, status in ended.items():
             self._supervisor.bury(rank)
@@ -144,10 +146,23 @@ class _Elastic:
         latest = {life.rank: life for life in self._lives}.values()
         gone = [life for life in latest if life.status or (life.status == 0 and life not in last)]
         self._supervisor.retire(life.rank for life in gone)
-        if len(self._losses) > self._spare:
+        if len(self._losses) > self._spare and not self._is_anyone_finishing():
             self._children.say(f"fewer than {self._supervisor.terms.min_size} ranks are left")
             return _root_cause(self._losses)
         return None
+
+    def _wind_down(self, ended: dict[int, int], last: list[Life]) -> int | None:
+        """After a signal, wait for every rank but those that wait for a group that has gone."""
+        for rank in ended:
+            self._supervisor.bury(rank)
+        living = [life for life in self._lives if life.status is None]
+        if not last:
+            latest = {life.rank: life for life in self._lives}.values()
+            self._supervisor.retire(life.rank for life in latest if life not in living)
+        return 0 if last and not any(life.group for life in living) else None
+
+    def _is_anyone_finishing(self) -> bool:
+        return any(life.closed and life.status is None for life in self._lives)
 
     def _replace(self, rank: int, status: int) -> None:
         if self._children.stop_signal or self._restarts.total() >= self._max_restarts:

@@ -4,7 +4,6 @@ import atexit
 import contextlib
 import json
 import os
-import signal
 import subprocess
 import sys
 import time
@@ -21,7 +20,8 @@ from ringleader.cluster.survey import Surveyor, unreachable
 from ringleader.core.deadline import Deadline
 from ringleader.core.device_name import DeviceName
 from ringleader.core.errors import DeadlineExceededError, FailedPreconditionError, UnavailableError
-from ringleader.launch import processes, user_modules
+from ringleader.launch import process_tree, processes, user_modules
+from ringleader.launch.process_tree import ProcessTree
 from ringleader.proto.cluster_pb2 import Description
 
 MAX_WORKERS = 1024
@@ -61,7 +61,7 @@ class LocalCluster:
         with blame("cpus_per_task"):
             self._cpu_count = whole_number(cpus_per_task, 1, MAX_CPU_COUNT)
         self._token = processes.token_for_children()
-        self._children: dict[str, subprocess.Popen[bytes]] = {}
+        self._children: dict[str, ProcessTree] = {}
         self._owner: int | None = os.getpid()
         self._ports = contextlib.ExitStack()
         atexit.register(self.close)
@@ -91,10 +91,7 @@ class LocalCluster:
 
     def kill(self, task: int | str) -> None:
         """Kill a worker without warning. `task` is a position in `spec.tasks`, or a name."""
-        child = self._children[self._name(task)]
-        if child.poll() is None:
-            processes.send_signal(child, signal.SIGKILL)
-            child.wait()
+        self._children[self._name(task)].kill()
 
     def restart(self, task: int | str) -> None:
         """Kill a worker if it is running, start it again, and wait until it answers."""
@@ -110,7 +107,11 @@ class LocalCluster:
             self._owner = None
             atexit.unregister(self.close)
             with self._ports:
-                processes.end(self._children.values())
+                process_tree.end(self._children.values())
+
+    def _suspend(self) -> None:
+        """Stop this process and the workers until it is continued."""
+        process_tree.suspend_with(self._children.values())
 
     def _addresses(self, count: int) -> list[str]:
         return [f"{LOOPBACK}:{processes.reserve_port(self._ports)}" for _ in range(count)]
@@ -133,20 +134,11 @@ class LocalCluster:
             "RINGLEADER_LEASE": "",
             "RINGLEADER_DRAIN_TIMEOUT": "1",
         }
-        child = self._children[task] = subprocess.Popen(
-            [
-                sys.executable,
-                "-P",
-                "-m",
-                "ringleader.launch.worker_process",
-                str(os.getpid()),
-                self._imports,
-            ],
+        child = self._children[task] = ProcessTree(
+            [sys.executable, "-P", "-m", "ringleader.launch.worker_process", self._imports],
             stdin=subprocess.PIPE,
             cwd=self._directory,
             env={"OMP_NUM_THREADS": threads, **os.environ, **ours, **self._storage},
-            # So that Ctrl-C in the user's terminal interrupts their program and not its workers.
-            start_new_session=True,
         )
         assert child.stdin is not None
         with contextlib.suppress(BrokenPipeError), child.stdin:

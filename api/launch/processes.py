@@ -1,12 +1,9 @@
-"""What the launchers share: ports, tokens, cores, and ending child processes."""
+"""What the launchers share: ports, tokens, cores, and the words for an exit."""
 
 import contextlib
-import os
 import signal
 import socket
-import subprocess
 import sys
-from collections.abc import Iterable
 
 import portpicker
 
@@ -14,9 +11,6 @@ from ringleader.cluster.address import LOOPBACK
 from ringleader.cluster.handshake import random_id
 from ringleader.cluster.settings import Settings
 from ringleader.core import container
-from ringleader.core.deadline import Deadline
-
-_PATIENCE = 5.0
 
 
 def reserve_port(until: contextlib.ExitStack) -> int:
@@ -50,29 +44,6 @@ def own_ports(index: int) -> dict[str, str]:
     settings = Settings.resolve()
     first = {"HEALTH": settings.health_port, "METRICS": settings.metrics_port}
     return {f"RINGLEADER_{name}_PORT": str(port + index) for name, port in first.items() if port}
-
-
-def send_signal(child: subprocess.Popen[bytes], number: int) -> None:
-    """Signal a child that leads a process group, and everything that it started."""
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(child.pid, number)
-
-
-def end(children: Iterable[subprocess.Popen[bytes]]) -> None:
-    """Ask children to stop, kill those that will not, and wait until all have gone."""
-    running = [child for child in children if child.poll() is None]
-    for child in running:
-        send_signal(child, signal.SIGTERM)
-        send_signal(child, signal.SIGCONT)
-    patience = Deadline(_PATIENCE)
-    try:
-        for child in running:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                child.wait(patience.remaining)
-    finally:
-        for child in running:
-            send_signal(child, signal.SIGKILL)
-            child.wait()
 
 
 def describe_exit(status: int) -> str:

@@ -1,7 +1,7 @@
 """A process that does nothing but be a worker.
 
-`LocalCluster` runs this module with a ServerDef as the input. The arguments are its own pid, and
-as JSON the modules to import, their files and the program's `sys.path`.
+`LocalCluster` runs this module with a ServerDef as the input. The argument is, as JSON, the modules
+to import, their files and the program's `sys.path`.
 """
 
 import contextlib
@@ -44,12 +44,12 @@ def stop_requests() -> Iterator[Callable[[], bool]]:
             signal.signal(number, handler)
 
 
-def serve(server: Server, on_start: Callable[[], object], parent: int | None = None) -> NoReturn:
-    """Run a worker until it is told to stop, or until process `parent` has gone."""
+def serve(server: Server, on_start: Callable[[], object]) -> NoReturn:
+    """Run a worker until it is told to stop."""
     drain_timeout = Settings.resolve().drain_timeout
     with stop_requests() as requested, server:
         on_start()
-        while not requested() and parent in (None, os.getppid()):
+        while not requested():
             pass
         logging.getLogger("ringleader").info("draining for up to %g s", drain_timeout)
         signal.signal(signal.SIGINT, lambda *_: os._exit(128 + signal.SIGINT))
@@ -62,8 +62,8 @@ def serve(server: Server, on_start: Callable[[], object], parent: int | None = N
 if __name__ == "__main__":
     try:
         logs.show()
-        names, origins, sys.path[:] = json.loads(sys.argv[2])
+        names, origins, sys.path[:] = json.loads(sys.argv[1])
         user_modules.load(names, origins)
-        serve(Server(ServerDef.from_bytes(sys.stdin.buffer.read())), lambda: None, int(sys.argv[1]))
+        serve(Server(ServerDef.from_bytes(sys.stdin.buffer.read())), lambda: None)
     except RingleaderError as error:
         sys.exit(f"ringleader: {error}")

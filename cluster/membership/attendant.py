@@ -26,6 +26,11 @@ class Attendant:
         self._stream: asyncio.Future[None] | None = None
         self._probes: dict[str, asyncio.Task[None]] = {}
 
+    @property
+    def insiders(self) -> set[Member]:
+        """See `Standing.insiders`."""
+        return self._standing.insiders
+
     async def apply(self, seat: Seat, min_size: int) -> Roster:
         """Leave the seat's group, and wait for its next. A `min_size` of 0 is for `init`."""
         self._standing.apply(seat, min_size)

@@ -45,6 +45,12 @@ class Standing:
         self._me = me
         self._on_leave = on_leave
 
+    @property
+    def insiders(self) -> set[Member]:
+        """The members of the rosters that this task holds and is not in."""
+        outside = (r for held in self.rosters.values() for r in held if self._me not in r.members)
+        return {member for roster in outside for member in roster.members}
+
     def report(self, *, first: bool = False) -> Report:
         """Return what the leader should now be told."""
         return Report(

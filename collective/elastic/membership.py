@@ -9,12 +9,18 @@ from typing import NamedTuple, Protocol
 from ringleader.cluster import loop
 from ringleader.cluster.membership.records import Member, Roster
 from ringleader.cluster.membership.standing import Seat
+from ringleader.cluster.supervision import is_restarted
+from ringleader.cluster.survey import Busy
 from ringleader.collective.bootstrap import bootstrap, enrol
 from ringleader.collective.communicator import Communicator
 from ringleader.collective.data_plane import DataPlane
 from ringleader.collective.mesh import GroupSpec
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import AbortedError, DeadlineExceededError, PeerLostError
+from ringleader.proto.cluster_pb2 import Description
+
+# A member that is busy takes this long to show it, while we are not applying.
+_ASK_SECONDS = 2.0
 
 
 class Formed(NamedTuple):
@@ -60,7 +66,11 @@ class Membership:
         call = f"regroup(min_size={min_size})" if min_size else "init()"
         entry = self._plane.recorder.begin("membership", call)
         try:
-            formed = self._keep_trying(0 if self.is_joiner else min_size, lost, deadline)
+            formed = (
+                self._await_admission(lost, deadline)
+                if self.is_joiner
+                else self._keep_trying(min_size, lost, deadline)
+            )
         except BaseException as error:
             entry.end(error)
             loop.call_soon(self._plane.node.attendant.rest, self._seat)
@@ -100,6 +110,25 @@ class Membership:
                     loop.run(self._plane.linger(self._timeout))
             finally:
                 self._stop()
+
+    def _await_admission(self, lost: Iterable[str], deadline: Deadline) -> Formed:
+        """Outwait the deadline while the job runs, if a launcher would only start us again."""
+        node = self._plane.node
+        while True:
+            try:
+                return self._keep_trying(0, lost, deadline)
+            except DeadlineExceededError:
+                if not (is_restarted(node.server_def) and loop.run(self._is_job_running())):
+                    raise
+            if self._interruption:
+                raise self._interruption
+            deadline = Deadline(max(deadline.timeout, 1.0))
+
+    async def _is_job_running(self) -> bool:
+        node = self._plane.node
+        peers = [node.peer(*member) for member in node.attendant.insiders]
+        replies = await node.surveyor.ask_all(peers, _ASK_SECONDS)
+        return any(isinstance(reply, Description | Busy) for reply in replies)
 
     def _keep_trying(self, min_size: int, lost: Iterable[str], deadline: Deadline) -> Formed:
         while True:

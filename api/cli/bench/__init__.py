@@ -19,7 +19,7 @@ from ringleader.collective.group import Group
 from ringleader.core import dtypes
 from ringleader.core.errors import DataLossError
 from ringleader.core.text import byte_count
-from ringleader.launch import processes
+from ringleader.launch import process_tree, processes
 from ringleader.launch.world import init
 
 
@@ -135,8 +135,8 @@ def _world(ranks: int | None, transport: str, options: list[str]) -> Iterator[Gr
             yield stack.enter_context(init(transport=transport))
             return
         addresses = [f"{LOOPBACK}:{processes.reserve_port(stack)}" for _ in range(ranks or 2)]
-        token, children = processes.token_for_children(), list[subprocess.Popen[bytes]]()
-        stack.callback(processes.end, children)
+        token, children = processes.token_for_children(), list[process_tree.ProcessTree]()
+        stack.callback(process_tree.end, children)
         cluster = {"CLUSTER": ",".join(addresses), "TOKEN": token, "JOB": ""}
         for rank in range(1, len(addresses)):
             ours = {
@@ -146,11 +146,10 @@ def _world(ranks: int | None, transport: str, options: list[str]) -> Iterator[Gr
             command = [sys.executable, "-P", "-m", "ringleader", "bench", *options]
             # Whatever goes wrong on another rank reaches this one, which reports it once.
             children.append(
-                subprocess.Popen(
+                process_tree.ProcessTree(
                     command,
                     env=os.environ | launchers.hiding_outer_jobs() | ours,
                     stderr=subprocess.DEVNULL,
-                    start_new_session=True,
                 )
             )
         definition = ServerDef({"worker": addresses}, task_index=0)

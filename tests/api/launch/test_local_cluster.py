@@ -34,6 +34,19 @@ def test_workers_do_not_outlive_a_killed_parent():
         eventually(lambda: all(map(is_gone, pids)))
 
 
+def test_nothing_outlives_a_killed_parent_while_a_worker_hangs_as_it_starts(tmp_path):
+    (tmp_path / "hangs.py").write_text("""
+import os, signal, subprocess
+print(os.getpid(), subprocess.Popen(["sleep", "99"], start_new_session=True).pid)
+signal.pause()
+""")
+    source = f"import ringleader as rl; rl.LocalCluster(1, imports=['{tmp_path}/hangs.py'])"
+    with started(python(source)) as parent:
+        worker, helper = map(int, parent.stdout.readline().split())
+        parent.kill()
+        eventually(lambda: is_gone(worker) and is_gone(helper))
+
+
 @pytest.mark.parametrize("workers", [0, -1, 1.5, 10**6, {}, {"a b": 1}])
 def test_a_bad_size_is_refused(workers):
     with pytest.raises(rl.errors.InvalidArgumentError):
