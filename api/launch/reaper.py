@@ -187,8 +187,8 @@ class _Reaper:
         if self._status is None or any(process.exists() for process in self._stopping):
             return False
         self._stopping = []
-        if self._stop_signal and self._status == -self._stop_signal and not self._was_handled:
-            # It died without passing the signal on, as a wrapper such as `time` does.
+        if self._stop_signal and not self._was_handled:
+            # The command was a wrapper, such as `time`, and has not waited for the program.
             self._tell(_children(), self._stop_signal)
         return not self._stopping
 

@@ -84,6 +84,12 @@ def test_a_signal_reaches_the_program_in_a_shell_script(number, script, shell):
 
 
 @slow
+def test_a_program_may_outlive_a_script_that_exits_at_the_signal():
+    with saving(signal.SIGTERM, 'exec 3<&0; trap exit TERM; "$@" <&3 & wait') as launcher:
+        assert_saves(launcher, signal.SIGTERM)
+
+
+@slow
 @pytest.mark.parametrize("flags", ["", "--max-restarts 1", "--min-size 2 --max-restarts 1"])
 def test_a_rank_takes_its_time_though_another_fails_meanwhile(flags):
     with saving(signal.SIGTERM, flags=f"-n 2 {flags}") as launcher:
@@ -102,6 +108,7 @@ def test_a_second_signal_kills_and_says_so():
         assert not any(process.is_running() for process in family)
 
 
+@slow
 def test_a_hang_up_is_no_second_signal():
     with saving(signal.SIGHUP) as launcher:
         launcher.send_signal(signal.SIGHUP)
@@ -199,6 +206,7 @@ def test_after_a_signal_nobody_waits_for_a_rank_that_has_no_group_to_join():
         assert launcher.wait(PATIENCE) == 143
 
 
+@slow
 def test_a_command_that_cannot_be_run_is_a_failed_rank(tmp_path):
     (script := tmp_path / "script").write_text(f"#!{sys.executable}-absent\n")
     script.chmod(0o755)
