@@ -146,7 +146,9 @@ class _Elastic:
         latest = {life.rank: life for life in self._lives}.values()
         gone = [life for life in latest if life.status or (life.status == 0 and life not in last)]
         self._supervisor.retire(life.rank for life in gone)
-        if len(self._losses) > self._spare and not self._is_anyone_finishing():
+        # A group that has closed without a failure has no more need of newcomers.
+        needs_ranks = any(statuses) or not self._is_anyone_finishing()
+        if len(self._losses) > self._spare and needs_ranks:
             self._children.say(f"fewer than {self._supervisor.terms.min_size} ranks are left")
             return _root_cause(self._losses)
         return None

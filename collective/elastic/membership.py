@@ -21,6 +21,8 @@ from ringleader.proto.cluster_pb2 import Description
 
 # A member that is busy takes this long to show it, while we are not applying.
 _ASK_SECONDS = 2.0
+# The leader may take this long to find a restarted task, and tell it who the members are.
+_INTRODUCTION_SECONDS = 5.0
 
 
 class Formed(NamedTuple):
@@ -113,22 +115,26 @@ class Membership:
 
     def _await_admission(self, lost: Iterable[str], deadline: Deadline) -> Formed:
         """Outwait the deadline while the job runs, if a launcher would only start us again."""
-        node = self._plane.node
+        introduction = Deadline(_INTRODUCTION_SECONDS)
         while True:
             try:
                 return self._keep_trying(0, lost, deadline)
             except DeadlineExceededError:
-                if not (is_restarted(node.server_def) and loop.run(self._is_job_running())):
+                if not is_restarted(self._plane.node.server_def):
+                    raise
+                if introduction.expired and not loop.run(self._is_job_running()):
                     raise
             if self._interruption:
                 raise self._interruption
             deadline = Deadline(max(deadline.timeout, 1.0))
 
     async def _is_job_running(self) -> bool:
+        """Whether a member of a group without us is alive. A task that is busy may be one."""
         node = self._plane.node
-        peers = [node.peer(*member) for member in node.attendant.insiders]
+        peers = [node.peer(task) for task in node.server_def.cluster.tasks]
         replies = await node.surveyor.ask_all(peers, _ASK_SECONDS)
-        return any(isinstance(reply, Description | Busy) for reply in replies)
+        alive = {Member(r.task, r.incarnation) for r in replies if isinstance(r, Description)}
+        return bool(alive & node.attendant.insiders) or any(isinstance(r, Busy) for r in replies)
 
     def _keep_trying(self, min_size: int, lost: Iterable[str], deadline: Deadline) -> Formed:
         while True:

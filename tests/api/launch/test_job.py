@@ -59,15 +59,16 @@ def test_only_the_failed_rank_is_restarted_and_the_minimum_binds_regroup():
     assert (status, lines) == (0, ["[0] 1 2 True", "[1] 0 2 True"])
 
 
+@pytest.mark.slow
 def test_a_restarted_rank_waits_to_be_let_in_for_as_long_as_the_job_runs():
     source = """
-        world = rl.init(timeout=0.2 if life else 30)
+        world = rl.init(timeout=1 if life else 30)
         if task and not life:
             os._exit(3)
         if not life:
             world = outlast_a_loss(world)
             # The knock ends for a moment each time that the newcomer's timeout has passed.
-            for waiting in (True, False, True):
+            for waiting in [True, False] * 7 + [True]:
                 while world.should_regroup() != waiting:
                     pass
             world = world.regroup()
@@ -75,6 +76,13 @@ def test_a_restarted_rank_waits_to_be_let_in_for_as_long_as_the_job_runs():
     """
     status, lines, errors = run("-n 2 --min-size 1 --max-restarts 2", source)
     assert (status, lines) == (0, ["[0] 0 2", "[1] 1 2"]), errors
+
+
+@pytest.mark.slow
+def test_a_restarted_rank_gives_up_if_there_is_no_group():
+    source = "signal.pause() if task else rl.init(timeout=0.5)"
+    status, _, errors = run("-n 2 --min-size 2 --max-restarts 1", source)
+    assert status == 1 and errors.count("DeadlineExceededError: no group") == 2
 
 
 def test_too_few_ranks_end_the_job_with_the_failure():

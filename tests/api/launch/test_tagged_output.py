@@ -70,6 +70,7 @@ def test_a_progress_bar_is_redrawn_and_keeps_off_other_lines():
             press(b"\n")
 
 
+@pytest.mark.slow
 def test_a_prompt_shows_in_a_pipe():
     with started(run("print(input('Name? '))")) as launcher:
         assert launcher.stdout.read(10) == "[0] Name? "
@@ -90,7 +91,10 @@ print("done", file=sys.stderr)
 """
 
 
-@pytest.mark.parametrize("redirect", [">/dev/full", ">&-", "| true"])
+@pytest.mark.parametrize(
+    "redirect",
+    ["| true", *(pytest.param(r, marks=pytest.mark.slow) for r in (">/dev/full", ">&-"))],
+)
 def test_the_job_outlasts_its_output(redirect):
     command = ["bash", "-o", "pipefail", "-c", f'"$@" {redirect}', "bash", *run(FLOOD.format(99))]
     result = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
@@ -127,6 +131,7 @@ def test_a_stalled_reader_holds_up_nothing_and_loses_nothing(count):
         assert [int(line[4:]) for line in launcher.stdout] == list(range(count))
 
 
+@pytest.mark.slow
 def test_a_stalled_reader_does_not_hold_up_a_second_signal():
     source = "import signal; signal.signal(15, signal.SIG_IGN)" + FLOOD.format(200) + "input()"
     with started(run(source)) as launcher:
