@@ -38,6 +38,11 @@ class Address(NamedTuple):
         raise InvalidArgumentError(f"{quoted(text)} is not an address: expected {hint}")
 
     @property
+    def is_ip(self) -> bool:
+        """Whether the host is an IP address, and not a name."""
+        return _ip(self.host) is not None
+
+    @property
     def is_loopback(self) -> bool:
         """Whether only this machine can reach the address."""
         ip = _ip(self.host)
@@ -58,7 +63,7 @@ class Address(NamedTuple):
         if self.is_loopback:
             return [host for host in ("127.0.0.1", "::1") if _is_local(host)]
         # A name may belong to a Service or a NAT, or resolve here to 127.0.1.1.
-        return [_every_interface()]
+        return [every_interface()]
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
@@ -80,7 +85,7 @@ def hold_port(until: contextlib.ExitStack) -> int:
 
     On Linux the kernel gives nobody the port of a bound socket, and yet a server may listen on it.
     """
-    everywhere = _every_interface()
+    everywhere = every_interface()
     holder = until.enter_context(socket.socket(_family(everywhere)))
     if everywhere == "::":
         holder.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
@@ -137,7 +142,8 @@ def _family(ip: str) -> socket.AddressFamily:
     return socket.AF_INET6 if ":" in ip else socket.AF_INET
 
 
-def _every_interface() -> str:
+def every_interface() -> str:
+    """Return the address that stands for all of this machine's."""
     return "::" if _is_local("::") else "0.0.0.0"
 
 

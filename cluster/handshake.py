@@ -5,16 +5,13 @@ expected peer.
 """
 
 import dataclasses
-import hmac
 import secrets
-import urllib.parse
 from collections.abc import Mapping
 
 from ringleader.core.errors import (
     FailedPreconditionError,
     PeerLostError,
     PermissionDeniedError,
-    UnauthenticatedError,
 )
 from ringleader.core.text import quoted
 
@@ -41,10 +38,9 @@ def random_id() -> str:
     return secrets.token_hex(16)
 
 
-def greeting(sender: Identity, target: Identity, token: str) -> tuple[tuple[str, str], ...]:
+def greeting(sender: Identity, target: Identity) -> dict[str, str]:
     """Return the metadata with which `sender` opens a call to `target`."""
     headers = {
-        "authorization": _bearer(token) if token else "",
         "ringleader-version": str(PROTOCOL_VERSION),
         "ringleader-oldest-version": str(OLDEST_PROTOCOL_VERSION),
         "ringleader-cluster": target.cluster_id,
@@ -53,14 +49,30 @@ def greeting(sender: Identity, target: Identity, token: str) -> tuple[tuple[str,
         "ringleader-to": target.task,
         "ringleader-to-incarnation": target.incarnation,
     }
-    return tuple((key, value) for key, value in headers.items() if value)
+    return {key: value for key, value in headers.items() if value}
 
 
-def admit(headers: Mapping[str, str], me: Identity, token: str) -> Identity:
+def screen(headers: Mapping[str, str], me: Identity) -> None:
+    """Refuse what may be refused before a caller has shown credentials."""
+    if "ringleader-version" in headers:
+        _check_version(headers)
+    # A meeting is no task. Another user's ranks that try its port must learn to try the next.
+    if not me.task:
+        _sender(headers, me)
+
+
+def admit(headers: Mapping[str, str], me: Identity) -> Identity:
     """Return the sender of a call, or raise if the call is not for `me`."""
-    # First, so that a caller without the token learns nothing else.
-    check_token(headers, token)
     _check_version(headers)
+    sender = _sender(headers, me)
+    if (task := headers.get("ringleader-to", me.task)) != me.task:
+        raise FailedPreconditionError(f"this worker is {me.task}, not {quoted(task)}")
+    if headers.get("ringleader-to-incarnation", me.incarnation) != me.incarnation:
+        raise PeerLostError("it has restarted", tasks=[me.task])
+    return sender
+
+
+def _sender(headers: Mapping[str, str], me: Identity) -> Identity:
     sender = Identity(
         headers.get("ringleader-cluster", ""),
         headers.get("ringleader-from", ""),
@@ -72,20 +84,7 @@ def admit(headers: Mapping[str, str], me: Identity, token: str) -> Identity:
             f"this worker is in another cluster: its cluster id is {me.cluster_id}, "
             f"not {quoted(sender.cluster_id)}; the tasks of a cluster need the same addresses"
         )
-    if (task := headers.get("ringleader-to", me.task)) != me.task:
-        raise FailedPreconditionError(f"this worker is {me.task}, not {quoted(task)}")
-    if headers.get("ringleader-to-incarnation", me.incarnation) != me.incarnation:
-        raise PeerLostError("it has restarted", tasks=[me.task])
     return sender
-
-
-def check_token(headers: Mapping[str, str], token: str) -> None:
-    """Raise unless a call has the token, if there is one."""
-    shown = headers.get("authorization", "")
-    if token and not hmac.compare_digest(shown.encode(), _bearer(token).encode()):
-        raise UnauthenticatedError(
-            f"{'wrong' if shown else 'no'} token: pass token= or set RINGLEADER_TOKEN"
-        )
 
 
 def _check_version(headers: Mapping[str, str]) -> None:
@@ -106,8 +105,3 @@ def _span(oldest: object, newest: object) -> str:
     if oldest == newest:
         return f"version {quoted(newest)}"
     return f"versions {quoted(oldest)} to {quoted(newest)}"
-
-
-def _bearer(token: str) -> str:
-    # Metadata must be printable ASCII. Hex and base64 tokens pass unchanged.
-    return "Bearer " + urllib.parse.quote(token, safe="/+=", errors="surrogateescape")

@@ -7,6 +7,7 @@ us to one release of grpcio, and `mount` puts every method behind the handshake.
 import asyncio
 import logging
 import resource
+import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -14,11 +15,16 @@ import grpc
 from google.protobuf import message_factory
 from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
 
-from ringleader.cluster import forking, handshake, loop, rpc, tls
+from ringleader.cluster import forking, handshake, loop, proof, rpc, tls
 from ringleader.cluster.address import Address, listen
 from ringleader.cluster.handshake import Identity
 from ringleader.cluster.settings import Settings
-from ringleader.core.errors import FailedPreconditionError, RingleaderError, UnavailableError
+from ringleader.core.errors import (
+    FailedPreconditionError,
+    RingleaderError,
+    UnauthenticatedError,
+    UnavailableError,
+)
 
 MAX_CONNECTIONS = 16384
 MAX_CALLS_PER_CONNECTION = 8192
@@ -26,6 +32,8 @@ MAX_CALLS_PER_CONNECTION = 8192
 _HANDSHAKE_SECONDS = 10
 _IDLE_SECONDS = 60
 _RENEWAL_SECONDS = 1.0
+# Strangers must not be able to fill the log.
+_SECONDS_BETWEEN_COMPLAINTS = 10.0
 
 _log = logging.getLogger(__name__)
 # gRPC warns of each call that arrives as a server stops, which is no news to anyone.
@@ -48,6 +56,8 @@ class Listener:
         self.services: list[str] = []
         # How many calls the handshake has turned away.
         self.refusals = 0
+        self._quiet_until = 0.0
+        self._verifier = proof.Verifier(settings)
         self._me = me
         self._interfaces = interfaces
         self._settings = settings
@@ -155,14 +165,18 @@ class Listener:
 
     def _guard(self, method: MethodDescriptor, handler: rpc.Handler, any_version: bool) -> Any:
         parse = message_factory.GetMessageClass(method.input_type).FromString
+        path = rpc.path(method)
 
         async def serve(request: Any, context: rpc.Context) -> Any:
             try:
                 headers: Any = context.invocation_metadata() or ()
                 text = {key: value for key, value in headers if isinstance(value, str)}
-                sender = self._admit(text, any_version)
+                sender, own_proof = self._admit(path, text, context, any_version)
+                await context.send_initial_metadata([(proof.PROOF, own_proof)])
                 request = None if method.client_streaming else rpc.parse(parse, request)
                 return await handler(request, context, sender)
+            except proof.Challenge as error:
+                await context.abort(error.code, str(error), ((proof.CHALLENGE, error.value),))
             except RingleaderError as error:
                 # The text travels as metadata, which has a limit of a few kilobytes.
                 await context.abort(error.code, str(error)[:1000])
@@ -178,12 +192,20 @@ class Listener:
             response_serializer=rpc.serialize,
         )
 
-    def _admit(self, headers: Mapping[str, str], any_version: bool) -> Identity:
+    def _admit(
+        self, path: str, headers: Mapping[str, str], context: rpc.Context, any_version: bool
+    ) -> tuple[Identity, str]:
+        """Return the sender of a call, and our proof for it."""
         try:
-            if any_version:
-                handshake.check_token(headers, self._settings.token)
-                return Identity()
-            return handshake.admit(headers, self._me, self._settings.token)
-        except RingleaderError:
+            if not any_version:
+                handshake.screen(headers, self._me)
+            own_proof = self._verifier.check(path, headers)
+            return Identity() if any_version else handshake.admit(headers, self._me), own_proof
+        except proof.Challenge:
+            raise
+        except RingleaderError as error:
             self.refusals += 1
+            if isinstance(error, UnauthenticatedError) and time.monotonic() >= self._quiet_until:
+                self._quiet_until = time.monotonic() + _SECONDS_BETWEEN_COMPLAINTS
+                _log.info("port %d refused %s: %s", self.port, rpc.origin(context).host, error)
             raise

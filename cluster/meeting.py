@@ -3,7 +3,8 @@
 import dataclasses
 import hashlib
 
-from ringleader.cluster.address import LOOPBACK, Address, is_own_name, leads_here
+from ringleader.cluster.address import LOOPBACK, Address, every_interface, is_own_name, leads_here
+from ringleader.cluster.handshake import Identity
 from ringleader.cluster.settings import Settings
 from ringleader.core.errors import FailedPreconditionError
 
@@ -32,11 +33,30 @@ class Meeting:
         """What the handshake shows in place of a cluster's id."""
         return hashlib.sha256(self.job.encode(errors="surrogateescape")).hexdigest()[:16]
 
+    def reception_at(self, port: int) -> Identity:
+        """Who rank 0 is on one port, so that whoever holds another cannot pass calls on to it."""
+        return Identity(self.id, incarnation=str(port))
+
     @property
     def loopback(self) -> str:
         """The host for ranks that are all on one machine."""
         given = Address(self.host, 0)
         return self.host if given.is_loopback and self.host.lower() != "localhost" else LOOPBACK
+
+    @property
+    def may_be_known_by_another_name(self) -> bool:
+        """Whether other hosts may come although ours is "localhost".
+
+        torch's store listens everywhere, so some operators give the real name only to the others.
+        """
+        local = self.host.lower() in ("localhost", LOOPBACK, "::1")
+        return self.source == "MASTER_ADDR" and local and not self.one_host
+
+    def interfaces(self, venue: str, settings: Settings) -> list[str]:
+        """Return the IP addresses on which rank 0 listens."""
+        if self.may_be_known_by_another_name and settings.has_credentials:
+            return [every_interface()]
+        return Address(venue, self.ports[0]).interfaces()
 
     def venue(self, settings: Settings) -> str:
         """Return the host at which to meet: loopback, unless other machines may take part."""

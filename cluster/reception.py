@@ -1,6 +1,7 @@
 """Rank 0's side of a meeting: it collects every rank's address, and tells them all."""
 
 import asyncio
+import contextlib
 import dataclasses
 
 from ringleader.cluster import loop, rpc
@@ -39,7 +40,7 @@ class Reception:
         self._guests: dict[int, _Guest] = {}
         self._absent = set(range(meeting.size))
         self._outcome: asyncio.Future[Attendance] = asyncio.get_running_loop().create_future()
-        self.interfaces = Address(host, meeting.ports[0]).interfaces()
+        self.interfaces = meeting.interfaces(host, settings)
         self._server = self._bind()
         self.port = self._server.port
         self._server.mount(SERVICE, Meet=self._meet)
@@ -52,14 +53,15 @@ class Reception:
         await self._server.stop(self._settings.liveness_timeout if self._outcome.done() else None)
 
     def _bind(self) -> Listener:
-        me, settings = Identity(self._meeting.id), self._settings
         *earlier, last = self._meeting.ports
         for port in earlier:
-            try:
-                return Listener(me, self.interfaces, port, settings, settings.liveness_timeout)
-            except UnavailableError:
-                continue
-        return Listener(me, self.interfaces, last, settings, settings.liveness_timeout)
+            with contextlib.suppress(UnavailableError):
+                return self._listen(port)
+        return self._listen(last)
+
+    def _listen(self, port: int) -> Listener:
+        me, settings = self._meeting.reception_at(port), self._settings
+        return Listener(me, self.interfaces, port, settings, settings.liveness_timeout)
 
     async def _meet(self, arrival: Arrival, context: rpc.Context, sender: Identity) -> None:
         if arrival.rank in self._guests:

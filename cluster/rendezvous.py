@@ -86,6 +86,8 @@ def _claim(meeting: Meeting, until: contextlib.ExitStack) -> None:
 def meet(meeting: Meeting, settings: Settings, deadline: Deadline) -> ServerDef:
     """Return this rank's definition, once every rank has come."""
     host = meeting.venue(settings)
+    # Now, since a call that could not read the user's secret would be tried again and again.
+    _ = settings.required_secret
     with contextlib.ExitStack() as held, blame(meeting.source):
         outcome = loop.run(_Visit(meeting, host, hold_port(held), settings).make(deadline))
         cluster = encode_spec(ClusterSpec({"worker": list(outcome.addresses)}))
@@ -142,7 +144,7 @@ class _Visit:
             return done.pop().result()
 
     async def _keep_calling(self, address: Address) -> Attendance:
-        peer, pause = rpc.Peer(str(address), Identity(self._meeting.id)), _FIRST_PAUSE
+        peer, pause = rpc.Peer(str(address), self._meeting.reception_at(address.port)), _FIRST_PAUSE
         while True:
             async with rpc.Channel(peer, self._me, self._settings) as channel:
                 try:
@@ -167,7 +169,9 @@ class _Visit:
         text = f"rank{'s' * (len(self._missing) > 1)} {listing(self._missing)} did not come"
         if problem:
             return f"{text}, and rank 0 has left"
-        if not (self._meeting.one_host or Address(self._meeting.host, 0).is_loopback):
-            guarded = self._settings.may_face_network
-            return text if guarded else f"{text}; other hosts can only with RINGLEADER_TOKEN set"
-        return text
+        if self._meeting.may_be_known_by_another_name:
+            shut = not self._settings.has_credentials
+        else:
+            local = self._meeting.one_host or Address(self._meeting.host, 0).is_loopback
+            shut = not (local or self._settings.may_face_network)
+        return f"{text}; other hosts can only with RINGLEADER_TOKEN set" if shut else text

@@ -1,6 +1,7 @@
 """gRPC channels with our options, our handshake and our errors."""
 
 import asyncio
+import contextlib
 import dataclasses
 import urllib.parse
 from collections.abc import Awaitable, Callable
@@ -11,10 +12,12 @@ from google.protobuf import message_factory
 from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.message import DecodeError
 
-from ringleader.cluster import forking, handshake, tls
+from ringleader.cluster import forking, loop, resolver, tls
 from ringleader.cluster.address import Address
+from ringleader.cluster.call import Admitted, Call, Caller, Failed
 from ringleader.cluster.handshake import Identity
 from ringleader.cluster.settings import Settings
+from ringleader.core.deadline import Deadline
 from ringleader.core.errors import (
     InvalidArgumentError,
     PeerLostError,
@@ -31,9 +34,6 @@ MAX_MESSAGE_BYTES = 16 << 20
 STREAM_ERRORS = (grpc.RpcError, asyncio.InvalidStateError, grpc.aio.BaseError)
 # If a write meets a dead connection before a read does, gRPC calls it INTERNAL or UNKNOWN.
 _BROKEN_STREAM = ("Internal error from Core", "Stream removed")
-# How gRPC reports a failed look-up. The rest quotes the host and the name server, so its words,
-# such as "refused", say nothing of the peer.
-_FAILED_LOOK_UP = ("errors resolving", "DNS resolution failed")
 _MISNAMED = "its certificate has another name: give that as RINGLEADER_TLS_NAME"
 _UNRESOLVED = "its name does not resolve"
 _REFUSED = "connection refused"
@@ -116,47 +116,77 @@ class Channel:
     """One connection to one peer. Use it on the event loop.
 
     Calls fail at once if the peer is down. To try again, make a new channel: an old one backs
-    off for up to two minutes after a failed look-up, whatever its options say.
+    off, and keeps the IP addresses that the peer's name first had.
     """
 
     def __init__(self, peer: Peer, me: Identity, settings: Settings) -> None:
         self.peer = peer
-        self._metadata = handshake.greeting(me, peer.identity, settings.token)
+        self._caller = Caller(me, peer.identity, settings)
         self._settings = settings
         self._address = forking.dialled[self] = Address.parse(peer.address)
-        self._credentials = settings.tls and tls.credentials(settings.tls)
-        self._channel = self._open()
-        # Those with older credentials, which may still carry calls.
-        self._earlier: list[grpc.aio.Channel] = []
+        self._ips: list[str] = []
+        self._credentials: tls.Credentials | None = None
+        # All but the last have older credentials, and may still carry calls.
+        self._channels: list[grpc.aio.Channel] = []
+        self._openings: set[asyncio.Task[Admitted | Failed]] = set()
+        self._closed = False
 
     @property
     def connected(self) -> bool:
         """Whether the peer's gRPC has answered, which it does even while its Python is busy."""
-        return self._channel.get_state() is grpc.ChannelConnectivity.READY
+        return any(c.get_state() is grpc.ChannelConnectivity.READY for c in self._channels[-1:])
 
-    def call(self, method: MethodDescriptor, *request: Any, timeout: float | None = None) -> Any:
-        """Start a call, and return gRPC's object for it."""
-        files = self._settings.tls
-        if files and (latest := tls.credentials(files)) is not self._credentials:
-            # The old one may have to connect again, with a certificate that has expired.
-            self._credentials = latest
-            self._earlier.append(self._channel)
-            self._channel = self._open()
-        start = getattr(self._channel, arity(method))(
-            f"/{method.containing_service.full_name}/{method.name}",
-            request_serializer=serialize,
-            response_deserializer=message_factory.GetMessageClass(method.output_type).FromString,
-        )
-        return start(*request, metadata=self._metadata, timeout=timeout)
+    def call(self, method: MethodDescriptor, *request: Any, timeout: float | None = None) -> Call:
+        """Start a call."""
+        opening = loop.spawn(self._open(method, request, timeout))
+        self._openings.add(opening)
+        opening.add_done_callback(self._openings.discard)
+        return Call(opening)
 
     async def close(self) -> None:
         """Cancel every call and disconnect."""
-        for channel in (self._channel, *self._earlier):
+        self._closed = True
+        for opening in self._openings:
+            opening.cancel()
+        for channel in self._channels:
             await channel.close(None)
         forking.dialled.pop(self, None)
 
-    def _open(self) -> grpc.aio.Channel:
-        settings, target = self._settings, f"dns:///{self._address}"
+    async def _open(
+        self, method: MethodDescriptor, request: tuple[Any, ...], timeout: float | None
+    ) -> Admitted | Failed:
+        deadline = Deadline(timeout)
+        if self._closed:
+            return Failed(grpc.StatusCode.UNAVAILABLE, "the connection closed")
+        if not self._ips:
+            patience = min(deadline.remaining, self._settings.liveness_timeout)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(patience):
+                    self._ips = await resolver.resolve(self._address.host)
+            if not self._ips:
+                return Failed(grpc.StatusCode.UNAVAILABLE, _UNRESOLVED)
+        start = getattr(self._current(), arity(method))(
+            path(method),
+            request_serializer=serialize,
+            response_deserializer=message_factory.GetMessageClass(method.output_type).FromString,
+        )
+
+        def attempt(metadata: Any) -> Any:
+            remaining = None if timeout is None else deadline.remaining
+            return start(*request, metadata=metadata, timeout=remaining)
+
+        return await self._caller.begin(path(method), attempt)
+
+    def _current(self) -> grpc.aio.Channel:
+        latest = tls.credentials(self._settings.tls) if self._settings.tls else None
+        if not self._channels or latest is not self._credentials:
+            # An old one may have to connect again, with a certificate that has expired.
+            self._credentials = latest
+            self._channels.append(self._connect())
+        return self._channels[-1]
+
+    def _connect(self) -> grpc.aio.Channel:
+        settings, target = self._settings, _target(self._ips, self._address.port)
         chosen = [
             *options(settings.liveness_timeout),
             # Despite its name, this is the time allowed for connecting.
@@ -165,12 +195,11 @@ class Channel:
             ("grpc.use_local_subchannel_pool", 1),
             ("grpc.enable_http_proxy", 0),
             ("grpc.enable_retries", 0),
-            ("grpc.service_config_disable_resolution", 1),
         ]
         if not (settings.tls and self._credentials):
+            chosen.append(("grpc.default_authority", str(self._address)))
             return grpc.aio.insecure_channel(target, chosen)
-        if (name := self.peer.certified_name(settings.tls)) != self._address.host:
-            chosen.append(("grpc.ssl_target_name_override", name))
+        chosen.append(("grpc.ssl_target_name_override", self.peer.certified_name(settings.tls)))
         return grpc.aio.secure_channel(target, self._credentials.for_channel, chosen)
 
     async def __aenter__(self) -> "Channel":
@@ -210,20 +239,27 @@ def serialize(message: Any) -> Any:
     return b"" if message is None else message.SerializeToString()
 
 
+def path(method: MethodDescriptor) -> str:
+    """Return a method's name on the wire."""
+    return f"/{method.containing_service.full_name}/{method.name}"
+
+
 def arity(method: MethodDescriptor) -> str:
     """Return gRPC's name for a kind of method, such as "unary_stream"."""
     ends = (method.client_streaming, method.server_streaming)
     return "_".join("stream" if streaming else "unary" for streaming in ends)
 
 
-def _is_failed_look_up(details: str) -> bool:
-    return any(sign in details for sign in _FAILED_LOOK_UP)
+def _target(ips: list[str], port: int) -> str:
+    """Return gRPC's name for a list of addresses, which must be of one family."""
+    if not any(":" in ip for ip in ips):
+        return "ipv4:" + ",".join(f"{ip}:{port}" for ip in ips)
+    mapped = (ip.replace("%", "%25") if ":" in ip else f"::ffff:{ip}" for ip in ips)
+    return "ipv6:" + ",".join(f"[{ip}]:{port}" for ip in mapped)
 
 
 def _tls_refusal(details: str) -> str:
     """Say why a TLS handshake failed, if it did so for a reason that waiting will not mend."""
-    if _is_failed_look_up(details):
-        return ""
     refusals = {
         "expired": "a certificate has expired",
         "certificate_verify_failed": "its certificate is not from an authority that we trust",
@@ -238,11 +274,8 @@ def _tls_refusal(details: str) -> str:
 
 def _plain_cause(details: str) -> str:
     """Shorten gRPC's account of a connection failure, which can run to several lines."""
-    if _is_failed_look_up(details):
-        return _UNRESOLVED
     causes = {
         "connection refused": _REFUSED,
-        "resol": _UNRESOLVED,
         "ping timeout": _SILENT,
         "keepalive": _SILENT,
         "timed out": _TIMED_OUT,

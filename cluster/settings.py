@@ -1,11 +1,12 @@
 """Settings that belong to a deployment rather than to a ServerDef."""
 
 import dataclasses
+import functools
 import math
 import os
 from typing import Any
 
-from ringleader.cluster import formats
+from ringleader.cluster import tokens, user_secret
 from ringleader.cluster.environment import number, variable
 from ringleader.cluster.spec import blame
 from ringleader.cluster.tls import TLS, credentials
@@ -13,7 +14,6 @@ from ringleader.core.errors import InvalidArgumentError, InvalidTypeError
 from ringleader.core.text import byte_count, listing, quoted
 
 TRANSPORTS = ("shm", "tcp", "grpc")
-_MAX_TOKEN_LENGTH = 1024
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,7 +82,7 @@ class Settings:
     ) -> "Settings":
         """Take each setting from its argument, or else from its `RINGLEADER_*` variable."""
         return cls(
-            token=_token(token),
+            token=tokens.resolve(token),
             tls=_tls(tls),
             insecure=insecure or _flag("RINGLEADER_INSECURE"),
             transport=_transport(transport),
@@ -102,27 +102,24 @@ class Settings:
         return TRANSPORTS if self.transport == "auto" else (self.transport,)
 
     @property
+    def has_credentials(self) -> bool:
+        """Whether there is a token or a certificate. The user's own secret is neither."""
+        return bool(self.token or (self.tls and self.tls.cert))
+
+    @property
     def may_face_network(self) -> bool:
         """Whether callers must show a token or a certificate, or the user has waived that."""
-        return bool(self.token or self.insecure or (self.tls and self.tls.cert))
+        return self.has_credentials or self.insecure
 
+    @functools.cached_property
+    def secret(self) -> str:
+        """What we prove to a worker that asks: the token, or else the user's own secret."""
+        return self.token or user_secret.load()
 
-def _token(token: str | None) -> str:
-    if token is None:
-        token = variable("RINGLEADER_TOKEN") or _token_in(variable("RINGLEADER_TOKEN_FILE"))
-    if not isinstance(token, str):
-        raise InvalidTypeError(f"the token must be a string, not {type(token).__name__}")
-    if len(token.encode(errors="surrogateescape")) > _MAX_TOKEN_LENGTH:
-        raise InvalidArgumentError(f"the token is longer than {_MAX_TOKEN_LENGTH} bytes")
-    return token.strip()
-
-
-def _token_in(path: str) -> str:
-    with blame("RINGLEADER_TOKEN_FILE"):
-        token = formats.read_text(path).strip() if path else ""
-        if path and not token:
-            raise InvalidArgumentError(f"{quoted(path)} is empty")
-    return token
+    @property
+    def required_secret(self) -> str:
+        """What our own callers must prove, if anything."""
+        return self.token if self.may_face_network else self.secret
 
 
 def _tls(tls: TLS | None) -> TLS | None:

@@ -30,7 +30,7 @@ class Health:
         # Kubernetes's probes cannot speak TLS, so they may have a port of their own.
         self._probes = None
         if port := node.settings.health_port:
-            plain = Settings()
+            plain = Settings(insecure=True)
             self._probes = Listener(
                 Identity(), node.interfaces, port, plain, plain.liveness_timeout
             )

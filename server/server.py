@@ -17,7 +17,8 @@ class Server:
     """A worker in this process. As a context manager it starts and stops itself.
 
     `token` defaults to `RINGLEADER_TOKEN`. With `tls` and no token, callers need a certificate.
-    With neither, the worker refuses an address that other machines can reach, unless `insecure`.
+    With neither, the worker listens only on loopback and admits only this user's programs,
+    unless `insecure`.
     """
 
     def __init__(

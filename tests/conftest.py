@@ -1,6 +1,10 @@
+import atexit
 import gc
 import os
+import shutil
 import signal
+import site
+import tempfile
 import threading
 
 import numpy as np
@@ -21,6 +25,12 @@ _NAMES = ("TF_CONFIG", "RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "JOB_COMPLETION
 _NAMES += ("LOCAL_RANK", "TORCHELASTIC_RUN_ID")
 for _name in [name for name in os.environ if name.startswith(_PREFIXES) or name in _NAMES]:
     del os.environ[_name]
+# A worker with no token keeps a secret in the home folder. pip and the like keep their own files.
+os.environ.setdefault("PYTHONUSERBASE", site.getuserbase())
+for _kind, _folder in {"CONFIG": ".config", "CACHE": ".cache", "DATA": ".local/share"}.items():
+    os.environ.setdefault(f"XDG_{_kind}_HOME", os.path.expanduser(f"~/{_folder}"))
+os.environ["HOME"] = tempfile.mkdtemp(prefix="ringleader-home-")
+atexit.register(shutil.rmtree, os.environ["HOME"], ignore_errors=True)
 # Otherwise BLAS's threads spin for a tenth of a second in every process that a test starts.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 # A shell's background job ignores Ctrl-C, and so would every process that a test starts.

@@ -3,11 +3,13 @@
 Tickets are handed out over gRPC, after its handshake, and name the protocol version, the cluster
 and the listener's incarnation besides a secret. The listener answers with a second secret, so
 each end knows that the other is the one that it spoke to. Under TLS both go inside it.
+Without TLS anyone on the path can read the offer, so each end sends an HMAC of what was offered.
 """
 
 import asyncio
 import contextlib
 import hashlib
+import hmac
 import secrets
 import socket
 import ssl
@@ -15,12 +17,12 @@ import struct
 from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, NamedTuple
 
-from ringleader.cluster import forking, loop, tls
+from ringleader.cluster import forking, loop, resolver, tls
 from ringleader.cluster.address import Address, listen
 from ringleader.cluster.handshake import PROTOCOL_VERSION, Identity
 
 _TICKET = struct.Struct("<4sI16s32s16s")
-_RECEIPT_BYTES = 16
+_SECRET_BYTES = _RECEIPT_BYTES = 16
 # A firewall may drop packets silently, so connecting gets this long before we fall back.
 _CONNECT_TIMEOUT = 3.0
 # Answering needs the GIL, which a busy peer may hold for a while.
@@ -34,6 +36,16 @@ class Pass(NamedTuple):
 
     ticket: bytes
     receipt: bytes
+
+    def signed(self, secret: str) -> "Pass":
+        """Return what goes on the socket between two ends that share a secret, if they do."""
+        if not secret:
+            return self
+        ticket, receipt = (
+            hmac.digest(secret.encode(), label + self.ticket + self.receipt, "sha256")
+            for label in (b"ticket", b"receipt")
+        )
+        return Pass(self.ticket[:-_SECRET_BYTES] + ticket[:_SECRET_BYTES], receipt[:_RECEIPT_BYTES])
 
 
 class Acceptor:
@@ -61,18 +73,23 @@ class Acceptor:
             self._serve(listener, self._accept)
 
     @contextlib.contextmanager
-    def expecting(self, welcome: Callable[[socket.socket, bytes], None]) -> Iterator[Pass]:
-        """Issue a pass that is good inside the block.
+    def expecting(
+        self, welcome: Callable[[socket.socket, bytes], None], secret: str = ""
+    ) -> Iterator[Pass]:
+        """Issue a pass that is good inside the block, once it is signed with `secret`.
 
         `welcome` gets each socket that shows it, to keep or close, and the receipt to send.
         """
         cluster = hashlib.sha256(self._me.cluster_id.encode()).digest()
-        incarnation, secret = self._me.incarnation.encode(), secrets.token_bytes(16)
-        ticket = _TICKET.pack(b"RING", PROTOCOL_VERSION, cluster, incarnation, secret)
-        receipt = secrets.token_bytes(_RECEIPT_BYTES)
+        incarnation, unique = self._me.incarnation.encode(), secrets.token_bytes(_SECRET_BYTES)
+        offered = Pass(
+            _TICKET.pack(b"RING", PROTOCOL_VERSION, cluster, incarnation, unique),
+            secrets.token_bytes(_RECEIPT_BYTES),
+        )
+        ticket, receipt = offered.signed(secret)
         self._expected[_digest(ticket)] = lambda connection: welcome(connection, receipt)
         try:
-            yield Pass(ticket, receipt)
+            yield offered
         finally:
             del self._expected[_digest(ticket)]
 
@@ -126,12 +143,10 @@ async def enter_tcp(
 ) -> socket.socket:
     """Connect to an acceptor over TCP, under TLS if given its files."""
     problem: OSError = ConnectionError(f"{host} has no address")
-    running = asyncio.get_running_loop()
-    try:
-        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_NUMERICHOST)
-    except socket.gaierror:
-        found = await running.getaddrinfo(host, port, type=socket.SOCK_STREAM)
-    for family, _, _, _, address in found:
+    for ip in await resolver.resolve(host):
+        [(family, _, _, _, address)] = socket.getaddrinfo(
+            ip, port, type=socket.SOCK_STREAM, flags=socket.AI_NUMERICHOST
+        )
         try:
             with contextlib.ExitStack() as on_failure:
                 connection = on_failure.enter_context(socket.socket(family))

@@ -11,7 +11,7 @@ from ringleader.cluster.address import host_id
 from ringleader.cluster.handshake import Identity
 from ringleader.cluster.settings import Settings
 from ringleader.collective.transport import transports
-from ringleader.collective.transport.acceptor import Acceptor
+from ringleader.collective.transport.acceptor import Acceptor, Pass
 from ringleader.collective.transport.control_stream import ControlStream
 from ringleader.collective.transport.link import Link
 from ringleader.core.errors import FailedPreconditionError
@@ -32,10 +32,13 @@ async def dial(
 ) -> None:
     """Open a link over the fastest transport that reaches `peer`, and hand it to `keep`."""
     async with rpc.Channel(peer, me, settings) as channel:
-        line = ControlStream(channel.call(SERVICE.methods_by_name["Connect"]), peer)
+        call = channel.call(SERVICE.methods_by_name["Connect"])
+        line = ControlStream(call, peer)
         await line.write(Frame(hello=hello))
         if (frame := await line.read()) is not None:
-            line.link = await _reach(line, frame.offer, settings)
+            offer = frame.offer
+            offer.ticket, offer.receipt = Pass(offer.ticket, offer.receipt).signed(call.secret)
+            line.link = await _reach(line, offer, settings)
         if line.link is not None:
             with contextlib.ExitStack() as if_cancelled:
                 if_cancelled.callback(line.link.close)
@@ -76,7 +79,7 @@ async def answer(
                     on_failure.pop_all()
 
     try:
-        with listener.expecting(welcome) as admission:
+        with listener.expecting(welcome, settings.required_secret) as admission:
             offer = Offer(
                 transports=list(offered),
                 ticket=admission.ticket,

@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import re
 import socket
+import urllib.parse
 from pathlib import Path
 
 import grpc
@@ -58,7 +59,9 @@ def hosts(address):
 
 
 def greeting(token=TOKEN, version="2", oldest=None, **target):
-    headers = dict(handshake.greeting(Identity(), Identity(**target), token))
+    headers = handshake.greeting(Identity(), Identity(**target))
+    if token:
+        headers["authorization"] = f"Bearer {urllib.parse.quote(token)}"
     versions = {"ringleader-version": version, "ringleader-oldest-version": oldest or version}
     return list((headers | versions).items())
 

@@ -29,13 +29,15 @@ class Host:
     def __init__(self, name, etc_hosts, folder, running):
         (folder / "hosts").write_text(f"127.0.0.1 localhost\n{etc_hosts}\n")
         (folder / "resolv.conf").write_text("nameserver 127.0.0.1\n")
+        (folder / "nsswitch.conf").write_text("hosts: files dns\n")
         setup = (
             'ip link set lo up && hostname "$1" && mount --bind "$2/hosts" /etc/hosts && '
+            'mount --bind "$2/nsswitch.conf" /etc/nsswitch.conf && '
             'mount --bind "$2/resolv.conf" /etc/resolv.conf && exec "$3" "$4"'
         )
         arguments = [name, folder, sys.executable, Path(__file__).with_name("name_server.py")]
         command = ["unshare", "--net", "--mount", "--uts", "sh", "-c", setup, "sh", *arguments]
-        self._running = running
+        self.folder, self._running = folder, running
         self._name_server = running.enter_context(started(command))
         self.pid = self._name_server.pid
         self._enter = ["nsenter", f"--target={self.pid}", "--net", "--mount", "--uts"]
@@ -159,6 +161,30 @@ def test_a_slurm_step_spans_hosts(new_host):
     step |= {"SLURM_STEP_NODELIST": "n[01-02]", "SLURM_STEP_TASKS_PER_NODE": "2,1"}
     ranks = [h.start(python(RANK), SLURM_PROCID=str(i), **step) for i, h in enumerate([a, a, b])]
     assert [finish(rank) for rank in ranks] == ["3 n01 n01 n02"] * 3
+
+
+def test_names_mean_what_they_mean_to_the_system(new_host):
+    host = new_host("a", "127.0.0.9 pod.test")
+    (host.folder / "nsswitch.conf").write_text("hosts: dns files\n")
+    host.resolve({"pod.test": "127.0.0.2"})
+    source = """
+        import ringleader as rl
+        with rl.Server(rl.ServerDef({"worker": ["127.0.0.2:2222"]})):
+            print(len(rl.connect("pod.test:2222", timeout=5).tasks))
+    """
+    assert finish(host.start(python(source))) == "1"
+
+
+@pytest.mark.parametrize("local", ["localhost", "127.0.0.1"])
+def test_rank_0_alone_may_be_told_localhost(new_host, local):
+    a, b = new_host("a"), new_host("b", "10.7.0.1 a")
+    connect(a, b, "10.7.0.", "/24")
+    job = TOKEN | {"WORLD_SIZE": "3", "MASTER_PORT": "29500"}
+    ranks = [
+        host.start(python(RANK), RANK=str(rank), MASTER_ADDR=master, **job)
+        for rank, (host, master) in enumerate([(a, local), (b, "a"), (a, local)])
+    ]
+    assert [finish(rank) for rank in ranks] == ["3 10.7.0.1 10.7.0.2 10.7.0.1"] * 3
 
 
 def test_meeting_another_host_needs_a_token(new_host):

@@ -8,7 +8,7 @@ import socket
 import pytest
 
 from ringleader.cluster import handshake, rendezvous
-from ringleader.cluster.address import Address, hold_port
+from ringleader.cluster.address import Address, every_interface, hold_port
 from ringleader.cluster.meeting import Meeting
 from ringleader.cluster.settings import Settings
 from ringleader.core.deadline import Deadline
@@ -71,6 +71,24 @@ def test_ranks_come_in_any_order_and_the_port_is_freed(come, ports, order, host)
     assert not listening(ports[0], host)
 
 
+@pytest.mark.parametrize(
+    ("source", "settings", "one_host", "everywhere"),
+    [
+        ("MASTER_ADDR", Settings("secret"), False, True),
+        ("MASTER_ADDR", Settings("secret"), True, False),
+        ("MASTER_ADDR", Settings(), False, False),
+        ("MASTER_ADDR", Settings(insecure=True), False, False),
+        ("RINGLEADER_RENDEZVOUS", Settings("secret"), False, False),
+    ],
+)
+def test_localhost_is_left_only_for_torchs_sake_and_with_a_token(
+    source, settings, one_host, everywhere
+):
+    meeting = Meeting(source, "localhost", (1,), "j", 0, 2, one_host)
+    interfaces = meeting.interfaces(meeting.venue(settings), settings)
+    assert interfaces == [every_interface() if everywhere else "127.0.0.1"]
+
+
 def test_a_ranks_port_is_kept_for_it(come):
     for address in agreed([come(0), come(1)]):
         with socket.socket() as other, pytest.raises(OSError, match="in use"):
@@ -103,7 +121,7 @@ def test_a_wrong_size_or_token_is_refused_and_the_job_goes_on(come):
 def test_another_version_is_refused(come, monkeypatch):
     greeting = handshake.greeting
     newer = {"ringleader-version": "3", "ringleader-oldest-version": "3"}
-    monkeypatch.setattr(handshake, "greeting", lambda *a: (*(dict(greeting(*a)) | newer).items(),))
+    monkeypatch.setattr(handshake, "greeting", lambda *a: greeting(*a) | newer)
     with pytest.raises(FailedPreconditionError, match="version '3' and .* version 2"):
         come(0).result()
 
@@ -144,9 +162,11 @@ def test_a_port_that_something_silent_holds_is_passed_over(come, ports):
         agreed([come(0, choices=2), come(1, choices=2)])
 
 
-def test_two_jobs_with_the_same_ports_do_not_mix(come):
-    firsts = {job: come(0, job=job, choices=2) for job in "ab"}
-    a, b = (agreed([firsts[job], come(1, job=job, choices=2)]) for job in "ab")
+@pytest.mark.parametrize("tokens", [("", ""), ("one user's", "another's")])
+def test_two_jobs_with_the_same_ports_do_not_mix(come, tokens):
+    jobs = [{"job": job, "token": token} for job, token in zip("ab", tokens, strict=True)]
+    firsts = [(come(0, choices=2, **job), job) for job in jobs]
+    a, b = (agreed([first, come(1, choices=2, **job)]) for first, job in firsts)
     assert not set(a) & set(b)
 
 

@@ -10,7 +10,7 @@ import pytest
 
 import ringleader as rl
 import ringleader.array as xp
-from ringleader.cluster import handshake, rpc
+from ringleader.cluster import handshake, rpc, user_secret
 from ringleader.cluster.handshake import Identity
 from ringleader.errors import ResourceExhaustedError
 from ringleader.proto.core_pb2 import Tensor
@@ -191,7 +191,9 @@ def test_a_bad_message_harms_only_its_own_stream(small, make, refusal):
             done.result(PATIENCE)
 
         execute = channel.stream_stream("/ringleader.v1.Worker/Execute", None, Progress.FromString)
-        call = execute(requests(), metadata=handshake.greeting(Identity(), Identity(), ""))
+        bearer = ("authorization", f"Bearer {user_secret.load()}")
+        greeting = handshake.greeting(Identity(), Identity())
+        call = execute(requests(), metadata=[bearer, *greeting.items()])
         first = pool.submit(next, call)
         assert refusal in str(first.exception(PATIENCE) or first.result())
         done.set_result(None)
