@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import grpc
 
-from ringleader.cluster import handshake, proof
+from ringleader.cluster import handshake, proof, tokens
 from ringleader.cluster.handshake import Identity
 from ringleader.cluster.settings import Settings
 from ringleader.core.errors import RingleaderError
@@ -49,7 +49,9 @@ class Caller:
         self._greeting = handshake.greeting(me, peer)
         if settings.token:
             self._greeting[proof.HAS_TOKEN] = "1"
-        self._challenge = ""
+        self._challenge = self._secret = ""
+        # A program that a launcher started may still be a client of its user's other workers.
+        self._token_is_optional = tokens.is_made_up(settings.token) and not me.cluster_id
         # A certificate is proof enough. A client with no token may be calling an insecure worker.
         guarded_task = me.cluster_id and not settings.insecure
         self._needs_proof = bool(settings.token or guarded_task) and not settings.tls
@@ -57,14 +59,11 @@ class Caller:
     async def begin(self, method: str, attempt: Callable[[Any], Any]) -> Admitted | Failed:
         """Begin a call. `attempt` takes metadata, and returns gRPC's object."""
         for _ in range(_ATTEMPTS):
-            try:
-                headers = self._headers(method)
-            except RingleaderError as error:
-                return Failed(error.code, str(error))
+            headers, secret = self._headers(method), self._secret
             with contextlib.ExitStack() as unless_admitted:
                 call = attempt(tuple(headers.items()))
                 unless_admitted.callback(call.cancel)
-                outcome = await self._await_verdict(call, method, headers)
+                outcome = await self._await_verdict(call, method, headers, secret)
                 # gRPC swallows a cancellation that meets a failing call.
                 if (task := asyncio.current_task()) and task.cancelling():
                     raise asyncio.CancelledError
@@ -78,34 +77,40 @@ class Caller:
         headers = {**self._greeting, proof.NONCE: handshake.random_id()}
         if self._challenge:
             headers[proof.CHALLENGE] = self._challenge
-            headers[proof.PROOF] = proof.sign(self._settings.secret, "caller", method, headers)
+            headers[proof.PROOF] = proof.sign(self._secret, "caller", method, headers)
         return headers
 
     async def _await_verdict(
-        self, call: Any, method: str, headers: dict[str, str]
+        self, call: Any, method: str, headers: dict[str, str], secret: str
     ) -> Admitted | Failed | None:
         """Return how a call began, or None if the peer set a new challenge."""
-        challenged = proof.CHALLENGE in headers
         try:
             if not (shown := _header(await call.initial_metadata(), proof.PROOF)):
                 # Its refusal follows, unless this is no worker at all.
                 await (call if isinstance(call, grpc.aio.UnaryUnaryCall) else call.read())
         except grpc.aio.AioRpcError as error:
-            challenge = _header(error.trailing_metadata(), proof.CHALLENGE)
-            if challenge.isascii() and challenge.isalnum():
-                self._challenge = challenge
-                return None
+            if _header(error.trailing_metadata(), proof.CHALLENGE):
+                return self._take_challenge(error.trailing_metadata())
             refused = error.code() is grpc.StatusCode.UNAUTHENTICATED
-            if refused and self._settings.token and not challenged:
+            if refused and self._settings.token and not secret:
                 return _WANTS_BEARER
             return Failed(error.code(), error.details() or "")
         if shown == proof.NONE and not self._needs_proof:
             return Admitted(call, "")
-        if not challenged:
-            return _UNPROVEN
-        secret = self._settings.secret
-        proved = proof.same(shown, proof.sign(secret, "worker", method, headers))
+        proved = secret and proof.same(shown, proof.sign(secret, "worker", method, headers))
         return Admitted(call, secret) if proved else _UNPROVEN
+
+    def _take_challenge(self, metadata: Any) -> Failed | None:
+        challenge, token = _header(metadata, proof.CHALLENGE), self._settings.token
+        if not (challenge.isascii() and challenge.isalnum()):
+            return _UNPROVEN
+        if self._token_is_optional and not _header(metadata, proof.HAS_TOKEN):
+            token = ""
+        try:
+            self._challenge, self._secret = challenge, token or self._settings.own_secret
+        except RingleaderError as error:
+            return Failed(error.code, str(error))
+        return None
 
 
 class Call:

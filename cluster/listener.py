@@ -176,7 +176,7 @@ class Listener:
                 request = None if method.client_streaming else rpc.parse(parse, request)
                 return await handler(request, context, sender)
             except proof.Challenge as error:
-                await context.abort(error.code, str(error), ((proof.CHALLENGE, error.value),))
+                await context.abort(error.code, str(error), error.metadata)
             except RingleaderError as error:
                 # The text travels as metadata, which has a limit of a few kilobytes.
                 await context.abort(error.code, str(error)[:1000])

@@ -20,7 +20,7 @@ from ringleader.core.errors import InvalidArgumentError, UnauthenticatedError
 CHALLENGE = "ringleader-challenge"
 NONCE = "ringleader-nonce"
 PROOF = "ringleader-proof"
-# Present if the caller was given a token, and absent if it has only its user's secret.
+# Present if its sender has a token, and absent if it has only its user's secret.
 HAS_TOKEN = "ringleader-has-token"
 # The proof of a worker that has no secret.
 NONE = "none"
@@ -42,11 +42,11 @@ def same(one: str, other: str) -> bool:
 
 
 class Challenge(UnauthenticatedError):
-    """The caller is to try again, with a proof that covers `value`."""
+    """The caller is to try again, with a proof that covers the challenge in `metadata`."""
 
-    def __init__(self, value: str) -> None:
+    def __init__(self, value: str, has_token: bool) -> None:
         super().__init__("no proof of the token for a current challenge")
-        self.value = value
+        self.metadata = ((CHALLENGE, value), *([(HAS_TOKEN, "1")] if has_token else []))
 
 
 class Verifier:
@@ -69,7 +69,7 @@ class Verifier:
             raise self._refusal(had_token=False)
         current = self._current_challenge()
         if (spent := self._spent.get(headers.get(CHALLENGE, ""))) is None:
-            raise Challenge(current)
+            raise Challenge(current, self._has_token)
         if not same(headers.get(PROOF, ""), sign(self._secret, "caller", method, headers)):
             raise self._refusal(had_token=HAS_TOKEN in headers)
         if headers[NONCE] in spent:

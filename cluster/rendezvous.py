@@ -130,7 +130,8 @@ class _Visit:
                 hosting.push_async_callback(reception.stop)
                 # A second rank 0 finds the first on a port that it had to pass over.
                 ports = ports[: ports.index(reception.port) + 1]
-                host = host if reception.interfaces == [host] else LOOPBACK
+                if reception.interfaces != [host] and not Address(host, 0).is_loopback:
+                    host = LOOPBACK
             elif is_own_name(host):
                 # For a name rank 0 listens everywhere, and here the name may not resolve.
                 host = LOOPBACK

@@ -112,14 +112,14 @@ class Settings:
         return self.has_credentials or self.insecure
 
     @functools.cached_property
-    def secret(self) -> str:
-        """What we prove to a worker that asks: the token, or else the user's own secret."""
-        return self.token or user_secret.load()
+    def own_secret(self) -> str:
+        """The user's own secret, as it was when first needed."""
+        return user_secret.load()
 
     @property
     def required_secret(self) -> str:
-        """What our own callers must prove, if anything."""
-        return self.token if self.may_face_network else self.secret
+        """What our callers must prove, if anything."""
+        return self.token if self.may_face_network else self.own_secret
 
 
 def _tls(tls: TLS | None) -> TLS | None:

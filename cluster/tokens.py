@@ -4,6 +4,7 @@ import codecs
 import hashlib
 import os
 import re
+import secrets
 
 from ringleader.cluster import formats
 from ringleader.cluster.environment import variable
@@ -12,6 +13,7 @@ from ringleader.core.errors import InvalidArgumentError, InvalidTypeError
 from ringleader.core.text import quoted
 
 _MAX_BYTES = 1024
+_MADE_UP = "made-up-"
 # UTF-32's marks come first, since one of them begins with UTF-16's.
 _MARKED = {
     "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
@@ -40,6 +42,16 @@ def from_bytes(data: bytes) -> str:
     if len(data if text is None else text.encode()) > _MAX_BYTES:
         raise InvalidArgumentError(f"the token is longer than {_MAX_BYTES} bytes")
     return hashlib.sha256(data).hexdigest() if text is None else text
+
+
+def make_up() -> str:
+    """Return a token for a launcher that was given none."""
+    return _MADE_UP + secrets.token_hex(16)
+
+
+def is_made_up(token: str) -> bool:
+    """Whether a token is a launcher's, and not one that the user chose."""
+    return token.startswith(_MADE_UP)
 
 
 def _read(path: str) -> str:

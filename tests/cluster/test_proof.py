@@ -46,7 +46,7 @@ def signed(address):
     headers = handshake.greeting(Identity(), Identity())
     headers |= {proof.NONCE: handshake.random_id(), proof.HAS_TOKEN: "1"}
     code, answer = send(address, headers)
-    assert code == Code.UNAUTHENTICATED and list(answer) == [proof.CHALLENGE]
+    assert code == Code.UNAUTHENTICATED and proof.PROOF not in answer
     headers |= answer
     return headers | {proof.PROOF: proof.sign(TOKEN, "caller", PATH, headers)}
 
