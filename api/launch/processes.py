@@ -7,8 +7,8 @@ import sys
 
 import portpicker
 
+from ringleader.cluster import tokens
 from ringleader.cluster.address import LOOPBACK
-from ringleader.cluster.handshake import random_id
 from ringleader.cluster.settings import Settings
 from ringleader.core import container
 
@@ -31,7 +31,7 @@ def reserve_port(until: contextlib.ExitStack) -> int:
 
 def token_for_children() -> str:
     """Return `RINGLEADER_TOKEN`, or a new token if that is unset."""
-    return Settings.resolve().token or random_id()
+    return Settings.resolve().token or tokens.make_up()
 
 
 def cores_each(processes: int) -> int:

@@ -7,7 +7,7 @@ import pytest
 import ringleader as rl
 from ringleader.cluster import user_secret
 from ringleader.errors import FailedPreconditionError, PermissionDeniedError, UnauthenticatedError
-from tests.harness.processes import cli, servers
+from tests.harness.processes import cli, python, servers
 
 
 @pytest.fixture(autouse=True)
@@ -27,6 +27,16 @@ def test_a_worker_with_no_token_admits_only_its_user(file, tmp_path):
         with pytest.raises(UnauthenticatedError, match="wrong token: this worker was given none"):
             rl.connect(server.address, token="guess")
         rl.connect(server.address, token=file.read_text()).close()
+
+
+def test_a_launchers_made_up_token_does_not_shut_its_program_out():
+    source = """
+        import sys, numpy as np, ringleader as rl, ringleader.array as xp
+        with rl.connect(sys.argv[1]) as ctx:
+            print(xp.asarray(np.ones(1 << 18, int), device=ctx.tasks[0]).numpy().sum())
+    """
+    with servers(1) as (_, [server]):
+        assert cli("run", "-n", 1, *python(source), server.address).stdout == "[0] 262144\n"
 
 
 def test_the_secret_opens_no_way_to_the_network():
