@@ -164,9 +164,10 @@ def test_a_slurm_step_spans_hosts(new_host):
 
 
 def test_names_mean_what_they_mean_to_the_system(new_host):
-    host = new_host("a", "127.0.0.9 pod.test")
-    (host.folder / "nsswitch.conf").write_text("hosts: dns files\n")
-    host.resolve({"pod.test": "127.0.0.2"})
+    host = new_host("a", "127.0.0.2 pod.test")
+    # Only NSS itself follows such a rule.
+    (host.folder / "nsswitch.conf").write_text("hosts: dns [SUCCESS=continue] files\n")
+    host.resolve({"pod.test": "127.0.0.9"})
     source = """
         import ringleader as rl
         with rl.Server(rl.ServerDef({"worker": ["127.0.0.2:2222"]})):
