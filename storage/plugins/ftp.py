@@ -28,7 +28,13 @@ class FileSystem(FTPFileSystem):  # type: ignore[misc]
             # fsspec caches every listing but one that failed, and has dropped the reason.
             self.ftp.dir(path, lambda line: None)
         except ftplib.Error as error:
+            # Another process may have just removed it.
+            self.dircache.clear()
+            self.info(path)
             raise failures.diagnose(error) from None
+        # Or just made it.
+        if (found := super().ls(path, detail, **options)) or path in self.dircache:
+            return found
         raise ConnectionError(f"the server failed to list {path}")
 
     def rm_file(self, path: str) -> None:
@@ -36,5 +42,14 @@ class FileSystem(FTPFileSystem):  # type: ignore[misc]
         try:
             super().rm_file(path)
         except ftplib.error_perm:
+            self.info(path)
+            raise
+
+    def cat_file(self, path: str, *arguments: Any, **options: Any) -> Any:
+        """Likewise for a file that is gone and for one that may not be read."""
+        try:
+            return super().cat_file(path, *arguments, **options)
+        except ftplib.error_perm:
+            self.dircache.clear()
             self.info(path)
             raise
