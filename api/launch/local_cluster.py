@@ -21,10 +21,10 @@ from ringleader.core.deadline import Deadline
 from ringleader.core.device_name import DeviceName
 from ringleader.core.errors import DeadlineExceededError, FailedPreconditionError, UnavailableError
 from ringleader.launch import process_tree, processes, user_modules
-from ringleader.launch.process_tree import ProcessTree
 from ringleader.proto.cluster_pb2 import Description
 
 MAX_WORKERS = 1024
+_WORKER = "ringleader.launch.worker_process"
 _START_TIMEOUT = 60.0
 _POLL_SECONDS = 0.025
 
@@ -61,7 +61,7 @@ class LocalCluster:
         with blame("cpus_per_task"):
             self._cpu_count = whole_number(cpus_per_task, 1, MAX_CPU_COUNT)
         self._token = processes.token_for_children()
-        self._children: dict[str, ProcessTree] = {}
+        self._children: dict[str, subprocess.Popen[bytes]] = {}
         self._owner: int | None = os.getpid()
         self._ports = contextlib.ExitStack()
         atexit.register(self.close)
@@ -91,7 +91,9 @@ class LocalCluster:
 
     def kill(self, task: int | str) -> None:
         """Kill a worker without warning. `task` is a position in `spec.tasks`, or a name."""
-        self._children[self._name(task)].kill()
+        child = self._children[self._name(task)]
+        child.kill()
+        child.wait()
 
     def restart(self, task: int | str) -> None:
         """Kill a worker if it is running, start it again, and wait until it answers."""
@@ -134,11 +136,13 @@ class LocalCluster:
             "RINGLEADER_LEASE": "",
             "RINGLEADER_DRAIN_TIMEOUT": "1",
         }
-        child = self._children[task] = ProcessTree(
-            [sys.executable, "-P", "-m", "ringleader.launch.worker_process", self._imports],
+        child = self._children[task] = subprocess.Popen(
+            [sys.executable, "-P", "-m", _WORKER, str(os.getpid()), self._imports],
             stdin=subprocess.PIPE,
             cwd=self._directory,
             env={"OMP_NUM_THREADS": threads, **os.environ, **ours, **self._storage},
+            # So that Ctrl-C in the user's terminal interrupts their program and not its workers.
+            start_new_session=True,
         )
         assert child.stdin is not None
         with contextlib.suppress(BrokenPipeError), child.stdin:

@@ -82,7 +82,7 @@ class ProcessTree:
         return False
 
 
-def end(trees: Collection[ProcessTree]) -> None:
+def end(trees: Collection[ProcessTree | subprocess.Popen[bytes]]) -> None:
     """Ask commands to stop, kill those that will not, and wait until all have gone."""
     for tree in trees:
         tree.send_signal(signal.SIGTERM)
@@ -95,9 +95,10 @@ def end(trees: Collection[ProcessTree]) -> None:
     finally:
         for tree in trees:
             tree.kill()
+            tree.wait()
 
 
-def suspend_with(trees: Collection[ProcessTree]) -> None:
+def suspend_with(trees: Collection[ProcessTree | subprocess.Popen[bytes]]) -> None:
     """Do what Ctrl-Z would if the trees were in our process group, and return after `fg`."""
     for tree in trees:
         tree.send_signal(signal.SIGSTOP)

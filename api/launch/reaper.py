@@ -1,4 +1,4 @@
-"""The parent of one rank or worker, which sees to it that nothing started there is left behind.
+"""The parent of one rank, which sees to it that nothing started there is left behind.
 
 A launcher that is killed can clean nothing up, and a process group does not hold a process that
 calls setsid. So orphans are adopted here, and killed when the command or the launcher has gone.

@@ -1,7 +1,7 @@
 """A process that does nothing but be a worker.
 
-`LocalCluster` runs this module with a ServerDef as the input. The argument is, as JSON, the modules
-to import, their files and the program's `sys.path`.
+`LocalCluster` runs this module with a ServerDef as the input. The arguments are its own pid, and
+as JSON the modules to import, their files and the program's `sys.path`.
 """
 
 import contextlib
@@ -10,6 +10,7 @@ import logging
 import os
 import signal
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import NoReturn
@@ -59,10 +60,18 @@ def serve(server: Server, on_start: Callable[[], object]) -> NoReturn:
     os._exit(0)
 
 
+def _die_with(parent: int) -> None:
+    """On a thread of its own, since a user's module may hang as it is imported."""
+    while os.getppid() == parent:
+        time.sleep(_POLL_SECONDS)
+    os.killpg(os.getpid(), signal.SIGKILL)
+
+
 if __name__ == "__main__":
+    threading.Thread(target=_die_with, args=[int(sys.argv[1])], daemon=True).start()
     try:
         logs.show()
-        names, origins, sys.path[:] = json.loads(sys.argv[1])
+        names, origins, sys.path[:] = json.loads(sys.argv[2])
         user_modules.load(names, origins)
         serve(Server(ServerDef.from_bytes(sys.stdin.buffer.read())), lambda: None)
     except RingleaderError as error:

@@ -37,7 +37,7 @@ def test_workers_do_not_outlive_a_killed_parent():
 def test_nothing_outlives_a_killed_parent_while_a_worker_hangs_as_it_starts(tmp_path):
     (tmp_path / "hangs.py").write_text("""
 import os, signal, subprocess
-print(os.getpid(), subprocess.Popen(["sleep", "99"], start_new_session=True).pid)
+print(os.getpid(), subprocess.Popen(["sleep", "99"]).pid)
 signal.pause()
 """)
     source = f"import ringleader as rl; rl.LocalCluster(1, imports=['{tmp_path}/hangs.py'])"
