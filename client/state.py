@@ -21,6 +21,7 @@ from ringleader.core.errors import InvalidArgumentError, InvalidTypeError, NotFo
 from ringleader.core.text import listing, quoted
 
 _MAX_DEPTH = 100
+_SEQUENCES = (list, tuple, collections.deque, collections.UserList)
 _MAPPINGS: dict[str, Any] = {
     "ordered_dict": collections.OrderedDict,
     "counter": collections.Counter,
@@ -63,9 +64,15 @@ class _Flattener:
                 raise translate(error).reworded(f"{quoted(_name(path))}: {error}") from None
         if isinstance(item, Mapping):
             return self._describe_mapping(item, path)
-        if isinstance(item, list | tuple) and not self._is_leaf(path, item):
+        if isinstance(item, range):
+            return {"range": self.describe([item.start, item.stop, item.step], path)}
+        if isinstance(item, bytearray):
+            return {"bytearray": _describe_scalar(bytes(item))}
+        if isinstance(item, _SEQUENCES) and not self._is_leaf(path, item):
             items = [self.describe(each, (*path, index)) for index, each in enumerate(item)]
-            if isinstance(item, list):
+            if isinstance(item, collections.deque):
+                return {"deque": items, "maxlen": item.maxlen}
+            if not isinstance(item, tuple):
                 return items
             kind: Any = type(item)
             if hasattr(kind, "_fields"):
@@ -133,6 +140,12 @@ def unflatten(structure: Any, leaves: Mapping[str, Any]) -> Any:
                 return tuple.__new__(_named_tuple(module, name, tuple(fields)), build(items))
             case {"tuple": items}:
                 return tuple(build(items))
+            case {"deque": items, "maxlen": maxlen}:
+                return collections.deque(build(items), maxlen)
+            case {"range": bounds}:
+                return range(*build(bounds))
+            case {"bytearray": data}:
+                return bytearray(build(data))
             case {"scalar": [dtype, data]}:
                 return np.frombuffer(bytes.fromhex(data), dtypes.named(dtype))[0]
             case {"int": digits}:

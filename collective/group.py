@@ -39,6 +39,7 @@ from ringleader.core.errors import (
     RingleaderError,
 )
 from ringleader.core.text import quoted
+from ringleader.storage.checkpoints import writers
 
 Counts: TypeAlias = Sequence[int] | np.ndarray[Any, Any] | None
 
@@ -463,6 +464,7 @@ class Group:
             lost = failure.tasks if isinstance(failure, PeerLostError) else ()
             successor = Group(self._membership.form(min_size, lost, deadline), self._membership)
             self._regrouped = True
+            writers.note_regroup()
         finally:
             self._regrouping.release()
         self._close()

@@ -8,6 +8,7 @@ from ringleader.client.checkpoint import transfer
 from ringleader.client.checkpoint.ranks import Ranks
 from ringleader.client.scopes import scope
 from ringleader.collective.group import Group
+from ringleader.core import signals
 from ringleader.core.arguments import integer
 from ringleader.core.errors import (
     DataLossError,
@@ -51,6 +52,11 @@ class Checkpoint:
         it is a collective, and the step holds each rank's own values.
         """
         _refuse_trace()
+        # A handler may save too, or exit.
+        with signals.deferred():
+            self._save(step, values, group)
+
+    def _save(self, step: int, values: Any, group: Group | None) -> None:
         ranks = Ranks(group)
         step = ranks.all(_checked, step)
         ranks.agree(f"save({step})")

@@ -12,7 +12,7 @@ from ringleader.client.execution.scheduler import side_by_side
 from ringleader.client.scopes import changed, scope
 from ringleader.client.tensor import Tensor, apply_all
 from ringleader.client.values import RemoteValue
-from ringleader.core import dtypes
+from ringleader.core import dtypes, torch_tensors
 from ringleader.core.conversion import convert
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import (
@@ -141,6 +141,7 @@ def _shards(name: str, value: Any) -> list[Any]:
             raise InvalidArgumentError(f"the shards of {quoted(name)} must each have rows{_APART}")
         return [shard for x in value for shard in _shards(name, x)]
     if not isinstance(value, Tensor):
+        value = value.detach() if torch_tensors.is_tensor(value) else value
         try:
             # The caller waits, so an array needs no snapshot.
             return [dtypes.packed(convert(value))]

@@ -1,8 +1,8 @@
 """Writes one process's share of a checkpoint, and reads tensors from all the shares."""
 
-import concurrent.futures
 import contextlib
 import math
+import threading
 import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -32,16 +32,22 @@ def write(
     stored = dict(zip(keys, map(_storable, arrays), strict=True))
     header, offsets = formats.safetensors_header(stored)
     data = {key: dtypes.bytes_of(array) for key, array in stored.items()}
-    with concurrent.futures.ThreadPoolExecutor(1, "ringleader-storage") as helper:
-        checksums = helper.submit(lambda: {key: _checksums(data[key]) for key in keys})
+    checksums: dict[str, list[int]] = {}
+    # Not an executor, whose global lock would deadlock a signal handler that saves too.
+    helper = threading.Thread(
+        target=lambda: checksums.update((key, _checksums(data[key])) for key in keys),
+        name="ringleader-storage",
+    )
+    helper.start()
+    try:
         files.write(folder.child(file), [header, *(data[key] for key in offsets)], advance)
+    finally:
+        helper.join()
     part = Part(len(header) + sum(map(len, data.values())), len(header), zlib.crc32(header))
     # A worker may have the right to write and not to read.
     with contextlib.suppress(PermissionDeniedError):
         part = part._replace(version=files.identify(folder.child(file)).version)
-    return part, [
-        Piece(file, offsets[key], len(data[key]), checksums.result()[key]) for key in keys
-    ]
+    return part, [Piece(file, offsets[key], len(data[key]), checksums[key]) for key in keys]
 
 
 def _storable(array: Array) -> Array:

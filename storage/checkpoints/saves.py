@@ -110,7 +110,7 @@ class Save:
     def _would_lose(self, other: Attempt) -> bool:
         """Whether a try has values unknown here, from a process that runs beside this one.
 
-        Those of an earlier run are there to be replaced.
+        Those of an earlier run, or from before a regroup, are there to be replaced.
         """
         folder, us = self._catalogue.folder.child(other.path), writers.this_process()
         theirs = manifests.read(self._catalogue.files, folder, other.step)
@@ -120,7 +120,7 @@ class Save:
         is_simultaneous = other.number >= self.attempt.number
         # A rank may have exited as soon as it had saved.
         is_peer = writers.is_rank() or not theirs.writer.has_exited
-        return is_simultaneous or (theirs.time > us.started and is_peer)
+        return is_simultaneous or (theirs.time > writers.run_began() and is_peer)
 
 
 @contextlib.contextmanager

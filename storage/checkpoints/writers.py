@@ -55,3 +55,16 @@ def _describe(pid: int) -> Writer:
         started -= time.clock_gettime(time.CLOCK_BOOTTIME) - ticks / os.sysconf("SC_CLK_TCK")
         host += f"/{os.stat('/proc/self/ns/pid').st_ino}"
     return Writer(host, pid, round(started, 3))
+
+
+_regroups: list[float] = []
+
+
+def note_regroup() -> None:
+    """Begin a new run, in which this process may have to do a lost rank's step again."""
+    _regroups[:] = [time.time()]
+
+
+def run_began() -> float:
+    """Return when this process started, or last regrouped."""
+    return max([this_process().started, *_regroups])

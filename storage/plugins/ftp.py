@@ -6,9 +6,10 @@ from typing import Any
 from fsspec.implementations.ftp import FTPFileSystem
 
 from ringleader.storage.plugins import failures
+from ringleader.storage.plugins.interruptible import Interruptible
 
 
-class FileSystem(FTPFileSystem):  # type: ignore[misc]
+class FileSystem(Interruptible, FTPFileSystem):  # type: ignore[misc]
     """Says that a file is missing only if a listing of its folder shows so."""
 
     def __init__(self, **options: Any) -> None:

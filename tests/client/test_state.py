@@ -126,3 +126,19 @@ def test_torch_trains_on_from_its_state_dicts(saved, dtype):
     torch.set_rng_state(generator)
     assert [train(*second), train(*second)] == expected
     assert states[0]._metadata == first[0].state_dict()._metadata
+
+
+def test_other_sequences_do_not_become_arrays(saved):
+    history = collections.deque([np.ones(2), np.zeros(2)], maxlen=5)
+    found = saved([history, range(1, 2**70, 3), bytearray(b"a\0"), collections.UserList([1])])
+    assert (type(found[0]), found[0].maxlen) == (collections.deque, 5)
+    assert [each.tolist() for each in found[0]] == [[1, 1], [0, 0]]
+    assert found[1:] == [range(1, 2**70, 3), b"a\0", [1]] and type(found[2]) is bytearray
+
+
+@pytest.mark.peers
+def test_a_torch_tensor_that_needs_a_gradient_is_saved(saved):
+    import torch
+
+    loss = torch.ones(2, requires_grad=True).sum()
+    assert torch.equal(saved({"loss": loss})["loss"], torch.tensor(2.0))
