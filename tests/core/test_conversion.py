@@ -124,6 +124,17 @@ REFUSED = [
 ]
 
 
+class Items:
+    def __init__(self, items):
+        self._items = items
+
+    def __len__(self):
+        return len(self._items)
+
+    def __getitem__(self, index):
+        return self._items[index]
+
+
 @pytest.fixture(scope="module")
 def group():
     with ranks_of(1) as ranks:
@@ -134,8 +145,8 @@ def group():
 def read(request, group, tmp_path):
     def through_checkpoint(x):
         # A checkpoint keeps these as they are, and reads any other sequence as an array.
-        if isinstance(x, list | tuple | int):
-            x = collections.deque([x] if isinstance(x, int) else x)
+        if isinstance(x, list | tuple | range | collections.deque | int):
+            x = Items([x] if isinstance(x, int) else x)
         rl.Checkpoint(tmp_path).save(0, {"x": x})
         return np.asarray(rl.Checkpoint(tmp_path).restore()[1]["x"])
 
