@@ -109,7 +109,8 @@ def test_a_refusal_is_neither_an_outage_nor_an_absence(store, monkeypatch, statu
 
 def test_only_a_bucket_that_exists_can_have_no_checkpoint(store):
     assert rl.Checkpoint(f"{store[0]}/none").steps() == []
-    with pytest.raises(rl.errors.NotFoundError):
+    # A program would take a NotFoundError to mean that it should start afresh.
+    with pytest.raises(rl.errors.FailedPreconditionError, match="cannot list"):
         rl.Checkpoint(f"{store[0]}-misspelt/run").steps()
     assert folders.children(Url.parse(f"{store[0]}/none")) == {}
     with pytest.raises(FileNotFoundError):
@@ -170,9 +171,9 @@ def test_checkpoints_among_more_files_than_a_listing_has_room_for(store, ctx):
     ]
     for step in (1, 2, 3):
         checkpoint.save(step, {"rows": halves, "step": step})
-    assert (
-        checkpoint.steps() == [2, 3] and len(own_files().find(Url.parse(f"{url}/ours/run"))) == 1108
-    )
+    assert checkpoint.steps() == [2, 3]
+    # Each step has a manifest, which holds its number, and a part from each worker.
+    assert len(own_files().find(Url.parse(f"{url}/ours/run"))) == 1100 + 2 * 3
     with ctx.device(ctx.tasks[1]):
         assert np.array_equal(checkpoint.restore()[1]["rows"].numpy(), DATA)
     part = filesystem.glob(f"{url}/ours/run/step-*3/*/part-1.safetensors")[0]
