@@ -70,6 +70,12 @@ def ctx(cluster):
         yield context
 
 
+@pytest.fixture(params=["/job:worker/task:0", "/job:localhost"])
+def home(ctx, request):
+    """A worker's device, and then the local one."""
+    return request.param
+
+
 class Gate:
     """An op that runs until the test opens it. Only workers in this process have it."""
 

@@ -11,11 +11,6 @@ import ringleader as rl
 import ringleader.array as xp
 
 
-@pytest.fixture(params=["/job:worker/task:0", "/job:localhost"])
-def home(ctx, request):
-    return request.param
-
-
 class Careless:
     """Like torch, it takes a capsule and ignores the read-only mark."""
 

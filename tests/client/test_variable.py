@@ -7,11 +7,6 @@ import ringleader as rl
 import ringleader.array as xp
 
 
-@pytest.fixture(params=["/job:worker/task:0", "/job:localhost"])
-def home(ctx, request):
-    return request.param
-
-
 def test_each_write_and_what_was_read_before_it(ctx, home):
     source = xp.zeros((3, 2), dtype=xp.float32, device=home)
     v = rl.Variable(source)

@@ -6,11 +6,6 @@ import ringleader.array as xp
 from tests.client.array import agnostic
 
 
-@pytest.fixture(params=["/job:worker/task:0", "/job:localhost"])
-def home(ctx, request):
-    return request.param
-
-
 @pytest.mark.parametrize("size", [3, 200])
 def test_a_library_catches_what_it_would_from_numpy(ctx, home, size):
     for matrix in (np.eye(size), np.zeros((size, size)), np.full((3, 3), np.nan)):

@@ -5,11 +5,6 @@ import ringleader as rl
 import ringleader.array as xp
 
 
-@pytest.fixture(params=["/job:worker/task:0", "/job:localhost"])
-def home(ctx, request):
-    return request.param
-
-
 def decrease(x):
     x -= 1
 

@@ -15,11 +15,6 @@ from tests.harness.arrays import assert_same
 SEEDS = [range(40), pytest.param(range(40, 200), marks=pytest.mark.slow, id="more")]
 
 
-@pytest.fixture(params=["/job:worker/task:0", "/job:localhost"])
-def home(ctx, request):
-    return request.param
-
-
 def programs(seeds):
     for seed in seeds:
         dtype = np.complex128 if seed % 4 == 0 else np.float64

@@ -11,11 +11,6 @@ from tests.harness.processes import servers
 LARGE = 1 << 16
 
 
-@pytest.fixture(params=["/job:worker/task:0", "/job:localhost"])
-def home(ctx, request):
-    return request.param
-
-
 @pytest.fixture
 def here():
     """A context whose workers are in this process, and so have the gate."""
