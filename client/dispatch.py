@@ -86,16 +86,16 @@ def recorded(
 ) -> Sequence[Value]:
     """Show the thread's tapes an op, and return its outputs."""
     if scope.tapes and not scope.trace:
-        # A linear op's gradient reads no floating-point input.
-        kept = [v for v in inputs if not (op.linear and is_inexact(v.dtype))]
-        inputs = [_snapshot(v) if isinstance(v, BorrowedValue) and v in kept else v for v in inputs]
+        inputs = [_snapshot(op, v) if isinstance(v, BorrowedValue) else v for v in inputs]
     for tape in scope.tapes:
         tape.record(op, inputs, attributes, outputs, target)
     return outputs
 
 
-def _snapshot(borrowed: BorrowedValue) -> Value:
+def _snapshot(op: OpDef, borrowed: BorrowedValue) -> Value:
     """The memory may have changed by the time of the backward pass."""
+    if op.linear and is_inexact(borrowed.dtype):
+        return borrowed  # Such a gradient reads no floating-point input.
     snapshot = borrowed.usable()
     for tape in scope.tapes:
         if slot := tape.slots.get(borrowed):

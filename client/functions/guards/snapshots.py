@@ -15,7 +15,6 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ringleader.client.functions.guards import origins
-from ringleader.client.functions.tracing import TracedValue
 from ringleader.client.tensor import Tensor
 from ringleader.client.values import Value
 
@@ -87,9 +86,8 @@ def _state(tensor: Tensor) -> Value:
 
 
 def _traced_form(tensor: Tensor) -> list[Any] | None:
-    leaves = tensor._described.leaves()
-    is_traced = any(isinstance(leaf, TracedValue) for leaf in leaves)
-    return [(leaf.spec, leaf.device) for leaf in leaves] if is_traced else None
+    value = tensor._described
+    return [(leaf.spec, leaf.device) for leaf in value.leaves()] if value.is_traced else None
 
 
 def of_plain_items(items: Sequence[Any]) -> Snapshot:
