@@ -20,6 +20,7 @@ from ringleader.cluster import loop
 from ringleader.cluster.settings import Settings
 from ringleader.cluster.spec import ClusterSpec, find_task
 from ringleader.cluster.tls import TLS
+from ringleader.core import exit_status
 from ringleader.core.deadline import Deadline, seconds
 from ringleader.core.device_name import LOCAL_TASK
 from ringleader.core.errors import InvalidArgumentError, InvalidTypeError
@@ -221,7 +222,7 @@ class Context:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if error is None or (isinstance(error, SystemExit) and not error.code):
+        if exit_status.is_success(error):
             self._client.finish(wait=True)
         else:
             self._client.close()

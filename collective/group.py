@@ -584,9 +584,9 @@ class Group:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if error is None or (isinstance(error, SystemExit) and error.code in (None, 0)):
+        if exit_status.is_success(error):
             self.close()
-        elif unread := self._close_after(error):
+        elif error is not None and (unread := self._close_after(error)):
             error.add_note(f"Also, {unread}")
 
     def _close_at_exit(self) -> None:

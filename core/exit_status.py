@@ -21,6 +21,11 @@ def fail(error: BaseException) -> None:
         sys.stderr = _FailingLastFlush(sys.stderr)
 
 
+def is_success(error: BaseException | None) -> bool:
+    """Whether a block that ends with `error` has gone well, as it has with `sys.exit(0)`."""
+    return error is None or (isinstance(error, SystemExit) and error.code in (None, 0))
+
+
 def fatal_exception() -> BaseException | None:
     """Return the exception that the exiting program is dying of, which gives it a status."""
     error: BaseException | None = getattr(sys, "last_value", None)
