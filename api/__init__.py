@@ -19,9 +19,9 @@ from ringleader.client.devices.custom import CustomDevice
 from ringleader.client.execution.executor import Executor
 from ringleader.client.ragged import RaggedTensor
 from ringleader.client.tensor import Tensor
+from ringleader.cluster.config.spec import ClusterSpec
+from ringleader.cluster.config.tls import TLS
 from ringleader.cluster.server_def import ServerDef
-from ringleader.cluster.spec import ClusterSpec
-from ringleader.cluster.tls import TLS
 from ringleader.collective.group import Group
 from ringleader.collective.mailbox import ANY
 from ringleader.core.graphs.graph import Graph

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ringleader.cluster.address import hold_port
+from ringleader.cluster.config.address import hold_port
 
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent

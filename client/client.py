@@ -1,4 +1,4 @@
-"""The state behind a Context: its sessions, its executors, and each thread's scopes."""
+"""The state behind a Context: its connections, its executors, and each thread's scopes."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ from typing import Any
 
 from ringleader.client.devices.device import DeviceSet
 from ringleader.client.discovery import ClusterView, rediscover
+from ringleader.client.execution.connection import Connection
 from ringleader.client.execution.executor import Executor, check_mode
 from ringleader.client.execution.scheduler import Scheduler
-from ringleader.client.execution.session import Session
 from ringleader.client.scopes import scope
-from ringleader.cluster import forking
+from ringleader.cluster.rpc import forking
 from ringleader.core import exit_status
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import (
@@ -63,7 +63,7 @@ class Client:
         self._lock = threading.RLock()
         self._updating = threading.Lock()
         self._thread = _ThreadExecutor()
-        self._sessions: dict[str, Session] = {}
+        self._connections: dict[str, Connection] = {}
         self._schedulers: weakref.WeakSet[Scheduler] = weakref.WeakSet()
 
     def make_default(self) -> None:
@@ -94,28 +94,30 @@ class Client:
             self.check_open()
         return (self._thread.executor or self.executor)._scheduler
 
-    def session(self, task: str) -> Session:
-        """Return the session with a task, starting afresh if the last one was lost."""
-        session = self._sessions.get(task)
-        if session is not None and not session.lost:
-            return session
+    def connection(self, task: str) -> Connection:
+        """Return the connection with a task, starting afresh if the last one was lost."""
+        connection = self._connections.get(task)
+        if connection is not None and not connection.lost:
+            return connection
         assert self.view is not None
         with self._lock:
             self.check_open()
-            view, session = self.view, self._sessions.get(task)
+            view, connection = self.view, self._connections.get(task)
             if task not in view.peers:
                 raise InvalidArgumentError(f"there is no task {task} since update_cluster")
-            if session is None or session.lost:
-                replaces = session.id if session else ""
-                self._sessions[task] = Session(view.peers[task], view.me, view.settings, replaces)
-            return self._sessions[task]
+            if connection is None or connection.lost:
+                replaces = connection.id if connection else ""
+                self._connections[task] = Connection(
+                    view.peers[task], view.me, view.settings, replaces
+                )
+            return self._connections[task]
 
     def introduce(self, tasks: Iterable[str]) -> dict[str, Any]:
         """See `ClusterView.introduce`."""
         return self.view.introduce(tasks) if self.view else {}
 
     def update_cluster(self, target: Any, deadline: Deadline) -> None:
-        """Move to another view, and close the sessions that it leaves out."""
+        """Move to another view, and close the connections that it leaves out."""
         self.check_open()
         if not self._updating.acquire(timeout=deadline.remaining):
             raise DeadlineExceededError(
@@ -128,16 +130,16 @@ class Client:
         finally:
             self._updating.release()
         patience = Deadline(_CLOSING_SECONDS)
-        for task, session in ended.items():
-            loss = PeerLostError(f"update_cluster removed {session.peer}", tasks=[task])
-            session.close(loss, patience)
+        for task, connection in ended.items():
+            loss = PeerLostError(f"update_cluster removed {connection.peer}", tasks=[task])
+            connection.close(loss, patience)
 
-    def _change_view(self, target: Any, deadline: Deadline) -> dict[str, Session]:
+    def _change_view(self, target: Any, deadline: Deadline) -> dict[str, Connection]:
         if (old := self.view) is None:
             raise FailedPreconditionError("this context has no cluster: make one with connect")
         new = rediscover(old, target, deadline)
         leaving = [task for task, peer in old.peers.items() if new.peers.get(task) != peer]
-        if any(not self._sessions[task].lost for task in leaving if task in self._sessions):
+        if any(not self._connections[task].lost for task in leaving if task in self._connections):
             # An op on a task that stays may be reading from one that goes.
             for scheduler in self._all_schedulers():
                 scheduler.wait(scheduler.pending(), deadline)
@@ -145,7 +147,9 @@ class Client:
             self.check_open()
             self.view = new
             self.devices.update(new.cpu_counts)
-            return {task: self._sessions.pop(task) for task in leaving if task in self._sessions}
+            return {
+                task: self._connections.pop(task) for task in leaving if task in self._connections
+            }
 
     def wait(self, deadline: Deadline) -> None:
         """Wait for every executor, raise the earliest failure, and clear them all."""
@@ -210,8 +214,8 @@ class Client:
             _open.remove(self)
         if not forking.is_child:
             patience = Deadline(_CLOSING_SECONDS)
-            for session in list(self._sessions.values()):
-                session.close(FailedPreconditionError("the context is closed"), patience)
+            for connection in list(self._connections.values()):
+                connection.close(FailedPreconditionError("the context is closed"), patience)
             for scheduler in self._all_schedulers():
                 scheduler.stop_outliving()
 

@@ -16,10 +16,10 @@ from ringleader.client.execution.scheduler import Scheduler
 from ringleader.client.ragged import RaggedTensor
 from ringleader.client.tensor import Tensor, value_of
 from ringleader.client.values import RemoteValue
-from ringleader.cluster import loop
-from ringleader.cluster.settings import Settings
-from ringleader.cluster.spec import ClusterSpec, find_task
-from ringleader.cluster.tls import TLS
+from ringleader.cluster.config.settings import Settings
+from ringleader.cluster.config.spec import ClusterSpec, find_task
+from ringleader.cluster.config.tls import TLS
+from ringleader.cluster.rpc import loop
 from ringleader.core import exit_status
 from ringleader.core.deadline import Deadline, seconds
 from ringleader.core.device_name import LOCAL_TASK
@@ -190,7 +190,7 @@ class Context:
                 return all(self.is_alive(Tensor(part)) for part in value.parts)
             if not isinstance(value, RemoteValue):
                 return True
-            return not value.producer.error and value.session.answers()
+            return not value.producer.error and value.connection.answers()
         view = self._client.view
         task = find_task(view.spec if view else _LOCAL_CLUSTER, subject)
         return view is None or loop.run(view.is_alive(task))
@@ -202,14 +202,14 @@ class Context:
             raise InvalidArgumentError(f"{target} holds nothing itself: ask for a real device")
         if target.is_local:
             return self._client.local_ledger.usage
-        session, scheduler = self._client.session(target.task), Scheduler(False, 0)
+        connection, scheduler = self._client.connection(target.task), Scheduler(False, 0)
         # Tensors that have been dropped must be released before they are counted.
-        streams = [stream for stream in session.streams if stream.idle]
+        streams = [stream for stream in connection.streams if stream.idle]
         carriers = [Operation(nothing.name, target, scheduler, s, calling_line()) for s in streams]
         for carrier in carriers:
             carrier.template = Op(name=nothing.name)
         scheduler.submit(carriers)
-        return loop.run(session.measure_memory(target.cpu))
+        return loop.run(connection.measure_memory(target.cpu))
 
     def close(self) -> None:
         """Disconnect without waiting, and raise a stored failure that nobody has read.

@@ -9,14 +9,22 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ringleader.cluster import environment, formats, launchers, loop, rendezvous, rpc
-from ringleader.cluster.address import Address
-from ringleader.cluster.handshake import Identity, random_id
-from ringleader.cluster.meeting import Meeting
+from ringleader.cluster.bootstrap import launchers, rendezvous
+from ringleader.cluster.bootstrap.meeting import Meeting
+from ringleader.cluster.config import environment, formats
+from ringleader.cluster.config.address import Address
+from ringleader.cluster.config.settings import Settings
+from ringleader.cluster.config.spec import ClusterSpec, blame, decode_spec, whole_number
+from ringleader.cluster.rpc import channels, loop
+from ringleader.cluster.rpc.cluster_client import (
+    POLL_INTERVAL,
+    Busy,
+    ClusterClient,
+    Reply,
+    unreachable,
+)
+from ringleader.cluster.rpc.handshake import Identity, random_id
 from ringleader.cluster.server_def import ServerDef
-from ringleader.cluster.settings import Settings
-from ringleader.cluster.spec import ClusterSpec, blame, decode_spec, whole_number
-from ringleader.cluster.survey import POLL_INTERVAL, Busy, Reply, Surveyor, unreachable
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import (
     DeadlineExceededError,
@@ -41,15 +49,15 @@ class ClusterView:
     spec: ClusterSpec
     me: Identity
     settings: Settings
-    peers: dict[str, rpc.Peer]
+    peers: dict[str, channels.Peer]
     cpu_counts: dict[str, int]
     # For an address in `spec`, the one that works from here.
     forwards: dict[Address, str]
 
     @property
-    def surveyor(self) -> Surveyor:
+    def cluster_client(self) -> ClusterClient:
         """Asks the tasks how they are."""
-        return Surveyor(self.me, self.settings)
+        return ClusterClient(self.me, self.settings)
 
     def introduce(self, tasks: Iterable[str]) -> dict[str, Any]:
         """Return the attribute, if an op needs one, by which workers find these tasks."""
@@ -68,15 +76,15 @@ class ClusterView:
         peers = {
             p.identity.task: p for p in self.peers.values() if p.identity.cluster_id == largest
         }
-        leader = await self.surveyor.find_leader([*peers.values()], deadline)
+        leader = await self.cluster_client.find_leader([*peers.values()], deadline)
         return peers[leader].name if leader in peers else leader
 
     async def is_alive(self, task: str) -> bool:
         """Whether a task answers, or is connected and too busy to."""
         patience = self.settings.liveness_timeout
-        reply = await self.surveyor.ask(self.peers[task], min(_BRIEF_SECONDS, patience))
+        reply = await self.cluster_client.ask(self.peers[task], min(_BRIEF_SECONDS, patience))
         if type(reply) is UnavailableError and patience > _BRIEF_SECONDS:
-            reply = await self.surveyor.ask(self.peers[task], patience - _BRIEF_SECONDS)
+            reply = await self.cluster_client.ask(self.peers[task], patience - _BRIEF_SECONDS)
         return isinstance(reply, Description | Busy)
 
     @functools.cached_property
@@ -93,12 +101,12 @@ def discover(
     address_map: Mapping[str, str] | None = None,
 ) -> ClusterView:
     """Return the cluster once `min_tasks` of its tasks answer, or by default all."""
-    surveyor = Surveyor(Identity(incarnation=random_id()), settings)
+    cluster_client = ClusterClient(Identity(incarnation=random_id()), settings)
     forwards = _read_address_map(address_map or {})
     spec = _interpret(target)
     if not isinstance(spec, ClusterSpec):
         seeds = [_peer(address, Identity(), forwards) for address in spec]
-        seed, reply = next(iter(loop.run(_await_tasks(surveyor, seeds, 1, deadline)).items()))
+        seed, reply = next(iter(loop.run(_await_tasks(cluster_client, seeds, 1, deadline)).items()))
         spec = decode_spec(reply.cluster)
         # This address works from here. The one in the worker's own spec may not.
         forwards[Address.parse(spec.address(reply.task))] = seed.address
@@ -108,7 +116,7 @@ def discover(
             len(spec.tasks) if min_tasks is None else whole_number(min_tasks, 1, len(spec.tasks))
         )
     peers = [_peer(spec.address(task), Identity(task=task), forwards) for task in spec.tasks]
-    replies = loop.run(_await_tasks(surveyor, peers, needed, deadline))
+    replies = loop.run(_await_tasks(cluster_client, peers, needed, deadline))
     clusters = {reply.cluster_id: peer for peer, reply in replies.items()}
     if len(clusters) > 1:
         one, other, *_ = clusters.values()
@@ -116,7 +124,7 @@ def discover(
     (cluster_id,) = clusters
     return ClusterView(
         spec,
-        surveyor.me,
+        cluster_client.me,
         settings,
         peers={
             task: dataclasses.replace(peer, identity=Identity(cluster_id, task))
@@ -141,10 +149,10 @@ def rediscover(view: ClusterView, target: Any, deadline: Deadline) -> ClusterVie
     }
     old = [t for t in spec.tasks if t in view.peers and view.peers[t].address == asked[t].address]
     new = [peer for task, peer in asked.items() if task not in old]
-    answers = loop.run(_await_tasks(view.surveyor, new, len(new), deadline))
+    answers = loop.run(_await_tasks(view.cluster_client, new, len(new), deadline))
     replies = {peer.name: reply for peer, reply in answers.items()}
     # A task that stays need not be up, but it may have been restarted from another ServerDef.
-    again = loop.run(view.surveyor.ask_all([asked[task] for task in old], _BRIEF_SECONDS))
+    again = loop.run(view.cluster_client.ask_all([asked[task] for task in old], _BRIEF_SECONDS))
     replies |= {t: r for t, r in zip(old, again, strict=True) if isinstance(r, Description)}
 
     peers = {task: view.peers.get(task, peer) for task, peer in asked.items()}
@@ -200,30 +208,32 @@ def _read_address_map(address_map: Mapping[str, str]) -> dict[Address, str]:
         return {Address.parse(old): str(Address.parse(new)) for old, new in address_map.items()}
 
 
-def _peer(address: str, identity: Identity, forwards: dict[Address, str]) -> rpc.Peer:
+def _peer(address: str, identity: Identity, forwards: dict[Address, str]) -> channels.Peer:
     written = Address.parse(address)
     reachable = forwards.get(written, address)
     actual = Address.parse(reachable)
     direct = written.port in (0, actual.port) and written.is_loopback == actual.is_loopback
-    return rpc.Peer(reachable, identity, forwarded=not direct, certified_host=written.host)
+    return channels.Peer(reachable, identity, forwarded=not direct, certified_host=written.host)
 
 
 async def _await_tasks(
-    surveyor: Surveyor, peers: list[rpc.Peer], needed: int, deadline: Deadline
-) -> dict[rpc.Peer, Description]:
-    latest: dict[rpc.Peer, Reply] = {peer: UnavailableError(f"{peer}: no answer") for peer in peers}
+    cluster_client: ClusterClient, peers: list[channels.Peer], needed: int, deadline: Deadline
+) -> dict[channels.Peer, Description]:
+    latest: dict[channels.Peer, Reply] = {
+        peer: UnavailableError(f"{peer}: no answer") for peer in peers
+    }
 
-    async def poll(peer: rpc.Peer) -> None:
+    async def poll(peer: channels.Peer) -> None:
         for attempt in itertools.count(1):
-            latest[peer] = await surveyor.ask(peer, surveyor.settings.liveness_timeout)
+            latest[peer] = await cluster_client.ask(peer, cluster_client.settings.liveness_timeout)
             # Not at once: a worker that is stopping hangs up too.
             if attempt % 4 == 0:
-                latest[peer] = await surveyor.explain(peer, latest[peer])
+                latest[peer] = await cluster_client.explain(peer, latest[peer])
             if not isinstance(latest[peer], UnavailableError):
                 return
             await asyncio.sleep(POLL_INTERVAL)
 
-    def answers() -> dict[rpc.Peer, Description]:
+    def answers() -> dict[channels.Peer, Description]:
         for reply in latest.values():
             # Waiting will not mend a wrong token, version or task.
             if not isinstance(reply, Description | UnavailableError):

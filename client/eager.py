@@ -47,7 +47,11 @@ def run(
 def bring_all(inputs: Sequence[Value], target: Device, site: str) -> Sequence[Value]:
     """`bring` each input, but one that appears twice only once."""
     for value in inputs:
-        if value.device is not target or not isinstance(value, RemoteValue) or value.session.lost:
+        if (
+            value.device is not target
+            or not isinstance(value, RemoteValue)
+            or value.connection.lost
+        ):
             break
     else:
         return inputs
@@ -73,7 +77,7 @@ def bring(value: Value, target: Device, site: str, *, may_ride: bool = True) -> 
         )
     if value.device.task == target.task:
         return value
-    source = {"task": value.device.task, "session": value.session.id, "handle": value.handle}
+    source = {"task": value.device.task, "connection": value.connection.id, "handle": value.handle}
     source |= target.client.introduce([value.device.task])
     prediction = Prediction(stream_ops.copy, source, [value.spec], not value.spec.known)
     return _submit_there(prediction, [], target, site, after=value)[0]
@@ -109,8 +113,8 @@ def _submit_there(
     uses: ordering.Uses = (),
     after: RemoteValue | None = None,
 ) -> list[RemoteValue]:
-    scheduler, session = target.client.scheduler(), target.client.session(target.task)
-    stream = scheduler.routes.stream(session)
+    scheduler, connection = target.client.scheduler(), target.client.connection(target.task)
+    stream = scheduler.routes.stream(connection)
     operation = Operation(prediction.op.name, target, scheduler, stream, site)
     attach_inputs(operation, inputs, stream)
     if after is None:
@@ -122,7 +126,7 @@ def _submit_there(
             _size_later(operation.template, after)
     outputs: list[RemoteValue] = []
     for spec in prediction.outputs:
-        outputs.append(RemoteValue(spec, target, session, stream, operation, len(outputs)))
+        outputs.append(RemoteValue(spec, target, connection, stream, operation, len(outputs)))
     if prediction.op.write:
         operation.replaces = inputs[0].producer
     if uses:
@@ -180,7 +184,7 @@ def run_here(
 
 
 def _results(prediction: Prediction, attributes: Mapping[str, Any], *arrays: Array) -> list[Array]:
-    if prediction.op.scoped:
+    if prediction.op.takes_context:
         return prediction.op.kernel(_LOCAL_SCOPE, *arrays, **attributes)  # type: ignore[no-any-return]
     if prediction.dynamic:
         prediction.op.infer([Spec(array.dtype, array.shape) for array in arrays], attributes)
@@ -217,11 +221,13 @@ def _queue_here(
 
 
 def _upload(value: Value, target: Device, site: str) -> RemoteValue:
-    scheduler, session = target.client.scheduler(), target.client.session(target.task)
+    scheduler, connection = target.client.scheduler(), target.client.connection(target.task)
     operation = Operation("upload", target, scheduler, scheduler.local, site)
-    output = RemoteValue(value.spec, target, session, scheduler.routes.stream(session), operation)
+    output = RemoteValue(
+        value.spec, target, connection, scheduler.routes.stream(connection), operation
+    )
     operation.weight = value.spec.nbytes
-    store = functools.partial(session.upload, output.handle, target.cpu)
+    store = functools.partial(connection.upload, output.handle, target.cpu)
 
     def upload(array: Array) -> None:
         operation.shapes = [array.shape]

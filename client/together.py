@@ -32,23 +32,25 @@ def submit_together(
 ) -> list[list[RemoteValue]]:
     """Return each share's outputs. The op gets `groups`: one for each lineup of tasks."""
     scheduler, site = client.scheduler(), calling_line()
-    sessions = {share.device.task: client.session(share.device.task) for share in shares}
-    streams = [scheduler.routes.stream(session) for session in sessions.values()]
+    connections = {share.device.task: client.connection(share.device.task) for share in shares}
+    streams = [scheduler.routes.stream(connection) for connection in connections.values()]
     operations, outputs = [], []
-    for share, session, stream in zip(shares, sessions.values(), streams, strict=True):
+    for share, connection, stream in zip(shares, connections.values(), streams, strict=True):
         operations.append(operation := Operation(op.name, share.device, scheduler, stream, site))
         eager.attach_inputs(operation, share.inputs, stream)
         ordering.follow(operation, share.uses, stream)
         placed = enumerate(zip(share.outputs, share.homes, strict=True))
-        outputs.append([RemoteValue(s, at, session, stream, operation, i) for i, (s, at) in placed])
+        outputs.append(
+            [RemoteValue(s, at, connection, stream, operation, i) for i, (s, at) in placed]
+        )
 
     with scheduler.lock:
-        members = [tuple(sessions[task] for task in tasks) for tasks in lineups]
+        members = [tuple(connections[task] for task in tasks) for tasks in lineups]
         groups = scheduler.routes.groups(members, scheduler.generation)
         named = tuple(
             (group.id, tuple(tasks)) for group, tasks in zip(groups, lineups, strict=True)
         )
-        attributes = {**attributes, "groups": named, **client.introduce(sessions)}
+        attributes = {**attributes, "groups": named, **client.introduce(connections)}
         for share, operation in zip(shares, operations, strict=True):
             dynamic = not all(spec.known for spec in share.outputs)
             prediction = Prediction(op, attributes, share.outputs, dynamic)

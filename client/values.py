@@ -7,10 +7,10 @@ import functools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from ringleader.client.execution.connection import Connection
 from ringleader.client.execution.operation import Operation
 from ringleader.client.execution.remote_stream import RemoteStream
-from ringleader.client.execution.session import Session
-from ringleader.cluster import forking
+from ringleader.cluster.rpc import forking
 from ringleader.core import dtypes, encoding
 from ringleader.core.deadline import Deadline
 from ringleader.core.dtypes import Array, DType
@@ -200,21 +200,21 @@ class RemoteValue(Value):
         self,
         spec: Spec,
         device: Device,
-        session: Session,
+        connection: Connection,
         home: RemoteStream,
         producer: Operation,
         index: int = 0,
     ) -> None:
         self.spec = spec
         self.device = device
-        self.session = session
+        self.connection = connection
         self.home = home
         self.producer = producer
         self.handle = producer.id << OUTPUT_BITS | index
 
     def usable(self) -> RemoteValue:
         """Raise if the tensor has gone with its worker or its context."""
-        if lost := self.session.lost:
+        if lost := self.connection.lost:
             raise lost.reworded(f"a tensor on {self.device} is gone: {lost}")
         return self
 
@@ -241,12 +241,14 @@ class RemoteValue(Value):
                     producer.wait(deadline)
                 return array
         producer.wait(deadline)
-        return self.usable().session.transfers.download(self.session.id, self.handle, deadline)
+        return self.usable().connection.transfers.download(
+            self.connection.id, self.handle, deadline
+        )
 
     def _state(self) -> str:
-        return super()._state() or (", gone" if self.session.lost else "")
+        return super()._state() or (", gone" if self.connection.lost else "")
 
     def __del__(self) -> None:
         # Ctrl-C can stop `__init__` short.
-        if self.handle and not self.session.lost:
+        if self.handle and not self.connection.lost:
             self.home.outbox.append(self.handle)

@@ -5,11 +5,12 @@ import math
 import os
 import re
 
-from ringleader.cluster import environment, formats, launchers, rendezvous
-from ringleader.cluster.environment import Description
-from ringleader.cluster.meeting import Meeting
-from ringleader.cluster.settings import Settings
-from ringleader.cluster.spec import (
+from ringleader.cluster.bootstrap import launchers, rendezvous
+from ringleader.cluster.bootstrap.meeting import Meeting
+from ringleader.cluster.config import environment, formats
+from ringleader.cluster.config.environment import Description
+from ringleader.cluster.config.settings import Settings
+from ringleader.cluster.config.spec import (
     ClusterSpec,
     Jobs,
     blame,

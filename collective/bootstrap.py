@@ -6,8 +6,8 @@ import math
 import os
 from typing import Any
 
-from ringleader.cluster import loop
-from ringleader.cluster.address import host_id
+from ringleader.cluster.config.address import host_id
+from ringleader.cluster.rpc import loop
 from ringleader.collective.algorithms.choice import Topology
 from ringleader.collective.communicator import Communicator
 from ringleader.collective.data_plane import DataPlane
@@ -20,7 +20,7 @@ from ringleader.collective.transport.transports import usable
 from ringleader.core.deadline import Deadline
 
 
-def enrol(
+def create_communicator(
     plane: DataPlane, spec: GroupSpec, rank: int, timeout: float = math.inf, ordered: bool = False
 ) -> Communicator:
     """Return a member that others can dial. It must `bootstrap` before its first call."""
@@ -68,7 +68,7 @@ def bootstrap(member: Communicator, timeout: float) -> None:
             else:
                 board = None
 
-    alone = next(iter(usable(mesh.plane.node.settings)))
+    alone = next(iter(usable(mesh.plane.control_plane.settings)))
     transport = "mixed" if len(transports) > 1 else next(iter(transports), alone)
     hosts = [each["host"] for each in everyone]
     member.arrange(Topology(hosts, transport, _crowded_hosts(everyone), board is not None))

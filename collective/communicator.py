@@ -11,7 +11,7 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
-from ringleader.cluster import loop
+from ringleader.cluster.rpc import loop
 from ringleader.collective.algorithms.choice import Algorithms, Topology
 from ringleader.collective.endpoint import Endpoint
 from ringleader.collective.engine import dtype_names

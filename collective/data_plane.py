@@ -6,11 +6,10 @@ import contextlib
 import logging
 from typing import Any, Protocol
 
-from ringleader.cluster import loop, rpc
-from ringleader.cluster.handshake import Identity
-from ringleader.cluster.membership.records import Roster
-from ringleader.cluster.node import Node
-from ringleader.cluster.survey import DIAGNOSIS_TIMEOUT, Busy
+from ringleader.cluster.control_plane import ControlPlane
+from ringleader.cluster.rpc import channels, loop
+from ringleader.cluster.rpc.cluster_client import DIAGNOSIS_TIMEOUT, Busy
+from ringleader.cluster.rpc.handshake import Identity
 from ringleader.collective.health import recorder
 from ringleader.collective.transport import negotiation, shm, transports
 from ringleader.collective.transport.acceptor import Acceptor
@@ -47,26 +46,28 @@ class Member(Protocol):
 class DataPlane:
     """Use it on the event loop. `serve_transfers` gets the links that belong to no group."""
 
-    def __init__(self, node: Node, serve_transfers: Keeper) -> None:
-        usable = transports.usable(node.settings)
-        self.node = node
-        interface = node.interfaces[0] if "tcp" in usable else None
-        self.acceptor = Acceptor(node.identity, interface, "shm" in usable, node.settings.tls)
+    def __init__(self, control_plane: ControlPlane, serve_transfers: Keeper) -> None:
+        usable = transports.usable(control_plane.settings)
+        self.control_plane = control_plane
+        interface = control_plane.interfaces[0] if "tcp" in usable else None
+        self.acceptor = Acceptor(
+            control_plane.identity, interface, "shm" in usable, control_plane.settings.tls
+        )
         self.recorder = recorder.TaskRecorder()
         self._serve_transfers = serve_transfers
         self._members: dict[tuple[str, int], Member] = {}
         self._past_collectives = 0
         self._streams: set[asyncio.Future[None]] = set()
         # Those of members that left in good order, and who is at the other end.
-        self._owed: dict[asyncio.Future[None], rpc.Peer] = {}
+        self._owed: dict[asyncio.Future[None], channels.Peer] = {}
         # A slow peer may dial a member that has come and gone, and should hear why it went.
         self._goaways: collections.OrderedDict[tuple[str, int], GoAway]
         self._goaways = collections.OrderedDict()
         self._changed = asyncio.Event()
-        node.listener.mount(negotiation.SERVICE, Connect=self._connect)
-        node.listener.mount(recorder.SERVICE, Inspect=self._inspect)
-        node.describers.append(self._describe)
-        node.attendant.on_leave.append(self._forgo)
+        control_plane.listener.mount(negotiation.SERVICE, Connect=self._connect)
+        control_plane.listener.mount(recorder.SERVICE, Inspect=self._inspect)
+        control_plane.describers.append(self._describe)
+        control_plane.member_service.on_leave.append(self._forgo)
         self._watching = loop.spawn(self._watch_for_stalls())
 
     @property
@@ -78,7 +79,7 @@ class DataPlane:
         """Say what each member is doing."""
         return [member.account() for member in self._members.values()]
 
-    def enrol(self, group: str, rank: int, member: Member) -> None:
+    def create_communicator(self, group: str, rank: int, member: Member) -> None:
         """Start passing streams to a member."""
         self._members[group, rank] = member
         self._announce_change()
@@ -100,7 +101,7 @@ class DataPlane:
         self._streams.add(stream)
         stream.add_done_callback(self._streams.discard)
 
-    def owe(self, stream: asyncio.Future[None], peer: rpc.Peer) -> None:
+    def owe(self, stream: asyncio.Future[None], peer: channels.Peer) -> None:
         """Have `linger` wait for a peer that may still need what is on a stream."""
         self._owed[stream] = peer
         stream.add_done_callback(lambda _: self._owed.pop(stream, None))
@@ -125,41 +126,42 @@ class DataPlane:
 
     async def answer(self, line: ControlStream, ring_bytes: int) -> None:
         """Agree on a link with whoever dialled. Over shared memory it has rings of that size."""
-        await negotiation.answer(line, self.acceptor, self.node.settings, ring_bytes)
+        await negotiation.answer(line, self.acceptor, self.control_plane.settings, ring_bytes)
 
-    async def _outwait(self, peer: rpc.Peer) -> None:
-        me, timeout = self.node.identity.task, self.node.settings.liveness_timeout
-        while isinstance(reply := await self.node.surveyor.ask(peer, timeout), Busy):
+    async def _outwait(self, peer: channels.Peer) -> None:
+        me, timeout = self.control_plane.identity.task, self.control_plane.settings.liveness_timeout
+        while isinstance(reply := await self.control_plane.cluster_client.ask(peer, timeout), Busy):
             _log.info("%s is waiting to leave, for %s", me, reply)
 
     def _describe(self, description: Description) -> None:
         used = {name for account in self.accounts() for name in account.transports}
         description.transports.extend(sorted(used))
 
-    async def _inspect(self, request: InspectRequest, _: rpc.Context, sender: Identity) -> Activity:
+    async def _inspect(
+        self, request: InspectRequest, _: channels.Context, sender: Identity
+    ) -> Activity:
         recorders = [member.recorder for member in self._members.values()]
         return self.recorder.activity(self.accounts(), recorders if request.history else None)
 
     async def _watch_for_stalls(self) -> None:
-        interval = self.node.settings.liveness_timeout
+        interval = self.control_plane.settings.liveness_timeout
         while True:
             await asyncio.sleep(interval)
-            recorder.log_stalls(self.node.identity.task, self.accounts(), interval)
+            recorder.log_stalls(self.control_plane.identity.task, self.accounts(), interval)
 
-    def _forgo(self, roster: Roster) -> None:
-        """Tell the members of a roster not to wait for a seat that never got as far as dialling."""
-        me = self.node.identity.task
-        key = roster.id, [member.task for member in roster.members].index(me)
+    def _forgo(self, group: str, rank: int, epoch: int) -> None:
+        """Tell a group's members not to wait for this task, which has left before it dialled."""
+        me, key = self.control_plane.identity.task, (group, rank)
         if key not in self._members and key not in self._goaways:
-            error = PeerLostError(f"{me} did not enter epoch {roster.epoch}", tasks=[me])
+            error = PeerLostError(f"{me} did not enter epoch {epoch}", tasks=[me])
             self.withdraw(*key, GoAway(error=encode_error(error)))
 
     def _announce_change(self) -> None:
         self._changed.set()
         self._changed = asyncio.Event()
 
-    async def _connect(self, _: Any, context: rpc.Context, sender: Identity) -> None:
-        line = ControlStream(context, rpc.Peer(context.peer(), sender))
+    async def _connect(self, _: Any, context: channels.Context, sender: Identity) -> None:
+        line = ControlStream(context, channels.Peer(context.peer(), sender))
         frame = await line.read()
         if frame is None or not frame.HasField("hello"):
             raise InvalidArgumentError("a link must open with a hello")

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from ringleader.cluster import forking
+from ringleader.cluster.rpc import forking
 from ringleader.collective.callbacks import Callbacks
 from ringleader.collective.engine import dtype_names
 from ringleader.collective.engine.lanes import Lane, Outcome, Purpose, Record, Request

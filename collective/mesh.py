@@ -12,8 +12,8 @@ import logging
 import math
 from typing import Any, NamedTuple
 
-from ringleader.cluster import loop, rpc
-from ringleader.cluster.handshake import Identity
+from ringleader.cluster.rpc import channels, loop
+from ringleader.cluster.rpc.handshake import Identity
 from ringleader.collective.data_plane import DataPlane
 from ringleader.collective.engine.lanes import CollectiveLane, Lane
 from ringleader.collective.health import diagnosis
@@ -51,7 +51,7 @@ class GroupSpec(NamedTuple):
     id: str
     # Its name in a status report or a trace.
     label: str
-    peers: list[rpc.Peer]
+    peers: list[channels.Peer]
     # Only the groups from `init` and `regroup` have one.
     epoch: int | None = None
 
@@ -92,7 +92,7 @@ class Mesh:
         self._attempts: set[asyncio.Task[None]] = set()
         # How many links to each rank are being agreed.
         self._negotiating: collections.Counter[int] = collections.Counter()
-        self._listening: dict[asyncio.Task[None], rpc.Peer] = {}
+        self._listening: dict[asyncio.Task[None], channels.Peer] = {}
         self._diagnosis: asyncio.Task[None] | None = None
         self._goaway: asyncio.Future[GoAway] = asyncio.get_running_loop().create_future()
 
@@ -101,7 +101,7 @@ class Mesh:
         self._collectives = collectives
         self._lanes = {Traffic.COLLECTIVES: collectives, Traffic.MESSAGES: messages}
         self.recorder.lanes = [collectives, messages]
-        self.plane.enrol(self.group, self.rank, self)
+        self.plane.create_communicator(self.group, self.rank, self)
 
     @property
     def calls(self) -> int:
@@ -180,8 +180,10 @@ class Mesh:
         """
 
         async def diagnose() -> None:
-            surveyor = self.plane.node.surveyor
-            late = await diagnosis.find_laggards(surveyor, self.peers, self.group, number, awaited)
+            cluster_client = self.plane.control_plane.cluster_client
+            late = await diagnosis.find_laggards(
+                cluster_client, self.peers, self.group, number, awaited
+            )
             self.fail(self._overdue(timeout, list(late) or awaited, late))
 
         def start() -> None:
@@ -239,9 +241,9 @@ class Mesh:
             self._dial(Hello.WATCH, rank)
             await self._keep(hello.purpose, rank, line)
 
-    def _name_here(self, peer: rpc.Peer) -> str:
+    def _name_here(self, peer: channels.Peer) -> str:
         """Return what this task's own cluster calls a peer, whatever a client does."""
-        ours = peer.identity.cluster_id == self.plane.node.identity.cluster_id
+        ours = peer.identity.cluster_id == self.plane.control_plane.identity.cluster_id
         return peer.identity.task if ours else f"the worker at {peer.address}"
 
     def _decode_failure(self, goaway: GoAway) -> RingleaderError:
@@ -264,7 +266,7 @@ class Mesh:
             return
         self._dialled.add((purpose, rank))
         hello = Hello(purpose=purpose, group=self.group, from_rank=self.rank, to_rank=rank)
-        node = self.plane.node
+        control_plane = self.plane.control_plane
 
         async def keep(line: ControlStream) -> None:
             self._attempts.discard(dialling)
@@ -273,7 +275,9 @@ class Mesh:
 
         self._negotiating[rank] += 1
         peer = self.peers[rank]
-        dialling = loop.spawn(negotiation.dial(peer, hello, node.identity, node.settings, keep))
+        dialling = loop.spawn(
+            negotiation.dial(peer, hello, control_plane.identity, control_plane.settings, keep)
+        )
         self._attempts.add(dialling)
         self.plane.track(dialling)
 

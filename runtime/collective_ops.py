@@ -28,7 +28,7 @@ from ringleader.core.ops.calculus import conj, lengths, reshaped_like, zeros_lik
 from ringleader.core.ops.table import Gradient
 from ringleader.runtime.contacts import Contacts
 from ringleader.runtime.groups import Lineup
-from ringleader.runtime.scope import Scope
+from ringleader.runtime.kernel_context import KernelContext
 
 DEFAULT_COLLECTIVE_TIMEOUT = 300.0
 
@@ -40,7 +40,7 @@ def _collective(
     **flags: Any,
 ) -> OpDef:
     def kernel(
-        scope: Scope,
+        context: KernelContext,
         *inputs: Array,
         groups: Any,
         options: tuple[Any, ...],
@@ -49,13 +49,13 @@ def _collective(
         dynamic: bool = False,
     ) -> list[Array]:
         if timeout is None:
-            timeout = scope.operation_timeout or DEFAULT_COLLECTIVE_TIMEOUT
+            timeout = context.operation_timeout or DEFAULT_COLLECTIVE_TIMEOUT
         lineup = Lineup(groups[0][0], groups[0][1], contacts)
         if dynamic:
-            _admit(scope, lineup, kind, inputs, options, timeout)
+            _admit(context, lineup, kind, inputs, options, timeout)
         shared = {"op" if kind.flags & FOLDS else "root": options[0]} if options else {}
-        own = [*inputs, *[None] * (lineup.tasks.count(scope.task) - len(inputs))]
-        return scope.groups.perform(lineup, kind, [{"x": x, **shared} for x in own], timeout)
+        own = [*inputs, *[None] * (lineup.tasks.count(context.task) - len(inputs))]
+        return context.groups.perform(lineup, kind, [{"x": x, **shared} for x in own], timeout)
 
     return define(
         kind.name,
@@ -65,7 +65,7 @@ def _collective(
         many_outputs=True,
         takes_strings=True,
         stateful=True,
-        scoped=True,
+        takes_context=True,
         collective=True,
         forgets_output=True,
         excuse=withdraw,
@@ -74,28 +74,33 @@ def _collective(
 
 
 def _admit(
-    scope: Scope, lineup: Lineup, kind: Kind, inputs: Any, options: tuple[Any, ...], timeout: float
+    context: KernelContext,
+    lineup: Lineup,
+    kind: Kind,
+    inputs: Any,
+    options: tuple[Any, ...],
+    timeout: float,
 ) -> None:
     """Learn the sizes of inputs that depend on data, and refuse a result that has no room."""
     own = [{"x": np.array([x.nbytes])} for x in inputs]
-    sizes = scope.groups.perform(lineup, kinds.ALL_GATHER, own, timeout)[0].tolist()
+    sizes = context.groups.perform(lineup, kinds.ALL_GATHER, own, timeout)[0].tolist()
     if kind is kinds.BROADCAST:
         size = sizes[options[0]]
     else:
         total = sizes[0] if kind.flags & FOLDS else sum(sizes)
         size = total // len(sizes) if kind in (kinds.ALL_TO_ALL, kinds.REDUCE_SCATTER) else total
     try:
-        scope.store.admit(size * len(inputs))
+        context.store.admit(size * len(inputs))
     except ResourceExhaustedError as error:
-        scope.groups.withdraw(lineup, error)
+        context.groups.withdraw(lineup, error)
         raise
 
 
-def withdraw(scope: Scope, error: RingleaderError, **attributes: Any) -> None:
+def withdraw(context: KernelContext, error: RingleaderError, **attributes: Any) -> None:
     """Tell the other members of each of an op's groups that this task will not come."""
     for group, tasks in attributes["groups"]:
-        if scope.task in tasks:
-            scope.groups.withdraw(Lineup(group, tasks, attributes.get("contacts", ())), error)
+        if context.task in tasks:
+            context.groups.withdraw(Lineup(group, tasks, attributes.get("contacts", ())), error)
 
 
 def _all_reduce_rule(specs: Sequence[Spec], op: str) -> list[Spec]:

@@ -7,9 +7,9 @@ were started from other ServerDefs, under names of its own, and its ops then say
 from collections.abc import Iterable
 from typing import NamedTuple, TypeAlias
 
-from ringleader.cluster import rpc
-from ringleader.cluster.handshake import Identity
-from ringleader.cluster.node import Node
+from ringleader.cluster.control_plane import ControlPlane
+from ringleader.cluster.rpc import channels
+from ringleader.cluster.rpc.handshake import Identity
 
 
 class Contact(NamedTuple):
@@ -25,11 +25,11 @@ class Contact(NamedTuple):
 Contacts: TypeAlias = Iterable[tuple[str, str, str, str]]
 
 
-def find_peer(node: Node, name: str, contacts: Contacts) -> rpc.Peer:
+def find_peer(control_plane: ControlPlane, name: str, contacts: Contacts) -> channels.Peer:
     """Return the task that a client calls `name`."""
     found = next((Contact(*contact) for contact in contacts if contact[0] == name), None)
     if found is None:
-        return node.peer(name)
-    near = found.cluster_id == node.identity.cluster_id
-    address = node.peer(found.task).address if near else found.address
-    return rpc.Peer(address, Identity(found.cluster_id, found.task), alias=name)
+        return control_plane.peer(name)
+    near = found.cluster_id == control_plane.identity.cluster_id
+    address = control_plane.peer(found.task).address if near else found.address
+    return channels.Peer(address, Identity(found.cluster_id, found.task), alias=name)

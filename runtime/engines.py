@@ -41,7 +41,7 @@ class Program:
         op, attributes = node._definition, dict(node.attributes)
         if node.graphs:
             attributes["graphs"] = tuple(map(type(self), node.graphs))
-        if op.scoped:
+        if op.takes_context:
             return functools.partial(op.kernel, **attributes)
         dynamic = not all(
             spec.known for spec in (*map(self.graph.spec, node.inputs), *node.outputs)
@@ -130,7 +130,7 @@ class Tuned(Program):
         """Return a function from a node's inputs to its result, if it needs no frame."""
         op = node._definition
         specs = (*map(self.graph.spec, node.inputs), *node.outputs)
-        if op.scoped or not all(spec.known for spec in specs):
+        if op.takes_context or not all(spec.known for spec in specs):
             return None
         kernel = functools.partial(op.kernel, **node.attributes) if node.attributes else op.kernel
         # NumPy gives a scalar where there are no axes.

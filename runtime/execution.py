@@ -19,7 +19,7 @@ _exiting: list[bool] = []
 
 
 def evaluate(op: OpDef, inputs: Sequence[Array], attributes: Mapping[str, Any]) -> list[Array]:
-    """Run an op that needs no scope, with NumPy's warnings off: NaN and infinity are results."""
+    """Run an op that needs no context, with NumPy's warnings off: NaN and infinity are results."""
     result = op.kernel(*inputs, **attributes)
     if op.many_outputs:
         return [np.asarray(output) for output in result]

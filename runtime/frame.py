@@ -14,7 +14,7 @@ from ringleader.runtime import sizes
 from ringleader.runtime.contacts import Contacts
 from ringleader.runtime.execution import check_exiting, computing
 from ringleader.runtime.groups import Lineup
-from ringleader.runtime.scope import Scope
+from ringleader.runtime.kernel_context import KernelContext
 from ringleader.storage.files import Files, own_files
 
 
@@ -43,28 +43,30 @@ class Frame:
 class WorkerFrame(Frame):
     """One task's part of a call. If there are `groups`, the first is of all the call's tasks."""
 
-    def __init__(self, scope: Scope, groups: Any, contacts: Contacts) -> None:
-        super().__init__(scope.interruption)
-        self._scope, self._groups, self._contacts = scope, groups, contacts
+    def __init__(self, context: KernelContext, groups: Any, contacts: Contacts) -> None:
+        super().__init__(context.interruption)
+        self._context, self._groups, self._contacts = context, groups, contacts
         self._everyone = Lineup(groups[0][0], groups[0][1], contacts) if groups else None
         # A peer that is slow is not late, and one that dies breaks the group.
-        self._deadline = Deadline(scope.operation_timeout or math.inf)
+        self._deadline = Deadline(context.operation_timeout or math.inf)
         self._sends: dict[int, concurrent.futures.Future[None]] = {}
 
     @property
     def files(self) -> Files:
         """See `Frame.files`."""
-        return self._scope.files
+        return self._context.files
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         """Enclose the call, so that it fails on all of its tasks or on none."""
         if self._everyone is None:
             # A call that waits for other tasks must hold up neither another call nor an exit.
-            with self._scope.cores or contextlib.nullcontext(), computing():
+            with self._context.cores or contextlib.nullcontext(), computing():
                 yield
             return
-        with self._scope.groups.joint_work(self._everyone, self._deadline.timeout) as self._mailbox:
+        with self._context.groups.joint_work(
+            self._everyone, self._deadline.timeout
+        ) as self._mailbox:
             yield
             for sent in self._sends.values():
                 sent.result()
@@ -75,11 +77,11 @@ class WorkerFrame(Frame):
         if self._deadline.expired:
             raise DeadlineExceededError(f"a loop ran for longer than {self._deadline}")
         if self._everyone:
-            self._scope.groups.check(self._everyone)
+            self._context.groups.check(self._everyone)
 
     def admit(self, op: OpDef, inputs: Sequence[Array], attributes: Mapping[str, Any]) -> None:
         """See `Frame.admit`."""
-        store = self._scope.store
+        store = self._context.store
         store.admit(sum(sizes.of_outputs(op, inputs, attributes, store.room)))
 
     def send(self, x: Array, peer: int, tag: int) -> list[Array]:
@@ -96,5 +98,5 @@ class WorkerFrame(Frame):
     def take_part(self, inputs: Sequence[Array], collective: str, group: int, **call: Any) -> Any:
         """Make this task's calls of a collective."""
         where = {"groups": [self._groups[group]], "contacts": self._contacts}
-        results = find_op(collective).kernel(self._scope, *inputs, **where, **call)
+        results = find_op(collective).kernel(self._context, *inputs, **where, **call)
         return results if inputs else []

@@ -17,7 +17,7 @@ from ringleader.runtime import collective_ops
 from ringleader.runtime.contacts import Contacts
 from ringleader.runtime.engines import find_engine
 from ringleader.runtime.frame import Frame, WorkerFrame
-from ringleader.runtime.scope import Scope
+from ringleader.runtime.kernel_context import KernelContext
 
 
 class Compiled:
@@ -40,7 +40,7 @@ class Compiled:
         return outputs
 
 
-def _register(scope: Scope, definition: Array, *, engine: str) -> list[Any]:
+def _register(context: KernelContext, definition: Array, *, engine: str) -> list[Any]:
     graph = parse(definition.tobytes())
     for node in analysis.all_nodes(graph.nodes):
         if node._definition.collective or node.op == ops.custom_gradient.name:
@@ -49,29 +49,34 @@ def _register(scope: Scope, definition: Array, *, engine: str) -> list[Any]:
 
 
 def _call(
-    scope: Scope, function: Any, *inputs: Array, groups: Any, timed: bool, contacts: Contacts = ()
+    context: KernelContext,
+    function: Any,
+    *inputs: Array,
+    groups: Any,
+    timed: bool,
+    contacts: Contacts = (),
 ) -> list[Array]:
     try:
         if not isinstance(function, Compiled):
             raise InvalidArgumentError("its first input is not a function")
-        frame = WorkerFrame(scope, groups, contacts)
+        frame = WorkerFrame(context, groups, contacts)
         with (
-            scope.store.borrowed(function.peak_bytes, 0, reserved=function.output_bytes),
+            context.store.borrowed(function.peak_bytes, 0, reserved=function.output_bytes),
             frame.running(),
         ):
             return function.run(frame, inputs, timed)
     except Exception as error:
-        collective_ops.withdraw(scope, translate(error), groups=groups, contacts=contacts)
+        collective_ops.withdraw(context, translate(error), groups=groups, contacts=contacts)
         raise
 
 
-register = define("register", _register, lambda x, engine: x, scoped=True, scales_down=False)
+register = define("register", _register, lambda x, engine: x, takes_context=True, scales_down=False)
 call = define(
     "call",
     _call,
     list,
     many_outputs=True,
     stateful=True,
-    scoped=True,
+    takes_context=True,
     excuse=collective_ops.withdraw,
 )

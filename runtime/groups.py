@@ -12,8 +12,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ringleader.collective.bootstrap import bootstrap, enrol
-from ringleader.collective.call_queue import CallQueue
+from ringleader.collective.bootstrap import bootstrap, create_communicator
 from ringleader.collective.communicator import Communicator
 from ringleader.collective.data_plane import DataPlane
 from ringleader.collective.mailbox import Mailbox
@@ -22,6 +21,7 @@ from ringleader.collective.operations import kinds
 from ringleader.collective.operations.kinds import Kind
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import InvalidArgumentError, RingleaderError
+from ringleader.core.threads import CallQueue
 from ringleader.runtime.contacts import Contacts, find_peer
 
 
@@ -35,15 +35,15 @@ class Lineup(NamedTuple):
 
 class _LocalMembers:
     def __init__(self, plane: DataPlane, lineup: Lineup) -> None:
-        peers = [find_peer(plane.node, task, lineup.contacts) for task in lineup.tasks]
-        me = dataclasses.replace(plane.node.identity, incarnation="")
+        peers = [find_peer(plane.control_plane, task, lineup.contacts) for task in lineup.tasks]
+        me = dataclasses.replace(plane.control_plane.identity, incarnation="")
         ranks = [rank for rank, peer in enumerate(peers) if peer.identity == me]
         if not ranks:
             raise InvalidArgumentError("this task is not in the collective's group")
         spec = GroupSpec(lineup.group, f"client group {lineup.group[:6]}", peers)
-        self.members = [enrol(plane, spec, rank) for rank in ranks]
+        self.members = [create_communicator(plane, spec, rank) for rank in ranks]
         self.formed = False
-        self._helpers = [CallQueue() for _ in ranks[1:]]
+        self._helpers = [CallQueue("ringleader-group") for _ in ranks[1:]]
         self.mailbox = self.members[0].mailbox
 
     def perform(self, kind: Kind, arguments: Sequence[dict[str, Any]], timeout: float) -> list[Any]:

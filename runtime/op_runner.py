@@ -22,8 +22,8 @@ from ringleader.core.errors import (
 from ringleader.proto.worker_pb2 import Batch, Op, Progress
 from ringleader.runtime.batches import Form, Instruction, read_program
 from ringleader.runtime.execution import compute, evaluate, located
+from ringleader.runtime.kernel_context import KernelContext
 from ringleader.runtime.memory import OUTPUT_BITS, TensorStore
-from ringleader.runtime.scope import Scope
 from ringleader.runtime.sizes import of_outputs
 
 MAX_QUEUED_OPS = 1 << 20
@@ -40,7 +40,7 @@ class OpRunner:
     def __init__(
         self,
         store: TensorStore,
-        scope: Scope,
+        context: KernelContext,
         cores: threading.Semaphore | None,
         notify: Callable[[bool], None],
     ) -> None:
@@ -52,10 +52,10 @@ class OpRunner:
         self.current: Op | None = None
         self._accepted = self._bytes_queued = self._bytes_run = 0
         self._store = store
-        self._scope = scope
+        self._context = context
         self._cores = cores
         self._notify = notify
-        scope.store, scope.cores, scope.interruption = store, cores, self._interruption
+        context.store, context.cores, context.interruption = store, cores, self._interruption
         self._halts: dict[int, RingleaderError] = {}
         self._generation = 0
         self._stopped: RingleaderError | None = None
@@ -75,7 +75,7 @@ class OpRunner:
         for halt in batch.halts:
             self._halts.setdefault(halt.generation, encoding.decode_error(halt.error))
         for abort in batch.aborts:
-            self._scope.groups.abort(abort.group, encoding.decode_error(abort.error))
+            self._context.groups.abort(abort.group, encoding.decode_error(abort.error))
         program, count = read_program(batch)
         queued_bytes = self._bytes_queued - self._bytes_run
         if self.backlog + count > MAX_QUEUED_OPS or queued_bytes > MAX_QUEUED_BYTES:
@@ -95,7 +95,7 @@ class OpRunner:
     def stop(self, reason: RingleaderError) -> None:
         """Drop what has not started, and end any collective or loop that has."""
         self._stopped = reason
-        self._scope.groups.abort(None, reason)
+        self._context.groups.abort(None, reason)
         self._batches.put(None)
 
     def join(self, timeout: float) -> bool:
@@ -115,11 +115,11 @@ class OpRunner:
             while entry := self._batches.get():
                 self._run_program(entry[0])
                 for group in entry[1]:
-                    self._scope.groups.close(group)
+                    self._context.groups.close(group)
                 self._bytes_run += entry[2]
                 del entry  # Or an idle stream would keep its last batch alive.
         finally:
-            self._scope.groups.close_all()
+            self._context.groups.close_all()
 
     def _run_program(self, program: list[Instruction]) -> None:
         for instruction in program:
@@ -184,7 +184,7 @@ class OpRunner:
 
     def _compute(self, form: Form, number: int, inputs: list[Array]) -> list[Array]:
         op, sizes, dynamic = form.definition, form.message.sizes[:], form.message.dynamic
-        if dynamic and not op.scoped:
+        if dynamic and not op.takes_context:
             sizes = of_outputs(op, inputs, form.attributes, self._store.room)
         try:
             for index, size in enumerate(sizes[: len(form.devices)]):
@@ -192,8 +192,8 @@ class OpRunner:
         except ResourceExhaustedError as error:
             self._excuse(form, self._locate(form, error))
             raise
-        if op.scoped:
-            outputs: list[Array] = op.kernel(self._scope, *inputs, **form.attributes)
+        if op.takes_context:
+            outputs: list[Array] = op.kernel(self._context, *inputs, **form.attributes)
         else:
             with self._cores or contextlib.nullcontext():
                 outputs = compute(op, inputs, form.attributes)
@@ -206,7 +206,7 @@ class OpRunner:
         return self._stopped or self._halts.get(self._generation)
 
     def _locate(self, form: Form, error: Exception) -> RingleaderError:
-        task = self._scope.task
+        task = self._context.task
         device = cpu_name(task, form.devices[0]) if form.devices else task
         return located(error, form.message.name, device, form.message.site)
 
@@ -229,4 +229,4 @@ class OpRunner:
         # The op has failed already, and a second error would only hide the first.
         with contextlib.suppress(Exception):
             if excuse := form.definition.excuse:
-                excuse(self._scope, error, **form.attributes)
+                excuse(self._context, error, **form.attributes)

@@ -1,4 +1,4 @@
-"""Ops that read and write files, through their scope's `files`."""
+"""Ops that read and write files, through their context's `files`."""
 
 import functools
 import json
@@ -18,7 +18,12 @@ from ringleader.storage.urls import Url
 _REPORT = [Spec(np.dtype(np.uint8), (None,))]
 
 _with_files = functools.partial(
-    define, stateful=True, scoped=True, many_outputs=True, takes_strings=True, scales_down=False
+    define,
+    stateful=True,
+    takes_context=True,
+    many_outputs=True,
+    takes_strings=True,
+    scales_down=False,
 )
 
 
@@ -26,22 +31,22 @@ def _report(value: Any) -> list[Array]:
     return [np.frombuffer(json.dumps(value).encode(), np.uint8)]
 
 
-def _identify(scope: Any, *, url: str, revision: int) -> list[Array]:
-    return _report(scope.files.identify(Url.parse(url), revision))
+def _identify(context: Any, *, url: str, revision: int) -> list[Array]:
+    return _report(context.files.identify(Url.parse(url), revision))
 
 
-def _digest(scope: Any, *, url: str) -> list[Array]:
-    return _report(scope.files.digest(Url.parse(url)))
+def _digest(context: Any, *, url: str) -> list[Array]:
+    return _report(context.files.digest(Url.parse(url)))
 
 
-def _describe(scope: Any, *, url: str, key: str | None, shard: Any, revision: int) -> list[Array]:
-    with scope.files.reading(Url.parse(url), cached=True, revision=revision) as reader:
+def _describe(context: Any, *, url: str, key: str | None, shard: Any, revision: int) -> list[Array]:
+    with context.files.reading(Url.parse(url), cached=True, revision=revision) as reader:
         dtype, shape = array_files.describe(reader, key, shard)
     return _report([dtypes.name_of(dtype), shape, reader.id])
 
 
 def _load(
-    scope: Any,
+    context: Any,
     *,
     url: str,
     key: Any,
@@ -54,28 +59,28 @@ def _load(
 ) -> list[Array]:
     source, spec = Url.parse(url), Spec(dtype, shape)
     with (
-        scope.files.reading(source, cached=True, revision=revision) as reader,
-        scope.files.showing("loading", source, spec.nbytes) as advance,
+        context.files.reading(source, cached=True, revision=revision) as reader,
+        context.files.showing("loading", source, spec.nbytes) as advance,
     ):
         if version not in (None, reader.id.version):
             raise AbortedError("it has changed since load was called, or is another file here")
         return [array_files.read(reader, key, shard, spec, mmap=mmap, advance=advance)]
 
 
-def _save(scope: Any, *arrays: Array, url: str, keys: tuple[str, ...] | None) -> list[Array]:
+def _save(context: Any, *arrays: Array, url: str, keys: tuple[str, ...] | None) -> list[Array]:
     data = array_files.parts(target := Url.parse(url), keys, arrays)
-    with scope.files.showing("saving", target, sum(map(len, data))) as advance:
-        scope.files.write(target, data, advance)
+    with context.files.showing("saving", target, sum(map(len, data))) as advance:
+        context.files.write(target, data, advance)
     return []
 
 
-def _write_part(scope: Any, *arrays: Array, url: str, file: str, keys: tuple[str, ...]) -> Any:
-    return _report(parts.write(scope.files, Url.parse(url), file, keys, arrays))
+def _write_part(context: Any, *arrays: Array, url: str, file: str, keys: tuple[str, ...]) -> Any:
+    return _report(parts.write(context.files, Url.parse(url), file, keys, arrays))
 
 
-def _restore(scope: Any, manifest: Array, *, url: str, shard: Any, specs: Any) -> list[Array]:
+def _restore(context: Any, manifest: Array, *, url: str, shard: Any, specs: Any) -> list[Array]:
     folder = Url.parse(url)
-    return parts.read(scope.files, folder, Manifest.decode(manifest.tobytes(), folder), shard)
+    return parts.read(context.files, folder, Manifest.decode(manifest.tobytes(), folder), shard)
 
 
 identify = _with_files("identify_file", _identify, lambda **_: _REPORT)

@@ -1,1 +1,1 @@
-"""The worker: mounts the gRPC services, and holds each client's session."""
+"""The worker: mounts the gRPC services, and holds each client's connection."""

@@ -8,11 +8,11 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
-from ringleader.cluster import rpc
-from ringleader.cluster.handshake import Identity
-from ringleader.cluster.listener import Listener
-from ringleader.cluster.node import Node
-from ringleader.cluster.settings import Settings
+from ringleader.cluster.config.settings import Settings
+from ringleader.cluster.control_plane import ControlPlane
+from ringleader.cluster.rpc import channels
+from ringleader.cluster.rpc.handshake import Identity
+from ringleader.cluster.rpc.listener import Listener
 
 _HEALTH = health_pb2.DESCRIPTOR.services_by_name["Health"]
 _REFLECTION = reflection_pb2.DESCRIPTOR.services_by_name["ServerReflection"]
@@ -21,18 +21,20 @@ _REFLECTION = reflection_pb2.DESCRIPTOR.services_by_name["ServerReflection"]
 class Health:
     """Says SERVING until the worker drains. Use it on the event loop."""
 
-    def __init__(self, node: Node) -> None:
+    def __init__(self, control_plane: ControlPlane) -> None:
         self._servicer = health.aio.HealthServicer()
-        self._listener = node.listener
+        self._listener = control_plane.listener
         install = functools.partial(health_pb2_grpc.add_HealthServicer_to_server, self._servicer)
-        node.listener.mount_open(_HEALTH, install)
-        node.listener.mount(_REFLECTION, any_version=True, ServerReflectionInfo=self._reflect)
+        control_plane.listener.mount_open(_HEALTH, install)
+        control_plane.listener.mount(
+            _REFLECTION, any_version=True, ServerReflectionInfo=self._reflect
+        )
         # Kubernetes's probes cannot speak TLS, so they may have a port of their own.
         self._probes = None
-        if port := node.settings.health_port:
+        if port := control_plane.settings.health_port:
             plain = Settings(insecure=True)
             self._probes = Listener(
-                Identity(), node.interfaces, port, plain, plain.liveness_timeout
+                Identity(), control_plane.interfaces, port, plain, plain.liveness_timeout
             )
             self._probes.mount_open(_HEALTH, install)
 
@@ -50,7 +52,7 @@ class Health:
         if self._probes:
             await self._probes.stop()
 
-    async def _reflect(self, _: Any, context: rpc.Context, sender: Identity) -> None:
+    async def _reflect(self, _: Any, context: channels.Context, sender: Identity) -> None:
         async def requests() -> AsyncIterator[Any]:
             while (request := await context.read()) is not grpc.aio.EOF:
                 yield request

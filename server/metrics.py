@@ -14,9 +14,9 @@ import threadpoolctl
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from ringleader.cluster import forking, loop
-from ringleader.cluster.address import listen
-from ringleader.cluster.node import Node
+from ringleader.cluster.config.address import listen
+from ringleader.cluster.control_plane import ControlPlane
+from ringleader.cluster.rpc import forking, loop
 from ringleader.server.worker_service import WorkerService
 
 MAX_SCRAPERS = 16
@@ -56,14 +56,14 @@ class _HttpServer(socketserver.ThreadingMixIn, WSGIServer):
 class Metrics(Collector):
     """Serves from when it is made until it is closed, on threads of its own."""
 
-    def __init__(self, node: Node, service: WorkerService) -> None:
-        self._node = node
+    def __init__(self, control_plane: ControlPlane, service: WorkerService) -> None:
+        self._control_plane = control_plane
         self._service = service
         self._threads = max((p["num_threads"] for p in threadpoolctl.threadpool_info()), default=1)
         registry = prometheus_client.CollectorRegistry()
         registry.register(self)
         prometheus_client.ProcessCollector(registry=registry)
-        interface, port = node.interfaces[0], node.settings.metrics_port
+        interface, port = control_plane.interfaces[0], control_plane.settings.metrics_port
         self._server = _HttpServer(listen(interface, port))
         self._server.set_app(prometheus_client.make_wsgi_app(registry))
         self._thread = threading.Thread(
@@ -86,7 +86,7 @@ class Metrics(Collector):
         del forking.listening[self._server]
 
     async def _measure(self) -> list[tuple[str, str, float]]:
-        me, service = self._node.describe(), self._service
+        me, service = self._control_plane.describe(), self._service
         members = service.plane.accounts()
         waits = [time.monotonic() - call.began for member in members for call in member.pending]
         worlds = [member for member in members if member.HasField("epoch")]
@@ -114,6 +114,6 @@ class Metrics(Collector):
             (
                 "refused_calls_total",
                 "Calls refused at the handshake.",
-                self._node.listener.refusals,
+                self._control_plane.listener.refusals,
             ),
         ]

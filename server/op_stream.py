@@ -7,12 +7,12 @@ import threading
 
 import numpy as np
 
-from ringleader.cluster import loop, rpc
+from ringleader.cluster.rpc import channels, loop
 from ringleader.core import encoding
 from ringleader.proto.worker_pb2 import Batch, Progress
+from ringleader.runtime.kernel_context import KernelContext
 from ringleader.runtime.memory import TensorStore
 from ringleader.runtime.op_runner import OpRunner
-from ringleader.runtime.scope import Scope
 
 # A report costs as much as dozens of small ops, so a busy stream sends one only this often.
 _REPORT_INTERVAL = 0.002
@@ -23,16 +23,18 @@ _MAX_NOTES_PER_REPORT = 512
 class OpStream:
     """Use it on the event loop."""
 
-    def __init__(self, store: TensorStore, scope: Scope, cores: threading.Semaphore | None) -> None:
+    def __init__(
+        self, store: TensorStore, kernel_context: KernelContext, cores: threading.Semaphore | None
+    ) -> None:
         self._store = store
         self._wanted: set[int] = set()
         self._reported = 0
         self._loop_thread = threading.get_ident()
         self._news = asyncio.Event()
         self._report_due = False
-        self.runner = OpRunner(store, scope, cores, self._notify)
+        self.runner = OpRunner(store, kernel_context, cores, self._notify)
 
-    async def serve(self, batch: Batch, context: rpc.Context) -> None:
+    async def serve(self, batch: Batch, context: channels.Context) -> None:
         """Serve the call, whose first batch has been read, until the client ends it."""
         reporting = loop.spawn(self._report(context))
         try:
@@ -59,8 +61,8 @@ class OpStream:
     def _report_later(self) -> None:
         asyncio.get_running_loop().call_later(_REPORT_INTERVAL, self._news.set)
 
-    async def _report(self, context: rpc.Context) -> None:
-        with contextlib.suppress(*rpc.STREAM_ERRORS):
+    async def _report(self, context: channels.Context) -> None:
+        with contextlib.suppress(*channels.STREAM_ERRORS):
             while await self._news.wait():
                 self._news.clear()
                 self._report_due = False

@@ -4,10 +4,10 @@ import atexit
 import threading
 from typing import Self
 
-from ringleader.cluster import forking
+from ringleader.cluster.config.settings import Settings
+from ringleader.cluster.config.tls import TLS
+from ringleader.cluster.rpc import forking
 from ringleader.cluster.server_def import ServerDef
-from ringleader.cluster.settings import Settings
-from ringleader.cluster.tls import TLS
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import DeadlineExceededError, FailedPreconditionError, InvalidTypeError
 from ringleader.server.worker import Worker
@@ -48,7 +48,7 @@ class Server:
         with self._lock:
             if self._worker is None:
                 self._worker = Worker(self._server_def, self._settings)
-                self._address = str(self._worker.node.address)
+                self._address = str(self._worker.control_plane.address)
                 self._stopped.clear()
                 atexit.register(self.stop)
         return self

@@ -5,13 +5,13 @@ import logging
 
 import threadpoolctl
 
-from ringleader.cluster import loop
-from ringleader.cluster.address import Address, listen
-from ringleader.cluster.environment import first_set
-from ringleader.cluster.lease.store import LeaseStore
-from ringleader.cluster.node import Node
+from ringleader.cluster.config.address import Address, listen
+from ringleader.cluster.config.environment import first_set
+from ringleader.cluster.config.settings import Settings
+from ringleader.cluster.control_plane import ControlPlane
+from ringleader.cluster.election.lease_store import LeaseStore
+from ringleader.cluster.rpc import loop
 from ringleader.cluster.server_def import ServerDef
-from ringleader.cluster.settings import Settings
 from ringleader.collective.engine import native_core
 from ringleader.collective.transport import transports
 from ringleader.core import container
@@ -23,9 +23,9 @@ _log = logging.getLogger(__name__)
 
 
 class Worker:
-    """A running task: its place in the cluster, its data plane and its clients' sessions."""
+    """A running task: its place in the cluster, its data plane and its clients' connections."""
 
-    node: Node
+    control_plane: ControlPlane
     service: WorkerService
 
     def __init__(self, server_def: ServerDef, settings: Settings) -> None:
@@ -55,7 +55,7 @@ class Worker:
             # Imported here so that a worker without metrics starts sooner.
             from ringleader.server.metrics import Metrics
 
-            self._accessories.callback(Metrics(self.node, self.service).close)
+            self._accessories.callback(Metrics(self.control_plane, self.service).close)
 
     async def _start(
         self, server_def: ServerDef, settings: Settings, lease: LeaseStore | None
@@ -65,19 +65,19 @@ class Worker:
         for port in filter(None, (settings.health_port, settings.metrics_port)):
             for interface in Address.parse(address).interfaces():
                 listen(interface, port).close()
-        self.node = Node(server_def, settings, lease)
-        self._health = Health(self.node)
-        self.service = WorkerService(self.node)
-        await self.node.start()
+        self.control_plane = ControlPlane(server_def, settings, lease)
+        self._health = Health(self.control_plane)
+        self.service = WorkerService(self.control_plane)
+        await self.control_plane.start()
         await self._health.start()
 
     async def _stop(self, grace: Deadline) -> None:
         try:
             await self._health.drain()
-            await self.node.resign()
+            await self.control_plane.resign()
             await self.service.stop(grace)
         finally:
-            await self.node.stop()
+            await self.control_plane.stop()
             await self._health.stop()
 
 

@@ -1,4 +1,4 @@
-"""The `Worker` service: each client's session, its tensors and its op streams."""
+"""The `Worker` service: each client's connection, its tensors and its op streams."""
 
 import asyncio
 import dataclasses
@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ringleader.cluster import rpc
-from ringleader.cluster.handshake import Identity
-from ringleader.cluster.node import Node
+from ringleader.cluster.control_plane import ControlPlane
+from ringleader.cluster.rpc import channels
+from ringleader.cluster.rpc.handshake import Identity
 from ringleader.collective.data_plane import DataPlane
 from ringleader.collective.transport import transfer
 from ringleader.collective.transport.control_stream import ControlStream
@@ -33,9 +33,9 @@ from ringleader.proto.data_plane_pb2 import Transfer
 from ringleader.runtime import function_ops, storage_ops, stream_ops  # noqa: F401 (they define ops)
 from ringleader.runtime.contacts import Contacts, find_peer
 from ringleader.runtime.groups import ClientGroups
+from ringleader.runtime.kernel_context import KernelContext
 from ringleader.runtime.memory import Budget, TensorStore, resident_bytes, return_freed_memory
 from ringleader.runtime.op_runner import OpRunner
-from ringleader.runtime.scope import Scope
 from ringleader.server.op_stream import OpStream
 from ringleader.storage.files import Files
 from ringleader.storage.plugins import connections
@@ -52,7 +52,7 @@ _QUIET_SECONDS = 0.25
 
 
 @dataclasses.dataclass
-class _Session:
+class _Connection:
     # The client's name for this task.
     task: str
     store: TensorStore
@@ -63,28 +63,30 @@ class _Session:
 class WorkerService:
     """Use it on the event loop."""
 
-    def __init__(self, node: Node) -> None:
-        self.plane = DataPlane(node, self._serve_transfers)
-        self.budget = Budget(node.settings.memory_limit or int(_MEMORY_SHARE * container.memory()))
-        self.files = Files(node.settings.storage, confined=True)
-        self._node = node
+    def __init__(self, control_plane: ControlPlane) -> None:
+        self.plane = DataPlane(control_plane, self._serve_transfers)
+        self.budget = Budget(
+            control_plane.settings.memory_limit or int(_MEMORY_SHARE * container.memory())
+        )
+        self.files = Files(control_plane.settings.storage, confined=True)
+        self._control_plane = control_plane
         self._draining = False
         self._downloads: set[ControlStream] = set()
         self._tidying: asyncio.TimerHandle | None = None
         self._transfers = self._past_ops = self._past_failures = 0
-        self._task = node.identity.task
-        self._sessions: dict[str, _Session] = {}
+        self._task = control_plane.identity.task
+        self._connections: dict[str, _Connection] = {}
         self._runners: list[OpRunner] = []
-        self._transfer_clients: dict[rpc.Peer, transfer.TransferClient] = {}
-        limit = node.server_def.inter_op_threads
+        self._transfer_clients: dict[channels.Peer, transfer.TransferClient] = {}
+        limit = control_plane.server_def.inter_op_threads
         self._cores = threading.Semaphore(limit) if limit else None
-        node.listener.mount(
+        control_plane.listener.mount(
             worker_pb2.DESCRIPTOR.services_by_name["Worker"],
             Attach=self._attach,
             Execute=self._execute,
             MeasureMemory=self._measure_memory,
         )
-        node.describers.append(self._describe)
+        control_plane.describers.append(self._describe)
         self.plane.recorder.running = self._running
 
     def op_counts(self) -> tuple[int, int]:
@@ -105,9 +107,9 @@ class WorkerService:
             if quiet.expired:
                 break
             await asyncio.sleep(0.01)
-        for session in self._sessions.values():
-            for runner in session.runners:
-                runner.stop(_shut_down(session.task))
+        for connection in self._connections.values():
+            for runner in connection.runners:
+                runner.stop(_shut_down(connection.task))
         self._close_transfer_clients(_shut_down(self._task))
         # A kernel cannot be interrupted, so this wait is only for groups to send their GoAways.
         goaways = Deadline(0.5)
@@ -116,48 +118,52 @@ class WorkerService:
         await self.plane.close()
         self.files.cache.close()
 
-    async def _attach(self, request: Any, context: rpc.Context, sender: Identity) -> None:
-        if request.session in self._sessions:
-            raise AlreadyExistsError("there is already a session with that id")
-        if predecessor := self._sessions.get(request.replaces):
+    async def _attach(self, request: Any, context: channels.Context, sender: Identity) -> None:
+        if request.connection in self._connections:
+            raise AlreadyExistsError("there is already a connection with that id")
+        if predecessor := self._connections.get(request.replaces):
             predecessor.given_up.set()
         if self._draining:
             raise UnavailableError("it is shutting down")
-        _check_room(len(self._sessions), MAX_CONTEXTS, "contexts")
-        store = TensorStore(self._node.server_def.cpu_count, self.budget)
-        session = self._sessions[request.session] = _Session(request.task or self._task, store)
+        _check_room(len(self._connections), MAX_CONTEXTS, "contexts")
+        store = TensorStore(self._control_plane.server_def.cpu_count, self.budget)
+        connection = self._connections[request.connection] = _Connection(
+            request.task or self._task, store
+        )
         try:
             await context.write(worker_pb2.Attached())
             # gRPC cancels this when the client leaves, dies, or is silent for the client timeout.
-            await session.given_up.wait()
+            await connection.given_up.wait()
         finally:
-            del self._sessions[request.session]
-            for runner in session.runners:
-                runner.stop(_client_gone(session.task))
-            session.store.close()
+            del self._connections[request.connection]
+            for runner in connection.runners:
+                runner.stop(_client_gone(connection.task))
+            connection.store.close()
             self._tidy_soon()
 
-    async def _execute(self, _: Any, context: rpc.Context, sender: Identity) -> None:
+    async def _execute(self, _: Any, context: channels.Context, sender: Identity) -> None:
         first = await context.read()
         if not isinstance(first, worker_pb2.Batch):
             raise InvalidArgumentError("an op stream must open with a batch")
-        session = self._session(first.session)
+        connection = self._connection(first.connection)
         self._forget_ended_runners()
         _check_room(len(self._runners), MAX_STREAMS, "executors")
-        timeout = self._node.server_def.operation_timeout
-        scope = Scope(
-            session.task, ClientGroups(self.plane), self._transfer_client, timeout, self.files
+        timeout = self._control_plane.server_def.operation_timeout
+        kernel_context = KernelContext(
+            connection.task, ClientGroups(self.plane), self._transfer_client, timeout, self.files
         )
-        stream = OpStream(session.store, scope, self._cores)
-        session.runners.append(stream.runner)
+        stream = OpStream(connection.store, kernel_context, self._cores)
+        connection.runners.append(stream.runner)
         self._runners.append(stream.runner)
         try:
             await stream.serve(first, context)
         finally:
-            stream.runner.stop(_client_gone(session.task))
+            stream.runner.stop(_client_gone(connection.task))
 
-    async def _measure_memory(self, request: Any, context: rpc.Context, sender: Identity) -> Any:
-        usage = self._session(request.session).store.ledger(request.device).usage
+    async def _measure_memory(
+        self, request: Any, context: channels.Context, sender: Identity
+    ) -> Any:
+        usage = self._connection(request.connection).store.ledger(request.device).usage
         return worker_pb2.MemoryUsage(**usage._asdict())
 
     async def _serve_transfers(self, line: ControlStream) -> None:
@@ -172,7 +178,7 @@ class WorkerService:
 
     def _admit(self, request: Transfer, size: int) -> None:
         """An upload can overtake the releases that make room for it, so it gives them a moment."""
-        store = self._session(request.session).store
+        store = self._connection(request.connection).store
         patience = Deadline(_RELEASE_SECONDS if size <= self.budget.limit else 0)
         while self.budget.used + size > self.budget.limit and not patience.expired:
             time.sleep(0.005)
@@ -182,7 +188,7 @@ class WorkerService:
         """Shrink once the last client has gone and its threads have ended."""
 
         def tidy() -> None:
-            if not (self._sessions or self._draining):
+            if not (self._connections or self._draining):
                 self._forget_ended_runners()
                 self._close_transfer_clients(_client_gone(self._task))
                 return_freed_memory()
@@ -198,7 +204,7 @@ class WorkerService:
             self._past_failures += runner.failed
 
     def _transfer(self, request: Transfer, array: Array | None) -> Array | None:
-        store = self._session(request.session).store
+        store = self._connection(request.connection).store
         if array is None:
             if not isinstance(found := store.get(request.handle), np.ndarray):
                 raise InvalidArgumentError("a variable or a function cannot be downloaded")
@@ -206,19 +212,19 @@ class WorkerService:
         store.put(request.handle, array, request.device)
         return None
 
-    def _session(self, name: str) -> _Session:
-        if (session := self._sessions.get(name)) is None:
+    def _connection(self, name: str) -> _Connection:
+        if (connection := self._connections.get(name)) is None:
             # The caller adds the name, since a client may have its own for this task.
             raise PeerLostError(
                 "it no longer holds this client's tensors: it restarted, or lost its connection "
                 "to the client"
             )
-        return session
+        return connection
 
     def _transfer_client(self, task: str, contacts: Contacts) -> transfer.TransferClient:
-        node, peer = self._node, find_peer(self._node, task, contacts)
+        control_plane, peer = self._control_plane, find_peer(self._control_plane, task, contacts)
         return self._transfer_clients.setdefault(
-            peer, transfer.TransferClient(peer, node.identity, node.settings)
+            peer, transfer.TransferClient(peer, control_plane.identity, control_plane.settings)
         )
 
     def _close_transfer_clients(self, reason: RingleaderError) -> None:
@@ -232,10 +238,12 @@ class WorkerService:
         return [f"{op.name}, submitted at {op.site}" for op in others]
 
     def _describe(self, description: Description) -> None:
-        usages = [usage for session in self._sessions.values() for usage in session.store.usages]
+        usages = [
+            usage for connection in self._connections.values() for usage in connection.store.usages
+        ]
         description.resident_bytes = resident_bytes()
         description.filesystems.update({"file": "built in", **connections.installed()})
-        description.clients = len(self._sessions)
+        description.clients = len(self._connections)
         description.tensors = sum(usage.tensors for usage in usages)
         description.tensor_bytes = sum(usage.current for usage in usages)
         description.queued_ops = sum(runner.backlog for runner in self._runners)

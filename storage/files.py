@@ -5,7 +5,7 @@ import functools
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 
-from ringleader.cluster.settings import StorageSettings
+from ringleader.cluster.config.settings import StorageSettings
 from ringleader.storage import progress, urls
 from ringleader.storage.backend import Backend, Reader, explained
 from ringleader.storage.block_cache import BlockCache

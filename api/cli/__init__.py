@@ -11,7 +11,7 @@ from ringleader.cli.status import status
 from ringleader.cli.trace import trace
 from ringleader.cli.up import up
 from ringleader.cli.worker import worker
-from ringleader.cluster.environment import variable
+from ringleader.cluster.config.environment import variable
 from ringleader.core.errors import RingleaderError
 
 _log = logging.getLogger("ringleader")

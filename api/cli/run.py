@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from ringleader.cluster.environment import split_addresses
+from ringleader.cluster.config.environment import split_addresses
 from ringleader.launch import job, layout
 from ringleader.launch.local_cluster import MAX_WORKERS
 

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 import click
 
 from ringleader.client.discovery import ClusterView, discover
-from ringleader.cluster.environment import split_addresses
-from ringleader.cluster.settings import Settings
-from ringleader.cluster.tls import TLS
+from ringleader.cluster.config.environment import split_addresses
+from ringleader.cluster.config.settings import Settings
+from ringleader.cluster.config.tls import TLS
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import NotFoundError, PermissionDeniedError
 

@@ -10,7 +10,7 @@ import click
 
 from ringleader.cli import target
 from ringleader.client.discovery import ClusterView
-from ringleader.cluster import loop, rpc
+from ringleader.cluster.rpc import channels, loop
 from ringleader.collective.health.recorder import SERVICE
 from ringleader.core.errors import RingleaderError
 from ringleader.proto.recorder_pb2 import Activity, Call, InspectRequest
@@ -59,8 +59,10 @@ async def _fetch_all(view: ClusterView, timeout: float) -> list[_Recording | Rin
     return await asyncio.gather(*(_fetch(view, peer, timeout) for peer in view.peers.values()))
 
 
-async def _fetch(view: ClusterView, peer: rpc.Peer, timeout: float) -> _Recording | RingleaderError:
-    async with rpc.Channel(peer, view.me, view.settings) as channel:
+async def _fetch(
+    view: ClusterView, peer: channels.Peer, timeout: float
+) -> _Recording | RingleaderError:
+    async with channels.Channel(peer, view.me, view.settings) as channel:
         try:
             activity = await channel.call(_INSPECT, InspectRequest(history=True), timeout=timeout)
             clocks = []
@@ -69,7 +71,7 @@ async def _fetch(view: ClusterView, peer: rpc.Peer, timeout: float) -> _Recordin
                 theirs = (await channel.call(_INSPECT, InspectRequest(), timeout=timeout)).now
                 answered = time.monotonic()
                 clocks.append(_Clock(answered - asked, (asked + answered) / 2 - theirs))
-        except rpc.STREAM_ERRORS as error:
+        except channels.STREAM_ERRORS as error:
             return peer.explain(error)
     return _Recording(activity, min(clocks))
 

@@ -8,7 +8,7 @@ import tempfile
 
 import click
 
-from ringleader.cluster.environment import variable
+from ringleader.cluster.config.environment import variable
 from ringleader.launch.local_cluster import MAX_WORKERS, LocalCluster
 from ringleader.launch.outlet import Outlet
 from ringleader.launch.worker_process import stop_requests

@@ -7,10 +7,10 @@ from typing import Any
 
 import click
 
-from ringleader.cluster import environment
+from ringleader.cluster.config import environment
+from ringleader.cluster.config.settings import TRANSPORTS, StorageSettings
+from ringleader.cluster.config.spec import blame, whole_number
 from ringleader.cluster.server_def import ServerDef
-from ringleader.cluster.settings import TRANSPORTS, StorageSettings
-from ringleader.cluster.spec import blame, whole_number
 from ringleader.launch import logs, user_modules
 from ringleader.launch.worker_process import serve
 from ringleader.server.server import Server

@@ -6,10 +6,11 @@ import itertools
 import os
 from collections.abc import Sequence
 
-from ringleader.cluster import launchers, supervision
-from ringleader.cluster.address import LOOPBACK, Address, is_own_name
-from ringleader.cluster.settings import Settings
-from ringleader.cluster.spec import blame
+from ringleader.cluster.bootstrap import launchers
+from ringleader.cluster.config.address import LOOPBACK, Address, is_own_name
+from ringleader.cluster.config.settings import Settings
+from ringleader.cluster.config.spec import blame
+from ringleader.cluster.election import supervision
 from ringleader.core.errors import FailedPreconditionError, InvalidArgumentError
 from ringleader.launch import processes
 

@@ -10,13 +10,13 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
-from ringleader.cluster import loop, rpc
-from ringleader.cluster.address import LOOPBACK
-from ringleader.cluster.handshake import Identity
+from ringleader.cluster.config.address import LOOPBACK
+from ringleader.cluster.config.settings import Settings, StorageSettings
+from ringleader.cluster.config.spec import ClusterSpec, blame, find_task, whole_number
+from ringleader.cluster.rpc import channels, loop
+from ringleader.cluster.rpc.cluster_client import ClusterClient, unreachable
+from ringleader.cluster.rpc.handshake import Identity
 from ringleader.cluster.server_def import MAX_CPU_COUNT, ServerDef
-from ringleader.cluster.settings import Settings, StorageSettings
-from ringleader.cluster.spec import ClusterSpec, blame, find_task, whole_number
-from ringleader.cluster.survey import Surveyor, unreachable
 from ringleader.core.deadline import Deadline
 from ringleader.core.device_name import DeviceName
 from ringleader.core.errors import DeadlineExceededError, FailedPreconditionError, UnavailableError
@@ -149,11 +149,11 @@ class LocalCluster:
             child.stdin.write(server_def.to_bytes())
 
     def _await(self, tasks: list[str], *, need_leader: bool) -> None:
-        surveyor = Surveyor(Identity(), Settings.resolve(token=self._token))
-        peers = [rpc.Peer(self._spec.address(task), Identity(task=task)) for task in tasks]
+        cluster_client = ClusterClient(Identity(), Settings.resolve(token=self._token))
+        peers = [channels.Peer(self._spec.address(task), Identity(task=task)) for task in tasks]
         deadline = Deadline(_START_TIMEOUT + len(tasks))
         while True:
-            replies = loop.run(surveyor.ask_all(peers, 5))
+            replies = loop.run(cluster_client.ask_all(peers, 5))
             if all(isinstance(reply, Description) for reply in replies):
                 leaders = {reply.leader for reply in replies if isinstance(reply, Description)}
                 if not need_leader or (len(leaders) == 1 and all(leaders)):

@@ -4,7 +4,7 @@ import datetime
 import json
 import logging
 
-from ringleader.cluster.environment import variable
+from ringleader.cluster.config.environment import variable
 from ringleader.core.errors import InvalidArgumentError
 from ringleader.core.text import listing, quoted
 

@@ -7,9 +7,9 @@ import sys
 
 import portpicker
 
-from ringleader.cluster import tokens
-from ringleader.cluster.address import LOOPBACK
-from ringleader.cluster.settings import Settings
+from ringleader.cluster.config import tokens
+from ringleader.cluster.config.address import LOOPBACK
+from ringleader.cluster.config.settings import Settings
 from ringleader.core import container
 
 

@@ -5,10 +5,10 @@ import dataclasses
 import threading
 from collections.abc import Iterator
 
-from ringleader.cluster import forking
-from ringleader.cluster.address import Address
+from ringleader.cluster.config.address import Address
+from ringleader.cluster.config.settings import Settings
+from ringleader.cluster.rpc import forking
 from ringleader.cluster.server_def import ServerDef
-from ringleader.cluster.settings import Settings
 from ringleader.core.errors import FailedPreconditionError
 from ringleader.server.worker import Worker
 
@@ -34,7 +34,7 @@ def worker_for(server_def: ServerDef, settings: Settings) -> Iterator[Worker]:
         if key not in _running:
             _running[key] = _Shared(Worker(server_def, settings))
         shared = _running[key]
-        if shared.worker.node.settings != settings:
+        if shared.worker.control_plane.settings != settings:
             raise FailedPreconditionError(
                 "this process has an open group with another token or transport: close it first"
             )

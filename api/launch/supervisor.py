@@ -5,15 +5,16 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
-from ringleader.cluster import loop, rpc, supervision
-from ringleader.cluster.address import LOOPBACK
-from ringleader.cluster.election import Timing
-from ringleader.cluster.handshake import Identity, random_id
-from ringleader.cluster.listener import Listener
+from ringleader.cluster.config.address import LOOPBACK
+from ringleader.cluster.config.settings import Settings
+from ringleader.cluster.election import supervision
+from ringleader.cluster.election.vote import Timing
 from ringleader.cluster.membership import messages
-from ringleader.cluster.membership.attendant import Attendant
+from ringleader.cluster.membership.member_service import MemberService
+from ringleader.cluster.rpc import channels, loop
+from ringleader.cluster.rpc.handshake import Identity, random_id
+from ringleader.cluster.rpc.listener import Listener
 from ringleader.cluster.server_def import ServerDef
-from ringleader.cluster.settings import Settings
 from ringleader.launch.layout import Layout
 from ringleader.proto import supervisor_pb2
 
@@ -68,7 +69,7 @@ class Supervisor:
         me = Identity(self._server_def.cluster_id, supervision.LAUNCHER)
         self._server = Listener(me, [LOOPBACK], 0, settings, settings.client_timeout)
         self._server.mount(supervision.SERVICE, Renew=self._renew, Enter=self._enter)
-        self._server.mount(messages.SERVICE, Watch=Attendant(me, self._tasks).watch)
+        self._server.mount(messages.SERVICE, Watch=MemberService(me, self._tasks).watch)
         await self._server.start()
         return self._server.port
 
@@ -76,7 +77,7 @@ class Supervisor:
         if self._leader.task == task:
             self._promised_until = 0.0
 
-    async def _renew(self, _: Any, context: rpc.Context, sender: Identity) -> Any:
+    async def _renew(self, _: Any, context: channels.Context, sender: Identity) -> Any:
         now = time.monotonic()
         self._head_start_ends = self._head_start_ends or now + self._timing.promise
         preferred = sender.task == self._server_def.group_leader
@@ -90,7 +91,7 @@ class Supervisor:
             leader=self._leader.task if known else "", term=self._term, retired=self._retired
         )
 
-    async def _enter(self, entry: Any, context: rpc.Context, sender: Identity) -> Any:
+    async def _enter(self, entry: Any, context: channels.Context, sender: Identity) -> Any:
         life = self._lives.get(sender.task, Life(-1))
         life.closed = entry.closed
         if entry.lineage:

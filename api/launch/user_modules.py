@@ -7,7 +7,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ringleader.cluster.environment import variable
+from ringleader.cluster.config.environment import variable
 from ringleader.core.errors import InvalidArgumentError
 from ringleader.core.text import printable, quoted
 

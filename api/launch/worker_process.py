@@ -15,8 +15,8 @@ import time
 from collections.abc import Callable, Iterator
 from typing import NoReturn
 
+from ringleader.cluster.config.settings import Settings
 from ringleader.cluster.server_def import ServerDef
-from ringleader.cluster.settings import Settings
 from ringleader.core.errors import RingleaderError
 from ringleader.launch import logs, user_modules
 from ringleader.server.server import Server

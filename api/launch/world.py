@@ -2,11 +2,12 @@
 
 import contextlib
 
+from ringleader.cluster.config.settings import Settings
+from ringleader.cluster.config.tls import TLS
 from ringleader.cluster.server_def import ServerDef, from_environment
-from ringleader.cluster.settings import Settings
-from ringleader.cluster.tls import TLS
-from ringleader.collective.elastic.membership import Membership
+from ringleader.collective.elastic.participant import Participant
 from ringleader.collective.group import Group
+from ringleader.collective.lifetime import Lifetime
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import InvalidTypeError
 from ringleader.launch import logs
@@ -44,10 +45,10 @@ def init(
 
     resources = contextlib.ExitStack()
     worker = resources.enter_context(worker_for(server_def, settings))
-    membership = Membership(worker.service.plane, call_timeout, bool(ordered), resources.close)
+    participant = Participant(worker.service.plane, call_timeout, bool(ordered), resources.close)
     try:
-        return Group(membership.form(0, (), deadline), membership)
+        return Group(Lifetime(*participant.form(0, (), deadline), participant))
     except BaseException:
-        membership.give_up_seat()
+        participant.leave()
         resources.close()
         raise

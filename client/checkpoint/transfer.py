@@ -180,7 +180,7 @@ def _by_holder(shards: Mapping[str, list[Any]]) -> dict[Any, list[tuple[str, str
             while key in taken:
                 key += "_"
             taken.add(key)
-            holder = shard.session if isinstance(shard, RemoteValue) else None
+            holder = shard.connection if isinstance(shard, RemoteValue) else None
             shares.setdefault(holder, []).append((key, name, index, shard))
     return shares
 

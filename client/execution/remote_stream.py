@@ -16,7 +16,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ringleader.client.execution.operation import Generation, Operation
-from ringleader.cluster import loop, rpc
+from ringleader.cluster.rpc import channels, loop
 from ringleader.core import encoding, locks
 from ringleader.core.dtypes import Array
 from ringleader.core.errors import RingleaderError
@@ -89,9 +89,9 @@ class RemoteStream:
         if self.outbox or self._urgent:
             self._on_wake()
 
-    async def run(self, call: Any, session: str) -> None:
+    async def run(self, call: Any, connection: str) -> None:
         """Carry the stream until the call ends."""
-        sending = loop.spawn(self._send(call, session))
+        sending = loop.spawn(self._send(call, connection))
         try:
             async for progress in call:
                 self._absorb(progress)
@@ -127,10 +127,10 @@ class RemoteStream:
             start(self)
         self._work.set()
 
-    async def _send(self, call: Any, session: str) -> None:
-        batch = Batch(session=session)
+    async def _send(self, call: Any, connection: str) -> None:
+        batch = Batch(connection=connection)
         # If a write fails, the reader learns why.
-        with contextlib.suppress(*rpc.STREAM_ERRORS):
+        with contextlib.suppress(*channels.STREAM_ERRORS):
             while await self._work.wait():
                 self._work.clear()
                 self._woken = False

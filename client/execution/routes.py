@@ -3,11 +3,11 @@
 import threading
 from collections.abc import Sequence
 
+from ringleader.client.execution.connection import Connection
 from ringleader.client.execution.operation import Generation, Operation
 from ringleader.client.execution.remote_stream import RemoteStream
-from ringleader.client.execution.session import Session
-from ringleader.cluster import forking
-from ringleader.cluster.handshake import random_id
+from ringleader.cluster.rpc import forking
+from ringleader.cluster.rpc.handshake import random_id
 from ringleader.core.errors import RingleaderError
 
 
@@ -17,15 +17,15 @@ class RemoteGroup:
     No other executor can reach it, so two clients or threads never pair each other's tensors.
     """
 
-    def __init__(self, streams: dict[Session, RemoteStream], generation: Generation) -> None:
+    def __init__(self, streams: dict[Connection, RemoteStream], generation: Generation) -> None:
         self.id = random_id()
         self._broken = False
         self._generation = generation
         self._streams = streams
-        for session in streams:
-            session.on_lost.add(self._abort)
-            if session.lost:
-                self._abort(session.lost)
+        for connection in streams:
+            connection.on_lost.add(self._abort)
+            if connection.lost:
+                self._abort(connection.lost)
 
     @property
     def usable(self) -> bool:
@@ -39,8 +39,8 @@ class RemoteGroup:
 
     def close(self) -> None:
         """Have each worker leave the group, after the calls that are queued."""
-        for session, stream in self._streams.items():
-            session.on_lost.discard(self._abort)
+        for connection, stream in self._streams.items():
+            connection.on_lost.discard(self._abort)
             stream.outbox.append(self.id)
 
     def _abort(self, error: RingleaderError) -> None:
@@ -58,21 +58,21 @@ class Routes:
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._streams: dict[Session, RemoteStream] = {}
-        self._groups: dict[tuple[Session, ...], RemoteGroup] = {}
+        self._streams: dict[Connection, RemoteStream] = {}
+        self._groups: dict[tuple[Connection, ...], RemoteGroup] = {}
 
-    def stream(self, session: Session) -> RemoteStream:
+    def stream(self, connection: Connection) -> RemoteStream:
         """Return this executor's stream to a worker."""
-        if stream := self._streams.get(session):
+        if stream := self._streams.get(connection):
             return stream
         with self._lock:
-            if session not in self._streams:
+            if connection not in self._streams:
                 self._streams = {s: stream for s, stream in self._streams.items() if not s.lost}
-                self._streams[session] = session.borrow_stream()
-            return self._streams[session]
+                self._streams[connection] = connection.borrow_stream()
+            return self._streams[connection]
 
     def groups(
-        self, lineups: Sequence[tuple[Session, ...]], generation: Generation
+        self, lineups: Sequence[tuple[Connection, ...]], generation: Generation
     ) -> list[RemoteGroup]:
         """Return a group of each lineup. Hold the scheduler's lock until their ops are queued."""
         for key, group in list(self._groups.items()):
@@ -92,5 +92,5 @@ class Routes:
         if not forking.is_child:
             for group in self._groups.values():
                 group.close()
-            for session, stream in self._streams.items():
-                session.give_back(stream)
+            for connection, stream in self._streams.items():
+                connection.give_back(stream)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from ringleader.client.execution.local_stream import LocalStream
 from ringleader.client.execution.operation import Generation, Operation, Stream, reported
 from ringleader.client.execution.routes import Routes
-from ringleader.cluster import forking
+from ringleader.cluster.rpc import forking
 from ringleader.core import locks
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import CancelledError, RingleaderError

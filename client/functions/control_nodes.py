@@ -221,7 +221,7 @@ def _without_effects(graph: Graph) -> Graph:
     """Return only what the outputs need, which must give the same if it is run again."""
     needed = analysis.ancestors(graph, [*graph.inputs, *(edge.node for edge in graph.outputs)])
     for node in needed:
-        if node.stateful and not node._definition.scoped:
+        if node.stateful and not node._definition.takes_context:
             raise UnimplementedError(
                 f"its {node.op}, at {node.site}, might give another value when computed again: "
                 "move that out of the branch or the loop, or put the tape around the call"

@@ -147,10 +147,10 @@ class _RemotePart(_Part):
     def handle(self) -> RemoteValue:
         """Return the function on the worker, sending it if this life of the worker lacks it."""
         client = self.device.client
-        session, handle = client.session(self.device.task), self._handle
-        if handle is None or handle.session is not session or handle.producer.error:
+        connection, handle = client.connection(self.device.task), self._handle
+        if handle is None or handle.connection is not connection or handle.producer.error:
             with _registering:
-                handle = _registered.get(key := (session.id, self._engine, self._digest))
+                handle = _registered.get(key := (connection.id, self._engine, self._digest))
                 if handle is None or handle.producer.error:
                     handle = _registered[key] = self._register()
             self._handle = handle

@@ -90,14 +90,14 @@ def submit(write: Write, held: Callable[[], Value]) -> tuple[Value, Undo | None]
 
 def _worker_can_restore(old: Value) -> bool:
     """Whether `old` will be on its worker by the time that a write could be dropped there."""
-    if not isinstance(old, RemoteValue) or scope.trace or old.session.lost:
+    if not isinstance(old, RemoteValue) or scope.trace or old.connection.lost:
         return False
     keeps_spec = old.spec.known and not is_string(old.dtype)
     return keeps_spec and (old.producer.succeeded or old.producer.stream is _stream_to(old))
 
 
 def _stream_to(value: RemoteValue) -> object:
-    return value.device.client.scheduler().routes.stream(value.session)
+    return value.device.client.scheduler().routes.stream(value.connection)
 
 
 def _is_like(old: Value, new: Value) -> bool:
@@ -115,7 +115,9 @@ def _can_donate(held: Callable[[], Any], operands: Sequence[Value]) -> bool:
     if isinstance(held(), RemoteValue):
         # Ops that went down its own stream do not hold a value, but they do come first.
         return (
-            not held().session.lost and held().home is _stream_to(held()) and has_one_holder(held)
+            not held().connection.lost
+            and held().home is _stream_to(held())
+            and has_one_holder(held)
         )
     if not isinstance(held(), LocalValue):
         return False

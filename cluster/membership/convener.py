@@ -11,13 +11,13 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
-from ringleader.cluster import loop, rpc
-from ringleader.cluster.arbiter import Arbiter
-from ringleader.cluster.backoff import Backoff
-from ringleader.cluster.handshake import random_id
+from ringleader.cluster.election.elector import Arbiter
 from ringleader.cluster.membership import messages
 from ringleader.cluster.membership.records import Absence, Notice, Report
 from ringleader.cluster.membership.registrar import Registrar, Team
+from ringleader.cluster.rpc import channels, loop
+from ringleader.cluster.rpc.backoff import Backoff
+from ringleader.cluster.rpc.handshake import random_id
 
 _log = logging.getLogger(__name__)
 
@@ -106,11 +106,11 @@ class Convener:
                     self._outboxes[task] = asyncio.Queue()
                     sending = loop.spawn(_send(self._outboxes[task], call))
                 self._hear(task, messages.decode_report(message))
-        except rpc.STREAM_ERRORS as error:
-            if rpc.was_refused(error):
+        except channels.STREAM_ERRORS as error:
+            if channels.was_refused(error):
                 return Absence.GONE
             # A connection that worked and then closed says nothing yet: try another.
-            if sending is None or rpc.went_silent(error):
+            if sending is None or channels.went_silent(error):
                 return Absence.SILENT
         finally:
             if sending:
@@ -120,6 +120,6 @@ class Convener:
 
 async def _send(outbox: asyncio.Queue[Notice], call: Any) -> None:
     # If a write fails, the reader learns why.
-    with contextlib.suppress(*rpc.STREAM_ERRORS):
+    with contextlib.suppress(*channels.STREAM_ERRORS):
         while True:
             await call.write(messages.encode_notice(await outbox.get()))

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
-from ringleader.cluster import rpc
-from ringleader.cluster.survey import DIAGNOSIS_TIMEOUT, Busy, Surveyor
+from ringleader.cluster.rpc import channels
+from ringleader.cluster.rpc.cluster_client import DIAGNOSIS_TIMEOUT, Busy, ClusterClient
 from ringleader.collective.health.recorder import SERVICE
 from ringleader.core.errors import RingleaderError
 from ringleader.core.text import printable
@@ -18,16 +18,18 @@ _MAX_ASKED = 32
 
 
 async def inspect(
-    surveyor: Surveyor, peers: Iterable[rpc.Peer], timeout: float
+    cluster_client: ClusterClient, peers: Iterable[channels.Peer], timeout: float
 ) -> list[RankReport]:
     """Ask several tasks at once what their members are doing."""
     method, request = SERVICE.methods_by_name["Inspect"], InspectRequest()
-    return list(await asyncio.gather(*(surveyor.query(p, method, request, timeout) for p in peers)))
+    return list(
+        await asyncio.gather(*(cluster_client.query(p, method, request, timeout) for p in peers))
+    )
 
 
 async def find_laggards(
-    surveyor: Surveyor,
-    peers: Sequence[rpc.Peer],
+    cluster_client: ClusterClient,
+    peers: Sequence[channels.Peer],
     group: str,
     number: int | None,
     awaited: list[int],
@@ -40,7 +42,7 @@ async def find_laggards(
     ask_all = number is not None and len(peers) <= _MAX_ASKED
     asking = list(range(len(peers))) if ask_all else awaited[:_MAX_ASKED]
     while asking:
-        answers = await inspect(surveyor, [peers[rank] for rank in asking], DIAGNOSIS_TIMEOUT)
+        answers = await inspect(cluster_client, [peers[rank] for rank in asking], DIAGNOSIS_TIMEOUT)
         heard |= zip(asking, answers, strict=True)
         # In a large group a neighbour may itself be waiting, so follow the chain.
         onward = {

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from ringleader.cluster.address import host_id
+from ringleader.cluster.config.address import host_id
 from ringleader.collective.engine.header import Layout
 from ringleader.collective.engine.lanes import Lane, Purpose, Record
 from ringleader.collective.operations import signatures

@@ -17,9 +17,10 @@ import struct
 from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, NamedTuple
 
-from ringleader.cluster import forking, loop, resolver, tls
-from ringleader.cluster.address import Address, listen
-from ringleader.cluster.handshake import PROTOCOL_VERSION, Identity
+from ringleader.cluster.config import tls
+from ringleader.cluster.config.address import Address, listen
+from ringleader.cluster.rpc import forking, loop, resolver
+from ringleader.cluster.rpc.handshake import PROTOCOL_VERSION, Identity
 
 _TICKET = struct.Struct("<4sI16s32s16s")
 _SECRET_BYTES = _RECEIPT_BYTES = 16

@@ -8,7 +8,7 @@ first says why on it. A bare socket could tell us none of this.
 import asyncio
 from typing import Any
 
-from ringleader.cluster import loop, rpc
+from ringleader.cluster.rpc import channels, loop
 from ringleader.collective.transport.link import Link
 from ringleader.collective.transport.tunnel import TunnelLink
 from ringleader.core.errors import RingleaderError
@@ -21,7 +21,7 @@ class ControlStream:
     `link` is None if the stream ended before one was agreed. Whoever uses the link closes it.
     """
 
-    def __init__(self, stream: Any, peer: rpc.Peer) -> None:
+    def __init__(self, stream: Any, peer: channels.Peer) -> None:
         self.peer = peer
         self.link: Link | None = None
         # The peer's last words, or the reason that there were none.
@@ -34,7 +34,7 @@ class ControlStream:
         """Return the next frame, or None once `ended` is set."""
         try:
             frame = await self._stream.read()
-        except rpc.STREAM_ERRORS as error:
+        except channels.STREAM_ERRORS as error:
             self.end(self.peer.lost(error))
             return None
         if isinstance(frame, Frame) and not frame.HasField("goaway"):
@@ -47,7 +47,7 @@ class ControlStream:
         try:
             async with self._write_lock:
                 await self._stream.write(frame)
-        except rpc.STREAM_ERRORS:
+        except channels.STREAM_ERRORS:
             return False
         return True
 

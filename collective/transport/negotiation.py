@@ -6,10 +6,10 @@ import logging
 import socket
 from collections.abc import Awaitable, Callable
 
-from ringleader.cluster import rpc
-from ringleader.cluster.address import host_id
-from ringleader.cluster.handshake import Identity
-from ringleader.cluster.settings import Settings
+from ringleader.cluster.config.address import host_id
+from ringleader.cluster.config.settings import Settings
+from ringleader.cluster.rpc import channels
+from ringleader.cluster.rpc.handshake import Identity
 from ringleader.collective.transport import transports
 from ringleader.collective.transport.acceptor import Acceptor, Pass
 from ringleader.collective.transport.control_stream import ControlStream
@@ -28,10 +28,10 @@ _log = logging.getLogger(__name__)
 
 
 async def dial(
-    peer: rpc.Peer, hello: Hello, me: Identity, settings: Settings, keep: Keeper
+    peer: channels.Peer, hello: Hello, me: Identity, settings: Settings, keep: Keeper
 ) -> None:
     """Open a link over the fastest transport that reaches `peer`, and hand it to `keep`."""
-    async with rpc.Channel(peer, me, settings) as channel:
+    async with channels.Channel(peer, me, settings) as channel:
         call = channel.call(SERVICE.methods_by_name["Connect"])
         line = ControlStream(call, peer)
         await line.write(Frame(hello=hello))

@@ -10,7 +10,7 @@ import socket
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
-from ringleader.cluster import loop
+from ringleader.cluster.rpc import loop
 from ringleader.collective.engine.native_core import native
 from ringleader.collective.transport import acceptor
 

@@ -1,4 +1,4 @@
-"""Whole tensors, to and from a worker's sessions, over a link of any transport.
+"""Whole tensors, to and from a worker's connections, over a link of any transport.
 
 Clients upload and download this way, and a worker copies from another by downloading.
 """
@@ -14,9 +14,9 @@ from typing import NoReturn
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from ringleader.cluster import forking, loop, rpc
-from ringleader.cluster.handshake import Identity
-from ringleader.cluster.settings import Settings
+from ringleader.cluster.config.settings import Settings
+from ringleader.cluster.rpc import channels, forking, loop
+from ringleader.cluster.rpc.handshake import Identity
 from ringleader.collective.engine.interpreters import message_lane
 from ringleader.collective.engine.lanes import Outcome, Purpose, Request
 from ringleader.collective.engine.plan import Part, message_plan
@@ -166,7 +166,7 @@ async def serve(
 class _Route:
     """One link to a worker, which one thread at a time borrows."""
 
-    def __init__(self, peer: rpc.Peer, me: Identity, settings: Settings) -> None:
+    def __init__(self, peer: channels.Peer, me: Identity, settings: Settings) -> None:
         self.problem: RingleaderError | None = None
         self._peer = peer
         self._link: Link | None = None
@@ -221,7 +221,7 @@ class _Route:
 class TransferClient:
     """Carries tensors to and from one worker. Any number of threads may use it at once."""
 
-    def __init__(self, peer: rpc.Peer, me: Identity, settings: Settings) -> None:
+    def __init__(self, peer: channels.Peer, me: Identity, settings: Settings) -> None:
         self._peer = peer
         self._new_route = functools.partial(_Route, peer, me, settings)
         self._lock = threading.Lock()
@@ -229,16 +229,18 @@ class TransferClient:
         self._busy: set[_Route] = set()
         self._closed: RingleaderError | None = None
 
-    def download(self, session: str, handle: int, deadline: Deadline) -> Array:
+    def download(self, connection: str, handle: int, deadline: Deadline) -> Array:
         """Return a writable copy of a tensor that exists."""
-        array = self._ask(Transfer(session=session, handle=handle), None, deadline)
+        array = self._ask(Transfer(connection=connection, handle=handle), None, deadline)
         if array is None:
             raise DataLossError("a download came back without its tensor")
         return array
 
-    def upload(self, session: str, handle: int, device: int, array: Array) -> None:
+    def upload(self, connection: str, handle: int, device: int, array: Array) -> None:
         """Store a tensor under a new handle."""
-        self._ask(Transfer(session=session, handle=handle, device=device), array, Deadline(None))
+        self._ask(
+            Transfer(connection=connection, handle=handle, device=device), array, Deadline(None)
+        )
 
     def close(self, reason: RingleaderError) -> None:
         """End every transfer with `reason`. Call it on the loop."""

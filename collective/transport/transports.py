@@ -4,8 +4,8 @@ import os
 import socket
 import ssl
 
-from ringleader.cluster.address import Address, host_id
-from ringleader.cluster.settings import Settings
+from ringleader.cluster.config.address import Address, host_id
+from ringleader.cluster.config.settings import Settings
 from ringleader.collective.engine import native_core
 from ringleader.collective.transport import acceptor, shm
 from ringleader.collective.transport.control_stream import ControlStream

@@ -8,7 +8,7 @@ import concurrent.futures
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from ringleader.cluster import loop
+from ringleader.cluster.rpc import loop
 from ringleader.collective.engine.header import Buffer
 from ringleader.collective.transport.link import Doorbell
 from ringleader.proto.data_plane_pb2 import Frame

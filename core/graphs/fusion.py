@@ -54,7 +54,7 @@ class _Fuser:
 
     def place(self, node: Node) -> None:
         op = node._definition
-        if op.scoped:
+        if op.takes_context:
             self.flush()
         held_up = self._state_waits or (bool(self._buckets) and op.access in ("update", "assign"))
         if self._is_late(node) or (op.stateful and held_up):

@@ -86,7 +86,9 @@ def _unbucket_rule(bucket: Spec, *, shapes: tuple[Dims, ...]) -> list[Spec]:
     return [rules.new_tensor(bucket.dtype, shape) for shape in shapes]
 
 
-_control = functools.partial(define, rule=declared, many_outputs=True, stateful=True, scoped=True)
+_control = functools.partial(
+    define, rule=declared, many_outputs=True, stateful=True, takes_context=True
+)
 
 input = define("input", declared, declared)
 constant = define(

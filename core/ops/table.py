@@ -77,10 +77,10 @@ class OpDef:
     stateful: bool = False
     # What the op does to the variable that is its first input.
     access: Literal["read", "fetch", "update", "assign"] | None = None
-    # The kernel gets a `runtime.Scope` before its inputs.
-    scoped: bool = False
+    # The kernel gets a `runtime.KernelContext` before its inputs.
+    takes_context: bool = False
     # The op runs on several tasks at once. `excuse` runs in place of a kernel that cannot: it gets
-    # the scope, the error and the attributes, and tells the others.
+    # the context, the error and the attributes, and tells the others.
     collective: bool = False
     excuse: Callable[..., None] | None = None
     # If the outputs have a length that depends on data: it takes the kernel's arguments, and finds

@@ -76,15 +76,15 @@ class GoAway(_message.Message):
     def __init__(self, error: _Optional[_Union[_core_pb2.Error, _Mapping]] = ..., calls: _Optional[int] = ..., formed: bool = ..., regrouping: bool = ...) -> None: ...
 
 class Transfer(_message.Message):
-    __slots__ = ("session", "handle", "device", "tensor", "error")
-    SESSION_FIELD_NUMBER: _ClassVar[int]
+    __slots__ = ("connection", "handle", "device", "tensor", "error")
+    CONNECTION_FIELD_NUMBER: _ClassVar[int]
     HANDLE_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     TENSOR_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
-    session: str
+    connection: str
     handle: int
     device: int
     tensor: _core_pb2.Tensor
     error: _core_pb2.Error
-    def __init__(self, session: _Optional[str] = ..., handle: _Optional[int] = ..., device: _Optional[int] = ..., tensor: _Optional[_Union[_core_pb2.Tensor, _Mapping]] = ..., error: _Optional[_Union[_core_pb2.Error, _Mapping]] = ...) -> None: ...
+    def __init__(self, connection: _Optional[str] = ..., handle: _Optional[int] = ..., device: _Optional[int] = ..., tensor: _Optional[_Union[_core_pb2.Tensor, _Mapping]] = ..., error: _Optional[_Union[_core_pb2.Error, _Mapping]] = ...) -> None: ...

@@ -15,7 +15,7 @@ _sym_db = _symbol_database.Default()
 from ringleader.proto import core_pb2 as ringleader_dot_proto_dot_core__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dringleader/proto/worker.proto\x12\rringleader.v1\x1a\x1bringleader/proto/core.proto\"@\n\rAttachRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x0c\n\x04task\x18\x02 \x01(\t\x12\x10\n\x08replaces\x18\x03 \x01(\t\"\n\n\x08\x41ttached\"\x91\x03\n\x02Op\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x35\n\nattributes\x18\x02 \x03(\x0b\x32!.ringleader.v1.Op.AttributesEntry\x12(\n\tconstants\x18\x03 \x03(\x0b\x32\x15.ringleader.v1.Tensor\x12\x0f\n\x07\x64\x65vices\x18\x04 \x03(\r\x12\x0c\n\x04site\x18\x05 \x01(\t\x12\x12\n\ngeneration\x18\x06 \x01(\x04\x12\x13\n\x0bindependent\x18\x07 \x01(\x08\x12#\n\x05\x65rror\x18\x08 \x01(\x0b\x32\x14.ringleader.v1.Error\x12\x0f\n\x07trivial\x18\t \x01(\x08\x12\r\n\x05sizes\x18\n \x03(\x04\x12\x0f\n\x07\x64ynamic\x18\x0b \x01(\x08\x12\x0e\n\x06module\x18\x0c \x01(\t\x12\x10\n\x08replaces\x18\r \x01(\x08\x12\x0f\n\x07\x64onates\x18\x0e \x01(\x08\x1aK\n\x0f\x41ttributesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\'\n\x05value\x18\x02 \x01(\x0b\x32\x18.ringleader.v1.Attribute:\x02\x38\x01\"?\n\x04Halt\x12\x12\n\ngeneration\x18\x01 \x01(\x04\x12#\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x14.ringleader.v1.Error\"@\n\nGroupAbort\x12\r\n\x05group\x18\x01 \x01(\t\x12#\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x14.ringleader.v1.Error\"\xbe\x01\n\x05\x42\x61tch\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x1e\n\x03ops\x18\x02 \x03(\x0b\x32\x11.ringleader.v1.Op\x12\x0f\n\x07program\x18\x03 \x03(\x04\x12\x15\n\rclosed_groups\x18\x04 \x03(\t\x12\"\n\x05halts\x18\x05 \x03(\x0b\x32\x13.ringleader.v1.Halt\x12)\n\x06\x61\x62orts\x18\x06 \x03(\x0b\x32\x19.ringleader.v1.GroupAbort\x12\r\n\x05reads\x18\x07 \x03(\x04\"\xf8\x02\n\x08Progress\x12\x10\n\x08\x66inished\x18\x01 \x01(\r\x12\x31\n\x08\x66\x61ilures\x18\x02 \x03(\x0b\x32\x1f.ringleader.v1.Progress.Failure\x12\x33\n\x06values\x18\x03 \x03(\x0b\x32#.ringleader.v1.Progress.ValuesEntry\x12\x30\n\x07outputs\x18\x04 \x03(\x0b\x32\x1f.ringleader.v1.Progress.Outputs\x1a;\n\x07\x46\x61ilure\x12\x0b\n\x03ops\x18\x01 \x03(\x04\x12#\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x14.ringleader.v1.Error\x1a=\n\x07Outputs\x12\n\n\x02op\x18\x01 \x01(\x04\x12&\n\x07layouts\x18\x02 \x03(\x0b\x32\x15.ringleader.v1.Tensor\x1a\x44\n\x0bValuesEntry\x12\x0b\n\x03key\x18\x01 \x01(\x04\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.ringleader.v1.Tensor:\x02\x38\x01\"0\n\rMemoryRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x02 \x01(\r\"=\n\x0bMemoryUsage\x12\x0f\n\x07\x63urrent\x18\x01 \x01(\x04\x12\x0c\n\x04peak\x18\x02 \x01(\x04\x12\x0f\n\x07tensors\x18\x03 \x01(\x04\x32\xd4\x01\n\x06Worker\x12\x41\n\x06\x41ttach\x12\x1c.ringleader.v1.AttachRequest\x1a\x17.ringleader.v1.Attached0\x01\x12<\n\x07\x45xecute\x12\x14.ringleader.v1.Batch\x1a\x17.ringleader.v1.Progress(\x01\x30\x01\x12I\n\rMeasureMemory\x12\x1c.ringleader.v1.MemoryRequest\x1a\x1a.ringleader.v1.MemoryUsageb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dringleader/proto/worker.proto\x12\rringleader.v1\x1a\x1bringleader/proto/core.proto\"C\n\rAttachRequest\x12\x12\n\nconnection\x18\x01 \x01(\t\x12\x0c\n\x04task\x18\x02 \x01(\t\x12\x10\n\x08replaces\x18\x03 \x01(\t\"\n\n\x08\x41ttached\"\x91\x03\n\x02Op\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x35\n\nattributes\x18\x02 \x03(\x0b\x32!.ringleader.v1.Op.AttributesEntry\x12(\n\tconstants\x18\x03 \x03(\x0b\x32\x15.ringleader.v1.Tensor\x12\x0f\n\x07\x64\x65vices\x18\x04 \x03(\r\x12\x0c\n\x04site\x18\x05 \x01(\t\x12\x12\n\ngeneration\x18\x06 \x01(\x04\x12\x13\n\x0bindependent\x18\x07 \x01(\x08\x12#\n\x05\x65rror\x18\x08 \x01(\x0b\x32\x14.ringleader.v1.Error\x12\x0f\n\x07trivial\x18\t \x01(\x08\x12\r\n\x05sizes\x18\n \x03(\x04\x12\x0f\n\x07\x64ynamic\x18\x0b \x01(\x08\x12\x0e\n\x06module\x18\x0c \x01(\t\x12\x10\n\x08replaces\x18\r \x01(\x08\x12\x0f\n\x07\x64onates\x18\x0e \x01(\x08\x1aK\n\x0f\x41ttributesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\'\n\x05value\x18\x02 \x01(\x0b\x32\x18.ringleader.v1.Attribute:\x02\x38\x01\"?\n\x04Halt\x12\x12\n\ngeneration\x18\x01 \x01(\x04\x12#\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x14.ringleader.v1.Error\"@\n\nGroupAbort\x12\r\n\x05group\x18\x01 \x01(\t\x12#\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x14.ringleader.v1.Error\"\xc1\x01\n\x05\x42\x61tch\x12\x12\n\nconnection\x18\x01 \x01(\t\x12\x1e\n\x03ops\x18\x02 \x03(\x0b\x32\x11.ringleader.v1.Op\x12\x0f\n\x07program\x18\x03 \x03(\x04\x12\x15\n\rclosed_groups\x18\x04 \x03(\t\x12\"\n\x05halts\x18\x05 \x03(\x0b\x32\x13.ringleader.v1.Halt\x12)\n\x06\x61\x62orts\x18\x06 \x03(\x0b\x32\x19.ringleader.v1.GroupAbort\x12\r\n\x05reads\x18\x07 \x03(\x04\"\xf8\x02\n\x08Progress\x12\x10\n\x08\x66inished\x18\x01 \x01(\r\x12\x31\n\x08\x66\x61ilures\x18\x02 \x03(\x0b\x32\x1f.ringleader.v1.Progress.Failure\x12\x33\n\x06values\x18\x03 \x03(\x0b\x32#.ringleader.v1.Progress.ValuesEntry\x12\x30\n\x07outputs\x18\x04 \x03(\x0b\x32\x1f.ringleader.v1.Progress.Outputs\x1a;\n\x07\x46\x61ilure\x12\x0b\n\x03ops\x18\x01 \x03(\x04\x12#\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x14.ringleader.v1.Error\x1a=\n\x07Outputs\x12\n\n\x02op\x18\x01 \x01(\x04\x12&\n\x07layouts\x18\x02 \x03(\x0b\x32\x15.ringleader.v1.Tensor\x1a\x44\n\x0bValuesEntry\x12\x0b\n\x03key\x18\x01 \x01(\x04\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.ringleader.v1.Tensor:\x02\x38\x01\"3\n\rMemoryRequest\x12\x12\n\nconnection\x18\x01 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x02 \x01(\r\"=\n\x0bMemoryUsage\x12\x0f\n\x07\x63urrent\x18\x01 \x01(\x04\x12\x0c\n\x04peak\x18\x02 \x01(\x04\x12\x0f\n\x07tensors\x18\x03 \x01(\x04\x32\xd4\x01\n\x06Worker\x12\x41\n\x06\x41ttach\x12\x1c.ringleader.v1.AttachRequest\x1a\x17.ringleader.v1.Attached0\x01\x12<\n\x07\x45xecute\x12\x14.ringleader.v1.Batch\x1a\x17.ringleader.v1.Progress(\x01\x30\x01\x12I\n\rMeasureMemory\x12\x1c.ringleader.v1.MemoryRequest\x1a\x1a.ringleader.v1.MemoryUsageb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -27,31 +27,31 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_PROGRESS_VALUESENTRY']._options = None
   _globals['_PROGRESS_VALUESENTRY']._serialized_options = b'8\001'
   _globals['_ATTACHREQUEST']._serialized_start=77
-  _globals['_ATTACHREQUEST']._serialized_end=141
-  _globals['_ATTACHED']._serialized_start=143
-  _globals['_ATTACHED']._serialized_end=153
-  _globals['_OP']._serialized_start=156
-  _globals['_OP']._serialized_end=557
-  _globals['_OP_ATTRIBUTESENTRY']._serialized_start=482
-  _globals['_OP_ATTRIBUTESENTRY']._serialized_end=557
-  _globals['_HALT']._serialized_start=559
-  _globals['_HALT']._serialized_end=622
-  _globals['_GROUPABORT']._serialized_start=624
-  _globals['_GROUPABORT']._serialized_end=688
-  _globals['_BATCH']._serialized_start=691
-  _globals['_BATCH']._serialized_end=881
-  _globals['_PROGRESS']._serialized_start=884
-  _globals['_PROGRESS']._serialized_end=1260
-  _globals['_PROGRESS_FAILURE']._serialized_start=1068
-  _globals['_PROGRESS_FAILURE']._serialized_end=1127
-  _globals['_PROGRESS_OUTPUTS']._serialized_start=1129
-  _globals['_PROGRESS_OUTPUTS']._serialized_end=1190
-  _globals['_PROGRESS_VALUESENTRY']._serialized_start=1192
-  _globals['_PROGRESS_VALUESENTRY']._serialized_end=1260
-  _globals['_MEMORYREQUEST']._serialized_start=1262
-  _globals['_MEMORYREQUEST']._serialized_end=1310
-  _globals['_MEMORYUSAGE']._serialized_start=1312
-  _globals['_MEMORYUSAGE']._serialized_end=1373
-  _globals['_WORKER']._serialized_start=1376
-  _globals['_WORKER']._serialized_end=1588
+  _globals['_ATTACHREQUEST']._serialized_end=144
+  _globals['_ATTACHED']._serialized_start=146
+  _globals['_ATTACHED']._serialized_end=156
+  _globals['_OP']._serialized_start=159
+  _globals['_OP']._serialized_end=560
+  _globals['_OP_ATTRIBUTESENTRY']._serialized_start=485
+  _globals['_OP_ATTRIBUTESENTRY']._serialized_end=560
+  _globals['_HALT']._serialized_start=562
+  _globals['_HALT']._serialized_end=625
+  _globals['_GROUPABORT']._serialized_start=627
+  _globals['_GROUPABORT']._serialized_end=691
+  _globals['_BATCH']._serialized_start=694
+  _globals['_BATCH']._serialized_end=887
+  _globals['_PROGRESS']._serialized_start=890
+  _globals['_PROGRESS']._serialized_end=1266
+  _globals['_PROGRESS_FAILURE']._serialized_start=1074
+  _globals['_PROGRESS_FAILURE']._serialized_end=1133
+  _globals['_PROGRESS_OUTPUTS']._serialized_start=1135
+  _globals['_PROGRESS_OUTPUTS']._serialized_end=1196
+  _globals['_PROGRESS_VALUESENTRY']._serialized_start=1198
+  _globals['_PROGRESS_VALUESENTRY']._serialized_end=1266
+  _globals['_MEMORYREQUEST']._serialized_start=1268
+  _globals['_MEMORYREQUEST']._serialized_end=1319
+  _globals['_MEMORYUSAGE']._serialized_start=1321
+  _globals['_MEMORYUSAGE']._serialized_end=1382
+  _globals['_WORKER']._serialized_start=1385
+  _globals['_WORKER']._serialized_end=1597
 # @@protoc_insertion_point(module_scope)

@@ -7,14 +7,14 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class AttachRequest(_message.Message):
-    __slots__ = ("session", "task", "replaces")
-    SESSION_FIELD_NUMBER: _ClassVar[int]
+    __slots__ = ("connection", "task", "replaces")
+    CONNECTION_FIELD_NUMBER: _ClassVar[int]
     TASK_FIELD_NUMBER: _ClassVar[int]
     REPLACES_FIELD_NUMBER: _ClassVar[int]
-    session: str
+    connection: str
     task: str
     replaces: str
-    def __init__(self, session: _Optional[str] = ..., task: _Optional[str] = ..., replaces: _Optional[str] = ...) -> None: ...
+    def __init__(self, connection: _Optional[str] = ..., task: _Optional[str] = ..., replaces: _Optional[str] = ...) -> None: ...
 
 class Attached(_message.Message):
     __slots__ = ()
@@ -76,22 +76,22 @@ class GroupAbort(_message.Message):
     def __init__(self, group: _Optional[str] = ..., error: _Optional[_Union[_core_pb2.Error, _Mapping]] = ...) -> None: ...
 
 class Batch(_message.Message):
-    __slots__ = ("session", "ops", "program", "closed_groups", "halts", "aborts", "reads")
-    SESSION_FIELD_NUMBER: _ClassVar[int]
+    __slots__ = ("connection", "ops", "program", "closed_groups", "halts", "aborts", "reads")
+    CONNECTION_FIELD_NUMBER: _ClassVar[int]
     OPS_FIELD_NUMBER: _ClassVar[int]
     PROGRAM_FIELD_NUMBER: _ClassVar[int]
     CLOSED_GROUPS_FIELD_NUMBER: _ClassVar[int]
     HALTS_FIELD_NUMBER: _ClassVar[int]
     ABORTS_FIELD_NUMBER: _ClassVar[int]
     READS_FIELD_NUMBER: _ClassVar[int]
-    session: str
+    connection: str
     ops: _containers.RepeatedCompositeFieldContainer[Op]
     program: _containers.RepeatedScalarFieldContainer[int]
     closed_groups: _containers.RepeatedScalarFieldContainer[str]
     halts: _containers.RepeatedCompositeFieldContainer[Halt]
     aborts: _containers.RepeatedCompositeFieldContainer[GroupAbort]
     reads: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, session: _Optional[str] = ..., ops: _Optional[_Iterable[_Union[Op, _Mapping]]] = ..., program: _Optional[_Iterable[int]] = ..., closed_groups: _Optional[_Iterable[str]] = ..., halts: _Optional[_Iterable[_Union[Halt, _Mapping]]] = ..., aborts: _Optional[_Iterable[_Union[GroupAbort, _Mapping]]] = ..., reads: _Optional[_Iterable[int]] = ...) -> None: ...
+    def __init__(self, connection: _Optional[str] = ..., ops: _Optional[_Iterable[_Union[Op, _Mapping]]] = ..., program: _Optional[_Iterable[int]] = ..., closed_groups: _Optional[_Iterable[str]] = ..., halts: _Optional[_Iterable[_Union[Halt, _Mapping]]] = ..., aborts: _Optional[_Iterable[_Union[GroupAbort, _Mapping]]] = ..., reads: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Progress(_message.Message):
     __slots__ = ("finished", "failures", "values", "outputs")
@@ -127,12 +127,12 @@ class Progress(_message.Message):
     def __init__(self, finished: _Optional[int] = ..., failures: _Optional[_Iterable[_Union[Progress.Failure, _Mapping]]] = ..., values: _Optional[_Mapping[int, _core_pb2.Tensor]] = ..., outputs: _Optional[_Iterable[_Union[Progress.Outputs, _Mapping]]] = ...) -> None: ...
 
 class MemoryRequest(_message.Message):
-    __slots__ = ("session", "device")
-    SESSION_FIELD_NUMBER: _ClassVar[int]
+    __slots__ = ("connection", "device")
+    CONNECTION_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
-    session: str
+    connection: str
     device: int
-    def __init__(self, session: _Optional[str] = ..., device: _Optional[int] = ...) -> None: ...
+    def __init__(self, connection: _Optional[str] = ..., device: _Optional[int] = ...) -> None: ...
 
 class MemoryUsage(_message.Message):
     __slots__ = ("current", "peak", "tensors")

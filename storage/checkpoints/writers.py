@@ -6,9 +6,10 @@ import os
 import time
 from typing import NamedTuple
 
-from ringleader.cluster import forking, ranks
-from ringleader.cluster.address import host_id
-from ringleader.cluster.environment import first_set
+from ringleader.cluster.bootstrap import ranks
+from ringleader.cluster.config.address import host_id
+from ringleader.cluster.config.environment import first_set
+from ringleader.cluster.rpc import forking
 
 
 class Writer(NamedTuple):

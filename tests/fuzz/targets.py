@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from ringleader.cluster import host_list
-from ringleader.cluster.address import Address
+from ringleader.cluster.bootstrap import host_list
+from ringleader.cluster.config.address import Address
 from ringleader.collective.engine import dtype_names, header
 from ringleader.collective.engine.header import Descriptor, Header, Layout
 from ringleader.collective.engine.native_core import native

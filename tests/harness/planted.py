@@ -3,7 +3,7 @@
 import contextlib
 from unittest import mock
 
-from ringleader.cluster.election import Election
+from ringleader.cluster.election.vote import Election
 from ringleader.cluster.membership.records import Report
 from ringleader.cluster.membership.registrar import Registrar
 from ringleader.cluster.membership.standing import Standing

@@ -9,7 +9,7 @@ import textwrap
 import psutil
 
 import ringleader as rl
-from ringleader.cluster.address import hold_port
+from ringleader.cluster.config.address import hold_port
 from ringleader.launch.processes import reserve_port
 from tests.harness.waiting import PATIENCE, eventually
 

@@ -10,9 +10,9 @@ from ringleader.errors import CancelledError, RingleaderError
 from ringleader.proto.core_pb2 import Tensor
 from ringleader.proto.worker_pb2 import Batch, Op
 from ringleader.runtime.groups import ClientGroups
+from ringleader.runtime.kernel_context import KernelContext
 from ringleader.runtime.memory import OUTPUT_BITS, Budget, TensorStore
 from ringleader.runtime.op_runner import OpRunner
-from ringleader.runtime.scope import Scope
 from tests.harness.waiting import PATIENCE
 
 ONE = encoding.encode_tensor(np.ones(1))
@@ -30,7 +30,9 @@ def op(number, generation, inputs=(0,), **fields):
 def run(*ops):
     """Return the store, and each failed op's error."""
     store, ended = TensorStore(1, Budget(1 << 30)), queue.SimpleQueue()
-    runner = OpRunner(store, Scope("/job:w", ClientGroups(None), None, None, None), None, ended.put)
+    runner = OpRunner(
+        store, KernelContext("/job:w", ClientGroups(None), None, None, None), None, ended.put
+    )
     program = [word for n, (_, words) in enumerate(ops, 1) for word in (n, *words)]
     runner.accept(Batch(ops=[form for form, _ in ops], program=program))
     for _ in ops:

@@ -70,8 +70,8 @@ def test_a_dead_clients_ops_do_not_hold_a_drain_up(gate):
     with servers(1) as (spec, [server]):
         with contextlib.closing(rl.connect(spec)):
             queued = gate.block("/task:0") + 1
-            eventually(lambda: server._worker.node.describe().queued_ops == 2)
-        eventually(lambda: not server._worker.node.describe().clients)
+            eventually(lambda: server._worker.control_plane.describe().queued_ops == 2)
+        eventually(lambda: not server._worker.control_plane.describe().clients)
         gate.open()
         server.stop(grace=None)
         with pytest.raises(rl.errors.FailedPreconditionError, match="closed"):

@@ -7,7 +7,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import ringleader as rl
 import ringleader.array as xp
-from ringleader.cluster.address import Address
+from ringleader.cluster.config.address import Address
 from ringleader.server.metrics import MAX_SCRAPERS
 from tests.harness.processes import addresses, servers
 from tests.harness.waiting import eventually

@@ -8,7 +8,7 @@ import threadpoolctl
 
 import ringleader as rl
 import ringleader.array as xp
-from ringleader.cluster.address import Address
+from ringleader.cluster.config.address import Address
 from tests.harness.processes import addresses, servers
 from tests.harness.waiting import PATIENCE
 

@@ -10,8 +10,9 @@ import pytest
 
 import ringleader as rl
 import ringleader.array as xp
-from ringleader.cluster import handshake, rpc, user_secret
-from ringleader.cluster.handshake import Identity
+from ringleader.cluster.config import user_secret
+from ringleader.cluster.rpc import channels, handshake
+from ringleader.cluster.rpc.handshake import Identity
 from ringleader.errors import ResourceExhaustedError
 from ringleader.proto.core_pb2 import Tensor
 from ringleader.proto.worker_pb2 import Batch, Op, Progress
@@ -128,7 +129,7 @@ def test_an_op_that_outlives_its_client_leaves_nothing(small, gate):
     with contextlib.closing(rl.connect(spec)):
         gate.block("/task:0")
     service = running[0]._worker.service
-    eventually(lambda: not service._sessions)
+    eventually(lambda: not service._connections)
     gate.open()
     eventually(lambda: service.op_counts()[0] == 1)
     assert used(running[0]) == 0
@@ -167,10 +168,13 @@ def test_too_long_a_queue_is_refused(small, monkeypatch, gate):
 @pytest.mark.parametrize(
     ("make", "refusal"),
     [
-        (lambda s: bytes(rpc.MAX_MESSAGE_BYTES + 1), "RESOURCE_EXHAUSTED"),
+        (lambda s: bytes(channels.MAX_MESSAGE_BYTES + 1), "RESOURCE_EXHAUSTED"),
         (lambda s: b"\xff" * 9, "INVALID_ARGUMENT"),
-        (lambda s: Batch(session=s, ops=[Op()] * 5000).SerializeToString(), "at most 4,096 ops"),
-        (lambda s: Batch(session=s, ops=[Op()], program=[1, 7, 9]).SerializeToString(), "damaged"),
+        (lambda s: Batch(connection=s, ops=[Op()] * 5000).SerializeToString(), "at most 4,096 ops"),
+        (
+            lambda s: Batch(connection=s, ops=[Op()], program=[1, 7, 9]).SerializeToString(),
+            "damaged",
+        ),
         (lambda s: with_constant(s, dtype="int8", shape=[1] * 65, data=b"1"), "at most 64 dim"),
         (lambda s: with_constant(s, dtype="int8", shape=[2**40], data=b"1"), "1 bytes cannot be"),
         (lambda s: with_constant(s, dtype="object", shape=[1], data=bytes(8)), "object"),
@@ -187,7 +191,7 @@ def test_a_bad_message_harms_only_its_own_stream(small, make, refusal):
         held, done = xp.ones(1, device="/task:0"), concurrent.futures.Future()
 
         def requests():
-            yield make(held._value.session.id)
+            yield make(held._value.connection.id)
             done.result(PATIENCE)
 
         execute = channel.stream_stream("/ringleader.v1.Worker/Execute", None, Progress.FromString)
@@ -200,6 +204,6 @@ def test_a_bad_message_harms_only_its_own_stream(small, make, refusal):
         assert ctx.all_reduce([held])[0].numpy() == [1]
 
 
-def with_constant(session, **tensor):
+def with_constant(connection, **tensor):
     op = Op(name="negative", constants=[Tensor(**tensor)], devices=[0])
-    return Batch(session=session, ops=[op], program=[1, 2**40, 1, 0]).SerializeToString()
+    return Batch(connection=connection, ops=[op], program=[1, 2**40, 1, 0]).SerializeToString()

@@ -4,7 +4,7 @@ import heapq
 import itertools
 import random
 
-from ringleader.cluster.election import Election, Timing
+from ringleader.cluster.election.vote import Election, Timing
 
 TIMING = Timing()
 

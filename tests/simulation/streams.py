@@ -83,7 +83,7 @@ class Cluster(Simulation):
         return not cut and self.now >= self.stopped_until[target]
 
     def publish(self, process):
-        """Send the leader a report if anything has changed, as the `Attendant` does."""
+        """Send the leader a report if anything has changed, as the `MemberService` does."""
         report = process.standing.report()
         if process.stream and report != process.reported:
             self._send_up(process.stream, process.standing.report(first=not process.reported))
@@ -165,7 +165,7 @@ class Cluster(Simulation):
             self.on_notice(task, notice)
             self._send_down(reign.streams[task], notice)
 
-    # A task's side, as the `Attendant` does it.
+    # A task's side, as the `MemberService` does it.
 
     def _obey(self, stream, message):
         process = self.processes.get(stream.task)

@@ -11,10 +11,10 @@ from collections.abc import Iterator
 import click
 
 from ringleader.cli.bench import measure
-from ringleader.cluster import launchers
-from ringleader.cluster.address import LOOPBACK
+from ringleader.cluster.bootstrap import launchers
+from ringleader.cluster.config.address import LOOPBACK
+from ringleader.cluster.config.settings import TRANSPORTS
 from ringleader.cluster.server_def import ServerDef
-from ringleader.cluster.settings import TRANSPORTS
 from ringleader.collective.group import Group
 from ringleader.core import dtypes
 from ringleader.core.errors import DataLossError

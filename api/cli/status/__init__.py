@@ -11,7 +11,7 @@ import click
 from ringleader.cli import target
 from ringleader.cli.status.report import gather
 from ringleader.client.discovery import ClusterView
-from ringleader.cluster import loop
+from ringleader.cluster.rpc import loop
 from ringleader.core.deadline import Deadline
 
 _REFRESH_SECONDS = 1.0

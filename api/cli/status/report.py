@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ringleader.client.discovery import ClusterView
-from ringleader.cluster.survey import Busy, Reply
+from ringleader.cluster.rpc.cluster_client import Busy, Reply
 from ringleader.collective.health import diagnosis
 from ringleader.collective.health.diagnosis import RankReport
 from ringleader.proto.cluster_pb2 import Description
@@ -15,8 +15,8 @@ from ringleader.proto.recorder_pb2 import Activity, Call, Participant
 async def gather(view: ClusterView, timeout: float) -> dict[str, Any]:
     """Return the cluster's status."""
     replies, answers = await asyncio.gather(
-        view.surveyor.ask_all(view.peers.values(), timeout),
-        diagnosis.inspect(view.surveyor, view.peers.values(), timeout),
+        view.cluster_client.ask_all(view.peers.values(), timeout),
+        diagnosis.inspect(view.cluster_client, view.peers.values(), timeout),
     )
     heard = dict(zip(view.peers, answers, strict=True))
     described = [reply for reply in replies if isinstance(reply, Description)]

@@ -8,7 +8,7 @@ import threading
 import time
 from typing import Any
 
-from ringleader.cluster import forking
+from ringleader.cluster.rpc import forking
 from ringleader.collective.engine.header import Buffer
 from ringleader.collective.engine.lanes import Outcome, Purpose, Record
 from ringleader.collective.engine.plan import Part

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from ringleader.cluster.address import hold_port
+from ringleader.cluster.config.address import hold_port
 from tests.harness.processes import RINGLEADER, started
 from tests.harness.waiting import PATIENCE
 

@@ -6,7 +6,7 @@ import socket
 import pytest
 
 import ringleader as rl
-from ringleader.cluster.address import Address, hold_port
+from ringleader.cluster.config.address import Address, hold_port
 from tests.harness.processes import addresses, finish, python, started
 from tests.harness.waiting import PATIENCE
 

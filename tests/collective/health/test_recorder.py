@@ -3,7 +3,7 @@ import logging
 import numpy as np
 import pytest
 
-from ringleader.cluster import loop
+from ringleader.cluster.rpc import loop
 from ringleader.collective.health.recorder import CAPACITY
 from ringleader.proto.recorder_pb2 import InspectRequest
 from tests.harness.groups import ranks_of

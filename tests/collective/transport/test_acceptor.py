@@ -3,8 +3,8 @@ import socket
 
 import pytest
 
-from ringleader.cluster import loop
-from ringleader.cluster.handshake import Identity, random_id
+from ringleader.cluster.rpc import loop
+from ringleader.cluster.rpc.handshake import Identity, random_id
 from ringleader.collective.transport import acceptor
 from tests.harness.certificates import Authority
 from tests.harness.groups import ranks_of

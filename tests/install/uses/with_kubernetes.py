@@ -5,7 +5,7 @@ import os
 import socket
 from pathlib import Path
 
-from ringleader.cluster.lease.store import LeaseStore
+from ringleader.cluster.election.lease_store import LeaseStore
 from ringleader.errors import UnavailableError
 
 with socket.create_server(("127.0.0.1", 0)) as silent:

@@ -1,0 +1,1 @@
+"""Finds a process's cluster from what its launcher gives it."""

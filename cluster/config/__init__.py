@@ -1,0 +1,1 @@
+"""What users write: addresses, cluster files, settings and credentials."""

@@ -1,0 +1,1 @@
+"""Who leads: decided by a vote, by a Kubernetes Lease, or by the launcher."""

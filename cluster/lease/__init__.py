@@ -1,1 +1,0 @@
-"""Election through a Kubernetes Lease, which needs no majority of the tasks."""

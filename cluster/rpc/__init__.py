@@ -1,0 +1,1 @@
+"""gRPC between tasks: the event loop, channels, listeners and the handshake."""

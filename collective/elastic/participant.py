@@ -1,0 +1,177 @@
+"""A process's place in a job's groups: the one from `init`, and each from `regroup`."""
+
+import concurrent.futures
+import sys
+import threading
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, Protocol
+
+from ringleader.cluster.election.supervision import is_restarted
+from ringleader.cluster.membership.records import Member, Roster
+from ringleader.cluster.membership.standing import Seat
+from ringleader.cluster.rpc import loop
+from ringleader.cluster.rpc.cluster_client import Busy
+from ringleader.collective.bootstrap import bootstrap, create_communicator
+from ringleader.collective.communicator import Communicator
+from ringleader.collective.data_plane import DataPlane
+from ringleader.collective.mesh import GroupSpec
+from ringleader.core.deadline import Deadline
+from ringleader.core.errors import AbortedError, DeadlineExceededError, PeerLostError
+from ringleader.proto.cluster_pb2 import Description
+
+# A member that is busy takes this long to show it, while we are not applying.
+_ASK_SECONDS = 2.0
+# The leader may take this long to find a restarted task, and tell it who the members are.
+_INTRODUCTION_SECONDS = 5.0
+
+
+class Formed(NamedTuple):
+    """A member whose group is ready for its first call."""
+
+    member: Communicator
+    epoch: int
+
+
+class Closeable(Protocol):
+    """A group."""
+
+    def close(self) -> None:
+        """Leave it."""
+
+
+class Participant:
+    """Holds the seat, and the worker, which `stop` stops when the last group has closed."""
+
+    def __init__(
+        self, plane: DataPlane, timeout: float, ordered: bool, stop: Callable[[], None]
+    ) -> None:
+        self._plane = plane
+        self._timeout = timeout
+        self._ordered = ordered
+        self._stop = stop
+        self._seat = Seat()
+        # Until it has made a call with a running job, a process has none of that job's state. So
+        # it may be let into a group, and may not carry one on.
+        self.is_joiner = True
+        self._interrupt: Callable[[], object] | None = None
+        self._interruption: AbortedError | None = None
+        self._lock = threading.Lock()
+        self._groups: set[Closeable] = set()
+
+    @property
+    def has_join_requests(self) -> bool:
+        """Whether the leader has said that a task is waiting to be let in."""
+        return self._seat.knocked
+
+    def form(self, min_size: int, lost: Iterable[str], deadline: Deadline) -> Formed:
+        """Join the next group, however many members are lost meanwhile. A size of 0 is `init`."""
+        call = f"regroup(min_size={min_size})" if min_size else "init()"
+        entry = self._plane.recorder.begin("membership", call)
+        try:
+            formed = (
+                self._await_admission(lost, deadline)
+                if self.is_joiner
+                else self._keep_trying(min_size, lost, deadline)
+            )
+        except BaseException as error:
+            entry.end(error)
+            loop.call_soon(self._plane.control_plane.member_service.rest, self._seat)
+            raise
+        finally:
+            self._interrupt = self._interruption = None
+        entry.end()
+        self.is_joiner = self.is_joiner and formed.epoch > 0
+        return formed
+
+    def interrupt(self, reason: str) -> None:
+        """End a `form` that another thread is in, if any."""
+        if interrupt := self._interrupt:
+            self._interruption = AbortedError(f"the regroup was aborted: {reason}")
+            interrupt()
+
+    def leave(self) -> None:
+        """Have the others stop waiting for this process to regroup."""
+        self.interrupt("the group was closed")
+        loop.run(self._plane.control_plane.leave(self._seat))
+
+    def add(self, group: Closeable) -> None:
+        """Keep the worker running for a group."""
+        with self._lock:
+            self._groups.add(group)
+
+    def remove(self, group: Closeable) -> None:
+        """Note that a group has closed."""
+        with self._lock:
+            self._groups.remove(group)
+            if self._groups:
+                return
+            try:
+                # If the program has failed, its launcher should hear of that at once.
+                error = sys.exception() or getattr(sys, "last_value", None)
+                if not isinstance(error, Exception | KeyboardInterrupt):
+                    loop.run(self._plane.linger(self._timeout))
+            finally:
+                self._stop()
+
+    def _await_admission(self, lost: Iterable[str], deadline: Deadline) -> Formed:
+        """Outwait the deadline while the job runs, if a launcher would only start us again."""
+        introduction = Deadline(_INTRODUCTION_SECONDS)
+        while True:
+            try:
+                return self._keep_trying(0, lost, deadline)
+            except DeadlineExceededError:
+                if not is_restarted(self._plane.control_plane.server_def):
+                    raise
+                if introduction.expired and not loop.run(self._is_job_running()):
+                    raise
+            if self._interruption:
+                raise self._interruption
+            deadline = Deadline(max(deadline.timeout, 1.0))
+
+    async def _is_job_running(self) -> bool:
+        """Whether a member of a group without us is alive. A task that is busy may be one."""
+        control_plane = self._plane.control_plane
+        peers = [control_plane.peer(task) for task in control_plane.server_def.cluster.tasks]
+        replies = await control_plane.cluster_client.ask_all(peers, _ASK_SECONDS)
+        alive = {Member(r.task, r.incarnation) for r in replies if isinstance(r, Description)}
+        return bool(alive & control_plane.member_service.insiders) or any(
+            isinstance(r, Busy) for r in replies
+        )
+
+    def _keep_trying(self, min_size: int, lost: Iterable[str], deadline: Deadline) -> Formed:
+        while True:
+            joining = loop.submit(
+                self._plane.control_plane.join(self._seat, min_size, lost, deadline)
+            )
+            try:
+                self._interrupt = joining.cancel
+                roster = joining.result()
+            except concurrent.futures.CancelledError:
+                raise self._interruption or AbortedError("the worker has stopped") from None
+            finally:
+                joining.cancel()
+            try:
+                return self._bootstrap(roster, deadline)
+            except (PeerLostError, AbortedError, DeadlineExceededError) as error:
+                if self._interruption:
+                    raise self._interruption from None
+                if deadline.expired:
+                    raise DeadlineExceededError(f"no group after {deadline}: {error}") from None
+                lost = error.tasks if isinstance(error, PeerLostError) else ()
+
+    def _bootstrap(self, roster: Roster, deadline: Deadline) -> Formed:
+        control_plane = self._plane.control_plane
+        rank = roster.members.index(
+            Member(control_plane.identity.task, control_plane.identity.incarnation)
+        )
+        peers = [control_plane.peer(*member) for member in roster.members]
+        spec = GroupSpec(roster.id, f"epoch {roster.epoch}", peers, roster.epoch)
+        member = create_communicator(self._plane, spec, rank, self._timeout, self._ordered)
+        try:
+            self._interrupt = lambda: member.mesh.abort("gave up on the regroup")
+            # The others have the roster too, so a late one is worth a moment past the deadline.
+            bootstrap(member, round(max(deadline.remaining, 1.0), 3))
+        except BaseException:
+            member.close()
+            raise
+        return Formed(member, roster.epoch)
