@@ -221,12 +221,12 @@ def test_a_function_is_sent_once_shared_and_freed():
         before = service.op_counts()[0]
         assert [float(f(x).numpy()[0]) for f in twins * 3] == [51] * 6
         ctx.wait()
-        (session,) = service._sessions.values()
+        (connection,) = service._connections.values()
         assert service.op_counts()[0] - before == 1 + 6
-        assert session.store.functions.usage.tensors == 1
+        assert connection.store.functions.usage.tensors == 1
         twins.clear()
         gc.collect()
-        eventually(lambda: session.store.functions.usage.tensors == 0, "the function to be freed")
+        eventually(lambda: connection.store.functions.usage.tensors == 0, "the function to be freed")
 
 
 def test_it_reaches_a_restarted_worker_and_a_kill_does_not_hang_it():
