@@ -1,3 +1,5 @@
+# A line that starts with ## describes the target below it, for `make help`.
+
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
@@ -20,61 +22,72 @@ CONDA := micromamba create --quiet --yes --channel conda-forge --prefix
 
 .PHONY: demo test test-hosts test-peers test-apiserver test-buckets test-kubernetes test-sanitized
 .PHONY: test-slow test-large test-install test-packaging chaos fuzz simulate lint bench proto
-.PHONY: test-ecosystem compile-aarch64 reference tree bytecode clean
+.PHONY: test-ecosystem compile-aarch64 reference tree bytecode clean help
 
+## Three workers elect a leader, all-reduce, lose their leader and carry on (the default)
 demo: $(VENV)/installed
 	$(BIN)/python examples/demo.py
 
+## The quick tests, with the manual's examples
 test: $(VENV)/extra-test bytecode
 	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
 
+## The programs in examples/, second derivatives, leaks, and more seeds and transports
 test-slow: $(VENV)/extra-test bytecode
 	$(BIN)/pytest -m slow -n 3 $(ARGS)
 
+## 32 ranks, and arrays of over 2 GiB (needs 8 GiB of memory)
 test-large: $(VENV)/extra-test bytecode
 	$(BIN)/pytest -m large $(ARGS)
 
+## SciPy and scikit-learn on a worker's tensors, against NumPy
 test-ecosystem: $(VENV)/extra-test bytecode
 	$(BIN)/python -m tests.ecosystem $(ARGS)
 
-# Needs root, iproute2 and nftables, as chaos does.
+## Groups, partitions and host names across network namespaces (root, iproute2, nftables)
 test-hosts: $(VENV)/extra-test bytecode
 	$(BIN)/pytest -m root $(ARGS)
 
+## Five real ranks through 200 kills, freezes and partitions (root, iproute2, nftables)
 chaos: $(VENV)/extra-test bytecode
 	$(BIN)/python -m tests.chaos $(ARGS)
 
+## A million mutated inputs through each of our parsers
 fuzz: $(VENV)/extra-test
 	$(BIN)/python -m tests.fuzz $(ARGS)
 
+## The election and membership through 10,000 seeded runs, then clusters of up to 256
 simulate: $(VENV)/extra-test
 	$(BIN)/python -m tests.simulation $(ARGS)
 
+## torchrun, mpirun, Hydra and the torch backend (installs torch, Open MPI and MPICH)
 test-peers: $(VENV)/extra-test $(VENV)/extra-bench build/mpich/installed
 	$(BIN)/pytest -m peers $(ARGS)
 
-# Needs micromamba.
+## The manifests and the Lease against a real kube-apiserver and etcd (micromamba)
 test-apiserver: $(VENV)/extra-test $(VENV)/extra-kubernetes build/control-plane/installed
 	PATH="$(CURDIR)/build/control-plane/bin:$$PATH" $(BIN)/pytest -m apiserver $(ARGS)
 
-# Needs micromamba.
+## s3:// against SeaweedFS, and gs:// against an emulator (micromamba)
 test-buckets: $(VENV)/extra-test $(VENV)/extra-buckets build/seaweedfs/installed
 	PATH="$(CURDIR)/build/seaweedfs/bin:$$PATH" $(BIN)/pytest -m buckets $(ARGS)
 
-# Needs git and micromamba, as test-packaging does.
+## A wheel, an sdist and a git URL installed into clean environments (git, micromamba)
 test-install: $(VENV)/extra-test $(VENV)/extra-lint $(firstword $(PYTHONS))
 	$(BIN)/pytest -m 'packaging and not matrix' $(ARGS)
 
+## test-install, Python 3.11 to 3.13, and beside TensorFlow and torch (git, micromamba)
 test-packaging: $(VENV)/extra-test $(VENV)/extra-lint $(PYTHONS)
 	$(BIN)/pytest -m packaging $(ARGS)
 
-# Needs root, cgroup v1, micromamba and the Debian packages in docs/kubernetes.md.
+## The image and the manifests as real pods (docs/kubernetes.md lists what it needs)
 test-kubernetes: $(VENV)/extra-test $(VENV)/extra-kubernetes build/control-plane/installed \
 		build/coredns/installed $(IMAGES)/base.tar $(IMAGES)/builder.tar $(IMAGES)/wheels/downloaded
 	PATH="$(CURDIR)/build/control-plane/bin:$(CURDIR)/build/coredns/bin:$$PATH" \
 		tests/deploy/sandbox $(BIN)/pytest -m pods --capture=no --verbose $(ARGS)
 
-# Builds the native core with AddressSanitizer and UBSan, into a copy of the package.
+# The instrumented core goes into a copy of the package, so that other tests keep the fast one.
+## The engine's tests under AddressSanitizer and UBSan (gcc)
 test-sanitized: $(VENV)/extra-test tree
 	rm -rf $(SANITIZED) && cp -RL build/tree $(SANITIZED)
 	$(CC) -fsanitize=address,undefined -fno-sanitize-recover=all $(COMPILE) \
@@ -84,42 +97,52 @@ test-sanitized: $(VENV)/extra-test tree
 	$(BIN)/python -c 'from ringleader.collective.engine import _native; assert "sanitized" in _native.__file__' \
 	&& $(BIN)/pytest $(NATIVE_TESTS) -k 'not grpc' --capture=sys $(ARGS)
 
-# Needs a cross compiler, such as Debian's gcc-aarch64-linux-gnu. It borrows this machine's Python
-# headers, which serve any 64-bit Linux.
+# This machine's Python headers serve any 64-bit Linux.
+## Compile the native core for 64-bit Arm (gcc-aarch64-linux-gnu)
 compile-aarch64: $(VENV)/installed
 	@mkdir -p build
 	aarch64-linux-gnu-gcc $(COMPILE) -o build/native-aarch64.so
 
+## ruff, mypy --strict and the import layers
 lint: $(VENV)/extra-lint tree
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	cd build/tree && ../../$(BIN)/mypy --config-file ../../pyproject.toml --strict -p ringleader
 	cd build/tree && ../../$(BIN)/lint-imports --no-cache --config ../../pyproject.toml
 
+## The benchmarks of docs/performance.md (installs torch, TensorFlow, Open MPI and MPICH)
 bench: $(VENV)/extra-bench bytecode build/tensorflow/installed build/mpich/installed
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # Generated code refuses a protobuf older than its generator, so use none newer than our oldest.
+## Regenerate proto/generated/ from the schemas
 proto: build/protoc/installed tree
 	build/protoc/bin/python -m grpc_tools.protoc -Iringleader/proto=proto \
 		--python_out=build/tree --pyi_out=build/tree proto/*.proto
 
-# The snapshot of the public signatures and flags, and the manual's page of them.
+## Regenerate docs/reference.md and the snapshot of public signatures
 reference: $(VENV)/installed
 	$(BIN)/python -m tests.api.surface
 
 # mypy, import-linter and protoc do not follow pyproject.toml's mapping of folders to packages.
+## Link the source folders into build/tree, laid out as the installed package
 tree:
 	@rm -rf $(TREE) && mkdir -p $(TREE)
 	@ln -s $(addprefix ../../../,$(filter-out %/__pycache__,$(wildcard api/*)) $(LAYERS)) $(TREE)
 	@ln -s ../../../proto/generated $(TREE)/proto
 
-# As pip would for a wheel. Under PYTHONDONTWRITEBYTECODE, every process would compile it all again.
+# Under PYTHONDONTWRITEBYTECODE, every process that a test starts would otherwise compile them again.
+## Compile the Python sources ahead of time
 bytecode: | $(BIN)/python
 	@$(BIN)/python -m compileall -q api proto tests/harness $(LAYERS)
 
+## Remove the virtual environment and everything that was built
 clean:
 	rm -rf $(VENV) build *.egg-info collective/engine/*.so
+
+## List these targets
+help:
+	@awk -F: 'text { printf "%-16s %s\n", $$1, text } { text = /^## / ? substr($$0, 4) : "" }' Makefile
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
