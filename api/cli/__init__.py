@@ -5,6 +5,7 @@ import sys
 
 import click
 
+from ringleader import __version__
 from ringleader.cli.bench import bench
 from ringleader.cli.run import run
 from ringleader.cli.status import status
@@ -21,7 +22,7 @@ _log = logging.getLogger("ringleader")
     commands=[bench, run, status, trace, up, worker],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-@click.version_option(package_name="ringleader", prog_name="ringleader")
+@click.version_option(__version__, prog_name="ringleader")
 def _ringleader() -> None:
     """A distributed collective runtime for NumPy."""
 
