@@ -43,18 +43,18 @@ def report(world: rl.Group, news: str) -> None:
 
 world = rl.init(timeout=options.timeout)
 doomed = world.epoch == 0 and world.leader == world.tasks[world.rank]
-step, weights, in_step = 0, np.zeros(10), False
+step, weights, caught_up = 0, np.zeros(10), False
 checkpoint = rl.Checkpoint(options.checkpoint, keep=2) if options.checkpoint else None
 if checkpoint and checkpoint.steps():
     step, saved = checkpoint.restore()
     weights = saved["weights"]
-while step < options.steps or not in_step:
+while step < options.steps or not caught_up:
     try:
-        if not in_step:
+        if not caught_up:
             # A failed call may have completed on some ranks, and a new rank starts from nothing.
             root = int(world.all_gather(step).argmax())
             step, weights = int(world.broadcast(step, root)), world.broadcast(weights, root)
-            in_step = True
+            caught_up = True
             report(world, f"going on from step {step}")
             continue
         if doomed and step == options.kill_leader_at:
@@ -65,9 +65,9 @@ while step < options.steps or not in_step:
             checkpoint.save(step, {"weights": weights})
             report(world, f"saved step {step}")
         if world.should_regroup():
-            world, in_step = world.regroup(min_size=2), False
+            world, caught_up = world.regroup(min_size=2), False
     except rl.errors.PeerLostError as error:
         report(world, f"lost {', '.join(error.tasks)}")
-        world, in_step = world.regroup(min_size=2), False
+        world, caught_up = world.regroup(min_size=2), False
 
 report(world, f"done, with the weights off by {np.abs(weights - truth).max():.0e}")

@@ -1,6 +1,6 @@
 """Clusters points that are sharded over workers. Only sums and counts cross the network.
 
-python examples/kmeans.py
+Run it with `python examples/kmeans.py`.
 """
 
 import numpy as np

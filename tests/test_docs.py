@@ -1,6 +1,8 @@
 """The manual's examples, and the demo, run as a user would run them."""
 
 import re
+import shlex
+import subprocess
 import sys
 from pathlib import Path
 
@@ -9,23 +11,33 @@ import pytest
 
 import ringleader as rl
 from tests.harness.processes import RINGLEADER, cli, finish, started
-from tests.harness.waiting import eventually
+from tests.harness.waiting import PATIENCE, eventually
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / f"{name}.md" for name in ("README", "CHANGELOG", "CONTRIBUTING")]
+PAGES += sorted(ROOT.glob("docs/*.md"))
+TUTORIAL = ROOT / "docs/tutorial.md"
+# Which task wins an election differs from run to run, and so does which rank then dies or prints.
+VARIES = re.compile(r"^\[\d\]|(?<=led by )\S+|rank \d(?= was killed)")
 
 
-def blocks(language, pages=PAGES):
+def code_in(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S)
+
+
+def prose_of(page):
+    return re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
+
+
+def blocks(language, pages):
     return [
         pytest.param(text, id=f"{page.name}-{number}")
         for page in pages
-        for number, text in enumerate(
-            re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S)
-        )
+        for number, text in enumerate(code_in(page, language))
     ]
 
 
-@pytest.mark.parametrize("source", blocks("python"))
+@pytest.mark.parametrize("source", blocks("python", [p for p in PAGES if p != TUTORIAL]))
 def test_an_example_runs(source, tmp_path):
     (tmp_path / "example.py").write_text(source)
     ranks = re.match(r"# ringleader run (.*) \S+\.py", source)
@@ -39,10 +51,53 @@ def test_the_sample_server_def_loads(text):
     assert rl.ServerDef.from_bytes(text.encode()).cpu_count == 2
 
 
+@pytest.mark.parametrize("transcript", blocks("console", [TUTORIAL]))
+def test_the_tutorial_shows_real_output(transcript, tmp_path):
+    for source in code_in(TUTORIAL, "python"):
+        (tmp_path / re.match(r"# (\w+\.py)\n", source)[1]).write_text(source)
+    command, *shown = transcript.splitlines()
+    program, *arguments = shlex.split(command.removeprefix("$ "))
+    result = subprocess.run(
+        {"ringleader": RINGLEADER, "python": [sys.executable]}[program] + arguments,
+        cwd=tmp_path,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=2 * PATIENCE,
+    )
+
+    def steady(lines):
+        return sorted(VARIES.sub("*", line) for line in lines)
+
+    assert result.returncode == 0, result.stdout
+    assert steady(result.stdout.splitlines()) == steady(shown)
+
+
+def anchors_of(page):
+    """The anchor that GitHub gives each heading."""
+    headings = re.findall(r"^#+ (.*)", prose_of(page), re.M)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text()):
-        assert (page.parent / target).exists()
+    for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", prose_of(page)):
+        target = page.parent / path if path else page
+        assert target.exists()
+        assert not anchor or anchor in anchors_of(target), f"{path}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    readme = ROOT / "README.md"
+    linked = {ROOT / path for path in re.findall(r"\]\((\S+\.md)\)", prose_of(readme))}
+    assert linked | {readme} == set(PAGES)
+
+
+def test_make_help_describes_every_target():
+    phony = re.findall(r"^\.PHONY:(.*)", (ROOT / "Makefile").read_text(), re.M)
+    with started(["make", "--directory", ROOT, "help"], MAKEFLAGS="--silent") as make:
+        described = dict(line.split(maxsplit=1) for line in finish(make).splitlines())
+    assert sorted(described) == sorted(" ".join(phony).split())
 
 
 @pytest.mark.slow

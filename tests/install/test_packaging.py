@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+import ringleader as rl
 from tests.install.environment import run
 
 pytestmark = [pytest.mark.packaging, pytest.mark.timeout(600)]
@@ -34,7 +35,7 @@ def examples():
 
 
 def check_examples(user, transport="shm"):
-    client, ranks = examples()
+    ranks, client = examples()
     outputs = [user.run(client), user.run(ranks + "    print('over', world.transport)", ranks=4)]
     assert outputs[1].count(f"over {transport}") == 4
     for output in outputs:
@@ -68,6 +69,14 @@ def test_the_wheel_installs_and_is_typed(user, wheel):
     (user.folder / "typed.py").write_text("\n".join([*examples(), mistake]))
     mypy = [sys.executable, "-m", "mypy", "--strict", "--python-executable", user.python]
     run(*mypy, "typed.py", cwd=user.folder)
+
+
+def test_the_tutorial_installs_this_version(user, source):
+    (commands,) = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.S)
+    run("git", "clone", source, "clone", cwd=user.folder)
+    output = run("bash", "-ec", f"{commands}pip show ringleader", cwd=user.folder / "clone")
+    assert f"\nringleader, version {rl.__version__}\n" in output
+    assert f"\nVersion: {rl.__version__}\n" in output
 
 
 def test_a_git_url_installs(user, source):
