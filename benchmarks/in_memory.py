@@ -13,13 +13,13 @@ from typing import Any
 
 from ringleader.collective.algorithms.choice import Algorithms, Topology
 from ringleader.collective.engine.python.call import run_call
-from ringleader.collective.engine.python.interpreter import Step, Steps
+from ringleader.collective.engine.python.interpreter import Routine, Transfers
 from ringleader.collective.operations import arrays, kinds
 from ringleader.collective.operations.planner import Planner
 from ringleader.core.deadline import Deadline
 
 
-class Traffic:
+class Counts:
     """What one rank did."""
 
     def __init__(self) -> None:
@@ -56,13 +56,13 @@ class _Network:
 
 
 class Rank:
-    """A member of a group whose members never fail."""
+    """One rank of a group in which nothing fails."""
 
     def __init__(
         self, network: _Network, rank: int, algorithms: Algorithms, deadline: Deadline
     ) -> None:
         self.rank, self.size = rank, len(network.progress)
-        self.traffic = Traffic()
+        self.traffic = Counts()
         self._network, self._algorithms, self._deadline = network, algorithms, deadline
 
     def call(
@@ -77,7 +77,7 @@ class Rank:
         stack: bool = False,
         exclusive: bool = False,
     ) -> Any:
-        """Do as the `Group` method of this name would."""
+        """Make the call that `Group` has by this name."""
         kind = getattr(kinds, "STACKED_" * stack + "EXCLUSIVE_" * exclusive + name.upper())
         planner = Planner(self.rank, self.size, self._algorithms)
         parts, finish = arrays.prepare(planner, kind, x, out, op, root, counts)
@@ -85,18 +85,18 @@ class Rank:
         result = self._run(run_call(self.rank, self.size, 1, pattern, parts), self._deadline)
         return finish(result) if finish else result
 
-    def _run(self, steps: Steps[Any], deadline: Deadline) -> Any:
+    def _run(self, routine: Routine[Any], deadline: Deadline) -> Any:
         try:
             while True:
-                self._complete(next(steps), deadline)
+                self._complete(next(routine), deadline)
         except StopIteration as finished:
-            assert not self._network.unsent[self.rank], "the last step must flush"
+            assert not self._network.unsent[self.rank], "a call must end by flushing its sends"
             return finished.value
 
-    def _complete(self, step: Step, deadline: Deadline) -> None:
+    def _complete(self, transfers: Transfers, deadline: Deadline) -> None:
         network, me, traffic = self._network, self.rank, self.traffic
-        sends = [(rank, memoryview(data)) for rank, data in step.sends if data]
-        receives = [(rank, space) for rank, space in step.receives if space]
+        sends = [(rank, memoryview(data)) for rank, data in transfers.sends if data]
+        receives = [(rank, space) for rank, space in transfers.receives if space]
         traffic.steps += bool(sends)
         traffic.partners.update(rank for rank, _ in sends + receives)
         with network.lock:
@@ -111,8 +111,8 @@ class Rank:
                 network.carry(rank, me)
 
             def complete() -> bool:
-                is_filling = any(rank in step.fill for rank in network.unfilled[me])
-                return not (is_filling or (step.flush and network.unsent[me]))
+                is_filling = any(rank in transfers.fill for rank in network.unfilled[me])
+                return not (is_filling or (transfers.flush and network.unsent[me]))
 
             if not network.progress[me].wait_for(complete, deadline.remaining):
                 raise TimeoutError(f"rank {me} is stuck")
@@ -124,7 +124,7 @@ def simulate(
     *,
     ordered: bool = False,
     timeout: float = 20,
-) -> tuple[list[Any], list[Traffic]]:
+) -> tuple[list[Any], list[Counts]]:
     """Make one call on a rank for each entry of `hosts`. Return the results and the traffic."""
     topology = hosts if isinstance(hosts, Topology) else Topology([*map(str, hosts)])
     size, deadline = len(topology.hosts), Deadline(timeout)

@@ -1,6 +1,6 @@
 """The scan, as a pipeline that passes down the ranks in order.
 
-It folds from left to right with two links for each rank, however many ranks there are.
+It reduces from left to right with two links for each rank, however many ranks there are.
 """
 
 from ringleader.collective.engine.schedule import (
@@ -17,7 +17,7 @@ from ringleader.collective.engine.schedule import (
 
 
 def scan(rank: int, size: int, exclusive: bool, wide: bool, segment_bytes: int) -> Schedule:
-    """Leave in each rank's output the fold up to it. The engine fills in rank 0's identity."""
+    """Leave in each rank's output the reduction up to it. The engine fills in rank 0's identity."""
     own, result = INPUT.segment(), OUTPUT.segment()
     before = own.scratch("before", wide=wide and rank > 1)
     total = own.scratch("total", wide=wide) if wide or exclusive else result

@@ -33,7 +33,7 @@ _ANY_SIZE = 2**63
 
 @dataclasses.dataclass(frozen=True)
 class Topology:
-    """Where the members are, and how they are joined."""
+    """Where the ranks are, and how they are joined."""
 
     # A name for each rank, equal where they could share memory.
     hosts: Sequence[str]
@@ -44,7 +44,7 @@ class Topology:
 
 
 class Option(NamedTuple):
-    """A schedule for calls whose largest block has up to so many bytes. See `plan.Choice`."""
+    """A `plan.Choice` whose schedules have yet to be compiled."""
 
     schedule: Schedule
     max_block_bytes: int = _ANY_SIZE
@@ -52,27 +52,27 @@ class Option(NamedTuple):
 
 
 class Algorithms:
-    """One rank's algorithms. Where a method takes `wide`, it says that the dtype is a half type."""
+    """Gives one rank's schedules for each collective, in order of size."""
 
     def __init__(self, rank: int, topology: Topology, ordered: bool) -> None:
         self._rank, self._size = rank, len(topology.hosts)
         by_host: dict[str, list[int]] = {}
-        for member, host in enumerate(topology.hosts):
-            by_host.setdefault(host, []).append(member)
+        for peer, host in enumerate(topology.hosts):
+            by_host.setdefault(host, []).append(peer)
         self._hosts = list(by_host.values())
         self._is_small = self._size <= tuning.DIRECT_RANKS
-        self._is_layered = not ordered and 1 < len(self._hosts) < self._size
-        self._folds_directly = ordered or self._is_small
-        self._is_shared = topology.transport == "shm"
+        self._is_hierarchical = not ordered and 1 < len(self._hosts) < self._size
+        self._reduces_directly = ordered or self._is_small
+        self._uses_shm = topology.transport == "shm"
         self._is_crowded = len(self._hosts) == 1 and bool(topology.crowded)
         self._has_board = topology.has_board
         self._segment = tuning.SEGMENT_BYTES
         # With many ranks, shorter segments keep the working space bounded.
-        longest = tuning.SEGMENT_BYTES if self._is_shared else tuning.SOCKET_SEGMENT_BYTES
+        longest = tuning.SEGMENT_BYTES if self._uses_shm else tuning.SOCKET_SEGMENT_BYTES
         self._segment_for_each = min(longest, tuning.CHUNK_BYTES // self._size)
         self._board_segment = min(self._segment, tuning.CHUNK_BYTES // 2 // self._size)
-        # With too few cores the work takes the time, and each write to a socket is work.
-        is_write_bound = self._is_crowded and not self._is_shared and self._size.bit_count() == 1
+        # With too few cores, the number of writes to sockets matters more than that of rounds.
+        is_write_bound = self._is_crowded and not self._uses_shm and self._size.bit_count() == 1
         self._is_direct = self._size <= 2 or (self._is_small and not is_write_bound)
 
     def header_exchange(self) -> Iterator[Hop]:
@@ -84,10 +84,10 @@ class Algorithms:
         return header_exchange.bruck(self._rank, self._size)
 
     def inline_bytes(self, splits: bool) -> int:
-        """Return the size of the largest input that rides in the header exchange."""
+        """Return the size of the largest input that travels in the header exchange."""
         if self._has_board:
             return tuning.SHM_INLINE_BYTES // (1 if splits else min(self._size - 1, 4))
-        received = tuning.SHM_INLINE_BYTES if self._is_shared else tuning.INLINE_BYTES
+        received = tuning.SHM_INLINE_BYTES if self._uses_shm else tuning.INLINE_BYTES
         return (
             received // max(self._size - 1, 1) * (self._size if splits and self._is_direct else 1)
         )
@@ -106,7 +106,7 @@ class Algorithms:
         """Reduce each block into its rank's output."""
         rank, size = self._rank, self._size
         terms = [block(rank, r, INPUT) for r in range(size)]
-        if self._folds_directly:
+        if self._reduces_directly:
             return [Option(direct.reduce(rank, terms, [OUTPUT] * size, (), self._segment_for_each))]
         terms = [each.segment() for each in terms]
         work = [each.scratch(r, wide=wide) for r, each in enumerate(terms)]
@@ -120,7 +120,7 @@ class Algorithms:
 
     def broadcast(self, root: int) -> list[Option]:
         """Copy the root's input into every output."""
-        rank, size, steps = self._rank, self._size, len(doublings(self._size))
+        rank, size, rounds = self._rank, self._size, len(doublings(self._size))
         if self._has_board:
             return [Option(shared.broadcast(rank, root, self._segment))]
         if size <= 2:
@@ -132,8 +132,8 @@ class Algorithms:
             """Each way's cost is in the time to send one segment."""
             costs = {
                 "chain": size - 2 + segments,
-                "tree": segments * steps,
-                "shares": 2 * segments + steps,
+                "tree": segments * rounds,
+                "shares": 2 * segments + rounds,
             }
             return min(costs, key=costs.__getitem__)
 
@@ -143,8 +143,8 @@ class Algorithms:
                 yield from trees.broadcast(tree, segment)
                 return
             yield from [Copy(OUTPUT, INPUT)] if rank == root else []
-            yield from trees.spread(rank, tree, OUTPUT.shares(size))
-            # A block is about to arrive where one that is still leaving lies.
+            yield from trees.scatter_in_place(rank, tree, OUTPUT.shares(size))
+            # The all-gather receives into blocks that may still be being sent.
             yield Wait(sends=True)
             yield from circulant.all_gather(rank, OUTPUT.shares(size))
 
@@ -158,32 +158,32 @@ class Algorithms:
         if self._has_board:
             return [Option(shared.all_gather(rank, blocks, self._board_segment))]
         if self._is_small:
-            return [Option(direct.swap(rank, [INPUT] * size, blocks))]
+            return [Option(direct.all_to_all(rank, [INPUT] * size, blocks))]
         own = [Copy(blocks[rank], INPUT)]
         return [Option(itertools.chain(own, circulant.all_gather(rank, blocks)))]
 
     def gather(self, root: int) -> list[Option]:
         """Copy every input into the root's output."""
-        return self._rooted(trees.gather, root)
+        return self._over_tree(trees.gather, root)
 
     def scatter(self, root: int) -> list[Option]:
         """Copy each block of the root's input into its rank's output."""
-        return self._rooted(trees.scatter, root)
+        return self._over_tree(trees.scatter, root)
 
     def all_to_all(self) -> list[Option]:
         """Copy each block of every input into its rank's output."""
         rank, size = self._rank, self._size
         outgoing = [block(rank, r, INPUT) for r in range(size)]
         incoming = [block(r, rank, OUTPUT) for r in range(size)]
-        swap = Option(
-            direct.swap(rank, outgoing, incoming),
-            in_place=direct.swap_in_place(rank, incoming, self._segment_for_each),
+        pairwise = Option(
+            direct.all_to_all(rank, outgoing, incoming),
+            in_place=direct.all_to_all_in_place(rank, incoming, self._segment_for_each),
         )
         if self._is_small:
-            return [swap]
-        return [Option(circulant.all_to_all(rank, size), tuning.FORWARDED_BLOCK_BYTES), swap]
+            return [pairwise]
+        return [Option(circulant.all_to_all(rank, size), tuning.FORWARDED_BLOCK_BYTES), pairwise]
 
-    def _rooted(self, algorithm: Callable[..., Schedule], root: int) -> list[Option]:
+    def _over_tree(self, algorithm: Callable[..., Schedule], root: int) -> list[Option]:
         rank, size = self._rank, self._size
         if self._is_small:
             return [Option(algorithm(rank, root, trees.star(rank, size, root), None))]
@@ -197,14 +197,14 @@ class Algorithms:
         if self._has_board:
             return shared.reduce(rank, size, root, self._segment)
         has_output = root in (None, rank)
-        if self._is_layered or not self._folds_directly:
-            hosts = self._hosts if self._is_layered else [[r] for r in range(size)]
+        if self._is_hierarchical or not self._reduces_directly:
+            hosts = self._hosts if self._is_hierarchical else [[r] for r in range(size)]
             return hierarchical.all_reduce(rank, hosts, wide, has_output)
-        results, audience = OUTPUT.shares(size), range(size) if root is None else [root]
+        results, receivers = OUTPUT.shares(size), range(size) if root is None else [root]
         return direct.reduce(
             rank,
             INPUT.shares(size),
             results if has_output else None,
-            audience,
+            receivers,
             self._segment_for_each,
         )

@@ -1,6 +1,6 @@
 """Algorithms in which rank r talks only to r - 2**k and r + 2**k, modulo the group's size.
 
-Each takes ceil(log2 p) steps for any p. The all-gather (Bruck's) and the reduce-scatter (the same,
+Each takes ceil(log2 p) rounds for any p. The all-gather (Bruck's) and the reduce-scatter (the same,
 run backwards) also send the least possible, (p - 1)/p of the array.
 """
 
@@ -23,7 +23,7 @@ from ringleader.collective.engine.schedule import (
 
 
 def all_gather(rank: int, blocks: Sequence[Region]) -> Schedule:
-    """Fill in every block, given this rank's own. Each step doubles what a rank has."""
+    """Fill in every block, given this rank's own. Each round doubles what a rank has."""
     size = len(blocks)
     for distance in doublings(size):
         behind, ahead = (rank - distance) % size, (rank + distance) % size
@@ -36,7 +36,7 @@ def all_gather(rank: int, blocks: Sequence[Region]) -> Schedule:
 def reduce_scatter(rank: int, terms: Sequence[Region], work: Sequence[Region]) -> Schedule:
     """Reduce this rank's block of `terms` into `work[rank]`, with no division.
 
-    Each step halves the blocks that a rank looks after. `work` holds those, and may be `terms`.
+    Each round halves the blocks that a rank looks after. `work` holds those, and may be `terms`.
     """
     size, held = len(terms), list(terms)
     if size == 1:

@@ -1,8 +1,8 @@
 """An all-reduce within each host, then across hosts, and then within each host again.
 
 The network carries each host's sum once. The first few ranks of each host, as many as the smallest
-host has, each take one share of it across. With one rank on each host, only that middle part is
-left.
+host has, each all-reduce one share of it across hosts. With one rank on each host, only that middle
+part is left.
 """
 
 from collections.abc import Sequence
@@ -26,17 +26,17 @@ def all_reduce(rank: int, hosts: Sequence[Sequence[int]], wide: bool, has_output
 
 def _one_chunk(rank: int, hosts: Sequence[Sequence[int]], wide: bool, has_output: bool) -> Schedule:
     local = next(ranks for ranks in hosts if rank in ranks)
-    place, carriers, size = local.index(rank), min(map(len, hosts)), sum(map(len, hosts))
+    place, shares, size = local.index(rank), min(map(len, hosts)), sum(map(len, hosts))
     chunk = INPUT.segment()
     result = OUTPUT.segment() if has_output else chunk.scratch("result")
     work = chunk.scratch("work", wide=True) if wide else result
     terms, sums, results = (
-        [whole.share(i, carriers) for i in range(len(local))] for whole in (chunk, work, result)
+        [whole.share(i, shares) for i in range(len(local))] for whole in (chunk, work, result)
     )
     if has_neighbours := size > len(hosts):
         yield from among(local, circulant.reduce_scatter(place, terms, sums))
 
-    if place < carriers:
+    if place < shares:
         across = [ranks[place] for ranks in hosts]
         host, count = across.index(rank), len(across)
         parts = (sums if has_neighbours else terms)[place].shares(count)

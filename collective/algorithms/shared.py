@@ -1,7 +1,7 @@
 """Algorithms for a group that has a board: memory that all its ranks have mapped.
 
-What many ranks need is written once, and a round takes one step however many ranks there are. Each
-round of a loop reads what the one before posted. Reductions fold in rank order.
+What many ranks need is written once, and one barrier serves any number of ranks. Each iteration of
+a loop reads what the one before posted. Reductions go in rank order.
 """
 
 from collections.abc import Sequence
@@ -10,15 +10,15 @@ from ringleader.collective.algorithms.neighbours import others
 from ringleader.collective.engine.schedule import (
     INPUT,
     OUTPUT,
+    Barrier,
     Copy,
     Loop,
-    Meet,
     Reduce,
     Region,
     Schedule,
 )
 
-# A slot has room for two segments.
+# An area has room for two segments.
 _TERMS, _RESULT = 0, 1
 
 
@@ -41,7 +41,7 @@ def reduce(rank: int, size: int, root: int | None, segment_bytes: int) -> Schedu
         offered = INPUT.segment()
         for r in peers:
             yield Copy(offered.to_post(_TERMS).share(r, size), offered.share(r, size))
-        yield Meet(INPUT.segment(2))
+        yield Barrier(INPUT.segment(2))
 
     yield Loop(segment_bytes, body())
 
@@ -53,7 +53,7 @@ def broadcast(rank: int, root: int, segment_bytes: int) -> Schedule:
         body = [Copy(place, INPUT.segment(1)), Copy(offered.to_post(), offered)]
     else:
         body = [Copy(place, place.posted(root))]
-    yield Loop(segment_bytes, [*body, Meet(place)])
+    yield Loop(segment_bytes, [*body, Barrier(place)])
 
 
 def all_gather(rank: int, blocks: Sequence[Region], segment_bytes: int) -> Schedule:
@@ -61,4 +61,4 @@ def all_gather(rank: int, blocks: Sequence[Region], segment_bytes: int) -> Sched
     places, offered = [block.segment(1) for block in blocks], INPUT.segment()
     copies = [Copy(places[r], places[r].posted(r)) for r in others(rank, len(blocks))]
     own = Copy(places[rank], INPUT.segment(1)), Copy(offered.to_post(), offered)
-    yield Loop(segment_bytes, [*copies, *own, Meet(places[rank])])
+    yield Loop(segment_bytes, [*copies, *own, Barrier(places[rank])])

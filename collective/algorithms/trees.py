@@ -73,8 +73,8 @@ def gather(rank: int, root: int, tree: Tree, segment_bytes: int | None) -> Sched
         yield Copy(block(root, root, OUTPUT), INPUT)
         return
     yield Send(tree.parent, INPUT)
-    hops = [(block(r, root), child, tree.parent) for child, r in _nearest_first(tree)]
-    yield from _relay(hops, segment_bytes)
+    relayed = [(block(r, root), child, tree.parent) for child, r in _nearest_first(tree)]
+    yield from _relay(relayed, segment_bytes)
 
 
 def scatter(rank: int, root: int, tree: Tree, segment_bytes: int | None) -> Schedule:
@@ -85,11 +85,11 @@ def scatter(rank: int, root: int, tree: Tree, segment_bytes: int | None) -> Sche
         yield Copy(OUTPUT, block(root, root, INPUT))
         return
     yield Receive(tree.parent, OUTPUT)
-    hops = [(block(root, r), tree.parent, child) for child, r in _nearest_first(tree)]
-    yield from _relay(hops, segment_bytes)
+    relayed = [(block(root, r), tree.parent, child) for child, r in _nearest_first(tree)]
+    yield from _relay(relayed, segment_bytes)
 
 
-def spread(rank: int, tree: Tree, blocks: Sequence[Region]) -> Schedule:
+def scatter_in_place(rank: int, tree: Tree, blocks: Sequence[Region]) -> Schedule:
     """Scatter `blocks` for which every rank has room, so that none need be relayed."""
     if tree.parent is not None:
         yield Receive(tree.parent, blocks[rank])
@@ -99,14 +99,14 @@ def spread(rank: int, tree: Tree, blocks: Sequence[Region]) -> Schedule:
         yield from (Send(child, blocks[r]) for r in below)
 
 
-def _relay(hops: list[tuple[Region, int, int]], segment_bytes: int | None) -> Schedule:
-    """Pass blocks from one peer to another: by segments, or with None all in one step."""
+def _relay(relayed: list[tuple[Region, int, int]], segment_bytes: int | None) -> Schedule:
+    """Pass blocks from one peer to another: by segments, or with None all in one round."""
     if segment_bytes is None:
-        yield from (Receive(source, rows.scratch(rows)) for rows, source, _ in hops)
+        yield from (Receive(source, rows.scratch(rows)) for rows, source, _ in relayed)
         yield Wait(receives=True)
-        yield from (Send(destination, rows.scratch(rows)) for rows, _, destination in hops)
+        yield from (Send(destination, rows.scratch(rows)) for rows, _, destination in relayed)
         return
-    for rows, source, destination in hops:
+    for rows, source, destination in relayed:
         space = rows.segment().scratch("relay")
         arrival = Receive(source, space), Wait(receives=True)
         yield Loop(segment_bytes, [*arrival, Send(destination, space), Wait(sends=True)])

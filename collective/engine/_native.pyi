@@ -8,23 +8,19 @@ from ringleader.core.dtypes import Array, DType
 def Collectives(owner: Any, rank: int, size: int, timeout: float, /) -> CollectiveLane: ...
 def Messages(owner: Any, rank: int, size: int, timeout: float, /) -> MessageLane: ...
 def Plan(*fields: Any) -> Any:
-    """Return what `plan.Plan.native` is."""
+    """Return the C form of a plan. `plan.Plan.native` lists the fields."""
 
 def ring_memory(capacity: int, /) -> int:
     """Return a descriptor of memory for a `Ring`. It has no name, so nothing outlives a kill."""
 
-class Ring:
-    """One end of a two-way byte stream in shared memory, for a native lane to use."""
-
-    def __init__(self, fd: int, side: bool, /) -> None: ...
+def Ring(fd: int, side: bool, /) -> Any:
+    """Map one end of a two-way byte stream in shared memory, for a native lane to use."""
 
 def board_memory(size: int, /) -> int:
-    """Return such a descriptor for the `Board` of a group of so many ranks."""
+    """Return the same for the `Board` of a group of `size` ranks."""
 
-class Board:
-    """One rank's view of memory that its whole group has mapped, for a native lane to take over."""
-
-    def __init__(self, fd: int, rank: int, size: int, /) -> None: ...
+def Board(fd: int, rank: int, size: int, /) -> Any:
+    """Map memory that a whole group shares, for a native lane to take over."""
 
 def find_kernel(dtype: str, op: str, /) -> int:
     """Return the number of the vectorised kernel for a dtype and a reduction, or -1."""

@@ -1,8 +1,10 @@
-"""The frames on a link: a fixed header, a descriptor, and a body. All numbers are little-endian.
+"""A frame is the unit sent on a link: a fixed header, a descriptor, and a body.
+
+Numbers are little-endian, and a *row* is one index of an array's first axis.
 
 | kind         | number        | key              | rows           | body                      |
 |--------------|---------------|------------------|----------------|---------------------------|
-| CALL         | the call's    | its signature's  | of the input   | the input, if it is small |
+| CALL         | the call's    | `Plan.digest`    | of the input   | the input, if it is small |
 | MESSAGE      |               | the tag          | of the array   | the array                 |
 | ANNOUNCEMENT | the message's | the tag          | of the array   |                           |
 | ACCEPTANCE   | the message's |                  |                |                           |
@@ -25,7 +27,7 @@ CALL, MESSAGE, ANNOUNCEMENT, ACCEPTANCE, FRAGMENT, CREDIT = range(1, 7)
 
 # The body is the sender's input.
 INLINE = 1
-# It has been cut down to the rows that are for the receiver.
+# The body has been cut down to the rows that are for the receiver.
 TRIMMED = 2
 # The descriptor says how many rows go to each rank, and how many should come from each.
 HAS_COUNTS, HAS_OUT_COUNTS = 4, 8
@@ -41,12 +43,12 @@ MAX_SIZE = 1 << 46
 _MAX_BODY_BYTES = {CALL: 1 << 20, MESSAGE: 16 << 20, FRAGMENT: 16 << 20}
 _MAX_NDIM = 64
 
-# A sender may be this far ahead of its receiver's calls of `recv`. A message costs its body, its
-# layout and MESSAGE_COST. Credit goes back in batches.
+# Flow control: a sender may be this far ahead of its receiver's calls of `recv`. A message costs
+# its body, its layout and MESSAGE_COST. The receiver returns credit in batches.
 CREDIT_BYTES = 13 << 20
 CREDIT_BATCH_BYTES = 1 << 20
 MESSAGE_COST = 8
-# Credit may be owed or on its way, so a sender asks before it makes a message wait for want of any.
+# The receiver may owe credit, so a sender that has run out asks before it holds a message back.
 QUESTION, ANSWER = 1, 2
 # Announcements may go this much further, so that a `recv` can pass over messages that are waiting.
 ANNOUNCEMENT_CREDIT_BYTES = 4 << 20
@@ -99,7 +101,7 @@ class Layout(NamedTuple):
         return self.itemsize * math.prod(self.row_shape)
 
     def shape(self, rows: int) -> tuple[int, ...]:
-        """Return the shape of an array with so many rows."""
+        """Return the shape of an array with `rows` rows."""
         return (rows, *self.row_shape) if self.ndim else ()
 
     def encode(self) -> bytes:
@@ -151,7 +153,7 @@ class Descriptor(NamedTuple):
 
 
 class Frame(NamedTuple):
-    """One rank's word in a header exchange."""
+    """A parsed frame of a header exchange, which describes one rank's call."""
 
     header: Header
     descriptor: Descriptor

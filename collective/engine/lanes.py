@@ -1,6 +1,7 @@
-"""The engine's interface. A lane is a set of links, and the requests that use them.
+"""The interface of both engines. A lane is a set of links, and the requests that use them.
 
-A member has one lane for collectives and one for messages, so that neither holds up the other.
+A communicator has one lane for collectives and one for messages, so that neither holds up the
+other. A lane only reports what happened to it. Its *owner*, a Python object, finds the root cause.
 """
 
 import enum
@@ -11,12 +12,12 @@ from ringleader.collective.transport.link import Link
 
 
 class Outcome(enum.IntEnum):
-    """How a request ended. From INTERRUPTED on, the lane is broken and ends every request so."""
+    """How a request ended. From INTERRUPTED on, the lane is broken and all its requests fail."""
 
     PENDING = 0
     DONE = 1
     MISMATCHED = 2  # Every rank has found that their calls differ. `notes` has all their frames.
-    UNFIT = 3  # The message stays for another receive. `notes` has its layout.
+    UNFIT = 3  # The message does not fit, and stays queued. `notes` has its layout.
     CANCELLED = 4
     INTERRUPTED = 5
     TIMED_OUT = 6
@@ -37,7 +38,7 @@ class Purpose(enum.IntEnum):
 
 
 class Record(NamedTuple):
-    """What a lane knows of a request. Each time is 0 until it has come."""
+    """What the flight recorder keeps of a request. `began` and `ended` are 0 until they happen."""
 
     purpose: int
     # A collective's number, or a message's tag. None is any tag, and a peer of -1 is any rank.
@@ -51,37 +52,20 @@ class Record(NamedTuple):
 
 
 class Request(Protocol):
-    """One call, from its submission to its result, as MPI_Request is."""
+    """One collective or message from its submission to its result, like MPI_Request."""
 
-    @property
-    def outcome(self) -> int:
-        """An `Outcome`."""
-
-    @property
-    def purpose(self) -> int:
-        """A `Purpose`."""
-
-    @property
-    def background(self) -> bool:
-        """Whether it was submitted with nobody waiting for it."""
-
-    @property
-    def thread(self) -> int:
-        """The thread that submitted it."""
-
-    @property
-    def rows(self) -> int:
-        """The rows of the message that it met."""
-
-    @property
-    def is_object(self) -> bool:
-        """Whether that message is an object."""
-
-    # For the owner's use.
+    outcome: int  # An `Outcome`.
+    purpose: int  # A `Purpose`.
+    background: bool  # It is asynchronous.
+    thread: int  # The thread that submitted it.
+    # Of the message that it matched.
+    rows: int
+    is_object: bool
+    # For the owner's use. No other attribute may be set.
     entry: Any
 
-    def wait(self, patience: float, /) -> int:
-        """Wait for up to so many seconds, running signal handlers, and return the outcome."""
+    def wait(self, max_seconds: float, /) -> int:
+        """Wait until it ends or the time is up, running signal handlers, and return the outcome."""
 
     def poll(self) -> int:
         """Return the outcome, after what little work can be done at once."""
@@ -90,16 +74,16 @@ class Request(Protocol):
         """Have `next_finished` return it, or return False if it has ended already."""
 
     def cancel(self) -> bool:
-        """Withdraw a receive or a probe that has met nothing. Return whether it is cancelled."""
+        """Withdraw a receive or a probe that is unmatched. Return whether it is cancelled."""
 
     def abandon(self) -> bool:
-        """If it is a send that is waiting for its receive, give it a copy and return True."""
+        """Let an unmatched send go on in the background from a copy. Return whether it was one."""
 
     def result(self) -> Any:
         """Return the first part's target, or the array that the lane made, or None."""
 
     def notes(self) -> bytes:
-        """Return the layout of the message that it met, or see `Outcome`."""
+        """Return the layout of the message that it matched, or see `Outcome`."""
 
     def waiting_for(self) -> list[int]:
         """Return the ranks that it needs next."""
@@ -118,7 +102,7 @@ class Lane(Protocol):
     timeout: float
     # Ranks outnumber cores, so a wait should not spin.
     crowded: bool
-    # This rank's place among those on its host, from 0 to 1, by which they spread over the cores.
+    # This rank's position among those on its host, from 0 to 1, which picks its core if `crowded`.
     place: float
     # Links are read even when no request is pending.
     drains: bool
@@ -129,13 +113,13 @@ class Lane(Protocol):
     exception: BaseException | None
 
     def call(self, *arguments: Any) -> Any:
-        """Do as the owner's `prepare_and_call` would, with no Python if the arguments are plain."""
+        """Make a user's call. Unusual arguments go to the owner's `prepare_and_call`."""
 
     def attach(self, rank: int, link: Link, /) -> None:
         """Start using a link. It must stay open until the lane has closed."""
 
     def detach(self, rank: int, for_good: bool, /) -> None:
-        """Note that a rank has left, and if `for_good` that no link from it is still to come."""
+        """Note that a rank has left, and if `for_good` that no link to it can still be attached."""
 
     def interrupt(self) -> None:
         """Break the lane."""
@@ -156,7 +140,7 @@ class Lane(Protocol):
         """Return the fields of the latest successes' `Record`s, oldest first."""
 
     def close(self) -> None:
-        """Break the lane, and let go of its links and its thread."""
+        """Break the lane, and release its links and its thread."""
 
 
 class CollectiveLane(Lane, Protocol):
@@ -164,14 +148,9 @@ class CollectiveLane(Lane, Protocol):
 
     # The thread that is in a blocking call, or 0. While there is one, `call` asks its owner.
     caller: int
-
-    @property
-    def calls(self) -> int:
-        """The number of the latest call to begin. Forming the group is call 0."""
-
-    @property
-    def last_success(self) -> int:
-        """The number of the latest call that succeeded."""
+    # Read-only: the numbers of the latest calls to begin and to succeed. Forming the group is 0.
+    calls: int
+    last_success: int
 
     def start(
         self, parts: list[Part], timeout: float | None, background: bool, resumes: bool, /
@@ -191,9 +170,8 @@ class CollectiveLane(Lane, Protocol):
 class MessageLane(Lane, Protocol):
     """Matches sends with receives."""
 
-    @property
-    def submissions(self) -> int:
-        """How many requests it has had."""
+    # Read-only: how many requests it has had.
+    submissions: int
 
     def start(
         self,

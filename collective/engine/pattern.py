@@ -8,22 +8,21 @@ from typing import NamedTuple
 _HOP = struct.Struct("<3i")
 
 
-class Move(enum.IntEnum):
-    """What happens to a frame."""
+class Action(enum.IntEnum):
+    """What a rank does with a frame."""
 
-    FORWARD = 0  # It is sent whole, since the peer will pass it on.
-    DELIVER = 1  # It is sent with only the rows that are for the peer.
+    SEND_WHOLE = 0  # The peer will pass it on.
+    SEND_TRIMMED = 1  # The peer needs only its own rows of the body.
     RECEIVE = 2
 
 
 class Hop(NamedTuple):
-    """`origin`'s frame goes to or comes from `peer`.
+    """One entry of a pattern: `origin`'s frame is sent to or received from `peer`.
 
-    A run of receives is waited for together. All that comes from one peer must be next to each
-    other.
+    Consecutive receives are waited for together. All those from one peer must be consecutive.
     """
 
-    move: int
+    action: int
     peer: int
     origin: int
 

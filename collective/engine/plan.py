@@ -1,4 +1,4 @@
-"""What a lane is told about a kind of call, and about one call's arrays."""
+"""A `Plan` is what a lane needs to know of one kind of call, and a `Part` holds a call's arrays."""
 
 import functools
 import hashlib
@@ -9,8 +9,8 @@ from ringleader.collective.engine import dtype_names, native_core
 from ringleader.collective.engine.reduction import Reduction
 from ringleader.core.dtypes import Array, DType
 
-# Every collective is one rule, with these flags to vary it: each rank sends its input to each rank,
-# and the result is what arrives, in rank order, one block after another.
+# Every collective is an all-gather, varied by these flags: each rank sends a *block* of rows to
+# each rank, and the result is the blocks that arrive, joined in rank order.
 FROM_ROOT = 1  # Only the root sends, so only it knows the dtype and the shape.
 TO_ROOT = 2  # Only the root receives.
 SPLITS = 4  # Each receiver gets its own share of the rows, rather than all of them.
@@ -19,13 +19,13 @@ STACKS = 16  # A whole input counts as one row.
 PREFIX = 32  # A rank receives from itself and the ranks before it,
 EXCLUSIVE = 64  # or from those before it alone.
 NO_DATA = 128  # Nothing is sent.
-REJECTS = 256  # This rank cannot make the call, and takes its number to say so.
+REJECTS = 256  # This rank cannot make the call, and joins the header exchange to say so.
 # These are for messages.
 OF_MESSAGE, OF_OBJECT = 512, 1024
 
 
 class Choice(NamedTuple):
-    """The schedule for calls whose largest block has up to so many bytes."""
+    """A compiled schedule, for calls whose largest block has up to `max_block_bytes`."""
 
     max_block_bytes: int
     code: bytes
@@ -37,7 +37,7 @@ class Plan:
     """One kind of call on one dtype, at any shape.
 
     Ranks agree on the call if they have the same `signature`. If no rank's input is larger than
-    `inline_bytes`, the data rides in the header exchange. Otherwise the first choice that suits
+    `inline_bytes`, the data travels in the header exchange. Otherwise the first choice that suits
     runs.
     """
 
@@ -71,19 +71,18 @@ class Plan:
             *(self.signature, self.digest, self.flags, self.root, self.dtype, self.dtype_name),
             *(self.inline_bytes, self.choices),
             core.find_kernel(self.dtype_name.decode(), reduction.op) if reduction else -1,
-            reduction.fold_memory if reduction else None,
+            reduction.reduce_raw if reduction else None,
             reduction.wide.itemsize if reduction else 1,
             self.identity,
         )
 
 
 class Part(NamedTuple):
-    """A call's arrays, which are contiguous and of the plan's dtype. A call may have several parts.
+    """A call's input and output, contiguous and of the plan's dtype. A dict may need several parts.
 
-    Without a `target`, a lane makes the result. Before the first part runs, every `source` is
-    filled from its `packed` arrays. After the last, every `target` is copied into its `unpacked`
-    ones. The C engine skips those copies for a call of one part whose arrays are its blocks, one
-    for each rank (see `native/pieces.c`), so read the result from `unpacked` and not `target`.
+    Without a `target`, the lane makes the result. `packed` and `unpacked` are *pieces*: arrays that
+    are copied into `source` before the first part runs, and out of `target` after the last. The C
+    engine uses pieces in place if it can (`native/pieces.c`), and then leaves those two untouched.
     """
 
     plan: Plan

@@ -1,4 +1,4 @@
-"""The reductions, and their arithmetic in NumPy. `native/fold.c` gives the same bits faster."""
+"""The reductions, and their arithmetic in NumPy. `native/kernels.c` has faster forms."""
 
 import functools
 from collections.abc import Sequence
@@ -43,8 +43,8 @@ class Reduction:
                 total = _UFUNCS[self.op](total, source.astype(self.wide, copy=False))
             out[...] = total / divisor if self.op == "mean" and divisor != 1 else total
 
-    def fold_memory(self, out: Buffer, sources: Sequence[Buffer], count: int, divisor: int) -> None:
-        """Fold `count` elements of raw memory, whose size shows whether they are wide."""
+    def reduce_raw(self, out: Buffer, sources: Sequence[Buffer], count: int, divisor: int) -> None:
+        """For the C engine: reduce raw memory, whose size shows whether its elements are wide."""
 
         def elements(memory: Buffer) -> Array:
             is_wide = len(memory) != count * self.dtype.itemsize

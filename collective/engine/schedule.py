@@ -13,14 +13,14 @@ from typing import NamedTuple, TypeAlias
 INSTRUCTION = struct.Struct("<6i")
 
 
-class Op(enum.IntEnum):
+class Opcode(enum.IntEnum):
     """The first integer of a compiled instruction, with those that follow it."""
 
-    REGIONS = 0  # registers, scratch slots. It comes first.
+    REGIONS = 0  # registers, scratch buffers. It comes first.
     BLOCK = 1  # register, sender, receiver, array
     SHARE = 2  # register, whole, index, parts
     SEGMENT = 3  # register, whole, lag
-    SCRATCH = 4  # register, like, first slot, turns, 2 * lag + wide
+    SCRATCH = 4  # register, like, first buffer, turns, 2 * lag + wide
     SEND = 5  # register, peer
     RECEIVE = 6  # register, peer
     COPY = 7  # to, from
@@ -29,44 +29,44 @@ class Op(enum.IntEnum):
     WAIT = 10  # receives + 2 * sends
     LOOP = 11  # the length of a segment
     REPEAT = 12  # where the loop's body starts
-    SLOT = 13  # register, like, rank or -1, index
-    MEET = 14
+    AREA = 13  # register, like, rank or -1, index
+    BARRIER = 14
 
 
 class Region(NamedTuple):
     """A run of elements. A `wide` one holds a half type's partial results as float32."""
 
-    op: Op | None
+    op: Opcode | None
     of: "Region | None"
     arguments: tuple[int, ...]
     wide: bool = False
-    slot: Hashable = None
+    buffer: Hashable = None
 
     def share(self, index: int, parts: int) -> "Region":
-        """Return a piece as `numpy.array_split` cuts them. Past the last, it is empty."""
-        return Region(Op.SHARE, self, (index, parts), self.wide)
+        """Return a share as `numpy.array_split` cuts them. Past the last, it is empty."""
+        return Region(Opcode.SHARE, self, (index, parts), self.wide)
 
     def shares(self, parts: int) -> list["Region"]:
-        """Return all of those pieces."""
+        """Return all of those shares."""
         return [self.share(index, parts) for index in range(parts)]
 
     def segment(self, lag: int = 0) -> "Region":
-        """In a `Loop`, return this round's piece, or that of `lag` rounds ago."""
-        return Region(Op.SEGMENT, self, (lag,), self.wide)
+        """In a `Loop`, return this iteration's segment, or that of `lag` iterations ago."""
+        return Region(Opcode.SEGMENT, self, (lag,), self.wide)
 
     def scratch(
-        self, slot: Hashable, *, wide: bool = False, turns: int = 1, lag: int = 0
+        self, buffer: Hashable, *, wide: bool = False, turns: int = 1, lag: int = 0
     ) -> "Region":
-        """Return as many elements of working space. A loop uses `turns` such spaces in rotation."""
-        return Region(Op.SCRATCH, self, (turns, 2 * lag + wide), wide, slot)
+        """Return a scratch region of this length. A loop rotates through `turns` such buffers."""
+        return Region(Opcode.SCRATCH, self, (turns, 2 * lag + wide), wide, buffer)
 
     def to_post(self, index: int = 0) -> "Region":
-        """Return as many elements of this rank's slot on the board, `index` segments in."""
-        return Region(Op.SLOT, self, (-1, index))
+        """Return a region of this length in this rank's area of the board, `index` segments in."""
+        return Region(Opcode.AREA, self, (-1, index))
 
     def posted(self, rank: int, index: int = 0) -> "Region":
-        """Return the same of what a rank posted before the latest `Meet`."""
-        return Region(Op.SLOT, self, (rank, index))
+        """Return the same in another rank's area, as that was at the latest `Barrier`."""
+        return Region(Opcode.AREA, self, (rank, index))
 
 
 INPUT, OUTPUT = Region(None, None, (0,)), Region(None, None, (1,))
@@ -79,11 +79,11 @@ def block(sender: int, receiver: int, array: Region | None = None) -> Region:
     length. Blocks may be separate arrays, so an algorithm must reach an INPUT that is split, or an
     OUTPUT that is gathered, only through its blocks.
     """
-    return Region(Op.BLOCK, None, (sender, receiver, array.arguments[0] if array else -1))
+    return Region(Opcode.BLOCK, None, (sender, receiver, array.arguments[0] if array else -1))
 
 
 class Send(NamedTuple):
-    """Start sending. Bytes arrive in the order sent, with no framing. They must not change yet."""
+    """Start sending. Bytes arrive in order, with no framing. Leave them alone until a `Wait`."""
 
     peer: int
     region: Region
@@ -111,7 +111,7 @@ class From(NamedTuple):
 
 
 class Reduce(NamedTuple):
-    """Fold from left to right. A mean then divides. `to` may be one of the operands."""
+    """Reduce from left to right. A mean then divides. `to` may be one of the operands."""
 
     to: Region
     operands: Sequence[Region | From]
@@ -125,10 +125,10 @@ class Wait(NamedTuple):
     sends: bool = False
 
 
-class Meet(NamedTuple):
-    """End a loop's body: unless this is the last round, post to the board and wait for every rank.
+class Barrier(NamedTuple):
+    """End a loop's body by waiting on the board for every rank, except in the last iteration.
 
-    All must go round equally often, so the loop lasts at least as long as the segments of `last`.
+    All must iterate equally often, so the loop lasts at least as long as the segments of `last`.
     """
 
     last: Region
@@ -141,7 +141,7 @@ class Loop(NamedTuple):
     body: Iterable["Instruction"]
 
 
-Instruction: TypeAlias = Send | Receive | Copy | Reduce | Wait | Meet | Loop
+Instruction: TypeAlias = Send | Receive | Copy | Reduce | Wait | Barrier | Loop
 Schedule: TypeAlias = Iterator[Instruction]
 
 
@@ -168,56 +168,56 @@ def compile_schedule(schedule: Iterable[Instruction], itemsize: int) -> bytes:
     """Return a schedule's code. `itemsize` is that of its widest elements."""
     compiler = _Compiler(itemsize)
     compiler.add(schedule)
-    sizes = (Op.REGIONS, compiler.register_count, compiler.slot_count)
+    sizes = (Opcode.REGIONS, compiler.register_count, compiler.scratch_count)
     return b"".join(INSTRUCTION.pack(*(*line, *[0] * 5)[:6]) for line in [sizes, *compiler.code])
 
 
 class _Compiler:
     def __init__(self, itemsize: int) -> None:
         self.code: list[tuple[int, ...]] = []
-        self.register_count, self.slot_count = 2, 0
+        self.register_count, self.scratch_count = 2, 0
         self._itemsize = itemsize
         self._registers = {INPUT: 0, OUTPUT: 1}
-        self._slots: dict[Hashable, int] = {}
+        self._scratches: dict[Hashable, int] = {}
 
     def add(self, schedule: Iterable[Instruction]) -> None:
         for each in schedule:
             match each:
                 case Send(peer, region):
-                    self.code.append((Op.SEND, self._register(region), peer))
+                    self.code.append((Opcode.SEND, self._register(region), peer))
                 case Receive(peer, region):
-                    self.code.append((Op.RECEIVE, self._register(region), peer))
+                    self.code.append((Opcode.RECEIVE, self._register(region), peer))
                 case Copy(to, source):
-                    self.code.append((Op.COPY, self._register(to), self._register(source)))
+                    self.code.append((Opcode.COPY, self._register(to), self._register(source)))
                 case Reduce(to, operands, divisor):
                     lines = [*map(self._operand, operands)]
-                    self.code += [(Op.REDUCE, self._register(to), len(lines), divisor), *lines]
+                    self.code += [(Opcode.REDUCE, self._register(to), len(lines), divisor), *lines]
                 case Wait(receives, sends):
-                    self.code.append((Op.WAIT, receives + 2 * sends))
-                case Meet(last):
+                    self.code.append((Opcode.WAIT, receives + 2 * sends))
+                case Barrier(last):
                     self._register(last)
-                    self.code.append((Op.MEET,))
+                    self.code.append((Opcode.BARRIER,))
                 case Loop(segment_bytes, body):
-                    self.code.append((Op.LOOP, max(segment_bytes // self._itemsize, 1)))
+                    self.code.append((Opcode.LOOP, max(segment_bytes // self._itemsize, 1)))
                     start, outside = len(self.code) + 1, dict(self._registers)
                     self.add(body)
-                    self.code.append((Op.REPEAT, start))
+                    self.code.append((Opcode.REPEAT, start))
                     self._registers = outside
 
     def _operand(self, operand: Region | From) -> tuple[int, ...]:
         if isinstance(operand, From):
-            return Op.OPERAND, 0, operand.peer, operand.wide
-        return Op.OPERAND, self._register(operand), -1, operand.wide
+            return Opcode.OPERAND, 0, operand.peer, operand.wide
+        return Opcode.OPERAND, self._register(operand), -1, operand.wide
 
     def _register(self, region: Region) -> int:
         """Return a region's register, and fill it in here if this is its first use."""
         if region.op is not None and region not in self._registers:
             arguments = [self._register(region.of)] if region.of else []
-            if region.op is Op.SCRATCH:
-                if region.slot not in self._slots:
-                    self._slots[region.slot] = self.slot_count
-                    self.slot_count += region.arguments[0]
-                arguments.append(self._slots[region.slot])
+            if region.op is Opcode.SCRATCH:
+                if region.buffer not in self._scratches:
+                    self._scratches[region.buffer] = self.scratch_count
+                    self.scratch_count += region.arguments[0]
+                arguments.append(self._scratches[region.buffer])
             self._registers[region] = self.register_count
             self.code.append((region.op, self.register_count, *arguments, *region.arguments))
             self.register_count += 1

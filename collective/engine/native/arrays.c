@@ -52,7 +52,7 @@ bool set_arrays(part *self, PyObject *source, PyObject *target) {
     if (source != Py_None) {
         if (!suits(self, source)) return false;
         PyArrayObject *x = self->source = (PyArrayObject *)Py_NewRef(source);
-        bool concatenates = !(flags & (FOLDS | FROM_ROOT | OF_MESSAGE));
+        bool concatenates = !(flags & (REDUCES | FROM_ROOT | OF_MESSAGE));
         if (flags & SPLITS && !PyArray_NDIM(x)) return false;
         bool is_one_row = flags & STACKS || (concatenates && !PyArray_NDIM(x));
         ndim = PyArray_NDIM(x) + is_one_row;
@@ -136,7 +136,7 @@ bool overlap(PyArrayObject *a, PyArrayObject *b) {
     return PyArray_BYTES(b) < PyArray_BYTES(a) + PyArray_NBYTES(a) && PyArray_NBYTES(b) > 0;
 }
 
-/* NumPy sees to strides, byte order, and the gaps between a record's fields. */
+/* NumPy handles strides, byte order, and the gaps between a record's fields. */
 static void copy_with_numpy(lane *lane, PyArrayObject *whole, char *place, PyArrayObject *piece,
                             bool inward) {
     PyGILState_STATE gil = PyGILState_Ensure();
@@ -173,7 +173,7 @@ void unpack(lane *lane, const part *self) {
 
 char *allocate_array(size_t bytes) {
     char *memory = malloc(bytes ? bytes : 1);
-    /* As NumPy does: faulting in small pages takes longer than filling them. */
+    /* Ask for huge pages, as NumPy does: faulting in small ones takes longer than filling them. */
     if (memory && bytes >= HUGE_PAGES_FROM)
         madvise(memory + -(uintptr_t)memory % PAGE, bytes - PAGE, MADV_HUGEPAGE);
     return memory;
@@ -185,7 +185,7 @@ PyObject *array_like(PyArrayObject *x) {
                                 0, NULL);
 }
 
-/* An array with this handler owns memory from `allocate_array`, as it would NumPy's own. */
+/* This handler lets an array own, resize and free memory that came from `allocate_array`. */
 static void *allocate(void *context, size_t bytes) { return malloc(bytes); }
 static void *allocate_zeros(void *context, size_t count, size_t size) {
     return calloc(count, size);
@@ -198,10 +198,8 @@ static PyDataMem_Handler HANDLER = {
     "ringleader", 1, {NULL, allocate, allocate_zeros, reallocate, deallocate}};
 
 static PyArray_Descr *dtype_of(PyObject *owner, const layout *of) {
-    static PyObject *name;
-    if (!name && !(name = PyUnicode_InternFromString("decode_dtype"))) return NULL;
     PyObject *text = PyBytes_FromStringAndSize(of->dtype, of->dtype_bytes);
-    PyObject *found = text ? PyObject_CallMethodOneArg(owner, name, text) : NULL;
+    PyObject *found = text ? PyObject_CallMethodOneArg(owner, names.decode_dtype, text) : NULL;
     Py_XDECREF(text);
     PyArray_Descr *dtype = (PyArray_Descr *)found;
     if (!found || (PyArray_DescrCheck(found) && PyDataType_ELSIZE(dtype) == of->itemsize &&
@@ -246,7 +244,7 @@ PyObject *py_view_memory(PyObject *module, PyObject *const *args, Py_ssize_t cou
     return array;
 }
 
-/* ---- Many arrays at once ---- */
+/* ---- Dicts of arrays, for which a loop in Python would cost more than the call ---- */
 
 static bool are_numbers(PyObject *arrays, int flags) {
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(arrays); i++) {

@@ -1,4 +1,4 @@
-/* Between NumPy's arrays and the plain memory that the engine moves. */
+/* Converts between NumPy's arrays and the plain memory that the engine moves. */
 #pragma once
 
 #include "python.h"

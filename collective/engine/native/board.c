@@ -3,16 +3,16 @@
 #include <stdatomic.h>
 #include <sys/mman.h>
 
-/* The odd page keeps the slots' first lines in different sets of the cache. */
-enum { STRIDE = SLOT_BYTES + 4096 + 128 };
+/* The odd page keeps the areas' first lines in different sets of the cache. */
+enum { STRIDE = AREA_BYTES + 4096 + 128 };
 
 typedef struct {
     _Atomic uint64_t round;
     char bytes[];
-} slot;
+} area;
 
-static slot *slot_of(const board *self, int rank, uint64_t round) {
-    return (slot *)(self->memory + (2 * (size_t)rank + round % 2) * STRIDE);
+static area *area_of(const board *self, int rank, uint64_t round) {
+    return (area *)(self->memory + (2 * (size_t)rank + round % 2) * STRIDE);
 }
 
 size_t board_bytes(int size) { return 2 * (size_t)size * STRIDE; }
@@ -28,20 +28,20 @@ void board_unmap(board *self) {
     self->memory = NULL;
 }
 
-char *board_next_slot(const board *self) {
-    return slot_of(self, self->rank, self->round + 1)->bytes;
+char *board_next_area(const board *self) {
+    return area_of(self, self->rank, self->round + 1)->bytes;
 }
-char *board_slot(const board *self, int rank) { return slot_of(self, rank, self->round)->bytes; }
+char *board_area(const board *self, int rank) { return area_of(self, rank, self->round)->bytes; }
 
 void board_post(board *self) {
     self->arrived = 0;
     self->round++;
-    atomic_store_explicit(&slot_of(self, self->rank, self->round)->round, self->round,
+    atomic_store_explicit(&area_of(self, self->rank, self->round)->round, self->round,
                           memory_order_release);
 }
 
 bool board_has_arrived(const board *self, int rank) {
-    return slot_of(self, rank, self->round)->round == self->round;
+    return area_of(self, rank, self->round)->round == self->round;
 }
 
 bool board_is_complete(board *self) {

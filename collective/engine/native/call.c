@@ -1,10 +1,10 @@
-/* The life of a collective: its number, its header exchange, its check, and then its data. */
+/* Takes a collective through the stages that call.h lists. */
 #include "call.h"
 
 #include "arrays.h"
 #include "clock.h"
 
-enum { KEPT_SCRATCH_BYTES = 2 << 20 };
+enum { LARGE_BYTES = 32 << 10, KEPT_SCRATCH_BYTES = 2 << 20 };
 
 bool grow(lane *lane, scratch *space, size_t bytes) {
     if (space->data && bytes <= space->capacity) return true;
@@ -35,7 +35,8 @@ void reduce_operands(collectives *self, operand out, int operand_count, size_t c
     const plan *p = self->part->plan;
     if (!count) return;
     if (p->kernel)
-        return fold(p->kernel, out, self->operands, operand_count, count * p->itemsize, divisor);
+        return run_kernel(p->kernel, out, self->operands, operand_count, count * p->itemsize,
+                          divisor);
     PyGILState_STATE gil = PyGILState_Ensure();
     PyObject *sources = PyList_New(operand_count);
     for (int i = 0; sources && i < operand_count; i++) {
@@ -66,7 +67,7 @@ static bool is_inline(const collectives *self) {
     return true;
 }
 
-/* Builds the result from the bodies of the frames, where they lie. */
+/* Builds the result straight from the bodies of the frames. */
 static void finish_inline(collectives *self, uint64_t rows) {
     const plan *p = self->part->plan;
     int me = self->lane.rank, terms = 0;
@@ -80,12 +81,12 @@ static void finish_inline(collectives *self, uint64_t rows) {
             block += first_row_for(self, sender, me) * self->row_bytes;
         else if (f->header.body_bytes != bytes) return lane_fail(&self->lane, DAMAGED, sender);
         self->operands[terms++] = (operand){(char *)block};
-        if (p->flags & FOLDS) continue;
+        if (p->flags & REDUCES) continue;
         if (self->output_pieces) place = PyArray_BYTES(piece_at(self->output_pieces, sender));
         if (bytes && place != block) memcpy(place, block, bytes);
         place += bytes;
     }
-    if (p->flags & FOLDS && terms)
+    if (p->flags & REDUCES && terms)
         reduce_operands(self, (operand){place}, terms, rows * self->row_bytes / p->itemsize, terms);
     else if (p->flags & EXCLUSIVE) fill_with_identity(self, rows * self->row_bytes);
 }
@@ -103,12 +104,12 @@ static bool prepare_output(collectives *self, uint64_t rows) {
            request_allocate(r, rows * self->row_bytes) && (self->output = r->allocated);
 }
 
-static bool exchanges_blocks(const plan *p) {
-    return (p->flags & (SPLITS | FOLDS | FROM_ROOT)) == SPLITS;
+static bool is_all_to_all(const plan *p) {
+    return (p->flags & (SPLITS | REDUCES | FROM_ROOT)) == SPLITS;
 }
 
-/* Whether the result would land on input that is still needed. It does not if this rank's own rows
- * stay where they are, unless other ranks' rows are to replace those that go to them. */
+/* Whether the result would overwrite input that is still needed. An overlap is harmless if this
+ * rank's own block stays in place, except in an all-to-all. */
 static bool overlaps(const collectives *self, uint64_t rows) {
     const plan *p = self->part->plan;
     const char *in = self->input, *out = self->output;
@@ -117,9 +118,9 @@ static bool overlaps(const collectives *self, uint64_t rows) {
         out >= in + PyArray_NBYTES(self->part->source))
         return false;
     int me = self->lane.rank;
-    for (int sender = 0; !(p->flags & FOLDS) && sender < me; sender++)
+    for (int sender = 0; !(p->flags & REDUCES) && sender < me; sender++)
         out += rows_between(self, sender, me) * self->row_bytes;
-    return exchanges_blocks(p) || out != in + first_row_for(self, me, me) * self->row_bytes;
+    return is_all_to_all(p) || out != in + first_row_for(self, me, me) * self->row_bytes;
 }
 
 static bool copy_input(collectives *self) {
@@ -147,7 +148,7 @@ static const choice *choose(const collectives *self) {
     return chosen;
 }
 
-/* The schedule needs every rank's counts after their frames have gone. */
+/* Copies the counts out of the frames, since the schedule needs them after `end_exchange`. */
 static bool keep_counts(collectives *self) {
     size_t bytes = 8 * self->lane.size, used = 0;
     for (int rank = 0; rank < self->lane.size; rank++)
@@ -160,28 +161,42 @@ static bool keep_counts(collectives *self) {
     return true;
 }
 
+/* Whether each block that comes from a rank takes just the place of the one that goes to it. */
+static bool is_mirrored(const collectives *self) {
+    for (int rank = 0, me = self->lane.rank; rank < self->lane.size; rank++)
+        if (rows_between(self, me, rank) != rows_between(self, rank, me)) return false;
+    return self->input == self->output;
+}
+
+static void locate_blocks(collectives *self) {
+    char *in = self->input, *out = self->output;
+    for (int rank = 0, me = self->lane.rank; rank < self->lane.size; rank++) {
+        frame *f = &self->frames[rank];
+        f->input_block =
+            self->input_pieces ? PyArray_BYTES(piece_at(self->input_pieces, rank)) : in;
+        f->output_block =
+            self->output_pieces ? PyArray_BYTES(piece_at(self->output_pieces, rank)) : out;
+        if (in && self->part->plan->flags & SPLITS)
+            in += rows_between(self, me, rank) * self->row_bytes;
+        if (out && !(self->part->plan->flags & REDUCES))
+            out += rows_between(self, rank, me) * self->row_bytes;
+    }
+}
+
 static void start_schedule(collectives *self, uint64_t rows) {
     const plan *p = self->part->plan;
-    int me = self->lane.rank, size = self->lane.size;
-    if (!p->choice_count) return lane_fail(&self->lane, DAMAGED, me);
-    uint64_t *in = self->input_starts, *out = self->output_starts;
-    in[0] = out[0] = 0;
-    for (int rank = 0; rank < size; rank++) {
-        in[rank + 1] = p->flags & SPLITS ? in[rank] + rows_between(self, me, rank) : 0;
-        out[rank + 1] = p->flags & FOLDS ? 0 : out[rank] + rows_between(self, rank, me);
-    }
+    if (!p->choice_count) return lane_fail(&self->lane, DAMAGED, self->lane.rank);
     const choice *chosen = choose(self);
     schedule code = chosen->apart;
     if (overlaps(self, rows)) {
-        bool mirrored = self->input == self->output && !memcmp(in, out, (size + 1) * sizeof *in);
-        if (mirrored && chosen->in_place.code) code = chosen->in_place;
+        if (chosen->in_place.code && is_mirrored(self)) code = chosen->in_place;
         else if (!copy_input(self)) return;
     }
     if (!keep_counts(self)) return;
+    locate_blocks(self);
     self->request->is_large = true;
-    /* A sender must wait for its loan, which would stall a pipeline that has results coming back.
-     */
-    self->lends = !(p->flags & FOLDS) || p->flags & SPLITS;
+    /* A single copy makes its sender wait, which would stall a pipeline that returns results. */
+    self->may_offer = !(p->flags & REDUCES) || p->flags & SPLITS;
     self->lane.is_duplex = p->flags & SPLITS || !(p->flags & (TO_ROOT | FROM_ROOT));
     self->lane.bypasses_cache =
         rows * self->row_bytes >= UNCACHED_BYTES && self->input != self->output;
@@ -209,16 +224,16 @@ static void finish_part(collectives *self) {
     if (++self->part == r->parts + r->part_count) return finish(self, DONE);
     self->stage = EXCHANGING;
     self->lane.moved = true;
-    begin_exchange(self, false);
+    begin_exchange(self);
 }
 
 static void after_exchange(collectives *self) {
     const part *p = self->part;
     if (!calls_agree(self)) {
         end_exchange(self);
-        self->stage = EXPLAINING;
+        self->stage = EXCHANGING_SIGNATURES;
         self->lane.moved = true;
-        return begin_exchange(self, true);
+        return begin_exchange(self);
     }
     bool has_data = !(p->plan->flags & NO_DATA), is_done = !has_data || is_inline(self);
     if (has_data) {
@@ -244,7 +259,7 @@ static void begin(collectives *self, request *r) {
     self->lane.bypasses_cache = false;
     r->began = now();
     if (!r->deadline) lane_set_deadline(&self->lane, r, r->began);
-    begin_exchange(self, false);
+    begin_exchange(self);
     self->input_pieces = self->part->packed && !self->lane.failure ? usable_inputs(self) : NULL;
     self->output_pieces = NULL;
     for (Py_ssize_t i = 0; !self->input_pieces && i < r->part_count; i++)
@@ -256,7 +271,7 @@ static void advance(lane *lane) {
     if (list_is_empty(&lane->pending)) return;
     if (self->stage == IDLE) begin(self, ITEM(lane->pending.next, request, in_lane));
     if (!lane->failure && self->stage == EXCHANGING && advance_exchange(self)) after_exchange(self);
-    if (!lane->failure && self->stage == EXPLAINING && advance_exchange(self)) {
+    if (!lane->failure && self->stage == EXCHANGING_SIGNATURES && advance_exchange(self)) {
         note_frames(self);
         end_exchange(self);
         finish(self, MISMATCHED);
@@ -270,18 +285,16 @@ static void advance(lane *lane) {
 }
 
 static void admit(lane *lane, request *r) {
-    if (r->times_queue && lane->pending.next != &r->in_lane) lane_set_deadline(lane, r, now());
+    if (r->counts_queueing && lane->pending.next != &r->in_lane) lane_set_deadline(lane, r, now());
     for (Py_ssize_t i = 0; i < r->part_count; i++) {
         PyArrayObject *array = r->parts[i].source ? r->parts[i].source : r->parts[i].target;
         r->is_large |= array && PyArray_NBYTES(array) > LARGE_BYTES;
     }
 }
 
-static bool withdraw(lane *lane, request *r) { return false; }
-
 /* A queued request waits for whoever the first one does. */
 static bool awaits(lane *lane, request *r, int rank) {
-    if (lane->is_meeting) return !board_has_arrived(&((collectives *)lane)->board, rank);
+    if (lane->in_barrier) return !board_has_arrived(&((collectives *)lane)->board, rank);
     bool is_reading = false;
     for (int i = 0; i < lane->used_count; i++)
         is_reading |= lane->used[i]->starved || !is_empty(&lane->used[i]->receives);
@@ -293,20 +306,17 @@ static void release(lane *lane) {
     collectives *self = (collectives *)lane;
     release_scratch(self, 0);
     board_unmap(&self->board);
-    void *owned[] = {self->hops,
-                     self->frames,
-                     self->held,
+    Py_CLEAR(self->pattern);
+    void *owned[] = {self->frames,
                      self->outgoing,
                      self->operands,
-                     self->input_starts,
-                     self->output_starts,
                      self->input_copy,
-                     self->regions,
-                     self->slots,
+                     self->registers.data,
+                     self->scratches,
                      self->own_descriptor.data,
                      self->counts.data};
     for (size_t i = 0; i < sizeof owned / sizeof *owned; i++) free(owned[i]);
     memset(&self->hops, 0, sizeof *self - offsetof(collectives, hops));
 }
 
-const lane_methods COLLECTIVE_METHODS = {advance, admit, withdraw, awaits, release};
+const lane_methods COLLECTIVE_METHODS = {advance, admit, awaits, release};

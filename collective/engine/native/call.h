@@ -1,4 +1,12 @@
-/* One collective in progress. `engine/python/call.py` is the same in Python, and explains it. */
+/* The collective lane, which runs one call at a time. A call goes through three stages:
+ *
+ * 1. The header exchange (exchange.c) gives every rank one frame from every other.
+ * 2. The check (check.c) compares those frames, so a mismatch is found before any array changes.
+ * 3. Small inputs have travelled inside the frames, and are reduced or copied from there (call.c).
+ *    Larger ones are moved by the plan's schedule (interpreter.c).
+ *
+ * Stages 1 and 3 queue memory with `link_send`, and `move_bytes` writes it to rings and sockets.
+ */
 #pragma once
 
 #include "python.h"
@@ -7,22 +15,23 @@
 #include "header.h"
 #include "lane.h"
 
-/* The header exchange's instructions. Each names a peer, and the rank whose frame goes or comes. */
-enum { FORWARD_FRAME, DELIVER_FRAME, RECEIVE_FRAME };
+/* One send or receive of the header exchange. `engine/pattern.py` explains the fields. */
+enum { SEND_WHOLE, SEND_TRIMMED, RECEIVE_FRAME };
 typedef struct {
-    int32_t op, peer, origin;
+    int32_t action, peer, origin;
 } hop;
 
-/* What one rank said in the header exchange. It stays where it arrived until the call is checked.
- */
+/* One rank's frame. It points into the link's or the board's memory until `end_exchange`. */
 typedef struct {
     header header;
     descriptor descriptor;
     const char *descriptor_data, *body;
     size_t offset; /* Of the frame in its link's data. */
     bool has_arrived;
+    char *input_block, *output_block; /* This rank's block for that one, and its block from it. */
 } frame;
 
+/* A run of elements that a schedule sends, receives or reduces. */
 typedef struct {
     char *data;
     size_t count, itemsize;
@@ -39,16 +48,16 @@ typedef struct {
     _Atomic int64_t calls, last_call;
     long long last_success;
     board board;
-    hop *hops;
+    PyObject *pattern; /* The bytes that `hops` points into. */
+    const hop *hops;
     size_t hop_count;
 
     /* The rest is of the request at the head of `lane.pending`. */
-    enum { IDLE, EXCHANGING, EXPLAINING, RUNNING } stage;
+    enum { IDLE, EXCHANGING, EXCHANGING_SIGNATURES, RUNNING } stage;
     request *request;
     part *part;
     size_t next_hop;
     frame *frames;    /* For each rank. */
-    size_t *held;     /* For each link, the bytes of the frames that have come on it. */
     header *outgoing; /* For each hop. */
     scratch own_descriptor, counts;
 
@@ -56,36 +65,25 @@ typedef struct {
     /* The part's `packed` and `unpacked`, if they are used instead of `input` and `output`. */
     PyObject *input_pieces, *output_pieces;
     size_t row_bytes;
-    uint64_t *input_starts, *output_starts; /* In rows, for each rank and then the end. */
     operand *operands;
 
     schedule schedule;
     size_t next, segment, iteration, done;
-    bool repeats, lends;
-    region *regions;
-    size_t region_count;
-    scratch *slots;
-    size_t slot_count;
+    bool repeats, may_offer;
+    scratch registers; /* An array of regions. */
+    scratch *scratches;
+    size_t scratch_count;
 } collectives;
-
-typedef struct {
-    PyObject_HEAD
-    board board;
-} BoardObject;
-
-extern PyTypeObject BoardType;
-
-enum { LARGE_BYTES = 32 << 10, UNCACHED_BYTES = 16 << 20 };
 
 /* ---- exchange.c ---- */
 
-/* Begins the header exchange. With `explaining`, each frame's body is its rank's signature. */
-void begin_exchange(collectives *self, bool explaining);
+/* Begins the header exchange. A second one after a mismatch carries the calls' signatures. */
+void begin_exchange(collectives *self);
 /* Returns whether every frame has come, and every one of ours has left. */
 bool advance_exchange(collectives *self);
-/* Posts to the board unless `lane.is_meeting`, and returns whether every rank has. */
-bool meet(collectives *self);
-/* Lets go of the frames' memory. Their headers stay. */
+/* Enters the board's barrier if this rank has not yet, and returns whether every rank has. */
+bool pass_barrier(collectives *self);
+/* Releases the frames' memory. Their headers stay valid. */
 void end_exchange(collectives *self);
 
 /* ---- check.c ---- */
@@ -111,7 +109,7 @@ PyObject *usable_outputs(const collectives *self);
 
 /* ---- call.c ---- */
 
-/* Folds `count` elements of `self->operands` with the plan's kernel, or else with NumPy. */
+/* Reduces `count` elements of `self->operands` with the plan's kernel, or else with NumPy. */
 void reduce_operands(collectives *self, operand out, int operand_count, size_t count, int divisor);
 
 bool grow(lane *lane, scratch *space, size_t bytes);
@@ -125,8 +123,7 @@ void begin_schedule(collectives *self, schedule chosen, size_t input_rows, size_
 bool advance_schedule(collectives *self);
 void release_scratch(collectives *self, size_t kept_bytes);
 
-/* Moves some bytes on every link, and fails the lane if one that is needed has closed. */
-typedef struct {
-    bool has_sent, has_received;
-} progress;
-progress move_bytes(lane *lane);
+/* Moves some bytes on every link, and fails the lane if one that is needed has closed. Returns
+ * which of the two directions have nothing left to move. */
+enum { ALL_RECEIVED = 1, ALL_SENT = 2 };
+int move_bytes(lane *lane);

@@ -1,4 +1,4 @@
-/* What the frames of a header exchange say, and whether they agree. */
+/* Reads the frames of a header exchange: who sends which rows to whom, and whether all agree. */
 #include "call.h"
 
 /* ---- Who sends which rows to whom ---- */
@@ -9,7 +9,7 @@ bool sends_to(const plan *p, int sender, int receiver) {
            !(p->flags & PREFIX && sender + !!(p->flags & EXCLUSIVE) > receiver);
 }
 
-/* By the rank's own counts, or else as numpy.array_split does. */
+/* Rows are split by the sender's counts, or without any as numpy.array_split does. */
 uint64_t share_of(const frame *f, int receiver, int size) {
     if (f->descriptor.counts) return word_at(f->descriptor.counts, receiver);
     return f->header.rows / size + ((uint64_t)receiver < f->header.rows % size);
@@ -38,7 +38,7 @@ bool gets_result(const plan *p, int rank) {
 uint64_t result_rows(const collectives *self, int receiver) {
     const plan *p = self->part->plan;
     const frame *own = &self->frames[receiver];
-    if (p->flags & FOLDS)
+    if (p->flags & REDUCES)
         return p->flags & SPLITS ? share_of(own, receiver, self->lane.size) : own->header.rows;
     if (p->flags & FROM_ROOT) return rows_between(self, p->root, receiver);
     uint64_t total = 0;
@@ -47,7 +47,7 @@ uint64_t result_rows(const collectives *self, int receiver) {
     return total;
 }
 
-/* ---- The check. Every rank has the same frames, so all come to the same verdict. ---- */
+/* ---- The check. Every rank has the same frames, so all get the same answer. ---- */
 
 const frame *reference_frame(const collectives *self) {
     const plan *p = self->part->plan;
@@ -64,8 +64,9 @@ static bool agrees(const collectives *self, const frame *f, const frame *referen
     if (a->layout &&
         (a->layout_bytes != b->layout_bytes || memcmp(a->layout, b->layout, a->layout_bytes)))
         return false;
-    if (p->flags & FOLDS && f->header.rows != reference->header.rows) return false;
-    bool same_split = p->flags & FOLDS ? a->counts || b->counts : p->flags & FROM_ROOT && a->counts;
+    if (p->flags & REDUCES && f->header.rows != reference->header.rows) return false;
+    bool same_split =
+        p->flags & REDUCES ? a->counts || b->counts : p->flags & FROM_ROOT && a->counts;
     for (int rank = 0; same_split && rank < self->lane.size; rank++)
         if (share_of(f, rank, self->lane.size) != share_of(reference, rank, self->lane.size))
             return false;

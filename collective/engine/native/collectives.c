@@ -1,4 +1,4 @@
-/* The lane for collectives, as Python sees it. */
+/* The collective lane's Python methods. `Collectives_call` is where a user's call comes in. */
 #include "call.h"
 
 #include <structmember.h>
@@ -28,11 +28,11 @@ static bool read_arguments(lane *self, part *p, PyObject *const *args) {
         }
         suits = !needs_source || source != Py_None;
         if (flags & TO_ROOT && off_root) out = Py_None;
-        else if (suits && out == Py_None && (flags & (FOLDS | SPLITS)) == FOLDS)
+        else if (suits && out == Py_None && (flags & (REDUCES | SPLITS)) == REDUCES)
             suits = (out = made = array_like((PyArrayObject *)source));
         suits = suits && set_arrays(p, source, out);
-        /* The input alone shows that such an `out` is wrong, and Python says it best. */
-        if (suits && p->source && p->target && !(flags & SPLITS) && flags & (FOLDS | FROM_ROOT))
+        /* An `out` of the wrong length is left to Python, which words the error. */
+        if (suits && p->source && p->target && !(flags & SPLITS) && flags & (REDUCES | FROM_ROOT))
             suits = p->rows == p->out_rows;
     }
     Py_DECREF(source);
@@ -40,8 +40,9 @@ static bool read_arguments(lane *self, part *p, PyObject *const *args) {
     return suits;
 }
 
-/* As `Communicator.submit` does. Another thread's call shows itself by changing `caller`. */
-static PyObject *call_alone(lane *self, request *r) {
+/* Makes a blocking call, and raises if another thread made one meanwhile. That thread will have
+ * changed `caller`, in `Communicator.submit`. */
+static PyObject *call_blocking(lane *self, request *r) {
     self->caller = r->thread;
     PyObject *result = lane_call(self, r);
     bool was_alone = self->caller == r->thread;
@@ -52,20 +53,16 @@ static PyObject *call_alone(lane *self, request *r) {
 }
 
 static PyObject *Collectives_call(lane *self, PyObject *const *args, Py_ssize_t count) {
-    if (count != 8) return refuse("wrong number of arguments");
+    if (count != CALL_ARGUMENTS) return refuse("wrong number of arguments");
     PyObject *counts = args[5], *timeout = args[6], *async_op = args[7], *result = NULL;
     bool is_ordinary =
         counts == Py_None && PyBool_Check(async_op) && lane_is_ready(self, async_op == Py_False);
     request *r = is_ordinary ? request_new(self, COLLECTIVE, timeout, async_op == Py_True) : NULL;
     if (r && read_arguments(self, r->parts, args) && !self->caller) {
-        result = r->background ? lane_call(self, r) : call_alone(self, r);
+        result = r->background ? lane_call(self, r) : call_blocking(self, r);
     } else if (!PyErr_Occurred() || PyErr_ExceptionMatches(PyExc_MemoryError)) {
-        static PyObject *name;
         PyErr_Clear();
-        PyObject *all[9] = {self->owner};
-        memcpy(all + 1, args, count * sizeof *args);
-        if (name || (name = PyUnicode_InternFromString("prepare_and_call")))
-            result = PyObject_VectorcallMethod(name, all, count + 1, NULL);
+        result = lane_call_owner(self, args);
     }
     Py_XDECREF(r);
     return result;
@@ -110,33 +107,25 @@ static PyObject *Collectives_set_pattern(collectives *self, PyObject *pattern) {
         if ((unsigned)hops[i].peer >= (unsigned)self->lane.size ||
             (unsigned)hops[i].origin >= (unsigned)self->lane.size)
             return refuse("no such rank");
-    hop *copy = calloc(count + 1, sizeof(hop));
-    header *outgoing = calloc(count + 1, sizeof(header));
-    if (!copy || !outgoing) PyErr_NoMemory();
-    if (!PyErr_Occurred() && lane_lock(&self->lane)) {
-        if (self->stage == IDLE || self->lane.failure) {
-            hop *old_hops = self->hops;
-            header *old_outgoing = self->outgoing;
-            self->hops = memcpy(copy, hops, count * sizeof(hop));
-            self->hop_count = count;
-            self->outgoing = outgoing;
-            copy = old_hops;
-            outgoing = old_outgoing;
-        } else {
-            refuse("a call is in progress");
-        }
-        lane_unlock(&self->lane);
+    if (!lane_lock(&self->lane)) return NULL;
+    bool is_idle = self->stage == IDLE || self->lane.failure;
+    header *outgoing = is_idle ? realloc(self->outgoing, (count + 1) * sizeof(header)) : NULL;
+    if (outgoing) {
+        Py_XSETREF(self->pattern, Py_NewRef(pattern));
+        self->hops = hops;
+        self->hop_count = count;
+        self->outgoing = outgoing;
     }
-    free(copy);
-    free(outgoing);
-    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+    lane_unlock(&self->lane);
+    if (!is_idle) return refuse("a call is in progress");
+    return outgoing ? Py_NewRef(Py_None) : PyErr_NoMemory();
 }
 
 static PyObject *Collectives_use_board(collectives *self, PyObject *argument) {
-    if (!Py_IS_TYPE(argument, &BoardType)) return refuse("not a Board");
-    board *given = &((BoardObject *)argument)->board;
+    board *given = PyCapsule_GetPointer(argument, "Board");
+    if (!given) return NULL;
     if (given->rank != self->lane.rank || given->size != self->lane.size)
-        return refuse("another's board");
+        return refuse("the board is another rank's");
     if (!lane_lock(&self->lane)) return NULL;
     if (self->stage == IDLE && !self->board.memory) {
         self->board = *given;
@@ -149,20 +138,12 @@ static PyObject *Collectives_use_board(collectives *self, PyObject *argument) {
 static PyObject *Collectives_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
     collectives *self = (collectives *)type->tp_alloc(type, 0);
     if (!self) return NULL;
-    if (lane_init(&self->lane, &COLLECTIVE_METHODS, arguments)) {
-        size_t size = self->lane.size;
-        self->calls = -1; /* Forming the group is call 0. */
-        self->last_call = INT64_MAX;
-        if ((self->frames = calloc(size, sizeof *self->frames)) &&
-            (self->held = calloc(size, sizeof *self->held)) &&
-            (self->operands = calloc(size + 1, sizeof *self->operands)) &&
-            (self->input_starts = calloc(size + 1, sizeof *self->input_starts)) &&
-            (self->output_starts = calloc(size + 1, sizeof *self->output_starts)))
-            return (PyObject *)self;
-        PyErr_NoMemory();
-    }
-    Py_DECREF(self);
-    return NULL;
+    if (!lane_init(&self->lane, &COLLECTIVE_METHODS, arguments)) return Py_DECREF(self), NULL;
+    self->calls = -1; /* Forming the group is call 0. */
+    self->last_call = INT64_MAX;
+    self->frames = calloc(self->lane.size, sizeof(frame));
+    self->operands = calloc(self->lane.size + 1, sizeof(operand));
+    return self->frames && self->operands ? (PyObject *)self : (Py_DECREF(self), PyErr_NoMemory());
 }
 
 static PyObject *get_calls(collectives *self, void *unused) {
@@ -177,11 +158,8 @@ static PyObject *Collectives_limit(collectives *self, PyObject *argument) {
 }
 
 PyTypeObject CollectivesType = {
-    .ob_base = {PyObject_HEAD_INIT(NULL)},
-    .tp_name = "ringleader.collective.engine._native.Collectives",
+    NATIVE_TYPE("Collectives", collectives, 0),
     .tp_base = &LaneType,
-    .tp_basicsize = sizeof(collectives),
-    .tp_flags = Py_TPFLAGS_DEFAULT,
     .tp_new = Collectives_new,
     .tp_methods =
         (PyMethodDef[]){

@@ -1,5 +1,5 @@
 /* The header exchange, with which every collective begins: an all-gather of one frame from each
- * rank. Its pattern depends on the group alone, so ranks that disagree about a call still meet. */
+ * rank. Its pattern depends only on the group, so it completes even if the ranks' calls differ. */
 #include "call.h"
 
 static void append(scratch *space, size_t *used, PyObject *bytes) {
@@ -24,7 +24,7 @@ static bool build_descriptor(collectives *self, frame *mine) {
     return true;
 }
 
-void begin_exchange(collectives *self, bool explaining) {
+void begin_exchange(collectives *self) {
     const part *p = self->part;
     const plan *plan = p->plan;
     int size = self->lane.size;
@@ -37,7 +37,7 @@ void begin_exchange(collectives *self, bool explaining) {
     mine->has_arrived = true;
     mine->body = "";
     size_t bytes = p->source ? PyArray_NBYTES(p->source) : 0;
-    if (explaining) {
+    if (self->stage == EXCHANGING_SIGNATURES) {
         mine->body = PyBytes_AS_STRING(plan->signature);
         mine->header.body_bytes = PyBytes_GET_SIZE(plan->signature);
     } else if (p->source && bytes <= plan->inline_bytes) {
@@ -50,20 +50,20 @@ void begin_exchange(collectives *self, bool explaining) {
         lane_fail(&self->lane, DAMAGED, self->lane.rank);
 }
 
-static void send_frame(collectives *self, const hop *step, header *h) {
-    const frame *f = &self->frames[step->origin];
+static void send_frame(collectives *self, const hop *each, header *h) {
+    const frame *f = &self->frames[each->origin];
     const char *body = f->body;
     *h = f->header;
     /* A rank that passes the frame no further needs only its own rows of the body. */
-    if (step->op == DELIVER_FRAME && (h->flags & (INLINE | TRIMMED)) == INLINE) {
+    if (each->action == SEND_TRIMMED && (h->flags & (INLINE | TRIMMED)) == INLINE) {
         bool same_call = h->key == self->part->plan->digest;
         size_t row_bytes = same_call ? f->descriptor.row_bytes : 0;
-        body += first_row_for(self, step->origin, step->peer) * row_bytes;
-        h->body_bytes = rows_between(self, step->origin, step->peer) * row_bytes;
+        body += first_row_for(self, each->origin, each->peer) * row_bytes;
+        h->body_bytes = rows_between(self, each->origin, each->peer) * row_bytes;
         h->flags |= TRIMMED;
     }
-    link_end *link = &self->lane.links[step->peer];
-    link->lends = false;
+    link_end *link = &self->lane.links[each->peer];
+    link->may_offer = false;
     link_send(link, h, sizeof *h);
     link_send(link, f->descriptor_data, h->descriptor_bytes);
     link_send(link, body, h->body_bytes);
@@ -79,77 +79,77 @@ static bool read_frame(const collectives *self, frame *f, const char *start) {
     return parse_descriptor(&f->descriptor, &f->header, f->descriptor_data, self->lane.size);
 }
 
-static bool receive_frame(collectives *self, const hop *step) {
-    link_end *link = &self->lane.links[step->peer];
-    frame *f = &self->frames[step->origin];
-    size_t offset = self->held[step->peer], end = offset + sizeof(header);
+static bool receive_frame(collectives *self, const hop *each) {
+    link_end *link = &self->lane.links[each->peer];
+    frame *f = &self->frames[each->origin];
+    size_t offset = link->frame_bytes, end = offset + sizeof(header);
     size_t held = link_peek(link, end, end);
     if (!held) return false;
     if (!parse_header(&f->header, link_data(link) + offset) || !is_of_call(self, &f->header))
-        return lane_fail(&self->lane, DAMAGED, step->peer), false;
+        return lane_fail(&self->lane, DAMAGED, each->peer), false;
     end = offset + frame_bytes(&f->header);
     if (held < end && !link_peek(link, end, end)) return false;
     f->offset = offset;
-    self->held[step->peer] = end;
+    link->frame_bytes = end;
     return self->lane.moved = f->has_arrived = true;
 }
 
-/* A link's data may move until its last frame has come, and no frame comes on it after that. */
-static void locate_frame(collectives *self, const hop *step) {
-    frame *f = &self->frames[step->origin];
-    if (!read_frame(self, f, link_data(&self->lane.links[step->peer]) + f->offset))
-        lane_fail(&self->lane, DAMAGED, step->peer);
+/* Sets a frame's pointers. A link's buffer may move until its last frame has come, so this waits
+ * for the whole run of receives. */
+static void locate_frame(collectives *self, const hop *each) {
+    frame *f = &self->frames[each->origin];
+    if (!read_frame(self, f, link_data(&self->lane.links[each->peer]) + f->offset))
+        lane_fail(&self->lane, DAMAGED, each->peer);
 }
 
 /* Waits for a run of receives together. Frames that share a link come in the order listed. */
 static bool receive_frames(collectives *self) {
-    const hop *first = &self->hops[self->next_hop], *end = self->hops + self->hop_count, *step;
+    const hop *first = &self->hops[self->next_hop], *end = self->hops + self->hop_count, *each;
     bool complete = true;
     int stalled_peer = -1;
-    for (step = first; step < end && step->op == RECEIVE_FRAME; step++) {
-        if (self->frames[step->origin].has_arrived || step->peer == stalled_peer) continue;
-        if (receive_frame(self, step)) continue;
+    for (each = first; each < end && each->action == RECEIVE_FRAME; each++) {
+        if (self->frames[each->origin].has_arrived || each->peer == stalled_peer) continue;
+        if (receive_frame(self, each)) continue;
         complete = false;
-        stalled_peer = step->peer;
-        if (self->lane.links[step->peer].read_closed)
-            lane_fail(&self->lane, LINK_CLOSED, step->peer);
+        stalled_peer = each->peer;
+        if (self->lane.links[each->peer].read_closed)
+            lane_fail(&self->lane, LINK_CLOSED, each->peer);
     }
     if (!complete) return false;
-    self->next_hop = step - self->hops;
-    while (first < step) locate_frame(self, first++);
+    self->next_hop = each - self->hops;
+    while (first < each) locate_frame(self, first++);
     return !self->lane.failure;
 }
 
-bool meet(collectives *self) {
+bool pass_barrier(collectives *self) {
     lane *lane = &self->lane;
-    if (!lane->is_meeting) {
+    if (!lane->in_barrier) {
         board_post(&self->board);
-        lane->moved = lane->is_meeting = true;
+        lane->moved = lane->in_barrier = true;
     }
     if (!board_is_complete(&self->board)) return false;
-    /* A rank has no link to most others, so each that sees a round complete wakes its neighbours.
-     */
+    /* A rank has no link to most others, so each that passes the barrier wakes its peers. */
     for (int i = 0; i < lane->used_count; i++) wake_peer(lane->used[i]);
-    lane->is_meeting = false;
+    lane->in_barrier = false;
     return lane->moved = true;
 }
 
 static bool exchange_on_board(collectives *self) {
     const frame *mine = &self->frames[self->lane.rank];
-    if (!self->lane.is_meeting) {
-        if (frame_bytes(&mine->header) > SLOT_BYTES)
+    if (!self->lane.in_barrier) {
+        if (frame_bytes(&mine->header) > AREA_BYTES)
             return lane_fail(&self->lane, DAMAGED, self->lane.rank), false;
-        char *place = mempcpy(board_next_slot(&self->board), &mine->header, sizeof(header));
+        char *place = mempcpy(board_next_area(&self->board), &mine->header, sizeof(header));
         place = mempcpy(place, mine->descriptor_data, mine->header.descriptor_bytes);
-        publish(&self->board.writer, place, mine->body, mine->header.body_bytes);
+        copy_for_peer(&self->board.writer, place, mine->body, mine->header.body_bytes);
     }
-    if (!meet(self)) return false;
+    if (!pass_barrier(self)) return false;
     for (int rank = 0; rank < self->lane.size; rank++) {
         frame *f = &self->frames[rank];
-        const char *start = board_slot(&self->board, rank);
+        const char *start = board_area(&self->board, rank);
         if (f == mine) continue;
         if (!parse_header(&f->header, start) || !is_of_call(self, &f->header) ||
-            frame_bytes(&f->header) > SLOT_BYTES || !read_frame(self, f, start))
+            frame_bytes(&f->header) > AREA_BYTES || !read_frame(self, f, start))
             return lane_fail(&self->lane, DAMAGED, rank), false;
     }
     return true;
@@ -158,10 +158,11 @@ static bool exchange_on_board(collectives *self) {
 bool advance_exchange(collectives *self) {
     if (self->board.memory) return exchange_on_board(self);
     for (;;) {
-        for (size_t i = self->next_hop; i < self->hop_count && self->hops[i].op != RECEIVE_FRAME;
-             i++)
-            send_frame(self, &self->hops[self->next_hop++], &self->outgoing[i]);
-        bool has_sent = move_bytes(&self->lane).has_sent;
+        size_t i = self->next_hop;
+        for (; i < self->hop_count && self->hops[i].action != RECEIVE_FRAME; i++)
+            send_frame(self, &self->hops[i], &self->outgoing[i]);
+        self->next_hop = i;
+        bool has_sent = move_bytes(&self->lane) & ALL_SENT;
         if (self->lane.failure) return false;
         if (self->next_hop == self->hop_count) return has_sent;
         if (!receive_frames(self)) return false;
@@ -171,7 +172,7 @@ bool advance_exchange(collectives *self) {
 void end_exchange(collectives *self) {
     for (int i = 0; i < self->lane.used_count; i++) {
         link_end *link = self->lane.used[i];
-        link_consume(link, self->held[link->rank]);
-        self->held[link->rank] = 0;
+        link_consume(link, link->frame_bytes);
+        link->frame_bytes = 0;
     }
 }

@@ -1,4 +1,4 @@
-/* The header that starts every frame on a link. `engine/header.py` explains its fields. */
+/* A frame is the unit sent on a link: a header, a descriptor and a body. See `engine/header.py`. */
 #pragma once
 
 #include <stdbool.h>

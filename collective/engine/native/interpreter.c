@@ -1,8 +1,6 @@
 /* Runs a schedule. `engine/schedule.py` explains each instruction. */
 #include "call.h"
 
-#include "arrays.h"
-
 enum {
     REGIONS,
     BLOCK,
@@ -17,47 +15,35 @@ enum {
     WAIT,
     LOOP,
     REPEAT,
-    SLOT,
-    MEET
+    AREA,
+    BARRIER
 };
 enum { INPUT, OUTPUT };
-enum { FOR_RECEIVES = 1, FOR_SENDS = 2 };
-/* A copy or a fold stops after this much to let the links move. */
+/* A copy or a reduction pauses after this much to let the links move. */
 enum { BURST_BYTES = 256 << 10 };
 
-progress move_bytes(lane *lane) {
-    progress all = {true, true};
+int move_bytes(lane *lane) {
+    int done = ALL_RECEIVED | ALL_SENT;
     for (int i = 0; i < lane->used_count; i++) {
         link_end *link = lane->used[i];
         if (!is_empty(&link->sends) && !link_flush(link)) {
-            all.has_sent = false;
+            done &= ~ALL_SENT;
             if (link->write_closed) lane_fail(lane, LINK_CLOSED, link->rank);
         }
         if (!is_empty(&link->receives) && !link_fill(link)) {
-            all.has_received = false;
+            done &= ~ALL_RECEIVED;
             if (link->starved && link->read_closed) lane_fail(lane, LINK_CLOSED, link->rank);
         }
     }
-    return all;
+    return done;
 }
 
-static bool make_room(lane *lane, void **items, size_t *count, size_t wanted, size_t itemsize) {
-    if (wanted <= *count) return true;
-    char *larger = realloc(*items, wanted * itemsize);
-    if (!larger) return lane_fail(lane, OUT_OF_MEMORY, -1), false;
-    memset(larger + *count * itemsize, 0, (wanted - *count) * itemsize);
-    *items = larger;
-    *count = wanted;
-    return true;
-}
-
-/* A reduction counts in elements, and any other call in bytes. */
+/* A reduction's regions count elements, and any other call's count bytes. */
 static size_t unit_of(const collectives *self) {
-    return self->part->plan->flags & FOLDS ? self->part->plan->itemsize : 1;
+    return self->part->plan->flags & REDUCES ? self->part->plan->itemsize : 1;
 }
 
-static region of_rows(const collectives *self, char *array, uint64_t first, uint64_t rows) {
-    char *data = array ? array + first * self->row_bytes : NULL;
+static region of_rows(const collectives *self, char *data, uint64_t rows) {
     return (region){data, rows * self->row_bytes / unit_of(self), unit_of(self)};
 }
 
@@ -66,21 +52,24 @@ void begin_schedule(collectives *self, schedule chosen, size_t input_rows, size_
     self->schedule = chosen;
     self->next = 1;
     self->done = self->iteration = 0;
-    if (!make_room(&self->lane, (void **)&self->regions, &self->region_count, sizes->a,
-                   sizeof(region)) ||
-        !make_room(&self->lane, (void **)&self->slots, &self->slot_count, sizes->b,
-                   sizeof(scratch)))
-        return;
-    self->regions[INPUT] = of_rows(self, self->input, 0, input_rows);
-    self->regions[OUTPUT] = of_rows(self, self->output, 0, output_rows);
+    if ((size_t)sizes->b > self->scratch_count) {
+        release_scratch(self, 0);
+        free(self->scratches);
+        self->scratch_count = (self->scratches = calloc(sizes->b, sizeof(scratch))) ? sizes->b : 0;
+        if (!self->scratches) return lane_fail(&self->lane, OUT_OF_MEMORY, -1);
+    }
+    if (!grow(&self->lane, &self->registers, sizes->a * sizeof(region))) return;
+    region *r = (region *)self->registers.data;
+    r[INPUT] = of_rows(self, self->input, input_rows);
+    r[OUTPUT] = of_rows(self, self->output, output_rows);
 }
 
 void release_scratch(collectives *self, size_t kept_bytes) {
     size_t total = 0;
-    for (size_t i = 0; i < self->slot_count; i++) {
-        if ((total += self->slots[i].capacity) < kept_bytes) continue;
-        free(self->slots[i].data);
-        self->slots[i] = (scratch){0};
+    for (size_t i = 0; i < self->scratch_count; i++) {
+        if ((total += self->scratches[i].capacity) < kept_bytes) continue;
+        free(self->scratches[i].data);
+        self->scratches[i] = (scratch){0};
     }
 }
 
@@ -95,13 +84,10 @@ static region slice(region of, size_t start, size_t count) {
 }
 
 static region block(const collectives *self, int sender, int receiver, int array) {
-    uint64_t rows = rows_between(self, sender, receiver);
-    if (array == INPUT && self->input_pieces)
-        return of_rows(self, PyArray_BYTES(piece_at(self->input_pieces, receiver)), 0, rows);
-    if (array == OUTPUT && self->output_pieces)
-        return of_rows(self, PyArray_BYTES(piece_at(self->output_pieces, sender)), 0, rows);
-    if (array == INPUT) return of_rows(self, self->input, self->input_starts[receiver], rows);
-    return of_rows(self, array == OUTPUT ? self->output : NULL, self->output_starts[sender], rows);
+    char *data = array == INPUT    ? self->frames[receiver].input_block
+                 : array == OUTPUT ? self->frames[sender].output_block
+                                   : NULL;
+    return of_rows(self, data, rows_between(self, sender, receiver));
 }
 
 static region share(region of, size_t index, size_t parts) {
@@ -117,25 +103,25 @@ static region segment(collectives *self, region of, size_t lag) {
     return slice(of, start, count);
 }
 
-/* A slot's first use is its largest, so it never moves while a link points into it. */
+/* A scratch buffer's first use is its largest, so it never moves while a link points into it. */
 static region scratch_like(collectives *self, region like, const instruction *i) {
     size_t turn = (self->iteration + i->d - i->e / 2 % i->d) % i->d;
-    scratch *slot = &self->slots[i->c + turn];
+    scratch *space = &self->scratches[i->c + turn];
     size_t itemsize = i->e % 2 ? self->part->plan->wide_itemsize : unit_of(self);
-    grow(&self->lane, slot, like.count * itemsize);
-    return (region){slot->data, like.count, itemsize};
+    grow(&self->lane, space, like.count * itemsize);
+    return (region){space->data, like.count, itemsize};
 }
 
-static region slot_like(collectives *self, region like, int rank, size_t index) {
+static region area_like(collectives *self, region like, int rank, size_t index) {
     size_t offset = index * self->segment * like.itemsize;
-    if (!self->board.memory || offset + bytes_of(like) > SLOT_BYTES)
+    if (!self->board.memory || offset + bytes_of(like) > AREA_BYTES)
         return lane_fail(&self->lane, DAMAGED, self->lane.rank), like;
-    /* Past the line that has the round's number, which other ranks keep looking at. */
-    char *start = (rank < 0 ? board_next_slot(&self->board) : board_slot(&self->board, rank)) + 56;
+    /* Skip the rest of the cache line with the round's number, which other ranks keep reading. */
+    char *start = (rank < 0 ? board_next_area(&self->board) : board_area(&self->board, rank)) + 56;
     return (region){start + offset, like.count, like.itemsize, rank < 0};
 }
 
-/* ---- Work that may take several rounds. Each returns whether it is done. ---- */
+/* ---- Work that may take several passes. Each returns whether it is done. ---- */
 
 static bool advance_by(collectives *self, size_t count, size_t total) {
     self->lane.moved = true;
@@ -149,31 +135,33 @@ static bool copy(collectives *self, region to, region from) {
     if (to.data == from.data || !total) return true;
     size_t bytes = smaller(total - self->done, BURST_BYTES);
     if (to.is_shared)
-        publish(&self->board.writer, to.data + self->done, from.data + self->done, bytes);
-    else deliver(to.data + self->done, from.data + self->done, bytes, self->lane.bypasses_cache);
+        copy_for_peer(&self->board.writer, to.data + self->done, from.data + self->done, bytes);
+    else
+        copy_to_result(to.data + self->done, from.data + self->done, bytes,
+                       self->lane.bypasses_cache);
     return advance_by(self, bytes, total);
 }
 
 /* Returns how many of the next `count` elements have come on a link. */
 static size_t elements_at(collectives *self, link_end *link, size_t count, size_t itemsize) {
     if (!is_empty(&link->receives)) return 0;
-    /* NumPy may round an element by where it falls in a run, so its runs must not vary. */
+    /* NumPy's rounding can depend on an element's position, so always give it the same runs. */
     size_t least = self->part->plan->kernel ? 1 : count;
     size_t held = link_peek(link, least * itemsize, count * itemsize);
     if (!held && link->read_closed) lane_fail(&self->lane, LINK_CLOSED, link->rank);
     return smaller(held / itemsize, count);
 }
 
-/* Operands on links are folded where they arrived, as far as all of them have. */
-static bool reduce(collectives *self, const instruction *i) {
+/* Reduces as many elements as every operand has so far. Peers' are read in the links' buffers. */
+static bool reduce(collectives *self, const region *r, const instruction *i) {
     const plan *p = self->part->plan;
-    region to = self->regions[i->a];
+    region to = r[i->a];
     size_t wanted = smaller(to.count - self->done, BURST_BYTES / p->wide_itemsize), count = wanted;
     if (!wanted) return true;
     for (const instruction *o = i + 1; o <= i + i->b; o++) {
         region from;
         if (o->b < 0) {
-            from = slice(self->regions[o->a], self->done, wanted);
+            from = slice(r[o->a], self->done, wanted);
         } else {
             link_end *link = &self->lane.links[o->b];
             from.itemsize = o->c ? p->wide_itemsize : p->itemsize;
@@ -192,13 +180,9 @@ static bool reduce(collectives *self, const instruction *i) {
     return advance_by(self, count, to.count);
 }
 
-static bool is_met(int awaited, progress p) {
-    return (p.has_received || !(awaited & FOR_RECEIVES)) && (p.has_sent || !(awaited & FOR_SENDS));
-}
-
 bool advance_schedule(collectives *self) {
     lane *lane = &self->lane;
-    region *r = self->regions;
+    region *r = (region *)self->registers.data;
     while (self->next < self->schedule.length && !lane->failure) {
         const instruction *i = &self->schedule.code[self->next];
         switch (i->op) {
@@ -206,12 +190,12 @@ bool advance_schedule(collectives *self) {
         case SHARE: r[i->a] = share(r[i->b], i->c, i->d); break;
         case SEGMENT: r[i->a] = segment(self, r[i->b], i->c); break;
         case SCRATCH: r[i->a] = scratch_like(self, r[i->b], i); break;
-        case SLOT: r[i->a] = slot_like(self, r[i->b], i->c, i->d); break;
-        case MEET:
-            if (self->repeats && !meet(self)) return false;
+        case AREA: r[i->a] = area_like(self, r[i->b], i->c, i->d); break;
+        case BARRIER:
+            if (self->repeats && !pass_barrier(self)) return false;
             break;
         case SEND:
-            lane->links[i->b].lends = self->lends;
+            lane->links[i->b].may_offer = self->may_offer;
             link_send(&lane->links[i->b], r[i->a].data, bytes_of(r[i->a]));
             break;
         case RECEIVE: link_receive(&lane->links[i->b], r[i->a].data, bytes_of(r[i->a])); break;
@@ -221,11 +205,11 @@ bool advance_schedule(collectives *self) {
             break;
         case REDUCE:
             move_bytes(lane);
-            if (lane->failure || !reduce(self, i)) return false;
+            if (lane->failure || !reduce(self, r, i)) return false;
             self->next += i->b;
             break;
         case WAIT:
-            if (!is_met(i->a, move_bytes(lane))) return false;
+            if (i->a & ~move_bytes(lane)) return false;
             break;
         case LOOP:
             self->segment = i->a;
@@ -237,9 +221,9 @@ bool advance_schedule(collectives *self) {
             self->repeats = false;
             self->next = i->a;
             lane->moved = true;
-            return false; /* So that a round stays short. */
+            return false; /* End the pass, to keep it short. */
         }
         self->next++;
     }
-    return !lane->failure && is_met(FOR_RECEIVES | FOR_SENDS, move_bytes(lane));
+    return !lane->failure && move_bytes(lane) == (ALL_RECEIVED | ALL_SENT);
 }

@@ -1,4 +1,4 @@
-/* What both kinds of lane share: their requests' lives, their failure, and their Python methods. */
+/* What both kinds of lane share: submitting, finishing and failing requests, and Python methods. */
 #include "lane.h"
 
 #include <math.h>
@@ -44,17 +44,32 @@ void lane_advance(lane *self) {
     if (atomic_load_explicit(&self->interrupted, memory_order_relaxed))
         lane_fail(self, INTERRUPTED, -1);
     if (!self->failure) self->methods->advance(self);
-    /* A broken lane never looks at its links or queues again, so the arrays are free to go. */
+    /* A broken lane never looks at its links or queues again, so its arrays can be released. */
     while (self->failure && !list_is_empty(&self->pending))
         lane_finish(self, ITEM(self->pending.next, request, in_lane), self->failure);
     wake_peers(self);
     self->changed |= self->moved;
-    self->thorough = false;
+    self->reads_all = false;
 }
 
 void lane_set_deadline(lane *self, request *r, double start) {
     r->deadline = start + r->timeout;
     if (r->deadline < self->next_deadline) self->next_deadline = r->deadline;
+}
+
+void lane_enforce_deadlines(lane *self, double time) {
+    if (time < self->next_deadline || self->failure) return;
+    self->next_deadline = INFINITY;
+    EACH_ENTRY(at, &self->pending) {
+        request *r = ITEM(at, request, in_lane);
+        if (r->deadline && r->deadline <= time) {
+            for (int rank = 0; rank < self->size; rank++)
+                self->was_awaited[rank] = self->methods->awaits(self, r, rank);
+            self->failed_timeout = r->timeout;
+            return lane_fail(self, TIMED_OUT, -1);
+        }
+        if (r->deadline) self->next_deadline = fmin(self->next_deadline, r->deadline);
+    }
 }
 
 bool lane_is_ready(const lane *self, bool blocking) {
@@ -78,7 +93,8 @@ bool lane_submit(lane *self, request *r) {
     return true;
 }
 
-PyObject *lane_raise(lane *self, request *r) {
+/* Has the owner raise the request's error, or else the exception that interrupted its wait. */
+static PyObject *lane_raise(lane *self, request *r) {
     PyObject *interruption = PyErr_Occurred() ? take_exception() : Py_NewRef(Py_None);
     PyObject *result = PyObject_CallMethod(self->owner, "raise_for", "ON", r, interruption);
     Py_XDECREF(result);
@@ -94,8 +110,7 @@ static bool lock_and_submit(lane *self, request *r) {
 
 PyObject *lane_start(lane *self, request *r) {
     if (!lock_and_submit(self, r)) return NULL;
-    /* A small call's first frames leave now, so that peers need not wait for the progress thread.
-     */
+    /* Send a small call's first frames now, so that peers need not wait for the progress thread. */
     if (self->failure || !(r->outcome || r->is_large)) lane_advance(self);
     lane_leave(self);
     return Py_NewRef(r);
@@ -103,17 +118,22 @@ PyObject *lane_start(lane *self, request *r) {
 
 PyObject *lane_call(lane *self, request *r) {
     if (r->background) {
-        static PyObject *name;
-        if (!name && !(name = PyUnicode_InternFromString("future_of"))) return NULL;
         PyObject *started = lane_start(self, r);
         Py_XDECREF(started);
-        return started ? PyObject_CallMethodOneArg(self->owner, name, started) : NULL;
+        return started ? PyObject_CallMethodOneArg(self->owner, names.future_of, started) : NULL;
     }
     if (!lock_and_submit(self, r)) return NULL;
-    /* Left to Python, a handler that raises would drop the result unknown to the other ranks. */
+    /* Run signal handlers here. If one raised after we returned, the result would be lost without
+     * the other ranks being told. */
     if (!lane_wait(self, r, INFINITY) || PyErr_CheckSignals() < 0 || r->outcome != DONE)
         return lane_raise(self, r);
     return request_result(r);
+}
+
+PyObject *lane_call_owner(lane *self, PyObject *const *args) {
+    PyObject *all[1 + CALL_ARGUMENTS] = {self->owner};
+    memcpy(all + 1, args, CALL_ARGUMENTS * sizeof *args);
+    return PyObject_VectorcallMethod(names.prepare_and_call, all, 1 + CALL_ARGUMENTS, NULL);
 }
 
 /* ---- The flight recorder ---- */
@@ -148,7 +168,9 @@ static PyObject *describe(record r, bool any_tag) {
                          r.rows, r.began, r.ended);
 }
 
-PyObject *describe_request(request *r) { return describe(record_of(r), r->any_tag); }
+PyObject *Request_record(request *r, PyObject *unused) {
+    return describe(record_of(r), r->any_tag);
+}
 
 static PyObject *Lane_records(lane *self, PyObject *argument) {
     size_t wanted = smaller(PyLong_AsSize_t(argument), RECORDS), end = self->recorded;
@@ -182,7 +204,7 @@ static PyObject *Lane_attach(lane *self, PyObject *arguments) {
     bool attached = self->stopping ||
                     (link_attach(link, object) && (!self->drains || start_progress_thread(self)));
     self->only_rings &= link->kind == OVER_RING;
-    self->changed = self->summoned = true;
+    self->changed = self->needs_thread = true;
     lane_leave(self);
     return attached ? Py_NewRef(Py_None) : NULL;
 }
@@ -195,14 +217,14 @@ static PyObject *Lane_detach(lane *self, PyObject *arguments) {
     if (self->stopping) return lane_unlock(self), Py_NewRef(Py_None);
     link->has_left = true;
     if (for_good && !link_is_open(link)) link->read_closed = link->write_closed = true;
-    self->changed = self->recheck = self->summoned = true;
+    self->changed = self->recheck = self->needs_thread = true;
     lane_leave(self);
     Py_RETURN_NONE;
 }
 
 static PyObject *Lane_interrupt(lane *self, PyObject *unused) {
     self->interrupted = true;
-    if (self->alarm >= 0) eventfd_write(self->alarm, 1);
+    if (self->interrupt_fd >= 0) eventfd_write(self->interrupt_fd, 1);
     Py_RETURN_NONE;
 }
 
@@ -210,7 +232,8 @@ static PyObject *Lane_pending(lane *self, PyObject *argument) {
     Py_ssize_t limit = PyLong_AsSsize_t(argument);
     PyObject *requests = PyErr_Occurred() ? NULL : PyList_New(0);
     if (!requests || !lane_lock(self)) return Py_XDECREF(requests), NULL;
-    for (node *at = self->pending.next; requests && at != &self->pending && limit--; at = at->next)
+    for (list_head *at = self->pending.next; requests && at != &self->pending && limit--;
+         at = at->next)
         if (PyList_Append(requests, (PyObject *)ITEM(at, request, in_lane)) < 0) Py_CLEAR(requests);
     lane_unlock(self);
     return requests;
@@ -221,22 +244,28 @@ static PyObject *Lane_next_finished(lane *self, PyObject *unused) {
     return r ? (PyObject *)r : Py_NewRef(Py_None);
 }
 
-static PyObject *Lane_failure(lane *self, PyObject *unused) {
-    PyObject *awaited = PyList_New(0);
-    for (int rank = 0; awaited && rank < self->size; rank++) {
-        PyObject *number = self->was_awaited[rank] ? PyLong_FromLong(rank) : Py_NewRef(Py_None);
-        if (!number || (number != Py_None && PyList_Append(awaited, number) < 0)) Py_CLEAR(awaited);
+PyObject *list_ranks(const lane *self, const bool *marks) {
+    PyObject *ranks = PyList_New(0);
+    for (int rank = 0; ranks && rank < self->size; rank++) {
+        if (!marks[rank]) continue;
+        PyObject *number = PyLong_FromLong(rank);
+        if (!number || PyList_Append(ranks, number) < 0) Py_CLEAR(ranks);
         Py_XDECREF(number);
     }
+    return ranks;
+}
+
+static PyObject *Lane_failure(lane *self, PyObject *unused) {
+    PyObject *awaited = list_ranks(self, self->was_awaited);
     return Py_BuildValue("iidN", self->failure, self->failed_rank, self->failed_timeout, awaited);
 }
 
 static void release(lane *self) {
     if (self->methods) self->methods->release(self);
     while (self->used_count) link_release(self->used[--self->used_count]);
-    if (self->alarm >= 0) close(self->alarm);
-    if (self->spare_bell >= 0) close(self->spare_bell);
-    self->alarm = self->spare_bell = -1;
+    if (self->interrupt_fd >= 0) close(self->interrupt_fd);
+    if (self->spare_wakeup_fd >= 0) close(self->spare_wakeup_fd);
+    self->interrupt_fd = self->spare_wakeup_fd = -1;
     forget_plans(&self->plans);
 }
 
@@ -254,7 +283,7 @@ static PyObject *Lane_close(lane *self, PyObject *unused) {
 
 bool lane_init(lane *self, const lane_methods *methods, PyObject *arguments) {
     PyObject *owner;
-    self->alarm = self->spare_bell = self->home_core = -1;
+    self->interrupt_fd = self->spare_wakeup_fd = self->own_core = -1;
     list_init(&self->pending);
     list_init(&self->finished);
     list_init(&self->sleepers);
@@ -269,10 +298,10 @@ bool lane_init(lane *self, const lane_methods *methods, PyObject *arguments) {
     pthread_condattr_t monotonic;
     pthread_condattr_init(&monotonic);
     pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&self->summons, &monotonic);
+    pthread_cond_init(&self->thread_wakeup, &monotonic);
     pthread_cond_init(&self->completions, &monotonic);
     pthread_mutex_init(&self->lock, NULL);
-    if ((self->alarm = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) < 0)
+    if ((self->interrupt_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) < 0)
         return PyErr_SetFromErrno(PyExc_OSError);
     if (!(self->links = calloc(self->size, sizeof *self->links)) ||
         !(self->used = calloc(self->size, sizeof *self->used)) ||
@@ -305,10 +334,7 @@ static void Lane_dealloc(lane *self) {
 }
 
 PyTypeObject LaneType = {
-    .ob_base = {PyObject_HEAD_INIT(NULL)},
-    .tp_name = "ringleader.collective.engine._native.Lane",
-    .tp_basicsize = sizeof(lane),
-    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC,
+    NATIVE_TYPE("Lane", lane, Py_TPFLAGS_HAVE_GC),
     .tp_traverse = (traverseproc)Lane_traverse,
     .tp_dealloc = (destructor)Lane_dealloc,
     .tp_methods =

@@ -1,8 +1,10 @@
-/* A lane is a set of links and the requests that use them: one for collectives, one for messages.
+/* A lane is a set of links, one to each peer, and the queue of requests that use them. This is the
+ * base of both kinds: `collectives` in call.h and `messages` in messages.h.
  *
- * A lane is a state machine that never blocks, and whichever thread holds its lock advances it.
- * That is a thread that waits for a request, so a blocking call involves no other. While nobody
- * waits, it is the lane's progress thread, which needs no GIL.
+ * A lane is a state machine that never blocks. Each `lane_advance` is one pass over its work, made
+ * by whichever thread holds the lock. Usually that is the thread waiting for a request (wait.c), so
+ * a blocking call involves no other thread. While nobody waits it is the progress thread
+ * (progress.c), which needs no GIL.
  *
  * A thread that holds the lock may take the GIL, to dial a link or to drive one that is written in
  * Python. So no thread may wait for the lock while it holds the GIL.
@@ -16,7 +18,7 @@
 #include "link.h"
 #include "request.h"
 
-/* An entry of the flight recorder. */
+/* What the flight recorder keeps of a request. `Record` in `engine/lanes.py` has the fields. */
 typedef struct {
     plan *plan;
     PyObject *layout;
@@ -27,76 +29,77 @@ typedef struct {
     double began, ended;
 } record;
 
+/* What each kind of lane implements. All are called with the lock. */
 typedef struct {
-    /* Does whatever can be done without waiting, or a bounded share of it. */
+    /* Makes one pass: a bounded amount of the work that needs no waiting. */
     void (*advance)(struct lane *);
-    /* Takes in a request that has just joined `pending`. */
+    /* Sets up a request that has just joined `pending`. */
     void (*admit)(struct lane *, request *);
-    /* Withdraws a pending request, or returns false if it is too late for that. */
-    bool (*withdraw)(struct lane *, request *);
-    /* Whether a pending request needs a rank next. */
+    /* Whether a pending request is waiting for a rank. */
     bool (*awaits)(struct lane *, request *, int rank);
     void (*release)(struct lane *);
+    /* Withdraws a pending request, or returns false if it is too late. NULL if none can be. */
+    bool (*withdraw)(struct lane *, request *);
 } lane_methods;
 
 typedef struct lane {
     PyObject_HEAD
     const lane_methods *methods;
-    PyObject *owner; /* The Python object that dials, plans and explains for the lane. */
+    PyObject *owner; /* The Python object that dials links, makes plans and words errors. */
     int rank, size, fork_depth;
-    double timeout;
-    char crowded; /* Ranks outnumber cores, so spinning only delays whoever we wait for. */
-    double place; /* Among the ranks on its host, from 0 to 1. */
-    char drains;  /* Links are read even when no request is pending. */
-    char closed;  /* No more requests are taken. */
-    unsigned long callback_thread;
-    unsigned long caller; /* The thread that is in a blocking collective, or 0. Under the GIL. */
+    /* Python sets these. `Lane` and `CollectiveLane` in `engine/lanes.py` explain them. */
+    double timeout, place;
+    char crowded, drains, closed;
+    unsigned long callback_thread, caller;
     plan_cache plans;
-    record *records; /* A ring, used under the GIL. */
+    record *records; /* A circular buffer, used under the GIL. */
     size_t recorded;
 
     atomic_bool interrupted;
-    int alarm; /* Readable for ever once `interrupted` is set. */
+    int interrupt_fd; /* Stays readable once `interrupted` is set. */
     pthread_mutex_t lock;
     _Atomic unsigned long holder;
     atomic_int contenders;
 
     /* The lock guards all that follows. */
-    link_end *links, **used;
+    link_end *links, **used; /* For each rank, and those that have been dialled or attached. */
     int used_count;
     bool only_rings, owes_wakeups;
-    node pending, finished;
-    size_t in_background; /* How many of the pending requests are. */
+    list_head pending, finished;
+    size_t in_background; /* How many pending requests are asynchronous. */
     double next_deadline; /* No later than any pending request's. */
-    bool moved;           /* Something happened in this round. */
+    bool moved;           /* This pass has achieved something. */
     bool changed;         /* Something has happened since the sleepers were last woken. */
-    bool thorough;        /* This round must look at every link. */
-    bool recheck;         /* A link has closed, or somebody now awaits a request. */
-    bool is_meeting;      /* It waits at the board, so any neighbour may be the one to wake it. */
-    bool is_duplex;       /* The ranks that are sending to this one have other copies to make. */
+    bool reads_all;       /* This pass must read every link, even one that no request needs. */
+    bool recheck;         /* A request may have lost its peer, so the next pass must look. */
+    bool in_barrier;      /* It is in the board's barrier, so any neighbour may wake it. */
+    bool is_duplex;       /* The ranks that are sending to this one are also receiving. */
     bool bypasses_cache;  /* The array that is arriving is too large for the cache. */
 
+    /* The first failure, as `Lane.failure` reports it. */
     outcome failure;
     int failed_rank;
     double failed_timeout;
     bool *was_awaited;
     PyObject *exception;
 
-    node sleepers;
-    int spare_bell;
-    int waiters;
-    uint32_t slow_yields; /* A bit for each of the latest waits. */
-    int backoff, sleeping_waits;
-    _Atomic double
-        crowding; /* With more than two ranks on a core, every yield takes this much longer. */
-    int home_core;
+    /* For wait.c. */
+    list_head sleepers;
+    int spare_wakeup_fd, waiters;
+    uint32_t slow_yields; /* A bit for each of the latest waits, set if a yield in it was slow. */
+    int backoff, sleeping_waits; /* How many waits skip yielding: in all, and still to come. */
+    _Atomic double crowding; /* Ranks for each core, halved. Yields take longer in proportion. */
+    int own_core;
     double next_move;
 
+    /* For progress.c. */
     pthread_t thread;
-    pthread_cond_t summons, completions;
-    bool has_thread, stopping, summoned, submitted;
-    unsigned visits;
-    double nap; /* How long the progress thread is asleep for, or 0. */
+    pthread_cond_t thread_wakeup, completions;
+    bool has_thread, stopping;
+    bool needs_thread;   /* There is work that the thread should start on at once. */
+    bool submitted;      /* An asynchronous request has come since the thread last slept. */
+    unsigned visits;     /* Counts the times that a caller has used the lane. */
+    double thread_sleep; /* How long the thread is asleep for, or 0. */
 } lane;
 
 extern PyTypeObject LaneType, CollectivesType, MessagesType;
@@ -116,24 +119,26 @@ bool lane_is_ready(const lane *self, bool blocking);
 bool lane_lock(lane *self);
 void lane_unlock(lane *self);
 
-/* Each takes the lock from the caller, and releases it. `lane_wait` gives up after `patience`
- * seconds, and returns false if a signal's handler raised. */
-bool lane_wait(lane *self, request *awaited, double patience);
+/* Call each with the lock, which it releases. `lane_wait` gives up after `max_seconds`,
+ * and returns false if a signal's handler raised. */
+bool lane_wait(lane *self, request *awaited, double max_seconds);
 void lane_leave(lane *self);
 
 /* With the lock. Returns false, having raised, if the lane is closed. */
 bool lane_submit(lane *self, request *r);
 
-/* Submits a request, and returns its result or if it is in the background its future. */
+/* Submits a request. Returns its result, or its future if it is asynchronous. */
 PyObject *lane_call(lane *self, request *r);
+/* Passes the arguments of `call` on to the owner's `prepare_and_call`. */
+enum { CALL_ARGUMENTS = 8 };
+PyObject *lane_call_owner(lane *self, PyObject *const *args);
 /* Submits a request, and returns it. */
 PyObject *lane_start(lane *self, request *r);
 
-/* Has the owner raise the error of a request that did not succeed, or the one being raised. */
-PyObject *lane_raise(lane *self, request *r);
-
 void lane_record(lane *self, request *r);
-PyObject *describe_request(request *r);
+PyObject *Request_record(request *r, PyObject *unused);
+/* Returns a list of the ranks for which `marks` is true. */
+PyObject *list_ranks(const lane *self, const bool *marks);
 
 /* Fails the lane with the exception that is being raised. */
 void lane_catch(lane *self);
@@ -142,7 +147,7 @@ void lane_catch(lane *self);
 
 void lane_finish(lane *self, request *r, outcome how);
 
-/* Breaks the lane. Its requests end when the present round does. */
+/* Breaks the lane. Its requests end when the present pass does. */
 void lane_fail(lane *self, outcome why, int rank);
 void lane_advance(lane *self);
 void lane_set_deadline(lane *self, request *r, double start);

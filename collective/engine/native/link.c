@@ -17,7 +17,7 @@ enum {
     MAX_BUFFERS = 64,
 };
 /* An eager message must not wait for its receiver much longer than it would take to copy. */
-static const double RECALL_SECONDS_PER_BYTE = 0.2e-9, CROWDED_RECALL_SECONDS = 100e-6;
+static const double OFFER_SECONDS_PER_BYTE = 0.2e-9, CROWDED_OFFER_SECONDS = 100e-6;
 
 /* ---- Queues ---- */
 
@@ -117,7 +117,7 @@ void wake_peer(link_end *self) {
     if (self->ring) self->owes_wakeup = self->lane->owes_wakeups = true;
 }
 
-/* The fence waits for this round's stores, which by its end have mostly landed anyway. */
+/* One fence serves the whole pass, and is cheap by now, since most stores have completed. */
 void wake_peers(lane *lane) {
     if (!lane->owes_wakeups) return;
     lane->owes_wakeups = false;
@@ -130,52 +130,53 @@ void wake_peers(lane *lane) {
     }
 }
 
-static bool lend(link_end *self, struct iovec item) {
-    loan *offer = &self->ring->mine->loan;
-    if (!self->lends || self->unlent_bytes) return false;
-    if (!loan_is_wanted(offer, item.iov_len)) return self->unlent_bytes = item.iov_len, false;
+static bool make_offer(link_end *self, struct iovec item) {
+    copy_offer *offer = &self->ring->mine->offer;
+    if (!self->may_offer || self->declined_bytes) return false;
+    if (!offer_is_wanted(offer, item.iov_len)) return self->declined_bytes = item.iov_len, false;
     ring_commit(self->ring);
-    loan_offer(offer, self->ring->written, item.iov_base, self->lent_bytes = item.iov_len);
-    double patience =
-        item.iov_len * RECALL_SECONDS_PER_BYTE + self->lane->crowded * CROWDED_RECALL_SECONDS;
-    /* A caller that must wait for another request anyway loses nothing by waiting for this one. */
+    offer_open(offer, self->ring->written, item.iov_base, self->offered_bytes = item.iov_len);
+    double seconds =
+        item.iov_len * OFFER_SECONDS_PER_BYTE + self->lane->crowded * CROWDED_OFFER_SECONDS;
+    /* With other requests pending, the caller must wait anyway, so the offer can stay open. */
     bool is_alone = self->lane->pending.next == self->lane->pending.previous;
-    self->recall_time = !self->is_eager ? 0 : is_alone ? now() + patience : INFINITY;
+    self->withdraw_time = !self->is_eager ? 0 : is_alone ? now() + seconds : INFINITY;
     return self->lane->moved = true;
 }
 
-static size_t end_loan(link_end *self) {
-    loan *offer = &self->ring->mine->loan;
+static size_t close_offer(link_end *self) {
+    copy_offer *offer = &self->ring->mine->offer;
     size_t taken, declined;
-    if (self->recall_time && now() > self->recall_time) loan_recall(offer);
-    if (!loan_is_over(offer, &taken, &declined)) return 0;
-    taken = smaller(taken, self->lent_bytes);
-    self->unlent_bytes = smaller(declined, self->lent_bytes - taken);
-    self->lent_bytes = 0;
+    if (self->withdraw_time && now() > self->withdraw_time) offer_withdraw(offer);
+    if (!offer_has_closed(offer, &taken, &declined)) return 0;
+    taken = smaller(taken, self->offered_bytes);
+    self->declined_bytes = smaller(declined, self->offered_bytes - taken);
+    self->offered_bytes = 0;
     self->lane->moved = true;
     return taken;
 }
 
 void link_revoke(link_end *self) {
-    if (self->lent_bytes) loan_revoke(&self->ring->mine->loan);
+    if (self->offered_bytes) offer_revoke(&self->ring->mine->offer);
 }
 
 static ssize_t ring_send(link_end *self, const struct iovec *items, size_t count) {
     size_t total = 0;
-    if (self->lent_bytes) {
-        total = end_loan(self);
-        return self->lent_bytes && self->read_closed ? -1 : (ssize_t)total;
+    if (self->offered_bytes) {
+        total = close_offer(self);
+        return self->offered_bytes && self->read_closed ? -1 : (ssize_t)total;
     }
-    for (size_t i = 0; i < count && total < RING_BURST && !lend(self, items[i]); i++) {
-        size_t burst = self->unlent_bytes ? smaller(self->unlent_bytes, RING_BURST) : RING_BURST;
+    for (size_t i = 0; i < count && total < RING_BURST && !make_offer(self, items[i]); i++) {
+        size_t burst =
+            self->declined_bytes ? smaller(self->declined_bytes, RING_BURST) : RING_BURST;
         size_t written =
             ring_write(self->ring, items[i].iov_base, smaller(items[i].iov_len, burst));
         total += written;
-        self->unlent_bytes -= smaller(written, self->unlent_bytes);
+        self->declined_bytes -= smaller(written, self->declined_bytes);
         if (written < items[i].iov_len) break;
     }
-    if (!total && !self->lent_bytes) return self->read_closed ? -1 : 0;
-    if (!self->lent_bytes) ring_commit(self->ring);
+    if (!total && !self->offered_bytes) return self->read_closed ? -1 : 0;
+    if (!self->offered_bytes) ring_commit(self->ring);
     wake_peer(self);
     return total;
 }
@@ -202,24 +203,24 @@ bool link_flush(link_end *self) {
 }
 
 static void release_ring(link_end *self, size_t bytes) {
-    borrower_note_ring(&self->borrower, bytes);
+    note_ring_bytes(&self->reader, bytes);
     if (ring_consume(self->ring, bytes)) wake_peer(self);
 }
 
 static ssize_t ring_receive(link_end *self, char *into, size_t bytes) {
-    loan *offer = &self->ring->theirs->loan;
-    bool is_lent = loan_is_out(offer);
+    copy_offer *offer = &self->ring->theirs->offer;
+    bool is_offered = offer_is_open(offer);
     size_t burst = smaller(bytes, RING_BURST),
            count = smaller(burst, ring_readable(self->ring, burst));
-    if (is_lent && !count) {
+    if (is_offered && !count) {
         bool is_busy = self->lane->crowded || self->lane->is_duplex;
-        ssize_t borrowed = self->read_closed ? 0
-                                             : borrow(&self->borrower, offer, self->ring->read,
-                                                      into, bytes, is_busy);
-        if (!loan_is_out(offer)) wake_peer(self);
-        return borrowed;
+        ssize_t taken = self->read_closed ? 0
+                                          : offer_take(&self->reader, offer, self->ring->read, into,
+                                                       bytes, is_busy);
+        if (!offer_is_open(offer)) wake_peer(self);
+        return taken;
     }
-    deliver(into, ring_data(self->ring), count, self->lane->bypasses_cache);
+    copy_to_result(into, ring_data(self->ring), count, self->lane->bypasses_cache);
     release_ring(self, count);
     return count;
 }
@@ -261,13 +262,14 @@ static bool make_room(link_end *self, size_t bytes) {
 size_t link_peek(link_end *self, size_t least, size_t most) {
     size_t held = self->end - self->start;
     bool is_ring = self->kind == OVER_RING;
-    bool is_lent = is_ring && loan_is_out(&self->ring->theirs->loan);
+    bool is_offered = is_ring && offer_is_open(&self->ring->theirs->offer);
     size_t in_ring = is_ring && !held ? ring_readable(self->ring, least) : 0;
-    if (is_ring && !held && least <= ring_max_wait(self->ring) && (in_ring >= least || !is_lent)) {
+    if (is_ring && !held && least <= ring_max_wait(self->ring) &&
+        (in_ring >= least || !is_offered)) {
         held = in_ring;
     } else if (held < least) {
         /* From a ring take no more than is needed, so as to go back to reading it in place. */
-        size_t wanted = is_lent ? most : is_ring ? least : most > READ_AHEAD ? most : READ_AHEAD;
+        size_t wanted = is_offered ? most : is_ring ? least : most > READ_AHEAD ? most : READ_AHEAD;
         if (!make_room(self, wanted)) return 0;
         for (size_t count = 1; count && held < least; held += count)
             self->end += count = take(self, self->buffered + self->end, wanted - held);
@@ -308,7 +310,7 @@ bool link_fill(link_end *self) {
 }
 
 bool link_arm(link_end *self, struct pollfd *poll) {
-    bool reading = (self->starved || !is_empty(&self->receives) || self->lane->is_meeting) &&
+    bool reading = (self->starved || !is_empty(&self->receives) || self->lane->in_barrier) &&
                    !self->read_closed;
     bool writing = !is_empty(&self->sends) && !self->write_closed;
     if (!link_is_open(self) || !(reading || writing)) return false;
@@ -316,7 +318,7 @@ bool link_arm(link_end *self, struct pollfd *poll) {
     if (self->kind == OVER_PYTHON) python_arm(self, reading, writing, poll);
     if (self->kind == OVER_RING) {
         char wakeups[256];
-        if (self->lent_bytes && self->recall_time) loan_recall(&self->ring->mine->loan);
+        if (self->offered_bytes && self->withdraw_time) offer_withdraw(&self->ring->mine->offer);
         ssize_t count = recv(self->fd, wakeups, sizeof wakeups, MSG_DONTWAIT);
         if (count == 0 || (count < 0 && !would_block()))
             self->lane->moved = self->read_closed = true;
@@ -326,7 +328,7 @@ bool link_arm(link_end *self, struct pollfd *poll) {
     return true;
 }
 
-/* ---- A link's life ---- */
+/* ---- Opening and releasing ---- */
 
 static void mark_used(link_end *self) {
     if (self->kind == UNUSED) self->lane->used[self->lane->used_count++] = self;
@@ -348,12 +350,11 @@ bool link_attach(link_end *self, PyObject *object) {
     PyObject *native = PyObject_GetAttrString(object, "native"), *shared = Py_None;
     bool valid =
         native && (native == Py_None || PyArg_ParseTuple(native, "iO", &self->fd, &shared));
-    if (valid && shared != Py_None && !Py_IS_TYPE(shared, &RingType)) valid = refuse("not a Ring");
+    if (valid && shared != Py_None) valid = (self->ring = PyCapsule_GetPointer(shared, "Ring"));
     if (valid) {
         mark_used(self);
         self->kind = native == Py_None ? OVER_PYTHON : shared == Py_None ? OVER_SOCKET : OVER_RING;
-        self->ring = shared == Py_None ? NULL : &((RingObject *)shared)->ring;
-        if (self->ring) borrower_init(&self->borrower, self->fd);
+        if (self->ring) offer_reader_init(&self->reader, self->fd);
         self->object = Py_NewRef(shared == Py_None ? object : shared);
     }
     Py_XDECREF(native);

@@ -1,4 +1,5 @@
-/* One end of a byte stream to one rank. Nothing here blocks.
+/* A link is one end of a byte stream to one rank. Nothing here blocks: `link_send` queues memory,
+ * and each `link_flush` passes what it can of that to `ring_write` or to `sendmsg`.
  *
  * Rings and plain sockets are driven from C. Any other link, such as one under TLS, is driven
  * through the methods of its Python object, for which the caller's thread takes the GIL.
@@ -14,11 +15,6 @@
 
 struct lane;
 
-typedef struct {
-    PyObject_HEAD
-    ring ring;
-} RingObject;
-
 /* Memory that is waiting to be sent or filled, oldest first. */
 typedef struct {
     struct iovec *items;
@@ -29,7 +25,7 @@ typedef struct {
     struct lane *lane;
     int rank;
     enum { UNUSED, DIALLING, OVER_RING, OVER_SOCKET, OVER_PYTHON } kind;
-    int fd; /* Beside a ring it carries no data: a byte wakes a sleeper, and its end is a death. */
+    int fd; /* With a ring, this socket only wakes the peer, and closes when the peer dies. */
     ring *ring;
     PyObject *object;
     bool read_closed, write_closed;
@@ -37,18 +33,17 @@ typedef struct {
     bool starved;  /* The latest `link_peek` or `link_read` came up short. */
     buffers sends, receives;
     bool owes_wakeup;
-    borrower borrower;
-    size_t lent_bytes;   /* Of the first of `sends`, while a loan is out. */
-    size_t unlent_bytes; /* What must go through the ring because a loan was not taken. */
-    double recall_time;
-    /* Whether what is sent now may be lent, and whether its receive may be a long time coming. */
-    bool lends, is_eager;
+    offer_reader reader;
+    size_t offered_bytes;  /* Of the first of `sends`, while that is offered for a single copy. */
+    size_t declined_bytes; /* What must go through the ring because an offer was declined. */
+    double withdraw_time;  /* When to withdraw the offer, or 0 for never. */
+    /* Whether what is sent now may be offered, and whether its receive may not be posted yet. */
+    bool may_offer, is_eager;
     /* Bytes that have been taken from the stream and not yet consumed. */
     char *buffered;
     size_t start, end, capacity;
+    size_t frame_bytes; /* How much of `link_data` is frames of the present header exchange. */
 } link_end;
-
-extern PyTypeObject RingType;
 
 static inline bool is_empty(const buffers *queue) { return queue->first == queue->end; }
 static inline bool link_is_open(const link_end *self) { return self->kind > DIALLING; }
@@ -57,12 +52,12 @@ static inline bool link_is_open(const link_end *self) { return self->kind > DIAL
 bool link_attach(link_end *self, PyObject *object);
 void link_release(link_end *self);
 
-/* The first notes that a rank may be asleep on something that has changed. The second wakes all
- * such ranks, and must follow every use of links. */
+/* `wake_peer` notes that a ring has changed, in case its peer is asleep. `wake_peers` then wakes
+ * all such peers, and must follow every use of links. */
 void wake_peer(link_end *self);
 void wake_peers(struct lane *lane);
 
-/* Takes back any memory that the other end could still read. */
+/* Ends any single copy, so that the peer stops reading this process's memory. */
 void link_revoke(link_end *self);
 
 /* Has Python dial the link, unless that has begun. */
@@ -85,5 +80,5 @@ void link_consume(link_end *self, size_t bytes);
 /* Consumes up to `bytes` into memory, and returns how many that was. */
 size_t link_read(link_end *self, char *into, size_t bytes);
 
-/* Returns whether the link is waited for, and if so what to poll for any change from now on. */
+/* Returns whether the lane is waiting on this link, and if so fills in what to poll. */
 bool link_arm(link_end *self, struct pollfd *poll);

@@ -1,10 +1,137 @@
-/* The lane for messages, as Python sees it. */
-#include "matching.h"
+/* The message lane: how it takes in and advances requests, and its Python methods. */
+#include "messages.h"
 
 #include <math.h>
 #include <structmember.h>
 
 #include "arrays.h"
+#include "clock.h"
+
+/* A link that no request needs is read in one pass out of this many. */
+enum { IDLE_LINK_PASSES = 32 };
+
+static bool is_exhausted(messages *self, int rank) {
+    link_end *link = &self->lane.links[rank];
+    if (rank == self->lane.rank || !link->read_closed) return false;
+    return !link_is_open(link) || link->starved;
+}
+
+/* Returns a rank that has left and without which a request cannot finish, or -1. A receive that
+ * nobody is waiting for may yet be cancelled, so it does not count. */
+static int missing_rank(messages *self, request *r) {
+    if (r->purpose == SENDING) {
+        link_end *link = &self->lane.links[r->peer];
+        /* A receiver may take the last bytes and leave before the link says that they have gone. */
+        bool is_gone = !r->matched && (link->has_left || is_exhausted(self, r->peer));
+        return link->write_closed || is_gone ? r->peer : -1;
+    }
+    if (r->outlasts_sender || !(r->awaited || r->matched)) return -1;
+    if (r->peer != ANY_SOURCE) return is_exhausted(self, r->peer) ? r->peer : -1;
+    int last = -1;
+    for (int rank = 0; rank < self->lane.size; rank++)
+        if (rank != self->lane.rank && !is_exhausted(self, last = rank)) return -1;
+    return last;
+}
+
+static void fail_if_peer_left(messages *self) {
+    bool has_closed = false;
+    for (link_end *link = self->lane.links; link < self->lane.links + self->lane.size; link++)
+        has_closed |= link->read_closed | link->write_closed | link->has_left;
+    if (!has_closed) return;
+    EACH_ENTRY(at, &self->lane.pending) {
+        int rank = missing_rank(self, ITEM(at, request, in_lane));
+        if (rank >= 0) return lane_fail(&self->lane, LINK_CLOSED, rank);
+    }
+}
+
+static void advance(lane *lane) {
+    messages *self = (messages *)lane;
+    bool reads_all = lane->reads_all || ++self->passes % IDLE_LINK_PASSES == 0;
+    for (int i = 0; i < lane->used_count && !lane->failure; i++) {
+        link_end *link = lane->used[i];
+        write_frames(self, link);
+        if (link_is_open(link) && (reads_all || is_wanted(self, &self->peers[link->rank])))
+            read_frames(self, link);
+    }
+    if (lane->recheck) fail_if_peer_left(self);
+    lane->recheck = false;
+}
+
+static void send_to_self(messages *self, request *r) {
+    const part *p = r->parts;
+    peer *own = &self->peers[r->peer];
+    message m = {.tag = r->tag,
+                 .rows = p->rows,
+                 .source = r->peer,
+                 .body_bytes = r->bytes,
+                 .layout_bytes = PyBytes_GET_SIZE(p->layout),
+                 .is_object = !!(p->plan->flags & OF_OBJECT)};
+    route_message(self, &m, PyBytes_AS_STRING(p->layout));
+    if (self->lane.failure) return;
+    if (own->left) memmove(own->into, r->data, own->left);
+    own->left = 0;
+    end_frame(self, own);
+    finish_message(self, r, DONE);
+}
+
+static void admit_send(messages *self, request *r) {
+    r->data = PyArray_BYTES(r->parts->source);
+    r->bytes = PyArray_NBYTES(r->parts->source);
+    r->is_large = r->bytes > LARGE_BYTES;
+    if (r->peer == self->lane.rank) return send_to_self(self, r);
+    link_end *link = &self->lane.links[r->peer];
+    list_append(&self->peers[r->peer].unsent, &r->in_queue);
+    link_dial(link);
+    if (!r->is_large) write_frames(self, link);
+}
+
+static void admit_receive(messages *self, request *r) {
+    lane *lane = &self->lane;
+    /* Without this, a backlog from one rank would hide what the others have sent since. */
+    for (int i = 0; r->peer == ANY_SOURCE && i < lane->used_count; i++)
+        if (link_is_open(lane->used[i])) read_frames(self, lane->used[i]);
+    bool was_found = match_or_post(self, r);
+    if (r->peer == ANY_SOURCE || r->peer == lane->rank) return;
+    if (!was_found) link_dial(&lane->links[r->peer]);
+    else if (r->purpose == RECEIVING) write_frames(self, &lane->links[r->peer]);
+}
+
+static void admit(lane *lane, request *r) {
+    messages *self = (messages *)lane;
+    r->number = self->submissions++;
+    lane_set_deadline(lane, r, r->began = now());
+    (r->purpose == SENDING ? admit_send : admit_receive)(self, r);
+    lane->recheck |= r->purpose == SENDING && lane->links[r->peer].has_left;
+}
+
+static bool withdraw(lane *lane, request *r) {
+    if (r->purpose == SENDING || r->matched) return false;
+    unpost((messages *)lane, r);
+    return true;
+}
+
+static bool awaits(lane *lane, request *r, int rank) {
+    return r->peer == ANY_SOURCE ? rank != lane->rank : rank == r->peer;
+}
+
+static void release(lane *lane) {
+    messages *self = (messages *)lane;
+    for (int rank = 0; self->peers && rank < lane->size; rank++) {
+        list_head *all = &self->peers[rank].unexpected;
+        for (list_head *at = all->next, *next; at != all; at = next) {
+            next = at->next;
+            free(ITEM(at, message, by_source));
+        }
+    }
+    free(self->peers);
+    free(self->posted);
+    self->peers = NULL;
+    self->posted = NULL;
+}
+
+static const lane_methods MESSAGE_METHODS = {advance, admit, awaits, release, withdraw};
+
+/* ---- Methods ---- */
 
 static bool read_integer(PyObject *value, int64_t *into) {
     int overflow = 1;
@@ -45,7 +172,7 @@ static request *read_arguments(messages *self, purpose purpose, PyObject *array,
     return r;
 }
 
-/* The receive is posted first, so that its message lands in place. */
+/* The receive is posted first, so that its message is read straight into its array. */
 static PyObject *send_and_receive(lane *self, request *send, request *receive) {
     if (!lane_lock(self)) return NULL;
     if (!lane_submit(self, receive) || !lane_submit(self, send)) return lane_unlock(self), NULL;
@@ -61,7 +188,7 @@ static PyObject *send_and_receive(lane *self, request *send, request *receive) {
 }
 
 static PyObject *Messages_call(messages *self, PyObject *const *args, Py_ssize_t count) {
-    if (count != 8) return refuse("wrong number of arguments");
+    if (count != CALL_ARGUMENTS) return refuse("wrong number of arguments");
     lane *lane = &self->lane;
     PyObject *x = args[1], *dst = args[2], *out = args[3], *src = args[4], *async_op = args[7];
     PyObject *result = NULL;
@@ -76,8 +203,7 @@ static PyObject *Messages_call(messages *self, PyObject *const *args, Py_ssize_t
                !overlap(send->parts->source, receive->parts->target)) {
         result = send_and_receive(lane, send, receive);
     } else if (!PyErr_Occurred()) {
-        result = PyObject_CallMethod(lane->owner, "prepare_and_call", "OOOOOOOO", args[0], x, dst,
-                                     out, src, args[5], args[6], async_op);
+        result = lane_call_owner(lane, args);
     }
     Py_XDECREF(send);
     Py_XDECREF(receive);
@@ -94,8 +220,8 @@ static PyObject *Messages_start(lane *self, PyObject *arguments) {
     request *r = request_new(self, purpose, timeout, background);
     if (r && read_envelope(r, rank, tag, Py_None) && read_part(r->parts, fields, self->size) &&
         (purpose == SENDING) == !!r->parts->source) {
-        r->loose = lenient && purpose == RECEIVING;
-        r->patient = lenient && purpose == PROBING;
+        r->takes_any_shape = lenient && purpose == RECEIVING;
+        r->outlasts_sender = lenient && purpose == PROBING;
         started = lane_start(self, r);
     }
     Py_XDECREF(r);
@@ -106,26 +232,23 @@ static PyObject *Messages_new(PyTypeObject *type, PyObject *arguments, PyObject 
     messages *self = (messages *)type->tp_alloc(type, 0);
     if (!self) return NULL;
     if (!lane_init(&self->lane, &MESSAGE_METHODS, arguments)) return Py_DECREF(self), NULL;
-    self->posted = malloc(2 * BUCKETS * sizeof(node));
+    self->posted = malloc(2 * BUCKETS * sizeof(list_head));
     self->peers = self->posted ? calloc(self->lane.size, sizeof(peer)) : NULL;
     if (!self->peers) return Py_DECREF(self), PyErr_NoMemory();
     self->unexpected = self->posted + BUCKETS;
     for (int i = 0; i < 2 * BUCKETS; i++) list_init(&self->posted[i]);
     list_init(&self->probes);
     for (peer *p = self->peers; p < self->peers + self->lane.size; p++) {
-        node *queues[] = {&p->unsent,     &p->announced, &p->accepted,
-                          &p->unexpected, &p->to_accept, &p->arriving};
+        list_head *queues[] = {&p->unsent,     &p->announced, &p->accepted,
+                               &p->unexpected, &p->to_accept, &p->arriving};
         for (size_t i = 0; i < sizeof queues / sizeof *queues; i++) list_init(queues[i]);
     }
     return (PyObject *)self;
 }
 
 PyTypeObject MessagesType = {
-    .ob_base = {PyObject_HEAD_INIT(NULL)},
-    .tp_name = "ringleader.collective.engine._native.Messages",
+    NATIVE_TYPE("Messages", messages, 0),
     .tp_base = &LaneType,
-    .tp_basicsize = sizeof(messages),
-    .tp_flags = Py_TPFLAGS_DEFAULT,
     .tp_new = Messages_new,
     .tp_methods =
         (PyMethodDef[]){

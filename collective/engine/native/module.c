@@ -1,4 +1,4 @@
-/* The native core as a module. `_native.pyi` documents it. */
+/* The extension module, which `_native.pyi` documents, and its shared-memory objects. */
 #define IMPORTS_NUMPY
 #include "python.h"
 
@@ -9,6 +9,8 @@
 
 #include "arrays.h"
 #include "call.h"
+
+struct names names;
 
 /* The kernel's numbers, which glibc names only since 2.27. */
 #ifndef F_ADD_SEALS
@@ -45,61 +47,47 @@ static PyObject *py_board_memory(PyObject *module, PyObject *arguments) {
     return PyArg_ParseTuple(arguments, "i", &size) ? shared_memory(board_bytes(size)) : NULL;
 }
 
-static PyObject *Board_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
+static void release_board(PyObject *capsule) {
+    board_unmap(PyCapsule_GetPointer(capsule, "Board"));
+    free(PyCapsule_GetPointer(capsule, "Board"));
+}
+
+static void release_ring(PyObject *capsule) {
+    ring_unmap(PyCapsule_GetPointer(capsule, "Ring"));
+    free(PyCapsule_GetPointer(capsule, "Ring"));
+}
+
+/* Returns a capsule that owns zeroed memory. */
+static PyObject *new_capsule(size_t bytes, const char *name, PyCapsule_Destructor release) {
+    void *contents = calloc(1, bytes);
+    PyObject *capsule = contents ? PyCapsule_New(contents, name, release) : PyErr_NoMemory();
+    if (!capsule) free(contents);
+    return capsule;
+}
+
+static PyObject *py_board(PyObject *module, PyObject *arguments) {
     int fd, rank, size;
     struct stat status;
     if (!PyArg_ParseTuple(arguments, "iii", &fd, &rank, &size)) return NULL;
     if (fstat(fd, &status) < 0) return PyErr_SetFromErrno(PyExc_OSError);
     if ((size_t)status.st_size != board_bytes(size)) return refuse("the memory has the wrong size");
-    BoardObject *self = (BoardObject *)type->tp_alloc(type, 0);
-    if (self && !board_map(&self->board, fd, rank, size)) {
-        PyErr_SetFromErrno(PyExc_OSError);
-        Py_CLEAR(self);
-    }
-    return (PyObject *)self;
+    PyObject *made = new_capsule(sizeof(board), "Board", release_board);
+    if (made && !board_map(PyCapsule_GetPointer(made, "Board"), fd, rank, size))
+        Py_SETREF(made, PyErr_SetFromErrno(PyExc_OSError));
+    return made;
 }
 
-static void Board_dealloc(BoardObject *self) {
-    board_unmap(&self->board);
-    Py_TYPE(self)->tp_free(self);
-}
-
-PyTypeObject BoardType = {
-    .ob_base = {PyObject_HEAD_INIT(NULL)},
-    .tp_name = "ringleader.collective.engine._native.Board",
-    .tp_basicsize = sizeof(BoardObject),
-    .tp_flags = Py_TPFLAGS_DEFAULT,
-    .tp_new = Board_new,
-    .tp_dealloc = (destructor)Board_dealloc,
-};
-
-static PyObject *Ring_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
+static PyObject *py_ring(PyObject *module, PyObject *arguments) {
     int fd, side;
     struct stat status;
     if (!PyArg_ParseTuple(arguments, "ip", &fd, &side)) return NULL;
     if (fstat(fd, &status) < 0) return PyErr_SetFromErrno(PyExc_OSError);
     size_t capacity = (status.st_size - RING_CONTROL_BYTES) / 2;
-    RingObject *self = is_capacity(capacity) ? (RingObject *)type->tp_alloc(type, 0) : NULL;
-    if (self && !ring_map(&self->ring, fd, capacity, side)) {
-        PyErr_SetFromErrno(PyExc_OSError);
-        Py_CLEAR(self);
-    }
-    return (PyObject *)self;
+    PyObject *made = is_capacity(capacity) ? new_capsule(sizeof(ring), "Ring", release_ring) : NULL;
+    if (made && !ring_map(PyCapsule_GetPointer(made, "Ring"), fd, capacity, side))
+        Py_SETREF(made, PyErr_SetFromErrno(PyExc_OSError));
+    return made;
 }
-
-static void Ring_dealloc(RingObject *self) {
-    ring_unmap(&self->ring);
-    Py_TYPE(self)->tp_free(self);
-}
-
-PyTypeObject RingType = {
-    .ob_base = {PyObject_HEAD_INIT(NULL)},
-    .tp_name = "ringleader.collective.engine._native.Ring",
-    .tp_basicsize = sizeof(RingObject),
-    .tp_flags = Py_TPFLAGS_DEFAULT,
-    .tp_new = Ring_new,
-    .tp_dealloc = (destructor)Ring_dealloc,
-};
 
 /* ---- Functions ---- */
 
@@ -147,6 +135,8 @@ static PyModuleDef definition = {
     .m_size = -1,
     .m_methods =
         (PyMethodDef[]){
+            {"Board", py_board, METH_VARARGS},
+            {"Ring", py_ring, METH_VARARGS},
             {"ring_memory", py_ring_memory, METH_O},
             {"board_memory", py_board_memory, METH_VARARGS},
             {"find_kernel", py_find_kernel, METH_VARARGS},
@@ -160,9 +150,12 @@ static PyModuleDef definition = {
 
 PyMODINIT_FUNC PyInit__native(void) {
     import_array();
-    PyObject *module = find_main_thread() ? PyModule_Create(&definition) : NULL;
-    PyTypeObject *types[] = {&BoardType, &RingType,        &PlanType,    &RequestType,
-                             &LaneType,  &CollectivesType, &MessagesType};
+    names = (struct names){
+        PyUnicode_InternFromString("decode_dtype"), PyUnicode_InternFromString("future_of"),
+        PyUnicode_InternFromString("native"), PyUnicode_InternFromString("prepare_and_call")};
+    PyObject *module =
+        !PyErr_Occurred() && find_main_thread() ? PyModule_Create(&definition) : NULL;
+    PyTypeObject *types[] = {&PlanType, &RequestType, &LaneType, &CollectivesType, &MessagesType};
     for (size_t i = 0; module && i < sizeof types / sizeof *types; i++)
         if (PyModule_AddType(module, types[i]) < 0) Py_CLEAR(module);
     pthread_atfork(NULL, NULL, note_fork);

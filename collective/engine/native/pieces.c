@@ -1,7 +1,7 @@
-/* Decides whether a list with one array for each rank can be used where it lies, with no packing.
+/* Decides whether a part's pieces, if it has one for each rank, can be used with no packing.
  *
- * The arrays must be exactly the call's blocks, and no output may overlap another output or an
- * input. The exception is a rank's block for itself, which may be both input and output. */
+ * They must be exactly the call's blocks, and no output may overlap another output or an input.
+ * The exception is a rank's block for itself, which may be both input and output. */
 #include "call.h"
 
 #include "arrays.h"
@@ -37,14 +37,15 @@ PyObject *usable_inputs(const collectives *self) {
     if (!(flags & SPLITS) || self->frames[me].header.flags & INLINE) return NULL;
     bool is_usable =
         are_blocks(self, p->packed, true) &&
-        !overwrites_pieces(p->target, p->packed, flags & (FOLDS | FROM_ROOT) ? me : -1);
+        !overwrites_pieces(p->target, p->packed, flags & (REDUCES | FROM_ROOT) ? me : -1);
     return is_usable ? p->packed : NULL;
 }
 
 PyObject *usable_outputs(const collectives *self) {
     const part *p = self->part;
     int me = self->lane.rank;
-    if (p->plan->flags & (FOLDS | FROM_ROOT) || !are_blocks(self, p->unpacked, false)) return NULL;
+    if (p->plan->flags & (REDUCES | FROM_ROOT) || !are_blocks(self, p->unpacked, false))
+        return NULL;
     const char *own_block = self->input + first_row_for(self, me, me) * self->row_bytes;
     for (int rank = 0; rank < self->lane.size; rank++) {
         PyArrayObject *output = piece_at(p->unpacked, rank);

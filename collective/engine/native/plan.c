@@ -59,7 +59,7 @@ static bool read_plan(plan *self, PyObject *fields) {
         for (int ndim = 0; ndim < 2; ndim++)
             if (!(self->layouts[ndim] = build_layout(self, ndim, NULL))) return false;
     }
-    if (self->flags & FOLDS && !self->itemsize) return refuse("a reduction needs a dtype");
+    if (self->flags & REDUCES && !self->itemsize) return refuse("a reduction needs a dtype");
     if (self->flags & EXCLUSIVE && (size_t)identity_bytes != self->itemsize)
         return refuse("the identity must be one element");
     return read_choices(self, choices);
@@ -80,18 +80,13 @@ static void Plan_dealloc(plan *self) {
 }
 
 PyTypeObject PlanType = {
-    .ob_base = {PyObject_HEAD_INIT(NULL)},
-    .tp_name = "ringleader.collective.engine._native.Plan",
-    .tp_basicsize = sizeof(plan),
-    .tp_flags = Py_TPFLAGS_DEFAULT,
+    NATIVE_TYPE("Plan", plan, 0),
     .tp_new = Plan_new,
     .tp_dealloc = (destructor)Plan_dealloc,
 };
 
 plan *plan_from(PyObject *object) {
-    static PyObject *name;
-    if (!name && !(name = PyUnicode_InternFromString("native"))) return NULL;
-    PyObject *native = PyObject_GetAttr(object, name);
+    PyObject *native = PyObject_GetAttr(object, names.native);
     if (!native || Py_IS_TYPE(native, &PlanType)) return (plan *)native;
     Py_DECREF(native);
     return refuse("not a Plan");

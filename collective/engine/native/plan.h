@@ -1,16 +1,16 @@
-/* What Python has worked out about one kind of call. `engine/plan.py` explains the fields. */
+/* A plan is what Python has worked out for one kind of call. `engine/plan.py` explains it. */
 #pragma once
 
 #include "python.h"
 
-#include "fold.h"
+#include "kernels.h"
 
 /* Who sends and who receives, and what becomes of the rows. */
 enum {
     FROM_ROOT = 1,
     TO_ROOT = 2,
     SPLITS = 4,
-    FOLDS = 8,
+    REDUCES = 8,
     STACKS = 16,
     PREFIX = 32,
     EXCLUSIVE = 64,
@@ -67,7 +67,7 @@ typedef struct {
     } entries[CACHED_PLANS];
 } plan_cache;
 
-/* Returns a new reference, or NULL with no exception if Python must see to the call. On a miss it
+/* Returns a new reference, or NULL with no exception if Python must prepare the call. On a miss it
  * asks `owner.cached_plan`. */
 plan *find_plan(plan_cache *cache, PyObject *owner, PyObject *kind, PyObject *dtype, PyObject *op,
                 long root);

@@ -23,26 +23,26 @@ static void *make_progress(void *argument) {
         bool was_visited = seen != self->visits, has_requests = self->in_background;
         bool is_needed = has_requests || (self->drains && !self->failure);
         seen = self->visits;
-        if (is_needed && !self->waiters && (self->summoned || !was_visited)) {
+        if (is_needed && !self->waiters && (self->needs_thread || !was_visited)) {
             double time = now();
-            self->thorough = true;
+            self->reads_all = true;
             lane_enforce_deadlines(self, time);
             lane_advance(self);
             if (!list_is_empty(&self->finished)) pthread_cond_signal(&self->completions);
-            self->summoned = self->moved && w.is_catching_up;
-            w.is_catching_up = self->summoned;
+            self->needs_thread = self->moved && w.is_catching_up;
+            w.is_catching_up = self->needs_thread;
             w.is_streaming = has_large_work(self);
             if (!self->failure && (self->drains || self->in_background))
-                pause_after_round(self, &w, time, INFINITY);
+                pause_after_pass(self, &w, time, INFINITY);
         } else {
-            self->nap = !was_visited                      ? INFINITY
-                        : has_requests || self->submitted ? SHORT_NAP
-                                                          : LONG_NAP;
-            self->summoned = self->submitted = false;
-            wait_on(self, &self->summons, self->nap);
-            self->nap = w.idle_since = 0;
-            /* A visit that ends at once looks at no other link, so look even after visits. */
-            self->summoned = w.is_catching_up = true;
+            self->thread_sleep = !was_visited                      ? INFINITY
+                                 : has_requests || self->submitted ? SHORT_SLEEP
+                                                                   : LONG_SLEEP;
+            self->needs_thread = self->submitted = false;
+            wait_on(self, &self->thread_wakeup, self->thread_sleep);
+            self->thread_sleep = w.idle_since = 0;
+            /* A caller whose request ends at once reads no other link, so make a pass anyway. */
+            self->needs_thread = w.is_catching_up = true;
         }
         if (!list_is_empty(&self->finished)) pthread_cond_signal(&self->completions);
     }
@@ -68,7 +68,7 @@ void stop_progress_thread(lane *self) {
     bool had_thread = self->has_thread;
     self->has_thread = false;
     self->stopping = self->changed = true;
-    pthread_cond_signal(&self->summons);
+    pthread_cond_signal(&self->thread_wakeup);
     pthread_cond_broadcast(&self->completions);
     lane_leave(self);
     if (!had_thread) return;

@@ -13,11 +13,22 @@
 #include <numpy/arrayobject.h>
 #include <stdbool.h>
 
+#include "sizes.h"
+
 #define FAST_METHOD(name, function) {name, (PyCFunction)(void (*)(void))function, METH_FASTCALL}
 
-static inline size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
+/* The fields that every type of this module starts with. */
+#define NATIVE_TYPE(name, object, flags)                                                           \
+    .ob_base = {PyObject_HEAD_INIT(NULL)}, .tp_basicsize = sizeof(object),                         \
+    .tp_name = "ringleader.collective.engine._native." name,                                       \
+    .tp_flags = Py_TPFLAGS_DEFAULT | flags
 
-/* Raises ValueError, which the package's own Python code never causes. */
+/* The attributes that are looked up on hot paths, interned when the module loads. */
+extern struct names {
+    PyObject *decode_dtype, *future_of, *native, *prepare_and_call;
+} names;
+
+/* Raises ValueError for a misuse of the module, which only a bug in this package could cause. */
 static inline void *refuse(const char *reason) {
     PyErr_SetString(PyExc_ValueError, reason);
     return NULL;

@@ -19,8 +19,7 @@ request *request_new(lane *lane, purpose purpose, PyObject *timeout, bool backgr
     self->thread = (unsigned long)pthread_self();
     self->background = background;
     self->timeout = seconds;
-    /* The lane's own timeout does not count the time for which a collective is queued. */
-    self->times_queue = timeout != Py_None;
+    self->counts_queueing = timeout != Py_None;
     self->parts = &self->only_part;
     self->part_count = 1;
     list_init(&self->in_queue);
@@ -58,9 +57,9 @@ static PyObject *Request_result(request *self, PyObject *unused) {
 }
 
 static PyObject *Request_wait(request *self, PyObject *argument) {
-    double patience = PyFloat_AsDouble(argument);
+    double max_seconds = PyFloat_AsDouble(argument);
     if (PyErr_Occurred()) return NULL;
-    if (!self->outcome && !(lane_lock(self->lane) && lane_wait(self->lane, self, patience)))
+    if (!self->outcome && !(lane_lock(self->lane) && lane_wait(self->lane, self, max_seconds)))
         return NULL;
     return PyLong_FromLong(self->outcome);
 }
@@ -70,8 +69,8 @@ static PyObject *Request_poll(request *self, PyObject *unused) {
     if (!self->outcome) {
         if (!lane_lock(lane)) return NULL;
         lane->recheck |= !self->awaited;
-        lane->thorough = self->awaited = true;
-        if (self->is_large) lane->summoned = true;
+        lane->reads_all = self->awaited = true;
+        if (self->is_large) lane->needs_thread = true;
         else lane_advance(lane);
         lane_enforce_deadlines(lane, now());
         lane_leave(lane);
@@ -84,7 +83,7 @@ static PyObject *Request_watch(request *self, PyObject *unused) {
     if (!lane_lock(lane)) return NULL;
     bool is_pending = !self->outcome;
     if (is_pending)
-        self->watched = self->awaited = lane->recheck = lane->summoned = lane->changed = true;
+        self->watched = self->awaited = lane->recheck = lane->needs_thread = lane->changed = true;
     lane_leave(lane);
     return PyBool_FromLong(is_pending);
 }
@@ -92,8 +91,8 @@ static PyObject *Request_watch(request *self, PyObject *unused) {
 static PyObject *Request_cancel(request *self, PyObject *unused) {
     lane *lane = self->lane;
     if (!lane_lock(lane)) return NULL;
-    if (!self->outcome && !lane->failure && lane->methods->withdraw(lane, self))
-        lane_finish(lane, self, CANCELLED);
+    bool can_try = !self->outcome && !lane->failure && lane->methods->withdraw;
+    if (can_try && lane->methods->withdraw(lane, self)) lane_finish(lane, self, CANCELLED);
     lane_leave(lane);
     return PyBool_FromLong(self->outcome == CANCELLED);
 }
@@ -101,7 +100,7 @@ static PyObject *Request_cancel(request *self, PyObject *unused) {
 static PyObject *Request_abandon(request *self, PyObject *unused) {
     lane *lane = self->lane;
     if (!lane_lock(lane)) return NULL;
-    /* A send that has been accepted needs only moments, and the link may point into its array. */
+    /* A matched send cannot switch to a copy, since the link may point into its array. */
     bool can_copy = self->purpose == SENDING && !self->outcome && !self->matched && !lane->failure;
     if (can_copy && start_progress_thread(lane) && request_allocate(self, self->bytes)) {
         self->data = memcpy(self->allocated, self->data, self->bytes);
@@ -114,19 +113,13 @@ static PyObject *Request_abandon(request *self, PyObject *unused) {
 
 static PyObject *Request_waiting_for(request *self, PyObject *unused) {
     lane *lane = self->lane;
-    PyObject *ranks = PyList_New(0);
-    if (!ranks || !lane_lock(lane)) return Py_XDECREF(ranks), NULL;
-    for (int rank = 0; ranks && !self->outcome && !lane->failure && rank < lane->size; rank++) {
-        if (!lane->methods->awaits(lane, self, rank)) continue;
-        PyObject *number = PyLong_FromLong(rank);
-        if (!number || PyList_Append(ranks, number) < 0) Py_CLEAR(ranks);
-        Py_XDECREF(number);
-    }
+    bool awaited[lane->size];
+    if (!lane_lock(lane)) return NULL;
+    for (int rank = 0; rank < lane->size; rank++)
+        awaited[rank] = !self->outcome && !lane->failure && lane->methods->awaits(lane, self, rank);
     lane_unlock(lane);
-    return ranks;
+    return list_ranks(lane, awaited);
 }
-
-static PyObject *Request_record(request *self, PyObject *unused) { return describe_request(self); }
 
 static PyObject *Request_notes(request *self, PyObject *unused) {
     return PyBytes_FromStringAndSize(self->notes, self->outcome ? self->note_bytes : 0);
@@ -144,10 +137,7 @@ static void Request_dealloc(request *self) {
 }
 
 PyTypeObject RequestType = {
-    .ob_base = {PyObject_HEAD_INIT(NULL)},
-    .tp_name = "ringleader.collective.engine._native.Request",
-    .tp_basicsize = sizeof(request),
-    .tp_flags = Py_TPFLAGS_DEFAULT,
+    NATIVE_TYPE("Request", request, 0),
     .tp_dealloc = (destructor)Request_dealloc,
     .tp_methods =
         (PyMethodDef[]){

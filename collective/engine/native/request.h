@@ -1,4 +1,4 @@
-/* One call, from its submission to its result, as MPI_Request is. */
+/* A request is one collective or message from its submission to its result, like MPI_Request. */
 #pragma once
 
 #include "python.h"
@@ -28,12 +28,12 @@ typedef enum { COLLECTIVE, SENDING, RECEIVING, PROBING } purpose;
 
 enum { ANY_SOURCE = -1 };
 
-/* One array's share of a call. A dict of arrays may need several. */
+/* One input and output of a call. `Part` in `engine/plan.py` explains the fields. */
 typedef struct {
     plan *plan;
     PyArrayObject *source, *target; /* Contiguous, or NULL. */
     PyObject *counts, *out_counts;  /* Bytes, or NULL. */
-    PyObject *packed, *unpacked;    /* Tuples of the arrays that `source` and `target` stand for. */
+    PyObject *packed, *unpacked;    /* Tuples of arrays, or NULL. */
     PyObject *layout;               /* Of the result, if this rank gives any array. */
     uint64_t rows, out_rows;
 } part;
@@ -41,31 +41,34 @@ typedef struct {
 typedef struct request {
     PyObject_HEAD
     struct lane *lane;
-    node in_lane;  /* In the lane's `pending`, and then perhaps in its `finished`. */
-    node in_queue; /* A message's place in the one queue that it is waiting in. */
+    list_head in_lane;  /* In the lane's `pending`, and then perhaps in its `finished`. */
+    list_head in_queue; /* A message's place in the one queue that it is waiting in. */
     purpose purpose;
     unsigned long thread; /* The one that submitted it. */
     _Atomic outcome outcome;
-    bool background; /* Nobody was waiting for it when it was submitted. */
-    bool watched;    /* Python wants to hear when it ends. */
-    bool awaited;    /* Somebody has asked for its result. */
-    bool resumes;    /* It shares the number of the call before. */
-    bool is_large;   /* It moves enough to be worth a change of thread. */
-    bool times_queue;
+    bool background;      /* It is asynchronous. */
+    bool watched;         /* Python wants to hear when it ends. */
+    bool awaited;         /* Somebody has asked for its result. */
+    bool resumes;         /* It shares the number of the call before. */
+    bool is_large;        /* It moves enough bytes to be worth waking the progress thread. */
+    bool counts_queueing; /* Its timeout was given, so it counts the time spent behind other calls.
+                           */
     double timeout, deadline, began, ended;
     int64_t number; /* A collective's place in its group, or a message's in its lane. */
 
+    /* For messages. */
     int peer;
     int64_t tag;
     bool any_tag;
-    bool matched; /* Its bytes are moving, or are about to. */
-    bool loose;   /* A receive takes any message of its dtype that fits. */
-    bool patient; /* A probe outwaits a sender that has left. */
+    bool matched;         /* Its bytes are moving, or are about to. */
+    bool takes_any_shape; /* A receive takes any message of its dtype that fits. */
+    bool outlasts_sender; /* A probe goes on waiting after its sender has left. */
     uint32_t announcement;
     char *data;
     size_t bytes, moved_bytes;
 
-    /* A result whose shape came from another rank, and the layout or the mismatch that came. */
+    /* `allocated` holds a result whose shape came from another rank. `notes` holds that result's
+     * layout, or else the reason for a MISMATCHED or UNFIT outcome. */
     char *allocated, *notes;
     size_t note_bytes;
     uint64_t result_rows;
@@ -84,7 +87,7 @@ static inline bool is_for_python(const request *r) {
     return r->background && (r->watched || (r->outcome != DONE && r->outcome != CANCELLED));
 }
 
-/* `timeout` is None for the lane's own. Returns NULL with no exception if it is no plain number. */
+/* A `timeout` of None is the lane's default. For an unusual one, returns NULL with no exception. */
 request *request_new(struct lane *lane, purpose purpose, PyObject *timeout, bool background);
 
 /* Each may run without the GIL, and fails the lane if memory runs out. */

@@ -2,7 +2,7 @@
 
 #include <sys/mman.h>
 
-static size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
+#include "sizes.h"
 
 static size_t mapped_bytes(const ring *self) { return RING_CONTROL_BYTES + 4 * self->capacity; }
 
@@ -22,7 +22,7 @@ bool ring_map(ring *self, int fd, size_t capacity, bool side) {
     self->outgoing = data + 2 * side * capacity;
     self->incoming = data + 2 * !side * capacity;
     bool mapped = map_at(start, RING_CONTROL_BYTES, fd, 0, false);
-    /* Otherwise page faults would make the first lap's calls several times slower. */
+    /* Fault the pages in now, or the first calls would be several times slower. */
     for (size_t i = 0; mapped && i < 4; i++)
         mapped = map_at(data + i * capacity, capacity, fd, RING_CONTROL_BYTES + i / 2 * capacity,
                         i % 2 == 0);
@@ -34,7 +34,7 @@ void ring_unmap(ring *self) {
     self->mapping = NULL;
 }
 
-/* The other process writes one of the counts, so it must not be able to lead outside the ring. */
+/* The peer writes one of the counts. Clamping keeps a wrong one from pointing outside the ring. */
 static size_t filled(const ring *self, uint64_t written, uint64_t read) {
     return smaller(written - read, self->capacity);
 }
@@ -43,7 +43,8 @@ size_t ring_write(ring *self, const char *from, size_t bytes) {
     if (self->capacity - filled(self, self->written, self->their_read) < bytes)
         self->their_read = atomic_load(&self->theirs->read);
     bytes = smaller(bytes, self->capacity - filled(self, self->written, self->their_read));
-    publish(&self->writer, self->outgoing + (self->written & (self->capacity - 1)), from, bytes);
+    copy_for_peer(&self->writer, self->outgoing + (self->written & (self->capacity - 1)), from,
+                  bytes);
     self->written += bytes;
     return bytes;
 }
@@ -63,8 +64,8 @@ size_t ring_readable(ring *self, size_t wanted) {
 
 bool ring_consume(ring *self, size_t bytes) {
     self->read += bytes;
-    if (self->read - self->published_read < self->capacity / 8) return false;
-    atomic_store_explicit(&self->mine->read, self->published_read = self->read,
+    if (self->read - self->reported_read < self->capacity / 8) return false;
+    atomic_store_explicit(&self->mine->read, self->reported_read = self->read,
                           memory_order_release);
     return true;
 }

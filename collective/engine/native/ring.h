@@ -1,7 +1,7 @@
-/* A byte stream in each direction between two processes, in memory that both have mapped.
+/* A ring is a byte stream each way between two processes, in circular buffers that both map.
  *
- * Each direction is mapped twice in a row, so any run of it is contiguous and can be read where it
- * lies. Nothing here blocks. An end that is about to sleep says so with `ring_arm`. The other end
+ * Each direction is mapped twice in a row, so any run of it is contiguous and can be read in
+ * place. Nothing here blocks. An end that is about to sleep says so with `ring_arm`. The other end
  * learns of it from `ring_claim_wakeup`, and wakes it by some other means.
  */
 #pragma once
@@ -11,15 +11,15 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "loan.h"
-#include "publish.h"
+#include "nontemporal.h"
+#include "single_copy.h"
 
 enum { RING_CONTROL_BYTES = 64 << 10 }; /* A multiple of every page size. */
 
-/* What one end publishes. The counts only grow: a position in the ring is a count's remainder. */
+/* What one end tells the other. The counts only grow, and give positions modulo `capacity`. */
 typedef struct {
     _Alignas(128) _Atomic uint64_t written;
-    loan loan; /* Of the stream that this end writes. The reader changes it too. */
+    copy_offer offer; /* Of the stream that this end writes. The reader changes it too. */
     _Alignas(128) _Atomic uint64_t read;
     _Alignas(128) atomic_bool asleep;
     atomic_int core; /* Where this end last waited. */
@@ -30,8 +30,8 @@ typedef struct {
     size_t capacity; /* Of each direction: a power of two. */
     ring_counters *mine, *theirs;
     /* Private copies, since every look at the other end's counters is a cache miss. */
-    uint64_t written, read, published_read, their_written, their_read;
-    publisher writer;
+    uint64_t written, read, reported_read, their_written, their_read;
+    copy_timings writer;
 } ring;
 
 /* Maps RING_CONTROL_BYTES + 2 * capacity bytes of `fd`. The two ends give different sides. */

@@ -1,4 +1,5 @@
-/* How a thread waits for a lane: by spinning, then by yielding, then asleep in poll. */
+/* How a thread waits for a request. It makes passes over the lane, and between those that achieve
+ * nothing it first spins, then yields its core, and at last sleeps in poll. */
 #include "wait.h"
 
 #include <math.h>
@@ -8,11 +9,11 @@
 #include "clock.h"
 
 enum {
-    /* Most replies come within this many looks, which is sooner than the GIL could be handed on. */
+    /* Most replies come within this many passes, which take less time than releasing the GIL. */
     SPINS = 128,
-    /* In a larger crowd, a rank on another core is unlikely to be the one that is running there. */
+    /* With more ranks than this and too few cores, the awaited rank is unlikely to be running. */
     MAX_SPINNING_RANKS = 8,
-    /* So many slow yields in 32 waits end yielding, for a number of waits that grows each time. */
+    /* After this many slow yields in 32 waits, a lane skips yielding, for longer each time. */
     SLOW_YIELDS = 8,
     MIN_SLEEPING_WAITS = 8,
     MAX_SLEEPING_WAITS = 8192,
@@ -23,10 +24,10 @@ static const double CROWDED_SPIN_SECONDS = 1.5e-6;
 /* In a long transfer a peer is at most a segment behind. */
 static const double STREAMING_SPIN_SECONDS = 200e-6;
 static const double YIELD_SECONDS = 2e-3, STREAMING_YIELD_SECONDS = 10e-3;
-/* The kernel gives a rank that yields its share of the core, and a rank that is pushing a long
- * transfer through a socket has better use for it. */
+/* A rank that keeps yielding still gets its share of the core, which slows a rank that is pushing
+ * a long transfer through a socket. */
 static const double SOCKET_YIELD_SECONDS = 50e-6;
-/* Links written in Python need the GIL for every look, and may be waiting for another thread. */
+/* Links written in Python need the GIL in every pass, and may be waiting for another thread. */
 static const double PYTHON_YIELD_SECONDS = 300e-6;
 /* A yield to a thread that is computing costs a whole time slice, whereas a sleeper that is woken
  * goes ahead of such a thread. So where yields keep being slow, a lane sleeps for a time. */
@@ -35,9 +36,10 @@ static const double SLOW_YIELD_SECONDS = 500e-6;
 static const double MOVE_SECONDS = 1e-3;
 /* A signal may go to another thread and not end a sleep, so look for one this often. */
 static const double SIGNAL_SECONDS = 0.1;
+
 typedef struct {
-    node in_lane;
-    int bell;
+    list_head in_lane;
+    int wakeup_fd;
 } sleeper;
 
 /* ---- The lock ---- */
@@ -51,10 +53,10 @@ void acquire(lane *self) {
     atomic_store_explicit(&self->holder, (unsigned long)pthread_self(), memory_order_relaxed);
 }
 
-/* What a sleeper waits for may have been done for it, or it may have other links to poll. */
+/* Another thread may have finished a sleeper's request, or changed which links it must poll. */
 void wake_sleepers(lane *self) {
     if (self->changed)
-        EACH_NODE(at, &self->sleepers) eventfd_write(ITEM(at, sleeper, in_lane)->bell, 1);
+        EACH_ENTRY(at, &self->sleepers) eventfd_write(ITEM(at, sleeper, in_lane)->wakeup_fd, 1);
     self->changed = false;
 }
 
@@ -97,22 +99,7 @@ static void relax(void) {
 #endif
 }
 
-void lane_enforce_deadlines(lane *self, double time) {
-    if (time < self->next_deadline || self->failure) return;
-    self->next_deadline = INFINITY;
-    EACH_NODE(at, &self->pending) {
-        request *r = ITEM(at, request, in_lane);
-        if (r->deadline && r->deadline <= time) {
-            for (int rank = 0; rank < self->size; rank++)
-                self->was_awaited[rank] = self->methods->awaits(self, r, rank);
-            self->failed_timeout = r->timeout;
-            return lane_fail(self, TIMED_OUT, -1);
-        }
-        if (r->deadline) self->next_deadline = fmin(self->next_deadline, r->deadline);
-    }
-}
-
-/* One poll hears shared memory, sockets, other threads, an abort, a death and a signal alike. */
+/* A single poll covers rings, sockets, other threads, an abort, a peer's death and signals. */
 static void sleep_until(lane *self, waiter *w, double end) {
     struct pollfd polled[self->used_count + 2];
     int count = 0;
@@ -122,8 +109,8 @@ static void sleep_until(lane *self, waiter *w, double end) {
     /* Arming covers only what happens from now on, so look once more. */
     bool ended = self->moved;
     self->recheck |= ended;
-    self->thorough = true;
-    int starved = 0; /* A link that has only now run dry has not been armed. */
+    self->reads_all = true;
+    int starved = 0; /* A link that runs out of data in this last pass has not been armed. */
     for (int i = 0; i < self->used_count; i++) starved -= self->used[i]->starved;
     lane_advance(self);
     for (int i = 0; i < self->used_count; i++) starved += self->used[i]->starved;
@@ -132,12 +119,12 @@ static void sleep_until(lane *self, waiter *w, double end) {
     lane_enforce_deadlines(self, time);
     if (self->failure) return;
 
-    sleeper me = {.bell = self->spare_bell};
-    self->spare_bell = -1;
-    if (me.bell < 0 && (me.bell = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) < 0)
-        end = fmin(end, time + SHORT_NAP); /* Out of descriptors, so nobody can wake us. */
-    polled[count] = (struct pollfd){me.bell, POLLIN};
-    polled[count + 1] = (struct pollfd){self->alarm, POLLIN};
+    sleeper me = {.wakeup_fd = self->spare_wakeup_fd};
+    self->spare_wakeup_fd = -1;
+    if (me.wakeup_fd < 0 && (me.wakeup_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) < 0)
+        end = fmin(end, time + SHORT_SLEEP); /* Out of descriptors, so nobody can wake us. */
+    polled[count] = (struct pollfd){me.wakeup_fd, POLLIN};
+    polled[count + 1] = (struct pollfd){self->interrupt_fd, POLLIN};
     double seconds = fmax(fmin(fmin(end, self->next_deadline) - time, 3600), 0);
     struct timespec limit = {seconds, fmod(seconds, 1) * 1e9};
     wake_sleepers(self);
@@ -146,16 +133,16 @@ static void sleep_until(lane *self, waiter *w, double end) {
     w->was_signalled = ppoll(polled, count + 2, &limit, NULL) < 0;
     acquire(self);
     list_remove(&me.in_lane);
-    self->thorough = true;
-    if (polled[count].revents) eventfd_read(me.bell, &(eventfd_t){0});
-    if (self->spare_bell < 0 && !self->stopping) self->spare_bell = me.bell;
-    else if (me.bell >= 0) close(me.bell);
+    self->reads_all = true;
+    if (polled[count].revents) eventfd_read(me.wakeup_fd, &(eventfd_t){0});
+    if (self->spare_wakeup_fd < 0 && !self->stopping) self->spare_wakeup_fd = me.wakeup_fd;
+    else if (me.wakeup_fd >= 0) close(me.wakeup_fd);
 }
 
 /* The kernel wakes a thread on the core of its waker, and so piles ranks up on one core. It takes
  * tens of milliseconds to spread them again, and meanwhile every call waits for the fullest core.
  * So a rank that must wait anyway moves to its own core. Its affinity ends as it began. */
-static void move_home(lane *self) {
+static void move_to_own_core(lane *self) {
     cpu_set_t allowed, home;
     if (sched_getaffinity(0, sizeof allowed, &allowed) < 0) return;
     int core = -1, cores = CPU_COUNT(&allowed);
@@ -171,13 +158,13 @@ static void move_home(lane *self) {
 }
 
 static void yield(lane *self, waiter *w, double time) {
-    bool has_strayed = self->crowded && sched_getcpu() != self->home_core && time > self->next_move;
+    bool should_move = self->crowded && sched_getcpu() != self->own_core && time > self->next_move;
     lane_unlock(self);
-    if (has_strayed) move_home(self);
+    if (should_move) move_to_own_core(self);
     else sched_yield();
     acquire(self);
-    if (has_strayed) {
-        self->home_core = sched_getcpu();
+    if (should_move) {
+        self->own_core = sched_getcpu();
         self->next_move = time + MOVE_SECONDS;
     }
     w->has_yielded_slowly |= now() - time > SLOW_YIELD_SECONDS * self->crowding;
@@ -221,7 +208,7 @@ static double yield_seconds(const lane *self, const waiter *w) {
     return w->is_streaming ? STREAMING_YIELD_SECONDS : YIELD_SECONDS * self->crowding;
 }
 
-void pause_after_round(lane *self, waiter *w, double time, double wake_by) {
+void pause_after_pass(lane *self, waiter *w, double time, double wake_by) {
     if (self->moved || !w->idle_since) w->idle_since = time;
     double idle = time - w->idle_since;
     double spin = self->crowded     ? CROWDED_SPIN_SECONDS
@@ -248,23 +235,23 @@ static bool run_signal_handlers(lane *self, waiter *w) {
     return survived;
 }
 
-static bool wait_without_gil(lane *self, waiter *w, request *awaited, double patience) {
+static bool wait_without_gil(lane *self, waiter *w, request *awaited, double max_seconds) {
     double time = now();
     w->saved = PyEval_SaveThread();
-    w->give_up = time + patience;
+    w->give_up = time + max_seconds;
     w->next_signal_check = time + SIGNAL_SECONDS;
     bool handles_signals = (unsigned long)pthread_self() == main_thread;
     for (;; time = now()) {
-        self->thorough |= !patience;
+        self->reads_all |= !max_seconds;
         lane_advance(self);
         if (awaited->outcome) return true;
         bool is_due = time >= w->next_signal_check;
         if (time >= w->give_up && (!self->moved || is_due)) return true;
         if (is_due)
-            lane_enforce_deadlines(self, time); /* A lane that is never idle never sleeps. */
+            lane_enforce_deadlines(self, time); /* A busy lane never gets to `sleep_until`. */
         w->is_streaming = awaited->is_large;
         double wake_by = handles_signals ? fmin(w->next_signal_check, w->give_up) : w->give_up;
-        if (!is_due) pause_after_round(self, w, time, wake_by);
+        if (!is_due) pause_after_pass(self, w, time, wake_by);
         if (awaited->outcome) return true;
         if (is_due || w->was_signalled) {
             if (handles_signals && !run_signal_handlers(self, w)) return false;
@@ -274,9 +261,9 @@ static bool wait_without_gil(lane *self, waiter *w, request *awaited, double pat
     }
 }
 
-/* ---- Coming and going ---- */
+/* ---- Handing over between callers and the progress thread ---- */
 
-static bool is_large_in_background(node *at) {
+static bool is_large_in_background(list_head *at) {
     request *r = ITEM(at, request, in_lane);
     return r->is_large && r->background;
 }
@@ -288,9 +275,9 @@ bool has_large_work(const lane *self) {
 
 /* Unlocks, takes the GIL back if `saved`, and drops the requests that Python need not hear of. */
 static void leave(lane *self, PyThreadState *saved) {
-    node done;
+    list_head done;
     list_init(&done);
-    for (node *at = self->finished.next, *next; at != &self->finished; at = next) {
+    for (list_head *at = self->finished.next, *next; at != &self->finished; at = next) {
         request *r = ITEM(at, request, in_lane);
         next = at->next;
         if (is_for_python(r)) continue;
@@ -299,14 +286,14 @@ static void leave(lane *self, PyThreadState *saved) {
     }
     self->visits++;
     if (!self->waiters && self->has_thread) {
-        self->summoned |= has_large_work(self);
-        double tolerated = self->summoned        ? 0
-                           : self->in_background ? SHORT_NAP
-                           : self->drains        ? LONG_NAP
+        self->needs_thread |= has_large_work(self);
+        double tolerated = self->needs_thread    ? 0
+                           : self->in_background ? SHORT_SLEEP
+                           : self->drains        ? LONG_SLEEP
                                                  : INFINITY;
-        if (self->nap > tolerated) {
-            self->nap = 0;
-            pthread_cond_signal(&self->summons);
+        if (self->thread_sleep > tolerated) {
+            self->thread_sleep = 0;
+            pthread_cond_signal(&self->thread_wakeup);
         }
     }
     lane_unlock(self);
@@ -321,19 +308,21 @@ static void leave(lane *self, PyThreadState *saved) {
 
 void lane_leave(lane *self) { leave(self, NULL); }
 
-bool lane_wait(lane *self, request *awaited, double patience) {
+bool lane_wait(lane *self, request *awaited, double max_seconds) {
     waiter w = {awaited};
     bool survived = true;
     self->recheck |= !awaited->awaited;
     awaited->awaited = true;
     self->waiters++;
-    self->summoned = false;
-    int spins = awaited->is_large || !self->only_rings || !patience ? 0 : self->crowded ? 1 : SPINS;
+    self->needs_thread = false;
+    int spins = awaited->is_large || !self->only_rings || !max_seconds ? 0
+                : self->crowded                                        ? 1
+                                                                       : SPINS;
     for (; spins && !awaited->outcome && !awaited->is_large; spins--) {
         lane_advance(self);
         if (!self->moved) relax();
     }
-    if (!awaited->outcome) survived = wait_without_gil(self, &w, awaited, patience);
+    if (!awaited->outcome) survived = wait_without_gil(self, &w, awaited, max_seconds);
     learn_from_yields(self, &w);
     self->waiters--;
     leave(self, w.saved);

@@ -3,13 +3,13 @@
 
 #include "lane.h"
 
-/* Waking the progress thread costs more than a small call. While callers keep coming back to
- * advance the lane themselves, it only looks in this often, with requests pending and without. */
-static const double SHORT_NAP = 1e-3, LONG_NAP = 20e-3;
+/* Waking the progress thread costs more than a small call. So while callers keep advancing the lane
+ * themselves, the thread sleeps this long at a time: briefly if requests are pending. */
+static const double SHORT_SLEEP = 1e-3, LONG_SLEEP = 20e-3;
 
 typedef struct {
     request *awaited;    /* NULL on the progress thread. */
-    bool is_catching_up; /* The progress thread goes on, visits or not, until nothing moves. */
+    bool is_catching_up; /* The progress thread goes on until a pass achieves nothing. */
     bool is_streaming, has_yielded_slowly, was_signalled;
     PyThreadState *saved; /* NULL while it holds the GIL. */
     double idle_since, next_signal_check, give_up;
@@ -22,5 +22,5 @@ void acquire(lane *self);
 void wake_sleepers(lane *self);
 bool has_large_work(const lane *self);
 
-/* Passes some time after a round, until `wake_by` at the latest. Without the GIL. */
-void pause_after_round(lane *self, waiter *w, double time, double wake_by);
+/* Spins, yields or sleeps between two passes, until `wake_by` at the latest. Without the GIL. */
+void pause_after_pass(lane *self, waiter *w, double time, double wake_by);

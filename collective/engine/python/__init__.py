@@ -1,1 +1,4 @@
-"""The lanes in Python. They serve installs without a compiler, and are the oracle for the C."""
+"""The lanes in Python. They serve installs without a compiler, and tests compare the C with them.
+
+`lanes.py` documents their public methods.
+"""

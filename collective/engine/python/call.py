@@ -1,8 +1,4 @@
-"""One collective: its header exchange, its check, and then its data.
-
-Every rank gets every rank's frame, so all come to the same verdict, and no array changes before
-it. A small input rides in its frame, and then the call needs nothing more.
-"""
+"""One collective: its header exchange, its check, and then its data, as `native/call.h` lists."""
 
 import itertools
 from collections.abc import Sequence
@@ -12,10 +8,10 @@ import numpy as np
 from ringleader.collective.engine import header as wire
 from ringleader.collective.engine import plan as flags
 from ringleader.collective.engine.header import Descriptor, Frame, Header
-from ringleader.collective.engine.pattern import Hop, Move
+from ringleader.collective.engine.pattern import Action, Hop
 from ringleader.collective.engine.plan import Part
 from ringleader.collective.engine.python import parts
-from ringleader.collective.engine.python.interpreter import Step, Steps, interpret
+from ringleader.collective.engine.python.interpreter import Routine, Transfers, interpret
 from ringleader.core.dtypes import Array, bytes_of
 from ringleader.core.errors import DataLossError
 
@@ -29,19 +25,19 @@ class Mismatch(Exception):
 
 def run_call(
     rank: int, size: int, number: int, pattern: Sequence[Hop], call: Sequence[Part]
-) -> Steps[Array | None]:
+) -> Routine[Array | None]:
     """Run a call's parts in turn, and return the result of the first."""
     for part in call:
         parts.pack(part)
     results = []
     for part in call:
-        results.append((yield from _Call(rank, size, number, pattern, part).run()))
+        results.append((yield from _Collective(rank, size, number, pattern, part).run()))
     for part in call:
         parts.unpack(part)
     return results[0]
 
 
-class _Call:
+class _Collective:
     def __init__(
         self, rank: int, size: int, number: int, pattern: Sequence[Hop], part: Part
     ) -> None:
@@ -49,7 +45,7 @@ class _Call:
         self._pattern, self._part, self._plan = pattern, part, part.plan
         self._frames: dict[int, Frame] = {}
 
-    def run(self) -> Steps[Array | None]:
+    def run(self) -> Routine[Array | None]:
         source, me = self._part.source, self._rank
         is_small = source is not None and source.nbytes <= self._plan.inline_bytes
         body = bytes_of(source) if source is not None and is_small else b""
@@ -74,25 +70,26 @@ class _Call:
 
     # The header exchange.
 
-    def _exchange(self, header_flags: int, body: wire.Buffer) -> Steps[None]:
+    def _exchange(self, header_flags: int, body: wire.Buffer) -> Routine[None]:
         self._frames = {self._rank: self._own_frame(header_flags, body)}
         sends: list[tuple[int, wire.Buffer]] = []
-        for is_receive, hops in itertools.groupby(self._pattern, lambda h: h.move == Move.RECEIVE):
+        runs = itertools.groupby(self._pattern, lambda hop: hop.action == Action.RECEIVE)
+        for is_receive, hops in runs:
             if not is_receive:
                 sends = [(hop.peer, self._frame_for(hop).encode()) for hop in hops]
                 continue
             for hop in hops:
                 start = bytearray(wire.HEADER_BYTES)
-                yield Step(sends, [(hop.peer, memoryview(start))], flush=False)
+                yield Transfers(sends, [(hop.peer, memoryview(start))], flush=False)
                 sends, header = [], Header.parse(start)
                 if (header.kind, header.number) != (wire.CALL, self._number):
                     raise DataLossError("a frame is not of this call")
                 rest = memoryview(bytearray(header.descriptor_bytes + header.body_bytes))
-                yield Step((), [(hop.peer, rest)], flush=False)
+                yield Transfers((), [(hop.peer, rest)], flush=False)
                 described, body = rest[: header.descriptor_bytes], rest[header.descriptor_bytes :]
                 descriptor = Descriptor.parse(header, described, self._size)
                 self._frames[hop.origin] = Frame(header, descriptor, described, body)
-        yield Step(sends)
+        yield Transfers(sends)
 
     def _own_frame(self, header_flags: int, body: wire.Buffer) -> Frame:
         part, target = self._part, self._part.target
@@ -113,7 +110,8 @@ class _Call:
     def _frame_for(self, hop: Hop) -> Frame:
         frame = self._frames[hop.origin]
         header, layout = frame.header, frame.descriptor.layout
-        if hop.move == Move.FORWARD or header.flags & (wire.INLINE | wire.TRIMMED) != wire.INLINE:
+        is_whole = header.flags & (wire.INLINE | wire.TRIMMED) == wire.INLINE
+        if hop.action == Action.SEND_WHOLE or not is_whole:
             return frame
         row_bytes = layout.row_bytes if layout and header.key == self._plan.digest else 0
         body = frame.body[self._span(hop.origin, hop.peer, row_bytes)]
@@ -213,7 +211,7 @@ class _Call:
             terms = [np.frombuffer(each, target.dtype) for each in blocks]
             reduction.fold(target.reshape(-1), terms, len(terms))
 
-    def _run_schedule(self, target: Array | None, row_bytes: int) -> Steps[None]:
+    def _run_schedule(self, target: Array | None, row_bytes: int) -> Routine[None]:
         me, ranks, plan = self._rank, range(self._size), self._plan
         unit = plan.reduction.dtype if plan.reduction else np.dtype(np.uint8)
         row = row_bytes // unit.itemsize
@@ -222,10 +220,8 @@ class _Call:
             for array in (self._part.source, target)
         )
         if np.may_share_memory(source, output):
-            is_in_place = source.ctypes.data == output.ctypes.data
-            if not (is_in_place and plan.flags & (flags.FOLDS | flags.FROM_ROOT)) or self._has(
-                flags.SPLITS
-            ):
+            has_one_block = self._has(flags.FOLDS | flags.FROM_ROOT) and not self._has(flags.SPLITS)
+            if not (has_one_block and source.ctypes.data == output.ctypes.data):
                 source = source.copy()
         starts = [0, *itertools.accumulate(self._rows(sender, me) * row for sender in ranks)]
 

@@ -1,5 +1,6 @@
 """The lane for collectives: numbers them, and runs one after another."""
 
+# ruff: noqa: D102
 import math
 import time
 from typing import Any
@@ -8,7 +9,7 @@ from ringleader.collective.engine.lanes import Outcome, Purpose
 from ringleader.collective.engine.pattern import Hop, decode_pattern
 from ringleader.collective.engine.plan import Part
 from ringleader.collective.engine.python.call import Mismatch, run_call
-from ringleader.collective.engine.python.interpreter import Step, Steps
+from ringleader.collective.engine.python.interpreter import Routine, Transfers
 from ringleader.collective.engine.python.lane import Lane, Request
 
 
@@ -21,13 +22,12 @@ class Collectives(Lane):
         self.caller = 0
         self._last_call: float = math.inf
         self._pattern: list[Hop] = []
-        self._steps: Steps[Any] | None = None
-        self._step = Step()
+        self._call: Routine[Any] | None = None
+        self._waiting = Transfers()
 
     def start(
         self, parts: list[Part], timeout: float | None, background: bool, resumes: bool, /
     ) -> Request:
-        """See `lanes.CollectiveLane.start`."""
         request = Request(self, Purpose.COLLECTIVE, parts, timeout, background)
         request.resumes = resumes
         with self.changed:
@@ -37,7 +37,6 @@ class Collectives(Lane):
             return self._submit(request)
 
     def set_pattern(self, pattern: bytes, /) -> None:
-        """See `lanes.CollectiveLane.set_pattern`."""
         self._pattern = decode_pattern(pattern)
 
     def use_board(self, board: Any, /) -> None:
@@ -45,15 +44,11 @@ class Collectives(Lane):
         raise NotImplementedError
 
     def limit(self, last_call: int, /) -> None:
-        """See `lanes.CollectiveLane.limit`."""
         self._last_call = last_call
 
     def awaited_by(self, request: Request) -> list[int]:
         """A queued request waits for whoever the first one does."""
         return sorted(self._receives or self._sends)
-
-    def _admit(self, request: Request) -> None:
-        pass
 
     def _advance(self) -> bool:
         if (
@@ -61,30 +56,30 @@ class Collectives(Lane):
             or self._receives.keys() & self._read_closed
         ):
             self._fail(Outcome.LINK_CLOSED, min(lost))
-        is_filling = any(rank in self._step.fill for rank in self._receives)
-        if is_filling or (self._step.flush and self._sends) or not self._pending:
+        is_filling = any(rank in self._waiting.fill for rank in self._receives)
+        if is_filling or (self._waiting.flush and self._sends) or not self._pending:
             return False
         request = next(iter(self._pending))
-        if self._steps is None:
+        if self._call is None:
             request.number = self.calls = self.calls + (not request.resumes)
             if self.calls > self._last_call:
                 self._fail(Outcome.PAST_LAST_CALL)
                 return True
             request.began = time.monotonic()
             self._start_clock(request)
-            self._steps = run_call(self._rank, self._size, self.calls, self._pattern, request.parts)
+            self._call = run_call(self._rank, self._size, self.calls, self._pattern, request.parts)
         try:
-            step = next(self._steps)
+            transfers = next(self._call)
         except StopIteration as finished:
-            self._steps, request.made, self.last_success = None, finished.value, self.calls
+            self._call, request.made, self.last_success = None, finished.value, self.calls
             self.finish(request, Outcome.DONE)
         except Mismatch as mismatch:
-            self._steps, request.noted = None, mismatch.frames
+            self._call, request.noted = None, mismatch.frames
             self.finish(request, Outcome.MISMATCHED)
         else:
-            self._step = Step(fill=step.fill, flush=step.flush)
-            for rank, data in step.sends:
+            self._waiting = Transfers(fill=transfers.fill, flush=transfers.flush)
+            for rank, data in transfers.sends:
                 self._send(rank, data)
-            for rank, space in step.receives:
+            for rank, space in transfers.receives:
                 self._receive(rank, space)
         return True

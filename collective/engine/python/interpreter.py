@@ -7,7 +7,7 @@ import numpy as np
 
 from ringleader.collective.engine.header import Buffer
 from ringleader.collective.engine.reduction import Reduction
-from ringleader.collective.engine.schedule import INSTRUCTION, Op
+from ringleader.collective.engine.schedule import INSTRUCTION, Opcode
 from ringleader.core.dtypes import Array, DType, bytes_of
 
 T = TypeVar("T")
@@ -15,11 +15,11 @@ T = TypeVar("T")
 EVERY_RANK = range(2**31)
 
 
-class Step(NamedTuple):
+class Transfers(NamedTuple):
     """Bytes to send to and receive from other ranks, all at once.
 
-    A step ends when the receives so far from the ranks in `fill` are full, and if `flush`, when all
-    that has been sent has left.
+    The generator resumes once all receives from the ranks in `fill` are complete, and if `flush`,
+    once all sends are too.
     """
 
     sends: Sequence[tuple[int, Buffer]] = ()
@@ -28,7 +28,8 @@ class Step(NamedTuple):
     flush: bool = True
 
 
-Steps: TypeAlias = Generator[Step, None, T]
+# A computation that yields its I/O for a lane to do, and then returns a T.
+Routine: TypeAlias = Generator[Transfers, None, T]
 
 
 def interpret(
@@ -36,18 +37,18 @@ def interpret(
     arrays: Sequence[Array],
     block: Callable[[int, int, int], Array],
     reduction: Reduction | None,
-) -> Steps[None]:
+) -> Routine[None]:
     """Run `code` on a flat input and output. `block` carries out the BLOCK instruction."""
     lines = list(INSTRUCTION.iter_unpack(code))
     regions = dict(enumerate(arrays))
     narrow = arrays[0].dtype
     widths: list[DType] = [narrow, reduction.wide if reduction else narrow]
-    slots: dict[int, Array] = {}
+    scratches: dict[int, Array] = {}
     sends: list[tuple[int, Buffer]] = []
     receives: list[tuple[int, memoryview]] = []
 
-    def step(*, fill: Container[int], flush: bool) -> Step:
-        taken = Step(sends.copy(), receives.copy(), fill, flush)
+    def transfers(*, fill: Container[int], flush: bool) -> Transfers:
+        taken = Transfers(sends.copy(), receives.copy(), fill, flush)
         del sends[:], receives[:]
         return taken
 
@@ -56,27 +57,27 @@ def interpret(
     while (position := position + 1) < len(lines):
         op, a, b, c, d, e = lines[position]
         match op:
-            case Op.BLOCK:
+            case Opcode.BLOCK:
                 regions[a] = block(b, c, d)
-            case Op.SHARE:
+            case Opcode.SHARE:
                 each, extra = divmod(len(regions[b]), d)
                 regions[a] = regions[b][c * each + min(c, extra) :][: each + (c < extra)]
-            case Op.SEGMENT:
+            case Opcode.SEGMENT:
                 start, length = ((iteration - c) * segment, segment) if iteration >= c else (0, 0)
                 repeats |= start + length < len(regions[b])
                 regions[a] = regions[b][start : start + length]
-            case Op.SCRATCH:
-                slot, length = c + (iteration - e // 2) % d, len(regions[b])
-                if slot not in slots or len(slots[slot]) < length:
-                    slots[slot] = np.empty(length, widths[e % 2])
-                regions[a] = slots[slot][:length]
-            case Op.SEND:
+            case Opcode.SCRATCH:
+                buffer, length = c + (iteration - e // 2) % d, len(regions[b])
+                if buffer not in scratches or len(scratches[buffer]) < length:
+                    scratches[buffer] = np.empty(length, widths[e % 2])
+                regions[a] = scratches[buffer][:length]
+            case Opcode.SEND:
                 sends.append((b, bytes_of(regions[a])))
-            case Op.RECEIVE:
+            case Opcode.RECEIVE:
                 receives.append((b, bytes_of(regions[a])))
-            case Op.COPY:
+            case Opcode.COPY:
                 regions[a][...] = regions[b]
-            case Op.REDUCE if len(regions[a]):
+            case Opcode.REDUCE if len(regions[a]):
                 assert reduction
                 operands, peers = [], set()
                 for _, register, peer, wide, _, _ in lines[position + 1 : position + 1 + b]:
@@ -87,12 +88,12 @@ def interpret(
                         receives.append((peer, bytes_of(operands[-1])))
                         peers.add(peer)
                 if peers:
-                    yield step(fill=peers, flush=False)
+                    yield transfers(fill=peers, flush=False)
                 reduction.fold(regions[a], operands, c)
-            case Op.WAIT:
-                yield step(fill=EVERY_RANK if a & 1 else (), flush=bool(a & 2))
-            case Op.LOOP:
+            case Opcode.WAIT:
+                yield transfers(fill=EVERY_RANK if a & 1 else (), flush=bool(a & 2))
+            case Opcode.LOOP:
                 segment, iteration, repeats = a, 0, False
-            case Op.REPEAT if repeats:
+            case Opcode.REPEAT if repeats:
                 position, iteration, repeats = a - 1, iteration + 1, False
-    yield step(fill=EVERY_RANK, flush=True)
+    yield transfers(fill=EVERY_RANK, flush=True)

@@ -1,5 +1,6 @@
 """What both lanes share: requests, links, and a thread that does all the work."""
 
+# ruff: noqa: D102
 import collections
 import math
 import queue
@@ -36,9 +37,9 @@ class Request:
         self.made: Any = None
         self.noted = b""
         self.awaited = False
-        # A collective's. A message's number is its place in the lane, and then on its link.
+        # A collective's number. A message's is its place in the lane, and later on its link.
         self.number, self.resumes = 0, False
-        # A message's.
+        # For messages.
         self.peer: int | None = None
         self.tag: int | None = None
         self.rows = 0
@@ -46,9 +47,8 @@ class Request:
         self.data = memoryview(b"")
         self._lane = lane
 
-    def wait(self, patience: float, /) -> int:
-        """See `lanes.Request.wait`."""
-        end = time.monotonic() + patience
+    def wait(self, max_seconds: float, /) -> int:
+        end = time.monotonic() + max_seconds
         self.watch()
         with self._lane.changed:
             while not self.outcome and (left := end - time.monotonic()) > 0:
@@ -56,25 +56,21 @@ class Request:
         return self.outcome
 
     def poll(self) -> int:
-        """See `lanes.Request.poll`."""
         return self.wait(0)
 
     def watch(self) -> bool:
-        """See `lanes.Request.watch`."""
         if not self.awaited:
             self.awaited = True
             self._lane.wake()
         return not self.outcome
 
     def cancel(self) -> bool:
-        """See `lanes.Request.cancel`."""
         with self._lane.changed:
             if not self.outcome and self._lane.withdraw(self):
                 self._lane.finish(self, Outcome.CANCELLED)
         return self.outcome == Outcome.CANCELLED
 
     def abandon(self) -> bool:
-        """See `lanes.Request.abandon`."""
         with self._lane.changed:
             if self.purpose != Purpose.SENDING or self.outcome or self.matched:
                 return False
@@ -82,20 +78,16 @@ class Request:
         return True
 
     def result(self) -> Any:
-        """See `lanes.Request.result`."""
         return self.made
 
     def notes(self) -> bytes:
-        """See `lanes.Request.notes`."""
         return self.noted
 
     def waiting_for(self) -> list[int]:
-        """See `lanes.Request.waiting_for`."""
         with self._lane.changed:
             return [] if self.outcome else self._lane.awaited_by(self)
 
     def record(self) -> Record:
-        """See `lanes.Request.record`."""
         rows, layout = parts.rows_and_layout(self.parts[0])
         if self.purpose == Purpose.RECEIVING and (target := self.parts[0].target) is not None:
             rows = len(target) if target.ndim else 1
@@ -132,58 +124,49 @@ class Lane:
         self._records: collections.deque[Record] = collections.deque(maxlen=_RECORDS)
         self._failure: tuple[int, int, float, list[int]] = (Outcome.PENDING, -1, 0.0, [])
         self._next_deadline = math.inf
-        self._bell = Doorbell()
+        self._doorbell = Doorbell()
         self._thread: threading.Thread | None = None
 
     def call(self, *arguments: Any) -> Any:
-        """See `lanes.Lane.call`."""
         return self._owner.prepare_and_call(*arguments)
 
     def attach(self, rank: int, link: Link, /) -> None:
-        """See `lanes.Lane.attach`."""
         with self.changed:
             self._links[rank] = link
             self.wake()
 
     def detach(self, rank: int, for_good: bool, /) -> None:
-        """See `lanes.Lane.detach`."""
         with self.changed:
             self._left.add(rank)
             if for_good and rank not in self._links:
                 self._read_closed.add(rank)
                 self._write_closed.add(rank)
-            self._bell.ring()
+            self._doorbell.ring()
 
     def interrupt(self) -> None:
-        """See `lanes.Lane.interrupt`."""
         with self.changed:
             self._fail(Outcome.INTERRUPTED)
 
     def failure(self) -> tuple[int, int, float, list[int]]:
-        """See `lanes.Lane.failure`."""
         return self._failure
 
     def pending(self, limit: int, /) -> list[Any]:
-        """See `lanes.Lane.pending`."""
         with self.changed:
             return [*self._pending][: None if limit < 0 else limit]
 
     def next_finished(self) -> Request | None:
-        """See `lanes.Lane.next_finished`."""
         return self._finished.get()
 
     def records(self, count: int, /) -> list[Any]:
-        """See `lanes.Lane.records`."""
         return [*self._records.copy()][-count:]
 
     def close(self) -> None:
-        """See `lanes.Lane.close`."""
         self.closed = True
         self.interrupt()
         self._finished.put(None)
         self._links.clear()
         if self._thread is None:
-            self._bell.close()
+            self._doorbell.close()
 
     def wake(self) -> None:
         """Have the lane's thread look again."""
@@ -194,7 +177,7 @@ class Lane:
                     target=self._work, name="ringleader-lane", daemon=True
                 )
                 self._thread.start()
-            self._bell.ring()
+            self._doorbell.ring()
 
     def finish(self, request: Request, outcome: int) -> None:
         """End a request."""
@@ -215,10 +198,10 @@ class Lane:
         raise NotImplementedError
 
     def _admit(self, request: Request) -> None:
-        raise NotImplementedError
+        """Set up a request that has just become pending."""
 
     def _advance(self) -> bool:
-        """Do what the bytes that have moved allow, and return whether that was anything."""
+        """Act on the bytes that have moved, and return whether that achieved anything."""
         raise NotImplementedError
 
     def _submit(self, request: Request) -> Request:
@@ -245,7 +228,7 @@ class Lane:
         self._receives.clear()
         for request in [*self._pending]:
             self.finish(request, self._failure[0])
-        self._bell.ring()
+        self._doorbell.ring()
 
     def _dial(self, rank: int) -> None:
         if rank != self._rank and rank not in self._links and rank not in self._dialled:
@@ -304,11 +287,11 @@ class Lane:
                 self._fail(Outcome.RAISED)
         finally:
             with self.changed:
-                self._bell.close()
+                self._doorbell.close()
 
     def _arm(self) -> Any:
         poller = select.poll()
-        poller.register(*self._bell.arm())
+        poller.register(*self._doorbell.arm())
         for rank, link in self._links.items():
             reading = rank in self._receives and rank not in self._read_closed
             writing = rank in self._sends and rank not in self._write_closed

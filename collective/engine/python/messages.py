@@ -1,10 +1,9 @@
-"""The lane for messages: a queue of posted receives, and one of unexpected messages.
+"""The lane for messages. `native/messages.h` explains its queues and its flow control.
 
-A message goes at once while the sender has credit with its receiver. Otherwise it is announced, and
-its bytes stay with the sender until a receive accepts it. So what a rank holds is bounded, whatever
-the senders do. Links are read even when nobody is receiving, so a sender with credit never waits.
+Links are read even when nobody is receiving, so a sender that has credit never waits.
 """
 
+# ruff: noqa: D102
 import collections
 import dataclasses
 import itertools
@@ -38,16 +37,16 @@ class _Message:
         return (self.header.key + 2**63) % 2**64 - 2**63
 
 
-class _Peer:
+class _Queues:
     def __init__(self) -> None:
         self.unsent: collections.deque[Request] = collections.deque()
         self.announced: dict[int, Request] = {}
         self.accepted: collections.deque[Request] = collections.deque()
         # The request that ends when the frame that is on its way out has left.
-        self.leaving: Request | None = None
+        self.in_flight: Request | None = None
         self.numbers = itertools.count()
         self.credit_used = self.credit_held = self.credit_owed = 0
-        # How many requests the lane had had at the latest question, and at the latest answered.
+        # `submissions` at the latest question about credit, and at the latest that was answered.
         self.asked_for = self.answered_for = 0
         self.owes_answer = False
         self.unexpected: collections.deque[_Message] = collections.deque()
@@ -70,7 +69,7 @@ class Messages(Lane):
     def __init__(self, owner: Any, rank: int, size: int, timeout: float) -> None:
         super().__init__(owner, rank, size, timeout)
         self.submissions = 0
-        self._peers: collections.defaultdict[int, _Peer] = collections.defaultdict(_Peer)
+        self._peers: collections.defaultdict[int, _Queues] = collections.defaultdict(_Queues)
         self._posted: dict[Request, None] = {}
         self._matches = itertools.count(1)
 
@@ -85,17 +84,14 @@ class Messages(Lane):
         lenient: bool,
         /,
     ) -> Request:
-        """See `lanes.MessageLane.start`."""
         request = Request(self, purpose, [part], timeout, background)
         request.peer, request.tag, request.lenient = peer, tag, lenient
         return self._submit(request)
 
     def withdraw(self, request: Request) -> bool:
-        """See `Lane.withdraw`."""
         return self._posted.pop(request, False) is None
 
     def awaited_by(self, request: Request) -> list[int]:
-        """See `Lane.awaited_by`."""
         others = [rank for rank in range(self._size) if rank != self._rank]
         return others if request.peer is None else [request.peer]
 
@@ -120,9 +116,8 @@ class Messages(Lane):
     # Matching.
 
     def _post(self, request: Request) -> None:
-        """From any rank, take a message that a probe has shown, or else one from the rank that was
-        served longest ago. So a receive agrees with its probe, and no sender starves.
-        """
+        # A receive from any rank prefers a message that a probe has reported, and then the rank
+        # that was served longest ago. So a receive agrees with its probe, and no sender starves.
         firsts = (
             next((m for m in peer.unexpected if request.tag in (None, m.tag)), None)
             for rank, peer in sorted(self._peers.items())
@@ -131,18 +126,18 @@ class Messages(Lane):
         ranked = [((not m.was_probed, self._peers[m.source].served), m) for m in firsts if m]
         if not ranked:
             self._posted[request] = None
-        elif self._meet(request, message := min(ranked, key=lambda pair: pair[0])[1]):
+        elif self._match(request, message := min(ranked, key=lambda pair: pair[0])[1]):
             self._peers[message.source].unexpected.remove(message)
 
     def _route(self, message: _Message) -> None:
         for request in sorted(self._posted, key=lambda each: each.purpose):
             if request.peer in (None, message.source) and request.tag in (None, message.tag):
                 del self._posted[request]
-                if self._meet(request, message):
+                if self._match(request, message):
                     return
         self._peers[message.source].unexpected.append(message)
 
-    def _meet(self, request: Request, message: _Message) -> bool:
+    def _match(self, request: Request, message: _Message) -> bool:
         """Show a message to a receive or a probe, and return whether it was taken."""
         peer, header, part = self._peers[message.source], message.header, request.parts[0]
         from_any = request.peer is None
@@ -175,13 +170,11 @@ class Messages(Lane):
             return False
         if (target := part.target) is None:
             return True
+        if theirs.dtype_name != part.plan.dtype_name:
+            return False
         if request.lenient:
-            is_roomy = request.rows * theirs.row_bytes <= target.nbytes
-            return theirs.dtype_name == part.plan.dtype_name and is_roomy
-        return (theirs.dtype_name, theirs.shape(request.rows)) == (
-            part.plan.dtype_name,
-            target.shape,
-        )
+            return request.rows * theirs.row_bytes <= target.nbytes
+        return theirs.shape(request.rows) == target.shape
 
     def _complete(self, request: Request) -> None:
         parts.unpack(request.parts[0])
@@ -189,15 +182,12 @@ class Messages(Lane):
 
     # The links.
 
-    def _read(self, rank: int, peer: _Peer) -> Iterator[memoryview]:
+    def _read(self, rank: int, peer: _Queues) -> Iterator[memoryview]:
         """Act on a link's frames. It yields the memory that it needs filled."""
         while True:
             yield (start := memoryview(bytearray(wire.HEADER_BYTES)))
             header = Header.parse(start)
-            if header.kind in (wire.MESSAGE, wire.ANNOUNCEMENT) and header.flags in (
-                0,
-                wire.OBJECT,
-            ):
+            if header.kind in (wire.MESSAGE, wire.ANNOUNCEMENT) and not header.flags & ~wire.OBJECT:
                 peer.credit_held += _cost(header)
                 if peer.credit_held > _MAX_CREDIT_BYTES:
                     break
@@ -233,7 +223,7 @@ class Messages(Lane):
         sizes = rows, wire.NO_ROWS, len(layout.encode()), len(request.data)
         return Header(wire.MESSAGE, flags, 0, request.tag % 2**64, *sizes), layout
 
-    def _send_first_frame(self, rank: int, peer: _Peer) -> bool:
+    def _send_first_frame(self, rank: int, peer: _Queues) -> bool:
         header, layout = self._first_frame(request := peer.unsent[0])
         if peer.credit_used + _cost(header) > wire.CREDIT_BYTES:
             if _cost(header) <= wire.CREDIT_BYTES and request.number >= peer.answered_for:
@@ -251,16 +241,16 @@ class Messages(Lane):
         if header.kind == wire.ANNOUNCEMENT:
             peer.announced[request.number] = request
         else:
-            peer.leaving, request.matched = request, True
+            peer.in_flight, request.matched = request, True
         start = header._replace(number=request.number).encode() + layout.encode()
         self._send(rank, start, request.data[: header.body_bytes])
         return True
 
-    def _write(self, rank: int, peer: _Peer) -> bool:
+    def _write(self, rank: int, peer: _Queues) -> bool:
         """Queue an idle link's next frame, and return whether there was one."""
-        if peer.leaving:
-            self.finish(peer.leaving, Outcome.DONE)
-            peer.leaving = None
+        if peer.in_flight:
+            self.finish(peer.in_flight, Outcome.DONE)
+            peer.in_flight = None
         if peer.to_accept:
             peer.arriving.append(request := peer.to_accept.popleft())
             self._send(rank, Header(wire.ACCEPTANCE, number=request.number).encode())
@@ -276,7 +266,7 @@ class Messages(Lane):
             header = Header(wire.FRAGMENT, number=request.number, body_bytes=len(body))
             self._send(rank, header.encode(), body)
             if not request.data:
-                peer.leaving = peer.accepted.popleft()
+                peer.in_flight = peer.accepted.popleft()
         return rank in self._sends
 
     def _advance(self) -> bool:
@@ -297,16 +287,15 @@ class Messages(Lane):
         return advanced
 
     def _missing_rank(self, request: Request) -> int | None:
-        """Return the rank whose leaving has doomed a request. A receive that nobody has asked about
-        may yet be cancelled, and so breaks nothing.
-        """
+        """Return a rank that has left, and without which a request cannot finish."""
         if request.purpose == Purpose.SENDING:
             gone = self._write_closed | (
                 set() if request.matched else self._left | self._read_closed
             )
             return request.peer if request.peer in gone else None
-        is_patient = request.purpose == Purpose.PROBING and request.lenient
-        if is_patient or not (request.awaited or request.matched):
+        outlasts_sender = request.purpose == Purpose.PROBING and request.lenient
+        # A receive that nobody is waiting for may yet be cancelled.
+        if outlasts_sender or not (request.awaited or request.matched):
             return None
         ranks = self.awaited_by(request)
         return ranks[-1] if ranks and self._read_closed.issuperset(ranks) else None

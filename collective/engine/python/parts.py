@@ -31,13 +31,13 @@ def new_array(layout: Layout, rows: int) -> Array:
 
 
 def pack(part: Part) -> None:
-    """Fill the source from the arrays that it stands for."""
+    """Fill the source from its pieces."""
     for piece, place in _places(part.source, part.packed):
         place[...] = piece
 
 
 def unpack(part: Part) -> None:
-    """Copy the target into the arrays that it stands for."""
+    """Copy the target into its pieces."""
     for piece, place in _places(part.target, part.unpacked):
         piece[...] = place
 

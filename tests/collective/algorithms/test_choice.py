@@ -32,8 +32,8 @@ def tiny(monkeypatch):
 
 
 def check(case, hosts, **options):
-    def call(member):
-        return member.call(case.kind, case.inputs[member.rank], **case.options[member.rank])
+    def call(me):
+        return me.call(case.kind, case.inputs[me.rank], **case.options[me.rank])
 
     case.check(simulate(hosts, call, **options)[0])
 
@@ -69,10 +69,10 @@ def test_unordered_sums_are_the_same_everywhere_and_halves_stay_wide(tiny, hosts
 
 @pytest.mark.parametrize("size", [33, pytest.param(100, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("kind", KINDS)
-def test_small_calls_take_logarithmic_steps_and_links(kind, size):
+def test_small_calls_take_logarithmic_rounds_and_links(kind, size):
     x, options = np.ones(size * 8, "f4"), random_case(kind, size, 0).options[0].keys()
     arguments = {name: value for name, value in {"op": "sum", "root": 5}.items() if name in options}
-    _, traffic = simulate(range(size), lambda member: member.call(kind, x, **arguments))
+    _, traffic = simulate(range(size), lambda me: me.call(kind, x, **arguments))
     rounds = math.ceil(math.log2(size))
     assert max(each.steps for each in traffic) <= 4 * rounds
     assert max(len(each.partners) for each in traffic) <= 2 * rounds
@@ -82,10 +82,10 @@ def test_small_calls_take_logarithmic_steps_and_links(kind, size):
 def test_large_calls_send_no_more_than_they_must(size):
     x = np.ones(1 << 20, "f4")
     for call, share in [
-        (lambda member: member.call("all_reduce", x, "sum"), 2 * (size - 1) / size),
-        (lambda member: member.call("reduce_scatter", x, "sum"), (size - 1) / size),
-        (lambda member: member.call("all_gather", x[: len(x) // size]), (size - 1) / size),
-        (lambda member: member.call("broadcast", x, root=2), 1),
+        (lambda me: me.call("all_reduce", x, "sum"), 2 * (size - 1) / size),
+        (lambda me: me.call("reduce_scatter", x, "sum"), (size - 1) / size),
+        (lambda me: me.call("all_gather", x[: len(x) // size]), (size - 1) / size),
+        (lambda me: me.call("broadcast", x, root=2), 1),
     ]:
         most = max(each.sent.total() for each in simulate(range(size), call)[1])
         assert most <= 1.001 * share * x.nbytes
@@ -102,6 +102,6 @@ def test_a_broadcast_too_short_for_a_chain_is_sent_at_most_twice():
 
 def test_a_hosts_sum_crosses_the_network_once():
     hosts, x = "aaaabbbb", np.ones(1 << 18, "f4")
-    _, traffic = simulate(hosts, lambda member: member.call("all_reduce", x, "sum"))
+    _, traffic = simulate(hosts, lambda me: me.call("all_reduce", x, "sum"))
     leaving = sum(n for each in traffic[:4] for to, n in each.sent.items() if hosts[to] == "b")
     assert leaving <= 1.01 * x.nbytes

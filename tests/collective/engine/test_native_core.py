@@ -1,4 +1,4 @@
-"""The native core's own guards, against a peer or a caller that is not sound."""
+"""The native core's own guards, against a peer or a caller that breaks the rules."""
 
 import os
 import random
@@ -67,7 +67,7 @@ def test_frames_that_make_no_sense_break_the_lane_and_write_nothing(make, sent):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_a_peers_scribbles_cannot_lead_outside_a_ring(seed):
+def test_a_peers_random_writes_cannot_lead_outside_a_ring(seed):
     memory, (ours, theirs) = native.ring_memory(CAPACITY), socket.socketpair()
     lane = native.Messages(OWNER, 0, 2, PATIENCE)
     with ours, theirs, open(memory, "r+b", buffering=0) as file:

@@ -14,7 +14,7 @@ def reduce(request):
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
-def test_a_fold_is_numpys_left_to_right(reduce, dtype):
+def test_a_reduction_is_numpys_left_to_right(reduce, dtype):
     for op in ops_for(dtype):
         for length in (0, 1, 67, 2100):
             arrays = [random_array(seed, length, dtype) for seed in range(3)]

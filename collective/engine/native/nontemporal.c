@@ -1,27 +1,31 @@
-#include "publish.h"
+#include "nontemporal.h"
 
 #include <stdint.h>
 #include <string.h>
 
+#include "clock.h"
+
 #ifdef __x86_64__
 #include <emmintrin.h>
-
-#include "clock.h"
+/* Below this, the wait for streamed stores to complete outweighs any gain. */
+#define MIN_BYTES (8 << 10)
+#else
+#define MIN_BYTES SIZE_MAX
+#endif
 
 enum {
     LINE = 64,
-    /* Below this, the wait for streamed stores to land outweighs any gain. */
-    MIN_BYTES = 8 << 10,
     /* Of every PERIOD copies, the first TRIAL go the usual way and the next TRIAL the other. */
     PERIOD = 512,
     TRIAL = 12,
-    /* These first copies of a trial meet lines that the other way left, so they do not count. */
+    /* A trial's first copies find the cache as the other way left it, so they are not timed. */
     SETTLING = 6,
     /* Streaming sends the reader to main memory, which the writer's clock does not see. */
-    HANDICAP = 2,
+    PENALTY = 2,
 };
 
 static void stream(char *into, const char *from, size_t bytes) {
+#ifdef __x86_64__
     size_t done = -(uintptr_t)into % LINE;
     memcpy(into, from, done);
     for (; done + LINE <= bytes; done += LINE)
@@ -30,14 +34,17 @@ static void stream(char *into, const char *from, size_t bytes) {
     memcpy(into + done, from + done, bytes - done);
     /* A flag's release does not order streamed stores. */
     _mm_sfence();
+#else
+    memcpy(into, from, bytes);
+#endif
 }
 
-static void conclude(publisher *self) {
+static void conclude(copy_timings *self) {
     double cached = self->seconds[0] / self->bytes[0], streamed = self->seconds[1] / self->bytes[1];
-    *self = (publisher){.copies = self->copies, .streaming = cached > HANDICAP * streamed};
+    *self = (copy_timings){.copies = self->copies, .streaming = cached > PENALTY * streamed};
 }
 
-void publish(publisher *self, char *into, const char *from, size_t bytes) {
+void copy_for_peer(copy_timings *self, char *into, const char *from, size_t bytes) {
     if (bytes < MIN_BYTES) {
         memcpy(into, from, bytes);
         return;
@@ -54,19 +61,7 @@ void publish(publisher *self, char *into, const char *from, size_t bytes) {
     if (turn == 2 * TRIAL - 1) conclude(self);
 }
 
-void deliver(char *into, const char *from, size_t bytes, bool bypass_cache) {
+void copy_to_result(char *into, const char *from, size_t bytes, bool bypass_cache) {
     if (bypass_cache && bytes >= MIN_BYTES) stream(into, from, bytes);
     else memcpy(into, from, bytes);
 }
-
-#else
-
-void deliver(char *into, const char *from, size_t bytes, bool bypass_cache) {
-    memcpy(into, from, bytes);
-}
-
-void publish(publisher *self, char *into, const char *from, size_t bytes) {
-    memcpy(into, from, bytes);
-}
-
-#endif

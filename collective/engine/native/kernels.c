@@ -1,7 +1,9 @@
-#include "fold.h"
+#include "kernels.h"
 
 #include <stdint.h>
 #include <string.h>
+
+#include "sizes.h"
 
 /* The loader picks the widest version that the processor can run. That needs glibc's ifunc. */
 #if defined(__x86_64__) && defined(__GLIBC__)
@@ -160,7 +162,7 @@ int find_kernel(const char *dtype, const char *op) {
 /* Partial results for this many bytes stay in the first-level cache. */
 enum { BLOCK_BYTES = 4096 };
 
-static void fold_block(const kernel *how, operand out, const operand *sources, int source_count,
+static void reduce_block(const kernel *how, operand out, const operand *sources, int source_count,
                        size_t first, size_t count, int divisor) {
     _Alignas(64) char partial[BLOCK_BYTES];
     size_t offset = first * how->itemsize;
@@ -183,7 +185,7 @@ static void load(const kernel *how, float *into, operand from, size_t first, siz
         how->widen(into, from.data + first * how->itemsize, count);
 }
 
-static void fold_half_block(const kernel *how, operand out, const operand *sources,
+static void reduce_half_block(const kernel *how, operand out, const operand *sources,
                             int source_count, size_t first, size_t count, int divisor) {
     _Alignas(64) float partial[BLOCK_BYTES / sizeof(float)], next[BLOCK_BYTES / sizeof(float)];
     load(how, partial, sources[0], first, count);
@@ -198,13 +200,13 @@ static void fold_half_block(const kernel *how, operand out, const operand *sourc
         how->narrow(out.data + first * how->itemsize, partial, count);
 }
 
-void fold(const kernel *how, operand out, const operand *sources, int source_count, size_t bytes,
+void run_kernel(const kernel *how, operand out, const operand *sources, int source_count, size_t bytes,
           int divisor) {
     size_t total = bytes / how->itemsize;
     size_t block = BLOCK_BYTES / (how->widen ? sizeof(float) : how->itemsize);
     for (size_t done = 0; done < total; done += block) {
-        size_t count = total - done < block ? total - done : block;
-        (how->widen ? fold_half_block : fold_block)(how, out, sources, source_count, done, count,
+        size_t count = smaller(total - done, block);
+        (how->widen ? reduce_half_block : reduce_block)(how, out, sources, source_count, done, count,
                                                     divisor);
     }
 }

@@ -1,4 +1,4 @@
-/* Vectorised reductions of several arrays into one. */
+/* Vectorised reductions of several arrays into one. They give the same bits as NumPy. */
 #pragma once
 
 #include <stdbool.h>
@@ -27,7 +27,7 @@ typedef struct {
     bool wide; /* It holds a half type's partial results, as float32. */
 } operand;
 
-/* Folds `sources` from left to right, then divides. `out` may be one of them. `bytes` is the size
+/* Reduces `sources` from left to right, then divides. `out` may be one of them. `bytes` is the size
  * of an operand that is not wide. */
-void fold(const kernel *how, operand out, const operand *sources, int source_count, size_t bytes,
-          int divisor);
+void run_kernel(const kernel *how, operand out, const operand *sources, int source_count,
+                size_t bytes, int divisor);
