@@ -7,10 +7,10 @@
 
 #ifdef __x86_64__
 #include <emmintrin.h>
-/* Below this, the wait for streamed stores to complete outweighs any gain. */
-#define MIN_BYTES (8 << 10)
+/* For fewer bytes, the wait for streamed stores to complete outweighs any gain. */
+#define MAY_STREAM(bytes) ((bytes) >= 8 << 10)
 #else
-#define MIN_BYTES SIZE_MAX
+#define MAY_STREAM(bytes) false
 #endif
 
 enum {
@@ -45,7 +45,7 @@ static void conclude(copy_timings *self) {
 }
 
 void copy_for_peer(copy_timings *self, char *into, const char *from, size_t bytes) {
-    if (bytes < MIN_BYTES) {
+    if (!MAY_STREAM(bytes)) {
         memcpy(into, from, bytes);
         return;
     }
@@ -62,6 +62,6 @@ void copy_for_peer(copy_timings *self, char *into, const char *from, size_t byte
 }
 
 void copy_to_result(char *into, const char *from, size_t bytes, bool bypass_cache) {
-    if (bypass_cache && bytes >= MIN_BYTES) stream(into, from, bytes);
+    if (bypass_cache && MAY_STREAM(bytes)) stream(into, from, bytes);
     else memcpy(into, from, bytes);
 }
