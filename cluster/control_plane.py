@@ -1,26 +1,25 @@
-"""One task's presence in its cluster: its gRPC server, its vote, and its way to the others."""
+"""One task's control plane: its gRPC server, its leader elector and its membership services."""
 
 import asyncio
 import contextlib
 import logging
-import re
 from collections.abc import AsyncIterator, Callable, Iterable
 from typing import Any
 
 from ringleader.cluster.config.address import Address
 from ringleader.cluster.config.settings import Settings
-from ringleader.cluster.config.spec import encode_spec, teams
+from ringleader.cluster.config.spec import encode_spec, worlds
 from ringleader.cluster.election import supervision, vote_service
-from ringleader.cluster.election.elector import Arbiter
-from ringleader.cluster.election.lease import LEASE, LeaseHolder
+from ringleader.cluster.election.elector import LeaderElector
+from ringleader.cluster.election.lease import LEASE, LeaseElector
 from ringleader.cluster.election.lease_store import LeaseStore
 from ringleader.cluster.election.vote import Timing
-from ringleader.cluster.membership import messages
-from ringleader.cluster.membership.convener import Convener
-from ringleader.cluster.membership.lease_voter import Ballot
+from ringleader.cluster.membership import wire
+from ringleader.cluster.membership.leader_service import LeaderService
+from ringleader.cluster.membership.lease_voter import LeaseVoter
+from ringleader.cluster.membership.member import Slot
 from ringleader.cluster.membership.member_service import MemberService
-from ringleader.cluster.membership.records import Roster
-from ringleader.cluster.membership.standing import Seat
+from ringleader.cluster.membership.messages import Membership
 from ringleader.cluster.rpc import channels
 from ringleader.cluster.rpc.cluster_client import (
     DIAGNOSIS_TIMEOUT,
@@ -36,9 +35,10 @@ from ringleader.core.deadline import Deadline
 from ringleader.core.errors import DeadlineExceededError, FailedPreconditionError, UnavailableError
 from ringleader.proto import cluster_pb2
 from ringleader.proto.cluster_pb2 import Description
-from ringleader.proto.supervisor_pb2 import Entry
+from ringleader.proto.supervisor_pb2 import EnterRequest
 
 _PROBE_TIMEOUT = 1.0
+_MAX_BLOCKERS = 8
 
 _log = logging.getLogger(__name__)
 
@@ -54,10 +54,10 @@ class ControlPlane:
         self.describers: list[Callable[[Description], None]] = []
         self.cluster_client = ClusterClient(self.identity, settings)
         self.member_service = MemberService(self.identity, server_def.cluster.tasks)
-        self._launcher = supervision.Supervision.over(server_def)
+        self._launcher = supervision.SupervisorInfo.find(server_def)
         self._lease = lease
-        self._convener: Convener | None = None
-        self._announced: str | None = None
+        self._leader_service: LeaderService | None = None
+        self._logged_leader: str | None = None
 
         written = Address.parse(server_def.cluster.address(server_def.task))
         if not (written.is_loopback or settings.may_face_network):
@@ -66,31 +66,31 @@ class ControlPlane:
                 "on every task, use mutual TLS, or give --insecure or RINGLEADER_INSECURE=1"
             )
         self.interfaces = written.interfaces()
-        # Tasks judge each other on connections that they dial, so a server need judge only clients.
-        port, patience = server_def.port or written.port, settings.client_timeout
-        self.listener = Listener(self.identity, self.interfaces, port, settings, patience)
+        # Tasks time each other out on connections that they dial, so this timeout is for clients.
+        port, timeout = server_def.port or written.port, settings.client_timeout
+        self.listener = Listener(self.identity, self.interfaces, port, settings, timeout)
         self.address = Address(written.host, self.listener.port)
 
     async def start(self) -> None:
         """Answer calls, and join the election."""
-        self._arbiter = self._choose_arbiter()
+        self._elector = self._choose_elector()
         self.listener.mount(
             cluster_pb2.DESCRIPTOR.services_by_name["Cluster"], Describe=self._describe
         )
-        self.listener.mount(messages.SERVICE, Watch=self.member_service.watch)
+        self.listener.mount(wire.SERVICE, Watch=self.member_service.watch)
         await self.listener.start()
 
     async def resign(self) -> None:
         """Hand the lead over if we have it, and seek it no more."""
-        await self._arbiter.resign()
+        await self._elector.resign()
 
     async def stop(self) -> None:
         """End every call and free the port."""
-        await self._arbiter.close()
+        await self._elector.close()
         await self.listener.stop()
         await self.member_service.close()
-        if self._convener:
-            await self._convener.close()
+        if self._leader_service:
+            await self._leader_service.close()
 
     def peer(self, task: str, incarnation: str = "") -> channels.Peer:
         """Return where a task of the cluster is, and who it must be."""
@@ -108,10 +108,9 @@ class ControlPlane:
             cluster_id=self.identity.cluster_id,
             cluster=encode_spec(self.server_def.cluster),
             cpu_count=self.server_def.cpu_count,
-            leader=self._arbiter.leader,
-            term=self._arbiter.term,
-            vacancy="" if self._arbiter.leader else self._arbiter.vacancy,
-            holdups=self._convener.registrar.holdups if self._convener else {},
+            leader=self._elector.leader,
+            term=self._elector.term,
+            no_leader_reason="" if self._elector.leader else self._elector.no_leader_reason,
         )
         for describe in self.describers:
             describe(description)
@@ -125,91 +124,92 @@ class ControlPlane:
         return await self.cluster_client.find_leader(peers, deadline)
 
     async def join(
-        self, seat: Seat, min_size: int, lost: Iterable[str], deadline: Deadline
-    ) -> Roster:
-        """Have the leader put a seat in its next group. A `min_size` of 0 is for `init`.
+        self, slot: Slot, min_size: int, lost: Iterable[str], deadline: Deadline
+    ) -> Membership:
+        """Have the leader put a slot in its next group. A `min_size` of 0 is for `init`.
 
         `lost` are the tasks that broke its last group.
         """
         if self._launcher and min_size:
             min_size = max(min_size, self._launcher.min_size)
-        if seat.lineage and not min_size:
-            await self._tell_launcher(Entry())
-        self.member_service.doubt(set(lost) - {self.identity.task}, self._is_silent)
-        applying = asyncio.create_task(self.member_service.apply(seat, min_size))
+        if slot.history and not min_size:
+            await self._tell_launcher(EnterRequest())
+        self.member_service.probe(set(lost) - {self.identity.task}, self._is_unreachable)
+        requesting = asyncio.create_task(self.member_service.request(slot, min_size))
         try:
-            await asyncio.wait([applying], timeout=deadline.remaining)
-            # Asked while we still apply, since the leader explains only an applicant's wait.
-            holdup = "" if applying.done() else await self._explain_holdup()
-            if not applying.done():
-                raise DeadlineExceededError(f"no group after {deadline}: {holdup}")
+            await asyncio.wait([requesting], timeout=deadline.remaining)
+            # The leader explains a wait only while the request stands.
+            reason = "" if requesting.done() else await self._explain_wait()
+            if not requesting.done():
+                raise DeadlineExceededError(f"no group after {deadline}: {reason}")
         finally:
-            applying.cancel()
-        roster = applying.result()
-        await self._tell_launcher(Entry(lineage=roster.lineage, epoch=roster.epoch))
-        return roster
+            requesting.cancel()
+        membership = requesting.result()
+        await self._tell_launcher(EnterRequest(history=membership.history, epoch=membership.epoch))
+        return membership
 
-    async def leave(self, seat: Seat) -> None:
-        """Give a seat up for good."""
-        self.member_service.leave(seat)
-        await self._tell_launcher(Entry(closed=True))
+    async def leave(self, slot: Slot) -> None:
+        """Give a slot up for good."""
+        self.member_service.leave(slot)
+        await self._tell_launcher(EnterRequest(closed=True))
 
-    async def _tell_launcher(self, entry: Entry) -> None:
+    async def _tell_launcher(self, request: EnterRequest) -> None:
         if launcher := self._launcher:
             caller = ClusterClient(self.identity, launcher.settings(self.settings))
             method = supervision.SERVICE.methods_by_name["Enter"]
-            await caller.query(launcher.peer, method, entry, self.settings.liveness_timeout)
+            await caller.query(launcher.peer, method, request, self.settings.liveness_timeout)
 
-    def _choose_arbiter(self) -> Arbiter:
+    def _choose_elector(self) -> LeaderElector:
         timing = Timing.among(len(self.server_def.cluster.tasks))
         if self._lease:
             preferred = self.server_def.group_leader == self.identity.task
-            return LeaseHolder(self._lease, self.identity, timing, preferred, self._review_lead)
+            return LeaseElector(
+                self._lease, self.identity, timing, preferred, self._on_leader_change
+            )
         if self._launcher and self._launcher.arbitrates:
-            return supervision.Appointee(timing, self._connect, self._review_lead)
-        vote = vote_service.Elector(self.server_def, self._connect, self._review_lead)
-        self.listener.mount(vote_service.SERVICE, Canvass=vote.canvass)
+            return supervision.LauncherElector(timing, self._connect, self._on_leader_change)
+        vote = vote_service.VoteElector(self.server_def, self._connect, self._on_leader_change)
+        self.listener.mount(vote_service.SERVICE, Canvass=vote.serve)
         return vote
 
-    def _review_lead(self) -> None:
-        me, leader = self.identity.task, self._arbiter.leader
-        if leader != self._announced:
-            self._announced = leader
-            _log.info("%s: the leader of term %d is %s", me, self._arbiter.term, leader or "gone")
-        if self._convener and not self._convener.review():
-            self._convener = None
-        if leader == me and not self._convener:
-            everyone = teams(self.server_def.cluster)
-            self._convener = Convener(me, everyone, self._arbiter, self._watch)
+    def _on_leader_change(self) -> None:
+        me, leader = self.identity.task, self._elector.leader
+        if leader != self._logged_leader:
+            self._logged_leader = leader
+            _log.info("%s: the leader of term %d is %s", me, self._elector.term, leader or "gone")
+        if self._leader_service and not self._leader_service.check_term():
+            self._leader_service = None
+        if leader == me and not self._leader_service:
+            tasks = worlds(self.server_def.cluster)
+            self._leader_service = LeaderService(me, tasks, self._elector, self._watch)
 
     async def _ask_leader(self) -> Description | None:
-        if hint := self._arbiter.leader:
+        if hint := self._elector.leader:
             reply = await self.cluster_client.ask(self.peer(hint), DIAGNOSIS_TIMEOUT)
             if isinstance(reply, Description) and reply.leader == hint:
                 return reply
         return None
 
-    async def _explain_holdup(self) -> str:
+    async def _explain_wait(self) -> str:
         tasks = self.server_def.cluster.tasks
-        holdup = f"there is no leader: {self._arbiter.vacancy}"
+        reason = f"there is no leader: {self._elector.no_leader_reason}"
         if leader := await self._ask_leader():
             unheard = f"the leader, {leader.task}, has not heard from this task"
-            holdup = leader.holdups.get(self.identity.task, unheard)
-            named = set(re.findall(r"/job:\S+/task:[0-9]+", holdup))
-            tasks = [task for task in tasks if task in named]
+            reason = leader.wait_reasons.get(self.identity.task, unheard)
+            tasks = [task for task in leader.blockers[:_MAX_BLOCKERS] if task in tasks]
         peers = [self.peer(task) for task in tasks]
         replies = await self.cluster_client.ask_all(peers, DIAGNOSIS_TIMEOUT)
-        return holdup + unreachable(
+        return reason + unreachable(
             await asyncio.gather(*map(self.cluster_client.explain, peers, replies))
         )
 
-    async def _is_silent(self, task: str) -> bool:
+    async def _is_unreachable(self, task: str) -> bool:
         """Whether an attempt to connect got no reply of any kind, not even a refusal."""
         pace = Deadline(_PROBE_TIMEOUT)
         reply = await self.cluster_client.ask(self.peer(task), pace.timeout)
-        silent = isinstance(reply, UnavailableError) and not isinstance(reply, Busy | Refused)
-        await asyncio.sleep(pace.remaining if silent else 0)
-        return silent
+        unanswered = isinstance(reply, UnavailableError) and not isinstance(reply, Busy | Refused)
+        await asyncio.sleep(pace.remaining if unanswered else 0)
+        return unanswered
 
     def _connect(self, task: str) -> channels.Channel:
         if (launcher := self._launcher) and task == supervision.LAUNCHER:
@@ -218,15 +218,21 @@ class ControlPlane:
 
     @contextlib.asynccontextmanager
     async def _watch(self, task: str) -> AsyncIterator[Any]:
-        if isinstance(self._arbiter, LeaseHolder) and task == LEASE:
-            yield Ballot(self._arbiter)
+        if isinstance(self._elector, LeaseElector) and task == LEASE:
+            yield LeaseVoter(self._elector)
         else:
             async with self._connect(task) as channel:
-                yield channel.call(messages.SERVICE.methods_by_name["Watch"])
+                yield channel.call(wire.SERVICE.methods_by_name["Watch"])
 
     def _own_address(self) -> str:
         host = self.interfaces[0]
         return str(Address("127.0.0.1" if host in ("::", "0.0.0.0") else host, self.address.port))
 
     async def _describe(self, request: Any, context: channels.Context, sender: Identity) -> Any:
-        return self.describe()
+        description = self.describe()
+        if self._leader_service:
+            for task, blocked in self._leader_service.state.blocked.items():
+                description.wait_reasons[task] = blocked.reason
+                if task == sender.task:
+                    description.blockers.extend(blocked.tasks)
+        return description

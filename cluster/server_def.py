@@ -8,7 +8,7 @@ import re
 from ringleader.cluster.bootstrap import launchers, rendezvous
 from ringleader.cluster.bootstrap.meeting import Meeting
 from ringleader.cluster.config import environment, formats
-from ringleader.cluster.config.environment import Description
+from ringleader.cluster.config.environment import FoundServerDef
 from ringleader.cluster.config.settings import Settings
 from ringleader.cluster.config.spec import (
     ClusterSpec,
@@ -27,7 +27,7 @@ from ringleader.core.text import listing
 from ringleader.proto import server_def_pb2
 
 MAX_CPU_COUNT = 1024
-_MEETING_SECONDS = 300
+_RENDEZVOUS_SECONDS = 300
 
 
 class ServerDef:
@@ -106,7 +106,7 @@ class ServerDef:
         """
         if (found := launchers.describe()) is None:
             raise FailedPreconditionError(environment.NOTHING_SET)
-        return _settle(found, Settings.resolve(), Deadline(_MEETING_SECONDS))
+        return _resolve(found, Settings.resolve(), Deadline(_RENDEZVOUS_SECONDS))
 
     def to_bytes(self) -> bytes:
         """Return the binary form, which TensorFlow also reads. It leaves out unused settings."""
@@ -141,17 +141,17 @@ def from_environment(settings: Settings, deadline: Deadline) -> ServerDef | None
     """Return a rank's ServerDef, if the environment describes one."""
     if (found := launchers.describe()) is None:
         return None
-    if isinstance(found, Description) and found.partial:
+    if isinstance(found, FoundServerDef) and found.partial:
         raise FailedPreconditionError(
             f"{found.source} says that this is worker {found.message.task_index} and lists no "
             "other, but a group needs them all: give a list of every worker's address"
         )
-    return _settle(found, settings, deadline)
+    return _resolve(found, settings, deadline)
 
 
-def _settle(found: Description | Meeting, settings: Settings, deadline: Deadline) -> ServerDef:
+def _resolve(found: FoundServerDef | Meeting, settings: Settings, deadline: Deadline) -> ServerDef:
     if isinstance(found, Meeting):
-        return _decode(rendezvous.attend(found, settings, deadline))
+        return _decode(rendezvous.join_once(found, settings, deadline))
     with blame(found.source):
         if found.names_task:
             return _decode(found.message)

@@ -9,7 +9,7 @@ from ringleader.cluster.config.address import LOOPBACK
 from ringleader.cluster.config.settings import Settings
 from ringleader.cluster.election import supervision
 from ringleader.cluster.election.vote import Timing
-from ringleader.cluster.membership import messages
+from ringleader.cluster.membership import wire
 from ringleader.cluster.membership.member_service import MemberService
 from ringleader.cluster.rpc import channels, loop
 from ringleader.cluster.rpc.handshake import Identity, random_id
@@ -25,7 +25,7 @@ class Life:
 
     rank: int
     status: int | None = None
-    # The latest group that it entered: its lineage's place in order of founding, and its epoch.
+    # The latest group that it entered: the number of its history, counted from 0, and its epoch.
     group: tuple[int, int] | None = None
     # Whether it has closed that group, and so is busy with something of its own.
     closed: bool = False
@@ -38,20 +38,20 @@ class Supervisor:
         self._server_def = ServerDef({"worker": layout.addresses}, task_index=0)
         self._tasks = self._server_def.cluster.tasks
         self._timing = Timing.among(len(self._tasks))
-        self._lives: dict[str, Life] = {}
-        self._lineages: dict[str, int] = {}
+        self._processes: dict[str, Life] = {}
+        self._histories: dict[str, int] = {}
         self._retired: list[str] = []
         self._leader, self._term, self._promised_until = Identity(), 0, 0.0
         self._head_start_ends: float | None = None
         secret = random_id()
         address = f"{LOOPBACK}:{loop.run(self._start(Settings(token=secret)))}"
         cluster_id = self._server_def.cluster_id
-        self.terms = supervision.Supervision(address, cluster_id, secret, min_size, arbitrates)
+        self.terms = supervision.SupervisorInfo(address, cluster_id, secret, min_size, arbitrates)
 
     def admit(self, rank: int) -> Life:
         """Note that a rank is about to start."""
-        life = self._lives[self._tasks[rank]] = Life(rank)
-        return life
+        process = self._processes[self._tasks[rank]] = Life(rank)
+        return process
 
     def retire(self, ranks: Iterable[int]) -> None:
         """Say which ranks nobody need wait for."""
@@ -59,7 +59,7 @@ class Supervisor:
 
     def bury(self, rank: int) -> None:
         """Note that a rank has exited, so that nobody need wait for its lease to run out."""
-        loop.call_soon(self._bury, self._tasks[rank])
+        loop.call_soon(self._end_lease, self._tasks[rank])
 
     def close(self) -> None:
         """Stop serving."""
@@ -69,11 +69,11 @@ class Supervisor:
         me = Identity(self._server_def.cluster_id, supervision.LAUNCHER)
         self._server = Listener(me, [LOOPBACK], 0, settings, settings.client_timeout)
         self._server.mount(supervision.SERVICE, Renew=self._renew, Enter=self._enter)
-        self._server.mount(messages.SERVICE, Watch=MemberService(me, self._tasks).watch)
+        self._server.mount(wire.SERVICE, Watch=MemberService(me, self._tasks).watch)
         await self._server.start()
         return self._server.port
 
-    def _bury(self, task: str) -> None:
+    def _end_lease(self, task: str) -> None:
         if self._leader.task == task:
             self._promised_until = 0.0
 
@@ -85,17 +85,18 @@ class Supervisor:
             self._leader, self._term = sender, self._term + 1
         if sender == self._leader:
             self._promised_until = now + self._timing.promise
-        # A restarted task must not take the lead of its former life for its own.
+        # A restarted task must not take its earlier process's lead for its own.
         known = sender == self._leader or sender.task != self._leader.task
-        return supervisor_pb2.Appointment(
+        return supervisor_pb2.RenewReply(
             leader=self._leader.task if known else "", term=self._term, retired=self._retired
         )
 
-    async def _enter(self, entry: Any, context: channels.Context, sender: Identity) -> Any:
-        life = self._lives.get(sender.task, Life(-1))
-        life.closed = entry.closed
-        if entry.lineage:
-            life.group = self._lineages.setdefault(entry.lineage, len(self._lineages)), entry.epoch
-        elif not entry.closed:
-            life.group = None
-        return supervisor_pb2.Entered()
+    async def _enter(self, request: Any, context: channels.Context, sender: Identity) -> Any:
+        process = self._processes.get(sender.task, Life(-1))
+        process.closed = request.closed
+        if request.history:
+            number = self._histories.setdefault(request.history, len(self._histories))
+            process.group = number, request.epoch
+        elif not request.closed:
+            process.group = None
+        return supervisor_pb2.EnterReply()

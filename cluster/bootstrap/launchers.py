@@ -1,41 +1,41 @@
 """Puts together what the environment says about this process's cluster.
 
 A launcher gives a rank and a size. The addresses come from a description, which must agree with
-the launcher, from Slurm's list of hosts, or from a meeting at one address.
+the launcher, from Slurm's list of hosts, or from a rendezvous at one address.
 """
 
 from ringleader.cluster.bootstrap import ranks, slurm
 from ringleader.cluster.bootstrap.meeting import Meeting, ports_for_master_port
-from ringleader.cluster.bootstrap.ranks import Place
+from ringleader.cluster.bootstrap.ranks import RankInfo
 from ringleader.cluster.config import environment
 from ringleader.cluster.config.address import LOOPBACK, Address
-from ringleader.cluster.config.environment import Description, number, variable
-from ringleader.cluster.config.spec import ClusterSpec, blame, encode_spec, teams
+from ringleader.cluster.config.environment import FoundServerDef, number, variable
+from ringleader.cluster.config.spec import ClusterSpec, blame, encode_spec, worlds
 from ringleader.core.errors import FailedPreconditionError
 from ringleader.proto.server_def_pb2 import ServerDef
 
 
-def describe() -> Description | Meeting | None:
-    """Return the cluster that the environment describes, or the meeting that will settle it."""
-    place = ranks.find()
-    if found := environment.descriptions():
-        first, *others = (_completed(one, place) for one in found)
+def describe() -> FoundServerDef | Meeting | None:
+    """Return the cluster that the environment describes, or the rendezvous that will find it."""
+    info = ranks.find()
+    if found := environment.find_server_defs():
+        first, *others = (_completed(one, info) for one in found)
         for other in others:
             if not _agree(first, other):
                 raise ranks.disagreement(first, other)
-        if place and place.size > 1 and not _fits(first, place):
-            raise ranks.disagreement(first, place)
+        if info and info.size > 1 and not _fits(first, info):
+            raise ranks.disagreement(first, info)
         return first
-    if place and place.size > 1:
-        return _describe_launch(place)
-    _refuse_half_a_description(place)
-    source = place.launcher.size if place else ranks.any_size()
+    if info and info.size > 1:
+        return _describe_launch(info)
+    _refuse_half_a_description(info)
+    source = info.launcher.size if info else ranks.any_size()
     return environment.lone_task() or (_alone(source) if source else None)
 
 
-def describe_for_client() -> Description | Meeting | None:
+def describe_for_client() -> FoundServerDef | Meeting | None:
     """A client has no rank, so a launcher has nothing to add to a description."""
-    if not (found := environment.descriptions()):
+    if not (found := environment.find_server_defs()):
         return describe()
     for other in found[1:]:
         # A client's list may name only some of the workers.
@@ -51,39 +51,39 @@ def hiding_outer_jobs() -> dict[str, str]:
     return {"RINGLEADER_SERVER_DEF": "", environment.OUTER: ",".join(inherited)}
 
 
-def _completed(found: Description, place: Place | None) -> Description:
+def _completed(found: FoundServerDef, info: RankInfo | None) -> FoundServerDef:
     """RINGLEADER_CLUSTER without RINGLEADER_TASK leaves the rank to the launcher."""
-    launcher = place.launcher if place else ranks.INDEXED_JOB
+    launcher = info.launcher if info else ranks.INDEXED_JOB
     if found.source != "RINGLEADER_TASK" or found.names_task or not variable(launcher.rank):
         return found
     listed = len(found.addresses)
-    if place and place.size != listed:
+    if info and info.size != listed:
         raise FailedPreconditionError(
-            f"{_size_of(place)}, but RINGLEADER_CLUSTER lists {listed} addresses"
+            f"{_size_of(info)}, but RINGLEADER_CLUSTER lists {listed} addresses"
         )
     found.message.task_index = number(launcher.rank, 0, listed - 1)
     return found._replace(names_task=True)
 
 
-def _agree(one: Description, other: Description) -> bool:
+def _agree(one: FoundServerDef, other: FoundServerDef) -> bool:
     positions = {d.cluster.tasks.index(d.task) for d in (one, other) if d.task}
     return one.addresses == other.addresses and len(positions) < 2
 
 
-def _fits(found: Description, place: Place) -> bool:
+def _fits(found: FoundServerDef, info: RankInfo) -> bool:
     """Whether the launcher started the task's group, its job, or the whole of the cluster."""
     cluster, task = found.cluster, found.task
     # An Indexed Job's size is whatever the manifest says, and one cluster may span several Jobs.
-    in_any_order = place.launcher is ranks.INDEXED_JOB or len(teams(cluster)) > 1
-    if not task or (in_any_order and place.size == len(cluster.tasks)):
-        return place.size == len(cluster.tasks)
-    team = next(team for team in teams(cluster) if task in team)
+    in_any_order = info.launcher is ranks.INDEXED_JOB or len(worlds(cluster)) > 1
+    if not task or (in_any_order and info.size == len(cluster.tasks)):
+        return info.size == len(cluster.tasks)
+    world = next(world for world in worlds(cluster) if task in world)
     job = cluster.job_tasks(found.message.job_name)
-    return (place.rank, place.size) in [(tasks.index(task), len(tasks)) for tasks in (team, job)]
+    return (info.rank, info.size) in [(tasks.index(task), len(tasks)) for tasks in (world, job)]
 
 
-def _describe_launch(place: Place) -> Description | Meeting:
-    launcher, rank, size = place
+def _describe_launch(info: RankInfo) -> FoundServerDef | Meeting:
+    launcher, rank, size = info
     under_srun = launcher.rank == "SLURM_PROCID"
     if variable("RINGLEADER_RENDEZVOUS"):
         source, (host, port) = "RINGLEADER_RENDEZVOUS", _rendezvous_address()
@@ -92,11 +92,11 @@ def _describe_launch(place: Place) -> Description | Meeting:
         source, (host, port) = "MASTER_ADDR", _master_address()
         ports = ports_for_master_port(port)
     elif under_srun:
-        return Description(launcher.rank, slurm.describe(rank, size))
+        return FoundServerDef(launcher.rank, slurm.describe(rank, size))
     else:
         raise FailedPreconditionError(
-            f"{_size_of(place)}, but nothing says where the other ranks are: "
-            f"{ranks.HOW_TO_MEET}, or both MASTER_ADDR and MASTER_PORT"
+            f"{_size_of(info)}, but nothing says where the other ranks are: "
+            f"{ranks.ADDRESS_HINT}, or both MASTER_ADDR and MASTER_PORT"
         )
     if under_srun:
         job_id, one_host = slurm.step_name(), slurm.on_one_host()
@@ -105,9 +105,9 @@ def _describe_launch(place: Place) -> Description | Meeting:
     return Meeting(source, host, ports, f"{port}/{job_id}", rank, size, one_host)
 
 
-def _size_of(place: Place) -> str:
-    name = place.launcher.size
-    return f"{name} is {place.size}" if "PORT" not in name else f"the job has {place.size} ranks"
+def _size_of(info: RankInfo) -> str:
+    name = info.launcher.size
+    return f"{name} is {info.size}" if "PORT" not in name else f"the job has {info.size} ranks"
 
 
 def _rendezvous_address() -> Address:
@@ -122,14 +122,14 @@ def _master_address() -> Address:
         return Address.parse(str(Address(variable("MASTER_ADDR").strip("[]"), port)))
 
 
-def _refuse_half_a_description(place: Place | None) -> None:
-    """Running alone would give every rank a wrong sum and no error."""
+def _refuse_half_a_description(info: RankInfo | None) -> None:
+    """A rank that ran alone by mistake would get wrong sums and no error."""
     if variable("RINGLEADER_TASK"):
         raise FailedPreconditionError(
             "RINGLEADER_TASK is set, but RINGLEADER_CLUSTER is not: set it to every rank's address"
         )
     ranks.refuse_size_without_rank()
-    if place is None:
+    if info is None:
         ranks.refuse_rank_without_size()
         if variable("RINGLEADER_RENDEZVOUS") and not variable("SLURM_JOB_ID"):
             raise FailedPreconditionError(
@@ -138,6 +138,6 @@ def _refuse_half_a_description(place: Place | None) -> None:
             )
 
 
-def _alone(source: str) -> Description:
+def _alone(source: str) -> FoundServerDef:
     cluster = encode_spec(ClusterSpec({"worker": [f"{LOOPBACK}:0"]}))
-    return Description(source, ServerDef(cluster=cluster, job_name="worker"), alone=True)
+    return FoundServerDef(source, ServerDef(cluster=cluster, job_name="worker"), alone=True)

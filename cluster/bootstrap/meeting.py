@@ -1,4 +1,4 @@
-"""Where the ranks of a job meet, when their launcher gives them only rank 0's address."""
+"""Where a job's rendezvous is, when their launcher gives them only rank 0's address."""
 
 import dataclasses
 import hashlib
@@ -21,7 +21,7 @@ _PORTS_PER_JOB = 4
 
 @dataclasses.dataclass(frozen=True)
 class Meeting:
-    """One rank's invitation. Rank 0 takes the first of `ports` that is free."""
+    """One rank's settings for a rendezvous. Rank 0 takes the first of `ports` that is free."""
 
     # The variable that gave the host.
     source: str
@@ -39,7 +39,7 @@ class Meeting:
         """What the handshake shows in place of a cluster's id."""
         return hashlib.sha256(self.job.encode(errors="surrogateescape")).hexdigest()[:16]
 
-    def reception_at(self, port: int) -> Identity:
+    def server_identity(self, port: int) -> Identity:
         """Who rank 0 is on one port, so that whoever holds another cannot pass calls on to it."""
         return Identity(self.id, incarnation=str(port))
 
@@ -50,7 +50,7 @@ class Meeting:
         return self.host if given.is_loopback and self.host.lower() != "localhost" else LOOPBACK
 
     @property
-    def may_be_known_by_another_name(self) -> bool:
+    def may_span_hosts(self) -> bool:
         """Whether other hosts may come although ours is "localhost".
 
         torch's store listens everywhere, so some operators give the real name only to the others.
@@ -58,14 +58,14 @@ class Meeting:
         local = self.host.lower() in ("localhost", LOOPBACK, "::1")
         return self.source == "MASTER_ADDR" and local and not self.one_host
 
-    def interfaces(self, venue: str, settings: Settings) -> list[str]:
+    def interfaces(self, host: str, settings: Settings) -> list[str]:
         """Return the IP addresses on which rank 0 listens."""
-        if self.may_be_known_by_another_name and settings.has_credentials:
+        if self.may_span_hosts and settings.has_credentials:
             return [every_interface()]
-        return Address(venue, self.ports[0]).interfaces()
+        return Address(host, self.ports[0]).interfaces()
 
-    def venue(self, settings: Settings) -> str:
-        """Return the host at which to meet: loopback, unless other machines may take part."""
+    def server_host(self, settings: Settings) -> str:
+        """Return rank 0's host: loopback, unless other machines may take part."""
         if self.one_host or Address(self.host, 0).is_loopback:
             return self.loopback
         if settings.may_face_network:

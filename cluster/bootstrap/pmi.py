@@ -14,8 +14,8 @@ _SIZE = b"cmd=set size="
 
 @functools.cache
 def job_size(launcher: Address, process: int) -> str:
-    """Return the size as the launcher spells it, in version 1 of PMI's wire protocol."""
-    # A second greeting would cut off an MPI library that has already made its own.
+    """Return the size as text, in version 1 of PMI's wire protocol."""
+    # Connecting again would cut off an MPI library that is already connected.
     if (mpi := sys.modules.get("mpi4py.MPI")) and mpi.Is_initialized():
         return str(mpi.COMM_WORLD.size)
     host = LOOPBACK if is_own_name(launcher.host) else launcher.host

@@ -12,7 +12,7 @@ from ringleader.cluster.config.environment import MAX_RANKS, first_set, is_outer
 from ringleader.cluster.config.spec import blame, whole_number
 from ringleader.core.errors import FailedPreconditionError
 
-HOW_TO_MEET = (
+ADDRESS_HINT = (
     "set RINGLEADER_RENDEZVOUS to a host:port on rank 0's host, or RINGLEADER_CLUSTER to every "
     "rank's address"
 )
@@ -20,7 +20,7 @@ HOW_TO_MEET = (
 _MPIRUN_MARKS = ("PRTE_LAUNCHED", "OMPI_MCA_orte_launch", "MPI_LOCALNRANKS")
 
 
-class Launcher(NamedTuple):
+class LauncherVariables(NamedTuple):
     """The names of one launcher's variables."""
 
     rank: str
@@ -29,10 +29,10 @@ class Launcher(NamedTuple):
     job_id: str = ""
 
 
-class Place(NamedTuple):
+class RankInfo(NamedTuple):
     """What one launcher says of this process."""
 
-    launcher: Launcher
+    launcher: LauncherVariables
     rank: int
     size: int
 
@@ -40,19 +40,21 @@ class Place(NamedTuple):
         return f"{self.launcher.rank} and {self.launcher.size} say rank {self.rank} of {self.size}"
 
 
-INDEXED_JOB = Launcher("JOB_COMPLETION_INDEX", "WORLD_SIZE")
-_TORCHRUN = Launcher("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "TORCHELASTIC_RUN_ID")
-_OPEN_MPI = Launcher(
+INDEXED_JOB = LauncherVariables("JOB_COMPLETION_INDEX", "WORLD_SIZE")
+_TORCHRUN = LauncherVariables("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "TORCHELASTIC_RUN_ID")
+_OPEN_MPI = LauncherVariables(
     "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "PMIX_NAMESPACE"
 )
-_MVAPICH = Launcher("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE", "MV2_COMM_WORLD_LOCAL_SIZE")
-_PMI = Launcher("PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS")
-_PMI_PORT = Launcher("PMI_ID", "PMI_PORT", "MPI_LOCALNRANKS")
+_MVAPICH = LauncherVariables(
+    "MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE", "MV2_COMM_WORLD_LOCAL_SIZE"
+)
+_PMI = LauncherVariables("PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS")
+_PMI_PORT = LauncherVariables("PMI_ID", "PMI_PORT", "MPI_LOCALNRANKS")
 _MPIRUNS = (_OPEN_MPI, _MVAPICH, _PMI, _PMI_PORT)
 # These give only a rank, and the user adds the size.
 _UNSIZED_MPIRUNS = (
-    Launcher("PMIX_RANK", "WORLD_SIZE", job_id="PMIX_NAMESPACE"),
-    Launcher("PALS_RANKID", "WORLD_SIZE"),
+    LauncherVariables("PMIX_RANK", "WORLD_SIZE", job_id="PMIX_NAMESPACE"),
+    LauncherVariables("PALS_RANKID", "WORLD_SIZE"),
 )
 
 
@@ -61,22 +63,22 @@ def variables() -> list[str]:
     return ["SLURM_PROCID", *(one.rank for one in (*_MPIRUNS, *_UNSIZED_MPIRUNS, INDEXED_JOB))]
 
 
-def find() -> Place | None:
+def find() -> RankInfo | None:
     """Return what the innermost launcher says."""
     torchrun = _read(_TORCHRUN)
     # torchrun itself runs inside the others, and never around them.
     if torchrun and variable(_TORCHRUN.job_id):
         return torchrun
-    places = [place for one in _others() if (place := _read(one))]
+    infos = [info for one in _others() if (info := _read(one))]
     # A launcher of one process does not hide a launcher of several.
-    several = [place for place in places if place.size > 1]
-    peers = [place for place in several if place.launcher is not INDEXED_JOB]
+    several = [info for info in infos if info.size > 1]
+    peers = [info for info in several if info.launcher is not INDEXED_JOB]
     for other in peers[1:]:
         if (other.rank, other.size) != (peers[0].rank, peers[0].size):
             raise disagreement(peers[0], other)
     if torchrun and peers and not _may_be_inside(torchrun, peers[0]):
         raise disagreement(torchrun, peers[0])
-    return torchrun or next(iter(several or places), None)
+    return torchrun or next(iter(several or infos), None)
 
 
 def disagreement(one: object, other: object) -> FailedPreconditionError:
@@ -93,37 +95,37 @@ def any_size() -> str:
 
 
 def refuse_size_without_rank() -> None:
-    """Running alone would give every rank a wrong sum and no error."""
+    """Raise if a launcher gave a size of several, and no rank."""
     for one in _candidates():
         if one is _PMI_PORT or not variable(one.size) or variable(one.rank):
             continue
         if (size := number(one.size, 1, MAX_RANKS)) > 1:
             raise FailedPreconditionError(
-                f"{one.size} is {size}, but {one.rank} is not set: set it, and {HOW_TO_MEET}"
+                f"{one.size} is {size}, but {one.rank} is not set: set it, and {ADDRESS_HINT}"
             )
 
 
 def refuse_rank_without_size() -> None:
-    """As `refuse_size_without_rank`."""
+    """Raise if a launcher gave a rank, and no size."""
     for one in _candidates():
-        # Where a launcher never gives a size, its first rank is no exception.
+        # Where a launcher never gives a size, even rank 0 may be one of several.
         first = "" if one in (INDEXED_JOB, *_UNSIZED_MPIRUNS) else "0"
         if variable(one.rank) not in ("", first):
             raise FailedPreconditionError(
                 f"{one.rank} is set, but {one.size} is not: set it to the number of ranks, "
-                f"and {HOW_TO_MEET}"
+                f"and {ADDRESS_HINT}"
             )
 
 
-def _candidates() -> list[Launcher]:
+def _candidates() -> list[LauncherVariables]:
     return [_TORCHRUN, *_others()]
 
 
-def _others() -> list[Launcher]:
+def _others() -> list[LauncherVariables]:
     """Return the launchers, other than torchrun, whose variables could be about this process."""
     found = [*_MPIRUNS]
     if slurm.launched_by_srun():
-        srun = Launcher("SLURM_PROCID", first_set(*slurm.SIZE) or slurm.SIZE[0])
+        srun = LauncherVariables("SLURM_PROCID", first_set(*slurm.SIZE) or slurm.SIZE[0])
         # srun may speak PMI too.
         echoed = all(variable(a) == variable(b) for a, b in zip(srun[:2], _PMI[:2], strict=True))
         if echoed and not variable(_PMI.local_size):
@@ -139,11 +141,11 @@ def _others() -> list[Launcher]:
     return [one for one in found if one.size != taken and not is_outer(one.rank)]
 
 
-def _read(launcher: Launcher) -> Place | None:
+def _read(launcher: LauncherVariables) -> RankInfo | None:
     if not (variable(launcher.rank) and variable(launcher.size)):
         return None
     size = _size_from_port() if launcher is _PMI_PORT else number(launcher.size, 1, MAX_RANKS)
-    return Place(launcher, number(launcher.rank, 0, size - 1), size)
+    return RankInfo(launcher, number(launcher.rank, 0, size - 1), size)
 
 
 def _size_from_port() -> int:
@@ -155,7 +157,7 @@ def _size_from_port() -> int:
         return whole_number(size, 1, MAX_RANKS)
 
 
-def _may_be_inside(inner: Place, outer: Place) -> bool:
+def _may_be_inside(inner: RankInfo, outer: RankInfo) -> bool:
     """Whether a program that `outer` started may have set `RANK`, as for processes of its own."""
     if inner.size == 1:
         return False

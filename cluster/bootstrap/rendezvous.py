@@ -1,6 +1,6 @@
 """Turns one address into a whole cluster: every rank calls rank 0, which answers once all have.
 
-A process attends a meeting once and remembers the outcome, so from then on its launcher is like
+A process joins a rendezvous once and remembers the result, so from then on its launcher is like
 one that listed every address.
 """
 
@@ -13,11 +13,12 @@ import sys
 import threading
 
 from ringleader.cluster.bootstrap.meeting import Meeting
-from ringleader.cluster.bootstrap.reception import SERVICE, Reception
+from ringleader.cluster.bootstrap.rendezvous_service import SERVICE, RendezvousService
 from ringleader.cluster.config.address import LOOPBACK, Address, hold_port, host_id, is_own_name
 from ringleader.cluster.config.settings import Settings
 from ringleader.cluster.config.spec import ClusterSpec, blame, encode_spec
 from ringleader.cluster.rpc import channels, forking, loop
+from ringleader.cluster.rpc.backoff import Backoff
 from ringleader.cluster.rpc.handshake import Identity, random_id
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import (
@@ -29,12 +30,11 @@ from ringleader.core.errors import (
     UnauthenticatedError,
 )
 from ringleader.core.text import listing
-from ringleader.proto.rendezvous_pb2 import Arrival, Attendance
+from ringleader.proto.rendezvous_pb2 import RendezvousReply, RendezvousRequest
 from ringleader.proto.server_def_pb2 import ServerDef
 
 _MEET = SERVICE.methods_by_name["Meet"]
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
-# Waiting will not mend a wrong token, version, size or rank. Anything else may be a stranger
+# Waiting will not mend a wrong token, version, size or rank. Anything else may be another job
 # on the port, or a rank 0 that is not up yet.
 _REFUSALS = (
     UnauthenticatedError,
@@ -44,93 +44,95 @@ _REFUSALS = (
 )
 
 _lock = threading.Lock()
-_outcomes: dict[Meeting, ServerDef] = {}
+_results: dict[Meeting, ServerDef] = {}
 
 
-def attend(meeting: Meeting, settings: Settings, deadline: Deadline) -> ServerDef:
-    """Return this rank's definition, meeting the others unless this process already has."""
+def join_once(spec: Meeting, settings: Settings, deadline: Deadline) -> ServerDef:
+    """Return this rank's definition, from the rendezvous or from an earlier call."""
     with _lock:
-        if meeting not in _outcomes:
+        if spec not in _results:
             with contextlib.ExitStack() as held:
-                if meeting.rank == 0:
-                    _claim(meeting, held)
-                _outcomes[meeting] = meet(meeting, settings, deadline)
+                if spec.rank == 0:
+                    _lock_rank_zero(spec, held)
+                _results[spec] = join(spec, settings, deadline)
                 atexit.register(held.pop_all().close)
-        return _outcomes[meeting]
+        return _results[spec]
 
 
-def _claim(meeting: Meeting, until: contextlib.ExitStack) -> None:
-    """Be this host's only rank 0 of such a meeting, since other ranks could not tell two apart.
+def _lock_rank_zero(spec: Meeting, until: contextlib.ExitStack) -> None:
+    """Be this host's only rank 0 of this rendezvous, since other ranks could not tell two apart.
 
     A port cannot show that, as rank 0 passes over one that is taken and frees its own. A name
     among Linux's abstract sockets has one owner, and goes with its process.
     """
-    name = f"ringleader-meeting-{meeting.id}-{Address(meeting.loopback, meeting.ports[0])}"
+    name = f"ringleader-rendezvous-{spec.id}-{Address(spec.loopback, spec.ports[0])}"
     if sys.platform != "linux" or name in forking.listening.values():
         return
-    claim = until.enter_context(socket.socket(socket.AF_UNIX))
+    lock = until.enter_context(socket.socket(socket.AF_UNIX))
     try:
-        claim.bind(f"\0{name}")
+        lock.bind(f"\0{name}")
     except OSError as error:
         if error.errno != errno.EADDRINUSE:
             raise
-        port = "MASTER_PORT" if meeting.source == "MASTER_ADDR" else f"port in {meeting.source}"
+        port = "MASTER_PORT" if spec.source == "MASTER_ADDR" else f"port in {spec.source}"
         raise AlreadyExistsError(
             f"another process on this host has already come as rank 0 with the same {port}: "
             "give each job its own"
         ) from None
-    forking.listening[claim] = name
-    until.callback(forking.listening.pop, claim)
+    forking.listening[lock] = name
+    until.callback(forking.listening.pop, lock)
 
 
-def meet(meeting: Meeting, settings: Settings, deadline: Deadline) -> ServerDef:
+def join(spec: Meeting, settings: Settings, deadline: Deadline) -> ServerDef:
     """Return this rank's definition, once every rank has come."""
-    host = meeting.venue(settings)
+    host = spec.server_host(settings)
     # Now, since a call that could not read the user's secret would be tried again and again.
     _ = settings.required_secret
-    with contextlib.ExitStack() as held, blame(meeting.source):
-        outcome = loop.run(_Visit(meeting, host, hold_port(held), settings).make(deadline))
-        cluster = encode_spec(ClusterSpec({"worker": list(outcome.addresses)}))
+    with contextlib.ExitStack() as held, blame(spec.source):
+        result = loop.run(_RendezvousClient(spec, host, hold_port(held), settings).run(deadline))
+        cluster = encode_spec(ClusterSpec({"worker": list(result.addresses)}))
         # A worker may start on the port at any time, and more than once.
         atexit.register(held.pop_all().close)
     return ServerDef(
-        cluster=cluster, job_name="worker", task_index=meeting.rank, cluster_id=outcome.cluster_id
+        cluster=cluster, job_name="worker", task_index=spec.rank, cluster_id=result.cluster_id
     )
 
 
-def recall(meeting: Meeting) -> ServerDef:
-    """Return the outcome of a meeting that this process has attended."""
-    if meeting not in _outcomes:
+def recall(spec: Meeting) -> ServerDef:
+    """Return the result of a rendezvous that this process has joined."""
+    if spec not in _results:
         raise FailedPreconditionError(
-            f"{meeting.source} says only where ranks meet: call init first, "
+            f"{spec.source} says only where ranks meet: call init first, "
             "or connect to a worker's address"
         )
-    return _outcomes[meeting]
+    return _results[spec]
 
 
-class _Visit:
-    """One rank's calls to rank 0. Rank 0 makes them too, to its own reception."""
+class _RendezvousClient:
+    """One rank's calls to rank 0. Rank 0 makes them too, to its own service."""
 
-    def __init__(self, meeting: Meeting, host: str, port: int, settings: Settings) -> None:
-        self._meeting = meeting
+    def __init__(self, spec: Meeting, host: str, port: int, settings: Settings) -> None:
+        self._spec = spec
         self._host = host
         self._settings = settings
-        self._me = Identity(meeting.id, incarnation=random_id())
-        self._arrival = Arrival(rank=meeting.rank, size=meeting.size, host_id=host_id(), port=port)
+        self._me = Identity(spec.id, incarnation=random_id())
+        self._request = RendezvousRequest(
+            rank=spec.rank, size=spec.size, host_id=host_id(), port=port
+        )
         self._missing: list[int] = []
         self._problems: dict[int, RingleaderError] = {}
         # Where rank 0 last answered.
-        self._port = meeting.ports[0]
+        self._port = spec.ports[0]
 
-    async def make(self, deadline: Deadline) -> Attendance:
-        host, ports = self._host, self._meeting.ports
+    async def run(self, deadline: Deadline) -> RendezvousReply:
+        host, ports = self._host, self._spec.ports
         async with contextlib.AsyncExitStack() as hosting:
-            if self._meeting.rank == 0:
-                reception = Reception(self._meeting, host, self._settings)
-                hosting.push_async_callback(reception.stop)
+            if self._spec.rank == 0:
+                service = RendezvousService(self._spec, host, self._settings)
+                hosting.push_async_callback(service.stop)
                 # A second rank 0 finds the first on a port that it had to pass over.
-                ports = ports[: ports.index(reception.port) + 1]
-                if reception.interfaces != [host] and not Address(host, 0).is_loopback:
+                ports = ports[: ports.index(service.port) + 1]
+                if service.interfaces != [host] and not Address(host, 0).is_loopback:
                     host = LOOPBACK
             elif is_own_name(host):
                 # For a name rank 0 listens everywhere, and here the name may not resolve.
@@ -141,31 +143,28 @@ class _Visit:
                 calls, timeout=deadline.remaining, return_when=asyncio.FIRST_COMPLETED
             )
             if not done:
-                raise DeadlineExceededError(f"no group after {deadline}: {self._diagnosis()}")
+                raise DeadlineExceededError(f"no group after {deadline}: {self._explain_timeout()}")
             return done.pop().result()
 
-    async def _keep_calling(self, address: Address) -> Attendance:
-        peer, pause = (
-            channels.Peer(str(address), self._meeting.reception_at(address.port)),
-            _FIRST_PAUSE,
-        )
+    async def _keep_calling(self, address: Address) -> RendezvousReply:
+        peer = channels.Peer(str(address), self._spec.server_identity(address.port))
+        backoff = Backoff()
         while True:
             async with channels.Channel(peer, self._me, self._settings) as channel:
                 try:
-                    async for attendance in channel.call(_MEET, self._arrival):
-                        if attendance.addresses:
-                            outcome: Attendance = attendance
-                            return outcome
-                        self._missing, self._port = list(attendance.missing), address.port
+                    async for reply in channel.call(_MEET, self._request):
+                        if reply.addresses:
+                            result: RendezvousReply = reply
+                            return result
+                        self._missing, self._port = list(reply.missing), address.port
                         self._problems.pop(address.port, None)
                 except channels.STREAM_ERRORS as error:
                     problem = self._problems[address.port] = peer.explain(error)
                     if isinstance(problem, _REFUSALS):
                         raise problem from None
-            await asyncio.sleep(pause)
-            pause = min(2 * pause, _LONGEST_PAUSE)
+            await asyncio.sleep(min(backoff.pause, 0.5))
 
-    def _diagnosis(self) -> str:
+    def _explain_timeout(self) -> str:
         problem = self._problems.get(self._port)
         if not self._missing:
             cause = problem or f"{Address(self._host, self._port)}: no answer"
@@ -173,9 +172,9 @@ class _Visit:
         text = f"rank{'s' * (len(self._missing) > 1)} {listing(self._missing)} did not come"
         if problem:
             return f"{text}, and rank 0 has left"
-        if self._meeting.may_be_known_by_another_name:
+        if self._spec.may_span_hosts:
             shut = not self._settings.has_credentials
         else:
-            local = self._meeting.one_host or Address(self._meeting.host, 0).is_loopback
+            local = self._spec.one_host or Address(self._spec.host, 0).is_loopback
             shut = not (local or self._settings.may_face_network)
         return f"{text}; other hosts can only with RINGLEADER_TOKEN set" if shut else text

@@ -34,7 +34,7 @@ def launched_by_srun() -> bool:
 
 
 def on_one_host() -> bool:
-    """Whether the step is known to have a single node."""
+    """Whether the step is known to have a single host."""
     lone_name = re.fullmatch(r"[\w.-]+", variable(first_set(*_HOSTS)))
     return variable("SLURM_STEP_NUM_NODES") == "1" or bool(lone_name)
 
@@ -46,22 +46,24 @@ def step_name() -> str:
 
 def describe(rank: int, size: int) -> ServerDef:
     """Return the definition of one task of the step."""
-    hosts, counts = _read_nodes(size)
-    seats = _seats(counts)
-    if variable("SLURM_NODEID") and number("SLURM_NODEID") != seats[rank][0]:
+    hosts, counts = _read_hosts(size)
+    placements = _placements(counts)
+    if variable("SLURM_NODEID") and number("SLURM_NODEID") != placements[rank][0]:
         raise FailedPreconditionError(
             f"SLURM_NODEID: the tasks are placed neither in blocks nor cyclically: {_REMEDY}"
         )
     first_port = _first_port(max(counts))
     if len(hosts) == 1:
         hosts = [LOOPBACK]
-    addresses = [str(Address(hosts[node], first_port + seat)) for node, seat in seats]
+    addresses = [
+        str(Address(hosts[host], first_port + local_rank)) for host, local_rank in placements
+    ]
     with blame(first_set(*_HOSTS)):
         cluster = encode_spec(ClusterSpec({"worker": addresses}))
     return ServerDef(cluster=cluster, job_name="worker", task_index=rank, cluster_id=step_name())
 
 
-def _read_nodes(size: int) -> tuple[list[str], list[int]]:
+def _read_hosts(size: int) -> tuple[list[str], list[int]]:
     hosts_name, counts_name = first_set(*_HOSTS), first_set(*_COUNTS)
     if not hosts_name:
         raise FailedPreconditionError(f"{_HOSTS[0]} is not set: {_REMEDY}")
@@ -81,12 +83,14 @@ def _read_nodes(size: int) -> tuple[list[str], list[int]]:
     return hosts, counts
 
 
-def _seats(counts: list[int]) -> list[tuple[int, int]]:
-    """Return each rank's node, and its place among that node's tasks."""
-    seats = [(node, seat) for node, count in enumerate(counts) for seat in range(count)]
+def _placements(counts: list[int]) -> list[tuple[int, int]]:
+    """Return each rank's host, as an index, and its local rank."""
+    placements = [
+        (host, local_rank) for host, count in enumerate(counts) for local_rank in range(count)
+    ]
     if variable("SLURM_DISTRIBUTION").startswith("cyclic"):
-        seats.sort(key=lambda pair: pair[1])
-    return seats
+        placements.sort(key=lambda pair: pair[1])
+    return placements
 
 
 def _first_port(per_host: int) -> int:

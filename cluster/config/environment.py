@@ -27,7 +27,7 @@ OUTER = "RINGLEADER_OUTER_VARIABLES"
 _INDEX_FIELD = "{index}"
 
 
-class Description(NamedTuple):
+class FoundServerDef(NamedTuple):
     """A definition, where it came from, and whether it says which task this process is."""
 
     source: str
@@ -83,19 +83,19 @@ def is_outer(name: str) -> bool:
     return name in variable(OUTER).split(",")
 
 
-def descriptions() -> list[Description]:
+def find_server_defs() -> list[FoundServerDef]:
     """Return each description that lists a cluster: the file, our list, and TF_CONFIG."""
     found = []
     if path := variable("RINGLEADER_SERVER_DEF"):
         with formats.reading(path) as data:
-            found.append(Description(path, formats.parse(data)))
+            found.append(FoundServerDef(path, formats.parse(data)))
     if addresses := variable("RINGLEADER_CLUSTER"):
         job, task = variable("RINGLEADER_JOB") or "worker", variable("RINGLEADER_TASK")
         with blame("RINGLEADER_CLUSTER"):
             cluster = encode_spec(ClusterSpec({job: _expand(addresses)}))
         with blame("RINGLEADER_TASK"):
             message = ServerDef(cluster=cluster, job_name=job, task_index=whole_number(task or 0))
-        found.append(Description("RINGLEADER_TASK", message, bool(task)))
+        found.append(FoundServerDef("RINGLEADER_TASK", message, bool(task)))
     try:
         if (config := _tf_config()) and not config.alone:
             found.append(config)
@@ -106,18 +106,18 @@ def descriptions() -> list[Description]:
     return found
 
 
-def lone_task() -> Description | None:
+def lone_task() -> FoundServerDef | None:
     """Return the task of a TF_CONFIG that lists no cluster, which to TensorFlow works alone."""
     return config if (config := _tf_config()) and config.alone else None
 
 
-def _tf_config() -> Description | None:
+def _tf_config() -> FoundServerDef | None:
     if not (text := variable("TF_CONFIG")) or is_outer("TF_CONFIG"):
         return None
     with blame("TF_CONFIG"):
         message = tf_config.parse(document := formats.load_json(text))
         alone, partial = not tf_config.jobs_in(document), tf_config.is_partial(document, message)
-    return Description("TF_CONFIG", message, bool(message.job_name), alone, partial)
+    return FoundServerDef("TF_CONFIG", message, bool(message.job_name), alone, partial)
 
 
 def split_addresses(text: str) -> list[str]:

@@ -98,7 +98,7 @@ def trains(task: str) -> bool:
     return str(DeviceName.parse(task).job).lower() in (*_CHIEFS, "worker")
 
 
-def teams(spec: ClusterSpec) -> list[tuple[str, ...]]:
+def worlds(spec: ClusterSpec) -> list[tuple[str, ...]]:
     """Return the tasks that `init` groups: the chief with the workers, and each other job."""
     found: dict[str | None, list[str]] = {}
     for task in spec.tasks:

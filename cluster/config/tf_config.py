@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from ringleader.cluster.config.field_names import known_fields
 from ringleader.cluster.config.spec import ClusterSpec, blame, encode_spec, whole_number
-from ringleader.cluster.config.spelling import known_fields
 from ringleader.core.errors import InvalidArgumentError, InvalidTypeError
 from ringleader.core.text import quoted
 from ringleader.proto.server_def_pb2 import ServerDef

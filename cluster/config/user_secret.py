@@ -9,8 +9,9 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from ringleader.cluster.config import tokens
+from ringleader.cluster.config import formats, tokens
 from ringleader.cluster.config.environment import variable
+from ringleader.cluster.config.spec import blame
 from ringleader.core.errors import FailedPreconditionError, PermissionDeniedError
 
 _TEMPORARY_FOLDERS = ("/tmp", "/dev/shm")
@@ -57,12 +58,14 @@ def _read(path: Path) -> str:
     if not (_is_ours(path.parent) and _is_ours(path)):
         raise PermissionDeniedError(f"{path} or its folder belongs to another user: {remedy}")
     data = None
-    # Judged once it is open, so that it cannot be swapped in between.
+    # Checked once it is open, so that it cannot be swapped in between.
     with contextlib.suppress(OSError), open(path, "rb", opener=_open_plain) as file:
         data = file.read() if _is_private(os.fstat(file.fileno())) else None
     if data is None:
         raise PermissionDeniedError(f"{path} must be a plain file of mode 0600: {remedy}")
-    if not (secret := tokens.from_bytes(data)):
+    with blame(str(path)):
+        secret = tokens.normalize(formats.decode(data))
+    if not secret:
         raise FailedPreconditionError(f"{path} is empty: {remedy}")
     return secret
 

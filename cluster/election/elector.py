@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Protocol
 
 
-class Arbiter(Protocol):
+class LeaderElector(Protocol):
     """Lets at most one task lead at any moment. Use it on the event loop.
 
-    It is given a function, which it calls whenever any of this may have changed.
+    Each kind takes an `on_change`, which it calls whenever a property may have changed.
     """
 
     @property
@@ -16,22 +16,22 @@ class Arbiter(Protocol):
 
     @property
     def term(self) -> int:
-        """A number that changes between two reigns of one leader."""
+        """A number that changes if a leader loses the lead and regains it."""
 
     @property
     def voters(self) -> Sequence[str]:
-        """Those of whom a majority must hold each roster."""
+        """Those of whom a majority must accept each membership."""
 
     @property
     def retired(self) -> frozenset[str]:
         """The tasks that are known to have gone for good."""
 
     @property
-    def vacancy(self) -> str:
+    def no_leader_reason(self) -> str:
         """Why there is no leader, for when there is none."""
 
     async def resign(self) -> None:
-        """Let another task lead without waiting for our time to run out, and never lead again."""
+        """Let another task lead at once, and never lead again."""
 
     async def close(self) -> None:
         """Stop taking part."""

@@ -19,25 +19,25 @@ from ringleader.core.text import printable, quoted
 
 _NAME = re.compile(r"(?:([a-z0-9-]{1,63})/)?([a-z0-9](?:[a-z0-9.-]{0,251}[a-z0-9])?)")
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
-_ROSTERS = "ringleader/rosters.v1"
+_ANNOTATION = "ringleader/rosters.v1"
 # An int, since clients before 36 take a float for no timeout at all.
 _REQUEST_SECONDS = 2
 
 
-class Record(NamedTuple):
+class LeaseRecord(NamedTuple):
     """What a Lease says. One that does not exist has no `version`."""
 
     holder: str = ""
     transitions: int = 0
     duration: int = 0
-    rosters: str = ""
+    memberships: str = ""
     version: str = ""
     # The object as it was read, so that a write keeps what others have put on it.
     source: Any = None
 
 
 class LeaseStore:
-    """`name` is NAME or NAMESPACE/NAME. Making one reads the credentials, and calls nobody."""
+    """`name` is NAME or NAMESPACE/NAME. Making one reads the credentials, and makes no request."""
 
     def __init__(self, name: str) -> None:
         if not (match := _NAME.fullmatch(name)):
@@ -52,7 +52,7 @@ class LeaseStore:
             ) from None
         configuration = client.Configuration()
         own_namespace = _load_credentials(configuration)
-        # The arbiter repeats its calls anyway, and must know how long one can take.
+        # The elector repeats its calls anyway, and must know how long one can take.
         configuration.retries = False
         configuration.proxy = None
         self._namespace, self._name = match[1] or own_namespace, match[2]
@@ -64,7 +64,7 @@ class LeaseStore:
     def __str__(self) -> str:
         return f"the Lease {self._namespace}/{self._name}"
 
-    def read(self) -> Record:
+    def read(self) -> LeaseRecord:
         """Return the Lease as it is now."""
         with contextlib.suppress(AbortedError), self._translating():
             return _record(
@@ -72,9 +72,9 @@ class LeaseStore:
                     self._name, self._namespace, _request_timeout=_REQUEST_SECONDS
                 )
             )
-        return Record()
+        return LeaseRecord()
 
-    def write(self, record: Record) -> Record:
+    def write(self, record: LeaseRecord) -> LeaseRecord:
         """Store a record, or raise AbortedError if the Lease has changed since it was read."""
         lease = record.source or self._blank()
         spec = lease.spec = lease.spec or self._blank().spec
@@ -86,7 +86,8 @@ class LeaseStore:
             spec.acquire_time = spec.renew_time
         spec.holder_identity, spec.lease_transitions = record.holder, record.transitions
         spec.lease_duration_seconds = record.duration
-        lease.metadata.annotations = (lease.metadata.annotations or {}) | {_ROSTERS: record.rosters}
+        ours = {_ANNOTATION: record.memberships}
+        lease.metadata.annotations = (lease.metadata.annotations or {}) | ours
         options = {"namespace": self._namespace, "_request_timeout": _REQUEST_SECONDS}
         if record.version:
             with self._translating():
@@ -139,13 +140,13 @@ def _load_credentials(configuration: Any) -> str:
         ) from None
 
 
-def _record(lease: Any) -> Record:
+def _record(lease: Any) -> LeaseRecord:
     spec, metadata = lease.spec, lease.metadata
-    return Record(
+    return LeaseRecord(
         (spec and spec.holder_identity) or "",
         (spec and spec.lease_transitions) or 0,
         (spec and spec.lease_duration_seconds) or 0,
-        (metadata.annotations or {}).get(_ROSTERS, ""),
+        (metadata.annotations or {}).get(_ANNOTATION, ""),
         metadata.resource_version,
         lease,
     )

@@ -1,4 +1,4 @@
-"""A rank's tie to the `ringleader run --min-size` that started it.
+"""How a rank reaches the `ringleader run --min-size` that started it.
 
 A launcher that has every rank on its host sees each of them exit. So it can name the leader and
 be the only voter, and the job needs no majority.
@@ -26,7 +26,7 @@ LAUNCHER = "the-launcher"
 
 
 @dataclasses.dataclass(frozen=True)
-class Supervision:
+class SupervisorInfo:
     """What a launcher tells its ranks about itself."""
 
     address: str
@@ -37,7 +37,7 @@ class Supervision:
     arbitrates: bool
 
     @classmethod
-    def over(cls, server_def: ServerDef) -> "Supervision | None":
+    def find(cls, server_def: ServerDef) -> "SupervisorInfo | None":
         """Return the launcher of this task's cluster. A rank may start clusters of its own."""
         try:
             found = cls(**json.loads(text)) if (text := variable(VARIABLE)) else None
@@ -62,45 +62,45 @@ class Supervision:
 def is_restarted(server_def: ServerDef) -> bool:
     """Whether a launcher started this task again, and left the others running."""
     restarts = variable("RINGLEADER_RESTART_COUNT")
-    return restarts not in ("", "0") and Supervision.over(server_def) is not None
+    return restarts not in ("", "0") and SupervisorInfo.find(server_def) is not None
 
 
-class Appointee:
-    """The `Arbiter` that is a launcher. As in an election, a lease is shorter than a promise."""
+class LauncherElector:
+    """The `LeaderElector` that is a launcher. Its lease is shorter than its promise."""
 
     voters = (LAUNCHER,)
-    vacancy = "the launcher has named none"
+    no_leader_reason = "the launcher has named none"
 
     def __init__(
         self,
         timing: Timing,
         connect: Callable[[str], channels.Channel],
-        on_news: Callable[[], None],
+        on_change: Callable[[], None],
     ) -> None:
         self.term = 0
         self.retired: frozenset[str] = frozenset()
         self._timing = timing
         self._leader, self._good_until = "", 0.0
-        self._on_news = on_news
+        self._on_change = on_change
         self._renewing = loop.spawn(self._renew(connect))
 
     @property
     def leader(self) -> str | None:
-        """See `Arbiter.leader`."""
+        """See `LeaderElector.leader`."""
         return self._leader if self._leader and time.monotonic() < self._good_until else None
 
     async def resign(self) -> None:
-        """See `Arbiter.resign`. The launcher hands the lead on as soon as we exit."""
+        """See `LeaderElector.resign`. The launcher hands the lead on as soon as we exit."""
         await self.close()
         self._leader = ""
-        self._on_news()
+        self._on_change()
 
     async def close(self) -> None:
-        """See `Arbiter.close`."""
+        """See `LeaderElector.close`."""
         await loop.cancel(self._renewing)
 
     async def _renew(self, connect: Callable[[str], channels.Channel]) -> None:
-        method, request = SERVICE.methods_by_name["Renew"], supervisor_pb2.Renewal()
+        method, request = SERVICE.methods_by_name["Renew"], supervisor_pb2.RenewRequest()
         while True:
             async with connect(LAUNCHER) as channel:
                 try:
@@ -109,8 +109,8 @@ class Appointee:
                         reply = await channel.call(method, request)
                         self._leader, self._good_until = reply.leader, asked_at + self._timing.lease
                         self.term, self.retired = reply.term, frozenset(reply.retired)
-                        self._on_news()
-                        await asyncio.sleep(self._timing.beat / (1 if reply.leader else 4))
+                        self._on_change()
+                        await asyncio.sleep(self._timing.unit / (1 if reply.leader else 4))
                 except channels.STREAM_ERRORS:
-                    self._on_news()
-            await asyncio.sleep(self._timing.beat)
+                    self._on_change()
+            await asyncio.sleep(self._timing.unit)

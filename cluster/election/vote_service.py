@@ -1,6 +1,6 @@
-"""Drives the election's state machine with a real clock and gRPC.
+"""Runs an `Election` with a real clock and gRPC.
 
-Appeals go down one stream to each voter: a unary call for each would cost a waiting leader
+Requests go down one stream to each voter: a unary call for each would cost a waiting leader
 twice the CPU.
 """
 
@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from ringleader.cluster.election.vote import Answer, Appeal, Election, Kind, Timing
+from ringleader.cluster.election.vote import Election, Timing, VoteKind, VoteReply, VoteRequest
 from ringleader.cluster.rpc import channels, loop
 from ringleader.cluster.rpc.backoff import Backoff
 from ringleader.cluster.rpc.handshake import Identity
@@ -28,35 +28,36 @@ from ringleader.core.errors import (
 from ringleader.proto import cluster_pb2
 
 SERVICE = cluster_pb2.DESCRIPTOR.services_by_name["Election"]
-_CANVASS = SERVICE.methods_by_name["Canvass"]
-# An answer to any earlier appeal than these would come too late to count.
+_METHOD = SERVICE.methods_by_name["Canvass"]
+# A reply to any earlier request than these would come too late to count.
 _MAX_UNANSWERED = 4
 _RESIGNATION_SECONDS = 0.2
 
 _log = logging.getLogger(__name__)
 
 
-class _Canvasser:
-    """One stream to one voter. Only the latest appeal waits to be sent."""
+class _VoterStream:
+    """One stream to one voter. Only the latest request waits to be sent."""
 
-    def __init__(self, first: Appeal) -> None:
-        self._next: Appeal | None = first
-        self._unanswered: collections.deque[Appeal] = collections.deque()
+    def __init__(self, first: VoteRequest) -> None:
+        self._next: VoteRequest | None = first
+        self._unanswered: collections.deque[VoteRequest] = collections.deque()
         self._work = asyncio.Event()
 
     @property
     def is_idle(self) -> bool:
         return not (self._next or self._unanswered)
 
-    def send(self, appeal: Appeal) -> None:
-        self._next = appeal
+    def send(self, request: VoteRequest) -> None:
+        self._next = request
         self._work.set()
 
-    async def run(self, call: Any, count: Callable[[Appeal, Answer], None]) -> None:
+    async def run(self, call: Any, on_reply: Callable[[VoteRequest, VoteReply], None]) -> None:
         writing = loop.spawn(self._write(call))
         try:
             async for reply in call:
-                count(self._unanswered.popleft(), Answer(reply.granted, reply.term, reply.settled))
+                request = self._unanswered.popleft()
+                on_reply(request, VoteReply(reply.granted, reply.term, reply.recovered))
                 if self._next:
                     self._work.set()
         finally:
@@ -67,24 +68,26 @@ class _Canvasser:
         with contextlib.suppress(*channels.STREAM_ERRORS):
             while True:
                 self._work.clear()
-                if (appeal := self._next) and len(self._unanswered) < _MAX_UNANSWERED:
+                if (request := self._next) and len(self._unanswered) < _MAX_UNANSWERED:
                     self._next = None
-                    self._unanswered.append(appeal)
-                    kind, term, life = appeal.kind.name, appeal.term, appeal.life
-                    await call.write(cluster_pb2.Appeal(kind=kind, term=term, life=life))
+                    self._unanswered.append(request)
+                    message = cluster_pb2.VoteRequest(
+                        kind=request.kind.name, term=request.term, incarnation=request.incarnation
+                    )
+                    await call.write(message)
                 await self._work.wait()
 
 
-class Elector:
-    """The `Arbiter` that is a vote among the cluster's tasks. Use it on the event loop."""
+class VoteElector:
+    """The `LeaderElector` that is a vote among the cluster's tasks. Use it on the event loop."""
 
-    vacancy = "an election needs a majority of the tasks"
+    no_leader_reason = "an election needs a majority of the tasks"
 
     def __init__(
         self,
         server_def: ServerDef,
         connect: Callable[[str], channels.Channel],
-        on_news: Callable[[], None],
+        on_change: Callable[[], None],
     ) -> None:
         self.voters = server_def.cluster.tasks
         self.retired: frozenset[str] = frozenset()
@@ -99,17 +102,17 @@ class Elector:
             random.Random(),
         )
         self._connect = connect
-        self._on_news = on_news
-        self._canvassers: dict[str, _Canvasser] = {}
+        self._on_change = on_change
+        self._streams: dict[str, _VoterStream] = {}
         self._problems: dict[str, str] = {}
-        self._absences: dict[str, Backoff] = {}
+        self._backoffs: dict[str, Backoff] = {}
         self._tasks: set[asyncio.Task[None]] = set()
-        self._alarm = asyncio.get_running_loop().call_later(0, self._tick)
+        self._timer = asyncio.get_running_loop().call_later(0, self._tick)
         self._closed = False
 
     @property
     def leader(self) -> str | None:
-        """See `Arbiter.leader`."""
+        """See `LeaderElector.leader`."""
         return self._election.leader(time.monotonic())
 
     @property
@@ -117,78 +120,77 @@ class Elector:
         """The number of the latest election that this task knows of."""
         return self._election.term
 
-    async def canvass(self, _: Any, context: channels.Context, sender: Identity) -> None:
+    async def serve(self, _: Any, context: channels.Context, sender: Identity) -> None:
         """Serve `Election.Canvass`."""
         if sender.task not in self._others:
             raise PermissionDeniedError("only the cluster's other tasks may stand for election")
-        while isinstance(request := await context.read(), cluster_pb2.Appeal):
-            if not 0 <= request.kind < len(Kind):
-                raise InvalidArgumentError(f"there is no appeal of kind {request.kind}")
-            appeal = Appeal(
-                Kind(request.kind), sender.task, self._me, request.term, life=request.life
-            )
-            answer = self._election.answer(appeal, time.monotonic())
-            self._act(())
-            await context.write(cluster_pb2.Answer(**answer._asdict()))
+        while isinstance(message := await context.read(), cluster_pb2.VoteRequest):
+            if not 0 <= message.kind < len(VoteKind):
+                raise InvalidArgumentError(f"there is no vote request of kind {message.kind}")
+            kind, incarnation = VoteKind(message.kind), message.incarnation
+            request = VoteRequest(kind, sender.task, self._me, message.term, 0.0, incarnation)
+            reply = self._election.on_request(request, time.monotonic())
+            self._send(())
+            await context.write(cluster_pb2.VoteReply(**reply._asdict()))
 
     async def resign(self) -> None:
-        """See `Arbiter.resign`."""
-        appeals, patience = self._election.resign(time.monotonic()), Deadline(_RESIGNATION_SECONDS)
-        self._act(appeals)
-        while appeals and not patience.expired:
-            if all(c.is_idle for v, c in self._canvassers.items() if v not in self._absences):
+        """See `LeaderElector.resign`."""
+        deadline = Deadline(_RESIGNATION_SECONDS)
+        self._send(requests := self._election.resign(time.monotonic()))
+        while requests and not deadline.expired:
+            if all(c.is_idle for v, c in self._streams.items() if v not in self._backoffs):
                 break
             await asyncio.sleep(0.002)
 
     async def close(self) -> None:
-        """See `Arbiter.close`."""
+        """See `LeaderElector.close`."""
         self._closed = True
-        self._alarm.cancel()
+        self._timer.cancel()
         await loop.cancel(*self._tasks)
 
     def _tick(self) -> None:
-        appeals = self._election.tick(time.monotonic())
-        self._set_alarm()
-        self._act(appeals)
+        requests = self._election.tick(time.monotonic())
+        self._set_timer()
+        self._send(requests)
 
-    def _set_alarm(self) -> None:
-        self._alarm.cancel()
-        self._alarm = asyncio.get_running_loop().call_at(self._election.wake_at, self._tick)
+    def _set_timer(self) -> None:
+        self._timer.cancel()
+        self._timer = asyncio.get_running_loop().call_at(self._election.wake_at, self._tick)
 
-    def _act(self, appeals: Iterable[Appeal]) -> None:
+    def _send(self, requests: Iterable[VoteRequest]) -> None:
         if self._closed:
             return
-        # Heartbeats keep putting `wake_at` off, and an early alarm is cheaper than a new one.
-        if self._election.wake_at < self._alarm.when():
-            self._set_alarm()
-        self._on_news()
-        for appeal in appeals:
-            if appeal.voter in self._canvassers:
-                self._canvassers[appeal.voter].send(appeal)
+        # Heartbeats keep putting `wake_at` off, and an early timer is cheaper than a new one.
+        if self._election.wake_at < self._timer.when():
+            self._set_timer()
+        self._on_change()
+        for request in requests:
+            if request.voter in self._streams:
+                self._streams[request.voter].send(request)
             else:
-                self._canvassers[appeal.voter] = _Canvasser(appeal)
-                self._tasks.add(task := loop.spawn(self._canvass(appeal.voter)))
+                self._streams[request.voter] = _VoterStream(request)
+                self._tasks.add(task := loop.spawn(self._run_stream(request.voter)))
                 task.add_done_callback(self._tasks.discard)
 
-    async def _canvass(self, voter: str) -> None:
+    async def _run_stream(self, voter: str) -> None:
         try:
             async with self._connect(voter) as channel:
                 try:
-                    await self._canvassers[voter].run(channel.call(_CANVASS), self._count)
+                    await self._streams[voter].run(channel.call(_METHOD), self._on_reply)
                 except channels.STREAM_ERRORS as error:
-                    self._report(voter, channel.peer.explain(error))
+                    self._log_problem(voter, channel.peer.explain(error))
             # Only a leader backs off: a candidate may need this very voter.
-            backoff = self._absences.setdefault(voter, Backoff())
+            backoff = self._backoffs.setdefault(voter, Backoff())
             await asyncio.sleep(backoff.pause if self.leader == self._me else 0)
         finally:
-            del self._canvassers[voter]
+            del self._streams[voter]
 
-    def _count(self, appeal: Appeal, answer: Answer) -> None:
-        self._problems.pop(appeal.voter, None)
-        self._absences.pop(appeal.voter, None)
-        self._act(self._election.count(appeal, answer, time.monotonic()))
+    def _on_reply(self, request: VoteRequest, reply: VoteReply) -> None:
+        self._problems.pop(request.voter, None)
+        self._backoffs.pop(request.voter, None)
+        self._send(self._election.on_reply(request, reply, time.monotonic()))
 
-    def _report(self, voter: str, problem: RingleaderError) -> None:
+    def _log_problem(self, voter: str, problem: RingleaderError) -> None:
         if self._problems.get(voter) != str(problem):
             self._problems[voter] = str(problem)
             # Tasks come and go, but a refusal is a mistake in someone's configuration.

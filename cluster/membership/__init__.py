@@ -1,24 +1,34 @@
-"""Who is in each group: the rules behind `init` and `regroup`.
+"""Who is in each group: the protocol behind `init` and `regroup`.
 
-A *roster* lists one group's members. The first, from `init`, founds a *lineage*, and each
-`regroup` adds the next epoch to it. A task's place in a lineage is a *seat*.
+A *membership* is one group's agreed member list, like a view in Viewstamped Replication. `init`
+starts a *history*, and each `regroup` adds a membership with a higher epoch. A task keeps a *slot*
+in the history until it closes its group. The leader has a stream open to every task. `leader` and
+`member` are the pure state machines at its two ends, and each has a gRPC service beside it.
 
-The leader keeps a stream open to every task. Tasks send `Report`s up it, and the leader sends
-`Notice`s down: it offers a roster to everyone, and commits it once all its members and a majority
-of the voters hold it. The leader remembers nothing else, so a new one rebuilds it all from the
-first reports. `standing`, `registrar` and `succession` are pure, and `attendant` and `convener`
-put them on the network.
+One regroup, after C has died in a group of A, B and C:
 
-An epoch has one roster and at most one successor, and two groups never run side by side:
+1. On A and B, `Participant.form` calls `ControlPlane.join`, and that `MemberState.request`. The
+   slot leaves its group, and a `MemberReport` tells the leader that it requests the next.
+2. The leader's stream to C is refused, so C is dead. Were C only slow, the leader would wait.
+3. `LeaderState.decide` gets the members A and B from `MembershipChange`, and sends PROPOSE.
+4. Each task stores the proposal and reports its id. A and B also reserve their slots for it.
+5. Once A, B and a majority of the voters have accepted, the leader sends COMMIT. If a member
+   drops out first, it sends ABORT and goes back to 3.
+6. `join` returns the membership, and A and B connect to each other as the new group.
 
-1. A task obeys only its newest stream, and an offer lapses with the stream that brought it. Once
-   a leader has a task's report, no earlier leader can change that task behind its back.
-2. A leader waits for enough voters that remember the lineage to meet every majority, so it sees
-   any roster that was committed, and picks a later epoch. Tasks have no disk, so a restarted
-   voter remembers nothing until a leader that has seen enough tells it.
-3. A new roster includes a member of each earlier one that may be running. That member has left
-   the old group, which cannot finish another call without it.
+When C restarts, its `init` is a *join request*. The leader sends JOIN_REQUESTED, which makes
+`should_regroup` true, and the next regroup includes C.
 
-If most voters have lost their memory, a leader goes on only when every task has either reported
-or is certainly dead. Whatever it then fails to see, no living process has seen.
+An epoch has one membership and at most one successor, and two groups never run side by side:
+
+1. A task obeys only its newest stream, and drops a reservation when its stream ends. So once a
+   leader has a task's report, no earlier leader can change that task.
+2. A new leader knows only what tasks report. It waits for enough voters that remember the history
+   to overlap every majority, so it sees any committed membership, and picks a later epoch. Tasks
+   have no disk, so a restarted voter remembers nothing until such a leader tells it.
+3. A new membership shares a member with each earlier one that may be running. That member has
+   left the old group, which cannot finish another call without it.
+
+If most voters have restarted, a leader goes on only when every task has either reported or is
+certainly dead. A membership that it then misses is known to no living process.
 """

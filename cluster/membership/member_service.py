@@ -1,13 +1,13 @@
-"""Puts a task's `Standing` on the network."""
+"""Runs a task's `MemberState` over gRPC."""
 
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Collection, Iterable
 from typing import Any
 
-from ringleader.cluster.membership import messages
-from ringleader.cluster.membership.records import Member, Roster
-from ringleader.cluster.membership.standing import Seat, Standing
+from ringleader.cluster.membership import wire
+from ringleader.cluster.membership.member import MemberState, Slot
+from ringleader.cluster.membership.messages import MemberId, Membership
 from ringleader.cluster.rpc import channels, loop
 from ringleader.cluster.rpc.handshake import Identity
 from ringleader.core.errors import PermissionDeniedError
@@ -20,55 +20,51 @@ class MemberService:
     def __init__(self, me: Identity, tasks: Collection[str]) -> None:
         # Functions that are given the id, this task's rank and the epoch of each group left.
         self.on_leave: list[Callable[[str, int, int], None]] = []
+        self.state = MemberState(MemberId(me.task, me.incarnation), self._left)
         self._task = me.task
         self._tasks = set(tasks)
-        self._standing = Standing(Member(me.task, me.incarnation), self._left)
         self._changed = asyncio.Event()
+        # Resolved to end the current leader's stream.
         self._stream: asyncio.Future[None] | None = None
         self._probes: dict[str, asyncio.Task[None]] = {}
 
-    @property
-    def insiders(self) -> set[Member]:
-        """See `Standing.insiders`."""
-        return self._standing.insiders
-
-    async def apply(self, seat: Seat, min_size: int) -> Roster:
-        """Leave the seat's group, and wait for its next. A `min_size` of 0 is for `init`."""
-        self._standing.apply(seat, min_size)
-        self._announce()
+    async def request(self, slot: Slot, min_size: int) -> Membership:
+        """Leave the slot's group, and wait for its next. A `min_size` of 0 is for `init`."""
+        self.state.request(slot, min_size)
+        self._notify()
         try:
-            while seat.roster is None:
+            while slot.current is None:
                 await self._changed.wait()
         except asyncio.CancelledError:
-            self.rest(seat)
+            self.withdraw(slot)
             raise
-        return seat.roster
+        return slot.current
 
-    def rest(self, seat: Seat) -> None:
-        """Be in no group and ask for none, but keep the seat."""
-        self._standing.rest(seat)
-        self._announce()
+    def withdraw(self, slot: Slot) -> None:
+        """Be in no group and request none, but keep the slot."""
+        self.state.withdraw(slot)
+        self._notify()
 
-    def leave(self, seat: Seat) -> None:
-        """Give a seat up for good."""
-        self._standing.leave(seat)
-        self._announce()
+    def leave(self, slot: Slot) -> None:
+        """Give a slot up for good."""
+        self.state.leave(slot)
+        self._notify()
 
-    def doubt(self, tasks: Iterable[str], is_silent: Callable[[str], Awaitable[bool]]) -> None:
-        """Keep the leader told which of these tasks we cannot reach, until we can."""
+    def probe(self, tasks: Iterable[str], is_unreachable: Callable[[str], Awaitable[bool]]) -> None:
+        """Report each of these tasks to the leader for as long as we cannot reach it."""
 
-        async def probe(task: str) -> None:
+        async def repeat(task: str) -> None:
             try:
-                while await is_silent(task):
-                    self._standing.unreachable.add(task)
-                    self._announce()
+                while await is_unreachable(task):
+                    self.state.unreachable.add(task)
+                    self._notify()
             finally:
                 del self._probes[task]
-                self._standing.unreachable.discard(task)
-                self._announce()
+                self.state.unreachable.discard(task)
+                self._notify()
 
         for task in self._tasks.intersection(tasks) - self._probes.keys():
-            self._probes[task] = loop.spawn(probe(task))
+            self._probes[task] = loop.spawn(repeat(task))
 
     async def close(self) -> None:
         """Stop probing."""
@@ -78,10 +74,10 @@ class MemberService:
         """Serve `Membership.Watch`."""
         if sender.task not in self._tasks:
             raise PermissionDeniedError("only the cluster's tasks may lead it")
-        self._hang_up()
+        self._disconnect()
         replaced = self._stream = asyncio.get_running_loop().create_future()
-        reading = asyncio.create_task(self._obey(context, replaced))
-        writing = loop.spawn(self._report(context))
+        reading = asyncio.create_task(self._read(context, replaced))
+        writing = loop.spawn(self._write(context))
         try:
             await asyncio.wait([reading, replaced], return_when=asyncio.FIRST_COMPLETED)
             if reading.done():
@@ -90,37 +86,37 @@ class MemberService:
             reading.cancel()
             writing.cancel()
             if self._stream is replaced:
-                self._hang_up()
+                self._disconnect()
 
-    async def _obey(self, context: channels.Context, replaced: asyncio.Future[None]) -> None:
+    async def _read(self, context: channels.Context, replaced: asyncio.Future[None]) -> None:
         with contextlib.suppress(*channels.STREAM_ERRORS):
-            while isinstance(message := await context.read(), membership_pb2.Notice):
+            while isinstance(message := await context.read(), membership_pb2.LeaderMessage):
                 if replaced.done():
                     return
-                self._standing.hear(messages.decode_notice(message))
-                self._announce()
+                self.state.on_message(wire.decode_message(message))
+                self._notify()
 
-    async def _report(self, context: channels.Context) -> None:
+    async def _write(self, context: channels.Context) -> None:
         sent = None
         with contextlib.suppress(*channels.STREAM_ERRORS):
             while True:
-                changed, report = self._changed, self._standing.report()
+                changed, report = self._changed, self.state.report()
                 if report != sent:
-                    full, sent = self._standing.report(first=sent is None), report
-                    await context.write(messages.encode_report(full))
+                    full, sent = self.state.report(first=sent is None), report
+                    await context.write(wire.encode_report(full))
                 await changed.wait()
 
-    def _hang_up(self) -> None:
+    def _disconnect(self) -> None:
         if self._stream is not None:
             self._stream.set_result(None)
             self._stream = None
-            self._standing.hang_up()
+            self.state.on_disconnect()
 
-    def _left(self, roster: Roster) -> None:
-        rank = [member.task for member in roster.members].index(self._task)
+    def _left(self, membership: Membership) -> None:
+        rank = [member.task for member in membership.members].index(self._task)
         for callback in self.on_leave:
-            callback(roster.id, rank, roster.epoch)
+            callback(membership.id, rank, membership.epoch)
 
-    def _announce(self) -> None:
+    def _notify(self) -> None:
         self._changed.set()
         self._changed = asyncio.Event()

@@ -1,60 +1,79 @@
-"""The records of membership, to and from their protobuf form."""
+"""What a leader and its tasks tell each other."""
 
-from typing import Any
-
-from ringleader.cluster.membership.records import Claim, Kind, Member, Notice, Report, Roster
-from ringleader.core.errors import InvalidArgumentError
-from ringleader.proto import membership_pb2
-
-SERVICE = membership_pb2.DESCRIPTOR.services_by_name["Membership"]
+import enum
+from collections.abc import Mapping
+from typing import NamedTuple
 
 
-def encode_report(report: Report) -> membership_pb2.Report:
-    """Encode a report."""
-    return membership_pb2.Report(
-        incarnation=report.incarnation,
-        claims=[claim._asdict() for claim in report.claims],
-        held=report.held,
-        unreachable=report.unreachable,
-        rosters=map(_encode_roster, report.rosters),
-    )
+class MemberId(NamedTuple):
+    """One process of one task. A restart gets a new incarnation."""
+
+    task: str
+    incarnation: str
 
 
-def decode_report(message: membership_pb2.Report) -> Report:
-    """Invert `encode_report`."""
-    return Report(
-        message.incarnation,
-        tuple(Claim(c.lineage, c.roster, c.applying, c.min_size) for c in message.claims),
-        dict(message.held),
-        frozenset(message.unreachable),
-        tuple(map(_decode_roster, message.rosters)),
-    )
+class Membership(NamedTuple):
+    """One group's members, in rank order. `history` is the id of the membership from `init`."""
+
+    history: str
+    epoch: int
+    id: str
+    members: tuple[MemberId, ...]
+    committed: bool = False
 
 
-def encode_notice(notice: Notice) -> membership_pb2.Notice:
-    """Encode a notice, with its roster's members only if the task is to hold them."""
-    kind, roster, earlier = notice
-    if kind not in (Kind.OFFER, Kind.COMMIT):
-        roster = roster._replace(members=())
-    return membership_pb2.Notice(
-        kind=kind.name, roster=_encode_roster(roster), earlier=map(_encode_roster, earlier)
-    )
+class SlotReport(NamedTuple):
+    """A slot as the leader sees it. `history` is empty while `init` waits."""
+
+    history: str
+    # The id of the membership that the slot is in, or is reserved for.
+    membership: str
+    requesting: bool
+    min_size: int
 
 
-def decode_notice(message: membership_pb2.Notice) -> Notice:
-    """Invert `encode_notice`."""
-    if not 0 <= message.kind < len(Kind):
-        raise InvalidArgumentError(f"there is no notice of kind {message.kind}")
-    earlier = tuple(map(_decode_roster, message.earlier))
-    return Notice(Kind(message.kind), _decode_roster(message.roster), earlier)
+class MemberReport(NamedTuple):
+    """All that a leader needs to know of a task. Each replaces the one before."""
+
+    incarnation: str
+    slots: tuple[SlotReport, ...]
+    # For each history, the id of the latest membership that the task has stored as a voter.
+    accepted: Mapping[str, str]
+    unreachable: frozenset[str]
+    # Only in a stream's first report, since the leader itself sends any later ones.
+    memberships: tuple[Membership, ...] = ()
+
+    def slot_in(self, history: str) -> SlotReport | None:
+        """Return the task's slot in a history, or with "" the one that waits in `init`."""
+        return next((slot for slot in self.slots if slot.history == history), None)
 
 
-def _encode_roster(roster: Roster) -> membership_pb2.Roster:
-    members = [member._asdict() for member in roster.members]
-    fields: dict[str, Any] = roster._asdict() | {"members": members}
-    return membership_pb2.Roster(**fields)
+class NoReport(enum.Enum):
+    """Why a leader has no report from a task."""
+
+    # It is too soon to tell, or the task is connected and busy.
+    PENDING = enum.auto()
+    # Nothing listens on its port.
+    DEAD = enum.auto()
+    # It is frozen, cut off or dead, and may yet come back with its state.
+    UNREACHABLE = enum.auto()
 
 
-def _decode_roster(message: membership_pb2.Roster) -> Roster:
-    members = tuple(Member(member.task, member.incarnation) for member in message.members)
-    return Roster(message.lineage, message.epoch, message.id, members, message.committed)
+class LeaderAction(enum.IntEnum):
+    """What the leader does with a membership."""
+
+    PROPOSE = 0
+    COMMIT = 1
+    ABORT = 2
+    # A task is waiting to join this group, or no longer is.
+    JOIN_REQUESTED = 3
+    JOIN_WITHDRAWN = 4
+
+
+class LeaderMessage(NamedTuple):
+    """What a leader sends to a task."""
+
+    action: LeaderAction
+    membership: Membership
+    # What a proposal would succeed. Voters keep these too, in case it is aborted.
+    earlier: tuple[Membership, ...] = ()

@@ -6,7 +6,7 @@ _SHORTEST, _LONGEST = 0.02, 1.0
 
 
 class Backoff:
-    """A task that has just gone may be back at once, and one long gone should cost little."""
+    """Retries quickly at first, since a task may restart at once, and then ever more slowly."""
 
     def __init__(self) -> None:
         self._since = time.monotonic()

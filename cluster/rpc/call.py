@@ -17,25 +17,25 @@ from ringleader.core.errors import RingleaderError
 _ATTEMPTS = 3
 
 
-class Admitted(NamedTuple):
+class Started(NamedTuple):
     """gRPC's object for a call, and the secret that both ends have proved, if any."""
 
     call: Any
     secret: str
 
 
-class Failed(NamedTuple):
+class NotStarted(NamedTuple):
     """Why a call did not begin. An exception would hold its frames, and so the connection."""
 
     code: grpc.StatusCode
     details: str
 
 
-_UNPROVEN = Failed(
+_UNPROVEN = NotStarted(
     grpc.StatusCode.UNAUTHENTICATED,
     "it did not prove that it has our token: it was started without one, or is not the worker",
 )
-_WANTS_BEARER = Failed(
+_WANTS_BEARER = NotStarted(
     grpc.StatusCode.FAILED_PRECONDITION,
     "it wants the token itself, as protocol version 1 does, and the caller speaks version "
     f"{handshake.PROTOCOL_VERSION}: upgrade it",
@@ -47,9 +47,9 @@ class Caller:
 
     def __init__(self, me: Identity, peer: Identity, settings: Settings) -> None:
         self._settings = settings
-        self._greeting = handshake.greeting(me, peer)
+        self._identity_headers = handshake.greeting(me, peer)
         if settings.token:
-            self._greeting[proof.HAS_TOKEN] = "1"
+            self._identity_headers[proof.HAS_TOKEN] = "1"
         self._challenge = self._secret = ""
         # A program that a launcher started may still be a client of its user's other workers.
         self._token_is_optional = tokens.is_made_up(settings.token) and not me.cluster_id
@@ -57,33 +57,33 @@ class Caller:
         guarded_task = me.cluster_id and not settings.insecure
         self._needs_proof = bool(settings.token or guarded_task) and not settings.tls
 
-    async def begin(self, method: str, attempt: Callable[[Any], Any]) -> Admitted | Failed:
+    async def begin(self, method: str, attempt: Callable[[Any], Any]) -> Started | NotStarted:
         """Begin a call. `attempt` takes metadata, and returns gRPC's object."""
         for _ in range(_ATTEMPTS):
             headers, secret = self._headers(method), self._secret
-            with contextlib.ExitStack() as unless_admitted:
+            with contextlib.ExitStack() as unless_started:
                 call = attempt(tuple(headers.items()))
-                unless_admitted.callback(call.cancel)
-                outcome = await self._await_verdict(call, method, headers, secret)
+                unless_started.callback(call.cancel)
+                outcome = await self._await_outcome(call, method, headers, secret)
                 # gRPC swallows a cancellation that meets a failing call.
                 if (task := asyncio.current_task()) and task.cancelling():
                     raise asyncio.CancelledError
-                if isinstance(outcome, Admitted):
-                    unless_admitted.pop_all()
+                if isinstance(outcome, Started):
+                    unless_started.pop_all()
             if outcome:
                 return outcome
         return _UNPROVEN
 
     def _headers(self, method: str) -> dict[str, str]:
-        headers = {**self._greeting, proof.NONCE: handshake.random_id()}
+        headers = {**self._identity_headers, proof.NONCE: handshake.random_id()}
         if self._challenge:
             headers[proof.CHALLENGE] = self._challenge
             headers[proof.PROOF] = proof.sign(self._secret, "caller", method, headers)
         return headers
 
-    async def _await_verdict(
+    async def _await_outcome(
         self, call: Any, method: str, headers: dict[str, str], secret: str
-    ) -> Admitted | Failed | None:
+    ) -> Started | NotStarted | None:
         """Return how a call began, or None if the peer set a new challenge."""
         try:
             if not (shown := _header(await call.initial_metadata(), proof.PROOF)):
@@ -95,13 +95,13 @@ class Caller:
             refused = error.code() is grpc.StatusCode.UNAUTHENTICATED
             if refused and self._settings.token and not secret:
                 return _WANTS_BEARER
-            return Failed(error.code(), error.details() or "")
+            return NotStarted(error.code(), error.details() or "")
         if shown == proof.NONE and not self._needs_proof:
-            return Admitted(call, "")
+            return Started(call, "")
         proved = secret and proof.same(shown, proof.sign(secret, "worker", method, headers))
-        return Admitted(call, secret) if proved else _UNPROVEN
+        return Started(call, secret) if proved else _UNPROVEN
 
-    def _take_challenge(self, metadata: Any) -> Failed | None:
+    def _take_challenge(self, metadata: Any) -> NotStarted | None:
         challenge, token = _header(metadata, proof.CHALLENGE), self._settings.token
         if not (challenge.isascii() and challenge.isalnum()):
             return _UNPROVEN
@@ -110,14 +110,14 @@ class Caller:
         try:
             self._challenge, self._secret = challenge, token or self._settings.own_secret
         except RingleaderError as error:
-            return Failed(error.code, str(error))
+            return NotStarted(error.code, str(error))
         return None
 
 
-class Call:
+class AuthenticatedCall:
     """Is awaited, iterated, read and written as gRPC's calls are, and fails as they do."""
 
-    def __init__(self, opening: asyncio.Future[Admitted | Failed]) -> None:
+    def __init__(self, opening: asyncio.Future[Started | NotStarted]) -> None:
         self.secret = ""
         self._opening = opening
         self._call: Any = None
@@ -140,7 +140,7 @@ class Call:
 
     async def _begin(self) -> Any:
         outcome = await self._opening
-        if isinstance(outcome, Failed):
+        if isinstance(outcome, NotStarted):
             nothing = grpc.aio.Metadata()
             raise grpc.aio.AioRpcError(outcome.code, nothing, nothing, outcome.details)
         self._call, self.secret = outcome

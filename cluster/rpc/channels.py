@@ -16,7 +16,8 @@ from ringleader.cluster.config import tls
 from ringleader.cluster.config.address import Address
 from ringleader.cluster.config.settings import Settings
 from ringleader.cluster.rpc import forking, loop, resolver
-from ringleader.cluster.rpc.call import Admitted, Call, Caller, Failed
+from ringleader.cluster.rpc.call import AuthenticatedCall, Caller, NotStarted, Started
+from ringleader.cluster.rpc.disconnects import TLS_FAILURES, Disconnect, classify
 from ringleader.cluster.rpc.handshake import Identity
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import (
@@ -33,27 +34,20 @@ MAX_MESSAGE_BYTES = 16 << 20
 
 # What reading or writing a stream raises once the stream has ended.
 STREAM_ERRORS = (grpc.RpcError, asyncio.InvalidStateError, grpc.aio.BaseError)
-# If a write meets a dead connection before a read does, gRPC calls it INTERNAL or UNKNOWN.
-_BROKEN_STREAM = ("Internal error from Core", "Stream removed")
-_MISNAMED = "its certificate has another name: give that as RINGLEADER_TLS_NAME"
-_UNRESOLVED = "its name does not resolve"
-_REFUSED = "connection refused"
-_SILENT = "it stopped answering pings"
-_TIMED_OUT = "the connection timed out"
 
 Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
 # A handler gets the request (None if requests are streamed), the call's context and the sender.
 Handler: TypeAlias = Callable[[Any, Context, Identity], Awaitable[Any]]
 
 
-def options(patience: float) -> list[tuple[str, Any]]:
-    """Return the options for either end, which gives the other up after `patience` seconds."""
+def options(timeout: float) -> list[tuple[str, Any]]:
+    """Return the either end's options. It drops a peer that is silent for `timeout` seconds."""
     # gRPC's own threads answer pings, so a process that holds the GIL still counts as alive.
-    patience_ms = int(patience * 1000)
+    timeout_ms = int(timeout * 1000)
     return [
-        ("grpc.keepalive_time_ms", patience_ms // 4),
-        ("grpc.keepalive_timeout_ms", patience_ms * 3 // 4),
-        ("grpc.http2.ping_timeout_ms", patience_ms * 3 // 4),
+        ("grpc.keepalive_time_ms", timeout_ms // 4),
+        ("grpc.keepalive_timeout_ms", timeout_ms * 3 // 4),
+        ("grpc.http2.ping_timeout_ms", timeout_ms * 3 // 4),
         ("grpc.keepalive_permit_without_calls", 1),
         ("grpc.http2.max_pings_without_data", 0),
         ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
@@ -94,16 +88,13 @@ class Peer:
 
     def explain(self, error: BaseException) -> RingleaderError:
         """Turn a failed call into an error that names this peer."""
-        if not isinstance(error, grpc.aio.AioRpcError):
-            return UnavailableError(f"{self}: the connection closed")
-        details = error.details() or error.code().name
-        unreachable = error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
-        vague = error.code() in (grpc.StatusCode.INTERNAL, grpc.StatusCode.UNKNOWN)
-        if unreachable and (refusal := _tls_refusal(details)):
-            return UnauthenticatedError(f"{self}: {refusal}")
-        if unreachable or (vague and details.startswith(_BROKEN_STREAM)):
-            return UnavailableError(f"{self}: {_plain_cause(details)}")
-        return error_class(error.code())(f"{self}: {printable(details)}")
+        if cause := classify(error):
+            kind = UnauthenticatedError if cause in TLS_FAILURES else UnavailableError
+            return kind(f"{self}: {cause.value}")
+        assert isinstance(error, grpc.aio.AioRpcError)
+        code = error.code()
+        problem = UnavailableError if code is grpc.StatusCode.CANCELLED else error_class(code)
+        return problem(f"{self}: {printable(error.details() or code.name)}")
 
     def lost(self, error: BaseException | None = None) -> RingleaderError:
         """Like `explain`, for a peer that was there: being unreachable means that it is lost."""
@@ -129,7 +120,7 @@ class Channel:
         self._credentials: tls.Credentials | None = None
         # All but the last have older credentials, and may still carry calls.
         self._channels: list[grpc.aio.Channel] = []
-        self._openings: set[asyncio.Task[Admitted | Failed]] = set()
+        self._openings: set[asyncio.Task[Started | NotStarted]] = set()
         self._closed = False
 
     @property
@@ -137,12 +128,14 @@ class Channel:
         """Whether the peer's gRPC has answered, which it does even while its Python is busy."""
         return any(c.get_state() is grpc.ChannelConnectivity.READY for c in self._channels[-1:])
 
-    def call(self, method: MethodDescriptor, *request: Any, timeout: float | None = None) -> Call:
+    def call(
+        self, method: MethodDescriptor, *request: Any, timeout: float | None = None
+    ) -> AuthenticatedCall:
         """Start a call."""
         opening = loop.spawn(self._open(method, request, timeout))
         self._openings.add(opening)
         opening.add_done_callback(self._openings.discard)
-        return Call(opening)
+        return AuthenticatedCall(opening)
 
     async def close(self) -> None:
         """Cancel every call and disconnect."""
@@ -155,17 +148,17 @@ class Channel:
 
     async def _open(
         self, method: MethodDescriptor, request: tuple[Any, ...], timeout: float | None
-    ) -> Admitted | Failed:
+    ) -> Started | NotStarted:
         deadline = Deadline(timeout)
         if self._closed:
-            return Failed(grpc.StatusCode.UNAVAILABLE, "the connection closed")
+            return NotStarted(grpc.StatusCode.UNAVAILABLE, Disconnect.CLOSED.value)
         if not self._ips:
-            patience = min(deadline.remaining, self._settings.liveness_timeout)
+            limit = min(deadline.remaining, self._settings.liveness_timeout)
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(patience):
+                async with asyncio.timeout(limit):
                     self._ips = await resolver.resolve(self._address.host)
             if not self._ips:
-                return Failed(grpc.StatusCode.UNAVAILABLE, _UNRESOLVED)
+                return NotStarted(grpc.StatusCode.UNAVAILABLE, "its name does not resolve")
         start = getattr(self._current(), arity(method))(
             path(method),
             request_serializer=serialize,
@@ -213,20 +206,6 @@ class Channel:
             raise asyncio.CancelledError
 
 
-def was_refused(error: BaseException) -> bool:
-    """Whether a call failed because the peer's host says that nothing listens on its port."""
-    return _cause_of(error) == _REFUSED
-
-
-def went_silent(error: BaseException) -> bool:
-    """Whether a call failed because the peer left pings unanswered for the liveness timeout."""
-    return _cause_of(error) in (_SILENT, _TIMED_OUT)
-
-
-def _cause_of(error: BaseException) -> str:
-    return _plain_cause(error.details() or "") if isinstance(error, grpc.aio.AioRpcError) else ""
-
-
 def parse(parser: Callable[[bytes], Any], data: bytes) -> Any:
     """Decode a request."""
     try:
@@ -257,33 +236,3 @@ def _target(ips: list[str], port: int) -> str:
         return "ipv4:" + ",".join(f"{ip}:{port}" for ip in ips)
     mapped = (ip.replace("%", "%25") if ":" in ip else f"::ffff:{ip}" for ip in ips)
     return "ipv6:" + ",".join(f"[{ip}]:{port}" for ip in mapped)
-
-
-def _tls_refusal(details: str) -> str:
-    """Say why a TLS handshake failed, if it did so for a reason that waiting will not mend."""
-    refusals = {
-        "expired": "a certificate has expired",
-        "certificate_verify_failed": "its certificate is not from an authority that we trust",
-        "not in peer certificate": _MISNAMED,
-        "hostname verification": _MISNAMED,
-        "wrong_version_number": "it does not use TLS",
-        "does not match ssl server name": f"{_MISNAMED}, or add an IP SAN",
-    }
-    secure = any(sign in details.lower() for sign in ("ssl", "tls", "certificate", "hostname"))
-    return next((why for sign, why in refusals.items() if secure and sign in details.lower()), "")
-
-
-def _plain_cause(details: str) -> str:
-    """Shorten gRPC's account of a connection failure, which can run to several lines."""
-    causes = {
-        "connection refused": _REFUSED,
-        "ping timeout": _SILENT,
-        "keepalive": _SILENT,
-        "timed out": _TIMED_OUT,
-        "socket closed": "the connection closed",
-        "reset by peer": "the connection was reset",
-        "cancelling all calls": "it shut down",
-        **{sign.lower(): "the connection closed" for sign in _BROKEN_STREAM},
-    }
-    plain = (cause for sign, cause in causes.items() if sign in details.lower())
-    return next(plain, printable(details))

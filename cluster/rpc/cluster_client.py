@@ -1,7 +1,6 @@
 """Asks tasks who they are and whom they follow."""
 
 import asyncio
-import re
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
@@ -11,6 +10,7 @@ from ringleader.cluster.config import tls
 from ringleader.cluster.config.address import Address
 from ringleader.cluster.config.settings import Settings
 from ringleader.cluster.rpc import channels, loop
+from ringleader.cluster.rpc.disconnects import Disconnect, classify
 from ringleader.cluster.rpc.handshake import Identity
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import (
@@ -28,7 +28,6 @@ Reply: TypeAlias = Description | RingleaderError
 POLL_INTERVAL = 0.05
 # How long an error may be held up by asking others for its explanation.
 DIAGNOSIS_TIMEOUT = 0.5
-_HUNG_UP = re.compile("connection (closed|was reset)|broken pipe", re.IGNORECASE)
 _DESCRIBE = cluster_pb2.DESCRIPTOR.services_by_name["Cluster"].methods_by_name["Describe"]
 
 
@@ -38,6 +37,13 @@ class Busy(UnavailableError):
 
 class Refused(UnavailableError):
     """A task's host says that nothing listens on its port."""
+
+
+class HungUp(UnavailableError):
+    """A task accepted the connection and then closed it."""
+
+
+_ERRORS = {Disconnect.REFUSED: Refused, Disconnect.CLOSED: HungUp, Disconnect.RESET: HungUp}
 
 
 class ClusterClient:
@@ -61,15 +67,17 @@ class ClusterClient:
                 return await channel.call(method, request, timeout=timeout)
             except channels.STREAM_ERRORS as error:
                 problem = peer.explain(error)
+                if (cause := classify(error)) in _ERRORS:
+                    return _ERRORS[cause](str(problem))
                 if not isinstance(problem, DeadlineExceededError):
-                    return Refused(str(problem)) if channels.was_refused(error) else problem
+                    return problem
                 if channel.connected:
                     return Busy(f"{peer}: alive, but too busy to answer; it may hold the GIL")
                 return UnavailableError(f"{peer}: no answer")
 
     async def explain(self, peer: channels.Peer, reply: Reply) -> Reply:
         """Return `reply`, or if the task hung up on us because of TLS, an error that says so."""
-        if type(reply) is not UnavailableError or not _HUNG_UP.search(str(reply)):
+        if not isinstance(reply, HungUp):
             return reply
         address, files = Address.parse(peer.address), self.settings.tls
         name = peer.certified_name(files) if files else address.host
@@ -105,7 +113,7 @@ class ClusterClient:
         finally:
             await loop.cancel(*polls)
         if not found.done():
-            heard = (reply.vacancy for reply in problems.values() if isinstance(reply, Description))
+            heard = (r.no_leader_reason for r in problems.values() if isinstance(r, Description))
             reason = printable(next(filter(None, heard), "no task answers for one"))
             raise DeadlineExceededError(
                 f"no leader after {deadline}: {reason}{unreachable(problems.values())}"

@@ -41,26 +41,26 @@ def refuse_child() -> None:
 def arm() -> None:
     """Note that this process is about to use the network."""
     if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=_disown)
+        os.register_at_fork(after_in_child=_close_inherited)
 
 
-def _disown() -> None:
+def _close_inherited() -> None:
     global is_child
     if is_child:
         return
     is_child = True
     for owner, action in list(in_child.items()):
         action(owner)
-    near, far = set(listening.values()), set(dialled.values())
+    local, remote = set(listening.values()), set(dialled.values())
     with open(os.devnull, "rb") as nothing:
         for descriptor in map(int, os.listdir("/dev/fd")):
             with contextlib.suppress(OSError):
-                if _is_ours(descriptor, near, far):
+                if _is_ours(descriptor, local, remote):
                     # Not closed: whatever holds the number would later close somebody else's.
                     os.dup2(nothing.fileno(), descriptor, inheritable=False)
 
 
-def _is_ours(descriptor: int, near: set[int | str], far: set[Address | str]) -> bool:
+def _is_ours(descriptor: int, local: set[int | str], remote: set[Address | str]) -> bool:
     if not stat.S_ISSOCK(os.fstat(descriptor).st_mode):
         return False
     # As non-blocking, or a default timeout would change the mode that we share with the parent.
@@ -69,13 +69,13 @@ def _is_ours(descriptor: int, near: set[int | str], far: set[Address | str]) -> 
     try:
         here = borrowed.getsockname()
         if borrowed.family == socket.AF_UNIX:
-            return _name(here) in near or _name(borrowed.getpeername()) in far
+            return _name(here) in local or _name(borrowed.getpeername()) in remote
         if borrowed.getsockopt(socket.SOL_SOCKET, socket.SO_TYPE) != socket.SOCK_STREAM:
             return False
-        if here[1] in near:
+        if here[1] in local:
             return True
         ip, port, *_ = borrowed.getpeername()
-        return any(isinstance(end, Address) and _leads_to(end, ip, port) for end in far)
+        return any(isinstance(end, Address) and _leads_to(end, ip, port) for end in remote)
     finally:
         borrowed.detach()
 
@@ -92,4 +92,4 @@ def _leads_to(address: Address, ip: str, port: int) -> bool:
             ip.removeprefix("::ffff:")
         )
     except ValueError:
-        return True  # A host name, and a child is no place to look one up.
+        return True  # A host name, which is not safe to look up after a fork.

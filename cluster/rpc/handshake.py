@@ -1,6 +1,6 @@
 """What every RPC says about its sender and its target, and the check that admits it.
 
-With it, a stranger, another release or a restart on the same port is never taken for the
+So another cluster, another release or a restart on the same port is never taken for the
 expected peer.
 """
 
@@ -56,7 +56,7 @@ def screen(headers: Mapping[str, str], me: Identity) -> None:
     """Refuse what may be refused before a caller has shown credentials."""
     if "ringleader-version" in headers:
         _check_version(headers)
-    # A meeting is no task. Another user's ranks that try its port must learn to try the next.
+    # A rendezvous is no task. Another user's ranks that reach its port must try the next.
     if not me.task:
         _sender(headers, me)
 

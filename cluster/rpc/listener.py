@@ -19,6 +19,7 @@ from ringleader.cluster.config import tls
 from ringleader.cluster.config.address import Address, listen
 from ringleader.cluster.config.settings import Settings
 from ringleader.cluster.rpc import channels, forking, handshake, loop, proof
+from ringleader.cluster.rpc.disconnects import FROM_HANDLER
 from ringleader.cluster.rpc.handshake import Identity
 from ringleader.core.errors import (
     FailedPreconditionError,
@@ -29,15 +30,15 @@ from ringleader.core.errors import (
 
 MAX_CONNECTIONS = 16384
 MAX_CALLS_PER_CONNECTION = 8192
-# A stranger's connection is closed after so long without a TLS handshake, or without a call.
+# A connection is closed after so long without a TLS handshake, or without a call.
 _HANDSHAKE_SECONDS = 10
 _IDLE_SECONDS = 60
 _RENEWAL_SECONDS = 1.0
-# Strangers must not be able to fill the log.
-_SECONDS_BETWEEN_COMPLAINTS = 10.0
+# Refused callers must not be able to fill the log.
+_LOG_INTERVAL = 10.0
 
 _log = logging.getLogger(__name__)
-# gRPC warns of each call that arrives as a server stops, which is no news to anyone.
+# gRPC warns of each call that arrives as a server stops, which is expected.
 logging.getLogger("grpc._cython.cygrpc").addFilter(
     lambda record: "due to server stop" not in record.getMessage()
 )
@@ -46,23 +47,23 @@ logging.getLogger("grpc._cython.cygrpc").addFilter(
 class Listener:
     """Binds its port when made; 0 picks one. Mount services, then `start`. Use it on the loop.
 
-    It drops a caller that is silent for `patience` seconds.
+    It drops a caller that is silent for `timeout` seconds.
     """
 
     def __init__(
-        self, me: Identity, interfaces: list[str], port: int, settings: Settings, patience: float
+        self, me: Identity, interfaces: list[str], port: int, settings: Settings, timeout: float
     ) -> None:
         if settings.tls and not settings.tls.cert:
             raise FailedPreconditionError("to serve TLS, a worker needs a certificate and its key")
         self.services: list[str] = []
         # How many calls the handshake has turned away.
         self.refusals = 0
-        self._quiet_until = 0.0
+        self._next_log_at = 0.0
         self._verifier = proof.Verifier(settings)
         self._me = me
         self._interfaces = interfaces
         self._settings = settings
-        self._patience = patience
+        self._timeout = timeout
         self._installers: list[Callable[[grpc.aio.Server], None]] = []
         # Servers with an older certificate, which finish their calls and take no new ones.
         self._retiring: dict[grpc.aio.Server, asyncio.Task[None]] = {}
@@ -114,7 +115,7 @@ class Listener:
         spare = descriptors // 2 if descriptors > 0 else MAX_CONNECTIONS
         server = grpc.aio.server(
             options=[
-                *channels.options(self._patience),
+                *channels.options(self._timeout),
                 ("grpc.http2.min_ping_interval_without_data_ms", 10),
                 ("grpc.http2.max_ping_strikes", 0),
                 ("grpc.max_allowed_incoming_connections", min(MAX_CONNECTIONS, spare)),
@@ -122,7 +123,7 @@ class Listener:
                 ("grpc.server_handshake_timeout_ms", _HANDSHAKE_SECONDS * 1000),
                 ("grpc.max_connection_idle_ms", _IDLE_SECONDS * 1000),
                 # Two workers on one port would each get half of the calls. Under TLS a server must
-                # share with its successor, and the trial bind is what keeps a twin out.
+                # share with its successor, and the trial bind is what keeps a second worker out.
                 ("grpc.so_reuseport", int(bool(self._credentials))),
             ]
         )
@@ -154,10 +155,10 @@ class Listener:
                 self._credentials = served
                 _log.warning("%s: cannot serve the renewed TLS files yet: %s", self._me.task, error)
             else:
-                self._retiring[old] = loop.spawn(self._succeed(old))
+                self._retiring[old] = loop.spawn(self._replace_server(old))
                 _log.info("%s: serving with the renewed TLS files", self._me.task)
 
-    async def _succeed(self, old: grpc.aio.Server) -> None:
+    async def _replace_server(self, old: grpc.aio.Server) -> None:
         for install in self._installers:
             install(self._server)
         await self._server.start()
@@ -180,7 +181,7 @@ class Listener:
                 await context.abort(error.code, str(error), error.metadata)
             except RingleaderError as error:
                 # The text travels as metadata, which has a limit of a few kilobytes.
-                await context.abort(error.code, str(error)[:1000])
+                await context.abort(error.code, str(error)[:1000], [FROM_HANDLER])
             except channels.STREAM_ERRORS:
                 return None  # The caller has gone.
 
@@ -206,7 +207,7 @@ class Listener:
             raise
         except RingleaderError as error:
             self.refusals += 1
-            if isinstance(error, UnauthenticatedError) and time.monotonic() >= self._quiet_until:
-                self._quiet_until = time.monotonic() + _SECONDS_BETWEEN_COMPLAINTS
+            if isinstance(error, UnauthenticatedError) and time.monotonic() >= self._next_log_at:
+                self._next_log_at = time.monotonic() + _LOG_INTERVAL
                 _log.info("port %d refused %s: %s", self.port, channels.origin(context).host, error)
             raise

@@ -13,9 +13,8 @@ import time
 import urllib.parse
 from collections.abc import Mapping
 
-from ringleader.cluster.config import tokens
 from ringleader.cluster.config.settings import Settings
-from ringleader.core.errors import InvalidArgumentError, UnauthenticatedError
+from ringleader.core.errors import UnauthenticatedError
 
 CHALLENGE = "ringleader-challenge"
 NONCE = "ringleader-nonce"
@@ -50,7 +49,7 @@ class Challenge(UnauthenticatedError):
 
 
 class Verifier:
-    """A listener's end."""
+    """Checks callers' proofs for a listener."""
 
     def __init__(self, settings: Settings) -> None:
         self._secret = settings.required_secret
@@ -88,11 +87,8 @@ class Verifier:
     def _check_bearer(self, header: str) -> None:
         """Tools such as grpcurl send the token itself, percent-encoded if it is not ASCII."""
         scheme, _, shown = header.partition(" ")
-        try:
-            spellings = shown, tokens.from_bytes(urllib.parse.unquote_to_bytes(shown))
-        except InvalidArgumentError:
-            spellings = "", ""
-        if scheme != "Bearer" or not any(same(each, self._secret) for each in spellings):
+        forms = shown, urllib.parse.unquote(shown).strip()
+        if scheme != "Bearer" or not any(same(each, self._secret) for each in forms):
             raise self._refusal(had_token=bool(header))
 
     def _refusal(self, *, had_token: bool) -> UnauthenticatedError:

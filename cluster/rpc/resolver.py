@@ -24,7 +24,7 @@ async def resolve(host: str) -> list[str]:
         _pending[host] = running.create_future()
 
         def work() -> None:
-            running.call_soon_threadsafe(_settle, host, _look_up(host))
+            running.call_soon_threadsafe(_finish, host, _look_up(host))
 
         try:
             threading.Thread(target=work, name="ringleader-resolver", daemon=True).start()
@@ -33,7 +33,7 @@ async def resolve(host: str) -> list[str]:
     return await asyncio.shield(_pending[host])
 
 
-def _settle(host: str, found: list[str]) -> None:
+def _finish(host: str, found: list[str]) -> None:
     _pending.pop(host).set_result(found)
 
 

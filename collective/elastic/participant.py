@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple, Protocol
 
 from ringleader.cluster.election.supervision import is_restarted
-from ringleader.cluster.membership.records import Member, Roster
-from ringleader.cluster.membership.standing import Seat
+from ringleader.cluster.membership.member import Slot
+from ringleader.cluster.membership.messages import MemberId, Membership
 from ringleader.cluster.rpc import loop
 from ringleader.cluster.rpc.cluster_client import Busy
 from ringleader.collective.bootstrap import bootstrap, create_communicator
@@ -19,16 +19,16 @@ from ringleader.core.deadline import Deadline
 from ringleader.core.errors import AbortedError, DeadlineExceededError, PeerLostError
 from ringleader.proto.cluster_pb2 import Description
 
-# A member that is busy takes this long to show it, while we are not applying.
+# How long to wait for each task when asking whether the job still runs.
 _ASK_SECONDS = 2.0
 # The leader may take this long to find a restarted task, and tell it who the members are.
-_INTRODUCTION_SECONDS = 5.0
+_DISCOVERY_SECONDS = 5.0
 
 
 class Formed(NamedTuple):
-    """A member whose group is ready for its first call."""
+    """A communicator whose group is ready for its first call."""
 
-    member: Communicator
+    communicator: Communicator
     epoch: int
 
 
@@ -40,7 +40,7 @@ class Closeable(Protocol):
 
 
 class Participant:
-    """Holds the seat, and the worker, which `stop` stops when the last group has closed."""
+    """Holds the slot, and the worker, which `stop` stops when the last group has closed."""
 
     def __init__(
         self, plane: DataPlane, timeout: float, ordered: bool, stop: Callable[[], None]
@@ -49,9 +49,9 @@ class Participant:
         self._timeout = timeout
         self._ordered = ordered
         self._stop = stop
-        self._seat = Seat()
+        self._slot = Slot()
         # Until it has made a call with a running job, a process has none of that job's state. So
-        # it may be let into a group, and may not carry one on.
+        # it may join a group, but must not continue the job without the others.
         self.is_joiner = True
         self._interrupt: Callable[[], object] | None = None
         self._interruption: AbortedError | None = None
@@ -61,7 +61,7 @@ class Participant:
     @property
     def has_join_requests(self) -> bool:
         """Whether the leader has said that a task is waiting to be let in."""
-        return self._seat.knocked
+        return self._slot.has_join_requests
 
     def form(self, min_size: int, lost: Iterable[str], deadline: Deadline) -> Formed:
         """Join the next group, however many members are lost meanwhile. A size of 0 is `init`."""
@@ -69,13 +69,13 @@ class Participant:
         entry = self._plane.recorder.begin("membership", call)
         try:
             formed = (
-                self._await_admission(lost, deadline)
+                self._join_as_joiner(lost, deadline)
                 if self.is_joiner
-                else self._keep_trying(min_size, lost, deadline)
+                else self._join(min_size, lost, deadline)
             )
         except BaseException as error:
             entry.end(error)
-            loop.call_soon(self._plane.control_plane.member_service.rest, self._seat)
+            loop.call_soon(self._plane.control_plane.member_service.withdraw, self._slot)
             raise
         finally:
             self._interrupt = self._interruption = None
@@ -92,7 +92,7 @@ class Participant:
     def leave(self) -> None:
         """Have the others stop waiting for this process to regroup."""
         self.interrupt("the group was closed")
-        loop.run(self._plane.control_plane.leave(self._seat))
+        loop.run(self._plane.control_plane.leave(self._slot))
 
     def add(self, group: Closeable) -> None:
         """Keep the worker running for a group."""
@@ -113,16 +113,16 @@ class Participant:
             finally:
                 self._stop()
 
-    def _await_admission(self, lost: Iterable[str], deadline: Deadline) -> Formed:
-        """Outwait the deadline while the job runs, if a launcher would only start us again."""
-        introduction = Deadline(_INTRODUCTION_SECONDS)
+    def _join_as_joiner(self, lost: Iterable[str], deadline: Deadline) -> Formed:
+        """Ignore the deadline while the job runs, if failing would only get us restarted."""
+        discovery = Deadline(_DISCOVERY_SECONDS)
         while True:
             try:
-                return self._keep_trying(0, lost, deadline)
+                return self._join(0, lost, deadline)
             except DeadlineExceededError:
                 if not is_restarted(self._plane.control_plane.server_def):
                     raise
-                if introduction.expired and not loop.run(self._is_job_running()):
+                if discovery.expired and not loop.run(self._is_job_running()):
                     raise
             if self._interruption:
                 raise self._interruption
@@ -133,25 +133,24 @@ class Participant:
         control_plane = self._plane.control_plane
         peers = [control_plane.peer(task) for task in control_plane.server_def.cluster.tasks]
         replies = await control_plane.cluster_client.ask_all(peers, _ASK_SECONDS)
-        alive = {Member(r.task, r.incarnation) for r in replies if isinstance(r, Description)}
-        return bool(alive & control_plane.member_service.insiders) or any(
-            isinstance(r, Busy) for r in replies
-        )
+        alive = {MemberId(r.task, r.incarnation) for r in replies if isinstance(r, Description)}
+        members = control_plane.member_service.state.members_of_other_groups()
+        return bool(alive & members) or any(isinstance(r, Busy) for r in replies)
 
-    def _keep_trying(self, min_size: int, lost: Iterable[str], deadline: Deadline) -> Formed:
+    def _join(self, min_size: int, lost: Iterable[str], deadline: Deadline) -> Formed:
         while True:
             joining = loop.submit(
-                self._plane.control_plane.join(self._seat, min_size, lost, deadline)
+                self._plane.control_plane.join(self._slot, min_size, lost, deadline)
             )
             try:
                 self._interrupt = joining.cancel
-                roster = joining.result()
+                membership = joining.result()
             except concurrent.futures.CancelledError:
                 raise self._interruption or AbortedError("the worker has stopped") from None
             finally:
                 joining.cancel()
             try:
-                return self._bootstrap(roster, deadline)
+                return self._bootstrap(membership, deadline)
             except (PeerLostError, AbortedError, DeadlineExceededError) as error:
                 if self._interruption:
                     raise self._interruption from None
@@ -159,19 +158,18 @@ class Participant:
                     raise DeadlineExceededError(f"no group after {deadline}: {error}") from None
                 lost = error.tasks if isinstance(error, PeerLostError) else ()
 
-    def _bootstrap(self, roster: Roster, deadline: Deadline) -> Formed:
+    def _bootstrap(self, membership: Membership, deadline: Deadline) -> Formed:
         control_plane = self._plane.control_plane
-        rank = roster.members.index(
-            Member(control_plane.identity.task, control_plane.identity.incarnation)
-        )
-        peers = [control_plane.peer(*member) for member in roster.members]
-        spec = GroupSpec(roster.id, f"epoch {roster.epoch}", peers, roster.epoch)
-        member = create_communicator(self._plane, spec, rank, self._timeout, self._ordered)
+        me = control_plane.identity
+        rank = membership.members.index(MemberId(me.task, me.incarnation))
+        peers = [control_plane.peer(*member) for member in membership.members]
+        spec = GroupSpec(membership.id, f"epoch {membership.epoch}", peers, membership.epoch)
+        communicator = create_communicator(self._plane, spec, rank, self._timeout, self._ordered)
         try:
-            self._interrupt = lambda: member.mesh.abort("gave up on the regroup")
-            # The others have the roster too, so a late one is worth a moment past the deadline.
-            bootstrap(member, round(max(deadline.remaining, 1.0), 3))
+            self._interrupt = lambda: communicator.mesh.abort("gave up on the regroup")
+            # The others have the membership too, so a late one is worth a moment past the deadline.
+            bootstrap(communicator, round(max(deadline.remaining, 1.0), 3))
         except BaseException:
-            member.close()
+            communicator.close()
             raise
-        return Formed(member, roster.epoch)
+        return Formed(communicator, membership.epoch)

@@ -12,8 +12,8 @@ class DescribeRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class Description(_message.Message):
-    __slots__ = ("task", "incarnation", "cluster_id", "cluster", "cpu_count", "leader", "term", "transports", "holdups", "resident_bytes", "clients", "tensors", "tensor_bytes", "queued_ops", "vacancy", "filesystems")
-    class HoldupsEntry(_message.Message):
+    __slots__ = ("task", "incarnation", "cluster_id", "cluster", "cpu_count", "leader", "term", "transports", "wait_reasons", "resident_bytes", "clients", "tensors", "tensor_bytes", "queued_ops", "no_leader_reason", "filesystems", "blockers")
+    class WaitReasonsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
         VALUE_FIELD_NUMBER: _ClassVar[int]
@@ -35,14 +35,15 @@ class Description(_message.Message):
     LEADER_FIELD_NUMBER: _ClassVar[int]
     TERM_FIELD_NUMBER: _ClassVar[int]
     TRANSPORTS_FIELD_NUMBER: _ClassVar[int]
-    HOLDUPS_FIELD_NUMBER: _ClassVar[int]
+    WAIT_REASONS_FIELD_NUMBER: _ClassVar[int]
     RESIDENT_BYTES_FIELD_NUMBER: _ClassVar[int]
     CLIENTS_FIELD_NUMBER: _ClassVar[int]
     TENSORS_FIELD_NUMBER: _ClassVar[int]
     TENSOR_BYTES_FIELD_NUMBER: _ClassVar[int]
     QUEUED_OPS_FIELD_NUMBER: _ClassVar[int]
-    VACANCY_FIELD_NUMBER: _ClassVar[int]
+    NO_LEADER_REASON_FIELD_NUMBER: _ClassVar[int]
     FILESYSTEMS_FIELD_NUMBER: _ClassVar[int]
+    BLOCKERS_FIELD_NUMBER: _ClassVar[int]
     task: str
     incarnation: str
     cluster_id: str
@@ -51,42 +52,43 @@ class Description(_message.Message):
     leader: str
     term: int
     transports: _containers.RepeatedScalarFieldContainer[str]
-    holdups: _containers.ScalarMap[str, str]
+    wait_reasons: _containers.ScalarMap[str, str]
     resident_bytes: int
     clients: int
     tensors: int
     tensor_bytes: int
     queued_ops: int
-    vacancy: str
+    no_leader_reason: str
     filesystems: _containers.ScalarMap[str, str]
-    def __init__(self, task: _Optional[str] = ..., incarnation: _Optional[str] = ..., cluster_id: _Optional[str] = ..., cluster: _Optional[_Union[_server_def_pb2.ClusterDef, _Mapping]] = ..., cpu_count: _Optional[int] = ..., leader: _Optional[str] = ..., term: _Optional[int] = ..., transports: _Optional[_Iterable[str]] = ..., holdups: _Optional[_Mapping[str, str]] = ..., resident_bytes: _Optional[int] = ..., clients: _Optional[int] = ..., tensors: _Optional[int] = ..., tensor_bytes: _Optional[int] = ..., queued_ops: _Optional[int] = ..., vacancy: _Optional[str] = ..., filesystems: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    blockers: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, task: _Optional[str] = ..., incarnation: _Optional[str] = ..., cluster_id: _Optional[str] = ..., cluster: _Optional[_Union[_server_def_pb2.ClusterDef, _Mapping]] = ..., cpu_count: _Optional[int] = ..., leader: _Optional[str] = ..., term: _Optional[int] = ..., transports: _Optional[_Iterable[str]] = ..., wait_reasons: _Optional[_Mapping[str, str]] = ..., resident_bytes: _Optional[int] = ..., clients: _Optional[int] = ..., tensors: _Optional[int] = ..., tensor_bytes: _Optional[int] = ..., queued_ops: _Optional[int] = ..., no_leader_reason: _Optional[str] = ..., filesystems: _Optional[_Mapping[str, str]] = ..., blockers: _Optional[_Iterable[str]] = ...) -> None: ...
 
-class Appeal(_message.Message):
-    __slots__ = ("kind", "term", "life")
+class VoteRequest(_message.Message):
+    __slots__ = ("kind", "term", "incarnation")
     class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
-        PRE_VOTE: _ClassVar[Appeal.Kind]
-        VOTE: _ClassVar[Appeal.Kind]
-        HEARTBEAT: _ClassVar[Appeal.Kind]
-        RESIGN: _ClassVar[Appeal.Kind]
-    PRE_VOTE: Appeal.Kind
-    VOTE: Appeal.Kind
-    HEARTBEAT: Appeal.Kind
-    RESIGN: Appeal.Kind
+        PRE_VOTE: _ClassVar[VoteRequest.Kind]
+        VOTE: _ClassVar[VoteRequest.Kind]
+        HEARTBEAT: _ClassVar[VoteRequest.Kind]
+        RESIGN: _ClassVar[VoteRequest.Kind]
+    PRE_VOTE: VoteRequest.Kind
+    VOTE: VoteRequest.Kind
+    HEARTBEAT: VoteRequest.Kind
+    RESIGN: VoteRequest.Kind
     KIND_FIELD_NUMBER: _ClassVar[int]
     TERM_FIELD_NUMBER: _ClassVar[int]
-    LIFE_FIELD_NUMBER: _ClassVar[int]
-    kind: Appeal.Kind
+    INCARNATION_FIELD_NUMBER: _ClassVar[int]
+    kind: VoteRequest.Kind
     term: int
-    life: int
-    def __init__(self, kind: _Optional[_Union[Appeal.Kind, str]] = ..., term: _Optional[int] = ..., life: _Optional[int] = ...) -> None: ...
+    incarnation: int
+    def __init__(self, kind: _Optional[_Union[VoteRequest.Kind, str]] = ..., term: _Optional[int] = ..., incarnation: _Optional[int] = ...) -> None: ...
 
-class Answer(_message.Message):
-    __slots__ = ("granted", "term", "settled")
+class VoteReply(_message.Message):
+    __slots__ = ("granted", "term", "recovered")
     GRANTED_FIELD_NUMBER: _ClassVar[int]
     TERM_FIELD_NUMBER: _ClassVar[int]
-    SETTLED_FIELD_NUMBER: _ClassVar[int]
+    RECOVERED_FIELD_NUMBER: _ClassVar[int]
     granted: bool
     term: int
-    settled: bool
-    def __init__(self, granted: bool = ..., term: _Optional[int] = ..., settled: bool = ...) -> None: ...
+    recovered: bool
+    def __init__(self, granted: bool = ..., term: _Optional[int] = ..., recovered: bool = ...) -> None: ...

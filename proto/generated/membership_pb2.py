@@ -14,29 +14,29 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!ringleader/proto/membership.proto\x12\rringleader.v1\"\xa3\x01\n\x06Roster\x12\x0f\n\x07lineage\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\x04\x12\n\n\x02id\x18\x03 \x01(\t\x12-\n\x07members\x18\x04 \x03(\x0b\x32\x1c.ringleader.v1.Roster.Member\x12\x11\n\tcommitted\x18\x05 \x01(\x08\x1a+\n\x06Member\x12\x0c\n\x04task\x18\x01 \x01(\t\x12\x13\n\x0bincarnation\x18\x02 \x01(\t\"\xb1\x02\n\x06Report\x12\x13\n\x0bincarnation\x18\x01 \x01(\t\x12+\n\x06\x63laims\x18\x02 \x03(\x0b\x32\x1b.ringleader.v1.Report.Claim\x12-\n\x04held\x18\x03 \x03(\x0b\x32\x1f.ringleader.v1.Report.HeldEntry\x12\x13\n\x0bunreachable\x18\x04 \x03(\t\x12&\n\x07rosters\x18\x05 \x03(\x0b\x32\x15.ringleader.v1.Roster\x1aL\n\x05\x43laim\x12\x0f\n\x07lineage\x18\x01 \x01(\t\x12\x0e\n\x06roster\x18\x02 \x01(\t\x12\x10\n\x08\x61pplying\x18\x03 \x01(\x08\x12\x10\n\x08min_size\x18\x04 \x01(\r\x1a+\n\tHeldEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xc0\x01\n\x06Notice\x12(\n\x04kind\x18\x01 \x01(\x0e\x32\x1a.ringleader.v1.Notice.Kind\x12%\n\x06roster\x18\x02 \x01(\x0b\x32\x15.ringleader.v1.Roster\x12&\n\x07\x65\x61rlier\x18\x03 \x03(\x0b\x32\x15.ringleader.v1.Roster\"=\n\x04Kind\x12\t\n\x05OFFER\x10\x00\x12\n\n\x06\x43OMMIT\x10\x01\x12\x08\n\x04VOID\x10\x02\x12\t\n\x05KNOCK\x10\x03\x12\t\n\x05QUIET\x10\x04\x32G\n\nMembership\x12\x39\n\x05Watch\x12\x15.ringleader.v1.Notice\x1a\x15.ringleader.v1.Report(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!ringleader/proto/membership.proto\x12\rringleader.v1\"\xb5\x01\n\rMembershipDef\x12\x0f\n\x07history\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\x04\x12\n\n\x02id\x18\x03 \x01(\t\x12\x36\n\x07members\x18\x04 \x03(\x0b\x32%.ringleader.v1.MembershipDef.MemberId\x12\x11\n\tcommitted\x18\x05 \x01(\x08\x1a-\n\x08MemberId\x12\x0c\n\x04task\x18\x01 \x01(\t\x12\x13\n\x0bincarnation\x18\x02 \x01(\t\"\xe9\x02\n\x0cMemberReport\x12\x13\n\x0bincarnation\x18\x01 \x01(\t\x12\x35\n\x05slots\x18\x02 \x03(\x0b\x32&.ringleader.v1.MemberReport.SlotReport\x12;\n\x08\x61\x63\x63\x65pted\x18\x03 \x03(\x0b\x32).ringleader.v1.MemberReport.AcceptedEntry\x12\x13\n\x0bunreachable\x18\x04 \x03(\t\x12\x31\n\x0bmemberships\x18\x05 \x03(\x0b\x32\x1c.ringleader.v1.MembershipDef\x1aW\n\nSlotReport\x12\x0f\n\x07history\x18\x01 \x01(\t\x12\x12\n\nmembership\x18\x02 \x01(\t\x12\x12\n\nrequesting\x18\x03 \x01(\x08\x12\x10\n\x08min_size\x18\x04 \x01(\r\x1a/\n\rAcceptedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xfb\x01\n\rLeaderMessage\x12\x33\n\x06\x61\x63tion\x18\x01 \x01(\x0e\x32#.ringleader.v1.LeaderMessage.Action\x12\x30\n\nmembership\x18\x02 \x01(\x0b\x32\x1c.ringleader.v1.MembershipDef\x12-\n\x07\x65\x61rlier\x18\x03 \x03(\x0b\x32\x1c.ringleader.v1.MembershipDef\"T\n\x06\x41\x63tion\x12\x0b\n\x07PROPOSE\x10\x00\x12\n\n\x06\x43OMMIT\x10\x01\x12\t\n\x05\x41\x42ORT\x10\x02\x12\x12\n\x0eJOIN_REQUESTED\x10\x03\x12\x12\n\x0eJOIN_WITHDRAWN\x10\x04\x32T\n\nMembership\x12\x46\n\x05Watch\x12\x1c.ringleader.v1.LeaderMessage\x1a\x1b.ringleader.v1.MemberReport(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'ringleader.proto.membership_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
-  _globals['_REPORT_HELDENTRY']._options = None
-  _globals['_REPORT_HELDENTRY']._serialized_options = b'8\001'
-  _globals['_ROSTER']._serialized_start=53
-  _globals['_ROSTER']._serialized_end=216
-  _globals['_ROSTER_MEMBER']._serialized_start=173
-  _globals['_ROSTER_MEMBER']._serialized_end=216
-  _globals['_REPORT']._serialized_start=219
-  _globals['_REPORT']._serialized_end=524
-  _globals['_REPORT_CLAIM']._serialized_start=403
-  _globals['_REPORT_CLAIM']._serialized_end=479
-  _globals['_REPORT_HELDENTRY']._serialized_start=481
-  _globals['_REPORT_HELDENTRY']._serialized_end=524
-  _globals['_NOTICE']._serialized_start=527
-  _globals['_NOTICE']._serialized_end=719
-  _globals['_NOTICE_KIND']._serialized_start=658
-  _globals['_NOTICE_KIND']._serialized_end=719
-  _globals['_MEMBERSHIP']._serialized_start=721
-  _globals['_MEMBERSHIP']._serialized_end=792
+  _globals['_MEMBERREPORT_ACCEPTEDENTRY']._options = None
+  _globals['_MEMBERREPORT_ACCEPTEDENTRY']._serialized_options = b'8\001'
+  _globals['_MEMBERSHIPDEF']._serialized_start=53
+  _globals['_MEMBERSHIPDEF']._serialized_end=234
+  _globals['_MEMBERSHIPDEF_MEMBERID']._serialized_start=189
+  _globals['_MEMBERSHIPDEF_MEMBERID']._serialized_end=234
+  _globals['_MEMBERREPORT']._serialized_start=237
+  _globals['_MEMBERREPORT']._serialized_end=598
+  _globals['_MEMBERREPORT_SLOTREPORT']._serialized_start=462
+  _globals['_MEMBERREPORT_SLOTREPORT']._serialized_end=549
+  _globals['_MEMBERREPORT_ACCEPTEDENTRY']._serialized_start=551
+  _globals['_MEMBERREPORT_ACCEPTEDENTRY']._serialized_end=598
+  _globals['_LEADERMESSAGE']._serialized_start=601
+  _globals['_LEADERMESSAGE']._serialized_end=852
+  _globals['_LEADERMESSAGE_ACTION']._serialized_start=768
+  _globals['_LEADERMESSAGE_ACTION']._serialized_end=852
+  _globals['_MEMBERSHIP']._serialized_start=854
+  _globals['_MEMBERSHIP']._serialized_end=938
 # @@protoc_insertion_point(module_scope)

@@ -14,17 +14,17 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!ringleader/proto/rendezvous.proto\x12\rringleader.v1\"D\n\x07\x41rrival\x12\x0c\n\x04rank\x18\x01 \x01(\r\x12\x0c\n\x04size\x18\x02 \x01(\r\x12\x0f\n\x07host_id\x18\x03 \x01(\t\x12\x0c\n\x04port\x18\x04 \x01(\r\"D\n\nAttendance\x12\x0f\n\x07missing\x18\x01 \x03(\r\x12\x11\n\taddresses\x18\x02 \x03(\t\x12\x12\n\ncluster_id\x18\x03 \x01(\t2I\n\nRendezvous\x12;\n\x04Meet\x12\x16.ringleader.v1.Arrival\x1a\x19.ringleader.v1.Attendance0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!ringleader/proto/rendezvous.proto\x12\rringleader.v1\"N\n\x11RendezvousRequest\x12\x0c\n\x04rank\x18\x01 \x01(\r\x12\x0c\n\x04size\x18\x02 \x01(\r\x12\x0f\n\x07host_id\x18\x03 \x01(\t\x12\x0c\n\x04port\x18\x04 \x01(\r\"I\n\x0fRendezvousReply\x12\x0f\n\x07missing\x18\x01 \x03(\r\x12\x11\n\taddresses\x18\x02 \x03(\t\x12\x12\n\ncluster_id\x18\x03 \x01(\t2X\n\nRendezvous\x12J\n\x04Meet\x12 .ringleader.v1.RendezvousRequest\x1a\x1e.ringleader.v1.RendezvousReply0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'ringleader.proto.rendezvous_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
-  _globals['_ARRIVAL']._serialized_start=52
-  _globals['_ARRIVAL']._serialized_end=120
-  _globals['_ATTENDANCE']._serialized_start=122
-  _globals['_ATTENDANCE']._serialized_end=190
-  _globals['_RENDEZVOUS']._serialized_start=192
-  _globals['_RENDEZVOUS']._serialized_end=265
+  _globals['_RENDEZVOUSREQUEST']._serialized_start=52
+  _globals['_RENDEZVOUSREQUEST']._serialized_end=130
+  _globals['_RENDEZVOUSREPLY']._serialized_start=132
+  _globals['_RENDEZVOUSREPLY']._serialized_end=205
+  _globals['_RENDEZVOUS']._serialized_start=207
+  _globals['_RENDEZVOUS']._serialized_end=295
 # @@protoc_insertion_point(module_scope)

@@ -5,7 +5,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Optional as _Op
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
-class Arrival(_message.Message):
+class RendezvousRequest(_message.Message):
     __slots__ = ("rank", "size", "host_id", "port")
     RANK_FIELD_NUMBER: _ClassVar[int]
     SIZE_FIELD_NUMBER: _ClassVar[int]
@@ -17,7 +17,7 @@ class Arrival(_message.Message):
     port: int
     def __init__(self, rank: _Optional[int] = ..., size: _Optional[int] = ..., host_id: _Optional[str] = ..., port: _Optional[int] = ...) -> None: ...
 
-class Attendance(_message.Message):
+class RendezvousReply(_message.Message):
     __slots__ = ("missing", "addresses", "cluster_id")
     MISSING_FIELD_NUMBER: _ClassVar[int]
     ADDRESSES_FIELD_NUMBER: _ClassVar[int]

@@ -14,21 +14,21 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!ringleader/proto/supervisor.proto\x12\rringleader.v1\"\t\n\x07Renewal\"<\n\x0b\x41ppointment\x12\x0e\n\x06leader\x18\x01 \x01(\t\x12\x0c\n\x04term\x18\x02 \x01(\x04\x12\x0f\n\x07retired\x18\x03 \x03(\t\"7\n\x05\x45ntry\x12\x0f\n\x07lineage\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\x04\x12\x0e\n\x06\x63losed\x18\x03 \x01(\x08\"\t\n\x07\x45ntered2\x80\x01\n\nSupervisor\x12;\n\x05Renew\x12\x16.ringleader.v1.Renewal\x1a\x1a.ringleader.v1.Appointment\x12\x35\n\x05\x45nter\x12\x14.ringleader.v1.Entry\x1a\x16.ringleader.v1.Enteredb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!ringleader/proto/supervisor.proto\x12\rringleader.v1\"\x0e\n\x0cRenewRequest\";\n\nRenewReply\x12\x0e\n\x06leader\x18\x01 \x01(\t\x12\x0c\n\x04term\x18\x02 \x01(\x04\x12\x0f\n\x07retired\x18\x03 \x03(\t\">\n\x0c\x45nterRequest\x12\x0f\n\x07history\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\x04\x12\x0e\n\x06\x63losed\x18\x03 \x01(\x08\"\x0c\n\nEnterReply2\x8e\x01\n\nSupervisor\x12?\n\x05Renew\x12\x1b.ringleader.v1.RenewRequest\x1a\x19.ringleader.v1.RenewReply\x12?\n\x05\x45nter\x12\x1b.ringleader.v1.EnterRequest\x1a\x19.ringleader.v1.EnterReplyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'ringleader.proto.supervisor_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
-  _globals['_RENEWAL']._serialized_start=52
-  _globals['_RENEWAL']._serialized_end=61
-  _globals['_APPOINTMENT']._serialized_start=63
-  _globals['_APPOINTMENT']._serialized_end=123
-  _globals['_ENTRY']._serialized_start=125
-  _globals['_ENTRY']._serialized_end=180
-  _globals['_ENTERED']._serialized_start=182
-  _globals['_ENTERED']._serialized_end=191
-  _globals['_SUPERVISOR']._serialized_start=194
-  _globals['_SUPERVISOR']._serialized_end=322
+  _globals['_RENEWREQUEST']._serialized_start=52
+  _globals['_RENEWREQUEST']._serialized_end=66
+  _globals['_RENEWREPLY']._serialized_start=68
+  _globals['_RENEWREPLY']._serialized_end=127
+  _globals['_ENTERREQUEST']._serialized_start=129
+  _globals['_ENTERREQUEST']._serialized_end=191
+  _globals['_ENTERREPLY']._serialized_start=193
+  _globals['_ENTERREPLY']._serialized_end=205
+  _globals['_SUPERVISOR']._serialized_start=208
+  _globals['_SUPERVISOR']._serialized_end=350
 # @@protoc_insertion_point(module_scope)

@@ -5,11 +5,11 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Optional as _Op
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
-class Renewal(_message.Message):
+class RenewRequest(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 
-class Appointment(_message.Message):
+class RenewReply(_message.Message):
     __slots__ = ("leader", "term", "retired")
     LEADER_FIELD_NUMBER: _ClassVar[int]
     TERM_FIELD_NUMBER: _ClassVar[int]
@@ -19,16 +19,16 @@ class Appointment(_message.Message):
     retired: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, leader: _Optional[str] = ..., term: _Optional[int] = ..., retired: _Optional[_Iterable[str]] = ...) -> None: ...
 
-class Entry(_message.Message):
-    __slots__ = ("lineage", "epoch", "closed")
-    LINEAGE_FIELD_NUMBER: _ClassVar[int]
+class EnterRequest(_message.Message):
+    __slots__ = ("history", "epoch", "closed")
+    HISTORY_FIELD_NUMBER: _ClassVar[int]
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     CLOSED_FIELD_NUMBER: _ClassVar[int]
-    lineage: str
+    history: str
     epoch: int
     closed: bool
-    def __init__(self, lineage: _Optional[str] = ..., epoch: _Optional[int] = ..., closed: bool = ...) -> None: ...
+    def __init__(self, history: _Optional[str] = ..., epoch: _Optional[int] = ..., closed: bool = ...) -> None: ...
 
-class Entered(_message.Message):
+class EnterReply(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...

@@ -96,6 +96,12 @@ def test_a_misspelt_field_gets_a_suggestion(tmp_path, suffix, right, wrong, mean
         load(tmp_path, text)
 
 
+def test_only_field_names_lose_their_case(tmp_path):
+    text = 'CLUSTER < Job: [{Name: "Port" Tasks {Value: "A:1"}}, {NAME: "b"}] > JobName: "Port"'
+    text += " # \u0412 has a byte that binary files have"
+    assert load(tmp_path, text.encode("utf-16")) == rl.ServerDef({"Port": ["A:1"], "b": []})
+
+
 def test_tensorflows_other_settings_are_passed_over(tmp_path):
     extra = """
         # job_nam: "a comment"
@@ -122,6 +128,10 @@ CLUSTER = 'cluster { job { name: "w" tasks { value: "a:1" } } }\n'
         ("", "empty"),
         (b"\x0a\xff\x01\x00", "not a ServerDef"),
         ("{", "not valid JSON"),
+        (b"# caf\xe9\n" + CLUSTER.encode(), "not UTF-8 text at byte 5: save it as UTF-8"),
+        (CLUSTER + "\n\nport: 1 }", "line 4: "),
+        (CLUSTER + "default_session_config {", 'line 2: default_session_config: Expected "}"'),
+        (CLUSTER + "Task_Indx\n: 1", "line 2: unknown field 'Task_Indx'"),
         ('{"jobName": "a", "jobName": "b"}', "twice"),
         ('{"taskIndex": "x"}', "task_index"),
         ('job_name: "w"', "cluster: there are no tasks"),

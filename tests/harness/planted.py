@@ -4,10 +4,10 @@ import contextlib
 from unittest import mock
 
 from ringleader.cluster.election.vote import Election
-from ringleader.cluster.membership.records import Report
-from ringleader.cluster.membership.registrar import Registrar
-from ringleader.cluster.membership.standing import Standing
-from ringleader.cluster.membership.succession import Succession
+from ringleader.cluster.membership.change import MembershipChange
+from ringleader.cluster.membership.leader import LeaderState
+from ringleader.cluster.membership.member import MemberState
+from ringleader.cluster.membership.messages import MemberReport
 from ringleader.collective.group import Group
 from ringleader.collective.mesh import Mesh
 from ringleader.errors import PeerLostError
@@ -27,29 +27,29 @@ def _always(value):
 
 
 BUGS = {
-    "commit-without-majority": [(Registrar, "_is_majority", _always(True))],
-    "trust-restarted-voters": [(Succession, "is_well_informed", True)],
-    "no-member-in-common": [(Succession, "_is_abandoned", _always(True))],
+    "commit-without-majority": [(LeaderState, "_is_majority", _always(True))],
+    "trust-restarted-voters": [(MembershipChange, "knows_history", True)],
+    "no-member-in-common": [(MembershipChange, "_is_abandoned", _always(True))],
     "evict-the-slow": [
         (
-            Succession,
-            "_is_expected",
+            MembershipChange,
+            "_must_wait_for",
             lambda self, member: (
-                isinstance(self.sightings[member.task], Report)
-                and self._is_seated(member)
-                and member.task not in self.applicants
+                isinstance(self.reports[member.task], MemberReport)
+                and self._may_have_slot(member)
+                and member.task not in self.requesters
             ),
         )
     ],
-    "offers-never-lapse": [(Standing, "hang_up", _always(None))],
-    "nobody-knocks": [(Succession, "is_knocking", _always(False))],
+    "reservations-never-end": [(MemberState, "on_disconnect", _always(None))],
+    "ignore-join-requests": [(MembershipChange, "has_join_requests", _always(False))],
     "partial-sums": [(Group, "all_reduce", _partial_sum)],
     "deaf-to-losses": [(Mesh, "_judge", _always(None))],
     "minority-rules": [
         (Election, "_has_quorum", _always(True)),
-        (Registrar, "_is_majority", _always(True)),
-        (Succession, "_quorum_problem", _always("")),
-        (Succession, "is_well_informed", True),
+        (LeaderState, "_is_majority", _always(True)),
+        (MembershipChange, "_no_quorum", _always(None)),
+        (MembershipChange, "knows_history", True),
     ],
 }
 

@@ -4,50 +4,52 @@ import heapq
 import itertools
 import random
 
-from ringleader.cluster.election.vote import Election, Timing
+from ringleader.cluster.election_class.vote import Election, Timing
 
 TIMING = Timing()
 
 
 class Simulation:
-    """Checks, whenever a node may have gained the lead, that no other believes that it leads."""
+    """Checks, whenever a task may have gained the lead, that no other believes that it leads."""
 
-    def __init__(self, seed, size, election=Election, log=None):
+    def __init__(self, seed, size, election_class=Election, log=None):
         self.rng = random.Random(seed)
         self.names = [f"n{i}" for i in range(size)]
         self.timing = Timing.among(size)
         self.now = 0.0
-        self.nodes = {}
+        self.elections = {}
         self.resigned = set()
         self.messages = 0
         self.loss, self.max_delay = 0.0, 0.01
         self.cut = set()  # Directed pairs that carry nothing.
         self.frozen_until = dict.fromkeys(self.names, 0.0)
-        self._election, self._clocks = election, {}
+        self._election_class, self._clocks = election_class, {}
         self._events, self._order = [], itertools.count()
         self._seed, self._log = seed, log
-        self._claimants = {}
+        self._leading = {}
 
     def start(self, name):
-        """Start a node with no memory, and a clock of its own."""
+        """Start a task with no memory, and a clock of its own."""
         self.kill(name)
         self.note(name, "starts")
         self.resigned.discard(name)
         self._clocks[name] = self.rng.uniform(0, 1e3), self.rng.uniform(0.95, 1.05)
         rng = random.Random(self.rng.random())
-        node = self._election(name, self.names, self.names[0], self.timing, self._clock(name), rng)
-        self.nodes[name], self.frozen_until[name] = node, 0.0
-        self._at(self.now, self._tick, name, node)
+        election = self._election_class(
+            name, self.names, self.names[0], self.timing, self._clock(name), rng
+        )
+        self.elections[name], self.frozen_until[name] = election, 0.0
+        self._at(self.now, self._tick, name, election)
 
     def kill(self, name):
-        if self.nodes.pop(name, None):
+        if self.elections.pop(name, None):
             self.note(name, "dies")
 
     def resign(self, name):
-        if node := self.nodes.get(name):
+        if election := self.elections.get(name):
             self.note(name, "resigns")
             self.resigned.add(name)
-            self._send(name, node, node.resign(self._clock(name)))
+            self._send(name, election, election.resign(self._clock(name)))
 
     def freeze(self, name, seconds):
         self.note(name, f"stands still for {seconds:.2f} s")
@@ -61,7 +63,7 @@ class Simulation:
         self.loss, self.max_delay = 0.0, 0.01
         self.partition(set())
         for name in self.names:
-            if name not in self.nodes or name in self.resigned:
+            if name not in self.elections or name in self.resigned:
                 self.start(name)
 
     def misbehave(self):
@@ -98,14 +100,16 @@ class Simulation:
                 action(name, *arguments)
         self.now = end
 
-    def views(self):
-        return {name: node.leader(self._clock(name)) for name, node in self.nodes.items()}
+    def known_leaders(self):
+        return {
+            name: election.leader(self._clock(name)) for name, election in self.elections.items()
+        }
 
     def leaders(self):
-        return [name for name in self.nodes if self.leads(name)]
+        return [name for name in self.elections if self.leads(name)]
 
     def leads(self, name):
-        return name in self.nodes and self.nodes[name].leader(self._clock(name)) == name
+        return name in self.elections and self.elections[name].leader(self._clock(name)) == name
 
     def require(self, condition, claim):
         assert condition, f"seed {self._seed}, at {self.now:.3f} s: {claim}"
@@ -114,11 +118,11 @@ class Simulation:
         if self._log:
             self._log(f"{self.now:8.3f}", *words)
 
-    def _stirred(self, name):
-        """A node has taken a step, which is the only way to gain the lead."""
+    def _check_leader(self, name):
+        """A task has handled an event, which is the only way to gain the lead."""
         if self.leads(name):
-            self._claimants = {n: None for n in (*self._claimants, name) if self.leads(n)}
-            self.require(len(self._claimants) == 1, f"{[*self._claimants]} lead at once")
+            self._leading = {n: None for n in (*self._leading, name) if self.leads(n)}
+            self.require(len(self._leading) == 1, f"{[*self._leading]} lead at once")
 
     def _clock(self, name):
         offset, rate = self._clocks[name]
@@ -135,24 +139,24 @@ class Simulation:
         if (source, target) not in self.cut and self.rng.random() >= self.loss:
             self._at(self.now + self._delay(), action, target, *arguments)
 
-    def _send(self, name, node, appeals):
-        for appeal in appeals:
-            self._transmit(appeal.sender, appeal.voter, self._answer, node, appeal)
-        self._stirred(name)
+    def _send(self, name, election, requests):
+        for request in requests:
+            self._transmit(request.sender, request.voter, self._on_request, election, request)
+        self._check_leader(name)
 
-    def _tick(self, name, node):
-        if self.nodes.get(name) is node:
-            self._send(name, node, node.tick(self._clock(name)))
-            wait = min(node.wake_at - self._clock(name), self.timing.beat)
-            self._at(self.now + max(wait, 1e-3), self._tick, name, node)
+    def _tick(self, name, election):
+        if self.elections.get(name) is election:
+            self._send(name, election, election.tick(self._clock(name)))
+            wait = min(election.wake_at - self._clock(name), self.timing.unit)
+            self._at(self.now + max(wait, 1e-3), self._tick, name, election)
 
-    def _answer(self, name, sender, appeal):
-        if name in self.nodes:
-            answer = self.nodes[name].answer(appeal, self._clock(name))
-            self._transmit(name, appeal.sender, self._count, sender, appeal, answer)
-            self._stirred(name)
+    def _on_request(self, name, sender, request):
+        if name in self.elections:
+            reply = self.elections[name].on_request(request, self._clock(name))
+            self._transmit(name, request.sender, self._on_reply, sender, request, reply)
+            self._check_leader(name)
 
-    def _count(self, name, node, appeal, answer):
-        # An answer comes back on its own call, so it cannot reach a later life of the sender.
-        if self.nodes.get(name) is node:
-            self._send(name, node, node.count(appeal, answer, self._clock(name)))
+    def _on_reply(self, name, election, request, reply):
+        # A reply comes back on its own call, so it cannot reach a later incarnation of the sender.
+        if self.elections.get(name) is election:
+            self._send(name, election, election.on_reply(request, reply, self._clock(name)))

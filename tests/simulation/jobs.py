@@ -8,8 +8,8 @@ import collections
 import dataclasses
 import itertools
 
-from ringleader.cluster.membership.records import Kind
-from ringleader.cluster.membership.standing import Seat
+from ringleader.cluster.membership.member import Slot
+from ringleader.cluster.membership.messages import LeaderAction
 from tests.simulation.elections import TIMING
 from tests.simulation.streams import LIVENESS, Cluster
 
@@ -18,12 +18,12 @@ _STEP = 0.15
 
 @dataclasses.dataclass(eq=False)
 class Rank:
-    seat: Seat = dataclasses.field(default_factory=Seat)
+    slot: Slot = dataclasses.field(default_factory=Slot)
     # Whether `init` has returned, and whether the present group has started.
     initialised: bool = False
     running: bool = False
     silent_since: dict = dataclasses.field(default_factory=dict)
-    doubted: set = dataclasses.field(default_factory=set)
+    suspected: set = dataclasses.field(default_factory=set)
 
 
 class Job(Cluster):
@@ -32,7 +32,7 @@ class Job(Cluster):
         self.min_size = 1
         # While this is set, ranks now and then time out, regroup unasked, or close and start again.
         self.restless = False
-        # While this is set, a fault may strike in the middle of an offer.
+        # While this is set, a fault may strike in the middle of a proposal.
         self.stormy = False
         self.committed = collections.defaultdict(dict)
         self._holders, self._entered, self._left = (collections.defaultdict(set) for _ in range(3))
@@ -43,30 +43,30 @@ class Job(Cluster):
     @property
     def is_whole(self):
         """Whether every rank is running in one group."""
-        ranks = [self.ranks.get(name) for name in self.team]
+        ranks = [self.ranks.get(name) for name in self.world]
         if not all(rank and rank.running for rank in ranks):
             return False
-        return len({rank.seat.roster.id for rank in ranks}) == 1 and not any(
-            self._is_out(member, ranks[0].seat.roster) for member in ranks[0].seat.roster.members
+        return len({rank.slot.current.id for rank in ranks}) == 1 and not any(
+            self._is_out(member, ranks[0].slot.current) for member in ranks[0].slot.current.members
         )
 
     def start(self, name):
         super().start(name)
         self._note_trouble()
-        if name in self.team:
+        if name in self.world:
             rank = self.ranks[name] = Rank()
-            self._apply(name, rank)
+            self._request(name, rank)
             self._at(self.now + _STEP, self._step, name, rank)
 
     def kill(self, name):
         super().kill(name)
         self.ranks.pop(name, None)
-        # No process has a disk, so a roster that none of the living hold may as well not have been.
-        for lineage, rosters in self.committed.items():
-            held = (process.standing.rosters.get(lineage) for process in self.processes.values())
+        # No process has a disk, so forget a membership that no living one holds.
+        for history, memberships in self.committed.items():
+            held = (process.state.histories.get(history) for process in self.processes.values())
             remembered = max((its_own[-1].epoch for its_own in held if its_own), default=-1)
-            for epoch in [epoch for epoch in rosters if epoch > remembered]:
-                del rosters[epoch]
+            for epoch in [epoch for epoch in memberships if epoch > remembered]:
+                del memberships[epoch]
 
     def freeze(self, name, seconds, answers_pings=False):
         super().freeze(name, seconds, answers_pings)
@@ -105,29 +105,35 @@ class Job(Cluster):
 
     # The invariants.
 
-    def on_notice(self, task, notice):
-        kind, roster, _ = notice
-        if kind is Kind.OFFER and self.stormy and self.rng.random() < 0.06:
+    def on_send(self, task, message):
+        kind, membership, _ = message
+        if kind is LeaderAction.PROPOSE and self.stormy and self.rng.random() < 0.06:
             self._at(self.now + self._delay() + self._delay(), self.misbehave, None)
-        if kind is not Kind.COMMIT:
+        if kind is not LeaderAction.COMMIT:
             return
-        history = self.committed[roster.lineage]
-        if roster.epoch in history:
-            self.require(history[roster.epoch] == roster, f"epoch {roster.epoch} has two rosters")
+        epochs = self.committed[membership.history]
+        if membership.epoch in epochs:
+            self.require(
+                epochs[membership.epoch] == membership,
+                f"epoch {membership.epoch} has two memberships",
+            )
             return
-        self.note(f"epoch {roster.epoch} of {roster.lineage}:", *(m.task for m in roster.members))
-        holders = self._holders[roster.id].intersection(self.voters)
+        self.note(
+            f"epoch {membership.epoch} of {membership.history}:",
+            *(m.task for m in membership.members),
+        )
+        holders = self._holders[membership.id].intersection(self.voters)
         self.require(2 * len(holders) > len(self.voters), "a minority formed a group")
-        history[roster.epoch] = roster
-        self._latest = [member.task for member in roster.members]
-        chain = [history[epoch] for epoch in sorted(history)]
-        place = chain.index(roster)
+        epochs[membership.epoch] = membership
+        self._latest = [member.task for member in membership.members]
+        chain = [epochs[epoch] for epoch in sorted(epochs)]
+        place = chain.index(membership)
         for earlier, later in itertools.pairwise(chain[max(place - 1, 0) : place + 2]):
-            self._check_succession(earlier, later)
+            self._check_change(earlier, later)
 
-    def _check_succession(self, earlier, later):
+    def _check_change(self, earlier, later):
         left_out = [
-            m for m in earlier.members if m not in later.members and self._has_seat(m, later)
+            m for m in earlier.members if m not in later.members and self._has_slot(m, later)
         ]
         self.require(
             set(earlier.members) & set(later.members) or not left_out,
@@ -137,26 +143,26 @@ class Job(Cluster):
         for member in left_out:
             self.require(member in self._troubled, f"{member.task} was only slow, and was evicted")
 
-    def _check_start(self, roster):
+    def _check_start(self, membership):
         for other in self._started:
-            whole = other != roster and not any(self._is_out(m, other) for m in other.members)
-            self.require(not whole, f"epochs {other.epoch} and {roster.epoch} run side by side")
-        self._started = [roster]
+            whole = other != membership and not any(self._is_out(m, other) for m in other.members)
+            self.require(not whole, f"epochs {other.epoch} and {membership.epoch} run side by side")
+        self._started = [membership]
 
-    def on_heard(self, process, notice):
-        self._holders[notice.roster.id].add(process.member.task)
+    def on_receive(self, process, message):
+        self._holders[message.membership.id].add(process.member.task)
 
-    def on_leave(self, member, roster):
-        self._left[roster.id].add(member)
+    def on_leave(self, member, membership):
+        self._left[membership.id].add(member)
 
     def _is_alive(self, member):
         return (process := self.processes.get(member.task)) and process.member == member
 
-    def _is_out(self, member, roster):
-        return member in self._left[roster.id] or not self._is_alive(member)
+    def _is_out(self, member, membership):
+        return member in self._left[membership.id] or not self._is_alive(member)
 
-    def _has_seat(self, member, roster):
-        return self._is_alive(member) and self.ranks[member.task].seat.lineage == roster.lineage
+    def _has_slot(self, member, membership):
+        return self._is_alive(member) and self.ranks[member.task].slot.history == membership.history
 
     def _note_trouble(self):
         for name, process in self.processes.items():
@@ -165,67 +171,67 @@ class Job(Cluster):
 
     # A rank's program.
 
-    def _apply(self, name, rank):
+    def _request(self, name, rank):
         rank.running, rank.silent_since = False, {}
-        self.processes[name].standing.apply(rank.seat, self.min_size if rank.initialised else 0)
+        self.processes[name].state.request(rank.slot, self.min_size if rank.initialised else 0)
         self.publish(self.processes[name])
 
     def _step(self, name, rank):
         if self.ranks.get(name) is not rank:
             return
         # A step looks at every member, so large groups take fewer.
-        pause = _STEP * self.rng.uniform(0.5, 1.5) * self.timing.beat / TIMING.beat
+        pause = _STEP * self.rng.uniform(0.5, 1.5) * self.timing.unit / TIMING.unit
         self._at(self.now + pause, self._step, name, rank)
-        process, roster = self.processes[name], rank.seat.roster
-        if rank.doubted:
-            rank.doubted = {task for task in rank.doubted if not self.can_ping(name, task)}
-            process.standing.unreachable = set(rank.doubted)
+        process, membership = self.processes[name], rank.slot.current
+        if rank.suspected:
+            rank.suspected = {task for task in rank.suspected if not self.can_ping(name, task)}
+            process.state.unreachable = set(rank.suspected)
             self.publish(process)
         if self.restless and self.rng.random() < 0.02:
-            self._fidget(name, rank)
-        elif roster:
-            self._take_part(name, rank, roster)
-        elif not rank.seat.applying:
-            self._apply(name, rank)
+            self._interrupt(name, rank)
+        elif membership:
+            self._take_part(name, rank, membership)
+        elif not rank.slot.requesting:
+            self._request(name, rank)
 
-    def _take_part(self, name, rank, roster):
-        entered = self._entered[roster.id]
+    def _take_part(self, name, rank, membership):
+        entered = self._entered[membership.id]
         entered.add(name)
-        if not rank.running and len(entered) == len(roster.members):
+        if not rank.running and len(entered) == len(membership.members):
             rank.running = rank.initialised = True
-            if not any(self._is_out(member, roster) for member in roster.members):
-                self._check_start(roster)
-        broken = rank.running and rank.seat.knocked
-        for member in roster.members:
+            if not any(self._is_out(member, membership) for member in membership.members):
+                self._check_start(membership)
+        broken = rank.running and rank.slot.has_join_requests
+        for member in membership.members:
             if self.can_ping(name, member.task):
                 rank.silent_since.pop(member.task, None)
-                broken = broken or self._is_out(member, roster)
+                broken = broken or self._is_out(member, membership)
             elif self.now - rank.silent_since.setdefault(member.task, self.now) > LIVENESS:
-                rank.doubted.add(member.task)
+                rank.suspected.add(member.task)
                 broken = True
         if broken:
-            self._apply(name, rank)
+            self._request(name, rank)
 
-    def _fidget(self, name, rank):
-        standing = self.processes[name].standing
+    def _interrupt(self, name, rank):
+        state = self.processes[name].state
         if self.rng.random() < 0.2:
             self.note(name, "closes its group and calls init")
             self._troubled.add(self.processes[name].member)
-            standing.leave(rank.seat)
-            rank.seat, rank.initialised = Seat(), False
-            self._apply(name, rank)
+            state.leave(rank.slot)
+            rank.slot, rank.initialised = Slot(), False
+            self._request(name, rank)
         elif rank.initialised:
             self.note(name, "gives up, and will call regroup")
             rank.running = False
-            standing.rest(rank.seat)
+            state.withdraw(rank.slot)
             self.publish(self.processes[name])
 
 
 def storm(seed, log=None):
     """Run one seed: faults, then healing. Return the job."""
-    size, team_size = [(3, 3), (5, 5), (4, 4), (5, 2), (2, 2), (3, 3), (7, 5), (5, 3)][seed % 8]
-    job = Job(seed, size, team_size, witness=seed % 5 == 4, log=log)
-    job.min_size, job.restless = job.rng.randint(1, (team_size + 1) // 2), seed % 3 == 0
+    size, world_size = [(3, 3), (5, 5), (4, 4), (5, 2), (2, 2), (3, 3), (7, 5), (5, 3)][seed % 8]
+    job = Job(seed, size, world_size, witness=seed % 5 == 4, log=log)
+    job.min_size, job.restless = job.rng.randint(1, (world_size + 1) // 2), seed % 3 == 0
     job.stormy = True
     job.heal()
     for _ in range(20):

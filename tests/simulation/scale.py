@@ -23,14 +23,16 @@ def measure(size, seed=0):
     def cost(done):
         began, sent = job.now, job.messages
         while not done():
-            job.require(job.now - began < 100 * job.timing.beat, "it does not settle")
+            job.require(job.now - began < 100 * job.timing.unit, "it does not settle")
             job.run(0.05)
         return job.now - began, (job.messages - sent) / size
 
     def regrouped():
-        return all(rank.seat.roster and rank.seat.roster.epoch for rank in job.ranks.values())
+        return all(
+            rank.slot.membership and rank.slot.membership.epoch for rank in job.ranks.values()
+        )
 
-    start = cost(lambda: all(rank.seat.roster for rank in job.ranks.values()))
+    start = cost(lambda: all(rank.slot.membership for rank in job.ranks.values()))
     idle_until = job.now + 10 * job.timing.heartbeat
     _, idle = cost(lambda: job.now >= idle_until)
     job.kill(*job.leaders())

@@ -1,4 +1,4 @@
-"""The real `Registrar` and `Standing` on top of the election, joined by simulated streams.
+"""The real `LeaderState` and `MemberState` on top of the election, joined by simulated streams.
 
 A stream keeps its order and loses nothing, but stalls under a cut and ends if either process dies.
 Its leader gives up on it after `LIVENESS` without an answer to a ping.
@@ -8,9 +8,9 @@ import collections
 import dataclasses
 import itertools
 
-from ringleader.cluster.membership.records import Absence, Member
-from ringleader.cluster.membership.registrar import Registrar
-from ringleader.cluster.membership.standing import Standing
+from ringleader.cluster.membership.leader import LeaderState
+from ringleader.cluster.membership.member import MemberState
+from ringleader.cluster.membership.messages import MemberId, NoReport
 from tests.simulation.elections import Simulation
 
 LIVENESS = 2.0
@@ -21,25 +21,25 @@ _OPEN, _END = "open", "end"
 
 @dataclasses.dataclass(eq=False)
 class Process:
-    member: Member
-    standing: Standing
+    member: MemberId
+    state: MemberState
     stream: "Stream | None" = None
     reported: object = None
-    reign: "Reign | None" = None
+    leadership: "Leadership | None" = None
 
 
 @dataclasses.dataclass(eq=False)
-class Reign:
+class Leadership:
     leader: str
     term: int
-    registrar: Registrar
+    leader_state: LeaderState
     streams: dict = dataclasses.field(default_factory=dict)
     deciding: bool = False
 
 
 @dataclasses.dataclass(eq=False)
 class Stream:
-    reign: Reign
+    leadership: Leadership
     task: str
     pinged_at: float
     target: Process | None = None
@@ -48,11 +48,11 @@ class Stream:
 
 
 class Cluster(Simulation):
-    """`team` are the tasks that form groups. The rest only vote, unless the `witness` does."""
+    """`world` are the tasks that form groups. The withdraw only vote, unless the `witness` does."""
 
-    def __init__(self, seed, size, team_size, witness=False, log=None):
+    def __init__(self, seed, size, world_size, witness=False, log=None):
         super().__init__(seed, size, log=log)
-        self.team = tuple(self.names[:team_size])
+        self.world = tuple(self.names[:world_size])
         self.voters = [WITNESS] if witness else self.names
         self.processes = {}
         self.stopped_until = collections.defaultdict(float)
@@ -67,11 +67,11 @@ class Cluster(Simulation):
     def kill(self, name):
         super().kill(name)
         if process := self.processes.pop(name, None):
-            self._abdicate(process)
+            self._step_down(process)
             for other in self.processes.values():
-                stream = other.reign and other.reign.streams.get(name)
+                stream = other.leadership and other.leadership.streams.get(name)
                 if stream and stream.target is process:
-                    self._send_up(stream, Absence.AWAITED)
+                    self._send_up(stream, NoReport.PENDING)
 
     def freeze(self, name, seconds, answers_pings=False):
         super().freeze(name, seconds)
@@ -84,52 +84,61 @@ class Cluster(Simulation):
 
     def publish(self, process):
         """Send the leader a report if anything has changed, as the `MemberService` does."""
-        report = process.standing.report()
+        report = process.state.report()
         if process.stream and report != process.reported:
-            self._send_up(process.stream, process.standing.report(first=not process.reported))
+            self._send_up(process.stream, process.state.report(first=not process.reported))
             process.reported = report
 
-    def on_leave(self, member, roster):
+    def on_leave(self, member, membership):
         pass
 
-    def on_notice(self, task, notice):
+    def on_send(self, task, message):
         pass
 
-    def on_heard(self, process, notice):
+    def on_receive(self, process, message):
         pass
 
     def _new_process(self, name):
-        member = Member(name, next(self._ids))
-        return Process(member, Standing(member, lambda roster: self.on_leave(member, roster)))
+        member = MemberId(name, next(self._ids))
+        return Process(
+            member, MemberState(member, lambda membership: self.on_leave(member, membership))
+        )
 
-    # The leader's side, as the `Convener` does it.
+    # The leader's side, as the `LeaderService` does it.
 
-    def _stirred(self, name):
-        super()._stirred(name)
-        process, leads, term = self.processes[name], self.leads(name), self.nodes[name].term
-        if process.reign and not (leads and process.reign.term == term):
-            self._abdicate(process)
-        if leads and not process.reign:
+    def _check_leader(self, name):
+        super()._check_leader(name)
+        process, leads, term = self.processes[name], self.leads(name), self.elections[name].term
+        if process.leadership and not (leads and process.leadership.term == term):
+            self._step_down(process)
+        if leads and not process.leadership:
             self.note(name, "leads")
-            teams = [self.team, tuple(self.names[len(self.team) :])]
-            process.reign = Reign(name, term, Registrar(teams, self.voters, self._ids.__next__))
-            for task in process.reign.registrar.sightings:
-                self._dial(name, process.reign, task)
+            worlds = [self.world, tuple(self.names[len(self.world) :])]
+            process.leadership = Leadership(
+                name, term, LeaderState(worlds, self.voters, self._ids.__next__)
+            )
+            for task in process.leadership.leader_state.reports:
+                self._dial(name, process.leadership, task)
 
-    def _abdicate(self, process):
-        reign, process.reign = process.reign, None
-        for stream in reign.streams.values() if reign else ():
+    def _step_down(self, process):
+        leadership, process.leadership = process.leadership, None
+        for stream in leadership.streams.values() if leadership else ():
             self._send_down(stream, _END)
 
-    def _reigns(self, reign):
-        return (process := self.processes.get(reign.leader)) and process.reign is reign
+    def _still_leads(self, leadership):
+        return (
+            process := self.processes.get(leadership.leader)
+        ) and process.leadership is leadership
 
     def _is_open(self, stream):
-        return self._reigns(stream.reign) and stream.reign.streams.get(stream.task) is stream
+        return (
+            self._still_leads(stream.leadership)
+            and stream.leadership.streams.get(stream.task) is stream
+        )
 
-    def _dial(self, name, reign, task):
-        if self._reigns(reign):
-            stream = reign.streams[task] = Stream(reign, task, self.now)
+    def _dial(self, name, leadership, task):
+        if self._still_leads(leadership):
+            stream = leadership.streams[task] = Stream(leadership, task, self.now)
             self._send_down(stream, _OPEN)
             self._at(self.now + LIVENESS / 4, self._ping, name, stream)
 
@@ -139,66 +148,74 @@ class Cluster(Simulation):
         if self.can_ping(name, stream.task):
             stream.pinged_at = self.now
         if self.now - stream.pinged_at >= LIVENESS:
-            self._hear(stream, Absence.SILENT)
+            self._on_upstream(stream, NoReport.UNREACHABLE)
         else:
             self._at(self.now + LIVENESS / 4, self._ping, name, stream)
 
-    def _hear(self, stream, news):
-        reign = stream.reign
+    def _on_upstream(self, stream, news):
+        leadership = stream.leadership
         if not self._is_open(stream):
             return
-        if isinstance(news, Absence):
-            self._send_down(reign.streams.pop(stream.task), _END)
-            reign.registrar.lose(stream.task, news)
-            self._at(self.now + self.timing.beat, self._dial, reign.leader, reign, stream.task)
+        if isinstance(news, NoReport):
+            self._send_down(leadership.streams.pop(stream.task), _END)
+            leadership.leader_state.on_disconnect(stream.task, news)
+            self._at(
+                self.now + self.timing.unit, self._dial, leadership.leader, leadership, stream.task
+            )
         else:
-            reign.registrar.hear(stream.task, news)
-        if not reign.deciding:
-            reign.deciding = True
-            self._at(self.now + 1e-3, self._decide, reign.leader, reign)
+            leadership.leader_state.on_report(stream.task, news)
+        if not leadership.deciding:
+            leadership.deciding = True
+            self._at(self.now + 1e-3, self._decide, leadership.leader, leadership)
 
-    def _decide(self, name, reign):
-        reign.deciding = False
-        if self._reigns(reign):
-            self._stirred(name)
-        for task, notice in reign.registrar.decide() if self._reigns(reign) else ():
-            self.on_notice(task, notice)
-            self._send_down(reign.streams[task], notice)
+    def _decide(self, name, leadership):
+        leadership.deciding = False
+        if self._still_leads(leadership):
+            self._check_leader(name)
+        for task, message in (
+            leadership.leader_state.decide() if self._still_leads(leadership) else ()
+        ):
+            self.on_send(task, message)
+            self._send_down(leadership.streams[task], message)
 
     # A task's side, as the `MemberService` does it.
 
-    def _obey(self, stream, message):
+    def _receive(self, stream, message):
         process = self.processes.get(stream.task)
         if message is _OPEN and process is None:
-            self._send_up(stream, Absence.GONE)
+            self._send_up(stream, NoReport.DEAD)
         elif message is _OPEN:
-            self._hang_up(process)
+            self._disconnect(process)
             stream.target, process.stream, process.reported = process, stream, None
             self.publish(process)
         elif process and self.serves(process, stream):
             if message is _END:
-                self._hang_up(process)
+                self._disconnect(process)
             else:
-                process.standing.hear(message)
-                self.on_heard(process, message)
+                process.state.on_message(message)
+                self.on_receive(process, message)
                 self.publish(process)
 
     def serves(self, process, stream):
         return process.stream is stream
 
-    def _hang_up(self, process):
+    def _disconnect(self, process):
         if process.stream:
-            self._send_up(process.stream, Absence.AWAITED)
+            self._send_up(process.stream, NoReport.PENDING)
             process.stream = None
-            process.standing.hang_up()
+            process.state.on_disconnect()
 
     # The wire.
 
     def _send_down(self, stream, message):
-        self._post(stream, stream.down, stream.reign.leader, stream.task, self._obey, message)
+        self._post(
+            stream, stream.down, stream.leadership.leader, stream.task, self._receive, message
+        )
 
     def _send_up(self, stream, message):
-        self._post(stream, stream.up, stream.task, stream.reign.leader, self._hear, message)
+        self._post(
+            stream, stream.up, stream.task, stream.leadership.leader, self._on_upstream, message
+        )
 
     def _post(self, stream, queue, source, target, take, message):
         self.messages += 1

@@ -24,7 +24,7 @@ def show(reports: Iterable[dict[str, Any]], watch: bool) -> None:
             parts = *_headline(report), "", _tasks(report), *_groups(report), *_waits(report)
             console.print(Group(*[""] * bool(number), *parts))
         return
-    # So that the cursor comes back.
+    # SIGTERM must unwind `Live`, or the cursor stays hidden.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with Live(console=console, auto_refresh=False) as live:
         for report in reports:
@@ -35,8 +35,8 @@ def show(reports: Iterable[dict[str, Any]], watch: bool) -> None:
 
 def _headline(report: dict[str, Any]) -> Iterator[RenderableType]:
     tasks = report["tasks"]
-    vacancy = f"none: {report['vacancy']}" if report["vacancy"] else "none"
-    yield _text(f"Leader: {report['leader'] or vacancy}")
+    no_leader = f"none: {report['vacancy']}" if report["vacancy"] else "none"
+    yield _text(f"Leader: {report['leader'] or no_leader}")
     up = sum(task["alive"] for task in tasks)
     yield f"Term {report['term']}, {up} of {len(tasks)} tasks up"
     yield from _filesystems(report)
@@ -81,14 +81,14 @@ def _tasks(report: dict[str, Any]) -> Table:
             leads = task["name"] == report["leader"]
             state = Text("leader", "bold green") if leads else Text("up", "green")
             memory = mebibytes(task["memory"]["resident"])
-            details = [f"{task['devices']} CPU", *task["transports"], *_holdings(task)]
+            details = [f"{task['devices']} CPU", *task["transports"], *_usage(task)]
         table.add_row(
             _text(task["name"]), _text(task["address"]), state, memory, _text(", ".join(details))
         )
     return table
 
 
-def _holdings(task: dict[str, Any]) -> Iterator[str]:
+def _usage(task: dict[str, Any]) -> Iterator[str]:
     if task["clients"]:
         memory = task["memory"]
         yield _count(task["clients"], "client")

@@ -22,7 +22,7 @@ async def gather(view: ClusterView, timeout: float) -> dict[str, Any]:
     described = [reply for reply in replies if isinstance(reply, Description)]
     # Followers go on naming a dead leader for a while, so only a task's own word counts.
     leader = next((reply for reply in described if reply.leader == reply.task), Description())
-    vacancies = (reply.vacancy for reply in described)
+    reasons = (reply.no_leader_reason for reply in described)
     groups: dict[str, list[tuple[Participant, float]]] = {}
     for activity in answers:
         if isinstance(activity, Activity):
@@ -30,10 +30,10 @@ async def gather(view: ClusterView, timeout: float) -> dict[str, Any]:
                 groups.setdefault(member.group, []).append((member, activity.now))
     return {
         "leader": leader.task or None,
-        "vacancy": None if leader.task else next(filter(None, vacancies), None),
+        "vacancy": None if leader.task else next(filter(None, reasons), None),
         "term": leader.term or max((reply.term for reply in described), default=0),
         "tasks": [
-            _task(view, task, reply, leader.holdups.get(task))
+            _task(view, task, reply, leader.wait_reasons.get(task))
             for task, reply in zip(view.peers, replies, strict=True)
         ],
         "groups": [_group([member for member, _ in members]) for members in groups.values()],
@@ -41,7 +41,7 @@ async def gather(view: ClusterView, timeout: float) -> dict[str, Any]:
     }
 
 
-def _task(view: ClusterView, task: str, reply: Reply, holdup: str | None) -> dict[str, Any]:
+def _task(view: ClusterView, task: str, reply: Reply, wait_reason: str | None) -> dict[str, Any]:
     entry = {"name": task, "address": view.spec.address(task)}
     if not isinstance(reply, Description):
         problem = str(reply).removeprefix(f"{view.peers[task]}: ")
@@ -58,7 +58,7 @@ def _task(view: ClusterView, task: str, reply: Reply, holdup: str | None) -> dic
         "filesystems": dict(sorted(reply.filesystems.items())),
         "clients": reply.clients,
         "queued_ops": reply.queued_ops,
-        "holdup": holdup,
+        "holdup": wait_reason,
     }
 
 

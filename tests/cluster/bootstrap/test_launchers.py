@@ -115,8 +115,8 @@ def test_a_launchers_rank_picks_from_a_list_or_a_pattern(given, variables):
 )
 def test_the_innermost_launcher_counts(given, variables, rank, size):
     given(variables | MASTER)
-    meeting = launchers.describe()
-    assert (meeting.rank, meeting.size) == (rank, size)
+    rendezvous_spec = launchers.describe()
+    assert (rendezvous_spec.rank, rendezvous_spec.size) == (rank, size)
 
 
 THREE = {"master": ["a:1"], "worker": ["b:1", "c:1"]}

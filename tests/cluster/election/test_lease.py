@@ -9,7 +9,7 @@ import uuid
 import pytest
 
 import ringleader as rl
-from ringleader.cluster.election.lease_store import LeaseStore, Record
+from ringleader.cluster.election.lease_store import LeaseRecord, LeaseStore
 from ringleader.cluster.rpc import loop
 from ringleader.core.deadline import Deadline
 from ringleader.errors import AbortedError, DeadlineExceededError
@@ -36,13 +36,13 @@ def lease(plane, monkeypatch):
 
 
 def leaders(running):
-    return [s for s in running if (n := s._worker.control_plane)._arbiter.leader == n.identity.task]
+    return [s for s in running if (n := s._worker.control_plane)._elector.leader == n.identity.task]
 
 
 def test_of_many_writes_that_race_one_succeeds(lease):
     def write(holder, version):
         with contextlib.closing(LeaseStore(lease)) as store, contextlib.suppress(AbortedError):
-            base = store.read() if version else Record()
+            base = store.read() if version else LeaseRecord()
             return base.version == version and store.write(base._replace(holder=holder, duration=4))
         return None
 
@@ -140,11 +140,12 @@ def _leader(server, timeout):
 def test_without_the_api_server_nobody_leads_and_groups_go_on(lease, plane, caplog):
     with ranks_of(2) as ranks:
         with frozen(plane.apiserver.pid), caplog.at_level(logging.WARNING):
-            nodes = [group._member.mesh.plane.control_plane for group in ranks.groups]
-            eventually(lambda: not any(control_plane._arbiter.leader for control_plane in nodes))
+            planes = [group._member.mesh.plane.control_plane for group in ranks.groups]
+            eventually(lambda: not any(control_plane._elector.leader for control_plane in planes))
             eventually(
                 lambda: all(
-                    "API server" in control_plane._arbiter.vacancy for control_plane in nodes
+                    "API server" in control_plane._elector.no_leader_reason
+                    for control_plane in planes
                 )
             )
             assert ranks.results(lambda g: g.all_reduce(1)) == [2, 2]
@@ -193,5 +194,5 @@ def test_a_pod_sends_its_service_accounts_token(lease, plane, tmp_path, monkeypa
         "ringleader.cluster.election.lease_store._OWN_NAMESPACE", tmp_path / "namespace"
     )
     with contextlib.closing(LeaseStore(lease)) as store:
-        store.write(Record(holder="a pod", duration=4))
+        store.write(LeaseRecord(holder="a pod", duration=4))
         assert store.read().holder == "a pod"

@@ -27,19 +27,19 @@ def test_one_leader_at_most_under_faults_and_one_after_healing(first_seed):
         simulation.heal()
         simulation.run(8)
         (leader,) = simulation.leaders()
-        assert set(simulation.views().values()) == {leader}, f"seed {seed}"
+        assert set(simulation.known_leaders().values()) == {leader}, f"seed {seed}"
 
 
 class Forgetful(Election):
     def __init__(self, *arguments):
         super().__init__(*arguments)
-        self._settled_at -= TIMING.promise
+        self._recovered_at -= TIMING.promise
 
 
 class Faithless(Election):
-    def _may_support(self, appeal, now):
+    def _may_grant(self, request, now):
         self._promised_until = 0
-        return super()._may_support(appeal, now)
+        return super()._may_grant(request, now)
 
 
 @pytest.mark.parametrize("broken", [Forgetful, Faithless])
@@ -50,10 +50,10 @@ def test_the_simulation_catches_a_broken_rule(broken):
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 7])
-def test_a_cold_start_elects_the_preferred_node_without_waiting_out_a_promise(size):
+def test_a_cold_start_elects_the_preferred_task_without_waiting_out_a_promise(size):
     simulation = Simulation(0, size)
     simulation.heal()
-    simulation.run(TIMING.beat)
+    simulation.run(TIMING.unit)
     assert simulation.leaders() == ["n0"]
 
 
@@ -64,11 +64,11 @@ def test_a_dead_leader_is_replaced_within_two_seconds_and_stays_replaced(size):
         simulation.kill("n0")
         simulation.run(2)
         (successor,) = simulation.leaders()
-        term = simulation.nodes[successor].term
+        term = simulation.elections[successor].term
         simulation.start("n0")
         simulation.run(3)
-        assert set(simulation.views().values()) == {successor}
-        assert simulation.nodes[successor].term == term
+        assert set(simulation.known_leaders().values()) == {successor}
+        assert simulation.elections[successor].term == term
 
 
 def test_a_follower_that_dies_at_once_does_not_cost_the_leader_its_place():
@@ -78,7 +78,7 @@ def test_a_follower_that_dies_at_once_does_not_cost_the_leader_its_place():
         simulation.run(0.1)
         simulation.kill("n2")
         simulation.run(3)
-        assert simulation.views() == {"n0": "n0", "n1": "n0"}
+        assert simulation.known_leaders() == {"n0": "n0", "n1": "n0"}
 
 
 def test_a_minority_has_no_leader():
@@ -86,7 +86,7 @@ def test_a_minority_has_no_leader():
     for name in ("n2", "n3", "n4"):
         simulation.kill(name)
     simulation.run(10)
-    assert set(simulation.views().values()) == {None}
+    assert set(simulation.known_leaders().values()) == {None}
 
 
 def test_a_leader_that_cannot_hear_lets_the_others_go():
@@ -105,12 +105,12 @@ def test_a_leader_that_resigns_is_replaced_before_its_promises_would_run_out(siz
         assert simulation.leaders() not in ([], ["n0"])
 
 
-def test_a_late_resignation_does_not_free_the_supporters_of_a_nodes_next_life():
+def test_a_late_resignation_does_not_free_the_supporters_of_a_restarted_task():
     simulation = settled(0, 3)
-    late = simulation.nodes["n0"].resign(0)
+    late = simulation.elections["n0"].resign(0)
     for name in simulation.names:
         simulation.start(name)
     simulation.run(3)
-    for appeal in late:
-        simulation.nodes[appeal.voter].answer(appeal, simulation._clock(appeal.voter))
-    assert set(simulation.views().values()) == {"n0"}
+    for request in late:
+        simulation.elections[request.voter].on_request(request, simulation._clock(request.voter))
+    assert set(simulation.known_leaders().values()) == {"n0"}

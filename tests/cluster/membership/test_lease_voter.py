@@ -1,40 +1,44 @@
 import pytest
 
 import ringleader as rl
-from ringleader.cluster.membership.lease_voter import restore, spell
-from ringleader.cluster.membership.records import Member, Roster
-from ringleader.cluster.membership.standing import Standing
+from ringleader.cluster.membership.lease_voter import dump, load
+from ringleader.cluster.membership.member import MemberState
+from ringleader.cluster.membership.messages import MemberId, Membership
 from ringleader.cluster.rpc.handshake import random_id
 
-FIRST = Roster("a", 0, "a", (Member("one", "x"), Member("two", "y")), committed=True)
-ROSTERS = {"a": (FIRST, Roster("a", 1, "b", FIRST.members[:1]))}
+FIRST = Membership("a", 0, "a", (MemberId("one", "x"), MemberId("two", "y")), committed=True)
+HISTORIES = {"a": (FIRST, Membership("a", 1, "b", FIRST.members[:1]))}
 # What version 1 stores for those. Every later release must read it.
 STORED = "c eJzTkuFiTJRiTFTi4GLOz0sVYqwAsUrK84UYKzUYtYSAsgKMUoxJCHkA1lMIsw=="
 
 
-def voter(annotation="", rosters=()):
-    standing = Standing(Member("", ""), print)
-    standing.rosters.update(rosters)
-    restore(standing, "c", annotation)
-    return standing
+def voter(annotation="", memberships=()):
+    state = MemberState(MemberId("", ""), print)
+    state.histories.update(memberships)
+    load(state, "c", annotation)
+    return state
 
 
-def test_rosters_come_back_from_the_annotation():
-    assert voter(spell(voter(rosters=ROSTERS), "c")).rosters == voter(STORED).rosters == ROSTERS
+def test_memberships_come_back_from_the_annotation():
+    assert (
+        voter(dump(voter(memberships=HISTORIES), "c")).histories
+        == voter(STORED).histories
+        == HISTORIES
+    )
 
 
 @pytest.mark.parametrize("annotation", ["", "c", "c ???", "c AAAA", "c é", f"other{STORED[1:]}"])
 def test_a_damaged_or_foreign_annotation_holds_nothing(annotation):
-    assert voter(annotation).rosters == {}
+    assert voter(annotation).histories == {}
 
 
-def test_old_lineages_go_when_they_would_not_fit():
+def test_old_histories_go_when_they_would_not_fit():
     def large(name):
-        members = tuple(Member(str(rank), random_id()) for rank in range(2000))
-        return (Roster(name, 0, name, members),)
+        members = tuple(MemberId(str(rank), random_id()) for rank in range(2000))
+        return (Membership(name, 0, name, members),)
 
-    annotation = spell(voter(rosters={name: large(name) for name in "abcdef"}), "c")
-    assert len(annotation) < 256 << 10 and "f" in (kept := voter(annotation).rosters)
+    annotation = dump(voter(memberships={name: large(name) for name in "abcdef"}), "c")
+    assert len(annotation) < 256 << 10 and "f" in (kept := voter(annotation).histories)
     assert "a" not in kept
 
 

@@ -5,7 +5,7 @@ import grpc
 import pytest
 
 from ringleader.cluster.config.settings import Settings
-from ringleader.cluster.membership import messages
+from ringleader.cluster.membership import wire
 from ringleader.cluster.rpc import loop
 from ringleader.cluster.rpc.channels import Channel, Peer
 from ringleader.cluster.rpc.handshake import Identity
@@ -43,7 +43,7 @@ def test_a_retry_ends_when_cancelled_at_any_moment():
         while True:
             async with Channel(peer, Identity(), Settings()) as channel:
                 with contextlib.suppress(grpc.RpcError):
-                    await channel.call(messages.SERVICE.methods_by_name["Watch"]).read()
+                    await channel.call(wire.SERVICE.methods_by_name["Watch"]).read()
 
     async def cancel_often(peer):
         for turns in range(200):

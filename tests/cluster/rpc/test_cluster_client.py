@@ -12,7 +12,7 @@ from ringleader.proto.cluster_pb2 import Description
 
 
 def test_a_question_that_the_deadline_cuts_off_does_not_erase_the_last_answer():
-    answers = [Description(vacancy="the Lease is taken")]
+    answers = [Description(no_leader_reason="the Lease is taken")]
 
     class AnswersOnce(ClusterClient):
         async def ask(self, peer, timeout):

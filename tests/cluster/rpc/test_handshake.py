@@ -12,7 +12,7 @@ import pytest
 
 import ringleader as rl
 from ringleader.cluster.bootstrap.meeting import Meeting
-from ringleader.cluster.bootstrap.reception import Reception
+from ringleader.cluster.bootstrap.rendezvous_service import RendezvousService
 from ringleader.cluster.config.settings import Settings
 from ringleader.cluster.rpc import handshake, loop
 from ringleader.cluster.rpc.handshake import Identity
@@ -48,14 +48,14 @@ def hosts(address):
     """For each service that a worker lacks, the address of the process that has it."""
 
     async def receive():
-        meeting = Meeting("", "127.0.0.1", (0,), "job", 0, 2, one_host=True)
-        return Reception(meeting, "127.0.0.1", Settings(token=TOKEN))
+        rendezvous_spec = Meeting("", "127.0.0.1", (0,), "job", 0, 2, one_host=True)
+        return RendezvousService(rendezvous_spec, "127.0.0.1", Settings(token=TOKEN))
 
-    reception = loop.run(receive())
+    service = loop.run(receive())
     supervisor = Supervisor(Layout(["127.0.0.1:1"], None, ""), 1, arbitrates=True)
-    yield {"Rendezvous": f"127.0.0.1:{reception.port}", "Supervisor": supervisor.terms.address}
+    yield {"Rendezvous": f"127.0.0.1:{service.port}", "Supervisor": supervisor.terms.address}
     supervisor.close()
-    loop.run(reception.stop())
+    loop.run(service.stop())
 
 
 def greeting(token=TOKEN, version="2", oldest=None, **target):

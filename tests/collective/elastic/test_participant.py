@@ -129,11 +129,11 @@ def test_a_task_in_init_is_announced_to_every_rank_at_once_and_let_in():
         assert [g.rank for g in ranks.regroup([1, 2])] == [0, 1]
         returning = ranks.init_again(0)
 
-        def knocked():
+        def join_requested():
             (answer,) = set(ranks.results(rl.Group.should_regroup, [1, 2]))
             return answer
 
-        assert eventually(knocked) is True and not returning.done()
+        assert eventually(join_requested) is True and not returning.done()
         assert [g.rank for g in ranks.regroup([1, 2])] == [1, 2]
         ranks.groups[0] = returning.result(PATIENCE)
         assert len({(g.epoch, *g.tasks) for g in ranks.groups}) == 1
@@ -249,7 +249,7 @@ def test_another_thread_can_end_a_regroup(end):
     with ranks_of(2) as ranks:
         group = ranks.groups[0]
         regrouping = group.regroup(async_op=True)
-        eventually(lambda: group._lifetime.participant._seat.applying)
+        eventually(lambda: group._lifetime.participant._slot.requesting)
         with pytest.raises(FailedPreconditionError, match="already regrouping"):
             group.regroup()
         end(group)

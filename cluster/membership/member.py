@@ -1,0 +1,137 @@
+"""A task's side of membership, as a pure state machine: messages in, reports out."""
+
+import dataclasses
+from collections.abc import Callable
+
+from ringleader.cluster.membership.messages import (
+    LeaderAction,
+    LeaderMessage,
+    MemberId,
+    MemberReport,
+    Membership,
+    SlotReport,
+)
+
+# A voter may outlive many jobs. Forgetting a history is as safe as restarting.
+_REMEMBERED_HISTORIES = 16
+
+
+@dataclasses.dataclass(eq=False)
+class Slot:
+    """A task's place in one history. Only `MemberState` changes it."""
+
+    history: str = ""
+    requesting: bool = False
+    # 0 in `init`, which leaves the size to the running members.
+    min_size: int = 0
+    # The proposal that the slot is reserved for, or else the group that it is in.
+    membership: Membership | None = None
+    has_join_requests: bool = False
+
+    @property
+    def current(self) -> Membership | None:
+        """The membership, once it is committed."""
+        return self.membership if self.membership and self.membership.committed else None
+
+    def report(self) -> SlotReport:
+        """Return the slot as the leader sees it."""
+        if self.membership:
+            return SlotReport(self.membership.history, self.membership.id, False, self.min_size)
+        return SlotReport(self.history, "", self.requesting, self.min_size)
+
+
+class MemberState:
+    """One task's slots, and the memberships that it stores as a voter.
+
+    `on_leave` gets each membership that a slot gives up, since its other members may be waiting.
+    """
+
+    def __init__(self, me: MemberId, on_leave: Callable[[Membership], None]) -> None:
+        self.slots: list[Slot] = []
+        # For each history, the latest membership, after any that it would succeed.
+        self.histories: dict[str, tuple[Membership, ...]] = {}
+        # Tasks that this one has failed to reach, and so cannot share a group with.
+        self.unreachable: set[str] = set()
+        self._me = me
+        self._on_leave = on_leave
+
+    def report(self, *, first: bool = False) -> MemberReport:
+        """Return what the leader should now be told."""
+        return MemberReport(
+            self._me.incarnation,
+            tuple(slot.report() for slot in self.slots),
+            {history: stored[-1].id for history, stored in self.histories.items()},
+            frozenset(self.unreachable),
+            sum(self.histories.values(), ()) if first else (),
+        )
+
+    def members_of_other_groups(self) -> set[MemberId]:
+        """Return the members of the stored memberships that this task is not in."""
+        groups = (each.members for stored in self.histories.values() for each in stored)
+        return {member for members in groups if self._me not in members for member in members}
+
+    def request(self, slot: Slot, min_size: int) -> None:
+        """Leave the slot's group, if it has one, and request the next."""
+        self.withdraw(slot)
+        if slot not in self.slots:
+            self.slots.append(slot)
+        slot.requesting, slot.min_size = True, min_size
+        if not min_size:
+            slot.history = ""
+
+    def withdraw(self, slot: Slot) -> None:
+        """Be in no group and request none. The others still wait for the slot."""
+        self._release(slot)
+        slot.requesting = slot.has_join_requests = False
+
+    def leave(self, slot: Slot) -> None:
+        """Give a slot up for good."""
+        self.withdraw(slot)
+        if slot in self.slots:
+            self.slots.remove(slot)
+
+    def on_disconnect(self) -> None:
+        """Note that the leader's stream has ended, or been replaced."""
+        for slot in self.slots:
+            slot.has_join_requests = False
+            if not slot.current:
+                self._release(slot)
+
+    def on_message(self, message: LeaderMessage) -> None:
+        """Take a message from the newest stream."""
+        action, membership, earlier = message
+        if action in (LeaderAction.PROPOSE, LeaderAction.COMMIT):
+            self._store(membership, earlier)
+        if action is LeaderAction.PROPOSE:
+            self._reserve(membership)
+        for slot in self.slots:
+            if slot.report().membership != membership.id:
+                continue
+            if action is LeaderAction.COMMIT:
+                slot.history, slot.membership = membership.history, membership
+                slot.requesting = False
+            elif action is LeaderAction.ABORT and not slot.current:
+                self._release(slot)
+            elif action in (LeaderAction.JOIN_REQUESTED, LeaderAction.JOIN_WITHDRAWN):
+                slot.has_join_requests = action is LeaderAction.JOIN_REQUESTED
+
+    def _store(self, membership: Membership, earlier: tuple[Membership, ...]) -> None:
+        self.histories.pop(membership.history, None)  # The dict's order is by last use.
+        self.histories[membership.history] = (*earlier, membership)
+        in_use = {name for slot in self.slots for name in (slot.history, slot.report().history)}
+        unused = [history for history in self.histories if history not in in_use]
+        for history in unused[:-_REMEMBERED_HISTORIES]:
+            del self.histories[history]
+
+    def _reserve(self, proposal: Membership) -> None:
+        slots = {slot.report().history: slot for slot in reversed(self.slots)}
+        slot = slots.get(proposal.history) or slots.get("")
+        # The request may have changed since the report that the leader went by.
+        willing = slot and slot.report().requesting and slot.min_size <= len(proposal.members)
+        if slot and willing and self._me in proposal.members:
+            slot.membership = proposal
+
+    def _release(self, slot: Slot) -> None:
+        if slot.membership:
+            self._on_leave(slot.membership)
+            slot.membership = None

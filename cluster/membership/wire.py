@@ -1,0 +1,65 @@
+"""The membership messages, to and from their protobuf form."""
+
+from typing import Any
+
+from ringleader.cluster.membership.messages import (
+    LeaderAction,
+    LeaderMessage,
+    MemberId,
+    MemberReport,
+    Membership,
+    SlotReport,
+)
+from ringleader.core.errors import InvalidArgumentError
+from ringleader.proto import membership_pb2
+
+SERVICE = membership_pb2.DESCRIPTOR.services_by_name["Membership"]
+
+
+def encode_report(report: MemberReport) -> membership_pb2.MemberReport:
+    """Encode a task's report."""
+    return membership_pb2.MemberReport(
+        incarnation=report.incarnation,
+        slots=[slot._asdict() for slot in report.slots],
+        accepted=report.accepted,
+        unreachable=report.unreachable,
+        memberships=map(_encode, report.memberships),
+    )
+
+
+def decode_report(proto: membership_pb2.MemberReport) -> MemberReport:
+    """Invert `encode_report`."""
+    return MemberReport(
+        proto.incarnation,
+        tuple(SlotReport(s.history, s.membership, s.requesting, s.min_size) for s in proto.slots),
+        dict(proto.accepted),
+        frozenset(proto.unreachable),
+        tuple(map(_decode, proto.memberships)),
+    )
+
+
+def encode_message(message: LeaderMessage) -> membership_pb2.LeaderMessage:
+    """Encode a leader's message, with the members only if the task is to store them."""
+    action, membership, earlier = message
+    if action not in (LeaderAction.PROPOSE, LeaderAction.COMMIT):
+        membership = membership._replace(members=())
+    return membership_pb2.LeaderMessage(
+        action=action.name, membership=_encode(membership), earlier=map(_encode, earlier)
+    )
+
+
+def decode_message(proto: membership_pb2.LeaderMessage) -> LeaderMessage:
+    """Invert `encode_message`."""
+    if not 0 <= proto.action < len(LeaderAction):
+        raise InvalidArgumentError(f"there is no leader action {proto.action}")
+    earlier = tuple(map(_decode, proto.earlier))
+    return LeaderMessage(LeaderAction(proto.action), _decode(proto.membership), earlier)
+
+
+def _encode(membership: Membership) -> dict[str, Any]:
+    return membership._asdict() | {"members": [each._asdict() for each in membership.members]}
+
+
+def _decode(proto: membership_pb2.MembershipDef) -> Membership:
+    members = tuple(MemberId(member.task, member.incarnation) for member in proto.members)
+    return Membership(proto.history, proto.epoch, proto.id, members, proto.committed)
