@@ -161,14 +161,13 @@ class ControlPlane:
 
     def _choose_elector(self) -> LeaderElector:
         timing = Timing.among(len(self.server_def.cluster.tasks))
+        changed = self._on_leader_change
         if self._lease:
             preferred = self.server_def.group_leader == self.identity.task
-            return LeaseElector(
-                self._lease, self.identity, timing, preferred, self._on_leader_change
-            )
+            return LeaseElector(self._lease, self.identity, timing, preferred, changed)
         if self._launcher and self._launcher.arbitrates:
-            return supervision.LauncherElector(timing, self._connect, self._on_leader_change)
-        vote = vote_service.VoteElector(self.server_def, self._connect, self._on_leader_change)
+            return supervision.LauncherElector(timing, self._connect, changed)
+        vote = vote_service.VoteElector(self.server_def, self._connect, changed)
         self.listener.mount(vote_service.SERVICE, Canvass=vote.serve)
         return vote
 

@@ -86,10 +86,14 @@ def _describe_launch(info: RankInfo) -> FoundServerDef | Meeting:
     launcher, rank, size = info
     under_srun = launcher.rank == "SLURM_PROCID"
     if variable("RINGLEADER_RENDEZVOUS"):
-        source, (host, port) = "RINGLEADER_RENDEZVOUS", _rendezvous_address()
+        with blame(source := "RINGLEADER_RENDEZVOUS"):
+            host, port = Address.parse(variable(source)).dialable()
         ports: tuple[int, ...] = (port,)
     elif variable("MASTER_ADDR") and variable("MASTER_PORT"):
-        source, (host, port) = "MASTER_ADDR", _master_address()
+        port = number("MASTER_PORT", 1, 65535)
+        with blame(source := "MASTER_ADDR"):
+            # torchrun leaves the brackets off an IPv6 address.
+            host = Address.parse(str(Address(variable(source).strip("[]"), port))).host
         ports = ports_for_master_port(port)
     elif under_srun:
         return FoundServerDef(launcher.rank, slurm.describe(rank, size))
@@ -108,18 +112,6 @@ def _describe_launch(info: RankInfo) -> FoundServerDef | Meeting:
 def _size_of(info: RankInfo) -> str:
     name = info.launcher.size
     return f"{name} is {info.size}" if "PORT" not in name else f"the job has {info.size} ranks"
-
-
-def _rendezvous_address() -> Address:
-    with blame("RINGLEADER_RENDEZVOUS"):
-        return Address.parse(variable("RINGLEADER_RENDEZVOUS")).dialable()
-
-
-def _master_address() -> Address:
-    port = number("MASTER_PORT", 1, 65535)
-    with blame("MASTER_ADDR"):
-        # torchrun leaves the brackets off an IPv6 address.
-        return Address.parse(str(Address(variable("MASTER_ADDR").strip("[]"), port)))
 
 
 def _refuse_half_a_description(info: RankInfo | None) -> None:

@@ -1,4 +1,4 @@
-"""Where a job's rendezvous is, when their launcher gives them only rank 0's address."""
+"""Where a job's rendezvous is, when its launcher gives only rank 0's address."""
 
 import dataclasses
 import hashlib

@@ -20,7 +20,7 @@ ADDRESS_HINT = (
 _MPIRUN_MARKS = ("PRTE_LAUNCHED", "OMPI_MCA_orte_launch", "MPI_LOCALNRANKS")
 
 
-class LauncherVariables(NamedTuple):
+class Launcher(NamedTuple):
     """The names of one launcher's variables."""
 
     rank: str
@@ -32,7 +32,7 @@ class LauncherVariables(NamedTuple):
 class RankInfo(NamedTuple):
     """What one launcher says of this process."""
 
-    launcher: LauncherVariables
+    launcher: Launcher
     rank: int
     size: int
 
@@ -40,21 +40,19 @@ class RankInfo(NamedTuple):
         return f"{self.launcher.rank} and {self.launcher.size} say rank {self.rank} of {self.size}"
 
 
-INDEXED_JOB = LauncherVariables("JOB_COMPLETION_INDEX", "WORLD_SIZE")
-_TORCHRUN = LauncherVariables("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "TORCHELASTIC_RUN_ID")
-_OPEN_MPI = LauncherVariables(
+INDEXED_JOB = Launcher("JOB_COMPLETION_INDEX", "WORLD_SIZE")
+_TORCHRUN = Launcher("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "TORCHELASTIC_RUN_ID")
+_OPEN_MPI = Launcher(
     "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "PMIX_NAMESPACE"
 )
-_MVAPICH = LauncherVariables(
-    "MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE", "MV2_COMM_WORLD_LOCAL_SIZE"
-)
-_PMI = LauncherVariables("PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS")
-_PMI_PORT = LauncherVariables("PMI_ID", "PMI_PORT", "MPI_LOCALNRANKS")
+_MVAPICH = Launcher("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE", "MV2_COMM_WORLD_LOCAL_SIZE")
+_PMI = Launcher("PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS")
+_PMI_PORT = Launcher("PMI_ID", "PMI_PORT", "MPI_LOCALNRANKS")
 _MPIRUNS = (_OPEN_MPI, _MVAPICH, _PMI, _PMI_PORT)
 # These give only a rank, and the user adds the size.
 _UNSIZED_MPIRUNS = (
-    LauncherVariables("PMIX_RANK", "WORLD_SIZE", job_id="PMIX_NAMESPACE"),
-    LauncherVariables("PALS_RANKID", "WORLD_SIZE"),
+    Launcher("PMIX_RANK", "WORLD_SIZE", job_id="PMIX_NAMESPACE"),
+    Launcher("PALS_RANKID", "WORLD_SIZE"),
 )
 
 
@@ -117,15 +115,15 @@ def refuse_rank_without_size() -> None:
             )
 
 
-def _candidates() -> list[LauncherVariables]:
+def _candidates() -> list[Launcher]:
     return [_TORCHRUN, *_others()]
 
 
-def _others() -> list[LauncherVariables]:
+def _others() -> list[Launcher]:
     """Return the launchers, other than torchrun, whose variables could be about this process."""
     found = [*_MPIRUNS]
     if slurm.launched_by_srun():
-        srun = LauncherVariables("SLURM_PROCID", first_set(*slurm.SIZE) or slurm.SIZE[0])
+        srun = Launcher("SLURM_PROCID", first_set(*slurm.SIZE) or slurm.SIZE[0])
         # srun may speak PMI too.
         echoed = all(variable(a) == variable(b) for a, b in zip(srun[:2], _PMI[:2], strict=True))
         if echoed and not variable(_PMI.local_size):
@@ -141,7 +139,7 @@ def _others() -> list[LauncherVariables]:
     return [one for one in found if one.size != taken and not is_outer(one.rank)]
 
 
-def _read(launcher: LauncherVariables) -> RankInfo | None:
+def _read(launcher: Launcher) -> RankInfo | None:
     if not (variable(launcher.rank) and variable(launcher.size)):
         return None
     size = _size_from_port() if launcher is _PMI_PORT else number(launcher.size, 1, MAX_RANKS)

@@ -11,6 +11,7 @@ import errno
 import socket
 import sys
 import threading
+from typing import cast
 
 from ringleader.cluster.bootstrap.meeting import Meeting
 from ringleader.cluster.bootstrap.rendezvous_service import SERVICE, RendezvousService
@@ -33,8 +34,9 @@ from ringleader.core.text import listing
 from ringleader.proto.rendezvous_pb2 import RendezvousReply, RendezvousRequest
 from ringleader.proto.server_def_pb2 import ServerDef
 
+_LONGEST_PAUSE = 0.5
 _MEET = SERVICE.methods_by_name["Meet"]
-# Waiting will not mend a wrong token, version, size or rank. Anything else may be another job
+# Waiting will not fix a wrong token, version, size or rank. Anything else may be another job
 # on the port, or a rank 0 that is not up yet.
 _REFUSALS = (
     UnauthenticatedError,
@@ -154,15 +156,14 @@ class _RendezvousClient:
                 try:
                     async for reply in channel.call(_MEET, self._request):
                         if reply.addresses:
-                            result: RendezvousReply = reply
-                            return result
+                            return cast(RendezvousReply, reply)
                         self._missing, self._port = list(reply.missing), address.port
                         self._problems.pop(address.port, None)
                 except channels.STREAM_ERRORS as error:
                     problem = self._problems[address.port] = peer.explain(error)
                     if isinstance(problem, _REFUSALS):
                         raise problem from None
-            await asyncio.sleep(min(backoff.pause, 0.5))
+            await asyncio.sleep(min(backoff.pause, _LONGEST_PAUSE))
 
     def _explain_timeout(self) -> str:
         problem = self._problems.get(self._port)

@@ -55,9 +55,7 @@ def describe(rank: int, size: int) -> ServerDef:
     first_port = _first_port(max(counts))
     if len(hosts) == 1:
         hosts = [LOOPBACK]
-    addresses = [
-        str(Address(hosts[host], first_port + local_rank)) for host, local_rank in placements
-    ]
+    addresses = [str(Address(hosts[host], first_port + local)) for host, local in placements]
     with blame(first_set(*_HOSTS)):
         cluster = encode_spec(ClusterSpec({"worker": addresses}))
     return ServerDef(cluster=cluster, job_name="worker", task_index=rank, cluster_id=step_name())
@@ -85,9 +83,7 @@ def _read_hosts(size: int) -> tuple[list[str], list[int]]:
 
 def _placements(counts: list[int]) -> list[tuple[int, int]]:
     """Return each rank's host, as an index, and its local rank."""
-    placements = [
-        (host, local_rank) for host, count in enumerate(counts) for local_rank in range(count)
-    ]
+    placements = [(host, local) for host, count in enumerate(counts) for local in range(count)]
     if variable("SLURM_DISTRIBUTION").startswith("cyclic"):
         placements.sort(key=lambda pair: pair[1])
     return placements

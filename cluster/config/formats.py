@@ -36,12 +36,12 @@ def reading(path: str | os.PathLike[str]) -> Iterator[bytes]:
             raise PermissionDeniedError("permission denied") from None
         except OSError as error:
             raise InvalidArgumentError(f"cannot read it: {error.strerror}") from None
+        _check_size(data)
         yield data
 
 
 def decode(data: bytes) -> str:
     """Return the text of a file in UTF-8, 16 or 32. An error shows none of its content."""
-    _check_size(data)
     try:
         return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:

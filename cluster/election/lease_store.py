@@ -4,7 +4,7 @@ import contextlib
 import datetime
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -57,9 +57,6 @@ class LeaseStore:
         configuration.proxy = None
         self._namespace, self._name = match[1] or own_namespace, match[2]
         self._api = client.CoordinationV1Api(client.ApiClient(configuration))
-        self._blank: Callable[[], Any] = lambda: client.V1Lease(
-            metadata=client.V1ObjectMeta(name=self._name), spec=client.V1LeaseSpec()
-        )
 
     def __str__(self) -> str:
         return f"the Lease {self._namespace}/{self._name}"
@@ -76,8 +73,10 @@ class LeaseStore:
 
     def write(self, record: LeaseRecord) -> LeaseRecord:
         """Store a record, or raise AbortedError if the Lease has changed since it was read."""
-        lease = record.source or self._blank()
-        spec = lease.spec = lease.spec or self._blank().spec
+        from kubernetes import client
+
+        lease = record.source or client.V1Lease(metadata=client.V1ObjectMeta(name=self._name))
+        spec = lease.spec = lease.spec or client.V1LeaseSpec()
         # For people only: no task compares this with its own clock. The server wants six digits
         # of a second, and the client leaves them out if they are all 0.
         now = datetime.datetime.now(datetime.UTC)

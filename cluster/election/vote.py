@@ -76,7 +76,7 @@ class VoteKind(enum.IntEnum):
 
 
 class Role(enum.Enum):
-    """A task's role, and the kind of request that it sends in that role."""
+    """A task's role, whose value is the kind of request that it sends."""
 
     FOLLOWER = -1
     PRE_CANDIDATE = VoteKind.PRE_VOTE
@@ -234,9 +234,8 @@ class Election:
 
     def _advance(self, now: float) -> list[VoteRequest]:
         if self._role in (Role.PRE_CANDIDATE, Role.CANDIDATE) and self._has_quorum(now):
-            return self._become(
-                Role.LEADER if self._role is Role.CANDIDATE else Role.CANDIDATE, now
-            )
+            promoted = Role.LEADER if self._role is Role.CANDIDATE else Role.CANDIDATE
+            return self._become(promoted, now)
         return []
 
     def _become_follower(self, until: float) -> None:
@@ -247,7 +246,7 @@ class Election:
         return self._role is Role.LEADER and self._has_quorum(now)
 
     def _has_quorum(self, now: float) -> bool:
-        fresh = [s for s in self._grants.values() if now < s.asked_at + self._timing.lease]
+        fresh = [g for g in self._grants.values() if now < g.asked_at + self._timing.lease]
         if len(fresh) == len(self._others):
             return True
         recovered = 1 + sum(grant.recovered for grant in fresh)

@@ -39,8 +39,9 @@ _log = logging.getLogger(__name__)
 class _VoterStream:
     """One stream to one voter. Only the latest request waits to be sent."""
 
-    def __init__(self, first: VoteRequest) -> None:
-        self._next: VoteRequest | None = first
+    def __init__(self, task: asyncio.Task[None]) -> None:
+        self.task = task
+        self._next: VoteRequest | None = None
         self._unanswered: collections.deque[VoteRequest] = collections.deque()
         self._work = asyncio.Event()
 
@@ -92,7 +93,6 @@ class VoteElector:
         self.voters = server_def.cluster.tasks
         self.retired: frozenset[str] = frozenset()
         self._me = server_def.task
-        self._others = set(self.voters) - {self._me}
         self._election = Election(
             self._me,
             self.voters,
@@ -106,7 +106,6 @@ class VoteElector:
         self._streams: dict[str, _VoterStream] = {}
         self._problems: dict[str, str] = {}
         self._backoffs: dict[str, Backoff] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
         self._timer = asyncio.get_running_loop().call_later(0, self._tick)
         self._closed = False
 
@@ -122,7 +121,7 @@ class VoteElector:
 
     async def serve(self, _: Any, context: channels.Context, sender: Identity) -> None:
         """Serve `Election.Canvass`."""
-        if sender.task not in self._others:
+        if sender.task == self._me or sender.task not in self.voters:
             raise PermissionDeniedError("only the cluster's other tasks may stand for election")
         while isinstance(message := await context.read(), cluster_pb2.VoteRequest):
             if not 0 <= message.kind < len(VoteKind):
@@ -138,7 +137,7 @@ class VoteElector:
         deadline = Deadline(_RESIGNATION_SECONDS)
         self._send(requests := self._election.resign(time.monotonic()))
         while requests and not deadline.expired:
-            if all(c.is_idle for v, c in self._streams.items() if v not in self._backoffs):
+            if all(s.is_idle for v, s in self._streams.items() if v not in self._backoffs):
                 break
             await asyncio.sleep(0.002)
 
@@ -146,7 +145,7 @@ class VoteElector:
         """See `LeaderElector.close`."""
         self._closed = True
         self._timer.cancel()
-        await loop.cancel(*self._tasks)
+        await loop.cancel(*(stream.task for stream in self._streams.values()))
 
     def _tick(self) -> None:
         requests = self._election.tick(time.monotonic())
@@ -165,12 +164,9 @@ class VoteElector:
             self._set_timer()
         self._on_change()
         for request in requests:
-            if request.voter in self._streams:
-                self._streams[request.voter].send(request)
-            else:
-                self._streams[request.voter] = _VoterStream(request)
-                self._tasks.add(task := loop.spawn(self._run_stream(request.voter)))
-                task.add_done_callback(self._tasks.discard)
+            if (voter := request.voter) not in self._streams:
+                self._streams[voter] = _VoterStream(loop.spawn(self._run_stream(voter)))
+            self._streams[voter].send(request)
 
     async def _run_stream(self, voter: str) -> None:
         try:

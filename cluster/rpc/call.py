@@ -9,7 +9,7 @@ import grpc
 
 from ringleader.cluster.config import tokens
 from ringleader.cluster.config.settings import Settings
-from ringleader.cluster.rpc import handshake, proof
+from ringleader.cluster.rpc import handshake, loop, proof
 from ringleader.cluster.rpc.handshake import Identity
 from ringleader.core.errors import RingleaderError
 
@@ -65,9 +65,7 @@ class Caller:
                 call = attempt(tuple(headers.items()))
                 unless_started.callback(call.cancel)
                 outcome = await self._await_outcome(call, method, headers, secret)
-                # gRPC swallows a cancellation that meets a failing call.
-                if (task := asyncio.current_task()) and task.cancelling():
-                    raise asyncio.CancelledError
+                loop.raise_if_cancelled()
                 if isinstance(outcome, Started):
                     unless_started.pop_all()
             if outcome:

@@ -41,7 +41,7 @@ Handler: TypeAlias = Callable[[Any, Context, Identity], Awaitable[Any]]
 
 
 def options(timeout: float) -> list[tuple[str, Any]]:
-    """Return the either end's options. It drops a peer that is silent for `timeout` seconds."""
+    """Return either end's options. It drops a peer that is silent for `timeout` seconds."""
     # gRPC's own threads answer pings, so a process that holds the GIL still counts as alive.
     timeout_ms = int(timeout * 1000)
     return [
@@ -89,12 +89,12 @@ class Peer:
     def explain(self, error: BaseException) -> RingleaderError:
         """Turn a failed call into an error that names this peer."""
         if cause := classify(error):
-            kind = UnauthenticatedError if cause in TLS_FAILURES else UnavailableError
-            return kind(f"{self}: {cause.value}")
+            text = f"{self}: {cause.value}"
+            return UnauthenticatedError(text) if cause in TLS_FAILURES else UnavailableError(text)
         assert isinstance(error, grpc.aio.AioRpcError)
         code = error.code()
-        problem = UnavailableError if code is grpc.StatusCode.CANCELLED else error_class(code)
-        return problem(f"{self}: {printable(error.details() or code.name)}")
+        kind = UnavailableError if code is grpc.StatusCode.CANCELLED else error_class(code)
+        return kind(f"{self}: {printable(error.details() or code.name)}")
 
     def lost(self, error: BaseException | None = None) -> RingleaderError:
         """Like `explain`, for a peer that was there: being unreachable means that it is lost."""
@@ -201,9 +201,8 @@ class Channel:
 
     async def __aexit__(self, kind: object, *details: object) -> None:
         await self.close()
-        # gRPC swallows a cancellation that meets a failing call, and a retry would go on for ever.
-        if kind is None and (task := asyncio.current_task()) and task.cancelling():
-            raise asyncio.CancelledError
+        if kind is None:
+            loop.raise_if_cancelled()
 
 
 def parse(parser: Callable[[bytes], Any], data: bytes) -> Any:

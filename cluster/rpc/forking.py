@@ -11,8 +11,6 @@ import os
 import socket
 import stat
 import weakref
-from collections.abc import Callable
-from typing import Any
 
 from ringleader.cluster.config.address import Address
 from ringleader.core.errors import FailedPreconditionError
@@ -24,8 +22,6 @@ is_child = False
 # as its key. An end is a port or an address, or for a Unix socket a name.
 listening: weakref.WeakKeyDictionary[object, int | str] = weakref.WeakKeyDictionary()
 dialled: weakref.WeakKeyDictionary[object, Address | str] = weakref.WeakKeyDictionary()
-# Functions to call in the child, each with its key.
-in_child: weakref.WeakKeyDictionary[Any, Callable[[Any], None]] = weakref.WeakKeyDictionary()
 
 
 def refuse_child() -> None:
@@ -49,8 +45,6 @@ def _close_inherited() -> None:
     if is_child:
         return
     is_child = True
-    for owner, action in list(in_child.items()):
-        action(owner)
     local, remote = set(listening.values()), set(dialled.values())
     with open(os.devnull, "rb") as nothing:
         for descriptor in map(int, os.listdir("/dev/fd")):

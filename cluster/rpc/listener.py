@@ -181,7 +181,7 @@ class Listener:
                 await context.abort(error.code, str(error), error.metadata)
             except RingleaderError as error:
                 # The text travels as metadata, which has a limit of a few kilobytes.
-                await context.abort(error.code, str(error)[:1000], [FROM_HANDLER])
+                await context.abort(error.code, str(error)[:1000], (FROM_HANDLER,))
             except channels.STREAM_ERRORS:
                 return None  # The caller has gone.
 

@@ -4,7 +4,7 @@ import heapq
 import itertools
 import random
 
-from ringleader.cluster.election_class.vote import Election, Timing
+from ringleader.cluster.election.vote import Election, Timing
 
 TIMING = Timing()
 

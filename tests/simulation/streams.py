@@ -152,18 +152,18 @@ class Cluster(Simulation):
         else:
             self._at(self.now + LIVENESS / 4, self._ping, name, stream)
 
-    def _on_upstream(self, stream, news):
+    def _on_upstream(self, stream, message):
         leadership = stream.leadership
         if not self._is_open(stream):
             return
-        if isinstance(news, NoReport):
+        if isinstance(message, NoReport):
             self._send_down(leadership.streams.pop(stream.task), _END)
-            leadership.leader_state.on_disconnect(stream.task, news)
+            leadership.leader_state.on_disconnect(stream.task, message)
             self._at(
                 self.now + self.timing.unit, self._dial, leadership.leader, leadership, stream.task
             )
         else:
-            leadership.leader_state.on_report(stream.task, news)
+            leadership.leader_state.on_report(stream.task, message)
         if not leadership.deciding:
             leadership.deciding = True
             self._at(self.now + 1e-3, self._decide, leadership.leader, leadership)

@@ -51,10 +51,14 @@ def test_a_port_with_no_listener():
         assert classify(loop.run(failure(nobody))) is Disconnect.REFUSED
 
 
-def test_a_listener_that_never_answers():
-    with socket.create_server(("127.0.0.1", 0)) as mute:
-        error = loop.run(failure(str(Address(*mute.getsockname())), IMPATIENT))
-    assert classify(error) is Disconnect.TIMED_OUT
+def test_a_host_that_ignores_the_attempt_to_connect():
+    # Linux drops the packet once the backlog is full.
+    with (
+        socket.create_server(("127.0.0.1", 0), backlog=0) as full,
+        socket.create_connection(full.getsockname()),
+    ):
+        error = loop.run(failure(str(Address(*full.getsockname())), IMPATIENT))
+    assert classify(error) is Disconnect.TIMED_OUT, error
 
 
 @pytest.mark.parametrize("cause", [Disconnect.CLOSED, Disconnect.RESET, Disconnect.PING_TIMEOUT])
