@@ -14,6 +14,7 @@ import ringleader as rl
 from ringleader.cluster.config.address import Address
 from ringleader.cluster.config.settings import Settings
 from ringleader.cluster.rpc import channels, handshake, loop, proof
+from ringleader.cluster.rpc.disconnects import FROM_HANDLER
 from ringleader.cluster.rpc.handshake import Identity
 from ringleader.collective.transport import acceptor, negotiation
 from ringleader.errors import FailedPreconditionError, UnauthenticatedError
@@ -90,7 +91,7 @@ def test_a_proof_is_good_once(address):
     headers = signed(address)
     own_proof = {proof.PROOF: proof.sign(TOKEN, "worker", PATH, headers)}
     assert send(address, headers) == (Code.OK, own_proof)
-    assert send(address, headers) == (Code.UNAUTHENTICATED, {})
+    assert send(address, headers) == (Code.UNAUTHENTICATED, dict([FROM_HANDLER]))
 
 
 def test_a_proof_is_good_for_one_call_to_one_worker(address):
