@@ -34,7 +34,7 @@ _BROKEN_STREAM = ("internal error from core", "stream removed")
 _PHRASES = {
     Disconnect.REFUSED: ["connection refused"],
     Disconnect.PING_TIMEOUT: ["ping timeout", "keepalive"],
-    Disconnect.TIMED_OUT: ["timed out"],
+    Disconnect.TIMED_OUT: ["timed out", "tcp handshaker shutdown"],
     Disconnect.RESET: ["reset by peer"],
     Disconnect.SHUT_DOWN: ["cancelling all calls"],
     Disconnect.CLOSED: ["socket closed", "broken pipe", *_BROKEN_STREAM],
