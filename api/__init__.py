@@ -65,7 +65,7 @@ _ON_FIRST_USE = {
     "while_loop": "client.functions.control",
 }
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "ANY",
     "TLS",

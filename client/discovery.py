@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ringleader.cluster.bootstrap import launchers, rendezvous
-from ringleader.cluster.bootstrap.meeting import Meeting
+from ringleader.cluster.bootstrap.rendezvous_spec import RendezvousSpec
 from ringleader.cluster.config import environment, formats
 from ringleader.cluster.config.address import Address
 from ringleader.cluster.config.settings import Settings
@@ -191,8 +191,8 @@ def _interpret(target: Any) -> ClusterSpec | list[str]:
 
 def _from_environment() -> ClusterSpec | list[str]:
     found = launchers.describe_for_client()
-    if isinstance(found, Meeting):
-        return decode_spec(rendezvous.recall(found).cluster)
+    if isinstance(found, RendezvousSpec):
+        return decode_spec(rendezvous.result_of(found).cluster)
     if found is None or found.alone:
         raise FailedPreconditionError(environment.NOTHING_SET)
     spec = found.cluster

@@ -165,7 +165,7 @@ class ControlPlane:
         if self._lease:
             preferred = self.server_def.group_leader == self.identity.task
             return LeaseElector(self._lease, self.identity, timing, preferred, changed)
-        if self._launcher and self._launcher.arbitrates:
+        if self._launcher and self._launcher.elects:
             return supervision.LauncherElector(timing, self._connect, changed)
         vote = vote_service.VoteElector(self.server_def, self._connect, changed)
         self.listener.mount(vote_service.SERVICE, Canvass=vote.serve)

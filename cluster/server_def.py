@@ -6,7 +6,7 @@ import os
 import re
 
 from ringleader.cluster.bootstrap import launchers, rendezvous
-from ringleader.cluster.bootstrap.meeting import Meeting
+from ringleader.cluster.bootstrap.rendezvous_spec import RendezvousSpec
 from ringleader.cluster.config import environment, formats
 from ringleader.cluster.config.environment import FoundServerDef
 from ringleader.cluster.config.settings import Settings
@@ -149,8 +149,10 @@ def from_environment(settings: Settings, deadline: Deadline) -> ServerDef | None
     return _resolve(found, settings, deadline)
 
 
-def _resolve(found: FoundServerDef | Meeting, settings: Settings, deadline: Deadline) -> ServerDef:
-    if isinstance(found, Meeting):
+def _resolve(
+    found: FoundServerDef | RendezvousSpec, settings: Settings, deadline: Deadline
+) -> ServerDef:
+    if isinstance(found, RendezvousSpec):
         return _decode(rendezvous.join_once(found, settings, deadline))
     with blame(found.source):
         if found.names_task:

@@ -90,7 +90,7 @@ def worker(
         raise click.UsageError("--server-def cannot be combined with --cluster, --task or --job")
     if flags["token_file"]:
         os.environ.pop("RINGLEADER_TOKEN", None)
-    flags["data_root"] = StorageSettings.spell_roots(flags["data_root"]) or None
+    flags["data_root"] = StorageSettings.join_roots(flags["data_root"]) or None
     for name, value in flags.items():
         if value is not None and value is not False:
             os.environ[f"RINGLEADER_{name.upper()}"] = str(value)

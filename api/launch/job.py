@@ -11,7 +11,7 @@ from ringleader.core.errors import NotFoundError
 from ringleader.core.text import listing, quoted
 from ringleader.launch import layout as layouts
 from ringleader.launch.children import Children
-from ringleader.launch.supervisor import Life, Supervisor
+from ringleader.launch.supervisor import RankProcess, Supervisor
 
 # After a failure that ends the job, the other ranks get this long to report it themselves.
 _REPORT_SECONDS = 2.0
@@ -38,16 +38,16 @@ def run(
             layout = layouts.on_this_host(per_host, resources)
         supervisor = None
         if min_size:
-            supervisor = Supervisor(layout, min_size, arbitrates=len(hosts) <= 1)
+            supervisor = Supervisor(layout, min_size, elects=len(hosts) <= 1)
             resources.callback(supervisor.close)
         children = resources.enter_context(contextlib.closing(Children(command)))
 
         def start(rank: int, restarts: int) -> None:
-            terms = supervisor.terms.encode() if supervisor else ""
-            children.start(rank, layouts.environment(layout, rank, per_host, restarts, terms))
+            info = supervisor.info.encode() if supervisor else ""
+            children.start(rank, layouts.environment(layout, rank, per_host, restarts, info))
 
         if supervisor:
-            spare = len(layout.addresses) - supervisor.terms.min_size
+            spare = len(layout.addresses) - supervisor.info.min_size
             status = _Elastic(children, supervisor, start, max_restarts, spare).run(ranks)
         else:
             status = _all_or_nothing(children, start, ranks, max_restarts)
@@ -103,7 +103,7 @@ class _Elastic:
         self._start = start
         self._max_restarts = max_restarts
         self._spare = spare
-        self._lives: list[Life] = []
+        self._lives: list[RankProcess] = []
         self._restarts: collections.Counter[int] = collections.Counter()
         self._losses: list[int] = []
 
@@ -139,7 +139,7 @@ class _Elastic:
         if finished and not self._is_anyone_finishing():
             return _root_cause(statuses)
         for rank, status in ended.items():
-            self._supervisor.bury(rank)
+            self._supervisor.on_exit(rank)
             if status and not finished:
                 self._replace(rank, status)
         # Newcomers must not start afresh without a rank that may have just finished the job.
@@ -149,14 +149,14 @@ class _Elastic:
         # A group that has closed without a failure has no more need of newcomers.
         needs_ranks = any(statuses) or not self._is_anyone_finishing()
         if len(self._losses) > self._spare and needs_ranks:
-            self._children.say(f"fewer than {self._supervisor.terms.min_size} ranks are left")
+            self._children.say(f"fewer than {self._supervisor.info.min_size} ranks are left")
             return _root_cause(self._losses)
         return None
 
-    def _wind_down(self, ended: dict[int, int], last: list[Life]) -> int | None:
+    def _wind_down(self, ended: dict[int, int], last: list[RankProcess]) -> int | None:
         """After a signal, wait for every rank but those that wait for a group that has gone."""
         for rank in ended:
-            self._supervisor.bury(rank)
+            self._supervisor.on_exit(rank)
         living = [life for life in self._lives if life.status is None]
         if not last:
             latest = {life.rank: life for life in self._lives}.values()
@@ -176,9 +176,9 @@ class _Elastic:
         self._launch(rank)
 
     def _launch(self, rank: int) -> None:
-        self._lives.append(self._supervisor.admit(rank))
+        self._lives.append(self._supervisor.on_start(rank))
         self._start(rank, self._restarts[rank])
 
-    def _last_group(self) -> list[Life]:
+    def _last_group(self) -> list[RankProcess]:
         last = max((life.group for life in self._lives if life.group), default=None)
         return [life for life in self._lives if last and life.group == last]

@@ -47,7 +47,7 @@ class LocalCluster:
         self._storage = (
             {}
             if data_root is None
-            else {"RINGLEADER_DATA_ROOT": StorageSettings.spell_roots(data_root)}
+            else {"RINGLEADER_DATA_ROOT": StorageSettings.join_roots(data_root)}
         )
         names = [str(imports)] if isinstance(imports, str | os.PathLike) else [*map(str, imports)]
         # Both are fixed now, so that a worker that is restarted finds the same files.

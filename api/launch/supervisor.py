@@ -20,7 +20,7 @@ from ringleader.proto import supervisor_pb2
 
 
 @dataclasses.dataclass(eq=False)
-class Life:
+class RankProcess:
     """One process of one rank."""
 
     rank: int
@@ -34,11 +34,11 @@ class Life:
 class Supervisor:
     """Serves on loopback from when it is made until it is closed."""
 
-    def __init__(self, layout: Layout, min_size: int, *, arbitrates: bool) -> None:
+    def __init__(self, layout: Layout, min_size: int, *, elects: bool) -> None:
         self._server_def = ServerDef({"worker": layout.addresses}, task_index=0)
         self._tasks = self._server_def.cluster.tasks
         self._timing = Timing.among(len(self._tasks))
-        self._processes: dict[str, Life] = {}
+        self._processes: dict[str, RankProcess] = {}
         self._histories: dict[str, int] = {}
         self._retired: list[str] = []
         self._leader, self._term, self._promised_until = Identity(), 0, 0.0
@@ -46,18 +46,18 @@ class Supervisor:
         secret = random_id()
         address = f"{LOOPBACK}:{loop.run(self._start(Settings(token=secret)))}"
         cluster_id = self._server_def.cluster_id
-        self.terms = supervision.SupervisorInfo(address, cluster_id, secret, min_size, arbitrates)
+        self.info = supervision.SupervisorInfo(address, cluster_id, secret, min_size, elects)
 
-    def admit(self, rank: int) -> Life:
+    def on_start(self, rank: int) -> RankProcess:
         """Note that a rank is about to start."""
-        process = self._processes[self._tasks[rank]] = Life(rank)
+        process = self._processes[self._tasks[rank]] = RankProcess(rank)
         return process
 
     def retire(self, ranks: Iterable[int]) -> None:
         """Say which ranks nobody need wait for."""
         self._retired = [self._tasks[rank] for rank in ranks]
 
-    def bury(self, rank: int) -> None:
+    def on_exit(self, rank: int) -> None:
         """Note that a rank has exited, so that nobody need wait for its lease to run out."""
         loop.call_soon(self._end_lease, self._tasks[rank])
 
@@ -92,7 +92,7 @@ class Supervisor:
         )
 
     async def _enter(self, request: Any, context: channels.Context, sender: Identity) -> Any:
-        process = self._processes.get(sender.task, Life(-1))
+        process = self._processes.get(sender.task, RankProcess(-1))
         process.closed = request.closed
         if request.history:
             number = self._histories.setdefault(request.history, len(self._histories))

@@ -5,8 +5,8 @@ the launcher, from Slurm's list of hosts, or from a rendezvous at one address.
 """
 
 from ringleader.cluster.bootstrap import ranks, slurm
-from ringleader.cluster.bootstrap.meeting import Meeting, ports_for_master_port
 from ringleader.cluster.bootstrap.ranks import RankInfo
+from ringleader.cluster.bootstrap.rendezvous_spec import RendezvousSpec, ports_for_master_port
 from ringleader.cluster.config import environment
 from ringleader.cluster.config.address import LOOPBACK, Address
 from ringleader.cluster.config.environment import FoundServerDef, number, variable
@@ -15,7 +15,7 @@ from ringleader.core.errors import FailedPreconditionError
 from ringleader.proto.server_def_pb2 import ServerDef
 
 
-def describe() -> FoundServerDef | Meeting | None:
+def describe() -> FoundServerDef | RendezvousSpec | None:
     """Return the cluster that the environment describes, or the rendezvous that will find it."""
     info = ranks.find()
     if found := environment.find_server_defs():
@@ -33,7 +33,7 @@ def describe() -> FoundServerDef | Meeting | None:
     return environment.lone_task() or (_alone(source) if source else None)
 
 
-def describe_for_client() -> FoundServerDef | Meeting | None:
+def describe_for_client() -> FoundServerDef | RendezvousSpec | None:
     """A client has no rank, so a launcher has nothing to add to a description."""
     if not (found := environment.find_server_defs()):
         return describe()
@@ -82,7 +82,7 @@ def _fits(found: FoundServerDef, info: RankInfo) -> bool:
     return (info.rank, info.size) in [(tasks.index(task), len(tasks)) for tasks in (world, job)]
 
 
-def _describe_launch(info: RankInfo) -> FoundServerDef | Meeting:
+def _describe_launch(info: RankInfo) -> FoundServerDef | RendezvousSpec:
     launcher, rank, size = info
     under_srun = launcher.rank == "SLURM_PROCID"
     if variable("RINGLEADER_RENDEZVOUS"):
@@ -106,7 +106,7 @@ def _describe_launch(info: RankInfo) -> FoundServerDef | Meeting:
         job_id, one_host = slurm.step_name(), slurm.on_one_host()
     else:
         job_id, one_host = variable(launcher.job_id), variable(launcher.local_size) == str(size)
-    return Meeting(source, host, ports, f"{port}/{job_id}", rank, size, one_host)
+    return RendezvousSpec(source, host, ports, f"{port}/{job_id}", rank, size, one_host)
 
 
 def _size_of(info: RankInfo) -> str:

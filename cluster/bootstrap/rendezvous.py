@@ -13,8 +13,8 @@ import sys
 import threading
 from typing import cast
 
-from ringleader.cluster.bootstrap.meeting import Meeting
 from ringleader.cluster.bootstrap.rendezvous_service import SERVICE, RendezvousService
+from ringleader.cluster.bootstrap.rendezvous_spec import RendezvousSpec
 from ringleader.cluster.config.address import LOOPBACK, Address, hold_port, host_id, is_own_name
 from ringleader.cluster.config.settings import Settings
 from ringleader.cluster.config.spec import ClusterSpec, blame, encode_spec
@@ -46,10 +46,10 @@ _REFUSALS = (
 )
 
 _lock = threading.Lock()
-_results: dict[Meeting, ServerDef] = {}
+_results: dict[RendezvousSpec, ServerDef] = {}
 
 
-def join_once(spec: Meeting, settings: Settings, deadline: Deadline) -> ServerDef:
+def join_once(spec: RendezvousSpec, settings: Settings, deadline: Deadline) -> ServerDef:
     """Return this rank's definition, from the rendezvous or from an earlier call."""
     with _lock:
         if spec not in _results:
@@ -61,7 +61,7 @@ def join_once(spec: Meeting, settings: Settings, deadline: Deadline) -> ServerDe
         return _results[spec]
 
 
-def _lock_rank_zero(spec: Meeting, until: contextlib.ExitStack) -> None:
+def _lock_rank_zero(spec: RendezvousSpec, until: contextlib.ExitStack) -> None:
     """Be this host's only rank 0 of this rendezvous, since other ranks could not tell two apart.
 
     A port cannot show that, as rank 0 passes over one that is taken and frees its own. A name
@@ -85,7 +85,7 @@ def _lock_rank_zero(spec: Meeting, until: contextlib.ExitStack) -> None:
     until.callback(forking.listening.pop, lock)
 
 
-def join(spec: Meeting, settings: Settings, deadline: Deadline) -> ServerDef:
+def join(spec: RendezvousSpec, settings: Settings, deadline: Deadline) -> ServerDef:
     """Return this rank's definition, once every rank has come."""
     host = spec.server_host(settings)
     # Now, since a call that could not read the user's secret would be tried again and again.
@@ -100,7 +100,7 @@ def join(spec: Meeting, settings: Settings, deadline: Deadline) -> ServerDef:
     )
 
 
-def recall(spec: Meeting) -> ServerDef:
+def result_of(spec: RendezvousSpec) -> ServerDef:
     """Return the result of a rendezvous that this process has joined."""
     if spec not in _results:
         raise FailedPreconditionError(
@@ -113,7 +113,7 @@ def recall(spec: Meeting) -> ServerDef:
 class _RendezvousClient:
     """One rank's calls to rank 0. Rank 0 makes them too, to its own service."""
 
-    def __init__(self, spec: Meeting, host: str, port: int, settings: Settings) -> None:
+    def __init__(self, spec: RendezvousSpec, host: str, port: int, settings: Settings) -> None:
         self._spec = spec
         self._host = host
         self._settings = settings

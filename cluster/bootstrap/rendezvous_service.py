@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 
-from ringleader.cluster.bootstrap.meeting import Meeting
+from ringleader.cluster.bootstrap.rendezvous_spec import RendezvousSpec
 from ringleader.cluster.config.address import Address, host_id, own_ip_towards
 from ringleader.cluster.config.settings import Settings
 from ringleader.cluster.rpc import channels, loop
@@ -34,7 +34,7 @@ class _Rank:
 class RendezvousService:
     """Serves on one of the spec's ports from when it is made. Use it on the event loop."""
 
-    def __init__(self, spec: Meeting, host: str, settings: Settings) -> None:
+    def __init__(self, spec: RendezvousSpec, host: str, settings: Settings) -> None:
         self._spec = spec
         self._settings = settings
         self._ranks: dict[int, _Rank] = {}

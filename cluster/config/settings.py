@@ -27,7 +27,7 @@ class StorageSettings:
     trust: float = 0.0
 
     @staticmethod
-    def spell_roots(roots: Any) -> str:
+    def join_roots(roots: Any) -> str:
         """Return one root, or several, as `RINGLEADER_DATA_ROOT` has them."""
         texts = [*map(str, [roots] if isinstance(roots, str | os.PathLike) else roots)]
         if any("," in text or (os.pathsep in text and "://" not in text) for text in texts):

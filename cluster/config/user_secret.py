@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from ringleader.cluster.config import formats, tokens
+from ringleader.cluster.config import tokens
 from ringleader.cluster.config.environment import variable
 from ringleader.cluster.config.spec import blame
 from ringleader.core.errors import FailedPreconditionError, PermissionDeniedError
@@ -64,7 +64,7 @@ def _read(path: Path) -> str:
     if data is None:
         raise PermissionDeniedError(f"{path} must be a plain file of mode 0600: {remedy}")
     with blame(str(path)):
-        secret = tokens.normalize(formats.decode(data))
+        secret = tokens.from_bytes(data)
     if not secret:
         raise FailedPreconditionError(f"{path} is empty: {remedy}")
     return secret

@@ -34,7 +34,7 @@ class SupervisorInfo:
     # The launcher's own, since a job with certificates may have no token.
     secret: str = dataclasses.field(repr=False)
     min_size: int
-    arbitrates: bool
+    elects: bool
 
     @classmethod
     def find(cls, server_def: ServerDef) -> "SupervisorInfo | None":

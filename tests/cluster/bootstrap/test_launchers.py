@@ -6,7 +6,7 @@ import pytest
 
 import ringleader as rl
 from ringleader.cluster.bootstrap import launchers
-from ringleader.cluster.bootstrap.meeting import ports_for_master_port
+from ringleader.cluster.bootstrap.rendezvous_spec import ports_for_master_port
 from ringleader.cluster.config.address import Address
 from ringleader.errors import FailedPreconditionError, RingleaderError
 

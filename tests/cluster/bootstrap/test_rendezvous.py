@@ -8,7 +8,7 @@ import socket
 import pytest
 
 from ringleader.cluster.bootstrap import rendezvous
-from ringleader.cluster.bootstrap.meeting import Meeting
+from ringleader.cluster.bootstrap.rendezvous_spec import RendezvousSpec
 from ringleader.cluster.config.address import Address, every_interface, hold_port
 from ringleader.cluster.config.settings import Settings
 from ringleader.cluster.rpc import handshake
@@ -43,7 +43,9 @@ def come(ports):
     """Starts a rank on a thread, and gives the future of its ServerDef."""
 
     def start(rank, size=2, *, timeout=PATIENCE, token="", job="j", host="127.0.0.1", choices=1):
-        rendezvous_spec = Meeting("HERE", host, ports[:choices], job, rank, size, one_host=False)
+        rendezvous_spec = RendezvousSpec(
+            "HERE", host, ports[:choices], job, rank, size, one_host=False
+        )
         return pool.submit(rendezvous.join, rendezvous_spec, Settings(token), Deadline(timeout))
 
     with concurrent.futures.ThreadPoolExecutor(8) as pool:
@@ -85,7 +87,7 @@ def test_ranks_come_in_any_order_and_the_port_is_freed(come, ports, order, host)
 def test_localhost_is_left_only_for_torchs_sake_and_with_a_token(
     source, settings, one_host, everywhere
 ):
-    rendezvous_spec = Meeting(source, "localhost", (1,), "j", 0, 2, one_host)
+    rendezvous_spec = RendezvousSpec(source, "localhost", (1,), "j", 0, 2, one_host)
     interfaces = rendezvous_spec.interfaces(rendezvous_spec.server_host(settings), settings)
     assert interfaces == [every_interface() if everywhere else "127.0.0.1"]
 

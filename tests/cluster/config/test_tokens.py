@@ -1,5 +1,5 @@
 import os
-import traceback
+import random
 
 import pytest
 
@@ -28,30 +28,32 @@ def test_a_file_as_people_save_it_is_the_token_that_they_type(from_file, token, 
     assert from_file((saved + end).encode(encoding)) == tokens.resolve(token) == token
 
 
-@pytest.mark.parametrize("data", [b"hunter2\xe9z", b"hunter2\x01", b"\xff\xfehunter2"])
-def test_a_file_that_is_not_text_is_named_and_not_shown(from_file, data):
-    with pytest.raises(InvalidArgumentError, match=r"TOKEN_FILE: .*/token: .*not .*text") as raised:
-        from_file(data)
-    assert "hunter2" not in "".join(traceback.format_exception(raised.value))
+def test_files_with_other_bytes_are_other_tokens(from_file):
+    middles = [bytes([byte]) for byte in range(256)] + ["é".encode(), "\xa0".encode()]
+    files = [b"a" + middle + b"z" for middle in middles]
+    noise = random.Random(0).randbytes(32)
+    files += [noise, noise + b"\n", b" " + noise, "az".encode("utf-16-le"), b"az"]
+    assert len({from_file(data) for data in files}) == len(files)
 
 
-def test_a_variable_that_is_not_text_is_named(monkeypatch):
-    monkeypatch.setitem(os.environb, b"RINGLEADER_TOKEN", b"\xff\x81")
-    with pytest.raises(InvalidArgumentError, match="^RINGLEADER_TOKEN: the token is not text"):
-        tokens.resolve(None)
+def test_bytes_are_the_same_in_a_file_and_in_the_variable(from_file, monkeypatch):
+    token = from_file(b"\xff\x81 ")
+    monkeypatch.setitem(os.environb, b"RINGLEADER_TOKEN", b"\xff\x81 ")
+    assert tokens.resolve(None) == token
 
 
 def test_the_limit_is_on_the_bytes(from_file):
-    assert from_file(b"a" * 1024 + b"\r\n")
-    with pytest.raises(InvalidArgumentError, match="TOKEN_FILE: .* longer than 1024 bytes"):
-        from_file("é".encode() * 513)
+    assert from_file(b"a" * 1024 + b"\r\n") and from_file(bytes(1024))
+    for data in (b"a" * 1025, bytes(1025)):
+        with pytest.raises(InvalidArgumentError, match="TOKEN_FILE: .* longer than 1024 bytes"):
+            from_file(data)
 
 
-def test_a_file_reaches_child_processes(from_file):
-    from_file("sécret".encode("utf-16"))
+def test_a_random_file_reaches_child_processes(from_file):
+    from_file(b"\0\x81 \xff")
     with rl.LocalCluster(1) as cluster:
         rl.connect(cluster.spec).close()
     with servers(1) as (spec, _):
-        from_file("sècret".encode("utf-16"))
+        from_file(b"\0\x8d \xff")
         with pytest.raises(UnauthenticatedError, match="wrong token"):
             rl.connect(spec)

@@ -11,8 +11,8 @@ import grpc
 import pytest
 
 import ringleader as rl
-from ringleader.cluster.bootstrap.meeting import Meeting
 from ringleader.cluster.bootstrap.rendezvous_service import RendezvousService
+from ringleader.cluster.bootstrap.rendezvous_spec import RendezvousSpec
 from ringleader.cluster.config.settings import Settings
 from ringleader.cluster.rpc import handshake, loop
 from ringleader.cluster.rpc.handshake import Identity
@@ -48,12 +48,12 @@ def hosts(address):
     """For each service that a worker lacks, the address of the process that has it."""
 
     async def receive():
-        rendezvous_spec = Meeting("", "127.0.0.1", (0,), "job", 0, 2, one_host=True)
+        rendezvous_spec = RendezvousSpec("", "127.0.0.1", (0,), "job", 0, 2, one_host=True)
         return RendezvousService(rendezvous_spec, "127.0.0.1", Settings(token=TOKEN))
 
     service = loop.run(receive())
-    supervisor = Supervisor(Layout(["127.0.0.1:1"], None, ""), 1, arbitrates=True)
-    yield {"Rendezvous": f"127.0.0.1:{service.port}", "Supervisor": supervisor.terms.address}
+    supervisor = Supervisor(Layout(["127.0.0.1:1"], None, ""), 1, elects=True)
+    yield {"Rendezvous": f"127.0.0.1:{service.port}", "Supervisor": supervisor.info.address}
     supervisor.close()
     loop.run(service.stop())
 

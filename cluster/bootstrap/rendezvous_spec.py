@@ -20,7 +20,7 @@ _PORTS_PER_JOB = 4
 
 
 @dataclasses.dataclass(frozen=True)
-class Meeting:
+class RendezvousSpec:
     """One rank's settings for a rendezvous. Rank 0 takes the first of `ports` that is free."""
 
     # The variable that gave the host.
