@@ -10,23 +10,19 @@ from typing import Any
 
 from ringleader.core.errors import NotFoundError
 from ringleader.core.graphs import drawing, files, messages, validation
-from ringleader.core.graphs.nodes import Edge, Node
+from ringleader.core.graphs.nodes import Edge, GraphDef, Node
 from ringleader.core.ops import Spec
 from ringleader.core.text import quoted, suggestion
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Graph:
+class Graph(GraphDef):
     """Nodes in the order in which they run. `graph[name]` is one, and `print(graph)` shows all.
 
     `inputs` names the `input` nodes. `captures` holds the tensor or the variable of each that the
     traced function took from its surroundings; those are not saved.
     """
 
-    name: str
-    nodes: tuple[Node, ...]
-    inputs: tuple[str, ...]
-    outputs: tuple[Edge, ...]
     captures: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:

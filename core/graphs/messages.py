@@ -1,20 +1,17 @@
-"""Graphs to and from bytes."""
+"""Graphs to and from the `Graph` message of proto/graph.proto."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeVar
 
 from google.protobuf.message import DecodeError
 
 from ringleader.core import dtypes, encoding
 from ringleader.core.errors import InvalidArgumentError, ResourceExhaustedError
-from ringleader.core.graphs.nodes import Edge, Node
+from ringleader.core.graphs.nodes import Edge, GraphDef, Node
 from ringleader.core.ops import Spec, find_op
 from ringleader.core.text import mebibytes
 from ringleader.proto import graph_pb2
 
-if TYPE_CHECKING:
-    from ringleader.core.graphs.graph import Graph
+G = TypeVar("G", bound=GraphDef)
 
 MAX_BYTES = 1 << 30
 MAX_NODES = 1_000_000
@@ -30,7 +27,7 @@ def check_size(size: int) -> None:
         )
 
 
-def encode(graph: Graph) -> bytes:
+def encode(graph: GraphDef) -> bytes:
     """Return the same bytes for the same graph."""
     check_size(sum(n.outputs[0].nbytes for n in graph.nodes if n.op == "constant"))
     message = graph_pb2.Graph()
@@ -45,7 +42,7 @@ def _check_depth(depth: int) -> None:
         raise InvalidArgumentError(f"branches and loops may nest at most {MAX_DEPTH} deep")
 
 
-def _fill(message: Any, graph: Graph, depth: int) -> None:
+def _fill(message: Any, graph: GraphDef, depth: int) -> None:
     _check_depth(depth)
     message.name = graph.name
     message.inputs.extend(graph.inputs)
@@ -70,8 +67,8 @@ def _fill(message: Any, graph: Graph, depth: int) -> None:
                 entry.attributes[name].CopyFrom(encoding.encode_attribute(value))
 
 
-def decode(data: bytes, kind: type[Graph]) -> Graph:
-    """Invert `encode`, within the limits. The result has yet to be checked."""
+def decode(data: bytes, kind: type[G]) -> G:
+    """Invert `encode`. Only the limits are checked: `validation` does the rest."""
     check_size(len(data))
     try:
         message = graph_pb2.Graph.FromString(data)
@@ -89,7 +86,7 @@ def _count_nodes(message: Any, depth: int) -> int:
     return count + sum(_count_nodes(g, depth + 1) for node in message.nodes for g in node.graphs)
 
 
-def _graph(message: Any, kind: type[Graph]) -> Graph:
+def _graph(message: Any, kind: type[G]) -> G:
     nodes = []
     for entry in message.nodes:
         find_op(entry.op, entry.module)
@@ -106,12 +103,8 @@ def _graph(message: Any, kind: type[Graph]) -> Graph:
             Spec(dtypes.named(spec.dtype), tuple(None if n == -1 else n for n in spec.shape))
             for spec in entry.outputs
         )
-        devices = tuple(entry.devices)
-        nodes.append(
-            Node(
-                entry.name, entry.op, _edges(entry.inputs), attributes, outputs, devices, entry.site
-            )
-        )
+        inputs, devices = _edges(entry.inputs), tuple(entry.devices)
+        nodes.append(Node(entry.name, entry.op, inputs, attributes, outputs, devices, entry.site))
     return kind(message.name, tuple(nodes), tuple(message.inputs), _edges(message.outputs))
 
 

@@ -1,19 +1,16 @@
-"""The parts of a graph."""
+"""A graph's data: nodes, and the edges between them."""
 
 from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ringleader.core.errors import NotFoundError
 from ringleader.core.ops import OpDef, Spec, find_op
 from ringleader.core.text import listing, quoted
-
-if TYPE_CHECKING:
-    from ringleader.core.graphs.graph import Graph
 
 
 class Edge(NamedTuple):
@@ -48,7 +45,6 @@ class Node:
 
     @property
     def _definition(self) -> OpDef:
-        """The op's entry in the table."""
         return find_op(self.op)
 
     @property
@@ -67,7 +63,7 @@ class Node:
         return [Edge(self.name, position) for position in range(len(self.outputs))]
 
     @property
-    def graphs(self) -> tuple[Graph, ...]:
+    def graphs(self) -> tuple[Any, ...]:
         """The branches of a `case`, or the condition and the body of a loop."""
         return self.attributes.get("graphs", ())  # type: ignore[no-any-return]
 
@@ -84,6 +80,21 @@ class Node:
             return AttributeInfo(_type_name(value), False, None)
         kinds = set(map(_type_name, value))
         return AttributeInfo(kinds.pop() if len(kinds) == 1 else "any", True, len(value))
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class GraphDef:
+    """What is checked, drawn and encoded. The public `Graph` adds the methods that do those."""
+
+    name: str
+    nodes: tuple[Node, ...]
+    inputs: tuple[str, ...]
+    outputs: tuple[Edge, ...]
+
+
+def edge_specs(graph: GraphDef) -> dict[Edge, Spec]:
+    """Return the dtype and the shape of every node's outputs."""
+    return {e: spec for n in graph.nodes for e, spec in zip(n.edges, n.outputs, strict=True)}
 
 
 def _type_name(value: Any) -> str:

@@ -1,26 +1,20 @@
 """Checks a graph that came from the wire, from a file or from a user's pass."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from ringleader.core.errors import InvalidArgumentError, translate
 from ringleader.core.graphs import ops
-from ringleader.core.graphs.nodes import Edge, Node
+from ringleader.core.graphs.nodes import Edge, GraphDef, Node, edge_specs
 from ringleader.core.ops import Spec, rules, variables
 from ringleader.core.text import listing, printable, quoted
-
-if TYPE_CHECKING:
-    from ringleader.core.graphs.graph import Graph
 
 # All but the first are defined in `runtime`, which this layer cannot import.
 _NEVER_NODES = {variables.create.name, "copy", "nothing", "register", "call"}
 _GRAPH_COUNTS = {ops.while_loop.name: 2, ops.while_gradient.name: 3}
 
 
-def check(graph: Graph) -> None:
-    """Raise unless every node comes after its inputs, and makes of them what it says."""
+def check(graph: GraphDef) -> None:
+    """Raise unless every node comes after its inputs, and has the outputs that its op gives."""
     earlier: dict[str, Node] = {}
     for node in graph.nodes:
         try:
@@ -37,10 +31,10 @@ def check(graph: Graph) -> None:
         raise InvalidArgumentError(f"graph {quoted(graph.name)} must list each input node once")
 
 
-def _source(graph: Graph, earlier: dict[str, Node], edge: Edge) -> tuple[Spec, bool]:
+def _source(graph: GraphDef, earlier: dict[str, Node], edge: Edge) -> tuple[Spec, bool]:
     """Return an input's spec, and whether it is a variable."""
     node = earlier.get(edge.node)
-    if node is None and edge.node in graph:
+    if node is None and any(later.name == edge.node for later in graph.nodes):
         raise InvalidArgumentError(
             f"it needs {quoted(edge.node)}, which is later: there may be a cycle"
         )
@@ -75,15 +69,14 @@ def _check_control(node: Node, inputs: Sequence[Spec]) -> None:
         raise InvalidArgumentError(f"{node.op} cannot have {len(node.graphs)} graphs")
     operands = inputs[node.attributes.get("deciders", 0) :]
     for inner in node.graphs:
-        _require_fit(
-            operands[: len(inner.inputs)], [inner.spec(Edge(name)) for name in inner.inputs]
-        )
-    for inner in node.graphs if node.op == ops.case.name else node.graphs[-1:]:
-        _require_fit([*map(inner.spec, inner.outputs)], node.outputs)
+        specs = edge_specs(inner)
+        _require_fit(operands[: len(inner.inputs)], [specs[Edge(name)] for name in inner.inputs])
+        if node.op == ops.case.name or inner is node.graphs[-1]:
+            _require_fit([specs[edge] for edge in inner.outputs], node.outputs)
 
 
 def fits(found: Spec, stated: Spec) -> bool:
-    """Whether two specs may be of one tensor."""
+    """Whether two specs could describe the same tensor."""
     return found.dtype == stated.dtype and rules.agree(found.shape, stated.shape) is not None
 
 
