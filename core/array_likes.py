@@ -1,6 +1,6 @@
-"""Refuses other libraries' arrays that mean more than their elements, which is all that we keep.
+"""Refuses other libraries' arrays that carry more than elements, such as units or labels.
 
-No library is imported: whoever holds one of its arrays has done that already.
+No library is imported: a program that has one of its arrays has imported it already.
 """
 
 import sys
@@ -10,7 +10,7 @@ import numpy as np
 
 from ringleader.core.errors import InvalidTypeError
 
-# What an attribute of each name shows an array to have, and what to pass instead.
+# For each telltale attribute: what would be lost, and what to pass instead.
 _ATTRIBUTES = {
     "unit": ("unit", "its numbers in one agreed unit, as with .to_value(unit)"),
     "units": ("units", "its numbers in one agreed unit, as with .m_as(unit)"),
@@ -38,7 +38,7 @@ def check(value: Any) -> None:
         _refuse(value, "missing values", "it with those filled in")
     if isinstance(value, np.ndarray) and getattr(value, "__dict__", None):
         _refuse(value, f"attribute {next(iter(vars(value)))!r}", _PLAIN)
-    # DLPack promises a plain array. Otherwise, arithmetic of its own is a sign of something more.
+    # DLPack promises a plain array. Without it, custom ufuncs suggest more than elements.
     if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
         ufunc = getattr(type(value), "__array_ufunc__", None)
         if ufunc not in (None, np.ndarray.__array_ufunc__):
@@ -54,9 +54,9 @@ def is_pandas(value: Any) -> bool:
 
 
 def check_pandas(value: Any, *, column_names: bool) -> None:
-    """Raise unless its labels are only positions, and NumPy has a dtype for its values.
+    """Raise unless a pandas object's labels are mere positions, and NumPy can hold its values.
 
-    With `column_names`, a frame may have those.
+    With `column_names`, a frame's columns may have names.
     """
     axes = getattr(value, "axes", [])
     for labels, meaning in zip(axes, ("row labels", "column names"), strict=False):

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-_MEMBERSHIP = Path("/proc/self/cgroup")
+_OWN_GROUPS = Path("/proc/self/cgroup")
 _MOUNT = Path("/sys/fs/cgroup")
 
 
@@ -32,8 +32,8 @@ def memory() -> int:
 
 def _cpu_quotas() -> Iterator[float]:
     for group in _groups("cpu"):
-        first_version = _numbers(group / "cpu.cfs_quota_us") + _numbers(group / "cpu.cfs_period_us")
-        match _numbers(group / "cpu.max") or first_version:
+        cgroup_v1 = _numbers(group / "cpu.cfs_quota_us") + _numbers(group / "cpu.cfs_period_us")
+        match _numbers(group / "cpu.max") or cgroup_v1:
             case [quota, period] if period:
                 yield quota / period
 
@@ -44,7 +44,7 @@ def _groups(controller: str) -> Iterator[Path]:
     A container may see its own group at the root while being told its path on the host.
     """
     with contextlib.suppress(OSError):
-        for line in _MEMBERSHIP.read_text().splitlines():
+        for line in _OWN_GROUPS.read_text().splitlines():
             _, controllers, path = line.split(":", 2)
             if not controllers or controller in controllers.split(","):
                 relative = Path(path.lstrip("/"))
@@ -52,7 +52,7 @@ def _groups(controller: str) -> Iterator[Path]:
 
 
 def _numbers(path: Path) -> list[int]:
-    """No limit is spelt "max" or -1."""
+    """Read a cgroup file's numbers, skipping the "max" or -1 that means no limit."""
     try:
         return [int(word) for word in path.read_text().split() if word.isdecimal()]
     except OSError:

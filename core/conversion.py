@@ -18,11 +18,12 @@ from ringleader.core.text import quoted
 
 _MAX_DEPTH = 64
 _LISTS = {list, tuple}
+_SCALARS: tuple[Any, ...] = (bytes, int, float, complex)
 _PROTOCOLS = ("__array__", "__array_interface__", "__array_struct__")
 # The kind of dtype that each type of scalar has.
 _KINDS = {np.dtype(code).type: np.dtype(code).kind for code in np.typecodes["All"]}
 _KINDS |= {scalar: np.dtype(scalar).kind for scalar in (bool, int, float, complex, str, bytes)}
-# NumPy would turn any of these into another, as 1 into "1". Every other kind is of numbers.
+# Families must not mix, or NumPy would turn 1 into "1". Kinds not listed here are numbers.
 _FAMILIES = {"U": "strings", "S": "bytes", "M": "datetimes", "m": "timedeltas", "V": "records"}
 # A double holds every integer below this.
 _EXACT_BELOW = np.float64(2**53)
@@ -41,8 +42,8 @@ def convert(
     Numbers are rounded only to a `dtype` that is given. A `copy` is contiguous. With
     `column_names`, a pandas frame is taken as a matrix even if it has those.
     """
-    reader = _Reader(dtype, column_names)
-    plain, kinds = reader.read(value, 0), reader.kinds
+    unwrapper = _Unwrapper(dtype, column_names)
+    plain, kinds = unwrapper.unwrap(value, 0), unwrapper.kinds
     if len(kinds) > 1 and len(families := {_FAMILIES.get(k, "numbers") for k in kinds}) > 1:
         raise InvalidTypeError(f"one array cannot hold {' and '.join(sorted(families))}")
     array = np.array(plain, dtype, order="C") if copy else np.asarray(plain, dtype)
@@ -59,14 +60,14 @@ def convert(
     return array
 
 
-class _Reader:
+class _Unwrapper:
     """Reduces a value to lists of plain arrays and scalars, and notes their dtypes' `kinds`."""
 
     def __init__(self, dtype: DType | None, column_names: bool) -> None:
         self.kinds: set[str] = set()
         self._dtype, self._column_names = dtype, column_names
 
-    def read(self, value: Any, depth: int) -> Any:
+    def unwrap(self, value: Any, depth: int) -> Any:
         if kind := _KINDS.get(type(value)):
             self.kinds.add(kind)
             return value
@@ -75,16 +76,16 @@ class _Reader:
         if type(value) in _LISTS:
             if self._holds_only_scalars(value):
                 return value
-            return [self.read(item, depth + 1) for item in value]
+            return [self.unwrap(item, depth + 1) for item in value]
         if type(value) is not np.ndarray:
-            return self.read(self._unwrap(value), depth)
+            return self.unwrap(self._plain(value), depth)
         if value.dtype.kind in "OT" and value.size:
-            return self.read(value.tolist(), depth + 1)
+            return self.unwrap(value.tolist(), depth + 1)
         self.kinds.add("f" if dtypes.is_bfloat16(value.dtype) else value.dtype.kind)
         return value
 
     def _holds_only_scalars(self, items: Any) -> bool:
-        """Look at one whole level of the lists at a time, which takes no Python for each item."""
+        """Check a whole level of nesting at a time, so that no Python runs for each item."""
         for _ in range(_MAX_DEPTH):
             if not (types := set(map(type, items))) or not types <= _LISTS:
                 break
@@ -94,12 +95,12 @@ class _Reader:
         self.kinds.update(map(_KINDS.__getitem__, types))
         return True
 
-    def _unwrap(self, value: Any) -> Any:
+    def _plain(self, value: Any) -> Any:
         """Return the plain array, list or scalar that something of another type stands for."""
         if torch_tensors.is_tensor(value):
             return dlpack.import_from(torch_tensors.in_memory(value, may_copy=True))
         if array_likes.is_pandas(value):
-            return self._unwrap_pandas(value)
+            return self._from_pandas(value)
         if hasattr(value, "toarray"):
             raise InvalidTypeError(f"this {type(value).__name__} is sparse: pass its .toarray()")
         if isinstance(value, np.ndarray) or hasattr(value, "__dlpack__"):
@@ -107,25 +108,19 @@ class _Reader:
         array_likes.check(value)
         if any(hasattr(value, protocol) for protocol in _PROTOCOLS):
             return dlpack.as_array(np.asanyarray(value))
-        match value:
-            case str():
-                return str.__str__(value)  # An enum's own `__str__` gives its name.
-            case bytes():
-                return bytes(value)
-            case int():
-                return int(value)
-            case float():
-                return float(value)
-            case complex():
-                return complex(value)
-            case numbers.Number():
-                return self._rounded(value)
+        if isinstance(value, str):
+            return str.__str__(value)  # An enum's own `__str__` gives its name.
+        for built_in in _SCALARS:
+            if isinstance(value, built_in):
+                return built_in(value)
+        if isinstance(value, numbers.Number):
+            return self._rounded(value)
         try:
             return np.asarray(memoryview(value))
         except TypeError:
             return _listed(value)
 
-    def _unwrap_pandas(self, value: Any) -> Array:
+    def _from_pandas(self, value: Any) -> Array:
         array_likes.check_pandas(value, column_names=self._column_names)
         if value.ndim == 1 or len(set(value.dtypes)) < 2:
             return np.asarray(value)
@@ -164,7 +159,7 @@ def _leaves(plain: Any) -> Iterator[Any]:
 
 
 def _integers(plain: Any, guess: Array) -> Array:
-    """Signed and unsigned integers together are doubles to NumPy, and larger ones are objects."""
+    """Find an exact dtype for integers that NumPy has made into doubles or objects."""
     exact = [int(number) for number in np.array(plain, object).flat]
     low, high = min(exact, default=0), max(exact, default=0)
     for dtype in (np.uint64, np.int64):
@@ -175,7 +170,7 @@ def _integers(plain: Any, guess: Array) -> Array:
 
 
 def _check_unrounded(plain: Any, array: Array) -> None:
-    """Check the integers that were among floats."""
+    """Raise if an integer was rounded because it stood among floats."""
     is_object = array.dtype.kind == "O"
     suspect = np.full(array.shape, True) if is_object else np.abs(array) >= _EXACT_BELOW
     if not suspect.any():
@@ -191,7 +186,7 @@ def _check_unrounded(plain: Any, array: Array) -> None:
 
 
 def _check_times(plain: Any, dtype: DType) -> None:
-    """Times take the finest of their units, in which a distant one wraps around."""
+    """Raise if a distant time wrapped around when NumPy gave all the finest of their units."""
     for leaf in _leaves(plain):
         if leaf.dtype != dtype:
             kept = leaf.astype(dtype).astype(leaf.dtype)

@@ -33,7 +33,7 @@ class DeviceName:
 
     @classmethod
     def parse(cls, name: str) -> Self:
-        """Read parts in any order. The leading slash is optional, and a repeated part wins."""
+        """Read parts in any order. The leading slash is optional, and a later part wins."""
         if not isinstance(name, str):
             raise InvalidTypeError(f"a task or device name is a string, not {quoted(name)}")
         fields: dict[str, Any] = {}

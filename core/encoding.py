@@ -23,7 +23,7 @@ from ringleader.proto import core_pb2
 
 MAX_DIMENSIONS = 64
 MAX_ERROR_LENGTH = 4000
-# Up to this size a tensor rides inside an op stream. Larger ones take the data plane.
+# Up to this size a tensor travels in the op stream. Larger ones use the data plane.
 MAX_INLINE_BYTES = 64 << 10
 
 _CODES = {code.value[0]: code for code in grpc.StatusCode}

@@ -157,15 +157,9 @@ class PeerLostError(UnavailableError):
         self.tasks = list(tasks)
 
 
+# The subclasses that share a code with their parent, and so cross the wire by name.
 _BY_NAME: dict[str, type[RingleaderError]] = {
-    kind.__name__: kind
-    for kind in (
-        InvalidTypeError,
-        InvalidAxisError,
-        LinearAlgebraError,
-        MismatchError,
-        PeerLostError,
-    )
+    kind.__name__: kind for kind in (*InvalidArgumentError.__subclasses__(), PeerLostError)
 }
 
 

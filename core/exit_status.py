@@ -1,7 +1,8 @@
 """Fails a process from an atexit handler, where neither an exception nor `sys.exit` can.
 
-Python has chosen the status by then, and changes it in one documented case: to 120, if it cannot
-flush a standard stream as it ends. Unlike `os._exit`, that leaves the rest of the exit to run.
+Python has chosen the status by then, and does not show it to handlers. It changes the status in one
+documented case: to 120, if it cannot flush a standard stream. Unlike `os._exit`, that lets the
+other handlers run.
 """
 
 import contextlib
@@ -27,7 +28,7 @@ def is_success(error: BaseException | None) -> bool:
 
 
 def fatal_exception() -> BaseException | None:
-    """Return the exception that the exiting program is dying of, which gives it a status."""
+    """Return the uncaught exception that is ending the program, if there is one."""
     error: BaseException | None = getattr(sys, "last_value", None)
     if error is None or error.__traceback__ is None or hasattr(sys, "ps1"):
         return None

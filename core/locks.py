@@ -61,16 +61,14 @@ class Condition:
 
     def wait_for(self, predicate: Callable[[], T], timeout: float | None = None) -> T:
         """Wait until `predicate()` is true or the time is up, and return its last result."""
-        if not (result := predicate()):
-            deadline = Deadline(timeout and max(timeout, 0))
-            while not (result or deadline.expired):
-                self.wait(deadline.remaining)
-                result = predicate()
+        deadline = Deadline(timeout and max(timeout, 0))
+        while not ((result := predicate()) or deadline.expired):
+            self.wait(deadline.remaining)
         return result
 
 
 class Future(concurrent.futures.Future[T]):
-    """Keeps its state under a `Condition`. The methods mean what the standard ones do.
+    """A standard future whose state is under our `Condition`.
 
     The base class is told only the outcome, which `wait` and `as_completed` read from it.
     """
@@ -120,7 +118,7 @@ class Future(concurrent.futures.Future[T]):
         with self._changed:
             if self._phase != "pending":
                 return self._phase == "cancelled"
-            self._changed.notify_all()
+            self._changed.notify_all()  # First, in case of an interrupt. Waiters need the lock.
             self._phase = "cancelled"
             super().cancel()
             super().set_running_or_notify_cancel()

@@ -12,7 +12,7 @@ def _count(look_up: Callable[[], object]) -> int:
 
 
 _example = SimpleNamespace(held=object())
-# What the count is for an object with one holder is measured, not assumed.
+# Measured, because Python versions differ in how many references a call adds.
 _ONE_HOLDER = _count(lambda: _example.held)
 
 

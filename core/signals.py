@@ -6,18 +6,18 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-# With these a scheduler asks a program to save and stop.
+# A scheduler uses these to ask a program to save and stop.
 _REQUESTS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 
 
 @contextlib.contextmanager
 def deferred() -> Iterator[None]:
-    """Run the program's own handlers of those signals after a block. Ctrl-C still ends it."""
+    """Delay the program's handlers of these signals until the block ends. Ctrl-C still works."""
     arrived: dict[int, None] = {}
     is_main = threading.current_thread() is threading.main_thread()
     handlers: dict[int, Any] = {number: signal.getsignal(number) for number in _REQUESTS if is_main}
     with contextlib.ExitStack() as after:
-        # Called and not raised again, which would wake an event loop's own handler twice.
+        # Handlers are called directly: a second real signal would wake an event loop twice.
         after.callback(lambda: [handlers[number](number, None) for number in arrived])
         for number, handler in handlers.items():
             if callable(handler) and handler is not signal.default_int_handler:

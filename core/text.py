@@ -42,5 +42,5 @@ def byte_count(text: str) -> int:
 
 
 def mebibytes(size: int) -> str:
-    """Spell a number of bytes."""
+    """Format a number of bytes."""
     return f"{size / 2**20:,.1f} MiB"

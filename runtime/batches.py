@@ -14,8 +14,8 @@ _MAX_PROGRAM_LENGTH = 1 << 20
 _TOO_MANY = f"a batch may have at most {MAX_BATCH_OPS:,} ops"
 
 
-class Form:
-    """What the ops that share an `Op` message have in common, decoded when first needed."""
+class DecodedOp:
+    """An `Op` message, decoded lazily and once for all the instructions that use it."""
 
     def __init__(self, message: Op) -> None:
         self.message = message
@@ -44,21 +44,21 @@ class Form:
 
 
 # A handle to release, or an op with its id and its inputs' handles.
-Instruction: TypeAlias = int | tuple[Form, int, list[int]]
+Instruction: TypeAlias = int | tuple[DecodedOp, int, list[int]]
 
 
 def read_program(batch: Batch) -> tuple[list[Instruction], int]:
     """Return a batch's instructions, and how many of them are ops."""
     if len(batch.ops) > MAX_BATCH_OPS or len(batch.program) > _MAX_PROGRAM_LENGTH:
         raise InvalidArgumentError(_TOO_MANY)
-    forms, words = [*map(Form, batch.ops)], batch.program[:]
+    ops, words = [*map(DecodedOp, batch.ops)], batch.program[:]
     instructions: list[Instruction] = []
     at = count = 0
     try:
         while at < len(words):
-            if form := words[at]:
+            if number := words[at]:
                 end = at + 3 + words[at + 2]
-                instructions.append((forms[form - 1], words[at + 1], words[at + 3 : end]))
+                instructions.append((ops[number - 1], words[at + 1], words[at + 3 : end]))
                 at, count = end, count + 1
             else:
                 instructions.append(words[at + 1])

@@ -2,7 +2,7 @@
 
 The client sees one op with an input and an output on each of `devices`, and `options` such as the
 reduction. It sends one op to each task that takes part. There, `groups` holds the group's id and
-every member's task in rank order, and the inputs and outputs are those of the task's own members.
+each rank's task, and the inputs and outputs are those of the task's own ranks.
 """
 
 import itertools
@@ -52,7 +52,7 @@ def _collective(
             timeout = context.operation_timeout or DEFAULT_COLLECTIVE_TIMEOUT
         lineup = Lineup(groups[0][0], groups[0][1], contacts)
         if dynamic:
-            _admit(context, lineup, kind, inputs, options, timeout)
+            _check_room(context, lineup, kind, inputs, options, timeout)
         shared = {"op" if kind.flags & FOLDS else "root": options[0]} if options else {}
         own = [*inputs, *[None] * (lineup.tasks.count(context.task) - len(inputs))]
         return context.groups.perform(lineup, kind, [{"x": x, **shared} for x in own], timeout)
@@ -68,12 +68,12 @@ def _collective(
         takes_context=True,
         collective=True,
         forgets_output=True,
-        excuse=withdraw,
+        on_skip=withdraw,
         **flags,
     )
 
 
-def _admit(
+def _check_room(
     context: KernelContext,
     lineup: Lineup,
     kind: Kind,
@@ -90,14 +90,14 @@ def _admit(
         total = sizes[0] if kind.flags & FOLDS else sum(sizes)
         size = total // len(sizes) if kind in (kinds.ALL_TO_ALL, kinds.REDUCE_SCATTER) else total
     try:
-        context.store.admit(size * len(inputs))
+        context.store.check_room(size * len(inputs))
     except ResourceExhaustedError as error:
         context.groups.withdraw(lineup, error)
         raise
 
 
 def withdraw(context: KernelContext, error: RingleaderError, **attributes: Any) -> None:
-    """Tell the other members of each of an op's groups that this task will not come."""
+    """Tell the other ranks in each of an op's groups that this task will not make the call."""
     for group, tasks in attributes["groups"]:
         if context.task in tasks:
             context.groups.withdraw(Lineup(group, tasks, attributes.get("contacts", ())), error)
@@ -171,7 +171,7 @@ def _all_gather_gradient(xp: Any, g: Any, y: Any, *inputs: Any, options: Any, **
         parts = xp.apply(reduce_scatter, *g, **call, options=("sum",))
     else:
         totals = xp.apply(all_reduce, *g, **call, options=("sum",))
-        # The lengths of all the parts, with none of their data.
+        # Zeros give `split_like` the length of every part, without moving the parts' data.
         likes = [zeros_like(xp, x) for x in inputs]
         likes = [xp.reshape(z, (-1,)) if not z.ndim else z for z in likes]
         parts = [
@@ -201,7 +201,7 @@ def _broadcast_gradient(xp: Any, g: Any, y: Any, *inputs: Any, options: Any, **c
 
 
 def _in_one_process(*inputs: Array, collective: str, options: tuple[Any, ...]) -> list[Array]:
-    """Only a parallel device names one device twice, to all-reduce and for that gradient."""
+    """Run a collective on local inputs. Only a parallel device has several, for an all-reduce."""
     if collective == all_gather.name:
         return [np.concatenate([np.atleast_1d(x) for x in inputs])] * len(inputs)
     if len(inputs) == 1:

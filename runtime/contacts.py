@@ -1,7 +1,7 @@
-"""How a worker finds the tasks that a client names.
+"""Finds the worker that a client's op names.
 
-Usually its own ServerDef lists them. After `update_cluster` a client may also use workers that
-were started from other ServerDefs, under names of its own, and its ops then say who is where.
+Usually this worker's ServerDef lists it. After `update_cluster` a client may also use workers from
+other ServerDefs, under names of its own, so its ops carry a `Contact` for each.
 """
 
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ from ringleader.cluster.rpc.handshake import Identity
 
 
 class Contact(NamedTuple):
-    """A worker: the client's name for it, its address, and who it takes itself to be."""
+    """How to reach a worker: the client's name for it, its address, and its own identity."""
 
     name: str
     address: str
@@ -30,6 +30,6 @@ def find_peer(control_plane: ControlPlane, name: str, contacts: Contacts) -> cha
     found = next((Contact(*contact) for contact in contacts if contact[0] == name), None)
     if found is None:
         return control_plane.peer(name)
-    near = found.cluster_id == control_plane.identity.cluster_id
-    address = control_plane.peer(found.task).address if near else found.address
+    is_ours = found.cluster_id == control_plane.identity.cluster_id
+    address = control_plane.peer(found.task).address if is_ours else found.address
     return channels.Peer(address, Identity(found.cluster_id, found.task), alias=name)

@@ -1,4 +1,4 @@
-"""Calls an op's kernel, and words its failure."""
+"""Calls an op's kernel: sizes its outputs, holds off the process's exit, and words a failure."""
 
 import atexit
 import threading
@@ -10,7 +10,7 @@ import numpy as np
 
 from ringleader.core.dtypes import Array
 from ringleader.core.errors import CancelledError, RingleaderError, translate
-from ringleader.core.ops import OpDef
+from ringleader.core.ops import OpDef, Spec
 from ringleader.core.ops.variables import Cell
 
 _STORED: Any = (np.ndarray, Cell)
@@ -19,7 +19,7 @@ _exiting: list[bool] = []
 
 
 def evaluate(op: OpDef, inputs: Sequence[Array], attributes: Mapping[str, Any]) -> list[Array]:
-    """Run an op that needs no context, with NumPy's warnings off: NaN and infinity are results."""
+    """Run an op that needs no context. The caller turns NumPy's warnings off."""
     result = op.kernel(*inputs, **attributes)
     if op.many_outputs:
         return [np.asarray(output) for output in result]
@@ -32,8 +32,22 @@ def compute(op: OpDef, inputs: Sequence[Array], attributes: Mapping[str, Any]) -
         return evaluate(op, inputs, attributes)
 
 
+def output_sizes(
+    op: OpDef, inputs: Sequence[Array], attributes: Mapping[str, Any], room: int
+) -> list[int]:
+    """Check the inputs' shapes, and return each output's bytes, or bounds that fit in `room`."""
+    specs = op.infer([Spec(x.dtype, x.shape) for x in inputs], attributes)
+
+    def sizes(length: int) -> list[int]:
+        return [Spec(d, tuple(length if n is None else n for n in s)).nbytes for d, s in specs]
+
+    if op.max_length and sum(most := sizes(op.max_length(*inputs))) <= room:
+        return most
+    return sizes(op.length(*inputs, **attributes) if op.length else 0)
+
+
 class computing:
-    """A block under which the process must not exit. As a generator it would cost a microsecond."""
+    """Delays the process's exit for a block. A class is a microsecond faster than a generator."""
 
     def __enter__(self) -> None:
         _computing.add(threading.get_ident())

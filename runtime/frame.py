@@ -10,9 +10,8 @@ from ringleader.core.deadline import Deadline
 from ringleader.core.dtypes import Array
 from ringleader.core.errors import DeadlineExceededError, RingleaderError
 from ringleader.core.ops import OpDef, Spec, find_op
-from ringleader.runtime import sizes
 from ringleader.runtime.contacts import Contacts
-from ringleader.runtime.execution import check_exiting, computing
+from ringleader.runtime.execution import check_exiting, computing, output_sizes
 from ringleader.runtime.groups import Lineup
 from ringleader.runtime.kernel_context import KernelContext
 from ringleader.storage.files import Files, own_files
@@ -30,12 +29,12 @@ class Frame:
         return own_files()
 
     def check(self) -> None:
-        """Raise if the call should not go round its loop again."""
+        """Raise if the call should stop before its loop's next iteration."""
         check_exiting()
         if reason := self._interruption():
             raise reason.reworded(f"a loop was stopped: {reason}")
 
-    def admit(self, op: OpDef, inputs: Sequence[Array], attributes: Mapping[str, Any]) -> None:
+    def check_op(self, op: OpDef, inputs: Sequence[Array], attributes: Mapping[str, Any]) -> None:
         """Raise if shapes that have only now become known do not fit the op, or the memory."""
         op.infer([Spec(x.dtype, x.shape) for x in inputs], attributes)
 
@@ -47,7 +46,7 @@ class WorkerFrame(Frame):
         super().__init__(context.interruption)
         self._context, self._groups, self._contacts = context, groups, contacts
         self._everyone = Lineup(groups[0][0], groups[0][1], contacts) if groups else None
-        # A peer that is slow is not late, and one that dies breaks the group.
+        # No timeout by default: a peer may compute for long, and one that dies breaks the group.
         self._deadline = Deadline(context.operation_timeout or math.inf)
         self._sends: dict[int, concurrent.futures.Future[None]] = {}
 
@@ -60,7 +59,7 @@ class WorkerFrame(Frame):
     def running(self) -> Iterator[None]:
         """Enclose the call, so that it fails on all of its tasks or on none."""
         if self._everyone is None:
-            # A call that waits for other tasks must hold up neither another call nor an exit.
+            # Only here, since a call that waits for other tasks must not block a core or the exit.
             with self._context.cores or contextlib.nullcontext(), computing():
                 yield
             return
@@ -79,13 +78,13 @@ class WorkerFrame(Frame):
         if self._everyone:
             self._context.groups.check(self._everyone)
 
-    def admit(self, op: OpDef, inputs: Sequence[Array], attributes: Mapping[str, Any]) -> None:
-        """See `Frame.admit`."""
+    def check_op(self, op: OpDef, inputs: Sequence[Array], attributes: Mapping[str, Any]) -> None:
+        """See `Frame.check_op`."""
         store = self._context.store
-        store.admit(sum(sizes.of_outputs(op, inputs, attributes, store.room)))
+        store.check_room(sum(output_sizes(op, inputs, attributes, store.room)))
 
     def send(self, x: Array, peer: int, tag: int) -> list[Array]:
-        """Start sending. In a loop, the last round's must have left, which bounds the queue."""
+        """Start a send. In a loop, first wait for the previous one, so that they cannot pile up."""
         if previous := self._sends.get(tag):
             previous.result()
         self._sends[tag] = self._mailbox.send(x, peer, tag, self._deadline.remaining)

@@ -27,14 +27,14 @@ class Compiled:
         self.graph, self.nbytes = graph, nbytes
         self.peak_bytes = analysis.peak_bytes(graph)
         self.output_bytes = sum(graph.spec(edge).nbytes for edge in graph.outputs)
-        self._program = find_engine(engine)(graph)
+        self._engine = find_engine(engine)(graph)
 
     def run(self, frame: Frame, inputs: Any, timed: bool) -> list[Array]:
         """Return the outputs. If `timed`, one more has the seconds that each node took."""
         if len(inputs) != len(self.graph.inputs):
             raise InvalidArgumentError(f"{self.graph.name} takes {len(self.graph.inputs)} inputs")
         timings: dict[str, float] = {}
-        outputs = self._program(frame, inputs, timings if timed else None)
+        outputs = [*self._engine(frame, inputs, timings if timed else None)]
         if timed:
             outputs.append(np.array([timings.get(node.name, 0.0) for node in self.graph.nodes]))
         return outputs
@@ -78,5 +78,5 @@ call = define(
     many_outputs=True,
     stateful=True,
     takes_context=True,
-    excuse=collective_ops.withdraw,
+    on_skip=collective_ops.withdraw,
 )

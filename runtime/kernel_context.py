@@ -1,4 +1,4 @@
-"""What a worker lends to the kernels that reach beyond their inputs."""
+"""What a worker provides to kernels that need more than their inputs."""
 
 import dataclasses
 import threading
@@ -22,8 +22,8 @@ class KernelContext:
     transfers: Callable[[str, Contacts], TransferClient]
     operation_timeout: float | None
     files: Files
-    # The rest is set by the stream's runner.
-    store: TensorStore = dataclasses.field(init=False)
-    cores: threading.Semaphore | None = None
-    # Returns why the op that is running should stop, if it should.
+    store: TensorStore
+    # Held while a kernel computes, if the ServerDef limits how many may.
+    cores: threading.Semaphore | None
+    # Returns why the running op should stop, if it should. The `OpRunner` sets it.
     interruption: Callable[[], RingleaderError | None] = lambda: None

@@ -41,7 +41,7 @@ def resident_bytes() -> int:
 
 
 def return_freed_memory() -> None:
-    """Have the allocator give the system what it has kept. Only glibc needs telling."""
+    """Return freed memory to the system, which glibc's allocator would otherwise keep."""
     gc.collect()
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
@@ -72,7 +72,7 @@ class Ledger:
 
 
 class Budget:
-    """The bytes that all of a worker's clients together may hold. Like a ledger, it has no lock."""
+    """The bytes that all of a worker's clients together may hold. It too takes no lock."""
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
@@ -116,8 +116,8 @@ class TensorStore:
         """How many more bytes the worker may hold."""
         return self._budget.limit - self._budget.used
 
-    def admit(self, size: int) -> None:
-        """Raise unless there is room for so many more bytes."""
+    def check_room(self, size: int) -> None:
+        """Raise unless there is room for `size` more bytes."""
         self._budget.charge(size)
         self._budget.refund(size)
 
@@ -136,7 +136,7 @@ class TensorStore:
 
     @contextlib.contextmanager
     def borrowed(self, size: int, device: int, *, reserved: int = 0) -> Iterator[None]:
-        """Count what a function holds while it runs, of which some is `reserved` already."""
+        """Count a function's working memory for a block. `reserved` bytes are charged already."""
         self._budget.charge(more := max(0, size - reserved))
         self.ledger(device).add(size)
         try:
@@ -163,13 +163,13 @@ class TensorStore:
         return isinstance(self.find(handle), np.ndarray) and is_private(lambda: self.get(handle))
 
     def hand_over(self, old: int, new: int) -> None:
-        """Make a tensor another handle's too. Its bytes count once, as the new one's."""
+        """Give a tensor a second handle. Its bytes count once, under the new one."""
         self.release(new)
         self._tensors[new] = self._tensors[old]
         self._tensors[old] = self.get(old), None
 
     def poison(self, handle: int, error: RingleaderError) -> None:
-        """Note that a tensor will never exist."""
+        """Store the error of the op that should have made a tensor."""
         self.release(handle)
         self._errors[handle] = error
 

@@ -1,6 +1,8 @@
-"""Runs one stream of a client's ops, in order, on a thread of its own unless they are trivial.
+"""Runs one stream of a client's ops, in order.
 
-The runner alone decides whether an op started or was dropped, so a client never has to guess.
+The event loop calls `accept`. It runs a few trivial ops itself if the runner's thread is idle, and
+queues any other batch for that thread. A failure halts its generation: the later ops are dropped
+with the same error. Only the runner decides which ops were dropped, so a client never has to guess.
 """
 
 import collections
@@ -14,17 +16,12 @@ import numpy as np
 from ringleader.core import encoding
 from ringleader.core.device_name import cpu_name
 from ringleader.core.dtypes import Array
-from ringleader.core.errors import (
-    NotFoundError,
-    ResourceExhaustedError,
-    RingleaderError,
-)
+from ringleader.core.errors import NotFoundError, ResourceExhaustedError, RingleaderError
 from ringleader.proto.worker_pb2 import Batch, Op, Progress
-from ringleader.runtime.batches import Form, Instruction, read_program
-from ringleader.runtime.execution import compute, evaluate, located
+from ringleader.runtime.batches import DecodedOp, Instruction, read_program
+from ringleader.runtime.execution import compute, evaluate, located, output_sizes
 from ringleader.runtime.kernel_context import KernelContext
-from ringleader.runtime.memory import OUTPUT_BITS, TensorStore
-from ringleader.runtime.sizes import of_outputs
+from ringleader.runtime.memory import OUTPUT_BITS
 
 MAX_QUEUED_OPS = 1 << 20
 MAX_QUEUED_BYTES = 2 << 30
@@ -32,53 +29,39 @@ _MAX_TRIVIAL_OPS = 8
 
 
 class OpRunner:
-    """`notify` is called after each op, with True if a client may be waiting for the news.
+    """`notify` is called after each op, with True if the client should hear at once."""
 
-    `cores`, if there is a limit, is held while a kernel computes.
-    """
-
-    def __init__(
-        self,
-        store: TensorStore,
-        context: KernelContext,
-        cores: threading.Semaphore | None,
-        notify: Callable[[bool], None],
-    ) -> None:
-        # An op's failure is appended before the op is counted as finished.
+    def __init__(self, context: KernelContext, notify: Callable[[bool], None]) -> None:
+        # Both are appended to before `finished` counts the op, so reports never run ahead of them.
         self.failures: collections.deque[tuple[int, RingleaderError]] = collections.deque()
-        # So are a dynamic op's outputs.
         self.outputs: collections.deque[Progress.Outputs] = collections.deque()
         self.finished = self.failed = 0
         self.current: Op | None = None
         self._accepted = self._bytes_queued = self._bytes_run = 0
-        self._store = store
-        self._context = context
-        self._cores = cores
+        self._context, self._store, self._cores = context, context.store, context.cores
         self._notify = notify
-        context.store, context.cores, context.interruption = store, cores, self._interruption
+        context.interruption = lambda: self._stopped or self._halts.get(self._generation)
         self._halts: dict[int, RingleaderError] = {}
         self._generation = 0
         self._stopped: RingleaderError | None = None
-        self._batches: queue.SimpleQueue[tuple[list[Instruction], list[str], int] | None] = (
-            queue.SimpleQueue()
-        )
+        self._batches = queue.SimpleQueue[tuple[list[Instruction], list[str], int] | None]()
         self._thread = threading.Thread(target=self._work, name="ringleader-ops", daemon=True)
         self._thread.start()
 
     @property
-    def backlog(self) -> int:
+    def pending(self) -> int:
         """The number of ops that are queued or running."""
         return 0 if self._stopped else self._accepted - self.finished
 
     def accept(self, batch: Batch) -> None:
-        """Act on a batch's urgent parts, and queue the rest."""
+        """Apply a batch's halts and aborts now, and run or queue its ops."""
         for halt in batch.halts:
             self._halts.setdefault(halt.generation, encoding.decode_error(halt.error))
         for abort in batch.aborts:
             self._context.groups.abort(abort.group, encoding.decode_error(abort.error))
         program, count = read_program(batch)
         queued_bytes = self._bytes_queued - self._bytes_run
-        if self.backlog + count > MAX_QUEUED_OPS or queued_bytes > MAX_QUEUED_BYTES:
+        if self.pending + count > MAX_QUEUED_OPS or queued_bytes > MAX_QUEUED_BYTES:
             raise ResourceExhaustedError(
                 f"an executor may have at most {MAX_QUEUED_OPS:,} ops or "
                 f"{MAX_QUEUED_BYTES >> 30} GiB queued on a worker: lower its max_in_flight"
@@ -104,7 +87,7 @@ class OpRunner:
         return not self._thread.is_alive()
 
     def _is_trivial(self, batch: Batch) -> bool:
-        """Whether to run a batch at once, which saves a client that waits two thread switches."""
+        """Whether to run a batch at once, which saves two thread switches."""
         if self._bytes_run < self._bytes_queued or batch.closed_groups or self._cores:
             return False
         return all(op.trivial for op in batch.ops)
@@ -129,93 +112,90 @@ class OpRunner:
             if self._stopped:
                 return
             self.current = instruction[0].message
-            first_failure = self._step(*instruction)
+            first_failure = self._run_or_drop(*instruction)
             self.current = None
             self.finished += 1
             self._notify(first_failure or self.finished == self._accepted)
 
-    def _step(self, form: Form, number: int, handles: list[int]) -> bool:
+    def _run_or_drop(self, op: DecodedOp, number: int, handles: list[int]) -> bool:
         """Run or drop one op, and return whether it is the first of its generation to fail."""
-        if form.generation > self._generation:
-            self._generation = form.generation
-            for generation in [g for g in list(self._halts) if g < form.generation]:
+        if op.generation > self._generation:
+            self._generation = op.generation
+            for generation in [g for g in list(self._halts) if g < op.generation]:
                 del self._halts[generation]
-        halted = self._halts.get(form.generation) if self._halts else None
-        error = halted or self._run(form, number, handles)
+        halted = self._halts.get(op.generation) if self._halts else None
+        error = halted or self._run(op, number, handles)
         if error is None:
             return False
-        if not form.message.independent:
-            self._halts.setdefault(form.generation, error)
+        if not op.message.independent:
+            self._halts.setdefault(op.generation, error)
         if halted:
-            self._excuse(form, error)
+            self._skip(op, error)
         # A sync executor's failure is raised at the call, and its tensor keeps the old handle.
-        restores = form.message.replaces and not form.message.independent
+        restores = op.message.replaces and not op.message.independent
         if restores and handles and self._store.find(handles[0]) is not None:
             self._store.hand_over(handles[0], number << OUTPUT_BITS)
         else:
-            for index in range(len(form.devices)):
+            for index in range(len(op.devices)):
                 self._store.poison(number << OUTPUT_BITS | index, error)
         self.failures.append((number, error))
         self.failed += 1
         return not halted
 
-    def _run(self, form: Form, number: int, handles: list[int]) -> RingleaderError | None:
+    def _run(self, op: DecodedOp, number: int, handles: list[int]) -> RingleaderError | None:
         try:
-            # Asked first, since `inputs` will hold the array too.
-            in_place = form.donates and self._store.is_private(handles[0])
-            inputs = form.error or self._inputs(form, handles)
+            # Checked first, since `inputs` adds a reference to the array.
+            in_place = op.donates and self._store.is_private(handles[0])
+            inputs = op.error or self._inputs(op, handles)
             if isinstance(inputs, RingleaderError):
-                self._excuse(form, inputs)
+                self._skip(op, inputs)
                 return inputs
-            if in_place and (kernel := form.definition.in_place):
+            if in_place and (kernel := op.definition.in_place):
                 with self._cores or contextlib.nullcontext():
-                    kernel(*inputs, **form.attributes)
+                    kernel(*inputs, **op.attributes)
                 self._store.hand_over(handles[0], number << OUTPUT_BITS)
                 return None
-            if form.trivial and not self._cores:
-                outputs = evaluate(form.definition, inputs, form.attributes)
+            if op.trivial and not self._cores:
+                outputs = evaluate(op.definition, inputs, op.attributes)
             else:
-                outputs = self._compute(form, number, inputs)
-            for index, device in enumerate(form.devices):
+                outputs = self._compute(op, number, inputs)
+            for index, device in enumerate(op.devices):
                 self._store.put(number << OUTPUT_BITS | index, outputs[index], device)
         except Exception as error:
-            return self._locate(form, error)
+            return self._locate(op, error)
         return None
 
-    def _compute(self, form: Form, number: int, inputs: list[Array]) -> list[Array]:
-        op, sizes, dynamic = form.definition, form.message.sizes[:], form.message.dynamic
-        if dynamic and not op.takes_context:
-            sizes = of_outputs(op, inputs, form.attributes, self._store.room)
+    def _compute(self, op: DecodedOp, number: int, inputs: list[Array]) -> list[Array]:
+        definition, sizes, dynamic = op.definition, op.message.sizes[:], op.message.dynamic
+        if dynamic and not definition.takes_context:
+            sizes = output_sizes(definition, inputs, op.attributes, self._store.room)
         try:
-            for index, size in enumerate(sizes[: len(form.devices)]):
+            for index, size in enumerate(sizes[: len(op.devices)]):
                 self._store.reserve(number << OUTPUT_BITS | index, size)
         except ResourceExhaustedError as error:
-            self._excuse(form, self._locate(form, error))
+            self._skip(op, self._locate(op, error))
             raise
-        if op.takes_context:
-            outputs: list[Array] = op.kernel(self._context, *inputs, **form.attributes)
+        if definition.takes_context:
+            outputs: list[Array] = definition.kernel(self._context, *inputs, **op.attributes)
         else:
             with self._cores or contextlib.nullcontext():
-                outputs = compute(op, inputs, form.attributes)
+                outputs = compute(definition, inputs, op.attributes)
         if dynamic:
             layouts = map(encoding.encode_layout, outputs)
             self.outputs.append(Progress.Outputs(op=number, layouts=layouts))
         return outputs
 
-    def _interruption(self) -> RingleaderError | None:
-        return self._stopped or self._halts.get(self._generation)
-
-    def _locate(self, form: Form, error: Exception) -> RingleaderError:
+    def _locate(self, op: DecodedOp, error: Exception) -> RingleaderError:
         task = self._context.task
-        device = cpu_name(task, form.devices[0]) if form.devices else task
-        return located(error, form.message.name, device, form.message.site)
+        device = cpu_name(task, op.devices[0]) if op.devices else task
+        return located(error, op.message.name, device, op.message.site)
 
-    def _inputs(self, form: Form, handles: list[int]) -> list[Array] | RingleaderError:
+    def _inputs(self, op: DecodedOp, handles: list[int]) -> list[Array] | RingleaderError:
         """Return an op's inputs, or the error that it inherits from one of them."""
         inputs, constants = [], 0
         for handle in handles:
             if not handle:
-                inputs.append(form.constants[constants])
+                inputs.append(op.constants[constants])
                 constants += 1
             elif (array := self._store.find(handle)) is not None:
                 inputs.append(array)
@@ -225,8 +205,8 @@ class OpRunner:
                 raise NotFoundError(f"there is no tensor with handle {handle}")
         return inputs
 
-    def _excuse(self, form: Form, error: RingleaderError) -> None:
+    def _skip(self, op: DecodedOp, error: RingleaderError) -> None:
         # The op has failed already, and a second error would only hide the first.
         with contextlib.suppress(Exception):
-            if excuse := form.definition.excuse:
-                excuse(self._context, error, **form.attributes)
+            if on_skip := op.definition.on_skip:
+                on_skip(self._context, error, **op.attributes)

@@ -15,7 +15,7 @@ from ringleader.storage.checkpoints import parts
 from ringleader.storage.checkpoints.manifest import Manifest
 from ringleader.storage.urls import Url
 
-_REPORT = [Spec(np.dtype(np.uint8), (None,))]
+_JSON = [Spec(np.dtype(np.uint8), (None,))]
 
 _with_files = functools.partial(
     define,
@@ -27,22 +27,22 @@ _with_files = functools.partial(
 )
 
 
-def _report(value: Any) -> list[Array]:
+def _as_json(value: Any) -> list[Array]:
     return [np.frombuffer(json.dumps(value).encode(), np.uint8)]
 
 
 def _identify(context: Any, *, url: str, revision: int) -> list[Array]:
-    return _report(context.files.identify(Url.parse(url), revision))
+    return _as_json(context.files.identify(Url.parse(url), revision))
 
 
 def _digest(context: Any, *, url: str) -> list[Array]:
-    return _report(context.files.digest(Url.parse(url)))
+    return _as_json(context.files.digest(Url.parse(url)))
 
 
 def _describe(context: Any, *, url: str, key: str | None, shard: Any, revision: int) -> list[Array]:
     with context.files.reading(Url.parse(url), cached=True, revision=revision) as reader:
         dtype, shape = array_files.describe(reader, key, shard)
-    return _report([dtypes.name_of(dtype), shape, reader.id])
+    return _as_json([dtypes.name_of(dtype), shape, reader.id])
 
 
 def _load(
@@ -75,7 +75,7 @@ def _save(context: Any, *arrays: Array, url: str, keys: tuple[str, ...] | None) 
 
 
 def _write_part(context: Any, *arrays: Array, url: str, file: str, keys: tuple[str, ...]) -> Any:
-    return _report(parts.write(context.files, Url.parse(url), file, keys, arrays))
+    return _as_json(parts.write(context.files, Url.parse(url), file, keys, arrays))
 
 
 def _restore(context: Any, manifest: Array, *, url: str, shard: Any, specs: Any) -> list[Array]:
@@ -83,12 +83,12 @@ def _restore(context: Any, manifest: Array, *, url: str, shard: Any, specs: Any)
     return parts.read(context.files, folder, Manifest.decode(manifest.tobytes(), folder), shard)
 
 
-identify = _with_files("identify_file", _identify, lambda **_: _REPORT)
-digest = _with_files("digest_file", _digest, lambda **_: _REPORT)
-describe = _with_files("describe_file", _describe, lambda **_: _REPORT)
+identify = _with_files("identify_file", _identify, lambda **_: _JSON)
+digest = _with_files("digest_file", _digest, lambda **_: _JSON)
+describe = _with_files("describe_file", _describe, lambda **_: _JSON)
 load = _with_files("load", _load, lambda *, dtype, shape, **_: [rules.new_tensor(dtype, shape)])
 save = _with_files("save", _save, lambda *arrays, url, keys: [])
-write_part = _with_files("checkpoint.write", _write_part, lambda *arrays, **_: _REPORT)
+write_part = _with_files("checkpoint.write", _write_part, lambda *arrays, **_: _JSON)
 restore = _with_files(
     "checkpoint.read", _restore, lambda _, *, specs, **__: [Spec(*s) for s in specs]
 )

@@ -16,7 +16,7 @@ def _copy(
 
 # Brings an input from another worker.
 copy = define("copy", _copy, lambda x: x, stateful=True, takes_context=True)
-# Carries off the releases that are queued ahead of it.
+# Waiting for it shows that the worker has done the releases that were queued before it.
 nothing = define(
     "nothing", lambda context: [], list, stateful=True, takes_context=True, many_outputs=True
 )

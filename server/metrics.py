@@ -1,4 +1,4 @@
-"""Prometheus metrics, over HTTP. They need no credentials, so they are numbers and nothing else."""
+"""Prometheus metrics, over HTTP. Anyone may read them, so they hold only numbers."""
 
 import contextlib
 import socket
@@ -30,7 +30,7 @@ class _Handler(WSGIRequestHandler):
 
 
 class _HttpServer(socketserver.ThreadingMixIn, WSGIServer):
-    """Prometheus's own server would give a thread and a descriptor to any number of strangers."""
+    """Limits its connections, which prometheus_client's own server does not."""
 
     daemon_threads = True
 
@@ -40,17 +40,17 @@ class _HttpServer(socketserver.ThreadingMixIn, WSGIServer):
         self.socket = listener
         self.server_name, self.server_port = listener.getsockname()[:2]
         self.setup_environ()
-        self._places = threading.Semaphore(MAX_SCRAPERS)
+        self._capacity = threading.Semaphore(MAX_SCRAPERS)
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
-        return self._places.acquire(blocking=False)
+        return self._capacity.acquire(blocking=False)
 
     def finish_request(self, request: Any, client_address: Any) -> None:
         try:
             with contextlib.suppress(OSError):
                 super().finish_request(request, client_address)
         finally:
-            self._places.release()
+            self._capacity.release()
 
 
 class Metrics(Collector):
@@ -87,10 +87,11 @@ class Metrics(Collector):
 
     async def _measure(self) -> list[tuple[str, str, float]]:
         me, service = self._control_plane.describe(), self._service
-        members = service.plane.accounts()
-        waits = [time.monotonic() - call.began for member in members for call in member.pending]
-        worlds = [member for member in members if member.HasField("epoch")]
+        groups = service.plane.accounts()
+        waits = [time.monotonic() - call.began for group in groups for call in group.pending]
+        worlds = [group for group in groups if group.HasField("epoch")]
         (ops, failed_ops), cache = service.op_counts(), service.files.cache
+        refusals = self._control_plane.listener.refusals
         return [
             ("leader", "1 if this task leads.", me.leader == me.task),
             ("has_leader", "1 if this task knows of a leader.", bool(me.leader)),
@@ -111,9 +112,5 @@ class Metrics(Collector):
             ("collectives_total", "Collectives that it has begun.", service.plane.collectives),
             ("pending_calls", "Collectives and messages that are waiting.", len(waits)),
             ("longest_wait_seconds", "The age of the oldest of those.", max(waits, default=0)),
-            (
-                "refused_calls_total",
-                "Calls refused at the handshake.",
-                self._control_plane.listener.refusals,
-            ),
+            ("refused_calls_total", "Calls refused at the handshake.", refusals),
         ]

@@ -11,28 +11,25 @@ from ringleader.cluster.rpc import channels, loop
 from ringleader.core import encoding
 from ringleader.proto.worker_pb2 import Batch, Progress
 from ringleader.runtime.kernel_context import KernelContext
-from ringleader.runtime.memory import TensorStore
 from ringleader.runtime.op_runner import OpRunner
 
 # A report costs as much as dozens of small ops, so a busy stream sends one only this often.
 _REPORT_INTERVAL = 0.002
 _MAX_VALUES_PER_REPORT = 64
-_MAX_NOTES_PER_REPORT = 512
+_MAX_ENTRIES_PER_REPORT = 512
 
 
 class OpStream:
-    """Use it on the event loop."""
+    """Feeds an `OpRunner` and reports its progress. Use it on the event loop."""
 
-    def __init__(
-        self, store: TensorStore, kernel_context: KernelContext, cores: threading.Semaphore | None
-    ) -> None:
-        self._store = store
+    def __init__(self, kernel_context: KernelContext) -> None:
+        self._store = kernel_context.store
         self._wanted: set[int] = set()
         self._reported = 0
         self._loop_thread = threading.get_ident()
-        self._news = asyncio.Event()
+        self._has_progress = asyncio.Event()
         self._report_due = False
-        self.runner = OpRunner(store, kernel_context, cores, self._notify)
+        self.runner = OpRunner(kernel_context, self._notify)
 
     async def serve(self, batch: Batch, context: channels.Context) -> None:
         """Serve the call, whose first batch has been read, until the client ends it."""
@@ -42,7 +39,7 @@ class OpStream:
                 self._wanted.update(batch.reads)
                 self.runner.accept(batch)
                 if any(map(self._is_settled, batch.reads)):
-                    self._news.set()
+                    self._has_progress.set()
                 batch = await context.read()
         finally:
             reporting.cancel()
@@ -51,20 +48,20 @@ class OpStream:
         if self._report_due and not urgent:
             return
         if threading.get_ident() == self._loop_thread:
-            self._news.set()
+            self._has_progress.set()
         elif urgent:
-            loop.call_soon(self._news.set)
+            loop.call_soon(self._has_progress.set)
         else:
             self._report_due = True
             loop.call_soon(self._report_later)
 
     def _report_later(self) -> None:
-        asyncio.get_running_loop().call_later(_REPORT_INTERVAL, self._news.set)
+        asyncio.get_running_loop().call_later(_REPORT_INTERVAL, self._has_progress.set)
 
     async def _report(self, context: channels.Context) -> None:
         with contextlib.suppress(*channels.STREAM_ERRORS):
-            while await self._news.wait():
-                self._news.clear()
+            while await self._has_progress.wait():
+                self._has_progress.clear()
                 self._report_due = False
                 progress = self._progress()
                 if progress.finished or progress.failures or progress.values or progress.outputs:
@@ -75,12 +72,12 @@ class OpStream:
         finished = self.runner.finished
         failures, outputs = self.runner.failures, self.runner.outputs
         progress, last_error = Progress(), None
-        while failures and len(progress.failures) < _MAX_NOTES_PER_REPORT:
+        while failures and len(progress.failures) < _MAX_ENTRIES_PER_REPORT:
             op, error = failures.popleft()
             if error is not last_error:
                 progress.failures.add(error=encoding.encode_error(last_error := error))
             progress.failures[-1].ops.append(op)
-        while outputs and len(progress.outputs) < _MAX_NOTES_PER_REPORT:
+        while outputs and len(progress.outputs) < _MAX_ENTRIES_PER_REPORT:
             progress.outputs.append(outputs.popleft())
         if not (failures or outputs):
             progress.finished, self._reported = finished - self._reported, finished
@@ -94,7 +91,7 @@ class OpStream:
             if isinstance(array, np.ndarray) and array.nbytes <= encoding.MAX_INLINE_BYTES:
                 value.CopyFrom(encoding.encode_tensor(array))
         if failures or outputs or len(ready) == _MAX_VALUES_PER_REPORT:
-            self._news.set()
+            self._has_progress.set()
         return progress
 
     def _is_settled(self, handle: int) -> bool:

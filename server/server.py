@@ -8,7 +8,7 @@ from ringleader.cluster.config.settings import Settings
 from ringleader.cluster.config.tls import TLS
 from ringleader.cluster.rpc import forking
 from ringleader.cluster.server_def import ServerDef
-from ringleader.core.deadline import Deadline
+from ringleader.core.deadline import Deadline, seconds
 from ringleader.core.errors import DeadlineExceededError, FailedPreconditionError, InvalidTypeError
 from ringleader.server.worker import Worker
 
@@ -57,7 +57,7 @@ class Server:
         """Hand the lead over, give queued ops `grace` seconds, and then end every call."""
         if forking.is_child:
             return
-        Deadline(grace)
+        seconds(grace)  # Refuse a bad value before anything has stopped.
         with self._lock:
             atexit.unregister(self.stop)
             worker, self._worker = self._worker, None

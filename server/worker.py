@@ -1,4 +1,4 @@
-"""A running task, as both `Server` and `init` start one."""
+"""A running task, which both `Server` and `init` start."""
 
 import contextlib
 import logging
@@ -23,7 +23,7 @@ _log = logging.getLogger(__name__)
 
 
 class Worker:
-    """A running task: its place in the cluster, its data plane and its clients' connections."""
+    """A task's control plane, its `WorkerService`, and its health and metrics ports."""
 
     control_plane: ControlPlane
     service: WorkerService
@@ -32,10 +32,10 @@ class Worker:
         transports.usable(settings)
         # Off the loop, since it imports a large package.
         lease = LeaseStore(settings.lease) if settings.lease else None
-        self._accessories = contextlib.ExitStack()
+        self._cleanups = contextlib.ExitStack()
         loop.run(self._start(server_def, settings, lease))
         try:
-            self._equip(server_def, settings)
+            self._start_extras(server_def, settings)
         except BaseException:
             self.stop()
             raise
@@ -44,23 +44,23 @@ class Worker:
 
     def stop(self, grace: float | None = 0.0) -> None:
         """Hand the lead over, give queued ops `grace` seconds, and then free the ports."""
-        with self._accessories:
+        with self._cleanups:
             loop.run(self._stop(Deadline(grace)))
 
-    def _equip(self, server_def: ServerDef, settings: Settings) -> None:
+    def _start_extras(self, server_def: ServerDef, settings: Settings) -> None:
         if threads := server_def.intra_op_threads or _threads_for_container():
             limits = threadpoolctl.threadpool_limits(threads)
-            self._accessories.callback(limits.restore_original_limits)
+            self._cleanups.callback(limits.restore_original_limits)
         if settings.metrics_port:
             # Imported here so that a worker without metrics starts sooner.
             from ringleader.server.metrics import Metrics
 
-            self._accessories.callback(Metrics(self.control_plane, self.service).close)
+            self._cleanups.callback(Metrics(self.control_plane, self.service).close)
 
     async def _start(
         self, server_def: ServerDef, settings: Settings, lease: LeaseStore | None
     ) -> None:
-        # Before any other port is taken, so that a refusal leaves nothing behind.
+        # Try these ports first, so that a busy one fails the start with nothing to undo.
         address = server_def.cluster.address(server_def.task)
         for port in filter(None, (settings.health_port, settings.metrics_port)):
             for interface in Address.parse(address).interfaces():

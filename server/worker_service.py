@@ -41,10 +41,10 @@ from ringleader.storage.files import Files
 from ringleader.storage.plugins import connections
 
 MAX_CONTEXTS = 1024
-# Each has a thread.
+# Each stream has a thread.
 MAX_STREAMS = 4096
 MAX_TRANSFERS = 4096
-# The rest is for the interpreter, and for what kernels and collectives use while they run.
+# Tensors' default share of memory. The rest is for Python, and for running kernels and collectives.
 _MEMORY_SHARE = 0.8
 _RELEASE_SECONDS = 0.5
 _TIDY_SECONDS = 1.0
@@ -56,12 +56,12 @@ class _Connection:
     # The client's name for this task.
     task: str
     store: TensorStore
-    given_up: asyncio.Event = dataclasses.field(default_factory=asyncio.Event)
+    replaced: asyncio.Event = dataclasses.field(default_factory=asyncio.Event)
     runners: list[OpRunner] = dataclasses.field(default_factory=list)
 
 
 class WorkerService:
-    """Use it on the event loop."""
+    """Use it on the event loop. Only `_reserve` and `_transfer` run on transfers' threads."""
 
     def __init__(self, control_plane: ControlPlane) -> None:
         self.plane = DataPlane(control_plane, self._serve_transfers)
@@ -99,10 +99,10 @@ class WorkerService:
     async def stop(self, grace: Deadline) -> None:
         """Take no new client, let queued ops finish until `grace` runs out, and end the rest."""
         self._draining = True
-        # Work that ends may be followed by a download of its result.
+        # Wait for a quiet spell, since the client may download a result just after its op ends.
         quiet = Deadline(0)
         while not grace.expired:
-            if self._downloads or any(runner.backlog for runner in self._runners):
+            if self._downloads or any(runner.pending for runner in self._runners):
                 quiet = Deadline(_QUIET_SECONDS)
             if quiet.expired:
                 break
@@ -122,7 +122,7 @@ class WorkerService:
         if request.connection in self._connections:
             raise AlreadyExistsError("there is already a connection with that id")
         if predecessor := self._connections.get(request.replaces):
-            predecessor.given_up.set()
+            predecessor.replaced.set()
         if self._draining:
             raise UnavailableError("it is shutting down")
         _check_room(len(self._connections), MAX_CONTEXTS, "contexts")
@@ -133,7 +133,7 @@ class WorkerService:
         try:
             await context.write(worker_pb2.Attached())
             # gRPC cancels this when the client leaves, dies, or is silent for the client timeout.
-            await connection.given_up.wait()
+            await connection.replaced.wait()
         finally:
             del self._connections[request.connection]
             for runner in connection.runners:
@@ -148,11 +148,17 @@ class WorkerService:
         connection = self._connection(first.connection)
         self._forget_ended_runners()
         _check_room(len(self._runners), MAX_STREAMS, "executors")
-        timeout = self._control_plane.server_def.operation_timeout
-        kernel_context = KernelContext(
-            connection.task, ClientGroups(self.plane), self._transfer_client, timeout, self.files
+        stream = OpStream(
+            KernelContext(
+                connection.task,
+                ClientGroups(self.plane),
+                self._transfer_client,
+                self._control_plane.server_def.operation_timeout,
+                self.files,
+                connection.store,
+                self._cores,
+            )
         )
-        stream = OpStream(connection.store, kernel_context, self._cores)
         connection.runners.append(stream.runner)
         self._runners.append(stream.runner)
         try:
@@ -166,26 +172,26 @@ class WorkerService:
         usage = self._connection(request.connection).store.ledger(request.device).usage
         return worker_pb2.MemoryUsage(**usage._asdict())
 
-    async def _serve_transfers(self, line: ControlStream) -> None:
-        if self._transfers >= MAX_TRANSFERS and line.link:
-            line.link.close()
+    async def _serve_transfers(self, stream: ControlStream) -> None:
+        if self._transfers >= MAX_TRANSFERS and stream.link:
+            stream.link.close()
         _check_room(self._transfers, MAX_TRANSFERS, "links for transfers")
         self._transfers += 1
         try:
-            await transfer.serve(line, self._admit, self._transfer, self._downloads)
+            await transfer.serve(stream, self._reserve, self._transfer, self._downloads)
         finally:
             self._transfers -= 1
 
-    def _admit(self, request: Transfer, size: int) -> None:
-        """An upload can overtake the releases that make room for it, so it gives them a moment."""
+    def _reserve(self, request: Transfer, size: int) -> None:
+        """An upload may overtake the releases that make room for it, so wait briefly for those."""
         store = self._connection(request.connection).store
-        patience = Deadline(_RELEASE_SECONDS if size <= self.budget.limit else 0)
-        while self.budget.used + size > self.budget.limit and not patience.expired:
+        deadline = Deadline(_RELEASE_SECONDS if size <= self.budget.limit else 0)
+        while self.budget.used + size > self.budget.limit and not deadline.expired:
             time.sleep(0.005)
         store.reserve(request.handle, size)
 
     def _tidy_soon(self) -> None:
-        """Shrink once the last client has gone and its threads have ended."""
+        """Return memory to the system a moment after the last client has gone."""
 
         def tidy() -> None:
             if not (self._connections or self._draining):
@@ -233,20 +239,18 @@ class WorkerService:
 
     def _running(self) -> list[str]:
         ops = filter(None, [runner.current for runner in self._runners])
-        # A collective is in its group's own record.
+        # The flight recorder lists collectives already.
         others = (op for op in ops if op.name not in OPS or not OPS[op.name].collective)
         return [f"{op.name}, submitted at {op.site}" for op in others]
 
     def _describe(self, description: Description) -> None:
-        usages = [
-            usage for connection in self._connections.values() for usage in connection.store.usages
-        ]
+        usages = [usage for each in self._connections.values() for usage in each.store.usages]
         description.resident_bytes = resident_bytes()
         description.filesystems.update({"file": "built in", **connections.installed()})
         description.clients = len(self._connections)
         description.tensors = sum(usage.tensors for usage in usages)
         description.tensor_bytes = sum(usage.current for usage in usages)
-        description.queued_ops = sum(runner.backlog for runner in self._runners)
+        description.queued_ops = sum(runner.pending for runner in self._runners)
 
 
 def _client_gone(task: str) -> RingleaderError:

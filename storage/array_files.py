@@ -1,4 +1,4 @@
-"""Files of arrays. One is written in the format that its name says, and read in the one it has."""
+"""Files of arrays. A write picks the format from the name, and a read from the first bytes."""
 
 import posixpath
 import re
@@ -11,10 +11,10 @@ from ringleader.core.ops import Spec
 from ringleader.core.text import quoted
 from ringleader.storage import formats, layout, npz, progress
 from ringleader.storage.backend import Reader
-from ringleader.storage.layout import Layout
+from ringleader.storage.layout import StoredArray
 from ringleader.storage.urls import Url
 
-# The formats that hold several arrays, and the key that each gives to one that has none.
+# The formats that hold several arrays, and the key under which each saves an unnamed one.
 DEFAULT_KEYS = {"safetensors": "tensor", "npz": "arr_0"}
 # Numbers at the end, as in "rate-0.01" or "x.npy.2", name no format.
 _NUMBERS = re.compile(r"(\.[0-9]*)+\Z")
@@ -34,7 +34,7 @@ def format_named(url: Url) -> str:
 
 
 def parts(url: Url, keys: Sequence[str] | None, arrays: Sequence[Array]) -> list[Any]:
-    """Return the pieces of a file."""
+    """Return a file's bytes as buffers, without copying the arrays."""
     if (name := format_named(url)) == "npy":
         return formats.npy_parts(*arrays)
     named = dict(zip([DEFAULT_KEYS[name]] if keys is None else keys, arrays, strict=True))
@@ -44,9 +44,9 @@ def parts(url: Url, keys: Sequence[str] | None, arrays: Sequence[Array]) -> list
 def describe(reader: Reader, key: str | None, shard: Any) -> Spec:
     """Return what `read` would give."""
     if not npz.is_archive(start := formats.first_bytes(reader)):
-        return formats.find_layout(reader, key, start).spec(shard)
-    with npz.member(reader, key) as member:
-        return formats.find_layout(member, None).spec(shard)
+        return formats.find_array(reader, key, start).spec(shard)
+    with npz.open_entry(reader, key) as entry:
+        return formats.find_array(entry, None).spec(shard)
 
 
 def read(
@@ -56,24 +56,24 @@ def read(
     expected: Spec,
     *,
     mmap: bool = False,
-    advance: progress.Advance = progress.unseen,
+    advance: progress.Advance = progress.ignore,
 ) -> Array:
     """Return an array or a shard of it, which must still be as `describe` found it."""
 
-    def take(source: Reader, where: Layout) -> Array:
+    def take(source: Reader, where: StoredArray) -> Array:
         if (found := where.spec(shard)) != expected:
             raise AbortedError(f"it has changed from {expected} to {found}")
         source.advance = advance
         return (layout.mapped if mmap else layout.read)(source, where, shard)
 
     if not npz.is_archive(start := formats.first_bytes(reader)):
-        return take(reader, formats.find_layout(reader, key, start))
-    with npz.member(reader, key) as member:
-        where = formats.find_layout(member, None)
-        if mmap and member.is_compressed:
+        return take(reader, formats.find_array(reader, key, start))
+    with npz.open_entry(reader, key) as entry:
+        where = formats.find_array(entry, None)
+        if mmap and entry.is_compressed:
             raise InvalidArgumentError("it is compressed, and cannot be mapped")
-        if mmap or not (shard is None or member.is_compressed):
-            return take(reader, where._replace(offset=member.start() + where.offset).check(reader))
-        array = take(member, where._replace(sequential=True))
-        member.verify()
+        if mmap or not (shard is None or entry.is_compressed):
+            return take(reader, where._replace(offset=entry.start() + where.offset).check(reader))
+        array = take(entry, where._replace(sequential=True))
+        entry.verify()
         return array

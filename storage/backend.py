@@ -42,9 +42,9 @@ class Backend(Protocol):
     """A filesystem."""
 
     def open(self, url: Url, *, cached: bool = False, revision: int = 0) -> Reader:
-        """Open a file. A new `revision` means that it has been written since the last."""
+        """Open a file. A new `revision` means that it was written since it was last opened."""
 
-    def show(self, url: Url) -> str:
+    def full_name(self, url: Url) -> str:
         """Return `FileId.path`, whether or not there is such a file."""
 
     def write(self, url: Url, chunks: Iterable[bytes | memoryview]) -> None:
@@ -57,7 +57,7 @@ class Backend(Protocol):
         """Return the size of each file under a folder, by its path from there."""
 
     def remove(self, url: Url, names: Iterable[str]) -> None:
-        """Remove some of what `find` gave, in order. One that is gone already is no fault."""
+        """Remove files that `find` named, in order, ignoring those that are gone already."""
 
 
 @contextlib.contextmanager

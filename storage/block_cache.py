@@ -1,4 +1,4 @@
-"""A cache in memory of the blocks of remote files."""
+"""An in-memory LRU cache of remote files' blocks."""
 
 import collections
 import dataclasses
@@ -16,8 +16,8 @@ _PRUNING_SECONDS = 1.0
 
 
 @dataclasses.dataclass(eq=False)
-class _Block:
-    # Whoever holds it is fetching.
+class _CacheBlock:
+    # Held during the fetch, so that other readers wait instead of fetching too.
     lock: threading.Lock = dataclasses.field(default_factory=threading.Lock)
     data: bytes | None = None
     fetched_at: float = 0.0
@@ -26,7 +26,7 @@ class _Block:
 class BlockCache:
     """Holds up to `capacity` bytes, and drops the least recently used.
 
-    A block that was fetched over `staleness` seconds ago takes its whole file with it. 0 is never.
+    A file is dropped once any of its blocks is `staleness` seconds old. 0 means never.
     """
 
     def __init__(
@@ -40,10 +40,8 @@ class BlockCache:
         self.size = self.hits = self.misses = 0
         self._clock = clock
         self._lock = threading.Lock()
-        self._files: dict[Hashable, dict[int, _Block]] = {}
-        self._recent: collections.OrderedDict[tuple[Hashable, int], None] = (
-            collections.OrderedDict()
-        )
+        self._files: dict[Hashable, dict[int, _CacheBlock]] = {}
+        self._recent = collections.OrderedDict[tuple[Hashable, int], None]()
         self._signatures: dict[Hashable, Hashable] = {}
         self._pruner: threading.Thread | None = None
         self._closed = threading.Event()
@@ -56,7 +54,8 @@ class BlockCache:
         """Whether every block of a read is here."""
         blocks = self._files.get(file, {})
         return self.takes(length) and all(
-            blocks.get(start, _Block()).data is not None for start in self._starts(offset, length)
+            blocks.get(start, _CacheBlock()).data is not None
+            for start in self._starts(offset, length)
         )
 
     def read(self, file: Hashable, offset: int, length: int, fetch: Fetch) -> bytes:
@@ -114,7 +113,7 @@ class BlockCache:
         with self._lock:
             if (known := self._files.get(file, {}).get(start)) and self._is_stale(known):
                 self._drop(file)
-            block = self._files.setdefault(file, {}).setdefault(start, _Block())
+            block = self._files.setdefault(file, {}).setdefault(start, _CacheBlock())
         with block.lock:
             missed = block.data is None
             data = fetch(start, self.block_size) if block.data is None else block.data
@@ -122,7 +121,7 @@ class BlockCache:
                 self.hits, self.misses = self.hits + (not missed), self.misses + missed
                 if missed:
                     block.data, block.fetched_at = data, self._clock()
-                # One that was removed meanwhile serves its readers, and is not put back.
+                # A block that was dropped during its fetch must not be put back.
                 if self._files.get(file, {}).get(start) is block:
                     self._keep(file, start, len(data), missed)
         return data
@@ -152,7 +151,7 @@ class BlockCache:
                     self._pruner = None
                     return
 
-    def _is_stale(self, block: _Block) -> bool:
+    def _is_stale(self, block: _CacheBlock) -> bool:
         age = self._clock() - block.fetched_at
         return block.data is not None and 0 < self.staleness < age
 

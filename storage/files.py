@@ -1,4 +1,4 @@
-"""Files: the one door through which a process reaches storage."""
+"""Files: all of a process's access to storage, checked against a worker's data roots."""
 
 import contextlib
 import functools
@@ -18,7 +18,7 @@ _CHUNK_BYTES = 8 << 20
 
 
 class Files:
-    """A worker's is `confined` to its data roots. A program's own has the program's rights."""
+    """Calls each URL's `Backend`. A worker's instance is `confined` to its data roots."""
 
     def __init__(self, settings: StorageSettings, *, confined: bool) -> None:
         self.cache = BlockCache(settings.block_size, settings.cache_size, settings.staleness)
@@ -28,21 +28,18 @@ class Files:
     @contextlib.contextmanager
     def reading(self, url: Url, *, cached: bool = False, revision: int = 0) -> Iterator[Reader]:
         """Open a file for a block, whose failures then name it."""
-        with explained("read", url):
-            backend, resolved = self._locate(url)
-            with contextlib.closing(
-                backend.open(resolved, cached=cached, revision=revision)
-            ) as reader:
+        with self._backend("read", url) as (backend, resolved):
+            reader = backend.open(resolved, cached=cached, revision=revision)
+            with contextlib.closing(reader):
                 yield reader
 
     def identify(self, url: Url, revision: int = 0) -> FileId:
         """Return which file a name leads to, or would."""
-        with explained("read", url):
-            backend, resolved = self._locate(url)
+        with self._backend("read", url) as (backend, resolved):
             try:
                 reader = backend.open(resolved, cached=True, revision=revision)
             except (FileNotFoundError, NotADirectoryError):
-                return FileId(backend.show(resolved))
+                return FileId(backend.full_name(resolved))
             reader.close()
             return reader.id
 
@@ -59,7 +56,7 @@ class Files:
         self,
         url: Url,
         parts: Sequence[bytes | memoryview],
-        advance: progress.Advance = progress.unseen,
+        advance: progress.Advance = progress.ignore,
     ) -> None:
         """Make a file appear whole or not at all, and return once it is durable."""
 
@@ -69,42 +66,40 @@ class Files:
                     yield (chunk := part[start : start + _CHUNK_BYTES])
                     advance(len(chunk))
 
-        with explained("write", url):
-            backend, resolved = self._locate(url)
+        with self._backend("write", url) as (backend, resolved):
             backend.write(resolved, chunks())
 
     def children(self, url: Url) -> dict[str, bool]:
         """Return the names directly in a folder, and whether each is a symbolic link."""
-        with explained("list", url):
-            backend, resolved = self._locate(url)
+        with self._backend("list", url) as (backend, resolved):
             return backend.children(resolved)
 
     def find(self, url: Url) -> dict[str, int]:
         """Return the size of each file under a folder, by its path from there."""
-        with explained("list", url):
-            backend, resolved = self._locate(url)
+        with self._backend("list", url) as (backend, resolved):
             return backend.find(resolved)
 
     def remove(self, url: Url, names: Iterable[str]) -> None:
         """Remove some of what `find` gave, in order."""
-        with explained("remove files from", url):
-            backend, resolved = self._locate(url)
+        with self._backend("remove files from", url) as (backend, resolved):
             backend.remove(resolved, names)
 
     def showing(
         self, verb: str, url: Url, total: int
     ) -> contextlib.AbstractContextManager[progress.Advance]:
-        """Show a long transfer, unless this is a worker."""
+        """Show a progress bar for a long transfer, unless this is a worker."""
         if self._roots is not None:
-            return contextlib.nullcontext(progress.unseen)
+            return contextlib.nullcontext(progress.ignore)
         return progress.shown(f"{verb} {url}", total)
 
-    def _locate(self, url: Url) -> tuple[Backend, Url]:
-        url = url if self._roots is None else urls.confine(url, self._roots)
-        return self._remote if url.scheme else LocalBackend(), url
+    @contextlib.contextmanager
+    def _backend(self, verb: str, url: Url) -> Iterator[tuple[Backend, Url]]:
+        with explained(verb, url):
+            url = url if self._roots is None else urls.confine(url, self._roots)
+            yield self._remote if url.scheme else LocalBackend(), url
 
 
 @functools.cache
 def own_files() -> Files:
-    """Return the program's own."""
+    """Return the instance that this program uses for itself, with all of its rights."""
     return Files(StorageSettings.resolve(), confined=False)

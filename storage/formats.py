@@ -24,7 +24,7 @@ from ringleader.core.errors import (
 )
 from ringleader.core.text import listing, printable, quoted
 from ringleader.storage.backend import Reader
-from ringleader.storage.layout import Layout
+from ringleader.storage.layout import StoredArray
 
 T = TypeVar("T")
 
@@ -45,7 +45,7 @@ _MAX_SAFETENSORS_HEADER_BYTES = 100_000_000
 
 
 def read_bytes(reader: Reader, offset: int, length: int) -> bytes:
-    """Return some of a file, which must have them."""
+    """Return exactly `length` bytes, or raise DataLossError."""
     if offset + length > reader.size:
         raise DataLossError(f"{reader.url} is cut short: it has only {reader.size:,} bytes")
     space = bytearray(length)
@@ -58,15 +58,15 @@ def first_bytes(reader: Reader) -> bytes:
     return read_bytes(reader, 0, min(reader.size, _FIRST_READ_BYTES))
 
 
-def find_layout(reader: Reader, key: str | None, start: bytes = b"") -> Layout:
+def find_array(reader: Reader, key: str | None, start: bytes = b"") -> StoredArray:
     """Tell the format from the file's first bytes, and return where the array is."""
     start = start or first_bytes(reader)
     if start.startswith(npy.MAGIC_PREFIX):
         if key is not None:
             raise InvalidArgumentError("a .npy file holds one array, and has no keys")
-        return _npy_layout(reader, start).check(reader)
+        return _find_in_npy(reader, start).check(reader)
     if start[_LENGTH.size :].lstrip().startswith(b"{"):
-        return _safetensors_layout(reader, start, key).check(reader)
+        return _find_in_safetensors(reader, start, key).check(reader)
     if npy.MAGIC_PREFIX.startswith(start):
         raise DataLossError(f"{reader.url} is cut short: it has only {reader.size} bytes")
     raise InvalidArgumentError("it is neither a .npy, a .npz nor a safetensors file")
@@ -90,7 +90,7 @@ def _header(reader: Reader, start: bytes, end: int, limit: int) -> bytes:
     return start[:end] + read_bytes(reader, len(start), max(0, end - len(start)))
 
 
-def _npy_layout(reader: Reader, start: bytes) -> Layout:
+def _find_in_npy(reader: Reader, start: bytes) -> StoredArray:
     major = start.ljust(12, b"\1")[6]
     if major not in (1, 2, 3):
         raise InvalidArgumentError(f".npy version {major} is not known")
@@ -108,10 +108,10 @@ def _npy_layout(reader: Reader, start: bytes) -> Layout:
         raise DataLossError(f"{reader.url} has a damaged header: {reason}") from None
     if dtype.hasobject:
         raise InvalidTypeError("it holds pickled objects, which are never read")
-    return Layout(dtype, tuple(map(int, shape)), end, fortran)
+    return StoredArray(dtype, tuple(map(int, shape)), end, fortran)
 
 
-def _safetensors_layout(reader: Reader, start: bytes, key: str | None) -> Layout:
+def _find_in_safetensors(reader: Reader, start: bytes, key: str | None) -> StoredArray:
     end = _LENGTH.size + _LENGTH.unpack_from(start)[0]
     text = _header(reader, start, end, _MAX_SAFETENSORS_HEADER_BYTES)[_LENGTH.size :]
     damaged = DataLossError(f"{reader.url} has a damaged header")
@@ -127,7 +127,7 @@ def _safetensors_layout(reader: Reader, start: bytes, key: str | None) -> Layout
             dtype = dtypes.named(_DTYPE_NAMES[code])
             lengths_fit = len(shape) <= 64 and all(type(n) is int and n >= 0 for n in shape)
             if lengths_fit and first >= 0 and last - first == math.prod(shape) * dtype.itemsize:
-                return Layout(dtype, tuple(shape), end + first)
+                return StoredArray(dtype, tuple(shape), end + first)
     raise damaged
 
 

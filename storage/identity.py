@@ -1,4 +1,4 @@
-"""What tells one file from another, and from its earlier self, across processes and hosts."""
+"""Identifies a file and its version, across processes and hosts."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ from typing import NamedTuple
 class FileId(NamedTuple):
     """Which file a name leads to in one process."""
 
-    # Resolved, and fit to show.
+    # Resolved, quoted, and free of secrets.
     path: str
     # It changes when the file does, as far as the filesystem tells. Empty if there is no file.
     version: str = ""

@@ -20,8 +20,8 @@ _SHORT_RUN_BYTES = 512
 _BAND_BYTES = 8 << 20
 
 
-class Layout(NamedTuple):
-    """`dtype` is as stored, in either byte order."""
+class StoredArray(NamedTuple):
+    """An array in a file. `dtype` may have either byte order."""
 
     dtype: DType
     shape: Shape
@@ -30,7 +30,7 @@ class Layout(NamedTuple):
     # Whether it must be read from start to end, by one thread.
     sequential: bool = False
 
-    def check(self, reader: Reader) -> "Layout":
+    def check(self, reader: Reader) -> "StoredArray":
         """Refuse an array that is impossible, or that the file is too short for."""
         spec = rules.new_tensor(dtypes.as_dtype(self.dtype), self.shape)
         if (end := self.offset + spec.nbytes) > reader.size:
@@ -68,50 +68,52 @@ def rows_of(shape: Shape, shard: tuple[int, int]) -> range:
     return range(index * each + min(index, extra), (index + 1) * each + min(index + 1, extra))
 
 
-def read(reader: Reader, layout: Layout, shard: Any) -> Array:
+def read(reader: Reader, stored: StoredArray, shard: Any) -> Array:
     """Return a shard, or with None the whole, in this machine's byte order."""
-    dtype, shape = layout.spec(shard)
-    first = 0 if shard is None else rows_of(layout.shape, shard).start
-    whole = range(layout.offset, layout.offset + math.prod(layout.shape) * dtype.itemsize)
-    array = np.empty(shape[::-1] if layout.fortran else shape, dtype)
-    if array.size and layout.fortran and shape != layout.shape:
-        _read_columns(reader, layout, first, array.reshape(-1, shape[0]), whole)
+    dtype, shape = stored.spec(shard)
+    first = 0 if shard is None else rows_of(stored.shape, shard).start
+    whole = range(stored.offset, stored.offset + math.prod(stored.shape) * dtype.itemsize)
+    array = np.empty(shape[::-1] if stored.fortran else shape, dtype)
+    if array.size and stored.fortran and shape != stored.shape:
+        _read_columns(reader, stored, first, array.reshape(-1, shape[0]), whole)
     elif array.size:
         start = first * math.prod(shape[1:]) * dtype.itemsize
-        reader.read_into(layout.offset + start, dtypes.bytes_of(array), whole)
-    if not layout.dtype.isnative:
+        reader.read_into(stored.offset + start, dtypes.bytes_of(array), whole)
+    if not stored.dtype.isnative:
         array.byteswap(inplace=True)
-    return array.T if layout.fortran else array
+    return array.T if stored.fortran else array
 
 
-def _read_columns(reader: Reader, layout: Layout, first: int, columns: Array, whole: range) -> None:
-    height, size = layout.shape[0], columns.itemsize
+def _read_columns(
+    reader: Reader, stored: StoredArray, first: int, columns: Array, whole: range
+) -> None:
+    height, size = stored.shape[0], columns.itemsize
 
     def read_run(number: int) -> None:
-        start = layout.offset + (number * height + first) * size
+        start = stored.offset + (number * height + first) * size
         reader.read_into(start, dtypes.bytes_of(columns[number]), whole)
 
     if len(columns) <= _MAX_SHORT_RUNS or columns[0].nbytes >= _SHORT_RUN_BYTES:
-        parallel.each(read_run, range(len(columns)), in_turn=layout.sequential)
+        parallel.each(read_run, range(len(columns)), serially=stored.sequential)
         return
     width = max(1, _BAND_BYTES // (height * size))
     for number in range(0, len(columns), width):
         band = np.empty((len(columns[number : number + width]), height), columns.dtype)
-        reader.read_into(layout.offset + number * height * size, dtypes.bytes_of(band), whole)
+        reader.read_into(stored.offset + number * height * size, dtypes.bytes_of(band), whole)
         columns[number : number + width] = band[:, first : first + columns.shape[1]]
 
 
-def mapped(reader: Reader, layout: Layout, shard: Any) -> Array:
+def mapped(reader: Reader, stored: StoredArray, shard: Any) -> Array:
     """Return a shard as read-only memory that the system fills as it is used."""
     if not isinstance(reader, LocalReader):
         raise InvalidArgumentError("only a local file can be mapped")
-    if not layout.dtype.isnative or layout.offset % layout.dtype.alignment:
+    if not stored.dtype.isnative or stored.offset % stored.dtype.alignment:
         raise InvalidArgumentError(
             "its data is in another byte order or misaligned, and cannot be mapped"
         )
-    data = np.frombuffer(reader.map(), np.uint8)[layout.offset :]
-    array = np.ndarray(layout.shape, layout.dtype, data, order="F" if layout.fortran else "C")
+    data = np.frombuffer(reader.map(), np.uint8)[stored.offset :]
+    array = np.ndarray(stored.shape, stored.dtype, data, order="F" if stored.fortran else "C")
     if shard is None:
         return array
-    rows = rows_of(layout.shape, shard)
+    rows = rows_of(stored.shape, shard)
     return array[rows.start : rows.stop]

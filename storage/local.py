@@ -22,14 +22,14 @@ class LocalReader:
 
     def __init__(self, url: Url) -> None:
         self.url = url
-        self.advance: progress.Advance = progress.unseen
+        self.advance: progress.Advance = progress.ignore
         # Opening a pipe would otherwise wait for ever.
         self._descriptor = os.open(url.path, os.O_RDONLY | os.O_NONBLOCK)
         status = os.fstat(self._descriptor)
         self.size, self._written = status.st_size, status.st_mtime_ns
         version = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
         self.id = FileId(
-            LocalBackend().show(url), version, self.size, status.st_ino, status.st_ctime_ns
+            LocalBackend().full_name(url), version, self.size, status.st_ino, status.st_ctime_ns
         )
         if not stat.S_ISREG(status.st_mode):
             os.close(self._descriptor)
@@ -64,28 +64,28 @@ class LocalBackend:
         """See `Backend.open`."""
         return LocalReader(url)
 
-    def show(self, url: Url) -> str:
-        """See `Backend.show`."""
+    def full_name(self, url: Url) -> str:
+        """See `Backend.full_name`."""
         return repr(os.path.realpath(url.path))
 
     def write(self, url: Url, chunks: Iterable[bytes | memoryview]) -> None:
-        """Write beside the file, and then take its place."""
+        """Write a temporary file, and rename it."""
         if url.path.endswith(os.sep):
             raise InvalidArgumentError(f"{url} names a folder")
         folder = os.path.dirname(path := os.path.realpath(url.path))
         make_folder(folder)
-        draft = os.path.join(folder, f".{secrets.token_hex(8)}.part")
+        temporary = os.path.join(folder, f".{secrets.token_hex(8)}.part")
         try:
-            with open(draft, "xb") as file:
+            with open(temporary, "xb") as file:
                 with contextlib.suppress(FileNotFoundError):
                     os.fchmod(file.fileno(), stat.S_IMODE(os.stat(path).st_mode))
                 file.writelines(chunks)
                 file.flush()
                 os.fsync(file.fileno())
-            os.replace(draft, path)
+            os.replace(temporary, path)
         except BaseException:
             with contextlib.suppress(OSError):
-                os.unlink(draft)
+                os.unlink(temporary)
             raise
         _sync(folder)
 
@@ -95,7 +95,7 @@ class LocalBackend:
             with os.scandir(url.path) as entries:
                 return {entry.name: entry.is_symlink() for entry in entries}
         except FileNotFoundError:
-            # A link to nowhere, as to a disk that is not mounted, is no empty folder.
+            # A link to nowhere, as to a disk that is not mounted, is not an empty folder.
             for path in (Path(url.path), *Path(url.path).parents):
                 if path.is_symlink() and not path.exists():
                     raise
@@ -113,7 +113,7 @@ class LocalBackend:
         return sizes
 
     def remove(self, url: Url, names: Iterable[str]) -> None:
-        """Also remove the folders that this empties. A link goes in place of what is behind it."""
+        """Also remove emptied folders. Behind a symbolic link, remove only the link."""
         for name in names:
             parents = reversed(Path(name).parents[:-1])
             name = next((str(each) for each in parents if Path(url.path, each).is_symlink()), name)

@@ -16,7 +16,7 @@ from ringleader.storage import formats, progress
 from ringleader.storage.backend import Reader
 
 _MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
-# All of a member's own header that is needed: the lengths of the two fields that end it.
+# The last two fields of an entry's local header: the lengths of what comes before its data.
 _LOCAL_HEADER = struct.Struct("<26xHH")
 _ENCRYPTED = 0x1
 _MAX_KEY_BYTES = 65000
@@ -29,19 +29,19 @@ def is_archive(start: bytes) -> bool:
 
 
 def parts(arrays: Mapping[str, Array]) -> list[bytes | memoryview]:
-    """Return the pieces of an archive like `numpy.savez`'s. The arrays are not copied."""
-    pieces = _Pieces()
-    with zipfile.ZipFile(cast(IO[bytes], pieces), "w") as archive:
+    """Return the buffers of an archive like `numpy.savez`'s. The arrays are not copied."""
+    buffers = _Buffers()
+    with zipfile.ZipFile(cast(IO[bytes], buffers), "w") as archive:
         for key, array in arrays.items():
             if "\0" in key or len(key.encode()) > _MAX_KEY_BYTES:
                 raise InvalidArgumentError(f"{quoted(key)} cannot be a name in a .npz file")
-            with archive.open(zipfile.ZipInfo(f"{key}.npy"), "w", force_zip64=True) as member:
+            with archive.open(zipfile.ZipInfo(f"{key}.npy"), "w", force_zip64=True) as file:
                 for part in formats.npy_parts(array):
-                    member.write(part)
-    return pieces
+                    file.write(part)
+    return buffers
 
 
-class _Pieces(list[bytes | memoryview]):
+class _Buffers(list[bytes | memoryview]):
     """A stream that keeps what is written to it."""
 
     def write(self, data: bytes | memoryview) -> int:
@@ -53,10 +53,10 @@ class _Pieces(list[bytes | memoryview]):
 
 
 @contextlib.contextmanager
-def member(reader: Reader, key: str | None) -> Iterator["Member"]:
+def open_entry(reader: Reader, key: str | None) -> Iterator["EntryReader"]:
     """Open the .npy file that a key names, or the only one."""
     try:
-        with zipfile.ZipFile(io.BufferedReader(_Stream(reader))) as archive:
+        with zipfile.ZipFile(io.BufferedReader(_ReaderFile(reader))) as archive:
             entries = {
                 entry.filename.removesuffix(".npy"): entry
                 for entry in archive.infolist()
@@ -64,7 +64,8 @@ def member(reader: Reader, key: str | None) -> Iterator["Member"]:
             }
             if archive.infolist() and not entries:
                 raise InvalidArgumentError("it is a zip archive with no .npy file in it")
-            with contextlib.closing(Member(reader, archive, formats.choose(entries, key))) as found:
+            chosen = formats.choose(entries, key)
+            with contextlib.closing(EntryReader(reader, archive, chosen)) as found:
                 yield found
     except RingleaderError:
         raise
@@ -79,7 +80,7 @@ def member(reader: Reader, key: str | None) -> Iterator["Member"]:
         raise DataLossError(f"{reader.url} is damaged: {printable(str(error)[:200])}") from None
 
 
-class Member:
+class EntryReader:
     """A `Reader` of one file in an archive, for one thread. Going back means starting again."""
 
     def __init__(self, whole: Reader, archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> None:
@@ -92,9 +93,8 @@ class Member:
                 "it is encrypted, or compressed in a way that NumPy's is not"
             )
         self.url, self.id, self.size = whole.url, whole.id, entry.file_size
-        self.advance: progress.Advance = progress.unseen
-        self._whole, self._archive, self._entry = whole, archive, entry
-        self._stream, self._position = archive.open(entry), 0
+        self.advance: progress.Advance = progress.ignore
+        self._whole, self._entry, self._stream = whole, entry, archive.open(entry)
 
     def start(self) -> int:
         """Return where in the archive its bytes begin."""
@@ -105,35 +105,25 @@ class Member:
     def read_into(self, offset: int, space: memoryview, within: range | None = None) -> None:
         """See `Reader.read_into`."""
         if space:
-            self._move_to(offset)
+            self._stream.seek(offset)
         for at in range(0, len(space), _CHUNK_BYTES):
             part = space[at : at + _CHUNK_BYTES]
-            part[:] = self._next(len(part))
+            if len(data := self._stream.read(len(part))) < len(part):
+                raise DataLossError(f"{self.url} is cut short in {quoted(self._entry.filename)}")
+            part[:] = data
             self.advance(len(part))
 
     def verify(self) -> None:
         """Read on to the end, where `zipfile` compares the checksum."""
-        self._move_to(self.size)
+        while self._stream.read(_CHUNK_BYTES):
+            pass
 
     def close(self) -> None:
         """See `Reader.close`."""
         self._stream.close()
 
-    def _move_to(self, offset: int) -> None:
-        if offset < self._position:
-            self._stream.close()
-            self._stream, self._position = self._archive.open(self._entry), 0
-        while self._position < offset:
-            self._next(min(offset - self._position, _CHUNK_BYTES))
 
-    def _next(self, length: int) -> bytes:
-        if len(data := self._stream.read(length)) < length:
-            raise DataLossError(f"{self.url} is cut short in {quoted(self._entry.filename)}")
-        self._position += length
-        return data
-
-
-class _Stream(io.RawIOBase):
+class _ReaderFile(io.RawIOBase):
     """A `Reader` as a file."""
 
     def __init__(self, reader: Reader) -> None:

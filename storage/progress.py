@@ -10,19 +10,19 @@ from typing import TypeAlias
 Advance: TypeAlias = Callable[[int], object]
 
 _PATIENCE_SECONDS = 1.0
-# A terminal has room for one.
+# Only one bar is shown at a time.
 _showing = threading.Lock()
 
 
-def unseen(size: int) -> None:
-    """Report to nobody."""
+def ignore(size: int) -> None:
+    """The `Advance` of a transfer that has no bar."""
 
 
 @contextlib.contextmanager
 def shown(label: str, total: int) -> Iterator[Advance]:
     """Give a function to call with each number of bytes that is done."""
     if not (sys.stderr and sys.stderr.isatty() and _showing.acquire(blocking=False)):
-        yield unseen
+        yield ignore
         return
     with contextlib.ExitStack() as ending:
         ending.callback(_showing.release)

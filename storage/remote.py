@@ -7,17 +7,17 @@ from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple
 
 from ringleader.core.errors import AbortedError, DataLossError, InvalidArgumentError
-from ringleader.storage import parallel, progress, versions
+from ringleader.storage import parallel, progress
 from ringleader.storage.block_cache import BlockCache
 from ringleader.storage.identity import FileId
-from ringleader.storage.plugins import connections, folders, uploads
+from ringleader.storage.plugins import connections, folders, uploads, versions
 from ringleader.storage.urls import Url
 
 _UNCACHED_BYTES = 16 << 20
 _MAX_REMEMBERED_FILES = 4096
 
 
-class _Status(NamedTuple):
+class _FileInfo(NamedTuple):
     size: int
     version: str
     # Where a redirect led, since two files may have one size and time.
@@ -27,7 +27,7 @@ class _Status(NamedTuple):
     seen_at: float
 
 
-def _status(url: Url) -> _Status:
+def _look_up(url: Url) -> _FileInfo:
     def look(filesystem: Any, path: str) -> tuple[dict[str, Any], dict[str, Any]]:
         info = filesystem.info(path)
         if info["type"] == "directory" or info["size"] is None:
@@ -35,7 +35,7 @@ def _status(url: Url) -> _Status:
         return info, versions.fields_of(filesystem, path, info)
 
     info, fields = connections.call(url, look)
-    return _Status(
+    return _FileInfo(
         int(info["size"]),
         " ".join(map(str, [info["size"], *fields.values()])),
         urllib.parse.urlsplit(str(info.get("url", ""))).path,
@@ -59,31 +59,31 @@ def _read_range(url: Url, start: int, end: int) -> bytes:
 
 
 class RemoteBackend:
-    """See `Backend`. A cached file is taken to be unchanged for `trust` seconds after a look."""
+    """See `Backend`. A cached file's version is checked again only after `trust` seconds."""
 
     def __init__(self, cache: BlockCache, trust: float) -> None:
         self.cache, self._trust = cache, trust
-        self._known: dict[Url, tuple[int, _Status]] = {}
+        self._known: dict[Url, tuple[int, _FileInfo]] = {}
 
     def open(self, url: Url, *, cached: bool = False, revision: int = 0) -> "RemoteReader":
         """See `Backend.open`."""
-        seen, status = self._known.get(url, (None, None)) if cached else (None, None)
-        if status is None or seen != revision or time.monotonic() - status.seen_at > self._trust:
-            status = _status(url)
+        seen, info = self._known.get(url, (None, None)) if cached else (None, None)
+        if info is None or seen != revision or time.monotonic() - info.seen_at > self._trust:
+            info = _look_up(url)
             self.forget(url)
-            if cached and self._trust and status.conclusive:
+            if cached and self._trust and info.conclusive:
                 if len(self._known) > _MAX_REMEMBERED_FILES:
                     self._known.clear()
-                self._known[url] = revision, status
-        file = FileId(self.show(url), status.version, status.size)
-        return RemoteReader(url, file, status, self if cached else None)
+                self._known[url] = revision, info
+        file = FileId(self.full_name(url), info.version, info.size)
+        return RemoteReader(url, file, info, self if cached else None)
 
-    def show(self, url: Url) -> str:
-        """See `Backend.show`."""
+    def full_name(self, url: Url) -> str:
+        """See `Backend.full_name`."""
         return f"{url} in process {os.getpid()}" if url.is_private else str(url)
 
     def forget(self, url: Url) -> None:
-        """Look at a file again before it is next read."""
+        """Check a file's version again before it is next read."""
         self._known.pop(url, None)
 
     def write(self, url: Url, chunks: Iterable[bytes | memoryview]) -> None:
@@ -93,43 +93,35 @@ class RemoteBackend:
         finally:
             self.forget(url)
 
-    def children(self, url: Url) -> dict[str, bool]:
-        """See `Backend.children`."""
-        return folders.children(url)
-
-    def find(self, url: Url) -> dict[str, int]:
-        """See `Backend.find`."""
-        return folders.find(url)
-
-    def remove(self, url: Url, names: Iterable[str]) -> None:
-        """See `Backend.remove`."""
-        folders.remove(url, list(names))
+    children = staticmethod(folders.children)
+    find = staticmethod(folders.find)
+    remove = staticmethod(folders.remove)
 
 
 class RemoteReader:
-    """See `Reader`. Blocks are counted from the start of a read, so none holds another's bytes."""
+    """See `Reader`. Cache blocks start where a read does, so no byte outside it is fetched."""
 
     def __init__(
-        self, url: Url, file: FileId, status: _Status, caching: RemoteBackend | None
+        self, url: Url, file: FileId, info: _FileInfo, caching: RemoteBackend | None
     ) -> None:
-        self.url, self.id, self.size = url, file, status.size
-        self._status, self._caching = status, caching
-        # Kept if a server ignores ranges, and so answers every request with it.
+        self.url, self.id, self.size = url, file, info.size
+        self._info, self._caching = info, caching
+        # The whole file, if the server ignored a range and sent it all.
         self._whole = b""
         self._used: set[Hashable] = set()
         self._fetched = False
-        self.advance: progress.Advance = progress.unseen
+        self.advance: progress.Advance = progress.ignore
 
     def read_into(self, offset: int, space: memoryview, within: range | None = None) -> None:
         """See `Reader.read_into`."""
-        cache = self._caching.cache if self._caching and self._status.conclusive else None
+        cache = self._caching.cache if self._caching and self._info.conclusive else None
         window = range(offset, offset + len(space))
         if cache is None or not cache.takes(len(space)):
             cache, step = None, _UNCACHED_BYTES
         else:
             step = cache.block_size
             for candidate in filter(None, (within, window)):
-                cache.validate((self.url, candidate), (self.id.version, self._status.source))
+                cache.validate((self.url, candidate), (self.id.version, self._info.source))
                 self._used.add((self.url, candidate))
             if within and cache.holds((self.url, within), offset - within.start, len(space)):
                 window = within
@@ -157,7 +149,7 @@ class RemoteReader:
             if len(part) == self.size:
                 self._whole = part
                 return bytes(part[offset : offset + length])
-            if len(part) == self.size - start:  # Some servers heed only where a range starts.
+            if len(part) == self.size - start:  # Some servers ignore where a range ends.
                 part = part[: length - len(data)]
             if not 0 < len(part) <= length - len(data):
                 raise DataLossError(
@@ -167,8 +159,8 @@ class RemoteReader:
         return data
 
     def close(self) -> None:
-        """Blocks from before and after a change must not be taken for one file."""
-        if self._caching and self._fetched and _status(self.url).version != self.id.version:
+        """Raise if the file has changed, since the blocks may then mix two versions."""
+        if self._caching and self._fetched and _look_up(self.url).version != self.id.version:
             self._caching.forget(self.url)
             for file in self._used:
                 self._caching.cache.remove(file)

@@ -38,12 +38,12 @@ class Url(NamedTuple):
         return cls(scheme, path)
 
     def anchored(self) -> "Url":
-        """Return what this means here and now, whatever the directory is later."""
+        """Make a local path absolute, so that a later `chdir` does not change its meaning."""
         return self if self.scheme else Url("", os.path.join(os.getcwd(), self.path))
 
     @property
     def is_private(self) -> bool:
-        """Whether every process has a meaning of its own for this, even on one host."""
+        """Whether the URL names a different file in each process, even on one host."""
         return self.scheme == "memory" if self.scheme else not os.path.isabs(self.path)
 
     @property
@@ -89,6 +89,6 @@ def _is_under(url: Url, root: Url) -> bool:
     folder = (root.path if root.scheme else os.path.realpath(root.path)).rstrip("/") + "/"
     if url.scheme != root.scheme or not url.path.startswith(folder if root.path else ""):
         return False
-    # Some servers resolve these, and others take them for names.
-    steps = re.split(r"[/\\]", urllib.parse.unquote(url.path))
-    return not url.scheme or ".." not in steps
+    # Some servers resolve "..", even escaped or after a backslash.
+    segments = re.split(r"[/\\]", urllib.parse.unquote(url.path))
+    return not url.scheme or ".." not in segments

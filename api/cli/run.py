@@ -5,7 +5,8 @@ import sys
 import click
 
 from ringleader.cluster.config.environment import split_addresses
-from ringleader.launch import job, layout
+from ringleader.launch import layout
+from ringleader.launch.job import launcher
 from ringleader.launch.local_cluster import MAX_WORKERS
 
 
@@ -65,4 +66,6 @@ def run(
         raise click.UsageError(f"--host-index is {host_index}, but --hosts lists {len(names)}")
     if (min_size or 0) > (total := ranks * max(len(names), 1)):
         raise click.UsageError(f"--min-size is {min_size}, but the job has only {total} ranks")
-    sys.exit(job.run([script, *arguments], ranks, names, host_index or 0, max_restarts, min_size))
+    sys.exit(
+        launcher.run([script, *arguments], ranks, names, host_index or 0, max_restarts, min_size)
+    )

@@ -1,4 +1,4 @@
-"""The cluster that `status` and `trace` are pointed at: by an address, or by a process's id."""
+"""Finds the cluster for `status` and `trace`, from an address or a process id."""
 
 import os
 from collections.abc import Callable

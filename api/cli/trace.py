@@ -26,7 +26,7 @@ class _Clock(NamedTuple):
     offset: float
 
 
-class _Recording(NamedTuple):
+class _TaskRecord(NamedTuple):
     activity: Activity
     clock: _Clock
 
@@ -44,24 +44,24 @@ def trace(address: str, timeout: float, output: IO[str]) -> None:
     """
     view = target.find(address, timeout)
     answers = dict(zip(view.peers, loop.run(_fetch_all(view, timeout)), strict=True))
-    recordings = {}
+    records = {}
     for task, answer in answers.items():
         if isinstance(answer, RingleaderError):
             click.echo(f"ringleader: no record from {answer}", err=True)
         else:
-            recordings[task] = answer
-    json.dump({"traceEvents": list(_events(recordings)), "displayTimeUnit": "ms"}, output)
-    calls = sum(len(recording.activity.history) for recording in recordings.values())
-    click.echo(f"{calls} calls from {len(recordings)} of {len(answers)} tasks", err=True)
+            records[task] = answer
+    json.dump({"traceEvents": list(_events(records)), "displayTimeUnit": "ms"}, output)
+    calls = sum(len(record.activity.history) for record in records.values())
+    click.echo(f"{calls} calls from {len(records)} of {len(answers)} tasks", err=True)
 
 
-async def _fetch_all(view: ClusterView, timeout: float) -> list[_Recording | RingleaderError]:
+async def _fetch_all(view: ClusterView, timeout: float) -> list[_TaskRecord | RingleaderError]:
     return await asyncio.gather(*(_fetch(view, peer, timeout) for peer in view.peers.values()))
 
 
 async def _fetch(
     view: ClusterView, peer: channels.Peer, timeout: float
-) -> _Recording | RingleaderError:
+) -> _TaskRecord | RingleaderError:
     async with channels.Channel(peer, view.me, view.settings) as channel:
         try:
             activity = await channel.call(_INSPECT, InspectRequest(history=True), timeout=timeout)
@@ -73,18 +73,18 @@ async def _fetch(
                 clocks.append(_Clock(answered - asked, (asked + answered) / 2 - theirs))
         except channels.STREAM_ERRORS as error:
             return peer.explain(error)
-    return _Recording(activity, min(clocks))
+    return _TaskRecord(activity, min(clocks))
 
 
-def _events(recordings: dict[str, _Recording]) -> Iterator[dict[str, Any]]:
+def _events(records: dict[str, _TaskRecord]) -> Iterator[dict[str, Any]]:
     # Tasks on one host read one clock, so one offset for them all lines them up exactly.
     clocks: dict[str, _Clock] = {}
-    for activity, clock in recordings.values():
+    for activity, clock in records.values():
         clocks[activity.host] = min(clock, clocks.get(activity.host, clock))
-    offsets = {task: clocks[each.activity.host].offset for task, each in recordings.items()}
-    starts = (c.began + offsets[t] for t, each in recordings.items() for c in each.activity.history)
-    origin, track_id = min(starts, default=0.0), len(recordings)
-    for process, (task, (activity, _)) in enumerate(recordings.items(), 1):
+    offsets = {task: clocks[each.activity.host].offset for task, each in records.items()}
+    starts = (c.began + offsets[t] for t, each in records.items() for c in each.activity.history)
+    origin, track_id = min(starts, default=0.0), len(records)
+    for process, (task, (activity, _)) in enumerate(records.items(), 1):
         yield {"ph": "M", "name": "process_name", "pid": process, "args": {"name": task}}
         for name, calls in _tracks(activity):
             track_id += 1
@@ -96,14 +96,14 @@ def _events(recordings: dict[str, _Recording]) -> Iterator[dict[str, Any]]:
 
 def _tracks(activity: Activity) -> Iterator[tuple[str, list[Call]]]:
     """Sort calls by group, with as many tracks for each as keep them from overlapping."""
-    lanes: dict[str, list[list[Call]]] = {}
+    tracks: dict[str, list[list[Call]]] = {}
     for call in activity.history:
-        own = lanes.setdefault(call.label, [])
-        free = (lane for lane in own if _end(lane[-1], activity.now) <= call.began)
-        if (lane := next(free, None)) is None:
-            own.append(lane := [])
-        lane.append(call)
-    return ((label, lane) for label, own in lanes.items() for lane in own)
+        own = tracks.setdefault(call.label, [])
+        free = (track for track in own if _end(track[-1], activity.now) <= call.began)
+        if (track := next(free, None)) is None:
+            own.append(track := [])
+        track.append(call)
+    return ((label, track) for label, own in tracks.items() for track in own)
 
 
 def _end(call: Call, now: float) -> float:

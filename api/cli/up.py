@@ -10,7 +10,7 @@ import click
 
 from ringleader.cluster.config.environment import variable
 from ringleader.launch.local_cluster import MAX_WORKERS, LocalCluster
-from ringleader.launch.outlet import Outlet
+from ringleader.launch.output.writer import StreamWriter
 from ringleader.launch.worker_process import stop_requests
 
 
@@ -30,7 +30,7 @@ def up(workers: int) -> None:
     They read the same variables as `ringleader worker`, such as RINGLEADER_DATA_ROOT.
     """
     with (
-        stop_requests() as requested,
+        stop_requests() as wait_for_stop,
         LocalCluster(workers) as cluster,
         tempfile.NamedTemporaryFile("w", prefix="ringleader-", suffix=".token") as token_file,
     ):
@@ -51,9 +51,10 @@ def up(workers: int) -> None:
             f"""  python -c 'import ringleader as rl; print(rl.connect("{addresses[0]}").tasks)'"""
         )
         signal.signal(signal.SIGTSTP, lambda *_: cluster._suspend())
-        # The workers serve, and a signal stops them, whatever becomes of our output.
-        outlet = Outlet(sys.stdout, "standard output", lambda news: click.echo(news, err=True))
-        outlet.write(os.fsencode("\n".join(lines) + "\n"))
-        while not requested():
-            pass
-        outlet.close(hurry=lambda: True)
+        # A blocked standard output must not keep us from noticing a signal.
+        writer = StreamWriter(
+            sys.stdout, "standard output", lambda message: click.echo(message, err=True)
+        )
+        writer.write(os.fsencode("\n".join(lines) + "\n"))
+        wait_for_stop()
+        writer.close(hurry=lambda: True)

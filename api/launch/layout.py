@@ -72,7 +72,7 @@ def _first_addresses(hosts: Sequence[str], ports_each: int) -> list[Address]:
 
 
 def environment(
-    layout: Layout, rank: int, per_host: int, restarts: int, supervisor: str
+    layout: Layout, rank: int, per_host: int, restarts: int = 0, supervisor: str = ""
 ) -> dict[str, str]:
     """Return the variables of a rank that has been restarted `restarts` times."""
     defaults = {"OMP_NUM_THREADS": processes.cores_each(per_host), "PYTHONUNBUFFERED": 1}

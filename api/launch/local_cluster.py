@@ -44,11 +44,8 @@ class LocalCluster:
         imports: Iterable[str] = (),
         data_root: Any = None,
     ) -> None:
-        self._storage = (
-            {}
-            if data_root is None
-            else {"RINGLEADER_DATA_ROOT": StorageSettings.spell_roots(data_root)}
-        )
+        roots = None if data_root is None else StorageSettings.spell_roots(data_root)
+        self._storage = {} if roots is None else {"RINGLEADER_DATA_ROOT": roots}
         names = [str(imports)] if isinstance(imports, str | os.PathLike) else [*map(str, imports)]
         # Both are fixed now, so that a worker that is restarted finds the same files.
         self._directory = os.getcwd()
@@ -154,10 +151,10 @@ class LocalCluster:
         deadline = Deadline(_START_TIMEOUT + len(tasks))
         while True:
             replies = loop.run(cluster_client.ask_all(peers, 5))
-            if all(isinstance(reply, Description) for reply in replies):
-                leaders = {reply.leader for reply in replies if isinstance(reply, Description)}
-                if not need_leader or (len(leaders) == 1 and all(leaders)):
-                    return
+            leaders = [reply.leader for reply in replies if isinstance(reply, Description)]
+            has_leader = len(set(leaders)) == 1 and all(leaders)
+            if len(leaders) == len(peers) and (has_leader or not need_leader):
+                return
             for task in tasks:
                 if (status := self._children[task].poll()) is not None:
                     raise UnavailableError(

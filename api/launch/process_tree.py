@@ -13,11 +13,11 @@ from typing import Any
 from ringleader.core.deadline import Deadline
 from ringleader.launch import reaper
 
-PATIENCE = 5.0
+GRACE_SECONDS = 5.0
 
 
 class ProcessTree:
-    """None of it outlives the command or this process. `options` are those of `Popen`."""
+    """Nothing in the tree outlives the command or this process. `options` go to `Popen`."""
 
     def __init__(self, command: Sequence[str], **options: Any) -> None:
         self._control, theirs = socket.socketpair()
@@ -35,33 +35,24 @@ class ProcessTree:
             )
         finally:
             os.close(descriptor)
-        self.stdin = self._reaper.stdin
-        self.stdout = self._reaper.stdout
-        self.stderr = self._reaper.stderr
-        self._reports = b""
+        self.stdout, self.stderr = self._reaper.stdout, self._reaper.stderr
         self._status: int | None = None
-
-    @property
-    def pid(self) -> int:
-        """The command's process id."""
-        while not self._reports and self._status is None and self._hear():
-            pass
-        return int(self._reports.split()[0]) if self._reports else self._reaper.pid
 
     def send_signal(self, number: int) -> None:
         """Signal the command alone, or with SIGKILL, SIGSTOP or SIGCONT, the whole tree."""
         with contextlib.suppress(OSError):
             self._control.send(bytes([number]), socket.MSG_DONTWAIT)
-        # In case somebody has stopped it.
+        # In case somebody has suspended the reaper.
         self._reaper.send_signal(signal.SIGCONT)
 
     def poll(self) -> int | None:
         """Return the command's return code, once the whole tree has gone."""
         if self._status is None and self._reaper.poll() is not None:
-            with self._control, contextlib.suppress(BlockingIOError):
-                self._hear(socket.MSG_DONTWAIT)
-            _, *status = self._reports.split() or [b""]
-            self._status = int(status[0]) if status else self._reaper.returncode
+            self._status = self._reaper.returncode
+            # If the reaper was killed, there is no report. A reset, for a signal that it left
+            # unread, comes only after the report.
+            with self._control, contextlib.suppress(OSError, ValueError):
+                self._status = int(self._control.recv(64, socket.MSG_DONTWAIT))
         return self._status
 
     def wait(self, timeout: float | None = None) -> None:
@@ -74,24 +65,17 @@ class ProcessTree:
         self.send_signal(signal.SIGKILL)
         self.wait()
 
-    def _hear(self, flags: int = 0) -> bool:
-        # A reset says only that the reaper left a signal unread, and comes after its reports.
-        with contextlib.suppress(ConnectionResetError):
-            self._reports += (heard := self._control.recv(64, flags))
-            return bool(heard)
-        return False
-
 
 def end(trees: Collection[ProcessTree | subprocess.Popen[bytes]]) -> None:
     """Ask commands to stop, kill those that will not, and wait until all have gone."""
     for tree in trees:
         tree.send_signal(signal.SIGTERM)
         tree.send_signal(signal.SIGCONT)
-    patience = Deadline(PATIENCE)
+    deadline = Deadline(GRACE_SECONDS)
     try:
         for tree in trees:
             with contextlib.suppress(subprocess.TimeoutExpired):
-                tree.wait(patience.remaining)
+                tree.wait(deadline.remaining)
     finally:
         for tree in trees:
             tree.kill()

@@ -1,10 +1,10 @@
-"""The parent of one rank, which sees to it that nothing started there is left behind.
+"""The parent of one rank, which makes sure that no process of that rank is left behind.
 
-A launcher that is killed can clean nothing up, and a process group does not hold a process that
-calls setsid. So orphans are adopted here, and killed when the command or the launcher has gone.
+A killed launcher can clean nothing up, and a process group does not hold a process that calls
+setsid. So orphans are adopted here, and killed when the command or the launcher has gone.
 
 `ProcessTree` runs this file with a socket's descriptor, its own pid and the command. Each byte
-from the socket is a signal to deliver. Two lines go back: the command's pid, and its return code.
+from the socket is a signal to deliver. The command's return code goes back.
 There is one for every rank, so it imports little, and nothing of ringleader.
 """
 
@@ -66,23 +66,23 @@ class _Process:
                 return True
         return False
 
-    def family(self) -> list["_Process"]:
+    def subtree(self) -> list["_Process"]:
         """Return this process and its descendants, parents first."""
         found = [self]
         for process in found:
             found.extend(process.children)
         return found
 
-    def audience(self, number: int) -> list["_Process"]:
+    def recipients(self, number: int) -> list["_Process"]:
         """Return who gets a signal that is meant for this process and not for its helpers.
 
-        A shell passes nothing on while it waits for a command, so it stands for that command. Of
-        a pipeline, those that handle the signal need the rest.
+        A shell passes nothing on while it waits for a command, so that command gets it too. In
+        a pipeline, if some programs handle the signal, the others are spared to serve them.
         """
         if not self.is_shell():
             return [self]
         commands = [child for child in self.children if not child.is_background()]
-        below = [process for command in commands for process in command.audience(number)]
+        below = [process for command in commands for process in command.recipients(number)]
         handling = [p for p in below if p.handles(number)]
         if number in USER_SIGNALS:
             return handling or [self]
@@ -132,7 +132,7 @@ class _Reaper:
         self._control, self._launcher = control, launcher
         self._status: int | None = None
         self._stop_signal = 0
-        # Those that were asked to stop. They may outlive their shell.
+        # The processes that were asked to stop. They may outlive their shell.
         self._stopping: list[_Process] = []
         self._was_handled = False
         os.set_inheritable(control, False)
@@ -146,7 +146,6 @@ class _Reaper:
         self._pid = _spawn(command)
         os.close(starting)
         os.read(started, 1)
-        self._report(self._pid)
 
     def run(self) -> None:
         try:
@@ -157,7 +156,9 @@ class _Reaper:
         finally:
             while self._send_all(signal.SIGKILL) and self._reap():
                 time.sleep(0.002)
-        self._report(-signal.SIGKILL if self._status is None else self._status)
+        with contextlib.suppress(ConnectionError):
+            status = -signal.SIGKILL if self._status is None else self._status
+            os.write(self._control, b"%d" % status)
 
     def _serve(self) -> bool:
         """Deliver signals, and return whether the command ended before it was to be killed."""
@@ -189,7 +190,7 @@ class _Reaper:
         self._stopping = []
         if self._stop_signal and not self._was_handled:
             # The command was a wrapper, such as `time`, and has not waited for the program.
-            self._tell(_children(), self._stop_signal)
+            self._signal(_children(), self._stop_signal)
         return not self._stopping
 
     def _deliver(self, number: int) -> None:
@@ -199,14 +200,14 @@ class _Reaper:
         if number in STOP_SIGNALS:
             self._stop_signal = number
         if self._status is not None:
-            self._tell(self._stopping, number)
+            self._signal(self._stopping, number)
         elif command := [child for child in _children() if child.pid == self._pid]:
-            self._tell(command, number)
+            self._signal(command, number)
         else:
             os.kill(self._pid, number)
 
-    def _tell(self, programs: list[_Process], number: int) -> None:
-        for process in {p.pid: p for each in programs for p in each.audience(number)}.values():
+    def _signal(self, programs: list[_Process], number: int) -> None:
+        for process in {p.pid: p for each in programs for p in each.recipients(number)}.values():
             handles = process.handles(number)
             if process.send(number) and number in STOP_SIGNALS and not process.ignores(number):
                 self._stopping.append(process)
@@ -217,7 +218,7 @@ class _Reaper:
         if not self._reap():
             return False
         if children := _children():
-            return sum(p.send(number) for child in children for p in child.family()) > 0
+            return sum(p.send(number) for child in children for p in child.subtree()) > 0
         # Until we have reaped the command, no other group can have its id.
         with contextlib.suppress(OSError):
             if self._status is None:
@@ -234,10 +235,6 @@ class _Reaper:
         except ChildProcessError:
             return False
         return True
-
-    def _report(self, number: int) -> None:
-        with contextlib.suppress(ConnectionError):
-            os.write(self._control, b"%d\n" % number)
 
 
 if __name__ == "__main__":

@@ -25,21 +25,20 @@ _POLL_SECONDS = 0.1
 
 
 @contextlib.contextmanager
-def stop_requests() -> Iterator[Callable[[], bool]]:
-    """Catch SIGTERM, SIGINT and SIGHUP. Gives a function that naps and says whether one came."""
+def stop_requests() -> Iterator[Callable[[], None]]:
+    """Catch SIGTERM, SIGINT and SIGHUP. Yield a function that waits for one."""
     received: list[int] = []
 
-    def requested() -> bool:
-        if not received:
+    def wait() -> None:
+        while not received:
             time.sleep(_POLL_SECONDS)
-        return bool(received)
 
     # Under nohup the hang-up is ignored, and should stay so.
     hangup = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
     numbers = [signal.SIGTERM, signal.SIGINT, *hangup]
     before = {n: signal.signal(n, lambda number, _: received.append(number)) for n in numbers}
     try:
-        yield requested
+        yield wait
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
@@ -48,10 +47,9 @@ def stop_requests() -> Iterator[Callable[[], bool]]:
 def serve(server: Server, on_start: Callable[[], object]) -> NoReturn:
     """Run a worker until it is told to stop."""
     drain_timeout = Settings.resolve().drain_timeout
-    with stop_requests() as requested, server:
+    with stop_requests() as wait_for_stop, server:
         on_start()
-        while not requested():
-            pass
+        wait_for_stop()
         logging.getLogger("ringleader").info("draining for up to %g s", drain_timeout)
         signal.signal(signal.SIGINT, lambda *_: os._exit(128 + signal.SIGINT))
         server.stop(drain_timeout)
@@ -61,7 +59,7 @@ def serve(server: Server, on_start: Callable[[], object]) -> NoReturn:
 
 
 def _die_with(parent: int) -> None:
-    """On a thread of its own, since a user's module may hang as it is imported."""
+    """Poll for the parent's death. It needs a thread, since a user's module may hang on import."""
     while os.getppid() == parent:
         time.sleep(_POLL_SECONDS)
     os.killpg(os.getpid(), signal.SIGKILL)

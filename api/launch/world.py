@@ -1,17 +1,26 @@
-"""`init`: makes this process a rank."""
+"""`init`: makes this process a rank. A task has one port, so its groups share one worker."""
 
+import collections
 import contextlib
+import threading
+from collections.abc import Iterator
 
+from ringleader.cluster.config.address import Address
 from ringleader.cluster.config.settings import Settings
 from ringleader.cluster.config.tls import TLS
+from ringleader.cluster.rpc import forking
 from ringleader.cluster.server_def import ServerDef, from_environment
 from ringleader.collective.elastic.participant import Participant
 from ringleader.collective.group import Group
 from ringleader.collective.lifetime import Lifetime
 from ringleader.core.deadline import Deadline
-from ringleader.core.errors import InvalidTypeError
+from ringleader.core.errors import FailedPreconditionError, InvalidTypeError
 from ringleader.launch import logs
-from ringleader.launch.shared_worker import worker_for
+from ringleader.server.worker import Worker
+
+_lock = threading.Lock()
+_workers: dict[object, Worker] = {}
+_users: collections.Counter[object] = collections.Counter()
 
 
 def init(
@@ -44,7 +53,7 @@ def init(
     call_timeout = min(deadline.timeout, server_def.operation_timeout or deadline.timeout)
 
     resources = contextlib.ExitStack()
-    worker = resources.enter_context(worker_for(server_def, settings))
+    worker = resources.enter_context(_shared_worker(server_def, settings))
     participant = Participant(worker.service.plane, call_timeout, bool(ordered), resources.close)
     try:
         return Group(Lifetime(*participant.form(0, (), deadline), participant))
@@ -52,3 +61,29 @@ def init(
         participant.leave()
         resources.close()
         raise
+
+
+@contextlib.contextmanager
+def _shared_worker(server_def: ServerDef, settings: Settings) -> Iterator[Worker]:
+    """Yield the task's worker, starting it if need be. It stops when its last user leaves."""
+    forking.refuse_child()
+    port = server_def.port or Address.parse(server_def.cluster.address(server_def.task)).port
+    # Workers that pick their own ports do not clash.
+    key = server_def if port else object()
+    with _lock:
+        if key not in _workers:
+            _workers[key] = Worker(server_def, settings)
+        if _workers[key].control_plane.settings != settings:
+            raise FailedPreconditionError(
+                "this process has an open group with another token or transport: close it first"
+            )
+        _users[key] += 1
+    try:
+        yield _workers[key]
+    finally:
+        if not forking.is_child:
+            with _lock:
+                _users[key] -= 1
+                if not _users[key]:
+                    del _users[key]
+                    _workers.pop(key).stop()

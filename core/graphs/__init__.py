@@ -1,1 +1,1 @@
-"""Graphs of ops: their form, their formats, their checks, and the passes that improve them."""
+"""Graphs of ops: their structure, formats and checks, and the passes that optimise them."""

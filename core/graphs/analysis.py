@@ -1,4 +1,4 @@
-"""Questions about a graph."""
+"""Read-only analyses of a graph: dependencies, liveness, memory and variable accesses."""
 
 from collections.abc import Iterable, Iterator
 
@@ -27,22 +27,22 @@ def ancestors(graph: Graph, names: Iterable[str]) -> list[Node]:
 
 def last_uses(graph: Graph) -> dict[str, list[Edge]]:
     """Return, for each node, the values that nothing needs once it has run."""
-    later, dying = set(graph.outputs), {}
+    later, freed = set(graph.outputs), {}
     for node in reversed(graph.nodes):
-        dying[node.name] = [e for e in dict.fromkeys([*node.edges, *node.inputs]) if e not in later]
+        freed[node.name] = [e for e in dict.fromkeys([*node.edges, *node.inputs]) if e not in later]
         later.update(node.inputs)
-    return dying
+    return freed
 
 
 def peak_bytes(graph: Graph) -> int:
     """Return the most that a run holds at once beyond its inputs, as far as shapes are known."""
-    given, dying = (ops.input.name, ops.constant.name), last_uses(graph)
+    given, freed = (ops.input.name, ops.constant.name), last_uses(graph)
     held = peak = 0
     for node in graph.nodes:
         if node.op not in given:
             held += sum(spec.nbytes for spec in node.outputs)
         peak = max(peak, held + max(map(peak_bytes, node.graphs), default=0))
-        held -= sum(graph.spec(e).nbytes for e in dying[node.name] if graph[e.node].op not in given)
+        held -= sum(graph.spec(e).nbytes for e in freed[node.name] if graph[e.node].op not in given)
     return peak
 
 

@@ -10,7 +10,7 @@ from ringleader.core.ops import OpDef, Spec
 
 
 class Builder:
-    """Its new nodes avoid the names in `source`, whose nodes it may `keep` or `forward`."""
+    """Rewrites `source`: `keep` copies one of its nodes, and `forward` replaces one's outputs."""
 
     def __init__(self, source: Graph | None = None) -> None:
         self.nodes: dict[str, Node] = {}
@@ -29,7 +29,7 @@ class Builder:
         outputs: Sequence[Spec] | None = None,
         name: str = "",
     ) -> Node:
-        """Append a node. Its outputs are inferred unless given, and one device serves for all."""
+        """Append a node. Its outputs are inferred unless given, and may share one device."""
         if outputs is None:
             outputs = op.infer([*map(self.spec, inputs)], attributes)
         devices = tuple(devices) * (max(1, len(outputs)) if len(devices) == 1 else 1)

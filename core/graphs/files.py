@@ -37,32 +37,30 @@ def _explained(verb: str, path: str) -> Iterator[None]:
 
 
 def write(path: str | os.PathLike[str], graph: bytes) -> None:
-    """Write beside the file, and then take its place."""
-    draft = f"{(path := os.fspath(path))}.{secrets.token_hex(4)}.part"
+    """Write a temporary file and rename it, so that no reader sees half a graph."""
+    temporary = f"{(path := os.fspath(path))}.{secrets.token_hex(4)}.part"
     try:
         with _explained("write", path):
-            with open(draft, "xb") as file:
+            with open(temporary, "xb") as file:
                 file.write(_HEADER.pack(MAGIC, VERSION, hashlib.sha256(graph).digest()))
                 file.write(graph)
                 file.flush()
                 os.fsync(file.fileno())
-            os.replace(draft, path)
+            os.replace(temporary, path)
     finally:
         with contextlib.suppress(OSError):
-            os.unlink(draft)
+            os.unlink(temporary)
 
 
 def read(path: str | os.PathLike[str]) -> bytes:
-    """Return the graph's bytes, if they are as they were written."""
+    """Return the graph's bytes, after checking the header and the checksum."""
     name = quoted(path := os.fspath(path), 300)
     with _explained("read", path), open(path, "rb") as file:
         header = file.read(_HEADER.size)
-        if is_graph := header.startswith(MAGIC):
-            size = os.fstat(file.fileno()).st_size - _HEADER.size
-            check_size(size)
-            graph = file.read()
-    if not is_graph:
-        raise InvalidArgumentError(f"{name} is not a ringleader graph")
+        if not header.startswith(MAGIC):
+            raise InvalidArgumentError(f"{name} is not a ringleader graph")
+        check_size(os.fstat(file.fileno()).st_size - _HEADER.size)
+        graph = file.read()
     _, version, digest = _HEADER.unpack(header.ljust(_HEADER.size, b"\0"))
     if version > VERSION:
         raise FailedPreconditionError(

@@ -1,8 +1,8 @@
 """The ops that exist only in graphs.
 
-Each graph that a branch or a loop holds takes the first so many of the node's operands, which are
-its inputs after the first `deciders`. There are several deciders for a parallel tensor. The engine
-hands a kernel a frame, and the graphs as programs: `program(frame, operands)` gives a list.
+A branch's first `deciders` inputs hold its index, one for each component of a parallel tensor. The
+other inputs of a branch or a loop are its operands, and each inner graph takes a prefix of them.
+A kernel gets the `CallFrame`, and each graph compiled, so that `graph(frame, operands)` runs it.
 """
 
 import functools
@@ -35,7 +35,7 @@ def decide(deciders: Sequence[Array]) -> int:
 
 
 def choose(index: int, branches: Sequence[Any]) -> Any:
-    """Return a branch."""
+    """Return the branch with this index."""
     if not 0 <= index < len(branches):
         raise OutOfRangeError(f"there is no branch {index} among {len(branches)}")
     return branches[index]
@@ -45,27 +45,27 @@ def _case(frame: Any, *inputs: Array, graphs: Any, deciders: int) -> Any:
     return choose(decide(inputs[:deciders]), graphs)(frame, inputs[deciders:])
 
 
-def _while(frame: Any, *operands: Array, graphs: Any, history: Any = None) -> list[Array]:
+def _while(frame: Any, *operands: Array, graphs: Any, states: Any = None) -> list[Array]:
     condition, body, state = graphs[0], graphs[1], list(operands)
     while decide(condition(frame, state)):
         frame.check()
-        if history is not None:
-            history.append(state.copy())
+        if states is not None:
+            states.append(state.copy())
         state[: body.output_count] = body(frame, state)
     return state[: body.output_count]
 
 
 def _while_gradient(frame: Any, *inputs: Array, graphs: Any) -> list[Array]:
     """Run the loop again, keeping each state, and then pull the gradients back through each."""
-    body, pull_back, history = graphs[1], graphs[2], list[list[Array]]()
+    body, pull_back, states = graphs[1], graphs[2], list[list[Array]]()
     operands, carried = inputs[: body.input_count], list(inputs[body.input_count :])
-    _while(frame, *operands, graphs=graphs, history=history)
+    _while(frame, *operands, graphs=graphs, states=states)
     fixed = operands[body.output_count :]
     floats = [x for x in fixed if isinstance(x, np.ndarray) and is_inexact(x.dtype)]
     sums = [np.zeros(x.shape, accumulator(x.dtype)) for x in floats]
-    while history:
+    while states:
         frame.check()
-        gradients = pull_back(frame, [*history.pop(), *carried])
+        gradients = pull_back(frame, [*states.pop(), *carried])
         carried, rest = gradients[: len(carried)], gradients[len(carried) :]
         for total, gradient in zip(sums, rest, strict=True):
             total += gradient
@@ -97,7 +97,7 @@ constant = define(
 case = _control("case", _case)
 while_loop = _control("while", _while)
 while_gradient = _control("while_gradient", _while_gradient)
-# Its inputs are the results, the arguments, and what its one graph needs besides the gradients.
+# Its inputs are the function's results, its arguments, and what the gradient's graph captures.
 custom_gradient = define(
     "custom_gradient", lambda *inputs, results, **_: inputs[:results], declared, many_outputs=True
 )
@@ -117,7 +117,7 @@ unbucket: OpDef = define(
     many_outputs=True,
 )
 
-# What partitioning adds to a task's part. The frame does the work.
+# Partitioning adds these where a graph crosses tasks. `WorkerCallFrame` implements them.
 send = _control("send", lambda frame, x, *, peer, tag: frame.send(x, peer, tag))
 receive = _control("receive", lambda frame, *, peer, tag: frame.receive(peer, tag))
 take_part = _control("take_part", lambda frame, *inputs, **call: frame.take_part(inputs, **call))

@@ -1,4 +1,4 @@
-"""The registry of passes, and the running of them."""
+"""Registers optimisation passes, and runs them."""
 
 from collections.abc import Callable, Mapping, Sequence, Set
 from typing import NamedTuple, TypeAlias
@@ -11,7 +11,7 @@ from ringleader.core.text import listing, quoted
 Pass: TypeAlias = Callable[[Graph, Set[str]], Graph]
 
 
-class _Entry(NamedTuple):
+class _Registered(NamedTuple):
     function: Pass
     default: bool
     # A user's pass is checked each time that it runs.
@@ -20,11 +20,11 @@ class _Entry(NamedTuple):
 
 # In the order in which they run. Users' passes go before the last.
 PASSES = {
-    "mixed_precision": _Entry(passes.mixed_precision, False),
-    "fold_constants": _Entry(passes.fold_constants, True),
-    "merge_duplicates": _Entry(passes.merge_duplicates, True),
-    "fuse_all_reduces": _Entry(fusion.fuse_all_reduces, True),
-    "prune": _Entry(passes.prune, True),
+    "mixed_precision": _Registered(passes.mixed_precision, False),
+    "fold_constants": _Registered(passes.fold_constants, True),
+    "merge_duplicates": _Registered(passes.merge_duplicates, True),
+    "fuse_all_reduces": _Registered(fusion.fuse_all_reduces, True),
+    "prune": _Registered(passes.prune, True),
 }
 
 
@@ -38,7 +38,7 @@ def register_pass(name: str, function: Pass, *, default: bool = True) -> None:
         raise InvalidTypeError("register_pass takes a name and a function")
     if name in PASSES:
         raise AlreadyExistsError(f"there is already a pass called {name!r}")
-    PASSES[name] = _Entry(function, default, trusted=False)
+    PASSES[name] = _Registered(function, default, trusted=False)
     PASSES["prune"] = PASSES.pop("prune")
 
 

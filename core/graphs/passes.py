@@ -12,7 +12,7 @@ from ringleader.core.graphs.graph import Graph
 from ringleader.core.graphs.nodes import Edge, Node
 from ringleader.core.ops import manipulation
 
-# A larger result would swell the graph, and is cheap to make again.
+# A larger constant would bloat the graph that is sent to workers.
 _MAX_FOLDED_BYTES = 64 << 10
 
 
@@ -45,12 +45,12 @@ def _folded(node: Node, arrays: list[Any]) -> Node:
         with np.errstate(all="ignore"):
             value = np.asarray(op.kernel(*arrays, **node.attributes))
     except Exception:
-        return node  # It fails when it runs, if it ever does.
+        return node  # Leave the error to run time: the node may be in an untaken branch.
     return node.replace(op=ops.constant.name, inputs=(), attributes={"value": value})
 
 
 def merge_duplicates(graph: Graph, preserve: Set[str]) -> Graph:
-    """Compute each common subexpression once, and skip copies that go nowhere."""
+    """Compute each common subexpression once, and drop copies to the same device."""
     builder, seen = Builder(graph), dict[Any, Node]()
     for node in map(builder.rewired, graph.nodes):
         earlier = node.edges
@@ -59,10 +59,8 @@ def merge_duplicates(graph: Graph, preserve: Set[str]) -> Graph:
             if builder.nodes[source.node].devices[source.position] == node.devices[0]:
                 earlier = [source]
         elif not (node.stateful or node._definition.rule is ops.declared):
-            settings = [
-                (name, _identity_of(value)) for name, value in sorted(node.attributes.items())
-            ]
-            earlier = seen.setdefault((node.op, node.inputs, node.devices, *settings), node).edges
+            keys = [(name, _key_of(value)) for name, value in sorted(node.attributes.items())]
+            earlier = seen.setdefault((node.op, node.inputs, node.devices, *keys), node).edges
         if earlier == node.edges or node.name in preserve:
             builder.keep(node)
         else:
@@ -70,8 +68,8 @@ def merge_duplicates(graph: Graph, preserve: Set[str]) -> Graph:
     return builder.finish(graph)
 
 
-def _identity_of(value: Any) -> Any:
-    """Equality will not do: it takes 0.0 for -0.0, and 1 for True."""
+def _key_of(value: Any) -> Any:
+    """Return a key for an attribute. `==` would confuse 0.0 with -0.0, and 1 with True."""
     if not isinstance(value, np.ndarray):
         return repr(value)
     content = value.tobytes() if value.nbytes <= _MAX_FOLDED_BYTES else id(value)

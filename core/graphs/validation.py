@@ -80,6 +80,11 @@ def fits(found: Spec, stated: Spec) -> bool:
     return found.dtype == stated.dtype and rules.agree(found.shape, stated.shape) is not None
 
 
+def all_fit(found: Sequence[Spec], stated: Sequence[Spec]) -> bool:
+    """Whether two lists of specs could describe the same tensors."""
+    return len(found) == len(stated) and all(map(fits, found, stated))
+
+
 def _require_fit(found: Sequence[Spec], stated: Sequence[Spec]) -> None:
-    if len(found) != len(stated) or not all(map(fits, found, stated)):
+    if not all_fit(found, stated):
         raise InvalidArgumentError(f"it has ({listing(found)}) where it says ({listing(stated)})")

@@ -1,6 +1,6 @@
 """The op table. Importing this package fills it with every op that needs only its inputs."""
 
-from ringleader.core.ops import (
+from ringleader.core.ops import (  # noqa: F401
     creation,
     decompositions,
     elementwise,
@@ -16,23 +16,4 @@ from ringleader.core.ops import (
 )
 from ringleader.core.ops.table import OPS, Dims, OpDef, Spec, define, find_op
 
-__all__ = [
-    "OPS",
-    "Dims",
-    "OpDef",
-    "Spec",
-    "creation",
-    "decompositions",
-    "define",
-    "elementwise",
-    "fft",
-    "find_op",
-    "indexing",
-    "linalg",
-    "manipulation",
-    "ragged",
-    "random",
-    "searching",
-    "statistics",
-    "variables",
-]
+__all__ = ["OPS", "Dims", "OpDef", "Spec", "define", "find_op"]

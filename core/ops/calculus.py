@@ -1,7 +1,7 @@
-"""The pieces from which gradients are made.
+"""Helpers for writing gradients.
 
-A gradient often needs only an input's shape. While that depends on data, the `_like` ops here read
-it on the device, so a backward pass never has to wait, and can be traced.
+A gradient often needs only an input's shape. If that depends on data, the `_like` ops read it on
+the device, so a backward pass never has to wait, and can be traced.
 """
 
 import math

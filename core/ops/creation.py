@@ -1,4 +1,4 @@
-"""Ops that make a tensor from a few numbers. Those that must keep a dtype are 0-d inputs."""
+"""Ops that make a tensor from a few numbers. A number whose dtype matters is a 0-d input."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from ringleader.core.ops.table import define
 
 
 def _full(value: Array, *, shape: Shape) -> Array:
-    # The operating system hands out zeroed pages for nothing.
+    # `zeros` is faster, since fresh pages are zero already.
     return np.full(shape, value) if any(value.tobytes()) else np.zeros(shape, value.dtype)
 
 

@@ -1,4 +1,4 @@
-"""Fourier transforms along one axis. The namespace builds the others from these."""
+"""Fourier transforms along one axis. `xp.fft` builds the n-dimensional ones from these."""
 
 from collections.abc import Callable
 from typing import Any

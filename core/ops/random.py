@@ -15,7 +15,7 @@ _SEED = Spec(np.dtype(np.uint64), (2,))
 
 def _sampler(name: str, draw: Callable[..., Array], kinds: str, **options: Any) -> OpDef:
     def kernel(seed: Array, **attributes: Any) -> Array:
-        # The length goes in too, or NumPy would take (1, 0) for 1.
+        # The length is appended, or NumPy would treat the seeds (1, 0) and 1 alike.
         words = np.append(seed.astype(np.uint64), np.uint64(seed.size)).view(np.uint32)
         return draw(np.random.Generator(np.random.PCG64(words)), **attributes)
 

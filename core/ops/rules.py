@@ -1,4 +1,4 @@
-"""The pieces from which ops' dtype and shape rules are made. All allow for unknown lengths."""
+"""Helpers for ops' dtype and shape rules. All accept None for an unknown length."""
 
 import math
 import sys
@@ -155,7 +155,7 @@ def axes_of(ndim: int, axes: Sequence[int] | None) -> tuple[int, ...]:
 
 
 def near_diagonal(x: Array, offset: int) -> int:
-    """Bring an offset to the matrix's edge. NumPy overflows on a far one, or even crashes."""
+    """Clip an offset to the matrix. With a huge one, NumPy overflows or even crashes."""
     rows, columns = x.shape[-2:]
     return int(max(-rows, min(offset, columns)))
 
@@ -186,7 +186,7 @@ def require_inexact(*inputs: Spec) -> None:
 
 
 def require_integers(x: Spec, name: str) -> None:
-    """Refuse anything else."""
+    """Refuse a dtype that is not an integer type."""
     if x.dtype.kind not in "iu":
         raise InvalidTypeError(f"{name} must be integers, not {x.dtype}")
 

@@ -26,7 +26,7 @@ def _position_of(name: str, function: Callable[..., Any]) -> OpDef:
 def _argsort(x: Array, *, axis: int, descending: bool, stable: bool) -> Any:
     if not descending:
         return np.argsort(x, axis, stable=stable)
-    # Reversed twice, equal elements keep their order.
+    # Reversing both before and after keeps equal elements in their order.
     return x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, stable=stable), axis)
 
 

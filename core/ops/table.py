@@ -2,7 +2,7 @@
 
 An op's kernel, its rule and its gradients take inputs by position and attributes by keyword.
 
-- The kernel gets arrays, and must leave them alone. It may return a view of all of an input, but
+- The kernel gets arrays, and must not change them. It may return a view of all of an input, but
   not of a part, which would keep the rest alive uncounted.
 - The rule gets the inputs' `Spec`s, predicts the output's, and raises for anything that a dtype or
   a shape shows to be wrong.
@@ -39,7 +39,7 @@ class Spec(NamedTuple):
 
     @property
     def known(self) -> bool:
-        """Whether every length is."""
+        """Whether every length is known."""
         return None not in self.shape
 
     @property
@@ -61,8 +61,8 @@ class OpDef:
     gradients: Sequence[Gradient | None] = ()
     # In place of `gradients`: one function that returns a list of them all.
     joint_gradient: Gradient | None = None
-    # The gradients read no floating-point values, so the tape keeps none: they get no `y`, and
-    # may get such an input as its `Spec`.
+    # The gradients read no floating-point values, so the tape keeps none. They get None for `y`,
+    # and may get a `Spec` in place of an input.
     linear: bool = False
     # The gradients get no `y`, though they read the inputs.
     forgets_output: bool = False
@@ -70,7 +70,7 @@ class OpDef:
     # zeros if the gradients get no `y`, and otherwise None.
     many_outputs: bool = False
     takes_strings: bool = False
-    # Whether tiny inputs and a tiny output are sure to take microseconds.
+    # Small inputs and outputs mean a kernel so quick that it may run on the event loop.
     scales_down: bool = True
 
     # The op has an effect, or another result each time, so it is never dropped, merged or moved.
@@ -79,19 +79,18 @@ class OpDef:
     access: Literal["read", "fetch", "update", "assign"] | None = None
     # The kernel gets a `runtime.KernelContext` before its inputs.
     takes_context: bool = False
-    # The op runs on several tasks at once. `excuse` runs in place of a kernel that cannot: it gets
-    # the context, the error and the attributes, and tells the others.
+    # The op runs on several tasks at once.
     collective: bool = False
-    excuse: Callable[..., None] | None = None
-    # If the outputs have a length that depends on data: it takes the kernel's arguments, and finds
-    # that length without making them. Where that is slow, `max_length` bounds it, given the inputs.
+    # Tells the other tasks that the kernel will not run. Gets the context, error and attributes.
+    on_skip: Callable[..., None] | None = None
+    # Given the kernel's arguments, finds an output length that depends on data, so that memory
+    # can be reserved first. `max_length` is a cheaper upper bound, given only the inputs.
     length: Callable[..., int] | None = None
     max_length: Callable[..., int] | None = None
-    # The kernel again, for a first input that nobody else needs: it changes that and returns it, or
-    # raises and leaves it whole.
+    # A kernel that overwrites and returns its first input. If it raises, the input is unchanged.
     in_place: Callable[..., Any] | None = None
-    # Set on a copy of an op, whose output is a tensor's new value and whose first input is the old.
-    # "replace" makes the output the old value if the op fails. "donate" also gives that input up.
+    # Marks a copy of an op that gives a tensor, its first input, a new value. If the op fails,
+    # the output is the old value. "donate" also lets the op reuse that input's memory.
     write: Literal["replace", "donate"] | None = None
     # For a user's op: the module that a worker must import to have it.
     module: str = ""

@@ -27,7 +27,7 @@ class Cell:
             return self._array
 
     def replace(self, value: Array) -> None:
-        """Take another value."""
+        """Assign a new value, without changing the array that readers hold."""
         if (value.dtype, value.shape) != (self.dtype, self.shape):
             value = np.broadcast_to(value, self.shape).astype(self.dtype)
         with self.lock:

@@ -1,5 +1,5 @@
 """The checkpoint format, which docs/checkpoints.md describes.
 
-No file is ever replaced, so it needs no more of a store than that a file appears whole.
-Each try at saving a step has a folder of its own, and counts once its manifest is there.
+No file is ever replaced, so a store need only make each new file appear atomically.
+Each attempt to save a step has its own folder, and is complete once its manifest is there.
 """

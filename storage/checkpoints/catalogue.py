@@ -1,8 +1,8 @@
-"""The steps in a checkpoint's folder, the tries at saving each, and which of those counts.
+"""Lists a checkpoint folder's steps, and the attempts to save each.
 
-Of a step's complete tries, the greatest counts, and a new try is named above all that it can see.
-A rewind is one empty file. It begins a generation, and hides the later steps of those before it.
-So one listing of the top level says which steps there may be, and only some are looked into.
+A step's value is its last complete attempt, and a new attempt is numbered above all that it sees.
+A rewind is an empty file that begins a generation, and hides earlier generations' later steps.
+So one listing of the top level gives every possible step, and few step folders need to be opened.
 """
 
 import re
@@ -17,16 +17,16 @@ from ringleader.storage.files import Files
 from ringleader.storage.urls import Url
 
 _STEP = r"step-([0-9]{10,19})(?:\.([1-9][0-9]{0,5}))?"
-_TRY = r"([0-9]{6})-([0-9]{10})-([0-9a-f]{8})"
-_FILE = re.compile(rf"{_STEP}/{_TRY}/([^/]+)")
+_ATTEMPT = r"([0-9]{6})-([0-9]{10})-([0-9a-f]{8})"
+_FILE = re.compile(rf"{_STEP}/{_ATTEMPT}/([^/]+)")
 # These search all the names at once, each between slashes.
 _STEPS = re.compile(rf"/{_STEP}(?=/)")
-_LOCKS = re.compile(rf"/\.{_STEP}-{_TRY}\.lock(?=/)")
+_LOCKS = re.compile(rf"/\.{_STEP}-{_ATTEMPT}\.lock(?=/)")
 _REWINDS = re.compile(r"/rewind-([0-9]{6})-to-(-1|[0-9]{1,19})(?=/)")
 
 
 class Attempt(NamedTuple):
-    """One try. `began` is by its writer's clock."""
+    """One attempt to save a step. `began` is by its writer's clock."""
 
     step: int
     generation: int
@@ -41,17 +41,17 @@ class Attempt(NamedTuple):
 
     @property
     def step_folder(self) -> str:
-        """The folder that its own is in."""
+        """The step's folder, which holds the attempt's."""
         return _step_folder(self.step, self.generation)
 
     @property
     def path(self) -> str:
-        """Its folder."""
+        """The attempt's folder."""
         return f"{self.step_folder}/{self.number:06}-{self.began:010}-{self.nonce}"
 
     @property
     def lock(self) -> str:
-        """The file that is there from before it writes anything until it is over."""
+        """The name of the file that exists for as long as the attempt runs."""
         return f".{self.path.replace('/', '-')}.lock"
 
 
@@ -59,13 +59,13 @@ def _step_folder(step: int, generation: int) -> str:
     return f"step-{step:010}.{generation}" if generation else f"step-{step:010}"
 
 
-# The names of each try's files, with the tries in order.
-Tries = dict[Attempt, list[str]]
+# The names of each attempt's files, with the attempts in order.
+Attempts = dict[Attempt, list[str]]
 
 
-def complete(tries: Tries) -> list[Attempt]:
-    """Return those that have a manifest."""
-    return [attempt for attempt, names in tries.items() if manifest.NAME in names]
+def complete(attempts: Attempts) -> list[Attempt]:
+    """Return the attempts that have a manifest."""
+    return [attempt for attempt, names in attempts.items() if manifest.NAME in names]
 
 
 class Catalogue:
@@ -89,57 +89,59 @@ class Catalogue:
                 self._generation = generation
             if not self._rewinds or self._is_shown(step, generation):
                 self._generations.setdefault(step, []).append(generation)
-        # From the highest down. Some may have no complete try.
+        # From the highest down. Some may have no complete attempt.
         self.candidates = sorted(self._generations, reverse=True)
 
     def steps(self) -> list[int]:
         """Return the complete steps, in order. It lists every file."""
-        tries = complete(_tries(self.files.find(self.folder)))
-        return sorted({each.step for each in tries if self._is_shown(each.step, each.generation)})
+        attempts = complete(_attempts(self.files.find(self.folder)))
+        return sorted(
+            {each.step for each in attempts if self._is_shown(each.step, each.generation)}
+        )
 
-    def tries(self, step: int) -> Tries:
-        """List a step's tries as they are now."""
+    def attempts(self, step: int) -> Attempts:
+        """List a step's attempts as they are now."""
         folders = (_step_folder(step, each) for each in self._generations.get(step, ()))
-        return _tries(path for name in folders for path in self._find(name))
+        return _attempts(path for name in folders for path in self._find(name))
 
     def contents(self, attempt: Attempt) -> list[str]:
-        """List a try's files as they are now."""
-        return _tries(self._find(attempt.path)).get(attempt, [])
+        """List an attempt's files as they are now."""
+        return _attempts(self._find(attempt.path)).get(attempt, [])
 
     def counting(self, step: int) -> Attempt | None:
-        """Return the try that counts for a step, if any does."""
-        # A listing is no snapshot: it can miss both a new try and the one that it replaces.
+        """Return a step's last complete attempt, if it has one."""
+        # A listing is no snapshot: it can miss both a new attempt and the one that it replaces.
         earlier = None
-        while not complete(tries := self.tries(step)) and tries != earlier:
-            earlier = tries
-        return max(complete(tries), default=None)
+        while not complete(attempts := self.attempts(step)) and attempts != earlier:
+            earlier = attempts
+        return max(complete(attempts), default=None)
 
     def highest(self) -> Attempt | None:
-        """Return the try that counts for the highest complete step."""
+        """Return the last complete attempt of the highest step that has one."""
         return next(filter(None, map(self.counting, self.candidates)), None)
 
     def is_linked(self, attempt: Attempt) -> bool:
-        """Whether a try is behind a symbolic link, and so belongs to another run."""
+        """Whether an attempt is behind a symbolic link, and so belongs to another run."""
         return self.names.get(attempt.step_folder, False)
 
     def new_attempt(self, step: int) -> Attempt:
-        """Name a try that will take the place of any before it."""
+        """Name an attempt that will take the place of any before it."""
         generation = self._generation + self.names.get(_step_folder(step, self._generation), False)
-        number = max((attempt.number for attempt in self.tries(step)), default=0) + 1
+        number = max((attempt.number for attempt in self.attempts(step)), default=0) + 1
         if generation not in (generations := self._generations.setdefault(step, [])):
             generations.append(generation)
         return Attempt(step, generation, number, int(time.time()), secrets.token_hex(4))
 
     def rewind(self, step: int) -> None:
-        """Hide the steps above one."""
+        """Hide the steps above `step`."""
         if any(later > step for later in self.candidates):
             self.files.write(self.folder.child(f"rewind-{self._generation + 1:06}-to-{step}"), [])
 
     def remove(self, attempt: Attempt) -> None:
-        """The manifest goes first, so that what is left is never taken for a checkpoint."""
+        """Remove an attempt, manifest first, so that a partial one never looks complete."""
         if not self.is_linked(attempt):
             names = sorted(self.contents(attempt), key=lambda name: name != manifest.NAME)
-            # Locally, this also removes a folder that nothing was yet written to.
+            # Removing any local name also removes the folder, if that is empty.
             names = names or ([] if self.folder.scheme else [manifest.NAME])
             self.files.remove(self.folder, [f"{attempt.path}/{name}" for name in names])
 
@@ -159,9 +161,9 @@ class Catalogue:
             raise FailedPreconditionError(str(error)) from None
 
 
-def _tries(paths: Iterable[str]) -> Tries:
-    tries: Tries = {}
+def _attempts(paths: Iterable[str]) -> Attempts:
+    attempts: Attempts = {}
     for match in filter(None, map(_FILE.fullmatch, paths)):
         *fields, name = match.groups()
-        tries.setdefault(Attempt.parse(*fields), []).append(name)
-    return dict(sorted(tries.items()))
+        attempts.setdefault(Attempt.parse(*fields), []).append(name)
+    return dict(sorted(attempts.items()))

@@ -1,7 +1,8 @@
 """Tells a save that is running from one that was killed.
 
 A save's lock file names its process. Where the filesystem can, the process also holds a lock on it,
-which the kernel gives up however the process ends. It keeps nobody out: each try has its own.
+which the kernel gives up however the process ends. It excludes nobody, since
+each attempt has its own.
 """
 
 import contextlib
@@ -19,9 +20,9 @@ from ringleader.storage.checkpoints.catalogue import Attempt, Catalogue
 from ringleader.storage.checkpoints.writers import Writer, this_process
 from ringleader.storage.urls import Url
 
-# Where nothing shows whether a process lives: the seconds after which its try is taken for dead.
+# Seconds until an attempt is presumed dead, if nothing shows whether its process is alive.
 _ABANDONED, _ABANDONED_IF_OVERTAKEN = 7 * 24 * 3600, 3600
-# Some mounts keep each host's locks to itself, so another host's try must also be this still.
+# Some mounts do not share locks between hosts, so another host's attempt must also be this idle.
 _IDLE_SECONDS = 120
 
 _held: set[Attempt] = set()
@@ -29,7 +30,7 @@ _held: set[Attempt] = set()
 
 @contextlib.contextmanager
 def holding(catalogue: Catalogue, attempt: Attempt) -> Iterator[None]:
-    """Show that a try is running, for a block. The file stays, for the caller to remove."""
+    """Mark an attempt as running during a block. The caller removes the lock file."""
     url, writer = catalogue.folder.child(attempt.lock), json.dumps(this_process()).encode()
     with contextlib.ExitStack() as held:
         _held.add(attempt)
@@ -44,21 +45,21 @@ def holding(catalogue: Catalogue, attempt: Attempt) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _locked(path: Path, content: bytes) -> Iterator[None]:
-    """The file gets its name only once it is locked."""
+    """Lock the file before renaming it into place, so that it is never seen unlocked."""
     local.make_folder(os.path.realpath(path.parent))
-    with open(draft := path.with_suffix(".part"), "xb", buffering=0) as file:
+    with open(temporary := path.with_suffix(".part"), "xb", buffering=0) as file:
         try:
             with contextlib.suppress(OSError):
                 fcntl.flock(file, fcntl.LOCK_EX)
             file.write(content)
-            draft.rename(path)
+            temporary.rename(path)
         finally:
-            draft.unlink(missing_ok=True)
+            temporary.unlink(missing_ok=True)
         yield
 
 
 def is_running(catalogue: Catalogue, attempt: Attempt) -> bool:
-    """Whether a try may still write, or take back its manifest. Once false, it stays so."""
+    """Whether an attempt may still write, or remove its manifest. Once false, it stays so."""
     url = catalogue.folder.child(attempt.lock)
     if attempt in _held:
         return True
@@ -70,10 +71,10 @@ def is_running(catalogue: Catalogue, attempt: Attempt) -> bool:
     except NotFoundError:
         return False
     if locked is not None:
-        return locked or not (writer.is_near or _is_idle(catalogue.folder, attempt))
+        return locked or not (writer.is_local or _is_idle(catalogue.folder, attempt))
     if writer == this_process() or writer.has_exited:
         return False
-    highest = None if writer.is_near else catalogue.highest()
+    highest = None if writer.is_local else catalogue.highest()
     limit = _ABANDONED_IF_OVERTAKEN if highest and highest > attempt else _ABANDONED
     return time.time() - attempt.began < limit
 

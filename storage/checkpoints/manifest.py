@@ -33,7 +33,7 @@ class Part(NamedTuple):
 
 
 class Piece(NamedTuple):
-    """The next so many bytes of a tensor, with a checksum for each chunk of them."""
+    """A run of a tensor's bytes in one file, with a checksum for each chunk."""
 
     file: str
     offset: int
@@ -49,7 +49,7 @@ class Entry(NamedTuple):
 
 
 class Manifest(NamedTuple):
-    """One step. Version 1 has only the first three fields.
+    """One step. The fields' names are the file's keys. Version 1 has only the first three.
 
     `structures` says how the tensors nest among the other values: once, or for each rank.
     """
@@ -72,25 +72,16 @@ class Manifest(NamedTuple):
 
     def encode(self) -> bytes:
         """Return the file."""
-        tensors = {
+        body = {"format": FORMAT, "version": VERSION, **self._asdict()}
+        body["writer"] = self.writer and self.writer._asdict()
+        body["parts"] = {name: part._asdict() for name, part in self.parts.items()}
+        body["tensors"] = {
             name: {
                 "dtype": dtypes.name_of(spec.dtype),
                 "shape": spec.shape,
                 "pieces": [piece._asdict() for piece in pieces],
             }
             for name, (spec, pieces) in self.tensors.items()
-        }
-        parts = {name: part._asdict() for name, part in self.parts.items()}
-        body = {
-            "format": FORMAT,
-            "version": VERSION,
-            "step": self.step,
-            "parts": parts,
-            "tensors": tensors,
-            "structures": self.structures,
-            "by_rank": self.by_rank,
-            "writer": self.writer and self.writer._asdict(),
-            "time": self.time,
         }
         return json.dumps(body | {"crc32": _checksum(body)}, separators=(",", ":")).encode()
 

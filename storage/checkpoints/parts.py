@@ -26,7 +26,7 @@ def write(
     file: str,
     keys: Sequence[str],
     arrays: Sequence[Array],
-    advance: progress.Advance = progress.unseen,
+    advance: progress.Advance = progress.ignore,
 ) -> tuple[Part, list[Piece]]:
     """Write arrays under distinct keys, and return what the manifest must say of them."""
     stored = dict(zip(keys, map(_storable, arrays), strict=True))
@@ -51,7 +51,7 @@ def write(
 
 
 def _storable(array: Array) -> Array:
-    """What safetensors has no dtype for is stored as bytes. The manifest has the true one."""
+    """View as bytes an array whose dtype safetensors lacks. The manifest keeps the dtype."""
     array = dtypes.packed(array)
     known = dtypes.name_of(array.dtype) in formats.SAFETENSORS_CODES
     return array if known else array.reshape(-1).view(np.uint8)
@@ -64,7 +64,7 @@ def _checksums(data: memoryview) -> list[int]:
 def spec_of(entry: Entry, shard: Any) -> Spec:
     """Return what `read` gives for a tensor. Every shard has the whole of a scalar."""
     dtype, shape = entry.spec
-    return layout.Layout(dtype, shape, 0).spec(shard if shape else None)
+    return layout.StoredArray(dtype, shape, 0).spec(shard if shape else None)
 
 
 def read(files: Files, folder: Url, manifest: Manifest, shard: Any) -> list[Array]:

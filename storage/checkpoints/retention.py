@@ -1,19 +1,19 @@
-"""Removes what killed saves left, tries that were replaced, and steps that are not to be kept.
+"""Removes what killed saves left, attempts that were replaced, and steps beyond `keep`.
 
-A try that is running is never touched, and never relied on to replace another. So however writers
-race or die, no step that is to be kept is ever without a complete try.
+A running attempt is never removed, and never counted on to replace another. So however writers
+race or die, a step that is to be kept always has a complete attempt.
 """
 
 from ringleader.core.errors import DataLossError
 from ringleader.storage.checkpoints import locks, manifest, parts
 from ringleader.storage.checkpoints.catalogue import Attempt, Catalogue, complete
 
-# So many of the highest steps are checked for damage, which bounds the cost of a large `keep`.
+# Only this many of the highest steps are checked for damage, so a large `keep` stays cheap.
 _CHECKED_STEPS = 16
 # A step this small is read whole, even if its files seem to be as they were written.
 _SMALL_BYTES = manifest.CHUNK_BYTES
 
-# The tries in which a restore has found damage.
+# The attempts in which a restore has found damage.
 suspects: set[Attempt] = set()
 
 
@@ -25,24 +25,24 @@ def reclaim(catalogue: Catalogue) -> None:
                 catalogue.remove(attempt)
             sweep(catalogue, attempt.step)
             catalogue.files.remove(catalogue.folder, [attempt.lock])
-    # Version 1 had no lock files, and a worker may write on after its client's has been removed.
+    # Some have no lock file: version 1's, and those that a worker wrote after its client died.
     for step in catalogue.candidates:
         if sweep(catalogue, step):
             break
 
 
 def sweep(catalogue: Catalogue, step: int) -> bool:
-    """Remove a step's tries that are over and do not count. Return whether one is complete."""
-    tries = catalogue.tries(step)
-    if len(tries) == 1 and complete(tries):
+    """Remove a step's ended attempts except the last complete one. Return whether there is one."""
+    attempts = catalogue.attempts(step)
+    if len(attempts) == 1 and complete(attempts):
         return True
-    over = [attempt for attempt in tries if not locks.is_running(catalogue, attempt)]
+    over = [attempt for attempt in attempts if not locks.is_running(catalogue, attempt)]
     # Listed again, since one may have ended after the first listing.
-    counting = max(complete({each: catalogue.contents(each) for each in over}), default=None)
+    best = max(complete({each: catalogue.contents(each) for each in over}), default=None)
     for attempt in over:
-        if attempt != counting:
+        if attempt != best:
             catalogue.remove(attempt)
-    return counting is not None
+    return best is not None
 
 
 def prune(catalogue: Catalogue, keep: int, saved: int) -> None:
@@ -56,7 +56,7 @@ def prune(catalogue: Catalogue, keep: int, saved: int) -> None:
         passed += 1
     for step in reversed(steps[passed:] if kept == keep else []):
         if step != saved:
-            for attempt in catalogue.tries(step):
+            for attempt in catalogue.attempts(step):
                 if not locks.is_running(catalogue, attempt):
                     catalogue.remove(attempt)
             catalogue.unlink(step)

@@ -31,7 +31,7 @@ def remember(folder: Url, digest: bytes) -> None:
 
 
 class Save:
-    """A try at saving a step. Leaving its block without a commit removes what it wrote."""
+    """An attempt to save a step. Leaving its block without a commit removes what it wrote."""
 
     def __init__(self, files: Files, folder: Url, step: int, keep: int | None) -> None:
         self._catalogue, self._keep = Catalogue(files, folder), keep
@@ -40,7 +40,7 @@ class Save:
                 f"cannot save step {step}, since {folder} has the later step {highest.step}: to go "
                 "on from an earlier step, first call checkpoint.rewind(step) with that one"
             )
-        # Before writing, since it may be what fills the disk.
+        # Before writing, since the leftovers may be filling the disk.
         with _warning("what killed saves left was not removed"):
             retention.reclaim(self._catalogue)
         self.attempt = self._catalogue.new_attempt(step)
@@ -61,7 +61,7 @@ class Save:
                 self._unlock()
 
     def commit(self, manifest: Manifest) -> None:
-        """Make the step count, and remove what it makes needless. `remember` it first."""
+        """Write the manifest, and remove what it replaces. Call `remember` first."""
         files, folder = self._catalogue.files, self._catalogue.folder.child(self.attempt.path)
         seen = files.find(folder)
         for name, part in manifest.parts.items():
@@ -97,8 +97,8 @@ class Save:
 
     def _refuse_conflict(self) -> None:
         catalogue, step = self._catalogue, self.attempt.step
-        for other in complete(catalogue.tries(step)):
-            # One that is damaged, or has just been removed, has nothing to lose.
+        for other in complete(catalogue.attempts(step)):
+            # An attempt that is damaged, or has just been removed, has nothing to lose.
             with contextlib.suppress(DataLossError):
                 if other != self.attempt and self._would_lose(other):
                     raise AlreadyExistsError(
@@ -108,9 +108,9 @@ class Save:
                     )
 
     def _would_lose(self, other: Attempt) -> bool:
-        """Whether a try has values unknown here, from a process that runs beside this one.
+        """Whether an attempt holds values unknown here, from a concurrent process.
 
-        Those of an earlier run, or from before a regroup, are there to be replaced.
+        Values from an earlier run, or from before a regroup, may be replaced.
         """
         folder, us = self._catalogue.folder.child(other.path), writers.this_process()
         theirs = manifests.read(self._catalogue.files, folder, other.step)

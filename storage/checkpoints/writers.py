@@ -20,15 +20,15 @@ class Writer(NamedTuple):
     started: float = 0
 
     @property
-    def is_near(self) -> bool:
-        """Whether its id means the same to this process."""
+    def is_local(self) -> bool:
+        """Whether it shares this process's host and pid namespace."""
         return self.host == this_process().host
 
     @property
     def has_exited(self) -> bool:
         """Whether it is known to be gone. Of one on another host, nothing is known."""
-        if not self.is_near or self.pid == os.getpid():
-            return self.is_near and self != this_process()
+        if not self.is_local or self.pid == os.getpid():
+            return self.is_local and self != this_process()
         try:
             os.kill(self.pid, 0)
         except OSError as error:
@@ -37,7 +37,7 @@ class Writer(NamedTuple):
 
 
 def this_process() -> Writer:
-    """Return the caller, which a forked child is not."""
+    """Describe this process. A forked child is another writer than its parent."""
     return _describe(os.getpid())
 
 
@@ -51,7 +51,7 @@ def is_rank() -> bool:
 def _describe(pid: int) -> Writer:
     host, started = host_id(), time.time()
     with contextlib.suppress(OSError), open("/proc/self/stat", "rb") as status:
-        # The 22nd field, rounded up. The second is a name, which may hold spaces.
+        # Field 22 is the start time, rounded down. Field 2 is a name, which may hold spaces.
         ticks = int(status.read().rpartition(b")")[2].split()[19]) + 1
         started -= time.clock_gettime(time.CLOCK_BOOTTIME) - ticks / os.sysconf("SC_CLK_TCK")
         host += f"/{os.stat('/proc/self/ns/pid').st_ino}"

@@ -1,1 +1,1 @@
-"""fsspec's plugins, and what it takes to get the truth from each."""
+"""Calls fsspec's plugins, and works around those that hide or misreport failures."""

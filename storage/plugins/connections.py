@@ -44,7 +44,7 @@ def installed() -> dict[str, str]:
 
 
 def call(url: Url, action: Callable[[Any, str], T], *, repeatable: bool = True) -> T:
-    """Return `action(filesystem, path)`, or raise the error that truly stopped it.
+    """Return `action(filesystem, path)`, or raise the underlying cause of its failure.
 
     fsspec keeps a filesystem for the life of the process, even if its one connection has died.
     So a failure drops it, and an action that is `repeatable` gets one more try on a new one.
@@ -62,7 +62,7 @@ def call(url: Url, action: Callable[[Any, str], T], *, repeatable: bool = True) 
         return action(filesystem, path)
     except Exception as error:
         failure = failures.diagnose(error, from_gcs=filesystem is not None and url.scheme in GCS)
-        if filesystem is None or not keeps_connection or failures.is_an_answer(failure):
+        if filesystem is None or not keeps_connection or failures.is_from_server(failure):
             raise failure from None
         plugin.clear_instance_cache()
         if not repeatable:
@@ -77,14 +77,14 @@ def _plugin(scheme: str) -> Any:
         known = scheme in fsspec.registry or scheme in fsspec.available_protocols()
         plugin = fsspec.get_filesystem_class(scheme) if known else None
     except Exception as error:
-        raise FailedPreconditionError(f"{scheme}:// {_need(error)}") from None
+        raise FailedPreconditionError(f"{scheme}:// {_missing_plugin(error)}") from None
     if plugin is None:
         raise InvalidArgumentError(f"no fsspec plugin is installed for {scheme}://")
     subclass = _SUBCLASSES.get(plugin.__module__)
     return importlib.import_module(subclass).FileSystem if subclass else plugin
 
 
-def _need(error: Exception) -> str:
+def _missing_plugin(error: Exception) -> str:
     """fsspec answers any ImportError with advice to install the plugin, which may be there."""
     cause = error.__cause__ if isinstance(error.__cause__, ImportError) else error
     if isinstance(cause, ModuleNotFoundError) and cause.name in _PACKAGES.values():
@@ -93,7 +93,11 @@ def _need(error: Exception) -> str:
 
 
 def _address(plugin: Any, url: Url) -> tuple[dict[str, Any], str]:
-    """Return a plugin's arguments and the path. `url_to_fs` would split a name at any `::`."""
+    """Return a plugin's arguments and the path.
+
+    Every plugin implements the two underscored methods. Their only public caller, `url_to_fs`,
+    would split a name at any `::`, and would not make our subclasses.
+    """
     # `fo` is the file that an archive's plugin reads.
     if "::" in url.path and (
         re.search(r"::[\w+.-]+://", url.path)

@@ -57,17 +57,17 @@ def diagnose(error: Exception, *, from_gcs: bool = False) -> Exception:
 
 
 def is_missing(error: FileNotFoundError) -> bool:
-    """Whether there truly is no such file."""
+    """Whether the file is really missing. Some plugins raise this for any failure."""
     return isinstance(diagnose(error), FileNotFoundError)
 
 
-def is_an_answer(failure: Exception) -> bool:
-    """Whether what `diagnose` gave shows that the connection works."""
+def is_from_server(failure: Exception) -> bool:
+    """Whether a diagnosed failure shows that the connection itself works."""
     return isinstance(failure, _ANSWERS)
 
 
 def _hidden_by(error: Exception) -> Exception | None:
-    """Some plugins, as HTTP's does, call every failure a missing file."""
+    """Return the real cause of a FileNotFoundError, which HTTP's plugin raises for any failure."""
     cause = error.__cause__
     if not isinstance(error, FileNotFoundError) or not isinstance(cause, Exception):
         return None

@@ -3,7 +3,7 @@
 import contextlib
 import ftplib
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
 from ringleader.core.errors import UnimplementedError
@@ -93,8 +93,9 @@ def make_parent(filesystem: Any, path: str) -> None:
     filesystem.makedirs(folder, exist_ok=True)
 
 
-def remove(url: Url, names: Sequence[str]) -> None:
+def remove(url: Url, names: Iterable[str]) -> None:
     """See `Backend.remove`. On a file server, also remove the folders that this empties."""
+    names = list(names)  # A retry goes through them again.
 
     def remove_each(filesystem: Any, path: str) -> None:
         folder = path.rstrip("/")

@@ -33,13 +33,13 @@ class FileSystem(Interruptible, FTPFileSystem):  # type: ignore[misc]
             self.dircache.clear()
             self.info(path)
             raise failures.diagnose(error) from None
-        # Or just made it.
+        # Another process may have just made it.
         if (found := super().ls(path, detail, **options)) or path in self.dircache:
             return found
         raise ConnectionError(f"the server failed to list {path}")
 
     def rm_file(self, path: str) -> None:
-        """The server has one reply for a file that is gone and for one that must stay."""
+        """The server's reply is the same for a missing file and a protected one, so ask `info`."""
         try:
             super().rm_file(path)
         except ftplib.error_perm:
@@ -47,7 +47,7 @@ class FileSystem(Interruptible, FTPFileSystem):  # type: ignore[misc]
             raise
 
     def cat_file(self, path: str, *arguments: Any, **options: Any) -> Any:
-        """Likewise for a file that is gone and for one that may not be read."""
+        """As in `rm_file`, tell a missing file from a protected one."""
         try:
             return super().cat_file(path, *arguments, **options)
         except ftplib.error_perm:

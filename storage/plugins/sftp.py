@@ -14,11 +14,12 @@ _SILENCE_SECONDS = 60
 class FileSystem(Interruptible, SFTPFileSystem):  # type: ignore[misc]
     """Gives up on a silent server, and hangs up once it is dropped."""
 
-    def _connect(self) -> None:
+    def __init__(self, *arguments: Any, **options: Any) -> None:
         try:
-            super()._connect()
+            super().__init__(*arguments, **options)
         finally:  # A login that fails leaves a connection too.
-            weakref.finalize(self, self.client.close)
+            if hasattr(self, "client"):
+                weakref.finalize(self, self.client.close)
         self.ftp.get_channel().settimeout(_SILENCE_SECONDS)
         # Each block is a request. With Nagle's algorithm, each would wait 40 ms for a delayed ACK.
         if isinstance(connection := self.client.get_transport().sock, socket.socket):

@@ -19,7 +19,7 @@ _COPY_BYTES = 16 << 20
 
 
 def write(url: Url, chunks: Chunks) -> None:
-    """An object appears only once it is uploaded. Elsewhere, write a draft and move it."""
+    """An object appears only once it is uploaded. Elsewhere, rename a temporary file."""
     if url.scheme in WEB:
         raise UnimplementedError("files can only be read over HTTP")
     if url.path.endswith("/") or (url.scheme in OBJECT_STORES and "/" not in url.path):
@@ -40,48 +40,48 @@ def _upload(filesystem: Any, path: str, chunks: Chunks) -> None:
 def _upload_to_gcs(filesystem: Any, path: str, chunks: Chunks) -> None:
     """In a zonal bucket an object is replaced as soon as it is opened, and then grows.
 
-    The kind of file that gcsfs gives tells such a bucket, with no need of the right to inspect it.
+    The class of gcsfs's file reveals such a bucket, even without the right to inspect buckets.
     """
-    draft = _draft_of(path)
-    file = filesystem.open(draft, "wb", finalize_on_close=True)
+    temporary = _temporary_beside(path)
+    file = filesystem.open(temporary, "wb", finalize_on_close=True)
     if type(file).__name__ != "ZonalFile":
         _abandon(file)
         _upload(filesystem, path, chunks)
         return
-    with _removing(filesystem, draft):
+    with _removing(filesystem, temporary):
         _fill(file, chunks)
-        filesystem.mv_file(draft, path)
+        filesystem.mv_file(temporary, path)
 
 
 def _write_and_move(filesystem: Any, path: str, chunks: Chunks) -> None:
     import fsspec
 
-    with _removing(filesystem, draft := _draft_of(path)):
-        _upload(filesystem, draft, chunks)
+    with _removing(filesystem, temporary := _temporary_beside(path)):
+        _upload(filesystem, temporary, chunks)
         try:
             if type(filesystem).mv is not fsspec.AbstractFileSystem.mv:
-                filesystem.mv(draft, path)
+                filesystem.mv(temporary, path)
             elif filesystem.isdir(path):
                 raise IsADirectoryError(errno.EISDIR, "it is a folder")
             else:
                 # The generic `mv` does this too, but takes `[`, `?` and `*` for a pattern.
-                filesystem.cp_file(draft, path)
+                filesystem.cp_file(temporary, path)
         except NotImplementedError:
-            with filesystem.open(draft, "rb") as file:
+            with filesystem.open(temporary, "rb") as file:
                 _upload(filesystem, path, iter(lambda: file.read(_COPY_BYTES), b""))
 
 
-def _draft_of(path: str) -> str:
+def _temporary_beside(path: str) -> str:
     return posixpath.join(posixpath.dirname(path), f"{secrets.token_hex(8)}.part")
 
 
 @contextlib.contextmanager
-def _removing(filesystem: Any, draft: str) -> Iterator[None]:
+def _removing(filesystem: Any, temporary: str) -> Iterator[None]:
     try:
         yield
     finally:
         with contextlib.suppress(Exception):
-            filesystem.rm_file(draft)
+            filesystem.rm_file(temporary)
 
 
 def _fill(file: Any, chunks: Chunks) -> None:
@@ -95,7 +95,7 @@ def _fill(file: Any, chunks: Chunks) -> None:
 
 
 def _abandon(file: Any) -> None:
-    """Closing it, as leaving a `with` block or collecting it would, publishes the part."""
+    """Discard a file unclosed. A close, even by the collector, would publish the partial upload."""
     with contextlib.suppress(Exception):
         file.discard()
     with contextlib.suppress(Exception):

@@ -11,7 +11,7 @@ def machine(tmp_path, monkeypatch):
             (tmp_path / name).write_text(f"{text}\n")
         return container.cores(), container.memory()
 
-    monkeypatch.setattr(container, "_MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(container, "_OWN_GROUPS", tmp_path / "membership")
     monkeypatch.setattr(container, "_MOUNT", tmp_path)
     monkeypatch.setattr(container, "visible_cores", lambda: 64)
     return lay_out

@@ -30,11 +30,10 @@ def op(number, generation, inputs=(0,), **fields):
 def run(*ops):
     """Return the store, and each failed op's error."""
     store, ended = TensorStore(1, Budget(1 << 30)), queue.SimpleQueue()
-    runner = OpRunner(
-        store, KernelContext("/job:w", ClientGroups(None), None, None, None), None, ended.put
-    )
+    context = KernelContext("/job:w", ClientGroups(None), None, None, None, store, None)
+    runner = OpRunner(context, ended.put)
     program = [word for n, (_, words) in enumerate(ops, 1) for word in (n, *words)]
-    runner.accept(Batch(ops=[form for form, _ in ops], program=program))
+    runner.accept(Batch(ops=[message for message, _ in ops], program=program))
     for _ in ops:
         ended.get(timeout=PATIENCE)
     runner.stop(CancelledError())

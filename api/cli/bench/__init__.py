@@ -1,6 +1,7 @@
 """`ringleader bench`."""
 
 import contextlib
+import functools
 import importlib.util
 import json
 import os
@@ -12,14 +13,13 @@ import click
 
 from ringleader.cli.bench import measure
 from ringleader.cluster.bootstrap import launchers
-from ringleader.cluster.config.address import LOOPBACK
 from ringleader.cluster.config.settings import TRANSPORTS
 from ringleader.cluster.server_def import ServerDef
 from ringleader.collective.group import Group
 from ringleader.core import dtypes
 from ringleader.core.errors import DataLossError
 from ringleader.core.text import byte_count
-from ringleader.launch import process_tree, processes
+from ringleader.launch import layout, process_tree
 from ringleader.launch.world import init
 
 
@@ -40,6 +40,11 @@ def _writable(context: click.Context, parameter: click.Parameter, path: str | No
         if not path.lower().endswith((".png", ".svg", ".pdf")):
             raise click.BadParameter("the name must end in .png, .svg or .pdf")
     return path
+
+
+_file_option = functools.partial(
+    click.option, type=click.Path(dir_okay=False), callback=_writable, metavar="FILE"
+)
 
 
 @click.command(context_settings={"show_default": True})
@@ -66,20 +71,8 @@ def _writable(context: click.Context, parameter: click.Parameter, path: str | No
     help="How ranks connect.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
-@click.option(
-    "--output",
-    type=click.Path(dir_okay=False),
-    callback=_writable,
-    metavar="FILE",
-    help="Also write the JSON here.",
-)
-@click.option(
-    "--plot",
-    type=click.Path(dir_okay=False),
-    callback=_writable,
-    metavar="FILE",
-    help="Draw the results here.",
-)
+@_file_option("--output", help="Also write the JSON here.")
+@_file_option("--plot", help="Draw the results here.")
 def bench(
     ranks: int | None,
     collective: str,
@@ -134,23 +127,13 @@ def _world(ranks: int | None, transport: str, options: list[str]) -> Iterator[Gr
         if ranks is None and launchers.describe() is not None:
             yield stack.enter_context(init(transport=transport))
             return
-        addresses = [f"{LOOPBACK}:{processes.reserve_port(stack)}" for _ in range(ranks or 2)]
-        token, children = processes.token_for_children(), list[process_tree.ProcessTree]()
+        job = layout.on_this_host(ranks or 2, stack)
+        children: list[process_tree.ProcessTree] = []
         stack.callback(process_tree.end, children)
-        cluster = {"CLUSTER": ",".join(addresses), "TOKEN": token, "JOB": ""}
-        for rank in range(1, len(addresses)):
-            ours = {
-                f"RINGLEADER_{name}": value
-                for name, value in (cluster | {"TASK": str(rank)}).items()
-            } | {"RANK": str(rank), "WORLD_SIZE": str(len(addresses))}
-            command = [sys.executable, "-P", "-m", "ringleader", "bench", *options]
+        command = [sys.executable, "-P", "-m", "ringleader", "bench", *options]
+        for rank in range(1, len(job.addresses)):
+            env = layout.environment(job, rank, len(job.addresses))
             # Whatever goes wrong on another rank reaches this one, which reports it once.
-            children.append(
-                process_tree.ProcessTree(
-                    command,
-                    env=os.environ | launchers.hiding_outer_jobs() | ours,
-                    stderr=subprocess.DEVNULL,
-                )
-            )
-        definition = ServerDef({"worker": addresses}, task_index=0)
-        yield stack.enter_context(init(definition, transport=transport, token=token))
+            children.append(process_tree.ProcessTree(command, env=env, stderr=subprocess.DEVNULL))
+        definition = ServerDef({"worker": job.addresses}, task_index=0)
+        yield stack.enter_context(init(definition, transport=transport, token=job.token))

@@ -11,7 +11,7 @@ from ringleader.collective.group import Group
 from ringleader.core.dtypes import Array, DType
 
 DTYPES = ["float32", "float64", "float16", "bfloat16", "int32", "int64"]
-# Bus bandwidth is what each link must have carried, so it can be held against the hardware's.
+# Bus bandwidth is what each link must have carried, so it is comparable with the hardware's.
 BUS_FACTORS: dict[str, Callable[[int], float]] = {
     "all_reduce": lambda ranks: 2 * (ranks - 1) / ranks,
     "reduce_scatter": lambda ranks: (ranks - 1) / ranks,

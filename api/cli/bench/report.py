@@ -23,14 +23,8 @@ def show(title: str, rows: list[Row]) -> None:
     headings = ("bytes", "calls", "latency (us)", "algbw (GB/s)", "busbw (GB/s)", "wrong")
     table = Table(*(Column(heading, justify="right") for heading in headings), box=None)
     for size, calls, latency, algorithm, bus, wrong in rows:
-        table.add_row(
-            f"{size:,}",
-            f"{calls:,}",
-            f"{latency:,.1f}",
-            f"{algorithm:.3f}",
-            f"{bus:.3f}",
-            str(wrong),
-        )
+        rates = f"{algorithm:.3f}", f"{bus:.3f}"
+        table.add_row(f"{size:,}", f"{calls:,}", f"{latency:,.1f}", *rates, str(wrong))
     Console(highlight=False).print(title, "", table, sep="\n")
 
 

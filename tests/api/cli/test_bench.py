@@ -6,7 +6,7 @@ import pytest
 from ringleader.cli.bench import measure
 from tests.harness.dtypes import BFLOAT16
 from tests.harness.groups import ranks_of
-from tests.harness.processes import RINGLEADER, cli
+from tests.harness.processes import RINGLEADER, cli, run_of_ports
 
 
 def test_alone_it_starts_its_own_ranks_and_prints_json():
@@ -22,6 +22,12 @@ def test_alone_it_starts_its_own_ranks_and_prints_json():
     for row in report["results"]:
         assert row["algorithm_gb_per_s"] == pytest.approx(row["bytes"] / row["latency_us"] / 1000)
         assert row["bus_gb_per_s"] == pytest.approx(row["algorithm_gb_per_s"] * 4 / 3)
+
+
+def test_its_own_ranks_do_not_share_a_metrics_port():
+    with run_of_ports(2) as port:
+        result = cli("bench", "--max-bytes", 4, RINGLEADER_METRICS_PORT=str(port))
+    assert result.returncode == 0, result.stderr
 
 
 def test_under_a_launcher_rank_0_reports(tmp_path):

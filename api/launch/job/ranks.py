@@ -1,4 +1,8 @@
-"""The processes of this host's ranks: starting them, their output, signals, and their ends."""
+"""This host's ranks as processes: starts them, copies their output, and passes signals on.
+
+When the launcher stops the ranks, SIGKILL follows SIGTERM after a time limit. When a signal from
+outside does, there is no limit, since a rank may be saving. A second signal then kills them.
+"""
 
 import collections
 import signal
@@ -7,17 +11,17 @@ import subprocess
 from ringleader.core.deadline import Deadline
 from ringleader.core.text import listing
 from ringleader.launch import process_tree, processes
-from ringleader.launch.process_tree import PATIENCE, ProcessTree
+from ringleader.launch.output.tagging import TaggedOutput
+from ringleader.launch.process_tree import GRACE_SECONDS, ProcessTree
 from ringleader.launch.reaper import STOP_SIGNALS, USER_SIGNALS
-from ringleader.launch.tagged_output import TaggedOutput
 
 _POLL_SECONDS = 0.02
 # One request may come as several signals: `timeout` sends one to us and one to our group.
-_ECHO_SECONDS = 0.05
+_DEBOUNCE_SECONDS = 0.05
 
 
-class Children:
-    """A stop of the launcher's own has a time limit. One from outside has its sender's."""
+class RankProcesses:
+    """Use it on the main thread, and call `watch` until none is `running`."""
 
     def __init__(self, command: list[str]) -> None:
         self.running: dict[int, ProcessTree] = {}
@@ -26,11 +30,11 @@ class Children:
         self._command = command
         self._output = TaggedOutput()
         # Runs from the stop signal's arrival until it is passed on.
-        self._echoes: Deadline | None = None
+        self._debounce: Deadline | None = None
         self._signals: collections.deque[int] = collections.deque()
-        self._is_impatient = False
-        # The signal of our own that the ranks get next, and when.
-        self._next: tuple[int, Deadline] | None = None
+        self._had_second_signal = False
+        # The next signal of the launcher's own stop, and when to send it.
+        self._scheduled: tuple[int, Deadline] | None = None
         self._stopping = False
         self._handlers = {
             number: signal.signal(number, self._on_signal)
@@ -42,7 +46,7 @@ class Children:
     def start(self, rank: int, environment: dict[str, str]) -> None:
         """Start a rank."""
         if not self.running:
-            self._next, self._stopping = None, False
+            self._scheduled, self._stopping = None, False
         child = self.running[rank] = ProcessTree(
             self._command,
             env=environment,
@@ -65,18 +69,18 @@ class Children:
                 self.say(f"rank {rank} {processes.describe_exit(status)}")
         statuses = {} if self._stopping else ended
         self._pass_signals_on()
-        if self._next and self._next[1].expired and self.running and not self._echoes:
-            self._escalate(self._next[0])
+        if self._scheduled and self._scheduled[1].expired and self.running and not self._debounce:
+            self._escalate(self._scheduled[0])
         return statuses
 
     def stop(self, delay: float) -> None:
         """Send every rank SIGTERM after `delay`, and SIGKILL if that is not enough."""
         if not self._stopping:
-            self._next = self._next or (signal.SIGTERM, Deadline(delay))
+            self._scheduled = self._scheduled or (signal.SIGTERM, Deadline(delay))
 
-    def say(self, news: str) -> None:
+    def say(self, message: str) -> None:
         """Print a line of the launcher's own."""
-        self._output.say(news)
+        self._output.say(message)
 
     def close(self) -> None:
         """End whatever is left."""
@@ -85,52 +89,52 @@ class Children:
             self._output.remove(rank)
         # With no rank left to pass it to, even a first signal is meant for us.
         earlier = self.stop_signal
-        self._output.close(lambda: self._is_impatient or self.stop_signal != earlier)
+        self._output.close(lambda: self._had_second_signal or self.stop_signal != earlier)
         for number, handler in self._handlers.items():
             signal.signal(number, handler)
 
     def _pass_signals_on(self) -> None:
-        if self._echoes and self._echoes.expired:
-            self._echoes = self._next = None
-            self._tell_all(self.stop_signal, signal.SIGCONT)
+        if self._debounce and self._debounce.expired:
+            self._debounce = self._scheduled = None
+            self._signal_all(self.stop_signal, signal.SIGCONT)
             name = signal.Signals(self.stop_signal).name
             self.say(f"passed {name} on, and waiting for the ranks; a second signal kills them")
         while self._signals:
             number = self._signals.popleft()
             if number == signal.SIGTSTP:
                 process_tree.suspend_with(self.running.values())
-                if self._next:
-                    self._next = self._next[0], Deadline(self._next[1].timeout)
+                if self._scheduled:
+                    self._scheduled = self._scheduled[0], Deadline(self._scheduled[1].timeout)
             elif number in USER_SIGNALS:
-                self._tell_all(number)
+                self._signal_all(number)
             else:
                 self._kill(f"after a second signal, {signal.Signals(number).name}")
 
     def _escalate(self, number: int) -> None:
         if number == signal.SIGKILL:
-            self._kill(f"{PATIENCE:g} s after SIGTERM")
+            self._kill(f"{GRACE_SECONDS:g} s after SIGTERM")
         else:
-            self._next, self._stopping = (signal.SIGKILL, Deadline(PATIENCE)), True
-            self._tell_all(number, signal.SIGCONT)
+            self._scheduled, self._stopping = (signal.SIGKILL, Deadline(GRACE_SECONDS)), True
+            self._signal_all(number, signal.SIGCONT)
 
     def _kill(self, when: str) -> None:
-        self._next, self._stopping = None, True
-        self._tell_all(signal.SIGKILL)
+        self._scheduled, self._stopping = None, True
+        self._signal_all(signal.SIGKILL)
         if self.running:
             self.say(f"killing the ranks that are left {when}: {listing(self.running)}")
 
-    def _tell_all(self, *numbers: int) -> None:
+    def _signal_all(self, *numbers: int) -> None:
         for child in self.running.values():
             for number in numbers:
                 child.send_signal(number)
 
     def _on_signal(self, number: int, frame: object) -> None:
-        """Only takes note, since it may interrupt any of the above."""
+        """Only record the signal, since a handler may interrupt any other method."""
         if number not in STOP_SIGNALS:
             self._signals.append(number)
         elif not self.stop_signal:
-            self.stop_signal, self._echoes = number, Deadline(_ECHO_SECONDS)
-        # A terminal that closes sends SIGHUP more than once, and nobody means it as "hurry".
-        elif number != signal.SIGHUP and not (self._echoes and not self._echoes.expired):
-            self._is_impatient = True
+            self.stop_signal, self._debounce = number, Deadline(_DEBOUNCE_SECONDS)
+        # A terminal that closes sends SIGHUP more than once, which is not a second request.
+        elif number != signal.SIGHUP and not (self._debounce and not self._debounce.expired):
+            self._had_second_signal = True
             self._signals.append(number)

@@ -8,28 +8,28 @@ from collections.abc import Callable
 from typing import IO
 
 from ringleader.core.deadline import Deadline
-from ringleader.launch.outlet import Outlet
+from ringleader.launch.output.writer import StreamWriter
 
 _MAX_HELD_BYTES = 1 << 20
 # How long an unfinished line is held back, in the hope that it can be written whole.
 _TERMINAL_HOLD_SECONDS, _HOLD_SECONDS = 0.05, 0.5
 
 
-class _Target:
-    """An outlet, and the state of its last line."""
+class _OutputStream:
+    """One of our streams, and the state of its last line."""
 
-    def __init__(self, outlet: Outlet) -> None:
-        self.outlet = outlet
-        # The source that left the line unfinished.
-        self.owner: _Source | None = None
+    def __init__(self, writer: StreamWriter) -> None:
+        self.writer = writer
+        # The tagger that left the line unfinished.
+        self.owner: _Tagger | None = None
         # Whether the line began after a carriage return, as a progress bar's does.
         self.is_redrawn = False
 
 
-class _Source:
-    """Keeps its text off the lines of the target's other sources."""
+class _Tagger:
+    """Tags one pipe's lines, and keeps them from mixing with other pipes' lines."""
 
-    def __init__(self, tag: bytes, target: _Target) -> None:
+    def __init__(self, tag: bytes, target: _OutputStream) -> None:
         self.target = target
         self._tag = tag
         self._held = b""
@@ -46,7 +46,7 @@ class _Source:
         if not self._held or b"\n" in data:
             self._due = None
         if self._held and not self._due:
-            is_terminal = self.target.outlet.is_terminal
+            is_terminal = self.target.writer.is_terminal
             self._due = Deadline(_TERMINAL_HOLD_SECONDS if is_terminal else _HOLD_SECONDS)
         if len(self._held) > _MAX_HELD_BYTES:
             self._release()
@@ -70,7 +70,7 @@ class _Source:
     def _write(self, text: bytes) -> None:
         target, lines = self.target, text.splitlines(keepends=True)
         redraws = lines[:1] == [b"\r"]
-        # If another source broke our line, that has ended it already.
+        # If another tagger broke our line, that has ended it already.
         ended = self._is_mid_line and lines[:1] in ([b"\n"], [b"\r\n"])
         if text:
             self._is_mid_line = not text.endswith(b"\n")
@@ -90,41 +90,42 @@ class _Source:
         elif target.owner is not self:
             target.is_redrawn = redraws
         target.owner = self if self._is_mid_line else None
-        target.outlet.write(start + self._tag.join(lines))
+        target.writer.write(start + self._tag.join(lines))
 
 
 class TaggedOutput:
     """Owns the pipes that it is given. Nothing but `close` waits for whoever reads our output."""
 
     def __init__(self) -> None:
-        self._pipes: dict[int, tuple[IO[bytes], int, _Source]] = {}
-        self._complaints: queue.SimpleQueue[str] = queue.SimpleQueue()
+        self._pipes: dict[int, tuple[IO[bytes], int, _Tagger]] = {}
+        self._warnings: queue.SimpleQueue[str] = queue.SimpleQueue()
         out, err = sys.stdout, sys.stderr
-        self._out = self._err = _Target(Outlet(out, "standard output", self._complaints.put))
+        warn = self._warnings.put
+        self._out = self._err = _OutputStream(StreamWriter(out, "standard output", warn))
         if not (out and err and os.path.sameopenfile(out.fileno(), err.fileno())):
-            self._err = _Target(Outlet(err, "standard error", self._complaints.put))
-        self._own = _Source(b"ringleader: ", self._err)
+            self._err = _OutputStream(StreamWriter(err, "standard error", warn))
+        self._own = _Tagger(b"ringleader: ", self._err)
 
     def add(self, rank: int, stdout: IO[bytes], stderr: IO[bytes]) -> None:
         """Copy a rank's pipes."""
         for pipe, target in ((stdout, self._out), (stderr, self._err)):
             os.set_blocking(pipe.fileno(), False)
-            self._pipes[pipe.fileno()] = pipe, rank, _Source(b"[%d] " % rank, target)
+            self._pipes[pipe.fileno()] = pipe, rank, _Tagger(b"[%d] " % rank, target)
 
     def copy(self, timeout: float) -> None:
         """Copy what arrives within `timeout`."""
-        behind = {target for target in (self._out, self._err) if target.outlet.is_behind}
+        behind = {target for target in (self._out, self._err) if target.writer.is_behind}
         wanted = {
-            d: source for d, (*_, source) in self._pipes.items() if source.target not in behind
+            d: tagger for d, (*_, tagger) in self._pipes.items() if tagger.target not in behind
         }
         events = select.poll()
         for descriptor in wanted:
             events.register(descriptor, select.POLLIN)
         for descriptor, _ in events.poll(1 if behind else timeout * 1000):
             self._read(descriptor)
-        for source in wanted.values():
-            source.show_prompt()
-        self._pass_on_complaints()
+        for tagger in wanted.values():
+            tagger.show_prompt()
+        self._print_warnings()
 
     def remove(self, rank: int) -> None:
         """Copy what is left in the pipes of a rank that has ended, and close them."""
@@ -136,15 +137,15 @@ class TaggedOutput:
             if descriptor in self._pipes:
                 self._drop(descriptor)
 
-    def say(self, news: str) -> None:
+    def say(self, message: str) -> None:
         """Write a line of the launcher's own."""
-        self._own.feed(news.encode(errors="backslashreplace") + b"\n")
+        self._own.feed(message.encode(errors="backslashreplace") + b"\n")
 
     def close(self, hurry: Callable[[], bool]) -> None:
-        """See `Outlet.close`."""
+        """See `StreamWriter.close`."""
         for target in dict.fromkeys([self._out, self._err]):
-            target.outlet.close(hurry)
-            self._pass_on_complaints()
+            target.writer.close(hurry)
+            self._print_warnings()
 
     def _read(self, descriptor: int) -> bool:
         try:
@@ -158,10 +159,10 @@ class TaggedOutput:
         return bool(data)
 
     def _drop(self, descriptor: int) -> None:
-        pipe, _, source = self._pipes.pop(descriptor)
-        source.finish()
+        pipe, _, tagger = self._pipes.pop(descriptor)
+        tagger.finish()
         pipe.close()
 
-    def _pass_on_complaints(self) -> None:
-        while not self._complaints.empty():
-            self.say(self._complaints.get())
+    def _print_warnings(self) -> None:
+        while not self._warnings.empty():
+            self.say(self._warnings.get())

@@ -1,4 +1,4 @@
-"""One of the launcher's standard streams, written so that no trouble with it reaches the job."""
+"""Writes a standard stream on a thread, so that a slow or failing reader never blocks the job."""
 
 import contextlib
 import errno
@@ -11,23 +11,23 @@ from collections.abc import Callable
 from typing import TextIO
 
 from ringleader.core.deadline import Deadline
-from ringleader.launch.backlog import MEMORY_BYTES, Backlog
+from ringleader.launch.output.spool import MEMORY_BYTES, Spool
 
 # A reader that takes nothing for this long has stalled, and nobody waits for it any more.
 _STALL_SECONDS = 1.0
 _RETRY_SECONDS = 0.05
 
 
-class Outlet:
-    """A thread writes what the descriptor will take, and the rest waits in a `Backlog`."""
+class StreamWriter:
+    """A thread writes what the descriptor will take, and the rest waits in a `Spool`."""
 
-    def __init__(self, stream: TextIO | None, name: str, complain: Callable[[str], None]) -> None:
+    def __init__(self, stream: TextIO | None, name: str, warn: Callable[[str], None]) -> None:
         # Python has no stream for a descriptor that was closed, whose number may now be a socket's.
         self._open = stream is not None
         self._descriptor = stream.fileno() if stream else -1
         self.is_terminal = os.isatty(self._descriptor)
-        self._name, self._complain = name, complain
-        self._backlog = Backlog()
+        self._name, self._warn = name, warn
+        self._spool = Spool()
         self._changed = threading.Condition()
         self._failing = False
         self._last_progress = 0.0
@@ -39,14 +39,14 @@ class Outlet:
     def is_behind(self) -> bool:
         """Whether writers should pause for a reader that is merely slow."""
         with self._changed:
-            return len(self._backlog) > MEMORY_BYTES // 8 and self._is_flowing
+            return len(self._spool) > MEMORY_BYTES // 8 and self._is_flowing
 
     def write(self, data: bytes) -> None:
         """Queue some bytes. It never waits for the reader."""
         with self._changed:
-            if not self._backlog:
+            if not self._spool:
                 self._last_progress = time.monotonic()
-            if self._open and not self._backlog.append(self._gap() + data):
+            if self._open and not self._spool.append(self._drop_notice() + data):
                 self._dropped += len(data)
             else:
                 self._dropped = 0
@@ -55,36 +55,36 @@ class Outlet:
     def close(self, hurry: Callable[[], bool]) -> None:
         """Wait for the reader while it reads, and if it stalls, leave the rest with a `cat`.
 
-        Once `hurry()`, wait only a moment more, and drop the rest.
+        Once `hurry()`, wait only briefly, and drop the rest.
         """
-        self._last_progress, moment = time.monotonic(), None
-        while self._is_flowing and not (moment and moment.expired):
-            moment = moment or (Deadline(_STALL_SECONDS / 2) if hurry() else None)
+        self._last_progress, grace = time.monotonic(), None
+        while self._is_flowing and not (grace and grace.expired):
+            grace = grace or (Deadline(_STALL_SECONDS / 2) if hurry() else None)
             time.sleep(0.002)
         with self._changed:
             self._open = False
             self._changed.notify()
         self._writer.join(_STALL_SECONDS)
         with self._changed:
-            lost = len(self._backlog) + self._dropped
-            if self._backlog and not (hurry() or self._failing) and self._hand_over():
+            lost = len(self._spool) + self._dropped
+            if self._spool and not (hurry() or self._failing) and self._leave_to_cat():
                 lost = self._dropped
-            self._backlog.clear()
+            self._spool.clear()
         if lost:
-            self._complain(f"{lost} bytes of {self._name} could not be written")
+            self._warn(f"{lost} bytes of {self._name} could not be written")
 
     @property
     def _is_flowing(self) -> bool:
         with self._changed:
-            return bool(self._backlog) and time.monotonic() - self._last_progress < _STALL_SECONDS
+            return bool(self._spool) and time.monotonic() - self._last_progress < _STALL_SECONDS
 
-    def _gap(self) -> bytes:
+    def _drop_notice(self) -> bytes:
         notice = b"\nringleader: %d bytes of output were dropped here, for lack of room\n"
         return notice % self._dropped if self._dropped else b""
 
-    def _hand_over(self) -> bool:
+    def _leave_to_cat(self) -> bool:
         with contextlib.suppress(OSError):
-            if rest := self._backlog.as_file():
+            if rest := self._spool.as_file():
                 # The shell leaves `cat` behind. It ends when its reader has read it all, or gone.
                 command = ["/bin/sh", "-c", "exec 3<&0; cat <&3 &"]
                 return not subprocess.call(
@@ -95,10 +95,10 @@ class Outlet:
     def _write_all(self) -> None:
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._backlog or not self._open)
+                self._changed.wait_for(lambda: self._spool or not self._open)
                 if not self._open:
                     return
-                data = self._backlog.peek(select.PIPE_BUF)
+                data = self._spool.peek(select.PIPE_BUF)
             try:
                 # Whole lines if possible, since others may write to the same pipe.
                 self._write(data[: data.rfind(b"\n") + 1] or data)
@@ -112,7 +112,7 @@ class Outlet:
         if select.select([], [self._descriptor], [], _RETRY_SECONDS)[1]:
             written = os.write(self._descriptor, data)
             with self._changed:
-                self._backlog.remove(written)
+                self._spool.remove(written)
                 self._failing, self._last_progress = False, time.monotonic()
 
     def _fail(self, error: OSError) -> None:
@@ -120,9 +120,9 @@ class Outlet:
             # The reader has gone for good.
             with self._changed:
                 self._open, self._dropped = False, 0
-                self._backlog.clear()
+                self._spool.clear()
             return
         if not self._failing:
             self._failing = True
-            self._complain(f"cannot write {self._name}: {error.strerror}; keeping it to try again")
+            self._warn(f"cannot write {self._name}: {error.strerror}; keeping it to try again")
         time.sleep(_RETRY_SECONDS)

@@ -9,8 +9,8 @@ MEMORY_BYTES = 1 << 22
 _FILE_BYTES = 1 << 30
 
 
-class Backlog:
-    """The oldest bytes are in memory. Its owner keeps threads apart."""
+class Spool:
+    """Keeps the oldest bytes in memory. It is not thread-safe."""
 
     def __init__(self) -> None:
         self._head = bytearray()

@@ -1,4 +1,4 @@
-"""Reads a remote file's version from what its plugin reports, and judges whether it will do."""
+"""Finds a remote file's version in what its plugin reports, and whether a cache can rely on it."""
 
 import contextlib
 import datetime
@@ -30,7 +30,7 @@ def are_conclusive(fields: Mapping[str, Any]) -> bool:
     """
     times = [when for name in _TIMES if (when := _unix_time(fields.get(name))) is not None]
     for tag in (str(fields[name]) for name in _TAGS if name in fields):
-        # A weak tag promises nothing of the bytes, and nginx makes its own of the time.
+        # A weak tag promises nothing of the bytes, and nginx's tag is only the time.
         if not tag.startswith("W/") and not any(f"{int(when):x}" in tag for when in times):
             return True
     return any(when % 1 or when < time.time() - _SETTLING_SECONDS for when in times)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from ringleader.core.errors import NotFoundError
 from ringleader.core.text import listing, quoted
 from ringleader.launch import layout as layouts
-from ringleader.launch.children import Children
+from ringleader.launch.job.ranks import RankProcesses
 from ringleader.launch.supervisor import Life, Supervisor
 
 # After a failure that ends the job, the other ranks get this long to report it themselves.
@@ -25,8 +25,8 @@ def run(
     per_host: int,
     hosts: Sequence[str],
     host_index: int,
-    max_restarts: int = 0,
-    min_size: int | None = None,
+    max_restarts: int,
+    min_size: int | None,
 ) -> int:
     """Run `per_host` ranks of a program on this host, and return the job's exit status."""
     command = _command(program)
@@ -40,7 +40,7 @@ def run(
         if min_size:
             supervisor = Supervisor(layout, min_size, arbitrates=len(hosts) <= 1)
             resources.callback(supervisor.close)
-        children = resources.enter_context(contextlib.closing(Children(command)))
+        children = resources.enter_context(contextlib.closing(RankProcesses(command)))
 
         def start(rank: int, restarts: int) -> None:
             terms = supervisor.terms.encode() if supervisor else ""
@@ -48,7 +48,7 @@ def run(
 
         if supervisor:
             spare = len(layout.addresses) - supervisor.terms.min_size
-            status = _Elastic(children, supervisor, start, max_restarts, spare).run(ranks)
+            status = _ElasticJob(children, supervisor, start, max_restarts, spare).run(ranks)
         else:
             status = _all_or_nothing(children, start, ranks, max_restarts)
         if children.stop_signal:
@@ -70,7 +70,9 @@ def _root_cause(statuses: Iterable[int | None]) -> int:
     return min(filter(None, statuses), key=lambda status: status == 1, default=0)
 
 
-def _all_or_nothing(children: Children, start: Starter, ranks: range, max_restarts: int) -> int:
+def _all_or_nothing(
+    children: RankProcesses, start: Starter, ranks: range, max_restarts: int
+) -> int:
     """One failure stops every rank, and a restart starts them all."""
     for restarts in range(max_restarts + 1):
         if restarts:
@@ -87,12 +89,15 @@ def _all_or_nothing(children: Children, start: Starter, ranks: range, max_restar
     return _root_cause(statuses)
 
 
-class _Elastic:
-    """The rest go on without a failed rank. The job may lose `spare` ranks for good."""
+class _ElasticJob:
+    """With `--min-size`, ranks go on without a failed one, and up to `spare` may be lost for good.
+
+    Ranks tell the supervisor of each group that they enter. The last group gives the job's status.
+    """
 
     def __init__(
         self,
-        children: Children,
+        children: RankProcesses,
         supervisor: Supervisor,
         start: Starter,
         max_restarts: int,
@@ -112,7 +117,7 @@ class _Elastic:
             self._launch(rank)
         status = None
         while status is None and self._children.running:
-            status = self._take_stock(self._children.watch())
+            status = self._handle_exits(self._children.watch())
         if self._children.running and not status:
             stragglers = listing(self._children.running)
             self._children.say(f"the last group has finished; stopping the rest: {stragglers}")
@@ -121,12 +126,12 @@ class _Elastic:
             self._children.watch()
         if status is not None:
             return status
-        # If there never was a group, one rank that succeeded must do.
+        # If no group ever formed, one rank's success is enough.
         succeeded = any(life.status == 0 for life in self._lives)
         judged = self._last_group() or ([] if succeeded else self._lives)
         return _root_cause(life.status for life in judged)
 
-    def _take_stock(self, ended: dict[int, int]) -> int | None:
+    def _handle_exits(self, ended: dict[int, int]) -> int | None:
         """Act on some exits, and return the job's status if they settle it."""
         for life in self._lives:
             if life.status is None:
@@ -142,11 +147,11 @@ class _Elastic:
             self._supervisor.bury(rank)
             if status and not finished:
                 self._replace(rank, status)
-        # Newcomers must not start afresh without a rank that may have just finished the job.
+        # Joiners must still wait for a rank that succeeded in the last group: the job may be done.
         latest = {life.rank: life for life in self._lives}.values()
         gone = [life for life in latest if life.status or (life.status == 0 and life not in last)]
         self._supervisor.retire(life.rank for life in gone)
-        # A group that has closed without a failure has no more need of newcomers.
+        # A group that has closed without a failure needs no more joiners.
         needs_ranks = any(statuses) or not self._is_anyone_finishing()
         if len(self._losses) > self._spare and needs_ranks:
             self._children.say(f"fewer than {self._supervisor.terms.min_size} ranks are left")
@@ -154,7 +159,7 @@ class _Elastic:
         return None
 
     def _wind_down(self, ended: dict[int, int], last: list[Life]) -> int | None:
-        """After a signal, wait for every rank but those that wait for a group that has gone."""
+        """After a signal, wait for every rank except joiners whose group has gone."""
         for rank in ended:
             self._supervisor.bury(rank)
         living = [life for life in self._lives if life.status is None]

@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 import ringleader as rl
-from ringleader.storage import versions
 from ringleader.storage.files import own_files
+from ringleader.storage.plugins import versions
 from tests.storage.file_servers import FileServer
 
 # The plugins leave their connections open for the life of the process.

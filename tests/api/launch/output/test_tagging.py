@@ -11,7 +11,7 @@ import subprocess
 import psutil
 import pytest
 
-from ringleader.launch.backlog import MEMORY_BYTES, Backlog
+from ringleader.launch.output.spool import MEMORY_BYTES, Spool
 from tests.harness.processes import RINGLEADER, hear, python, started, tell
 from tests.harness.waiting import PATIENCE
 
@@ -151,13 +151,13 @@ def test_up_serves_whatever_becomes_of_its_output():
         assert up.wait(PATIENCE) == 0
 
 
-def test_a_backlog_keeps_its_order_through_its_file():
-    backlog, data = Backlog(), os.urandom(3 * MEMORY_BYTES)
+def test_a_spool_keeps_its_order_through_its_file():
+    spool, data = Spool(), os.urandom(3 * MEMORY_BYTES)
     taken, step = bytearray(), MEMORY_BYTES // 4
     for start in range(0, len(data), step):
-        assert backlog.append(data[start : start + step])
-        taken += (piece := backlog.peek(step // 2 + 1))
-        backlog.remove(len(piece))
-    assert len(backlog) == len(data) - len(taken)
-    assert taken + backlog.as_file().read() == data
-    backlog.clear()
+        assert spool.append(data[start : start + step])
+        taken += (piece := spool.peek(step // 2 + 1))
+        spool.remove(len(piece))
+    assert len(spool) == len(data) - len(taken)
+    assert taken + spool.as_file().read() == data
+    spool.clear()

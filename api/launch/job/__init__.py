@@ -1,0 +1,1 @@
+"""`ringleader run`. `launcher` decides what a failure means, and `ranks` owns the processes."""

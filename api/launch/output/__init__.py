@@ -1,0 +1,1 @@
+"""Copies ranks' output to the launcher's: `tagging` tags lines, `writer` writes, `spool` queues."""
