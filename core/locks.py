@@ -19,6 +19,8 @@ from ringleader.core.deadline import Deadline
 
 T = TypeVar("T")
 
+_DONE = ("finished", "cancelled")
+
 
 class Condition:
     """The part of `threading.Condition` that we use. Its lock is reentrant."""
@@ -61,6 +63,8 @@ class Condition:
 
     def wait_for(self, predicate: Callable[[], T], timeout: float | None = None) -> T:
         """Wait until `predicate()` is true or the time is up, and return its last result."""
+        if result := predicate():
+            return result
         deadline = Deadline(timeout and max(timeout, 0))
         while not ((result := predicate()) or deadline.expired):
             self.wait(deadline.remaining)
@@ -88,7 +92,7 @@ class Future(concurrent.futures.Future[T]):
 
     def done(self) -> bool:
         with self._changed:
-            return self._phase in ("finished", "cancelled")
+            return self._phase in _DONE
 
     def result(self, timeout: float | None = None) -> T:
         value, error = self._await_outcome(timeout)
@@ -104,7 +108,7 @@ class Future(concurrent.futures.Future[T]):
 
     def add_done_callback(self, fn: Callable[[Any], object]) -> None:
         with self._changed:
-            if not Future.done(self):
+            if self._phase not in _DONE:
                 return self._listeners.append(fn)
         return self._run_callbacks([fn])
 
@@ -133,7 +137,7 @@ class Future(concurrent.futures.Future[T]):
 
     def _set_outcome(self, value: Any, error: BaseException | None) -> None:
         with self._changed:
-            if Future.done(self):
+            if self._phase in _DONE:
                 raise concurrent.futures.InvalidStateError(f"the future is {self._phase}")
             self._changed.notify_all()
             self._outcome, self._phase = (value, error), "finished"
@@ -142,7 +146,7 @@ class Future(concurrent.futures.Future[T]):
 
     def _await_outcome(self, timeout: float | None) -> tuple[Any, BaseException | None]:
         with self._changed:
-            if not self._changed.wait_for(lambda: Future.done(self), timeout):
+            if not self._changed.wait_for(lambda: self._phase in _DONE, timeout):
                 raise TimeoutError
         if self._phase == "cancelled":
             raise concurrent.futures.CancelledError
