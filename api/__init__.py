@@ -17,8 +17,8 @@ from ringleader import errors
 from ringleader.client.context import Context, connect
 from ringleader.client.devices.custom import CustomDevice
 from ringleader.client.execution.executor import Executor
-from ringleader.client.ragged import RaggedTensor
-from ringleader.client.tensor import Tensor
+from ringleader.client.tensors.ragged import RaggedTensor
+from ringleader.client.tensors.tensor import Tensor
 from ringleader.cluster.config.spec import ClusterSpec
 from ringleader.cluster.config.tls import TLS
 from ringleader.cluster.server_def import ServerDef
@@ -30,37 +30,37 @@ from ringleader.launch.world import init
 from ringleader.server.server import Server
 
 if _typing.TYPE_CHECKING:
-    from ringleader.client.checkpoint import Checkpoint
     from ringleader.client.devices.logging_device import LoggingDevice
     from ringleader.client.devices.parallel import ParallelDevice
     from ringleader.client.functions.control import case, cond, while_loop
+    from ringleader.client.functions.custom_gradients import custom_gradient
     from ringleader.client.functions.function import function
-    from ringleader.client.functions.graph_session import Session
-    from ringleader.client.gradients.custom_gradients import custom_gradient
+    from ringleader.client.functions.session import Session
     from ringleader.client.gradients.gradient_check import check_gradient
     from ringleader.client.gradients.tape import GradientTape, stop_gradient
-    from ringleader.client.storing import load, save
-    from ringleader.client.user_ops import register_op
-    from ringleader.client.variable import Variable
+    from ringleader.client.io.checkpoint import Checkpoint
+    from ringleader.client.io.load_save import load, save
+    from ringleader.client.tensors.user_ops import register_op
+    from ringleader.client.tensors.variable import Variable
     from ringleader.core.graphs.optimiser import register_pass
 
 # Workers and ranks never use these, and start sooner without them.
 _ON_FIRST_USE = {
-    "Checkpoint": "client.checkpoint",
+    "Checkpoint": "client.io.checkpoint",
     "GradientTape": "client.gradients.tape",
     "LoggingDevice": "client.devices.logging_device",
     "ParallelDevice": "client.devices.parallel",
-    "Session": "client.functions.graph_session",
-    "Variable": "client.variable",
+    "Session": "client.functions.session",
+    "Variable": "client.tensors.variable",
     "case": "client.functions.control",
     "check_gradient": "client.gradients.gradient_check",
     "cond": "client.functions.control",
-    "custom_gradient": "client.gradients.custom_gradients",
+    "custom_gradient": "client.functions.custom_gradients",
     "function": "client.functions.function",
-    "load": "client.storing",
-    "register_op": "client.user_ops",
+    "load": "client.io.load_save",
+    "register_op": "client.tensors.user_ops",
     "register_pass": "core.graphs.optimiser",
-    "save": "client.storing",
+    "save": "client.io.load_save",
     "stop_gradient": "client.gradients.tape",
     "while_loop": "client.functions.control",
 }

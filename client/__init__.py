@@ -1,5 +1,1 @@
-"""The eager client: contexts, tensors and the array namespace.
-
-Every op goes through `dispatch`, which places it (`devices`) and shows it to tapes (`gradients`).
-Unless a custom device or a trace (`functions`) takes it, `eager` submits it (`execution`).
-"""
+"""The client: a program's contexts, and the tensors and ops that it sends to workers."""

@@ -1,21 +1,26 @@
 """Context: a program's handle on its devices."""
 
+import atexit
 import contextlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
-from ringleader.client import exchanges, ragged, scopes
-from ringleader.client.client import Client
-from ringleader.client.devices import placement
 from ringleader.client.devices.custom import CustomValue
 from ringleader.client.discovery import ClusterView, discover
-from ringleader.client.dispatch import dispatch
+from ringleader.client.dispatch import collectives, placement
+from ringleader.client.dispatch.device import DeviceSet
+from ringleader.client.dispatch.dispatcher import dispatch
+from ringleader.client.dispatch.scopes import scope
+from ringleader.client.dispatch.values import RemoteValue
+from ringleader.client.execution.call_site import calling_line
+from ringleader.client.execution.client import Client
 from ringleader.client.execution.executor import Executor, check_mode
-from ringleader.client.execution.operation import Operation, calling_line
+from ringleader.client.execution.operation import Operation
 from ringleader.client.execution.scheduler import Scheduler
-from ringleader.client.ragged import RaggedTensor
-from ringleader.client.tensor import Tensor, value_of
-from ringleader.client.values import RemoteValue
+from ringleader.client.tensors import ragged
+from ringleader.client.tensors.operands import value_of
+from ringleader.client.tensors.ragged import RaggedTensor
+from ringleader.client.tensors.tensor import Tensor
 from ringleader.cluster.config.settings import Settings
 from ringleader.cluster.config.spec import ClusterSpec, find_task
 from ringleader.cluster.config.tls import TLS
@@ -23,7 +28,7 @@ from ringleader.cluster.rpc import loop
 from ringleader.core import exit_status
 from ringleader.core.deadline import Deadline, seconds
 from ringleader.core.device_name import LOCAL_TASK
-from ringleader.core.errors import InvalidArgumentError, InvalidTypeError
+from ringleader.core.errors import InvalidArgumentError, InvalidTypeError, RingleaderError
 from ringleader.core.ops import OpDef
 from ringleader.core.text import listing, quoted
 from ringleader.proto.worker_pb2 import Op
@@ -47,16 +52,18 @@ class Context:
     ) -> None:
         self._open(None, mode, soft_placement, log_placement)
 
-    def _open(self, view: ClusterView | None, mode: str, soft: bool, logged: bool) -> None:
-        self._client = Client(view, mode)
-        self._client.devices.soft, self._client.logs_placement = soft, logged
+    def _open(self, cluster: ClusterView | None, mode: str, soft: bool, logged: bool) -> None:
+        self._client = Client(cluster, mode)
+        self._client.logs_placement = logged
+        self._devices = DeviceSet(self._client, soft=soft)
         if logged:
             placement.show_log()
-        self._client.make_default()
+        placement.open_contexts.append(self._devices)
+        atexit.register(self._at_exit)
 
     @property
     def _spec(self) -> ClusterSpec:
-        return view.spec if (view := self._client.view) else _LOCAL_CLUSTER
+        return cluster.spec if (cluster := self._client.cluster) else _LOCAL_CLUSTER
 
     @property
     def tasks(self) -> list[str]:
@@ -70,8 +77,7 @@ class Context:
     @property
     def devices(self) -> list[str]:
         """The devices of the cluster's tasks, in order."""
-        devices = self._client.devices
-        return list(devices.remote or [devices.local])
+        return list(self._devices.remote or [self._devices.local])
 
     @property
     def leader(self) -> str:
@@ -80,17 +86,17 @@ class Context:
         A leader that `update_cluster` has removed is given by its own name for itself.
         """
         self._client.check_open()
-        if (view := self._client.view) is None:
+        if (cluster := self._client.cluster) is None:
             return LOCAL_TASK
-        return loop.run(view.find_leader(Deadline(_LEADER_TIMEOUT)))
+        return loop.run(cluster.find_leader(Deadline(_LEADER_TIMEOUT)))
 
     @contextlib.contextmanager
     def device(self, name: Any) -> Iterator[str]:
         """Place the calling thread's new ops on a device or task, and give the full name."""
         self._client.check_open()
-        outer = scopes.scope.device
+        outer = scope.device
         own = outer if outer is not None and outer.client is self._client else None
-        with scopes.changed(device=(found := self._client.devices.find(name, own))):
+        with scope.changed(device=(found := self._devices.find(name, own))):
             yield found
 
     def placement_policy(self, policy: str) -> contextlib.AbstractContextManager[None]:
@@ -102,7 +108,7 @@ class Context:
         if policy not in placement.POLICIES:
             choices = listing(placement.POLICIES)
             raise InvalidArgumentError(f"the policy must be one of {choices}, not {quoted(policy)}")
-        return scopes.changed(policy=policy)
+        return scope.changed(policy=policy)
 
     @property
     def executor(self) -> Executor:
@@ -154,7 +160,9 @@ class Context:
         """Return a copy of a tensor on each of several devices or tasks."""
         if isinstance(devices, str) or not isinstance(devices, Iterable):
             raise InvalidTypeError("broadcast takes a list of devices")
-        return [*map(Tensor, exchanges.broadcast(self._client, value_of(tensor), devices, timeout))]
+        return [
+            *map(Tensor, collectives.broadcast(self._devices, value_of(tensor), devices, timeout))
+        ]
 
     def _exchange(
         self, op: OpDef, tensors: Iterable[Tensor], options: tuple[Any, ...], timeout: float | None
@@ -162,12 +170,14 @@ class Context:
         if isinstance(tensors, Tensor) or not isinstance(tensors, Iterable):
             raise InvalidTypeError(f"{op.name} takes a list with one tensor for each device")
         values = [value_of(tensor) for tensor in tensors]
-        return [*map(Tensor, exchanges.exchange(self._client, op, values, options, timeout))]
+        return [
+            *map(Tensor, collectives.on_own_devices(self._devices, op, values, options, timeout))
+        ]
 
     def barrier(self, *, timeout: float | None = None) -> None:
         """Have no task start this executor's later ops until all have finished its earlier ones."""
         seconds(timeout)
-        if members := tuple(device for device in self._client.devices.remote if device.cpu == 0):
+        if members := tuple(device for device in self._devices.remote if device.cpu == 0):
             dispatch(
                 collective_ops.barrier, [], {"devices": members, "options": (), "timeout": timeout}
             )
@@ -179,25 +189,24 @@ class Context:
         `timeout`, or nothing changes. Tasks that stay keep their tensors. Before any is removed,
         the ops that are pending finish.
         """
-        self._client.update_cluster(spec, Deadline(timeout))
+        self._client.update_cluster(spec, Deadline(timeout), self._devices.update)
 
     def is_alive(self, subject: str | Tensor) -> bool:
         """Whether a task is up, however busy, or whether a tensor's worker still holds it."""
         self._client.check_open()
         if isinstance(subject, Tensor):
-            value = subject._view.base.value if subject._steps else subject._identity
+            value = subject._view.base.value if subject._view_depth else subject._identity
             if isinstance(value, CustomValue):
                 return all(self.is_alive(Tensor(part)) for part in value.parts)
             if not isinstance(value, RemoteValue):
                 return True
-            return not value.producer.error and value.connection.answers()
-        view = self._client.view
-        task = find_task(view.spec if view else _LOCAL_CLUSTER, subject)
-        return view is None or loop.run(view.is_alive(task))
+            return not value.producer.error and value.connection.is_alive()
+        cluster, task = self._client.cluster, find_task(self._spec, subject)
+        return cluster is None or loop.run(cluster.is_alive(task))
 
     def memory_usage(self, device: str) -> MemoryUsage:
         """Return what this context holds on a device: `current` and `peak` bytes, and `tensors`."""
-        target = self._client.devices.find(device)
+        target = self._devices.find(device)
         if target.custom:
             raise InvalidArgumentError(f"{target} holds nothing itself: ask for a real device")
         if target.is_local:
@@ -205,10 +214,10 @@ class Context:
         connection, scheduler = self._client.connection(target.task), Scheduler(False, 0)
         # Tensors that have been dropped must be released before they are counted.
         streams = [stream for stream in connection.streams if stream.idle]
-        carriers = [Operation(nothing.name, target, scheduler, s, calling_line()) for s in streams]
-        for carrier in carriers:
-            carrier.template = Op(name=nothing.name)
-        scheduler.submit(carriers)
+        flushes = [Operation(nothing.name, target, scheduler, s, calling_line()) for s in streams]
+        for flush in flushes:
+            flush.template = Op(name=nothing.name)
+        scheduler.submit(flushes)
         return loop.run(connection.measure_memory(target.cpu))
 
     def close(self) -> None:
@@ -216,16 +225,36 @@ class Context:
 
         Workers drop this context's ops and free its tensors. Leaving its `with` block waits first.
         """
-        self._client.finish(wait=False)
+        self._finish(wait=False)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if exit_status.is_success(error):
-            self._client.finish(wait=True)
+            self._finish(wait=True)
         else:
-            self._client.close()
+            self._disconnect()
+
+    def _at_exit(self) -> None:
+        try:
+            self.__exit__(None, exit_status.fatal_exception(), None)
+        except RingleaderError as error:
+            exit_status.fail(error)
+
+    def _finish(self, *, wait: bool) -> None:
+        try:
+            unread = self._client.unread_failure(wait=wait)
+        finally:
+            self._disconnect()
+        if unread:
+            raise unread.reworded()
+
+    def _disconnect(self) -> None:
+        atexit.unregister(self._at_exit)
+        with contextlib.suppress(ValueError):
+            placement.open_contexts.remove(self._devices)
+        self._client.close()
 
     def __repr__(self) -> str:
         return f"<Context of {len(self.tasks)} tasks{', closed' if self._client.closed else ''}>"
@@ -256,7 +285,7 @@ def connect(
     check_mode(mode)
     token = getattr(target, "token", None) if token is None else token
     settings = Settings.resolve(token=token, tls=tls)
-    view = discover(target, settings, Deadline(timeout), min_tasks, address_map)
+    cluster = discover(target, settings, Deadline(timeout), min_tasks, address_map)
     context = Context.__new__(Context)
-    context._open(view, mode, soft_placement, log_placement)
+    context._open(cluster, mode, soft_placement, log_placement)
     return context

@@ -81,10 +81,10 @@ class ClusterView:
 
     async def is_alive(self, task: str) -> bool:
         """Whether a task answers, or is connected and too busy to."""
-        patience = self.settings.liveness_timeout
-        reply = await self.cluster_client.ask(self.peers[task], min(_BRIEF_SECONDS, patience))
-        if type(reply) is UnavailableError and patience > _BRIEF_SECONDS:
-            reply = await self.cluster_client.ask(self.peers[task], patience - _BRIEF_SECONDS)
+        timeout = self.settings.liveness_timeout
+        reply = await self.cluster_client.ask(self.peers[task], min(_BRIEF_SECONDS, timeout))
+        if type(reply) is UnavailableError and timeout > _BRIEF_SECONDS:
+            reply = await self.cluster_client.ask(self.peers[task], timeout - _BRIEF_SECONDS)
         return isinstance(reply, Description | Busy)
 
     @functools.cached_property
@@ -135,8 +135,8 @@ def discover(
     )
 
 
-def rediscover(view: ClusterView, target: Any, deadline: Deadline) -> ClusterView:
-    """Return the view of another set of tasks, once those that are new to it have answered.
+def rediscover(cluster: ClusterView, target: Any, deadline: Deadline) -> ClusterView:
+    """Return another set of tasks, once the new ones have answered.
 
     Each may have been started from a ServerDef of its own, and have another name there.
     """
@@ -144,19 +144,23 @@ def rediscover(view: ClusterView, target: Any, deadline: Deadline) -> ClusterVie
     if not isinstance(spec, ClusterSpec):
         raise InvalidTypeError(f"expected a ClusterSpec or its dict, not {quoted(target)}")
     asked = {
-        task: dataclasses.replace(_peer(spec.address(task), Identity(), view.forwards), alias=task)
+        task: dataclasses.replace(
+            _peer(spec.address(task), Identity(), cluster.forwards), alias=task
+        )
         for task in spec.tasks
     }
-    old = [t for t in spec.tasks if t in view.peers and view.peers[t].address == asked[t].address]
+    old = [
+        t for t in spec.tasks if t in cluster.peers and cluster.peers[t].address == asked[t].address
+    ]
     new = [peer for task, peer in asked.items() if task not in old]
-    answers = loop.run(_await_tasks(view.cluster_client, new, len(new), deadline))
+    answers = loop.run(_await_tasks(cluster.cluster_client, new, len(new), deadline))
     replies = {peer.name: reply for peer, reply in answers.items()}
     # A task that stays need not be up, but it may have been restarted from another ServerDef.
-    again = loop.run(view.cluster_client.ask_all([asked[task] for task in old], _BRIEF_SECONDS))
+    again = loop.run(cluster.cluster_client.ask_all([asked[task] for task in old], _BRIEF_SECONDS))
     replies |= {t: r for t, r in zip(old, again, strict=True) if isinstance(r, Description)}
 
-    peers = {task: view.peers.get(task, peer) for task, peer in asked.items()}
-    cpu_counts = {task: view.cpu_counts.get(task, 1) for task in asked}
+    peers = {task: cluster.peers.get(task, peer) for task, peer in asked.items()}
+    cpu_counts = {task: cluster.cpu_counts.get(task, 1) for task in asked}
     names: dict[str, str] = {}
     for task, reply in replies.items():
         if names.setdefault(reply.incarnation, task) != task:
@@ -164,7 +168,7 @@ def rediscover(view: ClusterView, target: Any, deadline: Deadline) -> ClusterVie
         identity, alias = Identity(reply.cluster_id, reply.task), "" if reply.task == task else task
         peers[task] = dataclasses.replace(asked[task], identity=identity, alias=alias)
         cpu_counts[task] = reply.cpu_count
-    return dataclasses.replace(view, spec=spec, peers=peers, cpu_counts=cpu_counts)
+    return dataclasses.replace(cluster, spec=spec, peers=peers, cpu_counts=cpu_counts)
 
 
 def _interpret(target: Any) -> ClusterSpec | list[str]:
@@ -226,7 +230,7 @@ async def _await_tasks(
     async def poll(peer: channels.Peer) -> None:
         for attempt in itertools.count(1):
             latest[peer] = await cluster_client.ask(peer, cluster_client.settings.liveness_timeout)
-            # Not at once: a worker that is stopping hangs up too.
+            # Not at the first failures, since a worker that is stopping also hangs up.
             if attempt % 4 == 0:
                 latest[peer] = await cluster_client.explain(peer, latest[peer])
             if not isinstance(latest[peer], UnavailableError):

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import ringleader as rl
-from ringleader.client.tensor import apply
+from ringleader.client.tensors.tensor import apply
 from ringleader.core.ops import OPS, define
 
 pytest.register_assert_rewrite("tests.harness")

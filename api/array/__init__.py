@@ -5,7 +5,6 @@ from math import e, inf, nan, pi
 from ringleader.array import fft, linalg, random
 from ringleader.client.array.creation import (
     arange,
-    asarray,
     empty,
     empty_like,
     eye,
@@ -20,22 +19,6 @@ from ringleader.client.array.creation import (
     triu,
     zeros,
     zeros_like,
-)
-from ringleader.client.array.dtypes import (
-    bool,
-    complex64,
-    complex128,
-    float16,
-    float32,
-    float64,
-    int8,
-    int16,
-    int32,
-    int64,
-    uint8,
-    uint16,
-    uint32,
-    uint64,
 )
 from ringleader.client.array.elementwise import (
     abs,
@@ -157,8 +140,24 @@ from ringleader.client.array.statistics import (
     sum,
     var,
 )
-from ringleader.client.tensor import API_VERSIONS as _VERSIONS
+from ringleader.client.tensors.tensor import API_VERSIONS as _VERSIONS
+from ringleader.client.tensors.tensor import asarray
 from ringleader.core import dtypes as _dtypes
+
+bool = _dtypes.named("bool")
+int8 = _dtypes.named("int8")
+int16 = _dtypes.named("int16")
+int32 = _dtypes.named("int32")
+int64 = _dtypes.named("int64")
+uint8 = _dtypes.named("uint8")
+uint16 = _dtypes.named("uint16")
+uint32 = _dtypes.named("uint32")
+uint64 = _dtypes.named("uint64")
+float16 = _dtypes.named("float16")
+float32 = _dtypes.named("float32")
+float64 = _dtypes.named("float64")
+complex64 = _dtypes.named("complex64")
+complex128 = _dtypes.named("complex128")
 
 __all__ = [
     "__array_api_version__",

@@ -6,14 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ringleader.client import dispatch
 from ringleader.client.array.arguments import diagonal_offset, dtype_or
 from ringleader.client.array.manipulation import broadcast_arrays, expand_dims
-from ringleader.client.constants import snapshot
-from ringleader.client.devices import placement
-from ringleader.client.scopes import scope
-from ringleader.client.tensor import Tensor, apply, copy_of, holds_tensors, tensor_of, view_of
-from ringleader.client.values import BorrowedValue, LocalValue
+from ringleader.client.dispatch import placement
+from ringleader.client.dispatch.values import BorrowedValue
+from ringleader.client.tensors.operands import snapshot
+from ringleader.client.tensors.tensor import Tensor, apply, asarray, copy_of, tensor_of
 from ringleader.core import dlpack
 from ringleader.core.arguments import integer, integers
 from ringleader.core.dtypes import DType, as_dtype
@@ -21,36 +19,6 @@ from ringleader.core.errors import InvalidArgumentError, InvalidBufferError, Inv
 from ringleader.core.ops import calculus, creation, manipulation
 from ringleader.core.ops.rules import require_castable
 from ringleader.core.text import quoted
-
-
-def asarray(
-    obj: Any, /, *, dtype: Any = None, device: Any = None, copy: bool | None = None
-) -> Tensor:
-    """Make a tensor of what an array, a number or nested lists hold now.
-
-    A tensor that is as asked is returned as it is, unless `copy`.
-    """
-    dtype = None if dtype is None else as_dtype(dtype)
-    if isinstance(obj, Tensor) and not copy and (dtype is None or dtype == obj.dtype):
-        if device is None and copy is None:
-            # A scope moves what ops make, but must not cut the result off from `obj`.
-            stays = placement.place([obj._described]) == obj._described.device
-            return obj if stays else view_of(manipulation.identity, obj)
-        if device is None or placement.place([], device) == obj._described.device:
-            return obj
-    if copy is not None and not copy:
-        raise InvalidArgumentError("asarray must copy, unless given a tensor that is as asked")
-    if isinstance(obj, Tensor) or holds_tensors(obj):
-        x = tensor_of(obj)
-        if dtype is not None and dtype != x.dtype:
-            x = apply(manipulation.astype, x, dtype=dtype, device=x.device)
-        elif copy:
-            x = copy_of(x)
-        return Tensor(dispatch.move(x._value, device))
-    target = placement.place([], device)
-    if target.is_local and not scope.trace:
-        return Tensor(LocalValue.of(snapshot(obj, dtype), target))
-    return Tensor(dispatch.move(LocalValue.of(snapshot(obj, dtype)), target))
 
 
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Tensor:

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from ringleader.client.array.promotion import astype
-from ringleader.client.tensor import (
+from ringleader.client.tensors.operands import pair
+from ringleader.client.tensors.tensor import (
     Tensor,
     apply,
     as_tensor,
     combine,
     copy_of,
-    pair,
     read_only,
     tensor_of,
     view_of,

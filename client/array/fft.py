@@ -8,8 +8,8 @@ from ringleader.client.array.creation import arange
 from ringleader.client.array.elementwise import conj, where
 from ringleader.client.array.manipulation import roll
 from ringleader.client.array.promotion import astype
-from ringleader.client.scopes import changed
-from ringleader.client.tensor import Tensor, apply, known_shape, tensor_of
+from ringleader.client.dispatch.scopes import scope
+from ringleader.client.tensors.tensor import Tensor, apply, known_shape, tensor_of
 from ringleader.core.arguments import integer, integers
 from ringleader.core.errors import InvalidArgumentError
 from ringleader.core.ops import OpDef
@@ -112,7 +112,7 @@ def _frequencies(counts: Tensor, n: int, d: float, dtype: Any) -> Tensor:
 def fftfreq(n: int, /, *, d: float = 1.0, dtype: Any = None, device: Any = None) -> Tensor:
     """Return the frequencies of `fft`, for `n` samples that are `d` apart."""
     counts = arange(n := integer(n, "n"), device=device)
-    with changed(device=counts._value.device):
+    with scope.changed(device=counts._value.device):
         return _frequencies(where(2 * counts < n, counts, counts - n), n, d, dtype)
 
 

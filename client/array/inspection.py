@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from ringleader.client import client as clients
 from ringleader.client.array.promotion import isdtype
-from ringleader.client.devices import placement
+from ringleader.client.dispatch import placement
 from ringleader.core.dtypes import DType, named
 from ringleader.core.encoding import MAX_DIMENSIONS
 
@@ -42,7 +41,7 @@ class Info:
 
     def devices(self) -> tuple[str, ...]:
         """Return this process's device, and the default context's others."""
-        devices = clients.current().devices
+        devices = placement.current_devices()
         return (devices.local, *devices.remote)
 
     def dtypes(self, *, device: Any = None, kind: Any = None) -> dict[str, DType]:

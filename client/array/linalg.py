@@ -5,16 +5,16 @@ from typing import Any, NamedTuple
 
 from ringleader.client.array import statistics
 from ringleader.client.array.arguments import diagonal_offset
-from ringleader.client.array.catching import apply_catchably
 from ringleader.client.array.creation import eye, zeros_like
 from ringleader.client.array.elementwise import unary
+from ringleader.client.array.library_errors import apply_for_caller
 from ringleader.client.array.promotion import finfo
-from ringleader.client.tensor import (
+from ringleader.client.tensors.operands import operand_for
+from ringleader.client.tensors.tensor import (
     Tensor,
     apply_all,
     as_tensor,
     known_shape,
-    operand_for,
     tensor_of,
     view_of,
 )
@@ -58,24 +58,24 @@ det = unary(decompositions.det, "the determinant")
 
 def eigvalsh(x: Any, /) -> Tensor:
     """Return the eigenvalues of `eigh`."""
-    return apply_catchably(decompositions.eigvalsh, x)[0]
+    return apply_for_caller(decompositions.eigvalsh, x)[0]
 
 
 def inv(x: Any, /) -> Tensor:
     """Return the inverse. A singular matrix is an error."""
-    return apply_catchably(decompositions.inv, x)[0]
+    return apply_for_caller(decompositions.inv, x)[0]
 
 
 def svdvals(x: Any, /) -> Tensor:
     """Return the singular values, largest first."""
-    return apply_catchably(decompositions.svdvals, x)[0]
+    return apply_for_caller(decompositions.svdvals, x)[0]
 
 
 def cholesky(x: Any, /, *, upper: bool = False) -> Tensor:
     """Factor a positive-definite matrix. Only the triangle that is returned is read."""
     if upper:
         return cholesky(tensor_of(x).mT).mT
-    return apply_catchably(decompositions.cholesky, x)[0]
+    return apply_for_caller(decompositions.cholesky, x)[0]
 
 
 def diagonal(x: Any, /, *, offset: int = 0) -> Tensor:
@@ -90,7 +90,7 @@ def trace(x: Any, /, *, offset: int = 0, dtype: Any = None) -> Tensor:
 
 def eig(x: Any, /) -> Eigen:
     """Return complex eigenvalues and eigenvectors."""
-    return Eigen(*apply_catchably(decompositions.eig, x))
+    return Eigen(*apply_for_caller(decompositions.eig, x))
 
 
 def eigvals(x: Any, /) -> Tensor:
@@ -100,7 +100,7 @@ def eigvals(x: Any, /) -> Tensor:
 
 def eigh(x: Any, /) -> Eigen:
     """Decompose a Hermitian matrix, smallest eigenvalue first. Only its lower triangle is read."""
-    return Eigen(*apply_catchably(decompositions.eigh, x))
+    return Eigen(*apply_for_caller(decompositions.eigh, x))
 
 
 def qr(x: Any, /, *, mode: str = "reduced") -> QR:
@@ -115,14 +115,14 @@ def slogdet(x: Any, /) -> Slogdet:
 
 def svd(x: Any, /, *, full_matrices: bool = True) -> SVD:
     """Return the singular value decomposition. With `full_matrices`, U and Vh are square."""
-    return SVD(*apply_catchably(decompositions.svd, x, full_matrices=bool(full_matrices)))
+    return SVD(*apply_for_caller(decompositions.svd, x, full_matrices=bool(full_matrices)))
 
 
 def solve(x1: Any, x2: Any, /) -> Tensor:
     """Solve `x1 @ result == x2`, where `x2` is one vector or has a column for each system."""
     if (right := tensor_of(x2)).ndim == 1:
         return solve(x1, right[:, None])[..., 0]
-    return apply_catchably(decompositions.solve, x1, right)[0]
+    return apply_for_caller(decompositions.solve, x1, right)[0]
 
 
 def _tolerance(x: Tensor, rtol: Any) -> Tensor:
@@ -135,7 +135,7 @@ def _tolerance(x: Tensor, rtol: Any) -> Tensor:
 def pinv(x: Any, /, *, rtol: Any = None) -> Tensor:
     """Return the pseudo-inverse. Singular values up to `rtol` times the largest count as 0."""
     x = tensor_of(x)
-    return apply_catchably(decompositions.pinv, x, _tolerance(x, rtol))[0]
+    return apply_for_caller(decompositions.pinv, x, _tolerance(x, rtol))[0]
 
 
 def matrix_rank(x: Any, /, *, rtol: Any = None) -> Tensor:

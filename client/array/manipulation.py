@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ringleader.client.array.arguments import axes as read_axes
-from ringleader.client.tensor import (
+from ringleader.client.tensors.tensor import (
     Tensor,
     apply,
     apply_all,
@@ -15,7 +15,7 @@ from ringleader.client.tensor import (
     tensor_of,
     view_of,
 )
-from ringleader.client.views.steps import Step
+from ringleader.client.tensors.views.view_ops import ViewOp
 from ringleader.core.arguments import integer, integers
 from ringleader.core.errors import InvalidArgumentError, InvalidTypeError
 from ringleader.core.ops import Dims, calculus, elementwise, indexing, rules
@@ -77,8 +77,8 @@ def unstack(x: Any, /, *, axis: int = 0) -> tuple[Tensor, ...]:
     slices = apply_all(ops.unstack, x, axis=axis, count=count)
     if x.ndim == 1:
         return tuple(slices)  # NumPy gives scalars, which are copies.
-    steps = (Step(indexing.getitem, {"key": (*[indexing.ALL] * axis, i)}) for i in range(count))
-    return tuple(Tensor(x._view.child(s, y._value)) for s, y in zip(steps, slices, strict=True))
+    picks = (ViewOp(indexing.getitem, {"key": (*[indexing.ALL] * axis, i)}) for i in range(count))
+    return tuple(Tensor(x._view.child(s, y._value)) for s, y in zip(picks, slices, strict=True))
 
 
 def expand_dims(x: Any, /, axis: Any = 0) -> Tensor:
@@ -124,7 +124,7 @@ def reshape(x: Any, /, shape: Any, *, copy: bool | None = None) -> Tensor:
     if copy:
         return apply(ops.reshape, x, shape=shape)
     result = view_of(ops.reshape, x, shape=shape)
-    if copy is not None and not result._steps:
+    if copy is not None and not result._view_depth:
         raise InvalidArgumentError(f"these elements cannot have shape {shape} without a copy")
     return result
 

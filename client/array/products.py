@@ -5,7 +5,7 @@ from typing import Any
 
 from ringleader.client.array.elementwise import binary
 from ringleader.client.array.manipulation import moveaxis, permute_dims, reshape
-from ringleader.client.tensor import Tensor, apply, as_tensor, known_shape, tensor_of
+from ringleader.client.tensors.tensor import Tensor, apply, as_tensor, known_shape, tensor_of
 from ringleader.core.arguments import integer, integers
 from ringleader.core.errors import InvalidArgumentError
 from ringleader.core.ops import OpDef, linalg

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ringleader.client.constants import SCALARS, scalar_dtype
-from ringleader.client.devices import placement
-from ringleader.client.tensor import Tensor, apply
+from ringleader.client.dispatch import placement
+from ringleader.client.tensors.operands import SCALARS, scalar_dtype
+from ringleader.client.tensors.tensor import Tensor, apply
 from ringleader.core.dtypes import DType, as_dtype, is_bfloat16, is_inexact
 from ringleader.core.errors import InvalidArgumentError, InvalidTypeError
 from ringleader.core.ops import manipulation

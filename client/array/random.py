@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from ringleader.client.array.arguments import dtype_or
-from ringleader.client.devices import placement
-from ringleader.client.tensor import Tensor, apply, holds_tensors, tensor_of
+from ringleader.client.dispatch import placement
+from ringleader.client.tensors.operands import holds_tensors
+from ringleader.client.tensors.tensor import Tensor, apply, tensor_of
 from ringleader.core.arguments import integer
 from ringleader.core.arguments import integers as read_integers
 from ringleader.core.errors import InvalidArgumentError

@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 from ringleader.client.array.manipulation import take
 from ringleader.client.array.statistics import reduce
-from ringleader.client.tensor import Tensor, apply, apply_all, pair
+from ringleader.client.tensors.operands import pair
+from ringleader.client.tensors.tensor import Tensor, apply, apply_all
 from ringleader.core.arguments import integer
 from ringleader.core.ops import searching as ops
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from ringleader.client.array.arguments import axes
 from ringleader.client.array.manipulation import concat, reshape
-from ringleader.client.tensor import Tensor, apply, as_tensor, tensor_of
+from ringleader.client.tensors.tensor import Tensor, apply, as_tensor, tensor_of
 from ringleader.core.arguments import integer
 from ringleader.core.dtypes import DType, as_dtype
 from ringleader.core.errors import InvalidArgumentError

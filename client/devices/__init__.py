@@ -1,1 +1,1 @@
-"""Devices: their names, which one an op goes to, and those that intercept their ops."""
+"""Custom devices, which intercept their ops and hand them on to real devices."""

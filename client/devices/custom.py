@@ -9,19 +9,21 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
-from ringleader.client import client as clients
-from ringleader.client import scopes
-from ringleader.client.devices.device import Device
-from ringleader.client.dispatch import dispatch
-from ringleader.client.tensor import Tensor, apply_all, value_of
-from ringleader.client.values import Value
+from ringleader.client.dispatch import placement
+from ringleader.client.dispatch.device import Device
+from ringleader.client.dispatch.dispatcher import InterceptingDevice
+from ringleader.client.dispatch.scopes import scope
+from ringleader.client.dispatch.values import Value
+from ringleader.client.execution.operation import FOREVER
+from ringleader.client.tensors.operands import value_of
+from ringleader.client.tensors.tensor import Tensor, apply, apply_all
 from ringleader.core.deadline import Deadline
-from ringleader.core.device_name import LOCAL_TASK
+from ringleader.core.device_name import LOCAL_TASK, DeviceName
 from ringleader.core.dtypes import Array, DType, as_dtype
 from ringleader.core.errors import InternalError, InvalidArgumentError, UnimplementedError
 from ringleader.core.ops import Dims, OpDef, Spec
 from ringleader.core.ops.manipulation import identity
-from ringleader.core.text import listing
+from ringleader.core.text import listing, quoted
 
 _numbers = itertools.count()
 
@@ -67,9 +69,9 @@ class CustomValue(Value):
             part.settle()
         return self.spec
 
-    def read(self, deadline: Deadline) -> Array:
+    def read(self, deadline: Deadline = FOREVER) -> Array:
         """See `Value.read`."""
-        copy: Value = self.device.custom._copy_off(self, self.device.client.devices.local)
+        copy: Value = self.device.copy(self, self.device.devices.local)
         return copy.read(deadline)
 
     def describe(self) -> str:
@@ -87,8 +89,7 @@ class OpCall:
 
     def __call__(self, *inputs: Any, device: Any = None) -> list[Tensor]:
         """Run the op on other tensors, and return all of its outputs."""
-        outputs = dispatch(self._op, [*map(value_of, inputs)], self.attributes, device)
-        return [*map(Tensor, outputs)]
+        return apply_all(self._op, *inputs, device=device, **self.attributes)
 
 
 class _Entered(threading.local):
@@ -106,7 +107,13 @@ class CustomDevice:
 
     def __init__(self, *, name: str | None = None) -> None:
         name = f"{LOCAL_TASK}/device:CUSTOM:{next(_numbers)}" if name is None else name
-        self._device = clients.current().devices.add_custom(self, name)
+        if None in vars(parts := DeviceName.parse(name)).values():
+            raise InvalidArgumentError(
+                f"{quoted(name)} is not a full name, such as {LOCAL_TASK}/device:CUSTOM:0"
+            )
+        self._device = _Adapter(placement.current_devices(), str(parts))
+        self._device.custom = self
+        self._device.devices.add_custom(self._device)
         self._entered = _Entered()
 
     @property
@@ -147,7 +154,7 @@ class CustomDevice:
         return [*map(Tensor, value.parts)]
 
     def __enter__(self) -> Self:
-        block = scopes.changed(device=self._device)
+        block = scope.changed(device=self._device)
         block.__enter__()
         self._entered.blocks.append(block)
         return self
@@ -160,33 +167,42 @@ class CustomDevice:
 
     def _host(self) -> Device:
         """See `Device.host`."""
-        return self._device.client.devices.local
+        return self._device.devices.local
 
-    def _execute(
+
+class _Adapter(InterceptingDevice):
+    """Passes the dispatcher's values to a user's device as tensors."""
+
+    custom: CustomDevice
+
+    @property
+    def host(self) -> Device:
+        return self.custom._host()
+
+    def execute(
         self, op: OpDef, inputs: Sequence[Value], attributes: Mapping[str, Any]
     ) -> list[Value]:
         with _outside():
-            outputs = self.execute(OpCall(op.name, attributes, op), [*map(Tensor, inputs)])
+            outputs = self.custom.execute(OpCall(op.name, attributes, op), [*map(Tensor, inputs)])
         if not isinstance(outputs, list | tuple) or not (op.many_outputs or len(outputs) == 1):
-            raise InternalError(f"{self!r} must return a list with each output of {op.name}")
+            raise InternalError(f"{self.custom!r} must return a list with each output of {op.name}")
         return [*map(value_of, outputs)]
 
-    def _copy_on(self, value: Value) -> Value:
+    def copy(self, value: Value, target: Device) -> Value:
         with _outside():
-            return value_of(self.copy_on(Tensor(value)))
-
-    def _copy_off(self, value: Value, target: Device) -> Value:
-        with _outside():
+            if target is self:
+                return value_of(self.custom.copy_on(Tensor(value)))
             # A value of its own, so that a tape can tell the copy from the part.
-            copy = self.copy_off(Tensor(value), target)
-            return apply_all(identity, copy, device=target)[0]._value
+            return apply(
+                identity, self.custom.copy_off(Tensor(value), target), device=target
+            )._value
 
 
 def _own(tensor: Tensor) -> Value:
     """A trace captures a custom tensor whole, so that a tape can still tell what it was."""
-    value, trace = value_of(tensor), scopes.scope.trace
+    value, trace = value_of(tensor), scope.trace
     return trace.own(value) if trace else value
 
 
 def _outside() -> contextlib.AbstractContextManager[None]:
-    return scopes.changed(device=None, policy="silent", tapes=())
+    return scope.changed(device=None, policy="silent", tapes=())

@@ -4,10 +4,10 @@ import collections
 import logging
 from typing import Any
 
-from ringleader.client.devices import placement
 from ringleader.client.devices.custom import CustomDevice, OpCall
-from ringleader.client.devices.device import Device
-from ringleader.client.tensor import Tensor
+from ringleader.client.dispatch import placement
+from ringleader.client.dispatch.device import Device
+from ringleader.client.tensors.tensor import Tensor
 
 _log = logging.getLogger("ringleader.device")
 

@@ -5,16 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from ringleader.client import dispatch, exchanges, scopes
-from ringleader.client.array.creation import asarray
-from ringleader.client.devices import placement
 from ringleader.client.devices.custom import CustomDevice, OpCall
-from ringleader.client.devices.device import Device
-from ringleader.client.execution.scheduler import side_by_side
-from ringleader.client.gradients.recording import record_function
-from ringleader.client.inference import predict
-from ringleader.client.tensor import Tensor, apply, tensor_of
-from ringleader.client.variable import Variable, tensor_or_variable
+from ringleader.client.dispatch import collectives, dispatcher, placement
+from ringleader.client.dispatch.device import Device
+from ringleader.client.dispatch.inference import predict
+from ringleader.client.dispatch.recording import function_op
+from ringleader.client.dispatch.scopes import scope
+from ringleader.client.execution.scheduler import defer_waits
+from ringleader.client.tensors.tensor import Tensor, apply, asarray, tensor_of
+from ringleader.client.tensors.variable import Variable, tensor_or_variable
 from ringleader.core.errors import (
     InvalidArgumentError,
     InvalidTypeError,
@@ -59,19 +58,22 @@ class ParallelDevice(CustomDevice):
         if any(part.device is self._device for part in parts):
             raise InvalidArgumentError(f"a tensor that is on {self.name} cannot be packed again")
         packed = self.wrap(*parts)
-        record_function("pack", parts, [packed], lambda g: self.unpack(g[0]))
+        if scope.tapes:
+            op = function_op("pack", lambda g: self.unpack(g[0]))
+            dispatcher.recorded(op, [part._value for part in parts], {}, [packed._value], None)
         return packed
 
     def unpack(self, tensor: Tensor) -> list[Tensor]:
         """Return each component's tensor."""
-        if isinstance(tensor, Variable) and not scopes.scope.tapes:
+        if isinstance(tensor, Variable) and not scope.tapes:
             return [*map(_read_if_alive, self.unwrap(Tensor(tensor._described)))]
         parts = self.unwrap(packed := tensor_of(tensor))
-        if scopes.scope.tapes:
+        if scope.tapes:
             # The tape must tell these from the tensors that were packed.
-            with scopes.changed(tapes=()):
+            with scope.changed(tapes=()):
                 parts = [apply(identity, part, device=part.device) for part in parts]
-            record_function("unpack", [packed], parts, lambda g: [self.pack(g)])
+            op = function_op("unpack", lambda g: [self.pack(g)])
+            dispatcher.recorded(op, [packed._value], {}, [part._value for part in parts], None)
         return parts
 
     def all_reduce(
@@ -80,8 +82,8 @@ class ParallelDevice(CustomDevice):
         """Give every component the reduction over all, and over nested components too."""
         members = list(self._members(tensor))
         devices = [device for _, device in members]
-        values = [dispatch.move(part._value, device) for part, device in members]
-        totals = exchanges.among(collective_ops.all_reduce, values, devices, (op,), timeout)
+        values = [dispatcher.move(part._value, device) for part, device in members]
+        totals = collectives.run(collective_ops.all_reduce, values, devices, (op,), timeout)
         return self._repack(map(Tensor, totals))
 
     def device_ids(self) -> Tensor:
@@ -95,7 +97,7 @@ class ParallelDevice(CustomDevice):
             # A write that one component would refuse must reach none.
             for row in zip(*columns, strict=True):
                 predict(op._op, (x._value for x in row), op.attributes)
-        with side_by_side():
+        with defer_waits():
             rows = [
                 op(*(column[index] for column in columns), device=device)
                 for index, device in enumerate(self._components)

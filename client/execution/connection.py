@@ -1,4 +1,4 @@
-"""A context's connection to one life of one worker. Its tensors there last as long as it does."""
+"""A context's connection to one worker process. Its tensors there end with the connection."""
 
 import asyncio
 import collections
@@ -20,7 +20,7 @@ from ringleader.proto import worker_pb2
 from ringleader.runtime.memory import MemoryUsage
 
 _METHODS = worker_pb2.DESCRIPTOR.services_by_name["Worker"].methods_by_name
-# Finalizers only queue releases. If no op carries them off, they go after this many seconds.
+# Finalizers only queue releases. If no op is sent, they go after this many seconds.
 _RELEASE_INTERVAL = 0.1
 _REMEMBERED_TICKS = 5
 
@@ -40,14 +40,14 @@ class Connection:
         self._lock = threading.Lock()
         self._streams: list[RemoteStream] = []
         self._spare: list[RemoteStream] = []
-        self._settled = asyncio.Event()  # Attached, or lost.
+        self._attached = asyncio.Event()  # Also set on a loss.
         self._ending = asyncio.Event()
         self._tasks: list[asyncio.Task[None]] = []
         self._request = worker_pb2.AttachRequest(
             connection=self.id, task=peer.name, replaces=replaces
         )
         self._ticks = collections.deque([time.monotonic()], _REMEMBERED_TICKS)
-        self._life = loop.submit(self._live(me, settings))
+        self._running = loop.submit(self._run(me, settings))
 
     @property
     def streams(self) -> list[RemoteStream]:
@@ -64,13 +64,13 @@ class Connection:
             return stream
 
     def give_back(self, stream: RemoteStream) -> None:
-        """Keep a stream for the next executor. It stays open: tensors are released through it."""
+        """Keep a stream for the next executor. It stays open to release tensors."""
         self._spare.append(stream)
 
     async def measure_memory(self, device: int) -> MemoryUsage:
         """Ask the worker what this connection holds on a device."""
         request = worker_pb2.MemoryRequest(connection=self.id, device=device)
-        await self._settled.wait()
+        await self._attached.wait()
         if self.lost:
             raise self.lost.reworded()
         try:
@@ -86,12 +86,12 @@ class Connection:
 
     def upload(self, handle: int, device: int, array: Array) -> None:
         """Store a tensor on the worker."""
-        # It has a link of its own, on which it could overtake the call that opens the connection.
-        if not self._settled.is_set():
-            loop.run(self._settled.wait())
+        # An upload has its own link, and could overtake the call that opens the connection.
+        if not self._attached.is_set():
+            loop.run(self._attached.wait())
         self.transfers.upload(self.id, handle, device, array)
 
-    def answers(self) -> bool:
+    def is_alive(self) -> bool:
         """Whether the worker says, now, that it still has this connection."""
         try:
             loop.run(self.measure_memory(0))
@@ -99,14 +99,14 @@ class Connection:
             return False
         return True
 
-    def close(self, reason: RingleaderError, patience: Deadline) -> None:
+    def close(self, reason: RingleaderError, deadline: Deadline) -> None:
         """Fail what is pending with `reason`, and disconnect."""
         loop.call_soon(self._end, reason)
         # Under a signal handler, this very thread may hold a lock that the loop needs for that.
         with contextlib.suppress(TimeoutError):
-            self._life.result(patience.remaining)
+            self._running.result(deadline.remaining)
 
-    async def _live(self, me: Identity, settings: Settings) -> None:
+    async def _run(self, me: Identity, settings: Settings) -> None:
         async with channels.Channel(self.peer, me, settings) as self._channel:
             self._tasks.append(loop.spawn(self._until_broken(self._attach)))
             while not self._ending.is_set():
@@ -122,11 +122,11 @@ class Connection:
 
     async def _attach(self) -> None:
         async for _ in self._channel.call(_METHODS["Attach"], self._request):
-            self._settled.set()
+            self._attached.set()
 
     def _start(self, stream: RemoteStream) -> None:
         async def carry() -> None:
-            await self._settled.wait()
+            await self._attached.wait()
             await stream.run(self._channel.call(_METHODS["Execute"]), self.id)
 
         if self.lost:
@@ -138,11 +138,11 @@ class Connection:
         try:
             await call()
         except channels.STREAM_ERRORS as error:
-            self._end(self._with_own_part(self.peer.lost(error)))
+            self._end(self._noting_suspension(self.peer.lost(error)))
         finally:
-            self._end(self._with_own_part(self.peer.lost()))
+            self._end(self._noting_suspension(self.peer.lost()))
 
-    def _with_own_part(self, loss: RingleaderError) -> RingleaderError:
+    def _noting_suspension(self, loss: RingleaderError) -> RingleaderError:
         """A worker that drops a suspended client looks, from here, as if it had died."""
         pause = time.monotonic() - self._ticks[0] - len(self._ticks) * _RELEASE_INTERVAL
         if pause < 1:
@@ -157,7 +157,7 @@ class Connection:
             return
         self.lost = reason
         self._ending.set()
-        self._settled.set()
+        self._attached.set()
         for task in self._tasks:
             task.cancel()
         self.transfers.close(reason)

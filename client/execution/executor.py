@@ -30,7 +30,7 @@ class Executor:
 
     def wait(self, timeout: float | None = None) -> None:
         """Wait for every op submitted so far. Raise the stored error, and keep it."""
-        if error := self._scheduler.wait(self._scheduler.pending(), Deadline(timeout)):
+        if error := self._scheduler.wait(Deadline(timeout)):
             raise reported(error).reworded()
 
     def clear_error(self) -> None:

@@ -2,25 +2,18 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
-import site
-import sys
-import sysconfig
 import threading
-import traceback
 import weakref
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import DeadlineExceededError, RingleaderError
 from ringleader.proto.worker_pb2 import Op
 from ringleader.runtime.execution import located
 
-if TYPE_CHECKING:
-    from ringleader.client.execution.scheduler import Scheduler
-
+FOREVER = Deadline(None)
 _ids = itertools.count(1)
 
 
@@ -50,13 +43,27 @@ _failed_lock = threading.RLock()
 def reported(error: RingleaderError) -> RingleaderError:
     """Note that a failure is about to be raised to the program, and return it.
 
-    An op that uses a failed output fails with a copy of its error, perhaps on another executor.
+    An op that uses a failed output fails with the same error object, perhaps on another executor.
     """
     with _failed_lock:
         for generation in _failed:
-            if generation.failure and generation.failure.args == error.args:
-                generation.reported = True
+            generation.reported |= generation.failure is error
     return error
+
+
+class Owner(Protocol):
+    """What an op and its stream need of the `Scheduler` that queued the op."""
+
+    asynchronous: bool
+    lock: threading.RLock
+    generation: Generation
+    error: RingleaderError | None
+
+    def finish(self, operations: Sequence[Operation]) -> None:
+        """Record that ops have ended. Each has its `error` set if it failed."""
+
+    def wait_for(self, condition: Callable[[], bool], deadline: Deadline) -> bool:
+        """Wait until an op's end makes `condition` true, and return whether it did in time."""
 
 
 class Stream(Protocol):
@@ -70,49 +77,47 @@ class Stream(Protocol):
 
 
 class Operation:
-    """While an op is pending it keeps its scheduler alive, and the values in `holds`."""
+    """A pending op keeps alive its scheduler and the values in `holds`."""
 
-    # Defaults stand here, because making an op is on the path of every call.
+    # Class-level defaults keep `__init__` fast.
     queued = done = False
     error: RingleaderError | None = None
     on_done: Sequence[Callable[[Operation], None]] = ()
     # Ops of other streams that must end first.
     blockers: Sequence[Operation] = ()
-    # The same, but their failure is not this op's.
+    # Like `blockers`, but their failure does not fail this op.
     follows: Sequence[Operation] = ()
-    # Those of them that write its variables. Their failure is this op's while it is `uncleared`.
+    # Those of `follows` that write its variables. Their `uncleared` failure fails this op.
     relies_on: Sequence[Operation] = ()
     holds: Sequence[object] = ()
     # Bytes that the client holds only until the op has run.
-    weight = 0
+    queued_bytes = 0
     # If they depend on data, the outputs' shapes once the op has run.
     shapes: Sequence[tuple[int, ...]] = ()
-    # It failed or was dropped, and its executor's error has not been cleared since.
+    # The op failed or was dropped, and its executor's error has not been cleared since.
     uncleared = False
     # If a failure leaves its output equal to its first input: the op that made that input.
     replaces: Operation | None = None
 
-    # For a worker: what many ops may share, each input's handle or 0, and a value for each 0.
+    # For a worker: a message that like ops share, each input's handle or 0, and each 0's value.
     template: Op | None = None
     inputs: Sequence[int] = ()
     constants: Sequence[Any] = ()
     # For this process: a function that does the op.
     work: Callable[[], None] | None = None
 
-    def __init__(
-        self, name: str, device: str, scheduler: Scheduler, stream: Stream, site: str
-    ) -> None:
+    def __init__(self, name: str, device: str, scheduler: Owner, stream: Stream, site: str) -> None:
         self.id = next(_ids)
         self.name = name
         self.device = device
         self.site = site
-        self.scheduler: Scheduler | None = scheduler
+        self.scheduler: Owner | None = scheduler
         self.stream: Stream | None = stream
         self.generation = scheduler.generation
 
     @property
     def succeeded(self) -> bool:
-        """Whether the op has ended well, so that nothing need wait for it."""
+        """Whether the op has ended without an error."""
         return self.done and not self.error
 
     @property
@@ -121,7 +126,7 @@ class Operation:
         return bool(self.error if self.done else self.generation.error)
 
     def clear_error(self) -> None:
-        """Note that the executor accepts ops again. A write then counts as one that did nothing."""
+        """Note that the executor accepts ops again. A failed write becomes one that did nothing."""
         if self.replaces and not self.replaces.error:
             self.error = None
         self.uncleared, self.replaces = False, None
@@ -130,14 +135,14 @@ class Operation:
         """Return `error` as this op's own failure."""
         return located(error, self.name, self.device, self.site)
 
-    def wait(self, deadline: Deadline) -> None:
+    def wait(self, deadline: Deadline = FOREVER) -> None:
         """Wait for the op to end, and raise its error if it has one."""
         self.join(deadline)
         if error := self.error:
             raise reported(error).reworded()
 
-    def join(self, deadline: Deadline) -> None:
-        """Wait for the op to end, well or badly."""
+    def join(self, deadline: Deadline = FOREVER) -> None:
+        """Wait for the op to succeed or fail."""
         if (scheduler := self.scheduler) and not scheduler.wait_for(lambda: self.done, deadline):
             raise self.overdue(deadline)
 
@@ -173,27 +178,3 @@ class Operation:
                         self.on_done = [*self.on_done, callback]
                     return True
         return False
-
-
-def calling_line(ours: int = 1) -> str:
-    """Return the innermost line of the stack that is not ringleader's, past `ours` that are."""
-    frame = sys._getframe(ours + 1)
-    while frame.f_globals.get("__name__", "").startswith("ringleader.") and frame.f_back:
-        frame = frame.f_back
-    return _site(frame.f_code.co_filename, frame.f_lineno)
-
-
-def program_line() -> str:
-    """Return the innermost line that is neither ringleader's nor that of an installed library."""
-    installed = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
-    for frame, line in traceback.walk_stack(sys._getframe(1)):
-        ours = frame.f_globals.get("__name__", "").startswith("ringleader.")
-        if not (ours or frame.f_code.co_filename.startswith((*installed, "<frozen"))):
-            return _site(frame.f_code.co_filename, line)
-    return calling_line()
-
-
-@functools.lru_cache(maxsize=4096)
-def _site(file: str, line: int) -> str:
-    # A file's name may hold bytes that are not text, which protobuf would refuse.
-    return f"{file}:{line}".encode(errors="backslashreplace").decode()

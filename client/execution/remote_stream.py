@@ -11,6 +11,7 @@ import asyncio
 import collections
 import concurrent.futures
 import contextlib
+import functools
 import itertools
 from collections.abc import Callable
 from typing import Any
@@ -21,6 +22,7 @@ from ringleader.core import encoding, locks
 from ringleader.core.dtypes import Array
 from ringleader.core.errors import RingleaderError
 from ringleader.proto.worker_pb2 import Batch, Progress
+from ringleader.runtime.execution import located
 
 _MAX_BATCH_ENTRIES = 2048
 _MAX_BATCH_WORDS = 1 << 16
@@ -60,18 +62,22 @@ class RemoteStream:
         """See `Stream.halt`."""
         assert generation.error is not None
         error = encoding.encode_error(generation.error)
-        self._urge(lambda batch: batch.halts.add(generation=generation.number, error=error))
+        self._send_urgently(
+            lambda batch: batch.halts.add(generation=generation.number, error=error)
+        )
 
     def abort_group(self, group: str, error: RingleaderError) -> None:
         """Break a group now, however many ops are queued."""
-        self._urge(lambda batch: batch.aborts.add(group=group, error=encoding.encode_error(error)))
+        self._send_urgently(
+            lambda batch: batch.aborts.add(group=group, error=encoding.encode_error(error))
+        )
 
     def read(self, handle: int, owner: object) -> concurrent.futures.Future[Array | None]:
         """Ask for a small tensor as soon as it exists. None means that it will not come."""
         future: concurrent.futures.Future[Array | None] = locks.Future()
         future.add_done_callback(lambda _: owner)  # The handle must not be released meanwhile.
         shared = self._reads.setdefault(handle, future)
-        self._urge(lambda batch: None if shared.done() else batch.reads.append(handle))
+        self._send_urgently(lambda batch: None if shared.done() else batch.reads.append(handle))
         return shared
 
     def wake(self, _: object = None) -> None:
@@ -90,31 +96,32 @@ class RemoteStream:
             self._on_wake()
 
     async def run(self, call: Any, connection: str) -> None:
-        """Carry the stream until the call ends."""
+        """Send and receive until the call ends."""
         sending = loop.spawn(self._send(call, connection))
         try:
             async for progress in call:
-                self._absorb(progress)
+                self._on_progress(progress)
         finally:
             sending.cancel()
 
     def lose(self, error: RingleaderError) -> None:
         """Fail every op, now and from now on. A broken stream is never replayed."""
         self._lost, self._woken = error, False
-        doomed = list(self._sent)
+        failed = list(self._sent)
         self._sent.clear()
         self._urgent.clear()
         while self.outbox:
             if isinstance(entry := self.outbox.popleft(), Operation):
-                doomed.append(entry)
-        for operation in doomed:
-            known = self._failures.pop(operation.id, None)
-            operation.error = known or operation.locate(error)
-        _finish(doomed)
+                failed.append(entry)
+        # The ops of a loop share one error, so that reading any of them counts as reading it.
+        locate = functools.cache(functools.partial(located, error))
+        for op in failed:
+            op.error = self._take_failure(op) or locate(op.name, op.device, op.site)
+        _finish(failed)
         while self._reads:
             self._reads.popitem()[1].set_result(None)
 
-    def _urge(self, add_to: Callable[[Batch], object]) -> None:
+    def _send_urgently(self, add_to: Callable[[Batch], object]) -> None:
         self._urgent.append(add_to)
         self.wake()
 
@@ -163,7 +170,7 @@ class RemoteStream:
             taken += 1
         return taken > 0
 
-    def _absorb(self, progress: Progress) -> None:
+    def _on_progress(self, progress: Progress) -> None:
         for failure in progress.failures:
             self._failures.update(dict.fromkeys(failure.ops, encoding.decode_error(failure.error)))
         for outputs in progress.outputs:
@@ -172,11 +179,19 @@ class RemoteStream:
         if self._failures or self._shapes:
             for operation in ended:
                 operation.shapes = self._shapes.pop(operation.id, ())
-                operation.error = self._failures.pop(operation.id, None)
+                operation.error = self._take_failure(operation)
         _finish(ended)
         for handle, value in progress.values.items():
             if future := self._reads.pop(handle, None):
                 future.set_result(encoding.decode_tensor(value) if value.dtype else None)
+
+    def _take_failure(self, operation: Operation) -> RingleaderError | None:
+        """A worker echoes the error that it was told to drop an op with: return the original."""
+        if error := self._failures.pop(operation.id, None):
+            for sent in (operation.inherited_error(), operation.generation.error):
+                if sent and encoding.encode_error(sent) == encoding.encode_error(error):
+                    return sent
+        return error
 
 
 class _Program:
@@ -215,6 +230,6 @@ class _Program:
 
 
 def _finish(operations: list[Operation]) -> None:
-    for scheduler, its_own in itertools.groupby(operations, lambda operation: operation.scheduler):
+    for scheduler, own in itertools.groupby(operations, lambda operation: operation.scheduler):
         assert scheduler is not None
-        scheduler.finish(list(its_own))
+        scheduler.finish(list(own))

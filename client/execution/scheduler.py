@@ -1,49 +1,49 @@
-"""The rules of an executor: waiting, the stored error, cancelling and the in-flight limit."""
+"""Scheduler: an executor's waiting, stored error, cancelling and in-flight limit.
 
-from __future__ import annotations
+It hands each op to a stream, which runs it here (`LocalStream`) or on a worker (`RemoteStream`).
+"""
 
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 from ringleader.client.execution.local_stream import LocalStream
-from ringleader.client.execution.operation import Generation, Operation, Stream, reported
-from ringleader.client.execution.routes import Routes
+from ringleader.client.execution.operation import FOREVER, Generation, Operation, Stream, reported
+from ringleader.client.execution.remote_resources import RemoteResources
 from ringleader.cluster.rpc import forking
 from ringleader.core import locks
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import CancelledError, RingleaderError
 
 # A program can make data faster than a network takes it, so queued uploads are bounded too.
-MAX_WEIGHT = 256 << 20
+MAX_QUEUED_BYTES = 256 << 20
 
-_FOREVER = Deadline(None)
 # A failure must outlive its thread, for `Context.wait` to report.
-_failed: set[Scheduler] = set()
+_failed: set["Scheduler"] = set()
 
 
-class _Together(threading.local):
+class _Deferred(threading.local):
     operations: list[Operation] | None = None
 
 
-_together = _Together()
+_deferred = _Deferred()
 
 
-class side_by_side:
-    """Have a sync executor start all of a block's ops before it waits for any, if it is to.
+class defer_waits:
+    """Have a sync executor wait for a block's ops only at its end, or without `wait` never.
 
-    As a generator it would cost a microsecond.
+    It is a class because `contextmanager` would add a microsecond to each use.
     """
 
     def __init__(self, *, wait: bool = True) -> None:
         self._wait = wait
 
     def __enter__(self) -> None:
-        self._outer, _together.operations = _together.operations, []
+        self._outer, _deferred.operations = _deferred.operations, []
 
     def __exit__(self, kind: object, *exception: object) -> None:
-        started, _together.operations = _together.operations, self._outer
+        started, _deferred.operations = _deferred.operations, self._outer
         if started and self._wait and kind is None:
             if self._outer is None:
                 _await_all(started)
@@ -54,9 +54,9 @@ class side_by_side:
 def _await_all(operations: Sequence[Operation]) -> None:
     """Wait for every op, and then raise the first failure."""
     for operation in operations:
-        operation.join(_FOREVER)
+        operation.join()
     for operation in operations:
-        operation.wait(_FOREVER)
+        operation.wait()
 
 
 class Scheduler:
@@ -69,14 +69,14 @@ class Scheduler:
         self.error: RingleaderError | None = None
         self.failed_at = 0.0
         self.local = LocalStream()
-        self.routes = Routes()
+        self.remote = RemoteResources()
         self._changed = locks.Condition(self.lock)
         self._max_in_flight = max_in_flight or float("inf")
         self._pending: dict[int, Operation] = {}
         self._uncleared: list[Operation] = []
-        self._weight = 0
+        self._queued_bytes = 0
         self._made_in_child = forking.is_child
-        weakref.finalize(self, self.routes.give_back).atexit = False
+        weakref.finalize(self, self.remote.give_back).atexit = False
 
     def submit(self, operations: Sequence[Operation]) -> None:
         """Queue all of the ops or none. In sync mode, wait for them."""
@@ -91,20 +91,20 @@ class Scheduler:
                 raise
         if self.asynchronous:
             if self._is_full():
-                self.wait_for(lambda: self.error is not None or not self._is_full(), _FOREVER)
-        elif _together.operations is not None:
-            _together.operations.extend(operations)
+                self.wait_for(lambda: self.error is not None or not self._is_full(), FOREVER)
+        elif _deferred.operations is not None:
+            _deferred.operations.extend(operations)
         else:
             _await_all(operations)
 
-    def fail_here(self, operation: Operation, error: Exception) -> None:
+    def fail_inline(self, operation: Operation, error: Exception) -> None:
         """Record the failure of a local op that ran on the calling thread, without a queue."""
         operation.error = operation.locate(error)
         self.finish([operation])
         if not self.asynchronous:
             raise operation.error.reworded() from None
 
-    def finish(self, operations: Iterable[Operation]) -> None:
+    def finish(self, operations: Sequence[Operation]) -> None:
         """Record that ops have ended. Each has its `error` set if it failed."""
         with self.lock:
             for operation in operations:
@@ -113,7 +113,7 @@ class Scheduler:
                 else:
                     operation.replaces = None
                 self._pending.pop(operation.id, None)
-                self._weight -= operation.weight
+                self._queued_bytes -= operation.queued_bytes
                 operation.done = True
                 for callback in operation.on_done:
                     callback(operation)
@@ -134,9 +134,11 @@ class Scheduler:
         with self.lock:
             return list(self._pending.values())
 
-    def wait(self, operations: list[Operation], deadline: Deadline) -> RingleaderError | None:
-        """Wait for ops of this executor to end, or for it to fail. Return its error."""
-        remaining, generation = operations[::-1], self.generation
+    def wait(
+        self, deadline: Deadline = FOREVER, only: list[Operation] | None = None
+    ) -> RingleaderError | None:
+        """Wait for the pending ops to end, or for the executor to fail. Return its error."""
+        remaining, generation = (self.pending() if only is None else only)[::-1], self.generation
 
         def over() -> bool:
             while remaining and remaining[-1].done:
@@ -165,8 +167,8 @@ class Scheduler:
                 self._halt(CancelledError("the op was cancelled before it started"))
                 self.generation = Generation()
 
-    def stop_outliving(self) -> None:
-        """Let the scheduler go even if it has failed: its context is closed."""
+    def forget_failure(self) -> None:
+        """Stop keeping a failed scheduler alive, now that its context is closed."""
         _failed.discard(self)
 
     def _refuse_inherited(self) -> None:
@@ -182,21 +184,21 @@ class Scheduler:
             )
 
     def _queue(self, operations: Sequence[Operation]) -> None:
-        """It may be called again, from the start, wherever it was interrupted."""
+        """Idempotent, so that it can be run again after an interruption."""
         for operation in operations:
             assert operation.stream is not None
             if operation.id not in self._pending:
                 operation.generation = self.generation
-                self._weight += operation.weight
+                self._queued_bytes += operation.queued_bytes
                 self._pending[operation.id] = operation
             operation.stream.enqueue(operation)
 
     def _is_full(self) -> bool:
-        return len(self._pending) >= self._max_in_flight or self._weight > MAX_WEIGHT
+        return len(self._pending) >= self._max_in_flight or self._queued_bytes > MAX_QUEUED_BYTES
 
     def _note_failure(self, operation: Operation, error: RingleaderError) -> None:
         generation = operation.generation
-        # Otherwise it follows from a failure that was stored, or from `cancel`.
+        # Only a root cause is stored, not what follows from a failure or from `cancel`.
         if not (generation.failure or (generation.error and isinstance(error, CancelledError))):
             generation.failure = error
             if not self.error:

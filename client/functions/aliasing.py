@@ -12,15 +12,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ringleader.client import nests
-from ringleader.client.functions.concrete import Concrete
-from ringleader.client.scopes import scope
-from ringleader.client.tensor import Tensor, read_only
-from ringleader.client.values import BorrowedValue, Value
-from ringleader.client.views.bases import Base
-from ringleader.client.views.steps import Step
-from ringleader.client.views.view import View
-from ringleader.client.views.writes import Write
+from ringleader.client.dispatch.scopes import scope
+from ringleader.client.dispatch.values import BorrowedValue, Value
+from ringleader.client.functions.concrete import ConcreteFunction
+from ringleader.client.tensors import nests
+from ringleader.client.tensors.tensor import Tensor, read_only
+from ringleader.client.tensors.views.base_value import Base
+from ringleader.client.tensors.views.view import View
+from ringleader.client.tensors.views.view_ops import ViewOp
+from ringleader.client.tensors.views.writes import Write
 from ringleader.core.dtypes import Array
 from ringleader.core.ops import manipulation
 
@@ -31,8 +31,8 @@ class _Link(NamedTuple):
     """A result that is a view. Its origin is a position in `given` and then `extras`."""
 
     origin: int | Base
-    # Each step, and the positions of its operands.
-    steps: Sequence[tuple[Step, Sequence[int]]]
+    # Each view op, and the positions of its operands.
+    ops: Sequence[tuple[ViewOp, Sequence[int]]]
     writable: bool
 
 
@@ -45,16 +45,18 @@ class Aliasing:
 
     def __init__(self) -> None:
         self._written: list[int | Base] = []
-        self._read: weakref.WeakSet[Base] = weakref.WeakSet()
+        self._read: weakref.WeakSet[object] = weakref.WeakSet()
         self._links: dict[int, _Link] = {}
         # A position among the arguments' lists and dicts, and a key that the function set there.
         self._edits: list[tuple[int, Any]] = []
 
-    def observe(self, run: Callable[[], Any], arguments: Any, stand_ins: Sequence[Tensor]) -> Any:
+    def observe(
+        self, run: Callable[[], Any], arguments: Any, placeholders: Sequence[Tensor]
+    ) -> Any:
         """Run the function in a trace. Return its result, the items that it set, and `extras`."""
         trace = scope.trace
         assert trace is not None
-        bases = enumerate(x._view.base for x in stand_ins)
+        bases = enumerate(x._view.base for x in placeholders)
         positions = {base: position for position, base in bases if not base.is_variable}
         containers = [(each, each.copy()) for each in _containers(arguments)]
         result, items = run(), []
@@ -62,14 +64,15 @@ class Aliasing:
             for key, item in _edits(before, now):
                 self._edits.append((position, key))
                 items.append(item)
-        written = [*(base for base in positions if base.version), *trace.written]
+        written = [base for base in positions if base.version]
+        written += (base for base in trace.written if isinstance(base, Base))
         self._written = [positions.get(base, base) for base in written]
         self._read.update(trace.read)
         extras = [Tensor(base.value) for base in written]
 
         def add(value: Value) -> int:
             extras.append(Tensor(value))
-            return len(stand_ins) + len(extras) - 1
+            return len(placeholders) + len(extras) - 1
 
         views = [x._view for x in nests.flatten((result, items)) if isinstance(x, Tensor)]
         uses = collections.Counter(view.base for view in views)
@@ -80,18 +83,22 @@ class Aliasing:
                 continue
             if is_new:
                 positions[base] = add(base.value)
-            steps = [(s._replace(operands=()), [*map(add, s.operands)]) for s in view.steps]
-            self._links[number] = _Link(positions.get(base, base), steps, view.layout.writable)
+            ops = [(s._replace(operands=()), [*map(add, s.operands)]) for s in view.ops]
+            self._links[number] = _Link(positions.get(base, base), ops, view.layout.writable)
         return result, items, extras
 
     def overlaps(
-        self, arguments: Any, given: Sequence[Any], concrete: Concrete, outside: Callable[[], Any]
+        self,
+        arguments: Any,
+        given: Sequence[Any],
+        concrete: ConcreteFunction,
+        outside: Callable[[], Any],
     ) -> bool:
-        """Whether the function might see one of its writes by a second route, as no graph can.
+        """Whether the function might see one of its writes through another name, as no graph can.
 
         `outside` gives the objects that it reads other than through its arguments.
         """
-        views = [x._view.base for x in given if isinstance(x, Tensor) and x._steps]
+        views = [x._view.base for x in given if isinstance(x, Tensor) and x._view_depth]
         if not (self._written or self._edits or (views and concrete.assigns)):
             return False
         bases = [x._view.base if isinstance(x, Tensor) else None for x in given]
@@ -109,8 +116,8 @@ class Aliasing:
 
         if self._edits:
             containers = [*_containers(arguments)]
-            routes = collections.Counter(map(id, [*containers, *outside()]))
-            if any(routes[id(containers[position])] > 1 for position, _ in self._edits):
+            uses = collections.Counter(map(id, [*containers, *outside()]))
+            if any(uses[id(containers[position])] > 1 for position, _ in self._edits):
                 return True
         of_variables = (base for base in views if base.is_variable and concrete.assigns)
         return any(map(is_shared, of_variables)) or any(map(is_seen_twice, self._written))
@@ -142,8 +149,8 @@ class Aliasing:
         )
         if not isinstance(origin, Tensor):
             return output
-        steps = [s._replace(operands=[origins[i]._value for i in at]) for s, at in link.steps]
-        linked = Tensor(origin._view.descendant(steps, output._value)) if steps else origin
+        ops = [s._replace(operands=[origins[i]._value for i in at]) for s, at in link.ops]
+        linked = Tensor(origin._view.descendant(ops, output._value)) if ops else origin
         return linked if link.writable else read_only(linked)
 
 

@@ -1,4 +1,4 @@
-"""Concrete: one trace of a function, ready to be called."""
+"""ConcreteFunction: one trace of a function, ready to be called."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -6,22 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from ringleader.client import exports, nests
+from ringleader.client.dispatch.scopes import scope
+from ringleader.client.dispatch.values import Value
 from ringleader.client.execution import ordering
-from ringleader.client.functions import tracing, wholes
+from ringleader.client.functions import packing, tracing
 from ringleader.client.functions.executable import Executable
 from ringleader.client.functions.replay import replay
-from ringleader.client.scopes import scope
-from ringleader.client.tensor import Tensor
-from ringleader.client.values import Value
-from ringleader.client.variable import tensor_or_variable
+from ringleader.client.tensors import exports, nests
+from ringleader.client.tensors.tensor import Tensor
+from ringleader.client.tensors.variable import tensor_or_variable
 from ringleader.core.dtypes import is_inexact
 from ringleader.core.graphs import analysis, optimiser
 from ringleader.core.graphs.graph import Graph
 
 
-class Concrete:
-    """It optimises the trace's graph, and submits that."""
+class ConcreteFunction:
+    """Optimises the trace's graph, and submits it."""
 
     def __init__(self, traced: tracing.Traced, passes: list[str], engine: str) -> None:
         self.captures, self.captured = traced.captures, set(traced.captures)
@@ -38,7 +38,7 @@ class Concrete:
 
     @functools.cached_property
     def _unfused(self) -> Graph:
-        """In a bucket, a member that has no gradient would get zeros, and 0 * inf is NaN."""
+        """For tapes: a fused all-reduce gives unused inputs zero gradients, and 0 * inf is NaN."""
         return optimiser.optimise(
             self.traced.graph, [p for p in self._passes if p != "fuse_all_reduces"]
         )
@@ -53,8 +53,8 @@ class Concrete:
             exports.check_untracked(value, line)
         inputs = [*arguments, *self.captures]
         if scope.trace or (scope.tapes and self._is_watched(inputs)):
-            leaves = replay(self._unfused, wholes.take_apart(inputs))
-            outputs = iter(wholes.put_together(self._forms, leaves))
+            leaves = replay(self._unfused, packing.unpack(inputs))
+            outputs = iter(packing.pack(self._forms, leaves))
         else:
             leaves = [leaf for value in arguments for leaf in value.leaves()]
             made = iter(self._executable.run(leaves + self._captured_leaves))
@@ -68,9 +68,9 @@ class Concrete:
         return nests.map_leaves(fresh, self.traced.result)
 
     def _is_watched(self, inputs: Sequence[Value]) -> bool:
-        return self._reads_floats or any(x in tape.slots for tape in scope.tapes for x in inputs)
+        return self._reads_floats or any(x in tape.tracked for tape in scope.tapes for x in inputs)
 
 
-def call_once(f: Callable[[], Any]) -> Any:
+def call_once(name: str, f: Callable[[], Any]) -> Any:
     """Trace and run a function that will not be called again, and so needs no guards."""
-    return Concrete(tracing.trace(f.__name__, f, []), optimiser.chosen({}), "tuned").call([])
+    return ConcreteFunction(tracing.trace(name, f, []), optimiser.chosen({}), "tuned").call([])

@@ -4,16 +4,16 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ringleader.client import nests
-from ringleader.client.array.creation import asarray
-from ringleader.client.constants import scalar_dtype
-from ringleader.client.functions import control_nodes, wholes
+from ringleader.client.dispatch.scopes import scope
+from ringleader.client.dispatch.trace import TracedValue
+from ringleader.client.dispatch.values import Value
+from ringleader.client.functions import control_nodes, packing
 from ringleader.client.functions.concrete import call_once
 from ringleader.client.functions.replay import replay
-from ringleader.client.functions.tracing import Traced, TracedValue, trace
-from ringleader.client.scopes import scope
-from ringleader.client.tensor import Tensor, tensor_of
-from ringleader.client.values import Value
+from ringleader.client.functions.tracing import Traced, trace
+from ringleader.client.tensors import nests
+from ringleader.client.tensors.operands import scalar_dtype
+from ringleader.client.tensors.tensor import Tensor, asarray, tensor_of
 from ringleader.core.dtypes import is_string
 from ringleader.core.errors import InvalidArgumentError, InvalidTypeError
 from ringleader.core.graphs import ops
@@ -48,13 +48,13 @@ def while_loop(cond: Callable[..., Any], body: Callable[..., Any], loop_vars: An
     axes; a length that it changes is unknown. `executor.cancel()` stops the loop between rounds.
     """
     if scope.trace is None:
-        return _on_its_own("while_loop", lambda: while_loop(cond, body, loop_vars))
+        return call_once("while_loop", lambda: while_loop(cond, body, loop_vars))
     form = tuple(loop_vars) if isinstance(loop_vars, list | tuple) else (loop_vars,)
     start = [
         (tensor_of(x) if isinstance(x, Tensor) else asarray(x))._value for x in nests.flatten(form)
     ]
 
-    def step(*values: Value) -> list[Any]:
+    def run_body(*values: Value) -> list[Any]:
         result = body(*nests.fill(form, map(Tensor, values)))
         bare = len(form) == 1 and not (isinstance(result, list | tuple) and len(result) == 1)
         return nests.flatten_like(form, (result,) if bare else result)
@@ -67,32 +67,27 @@ def while_loop(cond: Callable[..., Any], body: Callable[..., Any], loop_vars: An
             likes,
             to_tensors=True,
         )
-        stepped = trace("body", step, likes, captures=test.captures, to_tensors=True)
-        _check_alike("while_loop's body", [*map(Tensor, likes)], stepped.result)
-        looser = [_covering(*pair) for pair in zip(likes, stepped.returned, strict=True)]
+        after = trace("body", run_body, likes, captures=test.captures, to_tensors=True)
+        _check_alike("while_loop's body", [*map(Tensor, likes)], after.result)
+        looser = [_covering(*pair) for pair in zip(likes, after.returned, strict=True)]
         if _specs(looser) == _specs(likes):
             break
         likes = looser
 
     _check_decider("while_loop's condition", test.result, "b")
     homes = _homes(
-        [[leaf.device for x in each for leaf in x.leaves()] for each in (start, stepped.returned)]
+        [[leaf.device for x in each for leaf in x.leaves()] for each in (start, after.returned)]
     )
-    graphs = [_rehomed(test.graph, homes, []), _rehomed(stepped.graph, homes, homes)]
-    operands = wholes.take_apart([*start, *stepped.captures])
+    graphs = [_placed(test.graph, homes, []), _placed(after.graph, homes, homes)]
+    operands = packing.unpack([*start, *after.captures])
     outputs = control_nodes.add(ops.while_loop, graphs, [], operands, replay)
-    return nests.fill(loop_vars, map(Tensor, wholes.put_together(start, outputs)))
-
-
-def _on_its_own(name: str, f: Callable[[], Any]) -> Any:
-    f.__name__ = name
-    return call_once(f)
+    return nests.fill(loop_vars, map(Tensor, packing.pack(start, outputs)))
 
 
 def _branch(name: str, index: Tensor, kinds: str, branches: Sequence[Callable[[], Any]]) -> Any:
     _check_decider(f"{name}'s first argument", index, kinds)
     if scope.trace is None:
-        return _on_its_own(name, lambda: _branch(name, index, kinds, branches))
+        return call_once(name, lambda: _branch(name, index, kinds, branches))
     deciders = scope.trace.own(index._value).leaves()
     first = trace("branch_0", branches[0], [], to_tensors=True)
     traces = [first]
@@ -103,10 +98,10 @@ def _branch(name: str, index: Tensor, kinds: str, branches: Sequence[Callable[[]
     for other in traces[1:]:
         _check_alike(f"a branch of {name}", form, other.result)
     homes = _homes([[*map(each.graph.device, each.graph.outputs)] for each in traces])
-    graphs = [_rehomed(each.graph, [], homes) for each in traces]
-    operands = wholes.take_apart(traces[-1].captures)
+    graphs = [_placed(each.graph, [], homes) for each in traces]
+    operands = packing.unpack(traces[-1].captures)
     outputs = control_nodes.add(ops.case, graphs, deciders, operands, replay)
-    tensors = map(Tensor, wholes.put_together(first.returned, outputs))
+    tensors = map(Tensor, packing.pack(first.returned, outputs))
     return nests.fill(first.result, [next(tensors) if isinstance(x, Tensor) else x for x in form])
 
 
@@ -178,11 +173,11 @@ def _covering(before: Value, after: Value) -> Value:
 
 
 def _homes(choices: Sequence[Sequence[Any]]) -> list[Any]:
-    """Keep each result on a worker, if it is ever on one."""
+    """Choose each result's device, preferring a worker's."""
     return [min(each, key=lambda device: device.is_local) for each in zip(*choices, strict=True)]
 
 
-def _rehomed(graph: Graph, inputs: Sequence[Any], outputs: Sequence[Any]) -> Graph:
+def _placed(graph: Graph, inputs: Sequence[Any], outputs: Sequence[Any]) -> Graph:
     """Move the first inputs, and the outputs, which are copies and may be made anywhere."""
     homes = dict(zip(graph.inputs, inputs, strict=False))
     homes.update(zip((edge.node for edge in graph.outputs), outputs, strict=False))

@@ -10,13 +10,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from ringleader.client.array.creation import zeros_like
-from ringleader.client.dispatch import dispatch
+from ringleader.client.dispatch.dispatcher import dispatch
+from ringleader.client.dispatch.scopes import scope
+from ringleader.client.dispatch.trace import TracedValue
+from ringleader.client.dispatch.values import Value
 from ringleader.client.execution import ordering
-from ringleader.client.functions.tracing import TracedValue, trace
+from ringleader.client.functions.tracing import trace
 from ringleader.client.gradients.tape import GradientTape
-from ringleader.client.scopes import scope
-from ringleader.client.tensor import Tensor
-from ringleader.client.values import Value
+from ringleader.client.tensors.tensor import Tensor
 from ringleader.core.dtypes import is_inexact
 from ringleader.core.errors import UnimplementedError
 from ringleader.core.graphs import analysis, ops
@@ -81,7 +82,7 @@ def record(
     for tape in scope.tapes:
         for cell in (value for value in inputs if value.is_cell):
             tape.watch(cell)
-        tracked = [value in tape.slots for value in inputs]
+        tracked = [value in tape.tracked for value in inputs]
         gradient = functools.partial(_gradients, op, tracked, replay)
         tape.record(
             dataclasses.replace(op, joint_gradient=gradient), inputs, attributes, outputs, None
@@ -196,7 +197,7 @@ def _pull_back(
 ) -> tuple[Graph, set[int]]:
     """Return a graph from the operands and the seeds to a gradient for each float operand.
 
-    It is zeros unless the operand is `wanted` and leads to a `live` output. Those are returned too.
+    Also return the operands that are `wanted` and lead to a `live` output. The rest get zeros.
     """
     floats = [p for p, edge in enumerate(graph.outputs) if is_inexact(graph.spec(edge).dtype)]
     forward = _without_effects(graph.replace(outputs=tuple(graph.outputs[p] for p in sorted(live))))

@@ -8,24 +8,21 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ringleader.client import eager
-from ringleader.client.client import Client
-from ringleader.client.devices import placement
-from ringleader.client.devices.device import Device
+from ringleader.client.dispatch import multi_task, placement, submission
+from ringleader.client.dispatch.device import Device
+from ringleader.client.dispatch.inference import QUICK_BYTES, Prediction
+from ringleader.client.dispatch.values import LocalValue, RemoteValue, Value
 from ringleader.client.execution import ordering
-from ringleader.client.execution.executor import Executor
-from ringleader.client.execution.operation import calling_line
-from ringleader.client.execution.scheduler import side_by_side
+from ringleader.client.execution.call_site import calling_line
+from ringleader.client.execution.client import Client
+from ringleader.client.execution.scheduler import defer_waits
 from ringleader.client.functions import stages
 from ringleader.client.functions.partition import Partition
-from ringleader.client.inference import QUICK_BYTES, Prediction
-from ringleader.client.together import Share, submit_together
-from ringleader.client.values import LocalValue, RemoteValue, Value
 from ringleader.core.errors import FailedPreconditionError
 from ringleader.core.graphs import analysis, messages, ops
 from ringleader.core.graphs.graph import Graph
 from ringleader.core.graphs.nodes import Edge
-from ringleader.core.ops import OpDef, Spec, manipulation
+from ringleader.core.ops import OpDef, Spec
 from ringleader.runtime import function_ops
 from ringleader.runtime.frame import Frame
 
@@ -58,7 +55,7 @@ class Executable:
             results = call.submit([values[edge] for edge in stage.sources], timings)
             values.update(zip(stage.results, results, strict=True))
         return [
-            value if (value := values[edge]).device == device else _moved(value, device)
+            value if (value := values[edge]).device == device else submission.copy(value, device)
             for edge, device in self._outputs
         ]
 
@@ -68,10 +65,6 @@ def local_frame(client: Client) -> Frame:
     generation = client.scheduler().generation
     closed = FailedPreconditionError("the context is closed")
     return Frame(lambda: generation.error or (closed if client.closed else None))
-
-
-def _moved(value: Value, device: Device) -> Value:
-    return eager.run(manipulation.identity, [value], {}, device)[0]
 
 
 class _Part:
@@ -127,7 +120,7 @@ class _LocalCall:
         prediction = Prediction(
             self._op, {}, part.specs + [part.timing] * timed, False, quick=self._quick
         )
-        results = eager.run_here(
+        results = submission.run_local(
             prediction, inputs, {"frame": frame, "timed": timed}, device, part.uses(inputs)
         )
         return part.outputs(results, timings)
@@ -145,7 +138,7 @@ class _RemotePart(_Part):
         self._handle: RemoteValue | None = None
 
     def handle(self) -> RemoteValue:
-        """Return the function on the worker, sending it if this life of the worker lacks it."""
+        """Return the function on the worker, sending it if this connection lacks it."""
         client = self.device.client
         connection, handle = client.connection(self.device.task), self._handle
         if handle is None or handle.connection is not connection or handle.producer.error:
@@ -160,8 +153,8 @@ class _RemotePart(_Part):
         definition = LocalValue.of(np.frombuffer(self._definition, np.uint8))
         attributes = {"engine": self._engine}
         # On an executor of its own, so that no failure or cancellation of another can drop it.
-        with self.device.client.using(Executor("sync")), side_by_side(wait=False):
-            (handle,) = eager.run(function_ops.register, [definition], attributes, self.device)
+        with self.device.client.synchronously(), defer_waits(wait=False):
+            (handle,) = submission.run(function_ops.register, [definition], attributes, self.device)
         assert isinstance(handle, RemoteValue)
         return handle
 
@@ -169,7 +162,7 @@ class _RemotePart(_Part):
 class _RemoteCall:
     def __init__(self, graph: Graph, engine: str) -> None:
         partition = Partition(graph)
-        self._lineups = partition.lineups
+        self._group_tasks = partition.group_tasks
         self._parts = [
             _RemotePart(g, partition.first_devices[task], engine)
             for task, g in partition.parts.items()
@@ -179,15 +172,18 @@ class _RemoteCall:
         self._owners = [partition.tasks.index(graph.device(edge).task) for edge in graph.outputs]
 
     def submit(self, inputs: list[Value], timings: Timings | None) -> Sequence[Value]:
-        site, timed, shares = calling_line(), timings is not None, []
+        site, timed, calls = calling_line(), timings is not None, []
         for part, sources in zip(self._parts, self._sources, strict=True):
-            own = eager.bring_all([inputs[position] for position in sources], part.device, site)
+            own = submission.bring_all(
+                [inputs[position] for position in sources], part.device, site
+            )
             specs, homes = part.specs + [part.timing] * timed, part.homes + [part.device] * timed
-            shares.append(Share(part.device, [part.handle(), *own], specs, homes, part.uses(own)))
-        client = self._parts[0].device.client
-        results = submit_together(
-            client, function_ops.call, shares, {"timed": timed}, self._lineups
-        )
+            calls.append(
+                multi_task.TaskCall(
+                    part.device, [part.handle(), *own], specs, homes, part.uses(own)
+                )
+            )
+        results = multi_task.submit(function_ops.call, calls, {"timed": timed}, self._group_tasks)
         each = [
             iter(part.outputs(own, timings)) for part, own in zip(self._parts, results, strict=True)
         ]

@@ -13,18 +13,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ringleader.client import client as clients
-from ringleader.client import nests
-from ringleader.client.array.creation import asarray
+from ringleader.client.dispatch import placement
+from ringleader.client.dispatch.scopes import scope
+from ringleader.client.dispatch.trace import TracedValue
+from ringleader.client.dispatch.values import Value
 from ringleader.client.functions import tracing
 from ringleader.client.functions.aliasing import Aliasing
-from ringleader.client.functions.concrete import Concrete
+from ringleader.client.functions.concrete import ConcreteFunction
 from ringleader.client.functions.guards.checks import Guards
 from ringleader.client.functions.guards.watching import Watcher
-from ringleader.client.scopes import scope
-from ringleader.client.tensor import Tensor
-from ringleader.client.values import Value
-from ringleader.client.variable import tensor_or_variable
+from ringleader.client.tensors import nests
+from ringleader.client.tensors.tensor import Tensor, asarray
+from ringleader.client.tensors.variable import tensor_or_variable
 from ringleader.core.arguments import integers
 from ringleader.core.errors import FailedPreconditionError, InvalidTypeError
 from ringleader.core.graphs import optimiser
@@ -33,7 +33,7 @@ from ringleader.core.ops import Spec
 from ringleader.runtime.engines import find_engine
 
 MAX_TRACES = 64
-# Of one kind of call, for other values from outside. A miss checks each, and each holds its arrays.
+# Traces for one signature that differ in what they read from outside. A miss checks each.
 MAX_VARIANTS = 4
 _SUSPICIOUS_TRACES = 8
 _TENSORS = (Tensor, np.ndarray, np.generic)
@@ -75,7 +75,7 @@ class _Call:
 class _Variant(NamedTuple):
     """A trace, when it may be used, and what must follow each use."""
 
-    concrete: Concrete
+    concrete: ConcreteFunction
     guards: Guards
     aliasing: Aliasing
 
@@ -141,7 +141,7 @@ class Function:
 
     def _find(self, call: _Call) -> tuple[_Variant, list[Value]]:
         key: Any = (
-            clients.current(),
+            placement.current_devices().client,
             scope.device,
             scope.policy,
             self._describe(call.arguments, call),
@@ -149,10 +149,10 @@ class Function:
         values = call.values
         with self._lock:
             variant = self._variant(key, call, set())
-            # A variable that arrives by two routes must still be one, so it is captured instead.
-            routes = collections.Counter(value for value in values if value.is_cell)
+            # A variable that arrives twice must be one input, so it is captured instead.
+            uses = collections.Counter(value for value in values if value.is_cell)
             captured = variant.concrete.captured
-            pinned = {cell for cell, count in routes.items() if count > 1 or cell in captured}
+            pinned = {cell for cell, count in uses.items() if count > 1 or cell in captured}
             if pinned:
                 key += tuple(value if value in pinned else None for value in values)
                 variant = self._variant(key, call, pinned)
@@ -177,7 +177,7 @@ class Function:
             variant = self._trace(call, pinned)
         finally:
             self._in_progress.remove(key)
-        # What it took from an enclosing trace will be gone with that.
+        # A trace that captured values of an enclosing trace cannot be used after that one.
         if not any(value.is_traced for value in variant.concrete.captures):
             self._remember(key, variant, changed)
         return variant
@@ -226,15 +226,15 @@ class Function:
         return Spec(dtype, tuple(None if i in hidden else n for i, n in enumerate(shape)))
 
     def _like(self, leaf: Value) -> Value:
-        like = tracing.TracedValue(self._spec(leaf), leaf.device)
+        like = TracedValue(self._spec(leaf), leaf.device)
         like.accesses = leaf.accesses
         return like
 
     def _trace(self, call: _Call, pinned: set[Value]) -> _Variant:
         watcher, aliasing, values = Watcher(call.roots), Aliasing(), call.values
 
-        def run(*stand_ins: Value) -> Any:
-            unpinned = iter(stand_ins)
+        def run(*placeholders: Value) -> Any:
+            unpinned = iter(placeholders)
             tensors = [tensor_or_variable(x if x in pinned else next(unpinned)) for x in values]
             remaining = iter(tensors)
             args, kwargs = nests.map_leaves(
@@ -248,7 +248,7 @@ class Function:
         named = zip(self._argument_names(*call.arguments), values, strict=False)
         names = [name for name, x in named if x not in pinned]
         traced = tracing.trace(self._name, run, likes, names=names, may_write=True)
-        concrete = Concrete(traced, optimiser.chosen(self._switches), self._engine)
+        concrete = ConcreteFunction(traced, optimiser.chosen(self._switches), self._engine)
         return _Variant(concrete, Guards(watcher, call.roots), aliasing)
 
     def _argument_names(self, args: Any, kwargs: Any) -> list[str]:

@@ -27,17 +27,17 @@ def _tasks_of(devices: Any) -> list[str]:
 
 
 class Partition:
-    """`parts` has each task's graph. `lineups` has all the tasks, and then each collective's."""
+    """`parts` has each task's graph. `group_tasks` has all tasks, and then each collective's."""
 
     def __init__(self, graph: Graph) -> None:
         devices = [*devices_used(graph.nodes), *map(graph.device, graph.outputs)]
         self.first_devices = {device.task: device for device in reversed(devices)}
         self.tasks = _tasks_of(devices)
-        self.lineups = [tuple(self.tasks)]
+        self.group_tasks = [tuple(self.tasks)]
         self.tags = itertools.count()
         self.parts = _Cutter(self, graph, self.tasks).cut()
         if len(self.tasks) == 1 and not _exchange(self.parts):
-            self.lineups = []
+            self.group_tasks = []
 
 
 def _exchange(parts: dict[str, Graph]) -> bool:
@@ -116,19 +116,19 @@ class _Cutter:
         return Node(self._names.new_name(op), op, inputs, attributes, outputs, (device,))
 
     def _share_collective(self, node: Node) -> None:
-        lineup, lineups = tuple(device.task for device in node.devices), self._whole.lineups
+        tasks, group_tasks = tuple(device.task for device in node.devices), self._whole.group_tasks
         if node.devices[0].is_local:
             here = {"collective": node.op, "options": node.attributes["options"]}
             kept = range(len(node.outputs))
-            self._put(lineup[0], node, node.inputs, kept, op=in_one_process.name, attributes=here)
+            self._put(tasks[0], node, node.inputs, kept, op=in_one_process.name, attributes=here)
             return
-        if lineup not in lineups:
-            lineups.append(lineup)
-        call = {**node.attributes, "collective": node.op, "group": lineups.index(lineup)}
+        if tasks not in group_tasks:
+            group_tasks.append(tasks)
+        call = {**node.attributes, "collective": node.op, "group": group_tasks.index(tasks)}
         if not all(spec.known for spec in node.outputs):
             call["dynamic"] = True
-        for task in dict.fromkeys(lineup):
-            ranks = [rank for rank in range(len(node.inputs)) if lineup[rank] == task]
+        for task in dict.fromkeys(tasks):
+            ranks = [rank for rank in range(len(node.inputs)) if tasks[rank] == task]
             inputs = [node.inputs[rank] for rank in ranks]
             self._put(task, node, inputs, ranks, op=ops.take_part.name, attributes=call)
 
@@ -149,7 +149,7 @@ class _Cutter:
                 for g in node.graphs
             ]
 
-        # A parallel device's components may go their own ways, if they exchange nothing.
+        # A parallel device's components may branch differently, if they exchange nothing.
         apart = len(tasks) > 1 and sorted(device.task for device in deciding) == sorted(tasks)
         cuts = cut_graphs("own" if apart else "all")
         if apart and any(map(_exchange, cuts)):

@@ -4,16 +4,13 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from ringleader.client import scopes
-from ringleader.client.dispatch import dispatch, move
-from ringleader.client.functions import control_nodes
+from ringleader.client.dispatch.dispatcher import dispatch, move
+from ringleader.client.dispatch.scopes import scope
+from ringleader.client.dispatch.values import LocalValue, Value
+from ringleader.client.functions import control_nodes, custom_gradients
 from ringleader.client.functions.executable import Executable, local_frame
 from ringleader.client.functions.tracing import trace
-from ringleader.client.gradients import custom_gradients
-from ringleader.client.scopes import scope
-from ringleader.client.tensor import Tensor
-from ringleader.client.values import LocalValue, Value
-from ringleader.core.deadline import Deadline
+from ringleader.client.tensors.tensor import Tensor
 from ringleader.core.errors import UnimplementedError
 from ringleader.core.graphs import analysis, ops
 from ringleader.core.graphs.graph import Graph
@@ -25,7 +22,7 @@ def replay(graph: Graph, inputs: Sequence[Value]) -> list[Value]:
     values = {Edge(name): value for name, value in zip(graph.inputs, inputs, strict=False)}
     last_uses, outer = analysis.last_uses(graph), scope.trace
     site = outer.site if outer else ""
-    with scopes.changed(device=None, policy="silent"):
+    with scope.changed(device=None, policy="silent"):
         try:
             for node in graph.nodes:
                 if outer:
@@ -53,7 +50,7 @@ def _submit(node: Node, inputs: list[Value]) -> Sequence[Value]:
         return _attach_gradient(node, inputs)
     if node.op in ops.CONTROL:
         inputs = [_placed(value, node.devices[0]) for value in inputs]
-        return _add_control(node, inputs) if scope.trace else _steer(node, inputs)
+        return _add_control(node, inputs) if scope.trace else _run_control(node, inputs)
     if op.collective:
         return dispatch(op, inputs, {**node.attributes, "devices": node.devices})
     return dispatch(op, inputs, node.attributes, node.devices[0])
@@ -64,11 +61,11 @@ def _add_control(node: Node, inputs: list[Value]) -> Sequence[Value]:
     return control_nodes.add(node._definition, node.graphs, inputs[:count], inputs[count:], replay)
 
 
-def _steer(node: Node, inputs: list[Value]) -> Sequence[Value]:
+def _run_control(node: Node, inputs: list[Value]) -> Sequence[Value]:
     """Take a branch or go round a loop from here, so that a tape sees what really ran."""
 
     def decide(deciders: Sequence[Value]) -> int:
-        return ops.decide([value.read(Deadline(None)) for value in deciders])
+        return ops.decide([value.read() for value in deciders])
 
     if node.op == ops.case.name:
         count = node.attributes["deciders"]

@@ -16,7 +16,7 @@ from ringleader.core.graphs.nodes import Edge, Node
 
 
 class Stage(NamedTuple):
-    """A graph that is wholly local or wholly remote, and the whole's edges into and out of it."""
+    """A graph that is wholly local or wholly remote, and the edges into and out of it."""
 
     graph: Graph
     is_local: bool

@@ -1,4 +1,1 @@
-"""Gradients: `recording` is what a tape remembers, and `backward` walks that in reverse.
-
-The rules themselves stand beside their ops, in the op table.
-"""
+"""GradientTape and its backward pass. Each op's rule is in the op table."""

@@ -4,10 +4,10 @@ import importlib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ringleader.client import scopes
-from ringleader.client.gradients.recording import Output, Slot, Step
-from ringleader.client.tensor import Tensor, apply, apply_all, tensor_of
-from ringleader.client.values import Value
+from ringleader.client.dispatch.recording import OutputRef, RecordedOutput, TapeEntry
+from ringleader.client.dispatch.scopes import scope
+from ringleader.client.dispatch.values import Value
+from ringleader.client.tensors.tensor import Tensor, apply, apply_all, tensor_of
 from ringleader.core.dtypes import FLOAT32
 from ringleader.core.errors import InternalError, InvalidArgumentError, UnimplementedError
 from ringleader.core.ops import OpDef, calculus, elementwise, manipulation
@@ -28,120 +28,128 @@ _xp = _Namespace()
 
 
 def propagate(
-    seeds: Iterable[tuple[Slot, Tensor]], sources: Sequence[Slot | None], *, consume: bool
+    seeds: Iterable[tuple[OutputRef, Tensor]], sources: Sequence[OutputRef | None], *, consume: bool
 ) -> list[Tensor | None]:
-    """Return each source's gradient. With `consume`, a step is freed once it has been used."""
-    pending: dict[Slot, Tensor] = {}
-    with scopes.changed(device=None, policy="silent"):
-        for slot, seed in seeds:
-            _accumulate(pending, slot, seed, "the output gradient")
-        wanted, found = set(filter(None, sources)), dict[Slot, Tensor | None]()
-        steps, useful = _steps_between([slot.step for slot in pending], wanted)
-        while steps:
-            step = steps.pop()
-            slots = [Slot(step, position) for position in range(len(step.outputs))]
-            g = [_total(pending, slot) for slot in slots]
-            found.update(
-                (slot, each) for slot, each in zip(slots, g, strict=True) if slot in wanted
-            )
-            leads = [p if p and (p in wanted or p.step in useful) else None for p in step.parents]
-            if any(leads) and any(each is not None for each in g):
-                _step_back(step, g, leads, pending)
+    """Return each source's gradient. With `consume`, an entry is freed once it has been used."""
+    pending: dict[OutputRef, Tensor] = {}
+    with scope.changed(device=None, policy="silent"):
+        for ref, seed in seeds:
+            _accumulate(pending, ref, seed, "the output gradient")
+        wanted, found = set(filter(None, sources)), dict[OutputRef, Tensor | None]()
+        entries, useful = _entries_between([ref.entry for ref in pending], wanted)
+        while entries:
+            entry = entries.pop()
+            refs = [OutputRef(entry, position) for position in range(len(entry.outputs))]
+            g = [_total(pending, ref) for ref in refs]
+            found.update((ref, each) for ref, each in zip(refs, g, strict=True) if ref in wanted)
+            wanted_parents = [
+                p if p and (p in wanted or p.entry in useful) else None for p in entry.parents
+            ]
+            if any(wanted_parents) and any(each is not None for each in g):
+                _step_back(entry, g, wanted_parents, pending)
             if consume:
-                _spend(step)
-    gradients = (found.get(slot) if slot else None for slot in sources)
+                _release(entry)
+    gradients = (found.get(ref) if ref else None for ref in sources)
     return [None if each is None else Tensor(each._value) for each in gradients]
 
 
-def _steps_between(ends: list[Step], sources: set[Slot]) -> tuple[list[Step], set[Step]]:
-    """Return the steps that `ends` came from, oldest first, and those that came from a source."""
+def _entries_between(
+    ends: list[TapeEntry], sources: set[OutputRef]
+) -> tuple[list[TapeEntry], set[TapeEntry]]:
+    """Return the entries that `ends` came from, oldest first, and those that came from a source."""
     seen, unvisited = set(ends), list(ends)
     while unvisited:
         for parent in unvisited.pop().parents:
-            if parent and parent.step not in seen:
-                seen.add(parent.step)
-                unvisited.append(parent.step)
-    steps, useful = sorted(seen, key=lambda step: step.time), set[Step]()
-    for step in steps:
-        if any(p and (p in sources or p.step in useful) for p in step.parents):
-            useful.add(step)
-    return steps, useful
+            if parent and parent.entry not in seen:
+                seen.add(parent.entry)
+                unvisited.append(parent.entry)
+    entries, useful = sorted(seen, key=lambda entry: entry.time), set[TapeEntry]()
+    for entry in entries:
+        if any(p and (p in sources or p.entry in useful) for p in entry.parents):
+            useful.add(entry)
+    return entries, useful
 
 
-def _spend(step: Step) -> None:
-    # A parent's gradient is still to come, and may need the output that this step kept for it.
-    kept = set(step.kept)
-    for parent in filter(None, step.parents):
-        if (value := parent.step.outputs[parent.position].value()) in kept:
-            parent.step.kept.append(value)
-    step.arguments, step.parents, step.kept = (), (), []
+def _release(entry: TapeEntry) -> None:
+    # A parent's gradient is still to come, and may need the output that this entry kept for it.
+    kept = set(entry.kept)
+    for parent in filter(None, entry.parents):
+        if (value := parent.entry.outputs[parent.position].value()) in kept:
+            parent.entry.kept.append(value)
+    entry.arguments, entry.parents, entry.kept = (), (), []
 
 
 def _step_back(
-    step: Step, g: list[Any], leads: Sequence[Slot | None], pending: dict[Slot, Tensor]
+    entry: TapeEntry,
+    g: list[Any],
+    wanted_parents: Sequence[OutputRef | None],
+    pending: dict[OutputRef, Tensor],
 ) -> None:
-    op = step.op
+    op = entry.op
     assert op is not None
     if not (op.gradients or op.joint_gradient):
         raise UnimplementedError(f"{op.name} has no gradient")
-    inputs = [Tensor(x) if isinstance(x, Value) else x for x in step.arguments]
-    # Objects of their own, since a user's gradient may change them in place.
+    inputs = [Tensor(x) if isinstance(x, Value) else x for x in entry.arguments]
+    # New tensors, since a user's gradient may change them in place.
     g = [None if each is None else Tensor(each._value) for each in g]
-    with scopes.changed(device=step.device):
+    with scope.changed(device=entry.device):
         y: Any = None
         if op.linear or op.forgets_output:
             g = [
                 _zeros(out) if each is None else each
-                for each, out in zip(g, step.outputs, strict=True)
+                for each, out in zip(g, entry.outputs, strict=True)
             ]
         elif not op.many_outputs:
-            y = _held(step.outputs[0])
-        elif all(values := [output.value() for output in step.outputs]):
+            y = _held(entry.outputs[0])
+        elif all(values := [output.value() for output in entry.outputs]):
             y = [*map(Tensor, filter(None, values))]
         else:
-            # Keeping outputs that nobody uses would keep the step, too, for as long as the tape.
-            y = apply_all(op, *inputs, **step.attributes)
+            # Unused outputs were not kept, since they would keep the entry alive.
+            y = apply_all(op, *inputs, **entry.attributes)
         arguments = (_xp, g if op.many_outputs else g[0], y, *inputs)
         try:
             if op.joint_gradient:
-                results = op.joint_gradient(*arguments, **step.attributes)
+                results = op.joint_gradient(*arguments, **entry.attributes)
             else:
-                pairs = zip(leads, op.gradients, strict=False)
+                pairs = zip(wanted_parents, op.gradients, strict=False)
                 results = [
-                    lead and rule and rule(*arguments, **step.attributes) for lead, rule in pairs
+                    parent and rule and rule(*arguments, **entry.attributes)
+                    for parent, rule in pairs
                 ]
-                results += [None] * (len(leads) - len(results))
+                results += [None] * (len(wanted_parents) - len(results))
         except UnimplementedError as error:
             raise error.reworded(f"the gradient of {op.name}: {error}") from None
-        if len(results) != len(leads):
-            raise InternalError(f"{op.name} has {len(leads)} inputs, but {len(results)} gradients")
-        for lead, result in zip(leads, results, strict=True):
-            if lead and result is not None:
-                _accumulate(pending, lead, tensor_of(result), f"the gradient of {op.name}")
+        if len(results) != len(wanted_parents):
+            raise InternalError(
+                f"{op.name} has {len(wanted_parents)} inputs, but {len(results)} gradients"
+            )
+        for parent, result in zip(wanted_parents, results, strict=True):
+            if parent and result is not None:
+                _accumulate(pending, parent, tensor_of(result), f"the gradient of {op.name}")
 
 
-def _accumulate(pending: dict[Slot, Tensor], slot: Slot, g: Tensor, name: str) -> None:
+def _accumulate(pending: dict[OutputRef, Tensor], ref: OutputRef, g: Tensor, name: str) -> None:
     """Add at once, so that a tensor with many uses never has more than one gradient waiting."""
-    output = slot.step.outputs[slot.position]
+    output = ref.entry.outputs[ref.position]
     try:
         g = _fit(g, output)
     except InvalidArgumentError as error:
         raise error.reworded(f"{name} does not fit {output.spec}: {error}") from None
-    if slot in pending:
-        total = pending[slot]
+    if ref in pending:
+        total = pending[ref]
         if total.dtype.itemsize == 2:
             total = apply(manipulation.astype, total, dtype=FLOAT32, device=output.device)
         g = apply(elementwise.add, total, g, device=output.device)
-    pending[slot] = g
+    pending[ref] = g
 
 
-def _total(pending: dict[Slot, Tensor], slot: Slot) -> Tensor | None:
-    """Take a finished gradient. That of a half type was added up in float32."""
-    g, dtype = pending.pop(slot, None), slot.step.outputs[slot.position].spec.dtype
+def _total(pending: dict[OutputRef, Tensor], ref: OutputRef) -> Tensor | None:
+    """Take a finished gradient. A 16-bit one was summed in float32."""
+    g, dtype = pending.pop(ref, None), ref.entry.outputs[ref.position].spec.dtype
     return g if g is None or g.dtype == dtype else apply(manipulation.astype, g, dtype=dtype)
 
 
-def _fit(g: Tensor, output: Output) -> Tensor:
+def _fit(g: Tensor, output: RecordedOutput) -> Tensor:
     """Undo broadcasting, promotion and copying."""
     dtype, shape = output.spec
     if not output.spec.known:
@@ -155,14 +163,14 @@ def _fit(g: Tensor, output: Output) -> Tensor:
     return g if g._value.device is output.device else g.to_device(output.device)
 
 
-def _held(output: Output) -> Tensor:
+def _held(output: RecordedOutput) -> Tensor:
     value = output.value()
     assert value is not None
     return Tensor(value)
 
 
-def _zeros(output: Output) -> Tensor:
-    with scopes.changed(device=output.device):
+def _zeros(output: RecordedOutput) -> Tensor:
+    with scope.changed(device=output.device):
         zeros: Tensor = calculus.zeros_like(
             _xp, output.spec if output.spec.known else _held(output)
         )

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ringleader.client import nests, scopes
-from ringleader.client.array.creation import asarray
 from ringleader.client.array.promotion import finfo
+from ringleader.client.dispatch.scopes import scope
 from ringleader.client.gradients.tape import GradientTape
-from ringleader.client.tensor import Tensor, tensor_of
+from ringleader.client.tensors import nests
+from ringleader.client.tensors.tensor import Tensor, asarray, tensor_of
 from ringleader.core.dtypes import Array, is_inexact
 from ringleader.core.errors import InvalidArgumentError, WrongGradientError
 
@@ -68,46 +68,48 @@ class _Differences:
         self._f, self._weights, self._epsilon = f, weights, epsilon
 
     def compare(self, slope: Array, generator: np.random.Generator, rtol: float, name: str) -> None:
-        ways, step = list(_directions(generator, self._point)), self._epsilon ** (1 / 3)
-        estimates = self._estimate([(way, step) for way in ways])
+        directions, step = list(_directions(generator, self._point)), self._epsilon ** (1 / 3)
+        estimates = self._estimate([(direction, step) for direction in directions])
         floor = 0.01 * max((abs(n) for n, _ in estimates if np.isfinite(n)), default=0)
-        for number, (way, (numeric, error)) in enumerate(zip(ways, estimates, strict=True)):
-            analytic, allowed = np.vdot(slope, way).real, rtol * (abs(numeric) + floor)
+        for number, (direction, (numeric, error)) in enumerate(
+            zip(directions, estimates, strict=True)
+        ):
+            analytic, allowed = np.vdot(slope, direction).real, rtol * (abs(numeric) + floor)
             if abs(analytic - numeric) <= allowed and error <= 100 * allowed:
                 continue
-            numeric, error = self._refine(way, step)
+            numeric, error = self._refine(direction, step)
             if not abs(analytic - numeric) <= rtol * (abs(numeric) + floor) + error:
-                unit = np.abs(way).max()
+                unit = np.abs(direction).max()
                 raise WrongGradientError(
                     f"the gradient for {name} is wrong: along direction {number} the tape gives "
                     f"{analytic / unit:.8g}, and finite differences give {numeric / unit:.8g}"
                 )
 
-    def _refine(self, way: Array, step: float) -> tuple[float, float]:
-        """A long step bends and a short one drowns in rounding, so take the best of many."""
-        ladder = self._estimate([(way, step * 4.0**power) for power in range(-7, 8)])
-        rungs = [
+    def _refine(self, direction: Array, step: float) -> tuple[float, float]:
+        """Take the best of many step sizes: long ones suffer curvature, short ones rounding."""
+        estimates = self._estimate([(direction, step * 4.0**power) for power in range(-7, 8)])
+        bounds = [
             (n, error + 2 * max(abs(n - shorter) - noise, abs(n - longer) / 8))
             for (shorter, noise), (n, error), (longer, _) in zip(
-                ladder, ladder[1:], ladder[2:], strict=False
+                estimates, estimates[1:], estimates[2:], strict=False
             )
         ]
-        usable = [rung for rung in rungs if np.isfinite(rung[1])]
+        usable = [bound for bound in bounds if np.isfinite(bound[1])]
         # Far away, anything bounded looks flat, so stop where the error starts to grow.
         best = usable[0] if usable else (np.nan, 0.0)
-        for rung in usable[1:]:
-            if rung[1] > 4 * best[1]:
+        for bound in usable[1:]:
+            if bound[1] > 4 * best[1]:
                 break
-            best = min(best, rung, key=lambda each: each[1])
+            best = min(best, bound, key=lambda each: each[1])
         return best
 
     def _estimate(self, moves: list[tuple[Array, float]]) -> list[tuple[float, float]]:
         ends = [
             [
-                self._f(asarray(self._point + sign * step * way, device=self._device))
+                self._f(asarray(self._point + sign * step * direction, device=self._device))
                 for sign in (1, -1)
             ]
-            for way, step in moves
+            for direction, step in moves
         ]
         estimates = []
         with np.errstate(all="ignore"):
@@ -126,7 +128,7 @@ def _widened(leaf: Any) -> Any:
     if not isinstance(leaf, Tensor | np.ndarray | np.inexact | float | complex):
         return leaf
     x = leaf if isinstance(leaf, Tensor) else asarray(leaf)
-    with scopes.changed(tapes=()):
+    with scope.changed(tapes=()):
         wide = np.complex128 if x.dtype.kind == "c" else np.float64
         return asarray(x, dtype=wide if is_inexact(x.dtype) else None, device=x.device, copy=True)
 
@@ -149,6 +151,6 @@ def _directions(generator: np.random.Generator, point: Array) -> Iterator[Array]
         return
     for position in np.ndindex(point.shape):
         for unit in (1, 1j) if imaginary else (1,):
-            way = np.zeros_like(point)
-            way[position] = unit * sizes[position]
-            yield way
+            direction = np.zeros_like(point)
+            direction[position] = unit * sizes[position]
+            yield direction

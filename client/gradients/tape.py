@@ -1,14 +1,15 @@
 """GradientTape: records ops, and gives their gradients."""
 
 import contextlib
+import weakref
 from typing import Any, Self
 
-from ringleader.client import nests, scopes
 from ringleader.client.array.creation import ones_like
+from ringleader.client.dispatch.recording import OutputRef, Recording
+from ringleader.client.dispatch.scopes import scope
 from ringleader.client.gradients.backward import propagate
-from ringleader.client.gradients.recording import Recording
-from ringleader.client.scopes import scope
-from ringleader.client.tensor import Tensor, apply, tensor_of
+from ringleader.client.tensors import nests
+from ringleader.client.tensors.tensor import Tensor, apply, tensor_of
 from ringleader.core.errors import (
     FailedPreconditionError,
     InvalidArgumentError,
@@ -28,9 +29,11 @@ class GradientTape:
         self._persistent = persistent
         self._recording: Recording | None = Recording()
         self._trace = scope.trace
+        # What each watched tensor was when it was watched. By id, since `==` compares elements.
+        self._watched: dict[int, tuple[weakref.ref[Tensor], OutputRef]] = {}
 
     def __enter__(self) -> Self:
-        if (recording := self._unspent()) in scope.tapes:
+        if (recording := self._live_recording()) in scope.tapes:
             raise FailedPreconditionError("the tape is recording already")
         self._trace = scope.trace
         scope.tapes = (*scope.tapes, recording)
@@ -41,13 +44,16 @@ class GradientTape:
 
     def watch(self, tensors: Any) -> None:
         """Track a tensor, or nested lists and dicts of them. Integers and bools are ignored."""
-        recording, given = self._unspent(), self._tensors(tensors, "what is watched")
+        recording, given = self._live_recording(), self._tensors(tensors, "what is watched")
         with self._resumed():
             # A base comes before its views, so that they are tracked as parts of it.
-            for tensor in sorted(given, key=lambda tensor: tensor._steps):
+            for tensor in sorted(given, key=lambda tensor: tensor._view_depth):
                 recording.watch(value := tensor._identity)
-                if slot := recording.slots.get(value):
-                    recording.note_source(tensor, slot)
+                if ref := recording.tracked.get(value):
+                    self._watched[id(tensor)] = weakref.ref(tensor), ref
+                    if tensor._view_depth and ref.entry.op is None and tensor._view.layout.writable:
+                        view = tensor._view
+                        recording.watched_views.setdefault(view.base, []).append(view)
 
     def gradient(self, target: Any, sources: Any, *, output_gradients: Any = None) -> Any:
         """Return the gradient of `target`'s sum for each source, in the form of `sources`.
@@ -56,7 +62,7 @@ class GradientTape:
         It is None for a source that the target does not depend on. Several targets add up.
         `output_gradients`, in the form of `target`, weighs their elements.
         """
-        recording, targets = self._unspent(), self._tensors(target, "the target")
+        recording, targets = self._live_recording(), self._tensors(target, "the target")
         weights = [None] * len(targets)
         if output_gradients is not None:
             single = isinstance(target, Tensor)
@@ -67,17 +73,24 @@ class GradientTape:
             ends = [y._identity for y in targets]
         for cell in (end for end in ends if end.is_cell):
             recording.watch(cell)
-        slots = [recording.source(x) for x in self._tensors(sources, "each source")]
+        refs = [self._source(x) for x in self._tensors(sources, "each source")]
         seeds = [
-            (slot, _seed(y, weight))
+            (ref, _seed(y, weight))
             for y, end, weight in zip(targets, ends, weights, strict=True)
-            if (slot := recording.slots.get(end))
+            if (ref := recording.tracked.get(end))
         ]
         if not self._persistent:
             self._stop()
-            self._recording = None
-            recording.clear()
-        return nests.fill(sources, propagate(seeds, slots, consume=not self._persistent))
+            self._recording, self._watched = None, {}
+            recording.tracked.clear()
+            recording.watched_views.clear()
+        return nests.fill(sources, propagate(seeds, refs, consume=not self._persistent))
+
+    def _source(self, tensor: Tensor) -> OutputRef | None:
+        watched = self._watched.get(id(tensor))
+        if watched and watched[0]() is tensor:
+            return watched[1]
+        return self._live_recording().tracked.get(tensor._identity)
 
     def _tensors(self, nest: Any, name: str) -> list[Tensor]:
         foreign = None if scope.trace is self._trace else scope.trace
@@ -92,12 +105,12 @@ class GradientTape:
 
     def _resumed(self) -> contextlib.AbstractContextManager[None]:
         others = (tape for tape in scope.tapes if tape is not self._recording)
-        return scopes.changed(tapes=(*others, self._unspent()))
+        return scope.changed(tapes=(*others, self._live_recording()))
 
     def _stop(self) -> None:
         scope.tapes = tuple(tape for tape in scope.tapes if tape is not self._recording)
 
-    def _unspent(self) -> Recording:
+    def _live_recording(self) -> Recording:
         if self._recording is None:
             raise FailedPreconditionError(
                 "this tape has given its gradients: for more, use GradientTape(persistent=True)"

@@ -12,7 +12,7 @@ import sklearn
 
 import ringleader as rl
 import ringleader.array as xp
-from ringleader.client import nests
+from ringleader.client.tensors import nests
 from tests.ecosystem.case import XP
 
 # With these, every case is known to pass unless it says why not.

@@ -193,10 +193,10 @@ class Scan:
             self._flush()
             return
         self.stored.add(name)
-        if target.steps:
+        if target.lookups:
             self._note(target.owner, "identified")
         if kind == "STORE_SUBSCR":
-            self._note(target.steps[-1][1])
+            self._note(target.lookups[-1][1])
         value = self._pop()
         for path in _paths(value):
             if isinstance(value, _Computed) and path.without_get == target:
@@ -226,7 +226,7 @@ class Scan:
 
     def _lookup(self, callee: Path, arguments: list[_Operand], offset: int) -> _Operand | None:
         """Return the result of a call that only looks something up."""
-        builtin = callee.name if callee.root == "global" and not callee.steps else None
+        builtin = callee.name if callee.root == "global" and not callee.lookups else None
         if builtin == "globals" and not arguments:
             return Path("global")
         if not arguments or not isinstance(first := arguments[0], Path):
@@ -243,7 +243,7 @@ class Scan:
             result = first.then("attribute", "__dict__")
         elif builtin == "next":
             result = _Computed((first,), is_optional=True)
-        elif callee.steps[-1:] == (("attribute", "get"),):
+        elif callee.lookups[-1:] == (("attribute", "get"),):
             result = callee.then("item", first)
         else:
             return None
@@ -254,7 +254,7 @@ class Scan:
         return result
 
     def _named(self, owner: Path, name: _Operand, offset: int) -> Path:
-        if isinstance(name, Path) and name.root == "constant" and not name.steps:
+        if isinstance(name, Path) and name.root == "constant" and not name.lookups:
             self.computed[offset] = ""
             self.optional.add(name.name)
             return owner.then("attribute", name.name)
@@ -301,7 +301,7 @@ class Scan:
         self, operand: _Operand, purpose: Purpose = "used", callee: Path | None = None
     ) -> None:
         for path in _paths(operand):
-            if path.steps or path.root in ("local", "global"):
+            if path.lookups or path.root in ("local", "global"):
                 self._block.loads.append(Load(path, purpose, callee))
 
     def _flush(self) -> None:
@@ -341,5 +341,5 @@ def _paths(operand: _Operand) -> tuple[Path, ...]:
 def _pattern(operand: _Operand) -> str:
     if isinstance(operand, _Computed):
         return operand.pattern
-    is_text = operand.root == "constant" and isinstance(operand.name, str) and not operand.steps
+    is_text = operand.root == "constant" and isinstance(operand.name, str) and not operand.lookups
     return operand.name if is_text else "*"

@@ -1,40 +1,37 @@
 """Guards: what must still be as it was, for a trace to be used again.
 
-A guard reads again what the traced code read, by the same route from the function, its arguments
+A guard reads again what the traced code read, by the same lookups from the function, its arguments
 or a module. So it holds none of the objects on the way, and leaves out those that the code made.
 """
-
-from __future__ import annotations
 
 import types
 import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
-from ringleader.client import nests
 from ringleader.client.functions.guards import accessors, bytecode, origins, snapshots, watching
 from ringleader.client.functions.guards.accessors import Accessor
 from ringleader.client.functions.guards.origins import Origin
 from ringleader.client.functions.guards.watching import Watcher
+from ringleader.client.tensors import nests
 
 _PARTS_OF_A_CALL = ("__code__", "__defaults__", "__kwdefaults__")
 
 
-# An owner, an accessor, its key, and a snapshot of what it gave. The owner is a position in a list
-# of the roots and then each guard's value. So is the last, unless it is -1: an earlier route led
-# to the same object, and only that one goes on into it.
+# (owner, accessor, key, snapshot, same_as). `owner` and `same_as` index a list of the roots and
+# then each guard's value. Unless `same_as` is -1, the value must be that very object.
 _Guard: TypeAlias = tuple[int, Accessor, Any, snapshots.Snapshot, int]
 
 
 class Guards:
-    """Those of one trace. Its `roots` are the function and the objects among its arguments."""
+    """One trace's guards. The `roots` are the function and the objects among its arguments."""
 
     def __init__(self, watcher: Watcher, roots: Sequence[Any]) -> None:
-        self._namespaces, self._ran = [*watcher.namespaces.values()], watcher.ran
+        self._namespaces, self._ran = [*watcher.reads.namespaces.values()], watcher.reads.ran
         self._watched: list[weakref.ref[Any]] = []
         self._guards: list[_Guard] = []
         values, cells = [*self._namespaces, *roots], set(_cells_read(watcher))
-        # Each root is gone into, since two that are one object now may be two at the next call.
+        # Each root is visited, since two that are one object now may differ at the next call.
         unvisited, positions = [*range(len(values))], {id(x): i for i, x in enumerate(values)}
         for position in () if watcher.unrepeatable else unvisited:
             owner = values[position]
@@ -54,7 +51,7 @@ class Guards:
         # If set, why the trace is good for only one call.
         self.unrepeatable = watcher.unrepeatable or _hidden_closure(watcher, values)
         if not self.unrepeatable and not self.hold(roots):
-            # Running the function again would change it again, which using the trace would not.
+            # The function changed what it read, and using the trace would not do so again.
             self.unrepeatable = f"it changes or consumes {self.changed(roots)}"
 
     def hold(self, roots: Sequence[Any]) -> bool:
@@ -93,9 +90,9 @@ class Guards:
         outer.unrepeatable = outer.unrepeatable or self.unrepeatable
         if outer.unrepeatable:
             return
-        outer.namespaces.update((id(each), each) for each in self._namespaces)
+        outer.reads.namespaces.update((id(each), each) for each in self._namespaces)
         for code, names in self._ran.items():
-            outer.ran.setdefault(code, set()).update(names)
+            outer.reads.ran.setdefault(code, set()).update(names)
         values = [*self._namespaces, *roots]
         for owner, accessor, key, *_ in self._guards:
             values.append(outer.reads.read(values[owner], accessor, key))
@@ -129,13 +126,13 @@ def _cells_read(watcher: Watcher) -> Iterator[int]:
     for function in watcher.reads.functions():
         code = function.__code__
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            if any(name in watcher.ran.get(each, ()) for each in bytecode.nested(code)):
+            if any(name in watcher.reads.ran.get(each, ()) for each in bytecode.nested(code)):
                 yield id(cell)
 
 
 def _hidden_closure(watcher: Watcher, reached: Sequence[Any]) -> str:
     """Describe a closure of the program's that ran, but was neither reached nor made meanwhile."""
     known = {each.__code__ for each in reached if type(each) is types.FunctionType}
-    known.update(inner for code in watcher.ran for inner in [*bytecode.nested(code)][1:])
-    hidden = (code for code in watcher.programs - known if watcher.ran[code] - {"__class__"})
+    known.update(inner for code in watcher.reads.ran for inner in [*bytecode.nested(code)][1:])
+    hidden = (code for code in watcher.programs - known if watcher.reads.ran[code] - {"__class__"})
     return next((f"nothing leads to the variables of {code.co_qualname}" for code in hidden), "")

@@ -1,7 +1,5 @@
 """Follows the paths of one frame's code from the variables that it starts with."""
 
-from __future__ import annotations
-
 import collections
 import enum
 import functools
@@ -10,19 +8,17 @@ import re
 import types
 import warnings
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ringleader.client.functions.guards import accessors, bytecode, reads, snapshots
 from ringleader.client.functions.guards.accessors import MISSING
+from ringleader.client.functions.guards.additions import is_plain_sum
 from ringleader.client.functions.guards.origins import Origin
 from ringleader.client.functions.guards.paths import Load, Path, Test
-from ringleader.client.functions.guards.tallies import is_tally
-from ringleader.client.tensor import Tensor
-
-if TYPE_CHECKING:
-    from ringleader.client.functions.guards.watching import Watcher
+from ringleader.client.functions.guards.stores import Stores
+from ringleader.client.tensors.tensor import Tensor
 
 _ARRAY_FORM = {"shape", "dtype", "ndim", "size"}
 _INDEXED = (list, tuple, collections.deque, np.ndarray)
@@ -34,13 +30,13 @@ _REPORTERS = {
 }
 
 
-class Frame:
+class FrameReader:
     """A value that cannot be known until the code has run is MISSING."""
 
     def __init__(
-        self, watcher: Watcher, frame: types.FrameType, origin: Origin, is_starting: bool = True
+        self, stores: Stores, frame: types.FrameType, origin: Origin, is_starting: bool = True
     ) -> None:
-        self._watcher, self._reads, self._origin = watcher, watcher.reads, origin
+        self._stores, self._reads, self._origin = stores, stores.reads, origin
         self._code, self._scan = frame.f_code, bytecode.scan(frame.f_code)
         self._globals, self._builtins = frame.f_globals, frame.f_builtins
         self._locals = dict(frame.f_locals)
@@ -63,7 +59,7 @@ class Frame:
             else:
                 waiting.append(block.successors[not holds])
                 names = block.test.left.names | block.test.right.names
-                self._watcher.if_stored(names, functools.partial(self.note, block.successors))
+                self._stores.if_stored(names, functools.partial(self.note, block.successors))
 
     def expose(self) -> None:
         """Let all its variables escape."""
@@ -97,47 +93,47 @@ class Frame:
 
     def _note_update(self, path: Path) -> bool:
         """Return whether `path += ...` needs no more. On a number it is only a side effect."""
-        if path.root == "global" and not path.steps:
-            return self._reads.tally(self._globals, accessors.entry, path.name)
-        if not path.steps:
+        if path.root == "global" and not path.lookups:
+            return self._reads.note_addition(self._globals, accessors.entry, path.name)
+        if not path.lookups:
             # Its cell was noted when the function was found.
-            self._reads.tally_contents(value := self._locals.get(path.name, MISSING))
-            return is_tally(value)
-        owner, (kind, key) = self.follow(path.owner), path.steps[-1]
+            self._reads.note_addition_to(value := self._locals.get(path.name, MISSING))
+            return is_plain_sum(value)
+        owner, (kind, key) = self.follow(path.owner), path.lookups[-1]
         if kind == "attribute":
             if owner is MISSING:
                 self._reads.read_everywhere(key, "updated")
-            return owner is MISSING or self._reads.tally(owner, accessors.attribute, key)
+            return owner is MISSING or self._reads.note_addition(owner, accessors.attribute, key)
         key = self.follow(key)
         if isinstance(owner, dict):
-            return _is_key(key) and self._reads.tally(owner, accessors.entry, key)
+            return _is_key(key) and self._reads.note_addition(owner, accessors.entry, key)
         is_index = type(owner) is list and type(key) is int
         if type(owner) is np.ndarray or (
             is_index and snapshots.is_plain(accessors.item(owner, key))
         ):
-            self._reads.tally_contents(owner)
+            self._reads.note_addition_to(owner)
             return True
         return False
 
     def follow(self, path: Path) -> Any:
-        """Note a path's steps, and return its value."""
+        """Note a path's lookups, and return its value."""
         if path.root == "global" and self._origin is not Origin.PROGRAM:
-            for key in (key for kind, key in path.steps if kind == "item"):
+            for key in (key for kind, key in path.lookups if kind == "item"):
                 self._reads.escape(self.follow(key))
             return MISSING
-        value, steps = self._root(path), collections.deque(path.steps)
-        while steps:
-            behind = path._replace(steps=path.steps[: -len(steps)])
-            kind, key = steps.popleft()
+        value, lookups = self._root(path), collections.deque(path.lookups)
+        while lookups:
+            behind = path._replace(lookups=path.lookups[: -len(lookups)])
+            kind, key = lookups.popleft()
             if kind == "length":
                 value = self._length(value)
             elif kind == "item":
                 value = self._item(value, key)
-            elif key in ("get", "__contains__") and steps and steps[0][0] == "item":
-                value = self._lookup(value, key, steps.popleft()[1])
+            elif key in ("get", "__contains__") and lookups and lookups[0][0] == "item":
+                value = self._lookup(value, key, lookups.popleft()[1])
             else:
                 if key != "__dict__":
-                    self._watcher.read_if_stored(behind.names, key, key in self._scan.optional)
+                    self._stores.read_if_stored(behind.names, key, key in self._scan.optional)
                 value = self._attribute(value, key)
         return value
 
@@ -146,13 +142,13 @@ class Frame:
         if path.root == "constant":
             return name
         if path.root == "global":
-            self._watcher.namespaces[id(self._globals)] = self._globals
+            self._reads.namespaces[id(self._globals)] = self._globals
             if name is None:
                 return self._globals
             found = self._reads.read(self._globals, accessors.entry, name)
             return self._builtins.get(name, MISSING) if found is MISSING else found
         if name in self._code.co_freevars:
-            self._watcher.ran.setdefault(self._code, set()).add(name)
+            self._reads.ran.setdefault(self._code, set()).add(name)
         return self._locals.get(name, MISSING)
 
     def _attribute(self, owner: Any, name: str) -> Any:
@@ -160,7 +156,7 @@ class Frame:
         if name == "__getattribute__":
             self._reads.read_everywhere("*")
         elif name in ("__dict__", "__setattr__"):
-            self._watcher.store_anything()
+            self._stores.store_anything()
         if owner is MISSING:
             self._reads.read_everywhere(name, "optional" if name in self._scan.optional else "used")
         elif kind is str and name in ("format", "format_map"):
@@ -213,7 +209,7 @@ class Frame:
 
     def _escape_if_stored(self, path: Path, value: Any) -> None:
         if not snapshots.is_plain(value):
-            self._watcher.if_stored(path.names, functools.partial(self._reads.escape, value))
+            self._stores.if_stored(path.names, functools.partial(self._reads.escape, value))
 
 
 def _is_key(key: Any) -> bool:

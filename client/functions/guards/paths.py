@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Container
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-Step: TypeAlias = Literal["attribute", "item", "length"]
-# What becomes of a path's value: anything; it is an argument; `==` or `<`; only `is`, or a store
-# into it; only a store back to the same path, as in `n += 1`.
+Lookup: TypeAlias = Literal["attribute", "item", "length"]
+# A path's value may be used in any way, passed to a call, compared by `==` or `<`, identified by
+# `is` or by a store into it, or updated, as in `n += 1`.
 Purpose: TypeAlias = Literal["used", "passed", "compared", "identified", "updated"]
 
 # Among the names of variables and attributes, this stands for any container's items.
@@ -22,28 +22,28 @@ class Path(NamedTuple):
 
     root: Literal["local", "global", "constant", "unknown"]
     name: Any = None
-    steps: tuple[tuple[Step, Any], ...] = ()
+    lookups: tuple[tuple[Lookup, Any], ...] = ()
 
-    def then(self, kind: Step, key: Any = None) -> Path:
-        """Return a path that is one step longer."""
-        return Path(self.root, self.name, (*self.steps, (kind, key)))
+    def then(self, kind: Lookup, key: Any = None) -> Path:
+        """Return a path that is one lookup longer."""
+        return Path(self.root, self.name, (*self.lookups, (kind, key)))
 
     @property
     def owner(self) -> Path:
-        """The path that is one step shorter."""
-        return Path(self.root, self.name, self.steps[:-1])
+        """The path that is one lookup shorter."""
+        return Path(self.root, self.name, self.lookups[:-1])
 
     @property
     def without_get(self) -> Path:
         """`d[k]`, if this is `d.get(k)`."""
-        is_get = self.steps[-2:-1] == (("attribute", "get"),)
-        return self.owner.owner.then(*self.steps[-1]) if is_get else self
+        is_get = self.lookups[-2:-1] == (("attribute", "get"),)
+        return self.owner.owner.then(*self.lookups[-1]) if is_get else self
 
     @property
     def names(self) -> set[str]:
         """What a store would have to name, to make the path lead elsewhere."""
         names = {self.name} if self.root in ("local", "global") else set()
-        for kind, key in self.steps:
+        for kind, key in self.lookups:
             names.add(key if kind == "attribute" else ITEMS)
             if kind == "item":
                 names |= key.names
@@ -53,7 +53,7 @@ class Path(NamedTuple):
         """Whether it depends only on what a frame has as it starts."""
         if self.root == "unknown" or (self.root == "local" and self.name in assigned):
             return False
-        return all(key.is_fixed(assigned) for kind, key in self.steps if kind == "item")
+        return all(key.is_fixed(assigned) for kind, key in self.lookups if kind == "item")
 
 
 UNKNOWN = Path("unknown")

@@ -1,6 +1,6 @@
 """The values that traced code may read, each noted before the code gets to it.
 
-Where a path leads, such as `self.config["rate"]`, exactly its steps are noted. A value that is
+Where a path leads, such as `self.config["rate"]`, exactly its lookups are noted. A value that is
 then used in some other way has *escaped*: it may turn up anywhere. All the items of a container
 that has escaped are noted. So are those attributes of an escaped object that any of the code
 reads from an object that no path leads to, such as `layer.scale` in a loop.
@@ -24,13 +24,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ringleader.client import nests
+from ringleader.client.dispatch.values import BorrowedValue
 from ringleader.client.functions.guards import accessors, origins, snapshots
 from ringleader.client.functions.guards.accessors import MISSING, Accessor
+from ringleader.client.functions.guards.additions import Addition, Additions, is_plain_sum
 from ringleader.client.functions.guards.origins import Origin
-from ringleader.client.functions.guards.tallies import Tallies, Tally, is_tally
-from ringleader.client.tensor import Tensor
-from ringleader.client.values import BorrowedValue
+from ringleader.client.tensors import nests
+from ringleader.client.tensors.tensor import Tensor
 
 _CONTAINERS: tuple[type[Any], ...] = (
     *(collections.OrderedDict, dict, list, tuple, set, frozenset, collections.deque),
@@ -74,10 +74,14 @@ class Reads:
     """All that has been noted, also of objects that the traced code made for itself."""
 
     def __init__(self) -> None:
+        # The globals and the modules from which the program's paths start, by id.
+        self.namespaces: dict[int, Any] = {}
+        # The code that ran, with the free variables that it read.
+        self.ran: dict[types.CodeType, set[str]] = {}
         # Both hold their objects, so that no id is used twice.
         self._reads: dict[int, tuple[Any, dict[tuple[Accessor, Any], Read]]] = {}
         self._escaped: dict[int, Any] = {}
-        self._tallies = Tallies()
+        self._additions = Additions()
         self._unvisited: list[Any] = []
         # The escaped objects that have attributes, with the names that each has.
         self._objects: list[tuple[Any, set[str]]] = []
@@ -88,7 +92,7 @@ class Reads:
         return self._reads[id(owner)][1] if id(owner) in self._reads else {}
 
     def functions(self) -> list[types.FunctionType]:
-        """Return those that have been found."""
+        """Return the functions that have been found."""
         return [each for each, _ in self._reads.values() if type(each) is types.FunctionType]
 
     def _of(self, owner: Any) -> dict[tuple[Accessor, Any], Read]:
@@ -96,8 +100,8 @@ class Reads:
 
     def read(self, owner: Any, accessor: Accessor, key: Any = None) -> Any:
         """Return what an accessor gives now, and note it if it is the first time."""
-        for tally in self._tallies.take(owner, accessor, key):
-            self._of(tally.owner).setdefault((tally.accessor, tally.key), tally.before)
+        for addition in self._additions.take(owner, accessor, key):
+            self._of(addition.owner).setdefault((addition.accessor, addition.key), addition.before)
         known = self._of(owner)
         first = known.get((accessor, key))
         if first and accessor in _WHOLE:
@@ -133,26 +137,26 @@ class Reads:
         self.escape(owner)
         return MISSING
 
-    def tally(self, owner: Any, accessor: Accessor, key: Any) -> bool:
+    def note_addition(self, owner: Any, accessor: Accessor, key: Any) -> bool:
         """Note a `+=` on an attribute or an entry, and return True, if it is only a side effect."""
         if accessor is accessors.attribute and accessors.is_computed(owner, key):
             return False
         value = accessor(owner, key)
-        if not (is_tally(value) or (value is MISSING and accessor is accessors.entry)):
+        if not (is_plain_sum(value) or (value is MISSING and accessor is accessors.entry)):
             return False
-        self._tallies.add(Tally(owner, accessor, key, _first_read(value, accessor)))
-        self.tally_contents(value)
+        self._additions.add(Addition(owner, accessor, key, _first_read(value, accessor)))
+        self.note_addition_to(value)
         return True
 
-    def tally_contents(self, value: Any) -> None:
+    def note_addition_to(self, value: Any) -> None:
         """Note that a container or an array is added to in place."""
         if isinstance(value, _CONTAINERS):
             accessor, key = accessors.items, _base(value)
             before = _first_read(accessor(value, key), accessor)
-            self._tallies.add(Tally(value, accessor, key, before._replace(is_new=True)))
+            self._additions.add(Addition(value, accessor, key, before._replace(is_new=True)))
         elif isinstance(value, np.ndarray):
             before = _first_read(value, accessors.elements)
-            self._tallies.add(Tally(value, accessors.elements, None, before))
+            self._additions.add(Addition(value, accessors.elements, None, before))
 
     def escape(self, value: Any) -> None:
         """Note all that unknown code could learn from a value."""
@@ -169,7 +173,7 @@ class Reads:
     def read_everywhere(self, name: str, how: str = "used") -> None:
         """Note an attribute, or all that match a pattern, of every object that ever escapes.
 
-        If it is "optional", so is its absence. If it is only "updated", a tally is left out.
+        If it is "optional", so is its absence. If it is only "updated", a number is left out.
         """
         if (name, how) not in self._everywhere:
             self._everywhere[name, how] = None
@@ -182,7 +186,7 @@ class Reads:
             self._escape_attributes(owner, fnmatch.filter(_settings(owner), name))
         elif how == "optional" or (
             name in names
-            and not (how == "updated" and self.tally(owner, accessors.attribute, name))
+            and not (how == "updated" and self.note_addition(owner, accessors.attribute, name))
         ):
             self._escape_attributes(owner, [name])
 
@@ -216,7 +220,7 @@ class Reads:
             and getattr(method, "__name__", "") in _WRITERS
         )
         if only_writes:
-            self.tally_contents(owner)
+            self.note_addition_to(owner)
         elif not (is_followed(method) or isinstance(owner, types.ModuleType)):
             self.escape(owner)
 
@@ -257,7 +261,7 @@ class Reads:
                 self.escape(self.read(kind, accessors.attribute, name))
 
     def _visit_function(self, function: types.FunctionType) -> None:
-        """Its frame will show what it does with these, so they do not escape."""
+        """Note a closure and defaults without escaping them: its frame will show their use."""
         cells = range(len(function.__closure__ or ()))
         origin = origins.of(function.__globals__.get("__name__"))
         if origin is Origin.RINGLEADER:

@@ -14,14 +14,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ringleader.client.dispatch.values import Value
 from ringleader.client.functions.guards import origins
-from ringleader.client.tensor import Tensor
-from ringleader.client.values import Value
+from ringleader.client.tensors.tensor import Tensor
 
 Snapshot: TypeAlias = Callable[[Any], bool]
 
 _PLAIN = {type(None), bool, int, float, complex, str, bytes}
-# These are nothing but what they hold.
+# Containers, whose identity does not matter.
 _HOLDERS = {
     *(list, tuple, dict, set, frozenset, bytearray, np.ndarray, functools.partial),
     *(collections.deque, collections.OrderedDict, collections.defaultdict),
@@ -53,7 +53,7 @@ def take(value: Any, watched: list[weakref.ref[Any]]) -> Snapshot:
         has_slots = hasattr(kind, "__slots__") and not issubclass(kind, tuple(_PLAIN))
         is_programs = origins.of(kind.__module__) is origins.Origin.PROGRAM
         if kind is types.SimpleNamespace or (has_slots and is_programs):
-            # A successor at the same address passes, if it also has the attributes that were read.
+            # A new object at the same address passes, if it also has the attributes that were read.
             address = id(value)
             return lambda now: id(now) == address and type(now) is kind
         return functools.partial(operator.is_, value)

@@ -1,6 +1,9 @@
 """Watches a function run, and notes what each of its frames may read as that frame starts.
 
-It is a profile function, since debuggers and coverage tools need the trace function.
+Python reports calls but not reads. So `bytecode` lists the paths that a frame's code may read,
+`frames` follows them from its variables, and `reads` keeps a snapshot of each lookup for `checks`.
+In doubt more is noted, which costs at worst another trace. The hook is a profile function, since
+debuggers and coverage tools need the trace function.
 """
 
 from __future__ import annotations
@@ -8,7 +11,6 @@ from __future__ import annotations
 import collections
 import contextlib
 import cProfile
-import functools
 import importlib.util
 import os
 import random
@@ -20,10 +22,11 @@ from types import CodeType, FrameType
 from typing import Any
 
 from ringleader.client.functions.guards import bytecode, origins
-from ringleader.client.functions.guards.frames import Frame
+from ringleader.client.functions.guards.frames import FrameReader
 from ringleader.client.functions.guards.origins import Origin
 from ringleader.client.functions.guards.paths import ITEMS, Path
 from ringleader.client.functions.guards.reads import Reads
+from ringleader.client.functions.guards.stores import Stores
 
 _CLOCKS = ("time", "monotonic", "perf_counter", "process_time", "thread_time", "clock_gettime")
 _MUTABLE = (list, dict, set, collections.deque)
@@ -43,20 +46,14 @@ class Watcher:
     def __init__(self, roots: Sequence[Any]) -> None:
         self.reads = Reads()
         self._roots = roots
-        # The globals and the modules from which the program's paths start, by id.
-        self.namespaces: dict[int, Any] = {}
-        # The code that ran, with the free variables that it read.
-        self.ran: dict[CodeType, set[str]] = {}
-        # That of it which is the program's.
+        # Of the code that ran, the program's own.
         self.programs: set[CodeType] = set()
         # If set, why the run cannot stand for another.
         self.unrepeatable = ""
-        self._stored: set[str] = set()
-        self._fallbacks: dict[str, list[Callable[[], None]]] = collections.defaultdict(list)
-        self._following: set[tuple[str, str]] = set()
+        self._stores = Stores(self.reads)
         self._imports: set[str] = set()
         self._silenced_by: FrameType | None = None
-        self._has_started = self._stores_anything = False
+        self._has_started = False
 
     @staticmethod
     def current() -> Watcher | None:
@@ -79,7 +76,7 @@ class Watcher:
         try:
             result = call_with_profile(self._on_event, watched)
         finally:
-            self._fallbacks.clear()
+            self._stores.fallbacks.clear()
         self._attempt(self._note_imports, ())
         if torch_state not in (None, _torch_state()):
             self.unrepeatable = "it draws from torch's random number generator"
@@ -92,36 +89,6 @@ class Watcher:
                 note(*arguments)
         except Exception as error:
             self.unrepeatable = f"looking at what it reads raised {error!r}"
-
-    def if_stored(self, names: set[str], fallback: Callable[[], None]) -> None:
-        """Call `fallback` if the code may assign one of `names`.
-
-        A path is followed as its frame starts. The code may make it lead elsewhere, and back again
-        before a guard could see that.
-        """
-        if names & self._stored or (names and self._stores_anything):
-            fallback()
-        else:
-            for name in names:
-                self._fallbacks[name].append(fallback)
-
-    def read_if_stored(self, names: set[str], attribute: str, is_optional: bool) -> None:
-        """Note an attribute of whatever a path may come to lead to."""
-        new = {name for name in names if (name, attribute) not in self._following}
-        self._following.update((name, attribute) for name in new)
-        how = "optional" if is_optional else "used"
-        self.if_stored(new, functools.partial(self.reads.read_everywhere, attribute, how))
-
-    def _store(self, names: Iterable[str]) -> None:
-        for name in names:
-            self._stored.add(name)
-            for fallback in self._fallbacks.pop(name, ()):
-                fallback()
-
-    def store_anything(self) -> None:
-        """Note that the code assigns attributes that it does not name."""
-        self._stores_anything = True
-        self._store([*self._fallbacks])
 
     def _on_event(self, frame: FrameType, event: str, argument: Any) -> None:
         if self._silenced_by is not None:
@@ -148,17 +115,17 @@ class Watcher:
     def _on_call(self, frame: FrameType, origin: Origin) -> None:
         code = frame.f_code
         scan = bytecode.scan(code)
-        self.ran.setdefault(code, set())
+        self.reads.ran.setdefault(code, set())
         if origin is Origin.PROGRAM:
             self.programs.add(code)
-        self._store(scan.stored)
+        self._stores.note(scan.stored)
         if code is random.Random.seed.__code__ and frame.f_locals["a"] is None:
             self.unrepeatable = "it seeds a random number generator from the system"
         if code is os.getenv.__code__:
             origin = Origin.PROGRAM  # The global that it reads is the program's concern.
         if scan.imports and origin is Origin.PROGRAM:
             self._note_imports(scan.imports, frame.f_globals.get("__package__"))
-        Frame(self, frame, origin).note(scan.entries)
+        FrameReader(self._stores, frame, origin).note(scan.entries)
 
     def _on_builtin(self, frame: FrameType, origin: Origin, builtin: Any) -> None:
         if builtin is print:
@@ -166,18 +133,18 @@ class Watcher:
         elif builtin is getattr or builtin is hasattr:
             name = bytecode.scan(frame.f_code).computed.get(frame.f_lasti, "*")
             if isinstance(name, Path):
-                found = Frame(self, frame, origin, is_starting=False).follow(name)
+                found = FrameReader(self._stores, frame, origin, is_starting=False).follow(name)
                 name = found if isinstance(found, str) else "*"
             if name:
                 self.reads.read_everywhere(name, "optional")
         elif builtin is setattr or builtin is delattr:
-            self._store([*self._fallbacks])
+            self._stores.note([*self._stores.fallbacks])
         elif builtin is locals:
-            Frame(self, frame, origin, is_starting=False).expose()
+            FrameReader(self._stores, frame, origin, is_starting=False).expose()
         elif builtin in _UNREPEATABLE:
             self.unrepeatable = f"it calls {builtin.__qualname__}"
         elif isinstance(builtin.__self__, _MUTABLE) and builtin.__name__ not in _READERS:
-            self._store([ITEMS])
+            self._stores.note([ITEMS])
 
     def _note_imports(self, names: Iterable[str], package: str | None = None) -> None:
         """A module that is not there yet is noted at the end."""
@@ -187,7 +154,7 @@ class Watcher:
         for name in self._imports:
             for module in map(sys.modules.get, (name, name.partition(".")[0])):
                 if module is not None:
-                    self.namespaces[id(module)] = module
+                    self.reads.namespaces[id(module)] = module
                     self.reads.escape(module)
 
 

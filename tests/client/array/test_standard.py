@@ -11,8 +11,8 @@ import pytest
 
 import ringleader as rl
 import ringleader.array as xp
-from ringleader.client import nests
-from ringleader.client.tensor import apply
+from ringleader.client.tensors import nests
+from ringleader.client.tensors.tensor import apply
 from ringleader.core.ops import OPS, Spec, define
 from tests.harness.calls import CALLS, Draw
 

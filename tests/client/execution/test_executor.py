@@ -201,7 +201,7 @@ def test_ctrl_c_at_any_point_of_a_submission_wedges_nothing(ctx, device):
 def test_a_program_may_exit_under_a_running_kernel(remote):
     source = f"""
         import threading, numpy as np, ringleader as rl
-        from ringleader.client.tensor import apply
+        from ringleader.client.tensors.tensor import apply
         from ringleader.core.ops import define
         running = threading.Event()
         op = define("cube", lambda x: (running.set(), x @ x @ x)[1], lambda x: x)

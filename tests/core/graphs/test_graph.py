@@ -5,7 +5,7 @@ import pytest
 
 import ringleader as rl
 import ringleader.array as xp
-from ringleader.client.tensor import apply
+from ringleader.client.tensors.tensor import apply
 from ringleader.core.graphs import messages
 from ringleader.core.graphs.nodes import Edge
 from ringleader.core.ops import OPS, Spec

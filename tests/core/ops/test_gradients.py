@@ -5,9 +5,9 @@ import pytest
 
 import ringleader as rl
 import ringleader.array as xp
-from ringleader.client import nests
 from ringleader.client.gradients import backward
-from ringleader.client.tensor import apply
+from ringleader.client.tensors import nests
+from ringleader.client.tensors.tensor import apply
 from ringleader.core.graphs import ops as graph_ops
 from ringleader.core.ops import OPS, calculus, elementwise, indexing, manipulation
 

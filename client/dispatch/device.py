@@ -1,0 +1,100 @@
+"""A context's devices, and how a partial name picks one."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from typing import Any, Self
+
+from ringleader.client.execution.client import Client
+from ringleader.core.device_name import LOCAL_TASK, DeviceName, cpu_name
+from ringleader.core.errors import AlreadyExistsError, InvalidArgumentError
+from ringleader.core.text import listing, quoted
+
+
+class Device(str):
+    """A device's full name. It knows its context, so `device=t.device` means t's own."""
+
+    # All the devices of its context, and that context's connections and executors.
+    devices: DeviceSet
+    client: Client
+    task: str
+    cpu: int
+    is_local: bool
+    parts: DeviceName
+    # On an `InterceptingDevice`, the user's object, which this keeps alive.
+    custom: object = None
+
+    def __new__(cls, devices: DeviceSet, name: str, *, is_local: bool = False) -> Self:
+        """Make a device of a full name."""
+        device = super().__new__(cls, name)
+        device.devices, device.client, device.is_local = devices, devices.client, is_local
+        device.parts = parts = DeviceName.parse(name)
+        device.task, device.cpu = str(parts.task_part), parts.index or 0
+        return device
+
+    @property
+    def host(self) -> Device:
+        """The real device that uses files and takes part in collectives for this one."""
+        return self
+
+    def __reduce__(self) -> tuple[type[str], tuple[str]]:
+        return str, (str(self),)
+
+
+class DeviceSet:
+    """This process's device, and every worker's."""
+
+    def __init__(self, client: Client, *, soft: bool = False) -> None:
+        self.client = client
+        self.local = Device(self, cpu_name(LOCAL_TASK, 0), is_local=True)
+        self.remote: list[Device] = []
+        # Whether a name that fits no device of its task falls back on the task's first.
+        self._soft = soft
+        self._custom: weakref.WeakValueDictionary[str, Device] = weakref.WeakValueDictionary()
+        self.update()
+
+    def update(self) -> None:
+        """List the workers' devices again. One that stays is still the same object."""
+        counts = self.client.cluster.cpu_counts if self.client.cluster else {}
+        kept = {str(device): device for device in self.remote}
+        names = (cpu_name(task, i) for task, n in counts.items() for i in range(n))
+        self.remote = [kept.get(name) or Device(self, name) for name in names]
+        self._remembered = functools.lru_cache(maxsize=4096)(self._search)
+
+    def add_custom(self, device: Device) -> None:
+        """Have a custom device found by its name, for as long as it lives."""
+        if device in (*self._custom, *self.remote, self.local):
+            raise AlreadyExistsError(f"there is already a device called {device}")
+        self._custom[str(device)] = device
+
+    def find(self, name: Any, scope: Device | None = None) -> Device:
+        """Return the device that `name` means inside `scope`. A task means its first device."""
+        if isinstance(name, Device) and (name.devices is self or name.custom):
+            return name
+        if not isinstance(name, str):
+            return getattr(name, "_device", None) or self._search(name, scope)
+        if self._custom and (wanted := DeviceName.parse(name)).type not in (None, "CPU"):
+            for device in list(self._custom.values()):
+                if wanted.matches(device.parts):
+                    return device
+        return self._remembered(name, None if scope is None or scope.custom else scope)
+
+    def _search(self, name: str, scope: Device | None) -> Device:
+        pattern = DeviceName.parse(name)
+        if pattern.job is None and pattern.task is None:
+            pattern = pattern.within((scope or self.local).parts.task_part)
+        found = [device for device in self.remote if pattern.matches(device.parts)]
+        if scope is not None and pattern.job is None:
+            found = [device for device in found if device.parts.job == scope.parts.job] or found
+        if not found and pattern.matches(self.local.parts):
+            return self.local
+        tasks = list(dict.fromkeys(device.task for device in found))
+        if not tasks and self._soft and pattern != pattern.task_part:
+            return self._search(str(pattern.task_part), scope)
+        if not tasks:
+            known = listing([*self.remote, self.local])
+            raise InvalidArgumentError(f"there is no device {quoted(name)} among {known}")
+        if len(tasks) > 1:
+            raise InvalidArgumentError(f"{quoted(name)} is ambiguous: it fits {listing(tasks)}")
+        return found[0]

@@ -1,0 +1,99 @@
+"""Submits a collective or a function's call on several tasks: on all of them, or on none."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ringleader.client.dispatch import placement, submission
+from ringleader.client.dispatch.device import Device
+from ringleader.client.dispatch.inference import Prediction, predict_collective
+from ringleader.client.dispatch.values import RemoteValue, Value
+from ringleader.client.execution import ordering
+from ringleader.client.execution.call_site import calling_line
+from ringleader.client.execution.operation import Operation
+from ringleader.core.deadline import seconds
+from ringleader.core.ops import OpDef, Spec
+from ringleader.runtime import collective_ops
+
+
+class TaskCall(NamedTuple):
+    """One task's part. Its inputs are what `submission.bring` returned."""
+
+    device: Device
+    inputs: Sequence[Value]
+    outputs: Sequence[Spec]
+    homes: Sequence[Device]
+    uses: ordering.Uses = ()
+
+
+def submit(
+    op: OpDef,
+    calls: Sequence[TaskCall],
+    attributes: Mapping[str, Any],
+    group_tasks: Sequence[Sequence[str]],
+) -> list[list[RemoteValue]]:
+    """Return each call's outputs. The op gets `groups`, one for each of `group_tasks`."""
+    client = calls[0].device.client
+    scheduler, site = client.scheduler(), calling_line()
+    connections = {call.device.task: client.connection(call.device.task) for call in calls}
+    streams = [scheduler.remote.stream(connection) for connection in connections.values()]
+    operations, outputs = [], []
+    for call, connection, stream in zip(calls, connections.values(), streams, strict=True):
+        operations.append(operation := Operation(op.name, call.device, scheduler, stream, site))
+        submission.attach_inputs(operation, call.inputs, stream)
+        ordering.follow(operation, call.uses, stream)
+        placed = enumerate(zip(call.outputs, call.homes, strict=True))
+        outputs.append(
+            [RemoteValue(s, at, connection, stream, operation, i) for i, (s, at) in placed]
+        )
+
+    with scheduler.lock:
+        members = [tuple(connections[task] for task in tasks) for tasks in group_tasks]
+        groups = scheduler.remote.groups(members, scheduler.generation)
+        named = tuple(
+            (group.id, tuple(tasks)) for group, tasks in zip(groups, group_tasks, strict=True)
+        )
+        attributes = {**attributes, "groups": named, **client.introduce(connections)}
+        for call, operation in zip(calls, operations, strict=True):
+            dynamic = not all(spec.known for spec in call.outputs)
+            prediction = Prediction(op, attributes, call.outputs, dynamic)
+            operation.template = prediction.encode([home.cpu for home in call.homes], site)
+            operation.on_done = [group.note_end for group in groups]
+        scheduler.submit(operations)
+    for call, stream, operation in zip(calls, streams, operations, strict=True):
+        ordering.note(call.uses, stream, operation)
+    return outputs
+
+
+def submit_collective(
+    op: OpDef, inputs: Sequence[Value], attributes: Mapping[str, Any]
+) -> Sequence[Value]:
+    """Submit a collective, with one input and one output for each of its `devices`, or none."""
+    devices, options, timeout = attributes["devices"], attributes["options"], attributes["timeout"]
+    specs, site = predict_collective(op, inputs, attributes), calling_line()
+    if devices[0].client.logs_placement:
+        placement.log.info("%s on %s, at %s", op.name, ", ".join(devices), site)
+    host = next((device for device in devices if not device.is_local), None)
+    if host is None:
+        here = {"collective": op.name, "options": options}
+        return submission.run(collective_ops.in_one_process, inputs, here, devices[0])
+    # Workers cannot dial the client, so the local device takes part from a worker.
+    places = [host if device.is_local else device for device in devices]
+    brought = [submission.bring(value, at, site) for value, at in zip(inputs, places, strict=False)]
+    ranks: dict[str, list[int]] = {}
+    for rank, place in enumerate(places):
+        ranks.setdefault(place.task, []).append(rank)
+    calls = []
+    for own in ranks.values():
+        device, own = places[own[0]], own if inputs else []
+        data = [brought[r] for r in own], [specs[r] for r in own], [places[r] for r in own]
+        calls.append(TaskCall(device, *data))
+    settings = {"options": options, "timeout": None if timeout is None else seconds(timeout)}
+    if not all(spec.known for spec in specs):
+        settings["dynamic"] = True
+    results = submit(op, calls, settings, [[place.task for place in places]])
+    outputs = dict(zip(itertools.chain(*ranks.values()), itertools.chain(*results), strict=False))
+    return [
+        submission.copy(outputs[rank], device) if device.is_local else outputs[rank]
+        for rank, device in enumerate(devices[: len(outputs)])
+    ]

@@ -1,0 +1,1 @@
+"""Files: `load` and `save`, checkpoints, and the nested state that those hold."""

@@ -1,0 +1,195 @@
+"""Moves a step's values between its files and the processes and devices that hold them."""
+
+import contextlib
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ringleader.client.dispatch.dispatcher import dispatch
+from ringleader.client.dispatch.scopes import scope
+from ringleader.client.dispatch.values import RemoteValue
+from ringleader.client.execution.scheduler import defer_waits
+from ringleader.client.io import load_save, state
+from ringleader.client.tensors.tensor import Tensor, apply_all
+from ringleader.core import dtypes, torch_tensors
+from ringleader.core.conversion import convert
+from ringleader.core.errors import (
+    InvalidArgumentError,
+    InvalidTypeError,
+    NotFoundError,
+    RingleaderError,
+    translate,
+)
+from ringleader.core.ops import Spec
+from ringleader.core.text import listing, quoted
+from ringleader.runtime import storage_ops
+from ringleader.storage import formats
+from ringleader.storage.checkpoints import parts
+from ringleader.storage.checkpoints.manifest import Entry, Manifest, Part, Piece
+from ringleader.storage.files import own_files
+from ringleader.storage.urls import Url
+
+_APART = "; to save tensors on different devices as they are, put them in a tuple"
+
+
+class Values:
+    """What one process saves, checked and ready to be written."""
+
+    def __init__(self, values: Any, rank: int | None) -> None:
+        if not isinstance(values, Mapping | list | tuple):
+            raise InvalidTypeError("a checkpoint saves a dict, a list or a tuple of values")
+        self._by_rank = rank is not None
+        self._structure, leaves = state.flatten(
+            values,
+            prefix=f"rank-{rank}/" if self._by_rank else "",
+            is_leaf=lambda path, x: (
+                isinstance(values, Mapping) and len(path) == 1 and _is_sharded(x)
+            ),
+        )
+        self._shards = {name: _shards(name, leaf) for name, leaf in leaves.items()}
+        self._specs = {name: _joined(name, own) for name, own in self._shards.items()}
+        self._shares = _by_holder(self._shards)
+        self.file_count = len(self._shares)
+
+    def write(self, folder: Url, step: int, first_file: int) -> Manifest:
+        """Have each task write what it holds, and this process the rest, all at once."""
+        shares = self._shares
+        files = {holder: f"part-{n}.safetensors" for n, holder in enumerate(shares, first_file)}
+        results: dict[Any, Any] = {}
+        total = sum(spec.nbytes for spec in self._specs.values())
+        with own_files().showing("saving", folder, total) as advance:
+            pending = {
+                holder: _start_writing(folder, files[holder], own)
+                for holder, own in shares.items()
+                if holder
+            }
+            try:
+                if here := shares.get(None):
+                    keys, arrays = [key for key, *_ in here], [x for *_, x in here]
+                    results[None] = parts.write(
+                        own_files(), folder, files[None], keys, arrays, advance
+                    )
+                for holder, answer in pending.items():
+                    results[holder] = load_save.report(answer)
+                    advance(results[holder][0][0])
+            except RingleaderError:
+                # Or a worker would still be writing when the attempt is removed.
+                for answer in pending.values():
+                    with contextlib.suppress(RingleaderError):
+                        answer.read()
+                raise
+        pieces = {
+            (name, index): Piece(*piece)
+            for holder, own in shares.items()
+            for (_, name, index, _), piece in zip(own, results[holder][1], strict=True)
+        }
+        tensors = {
+            name: Entry(self._specs[name], [pieces[name, i] for i in range(len(own))])
+            for name, own in self._shards.items()
+        }
+        written = {files[holder]: Part(*results[holder][0]) for holder in shares}
+        return Manifest(step, written, tensors, [self._structure], self._by_rank)
+
+
+def read(
+    folder: Url, manifest: Manifest, rank: int, names: Iterable[Hashable] | None, shard: Any
+) -> Any:
+    """Return a rank's values. In a device scope, the device reads the arrays."""
+    if manifest.structures:
+        structure = manifest.structures[rank]
+    else:
+        structure = state.flatten(dict.fromkeys(manifest.tensors, ...)).structure
+    try:
+        structure = structure if names is None else state.select(structure, names)
+    except NotFoundError as error:
+        raise error.reworded(f"in step {manifest.step}, {error}") from None
+    entries = {name: manifest.tensors[name] for name in state.leaf_names(structure)}
+    arrays = _read_arrays(folder, Manifest(manifest.step, manifest.parts, entries), shard)
+    return state.unflatten(structure, dict(zip(entries, arrays, strict=True)))
+
+
+def _read_arrays(folder: Url, manifest: Manifest, shard: Any) -> Sequence[Any]:
+    if scope.device is None or not manifest.tensors:
+        return parts.read(own_files(), folder, manifest, shard)
+    specs = tuple(parts.spec_of(entry, shard) for entry in manifest.tensors.values())
+    total = sum(spec.nbytes for spec in specs)
+    bar = (
+        contextlib.nullcontext()
+        if scope.device.is_local
+        else own_files().showing("restoring", folder, total)
+    )
+    with load_save.running_now(scope.device), bar:
+        plan = np.frombuffer(manifest.encode(), np.uint8)
+        return apply_all(storage_ops.restore, plan, url=folder.whole, shard=shard, specs=specs)
+
+
+def _is_sharded(value: Any) -> bool:
+    """A list of one remote tensor counts, so that a program also works with one worker."""
+    if not isinstance(value, list) or not all(isinstance(x, Tensor) for x in value):
+        return False
+    if len(value) == 1:
+        return bool(value[0].ndim) and not value[0].device.is_local
+    return len({x.device for x in value}) == len(value) > 1
+
+
+def _shards(name: str, value: Any) -> list[Any]:
+    """Return a value's shards, each an array here or a tensor on a worker."""
+    if isinstance(value, list):
+        if not all(x.ndim for x in value):
+            raise InvalidArgumentError(f"the shards of {quoted(name)} must each have rows{_APART}")
+        return [shard for x in value for shard in _shards(name, x)]
+    if not isinstance(value, Tensor):
+        value = value.detach() if torch_tensors.is_tensor(value) else value
+        try:
+            # The caller waits, so an array needs no snapshot.
+            return [dtypes.packed(convert(value))]
+        except (TypeError, ValueError) as error:
+            raise translate(error).reworded(f"cannot save {quoted(name)}: {error}") from None
+    held = value._fetched()
+    if len(held.leaves()) > 1:
+        raise InvalidArgumentError(
+            f"{quoted(name)} is a parallel tensor: save parallel.unpack(t)[0] if its components "
+            "are copies, or parallel.unpack(t) if they are shards"
+        )
+    if held.device.custom:
+        held = Tensor(held).to_device(held.device.host)._value
+    held.settle()
+    return [held if isinstance(held, RemoteValue) else held.read()]
+
+
+def _joined(name: str, shards: Sequence[Any]) -> Spec:
+    specs = [x.spec if isinstance(x, RemoteValue) else Spec(x.dtype, x.shape) for x in shards]
+    if len({(dtype, shape[1:]) for dtype, shape in specs}) > 1:
+        raise InvalidArgumentError(
+            f"the shards of {quoted(name)} do not fit together: {listing(specs)}{_APART}"
+        )
+    dtype, shape = specs[0]
+    return Spec(dtype, shape and (sum(spec.shape[0] for spec in specs), *shape[1:]))
+
+
+def _by_holder(shards: Mapping[str, list[Any]]) -> dict[Any, list[tuple[str, str, int, Any]]]:
+    """Group shards by worker, or under None. Each has a key for its file, a name and an index."""
+    shares: dict[Any, list[tuple[str, str, int, Any]]] = {}
+    taken = {formats.METADATA}
+    for name, own in shards.items():
+        for index, shard in enumerate(own):
+            key = name.encode(errors="backslashreplace").decode()
+            key += f":{index}" if len(own) > 1 else ""
+            while key in taken:
+                key += "_"
+            taken.add(key)
+            holder = shard.connection if isinstance(shard, RemoteValue) else None
+            shares.setdefault(holder, []).append((key, name, index, shard))
+    return shares
+
+
+def _start_writing(folder: Url, file: str, share: Sequence[tuple[str, str, int, Any]]) -> Any:
+    values = [value for *_, value in share]
+    attributes = {"url": folder.whole, "file": file, "keys": tuple(key for key, *_ in share)}
+    with (
+        load_save.running_now(values[0].device),
+        defer_waits(wait=False),
+        scope.changed(policy="silent"),
+    ):
+        return dispatch(storage_ops.write_part, values, attributes, values[0].device)[0]

@@ -1,0 +1,1 @@
+"""NumPy's views and writes, on top of values that never change."""
