@@ -134,25 +134,25 @@ class Context:
 
         Returns the result on each of those devices, in the same order.
         """
-        return self._exchange(collective_ops.all_reduce, tensors, (op,), timeout)
+        return self._collective(collective_ops.all_reduce, tensors, (op,), timeout)
 
     def reduce_scatter(
         self, tensors: Iterable[Tensor], op: str = "sum", *, timeout: float | None = None
     ) -> list[Tensor]:
         """Reduce, and split the result's rows among the devices as `numpy.array_split` does."""
-        return self._exchange(collective_ops.reduce_scatter, tensors, (op,), timeout)
+        return self._collective(collective_ops.reduce_scatter, tensors, (op,), timeout)
 
     def all_gather(self, tensors: Iterable[Any], *, timeout: float | None = None) -> list[Any]:
         """Give each tensor's device all of them, concatenated along axis 0. They may be ragged."""
         if isinstance(tensors, list | tuple) and any(isinstance(t, RaggedTensor) for t in tensors):
             return ragged.gather(tensors, lambda parts: self.all_gather(parts, timeout=timeout))
-        return self._exchange(collective_ops.all_gather, tensors, (), timeout)
+        return self._collective(collective_ops.all_gather, tensors, (), timeout)
 
     def all_to_all(
         self, tensors: Iterable[Tensor], *, timeout: float | None = None
     ) -> list[Tensor]:
         """Split each tensor's rows among the devices, and concatenate what each device gets."""
-        return self._exchange(collective_ops.all_to_all, tensors, (), timeout)
+        return self._collective(collective_ops.all_to_all, tensors, (), timeout)
 
     def broadcast(
         self, tensor: Tensor, devices: Iterable[str], *, timeout: float | None = None
@@ -164,7 +164,7 @@ class Context:
             *map(Tensor, collectives.broadcast(self._devices, value_of(tensor), devices, timeout))
         ]
 
-    def _exchange(
+    def _collective(
         self, op: OpDef, tensors: Iterable[Tensor], options: tuple[Any, ...], timeout: float | None
     ) -> list[Tensor]:
         if isinstance(tensors, Tensor) or not isinstance(tensors, Iterable):

@@ -1,7 +1,5 @@
 """CustomDevice: the base of devices that intercept their ops and hand them on to real ones."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import itertools
@@ -111,9 +109,9 @@ class CustomDevice:
             raise InvalidArgumentError(
                 f"{quoted(name)} is not a full name, such as {LOCAL_TASK}/device:CUSTOM:0"
             )
-        self._device = _Adapter(placement.current_devices(), str(parts))
-        self._device.custom = self
-        self._device.devices.add_custom(self._device)
+        self._device = _Adapter(devices := placement.current_devices(), str(parts))
+        self._device.custom, self._device.host = self, devices.local
+        devices.add_custom(self._device)
         self._entered = _Entered()
 
     @property
@@ -165,19 +163,11 @@ class CustomDevice:
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}>"
 
-    def _host(self) -> Device:
-        """See `Device.host`."""
-        return self._device.devices.local
-
 
 class _Adapter(InterceptingDevice):
     """Passes the dispatcher's values to a user's device as tensors."""
 
     custom: CustomDevice
-
-    @property
-    def host(self) -> Device:
-        return self.custom._host()
 
     def execute(
         self, op: OpDef, inputs: Sequence[Value], attributes: Mapping[str, Any]

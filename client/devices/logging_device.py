@@ -6,7 +6,6 @@ from typing import Any
 
 from ringleader.client.devices.custom import CustomDevice, OpCall
 from ringleader.client.dispatch import placement
-from ringleader.client.dispatch.device import Device
 from ringleader.client.tensors.tensor import Tensor
 
 _log = logging.getLogger("ringleader.device")
@@ -18,6 +17,7 @@ class LoggingDevice(CustomDevice):
     def __init__(self, device: Any, *, name: str | None = None) -> None:
         self._inner = placement.place([], device)
         super().__init__(name=name)
+        self._device.host = self._inner.host
         self.log: collections.deque[str] = collections.deque(maxlen=1000)
 
     def execute(self, op: OpCall, inputs: list[Tensor]) -> list[Tensor]:
@@ -34,6 +34,3 @@ class LoggingDevice(CustomDevice):
     def copy_off(self, tensor: Tensor, device: str) -> Tensor:
         """Unwrap a tensor, and copy it to `device`."""
         return self.unwrap(tensor)[0].to_device(device)
-
-    def _host(self) -> Device:
-        return self._inner.host

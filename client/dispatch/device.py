@@ -22,6 +22,8 @@ class Device(str):
     cpu: int
     is_local: bool
     parts: DeviceName
+    # The real device that uses files and takes part in collectives for this one.
+    host: Device
     # On an `InterceptingDevice`, the user's object, which this keeps alive.
     custom: object = None
 
@@ -30,13 +32,8 @@ class Device(str):
         device = super().__new__(cls, name)
         device.devices, device.client, device.is_local = devices, devices.client, is_local
         device.parts = parts = DeviceName.parse(name)
-        device.task, device.cpu = str(parts.task_part), parts.index or 0
+        device.task, device.cpu, device.host = str(parts.task_part), parts.index or 0, device
         return device
-
-    @property
-    def host(self) -> Device:
-        """The real device that uses files and takes part in collectives for this one."""
-        return self
 
     def __reduce__(self) -> tuple[type[str], tuple[str]]:
         return str, (str(self),)

@@ -50,7 +50,7 @@ def dispatch(
     else:
         outputs = submission.run(op, operands, attributes, target)
         if target.client.logs_placement:
-            placement.log.info("%s on %s, at %s", op.name, target, calling_line())
+            placement.log(op.name, target)
     if op.access in ordering.WRITES:
         inputs[0].count_write()
     return recorded(op, inputs, attributes, outputs, target) if scope.tapes else outputs

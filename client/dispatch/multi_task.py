@@ -17,7 +17,7 @@ from ringleader.runtime import collective_ops
 
 
 class TaskCall(NamedTuple):
-    """One task's part. Its inputs are what `submission.bring` returned."""
+    """One task's part. Its inputs are from `submission.bring`."""
 
     device: Device
     inputs: Sequence[Value]
@@ -72,7 +72,7 @@ def submit_collective(
     devices, options, timeout = attributes["devices"], attributes["options"], attributes["timeout"]
     specs, site = predict_collective(op, inputs, attributes), calling_line()
     if devices[0].client.logs_placement:
-        placement.log.info("%s on %s, at %s", op.name, ", ".join(devices), site)
+        placement.log(op.name, ", ".join(devices))
     host = next((device for device in devices if not device.is_local), None)
     if host is None:
         here = {"collective": op.name, "options": options}

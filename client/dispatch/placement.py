@@ -16,7 +16,7 @@ from ringleader.core.ops import OpDef
 
 POLICIES = ("silent", "warn", "explicit")
 
-log = logging.getLogger("ringleader.placement")
+_log = logging.getLogger("ringleader.placement")
 
 # The devices of each open context. The last is the default, until it is closed.
 open_contexts: list[DeviceSet] = []
@@ -73,8 +73,13 @@ def check_copies(op: OpDef, inputs: Sequence[Value], target: Device) -> None:
         warnings.warn_explicit(f"{problem}, so it is copied", UserWarning, file, int(line))
 
 
+def log(op: str, devices: str) -> None:
+    """Log where an op runs, for `log_placement`."""
+    _log.info("%s on %s, at %s", op, devices, calling_line())
+
+
 def show_log() -> None:
     """Have the log reach the user who asked for it, even with no logging configured."""
-    log.setLevel(logging.INFO)
-    if not log.hasHandlers():
-        log.addHandler(logging.StreamHandler())
+    _log.setLevel(logging.INFO)
+    if not _log.hasHandlers():
+        _log.addHandler(logging.StreamHandler())

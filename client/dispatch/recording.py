@@ -4,8 +4,6 @@ An entry points to the entries that made its inputs, and the tape holds it only 
 lives. So an entry is freed, with the values that it kept, once nothing made from it is alive.
 """
 
-from __future__ import annotations
-
 import itertools
 import weakref
 from collections.abc import Mapping, Sequence

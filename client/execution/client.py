@@ -1,7 +1,5 @@
 """Client: a context's connections to workers, and its executors."""
 
-from __future__ import annotations
-
 import contextlib
 import threading
 import weakref
@@ -11,6 +9,7 @@ from typing import Any
 from ringleader.client.discovery import ClusterView, rediscover
 from ringleader.client.execution.connection import Connection
 from ringleader.client.execution.executor import Executor, check_mode
+from ringleader.client.execution.operation import failed_owners
 from ringleader.client.execution.scheduler import Scheduler
 from ringleader.cluster.rpc import forking
 from ringleader.core.deadline import Deadline
@@ -90,7 +89,7 @@ class Client:
             return self._connections[task]
 
     def introduce(self, tasks: Iterable[str]) -> dict[str, Any]:
-        """Return the attribute, if an op needs one, by which workers find these tasks."""
+        """See `ClusterView.introduce`."""
         return self.cluster.introduce(tasks) if self.cluster else {}
 
     def update_cluster(
@@ -150,10 +149,9 @@ class Client:
         for scheduler in self._all_schedulers() if wait else ():
             scheduler.wait()
         schedulers = sorted(self._all_schedulers(), key=lambda scheduler: scheduler.failed_at)
-        failures = [(s.error, s.generation.reported) for s in schedulers if s.error]
         # An executor whose op used another's failed output stores the same error.
-        read = {error for error, reported in failures if reported}
-        return next((error for error, _ in failures if error not in read), None)
+        read = {s.error for s in schedulers if s.reported}
+        return next((s.error for s in schedulers if s.error and s.error not in read), None)
 
     def check_open(self) -> None:
         """Raise if the context is closed."""
@@ -174,8 +172,7 @@ class Client:
             closing = Deadline(_CLOSING_SECONDS)
             for connection in list(self._connections.values()):
                 connection.close(FailedPreconditionError("the context is closed"), closing)
-            for scheduler in self._all_schedulers():
-                scheduler.forget_failure()
+            failed_owners.difference_update(self._all_schedulers())
 
     def _register(self, executor: Executor) -> Executor:
         with self._lock:

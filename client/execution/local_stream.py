@@ -33,6 +33,9 @@ class LocalStream:
         """See `Stream.halt`."""
         self._news.set()
 
+    def _wake(self, blocker: Operation) -> None:
+        self._news.set()
+
     def _run(self, operation: Operation) -> None:
         """Run or drop one op, once its inputs exist."""
         while operation.is_held(self._wake):
@@ -45,9 +48,6 @@ class LocalStream:
                     operation.work()
             except Exception as error:
                 operation.error = operation.locate(error)
-
-    def _wake(self, blocker: Operation) -> None:
-        self._news.set()
 
     def _drain(self) -> None:
         with self._draining:

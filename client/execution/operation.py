@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import threading
-import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
@@ -26,29 +25,6 @@ class Generation:
         self.error: RingleaderError | None = None
         # The first of its ops to fail, other than by being cancelled.
         self.failure: RingleaderError | None = None
-        # Whether the program has been told of that failure.
-        self.reported = False
-
-    def fail(self, error: RingleaderError) -> None:
-        """Note the first failure."""
-        self.failure = error
-        with _failed_lock:
-            _failed.add(self)
-
-
-_failed: weakref.WeakSet[Generation] = weakref.WeakSet()
-_failed_lock = threading.RLock()
-
-
-def reported(error: RingleaderError) -> RingleaderError:
-    """Note that a failure is about to be raised to the program, and return it.
-
-    An op that uses a failed output fails with the same error object, perhaps on another executor.
-    """
-    with _failed_lock:
-        for generation in _failed:
-            generation.reported |= generation.failure is error
-    return error
 
 
 class Owner(Protocol):
@@ -57,13 +33,30 @@ class Owner(Protocol):
     asynchronous: bool
     lock: threading.RLock
     generation: Generation
+    # The stored failure, and whether the program has been told of it.
     error: RingleaderError | None
+    reported: bool
 
     def finish(self, operations: Sequence[Operation]) -> None:
         """Record that ops have ended. Each has its `error` set if it failed."""
 
     def wait_for(self, condition: Callable[[], bool], deadline: Deadline) -> bool:
         """Wait until an op's end makes `condition` true, and return whether it did in time."""
+
+
+# Executors with a stored failure, which must outlive its thread for `Context.wait` to report.
+failed_owners: set[Owner] = set()
+
+
+def reported(error: RingleaderError) -> RingleaderError:
+    """Note that a failure is about to be raised to the program, and return it.
+
+    An op that uses a failed output fails with the same error object, perhaps on another executor.
+    """
+    for owner in failed_owners.copy():
+        if owner.error is error:
+            owner.reported = True
+    return error
 
 
 class Stream(Protocol):

@@ -113,10 +113,11 @@ class RemoteStream:
         while self.outbox:
             if isinstance(entry := self.outbox.popleft(), Operation):
                 failed.append(entry)
+        self._set_errors(failed)
         # The ops of a loop share one error, so that reading any of them counts as reading it.
         locate = functools.cache(functools.partial(located, error))
         for op in failed:
-            op.error = self._take_failure(op) or locate(op.name, op.device, op.site)
+            op.error = op.error or locate(op.name, op.device, op.site)
         _finish(failed)
         while self._reads:
             self._reads.popitem()[1].set_result(None)
@@ -179,19 +180,23 @@ class RemoteStream:
         if self._failures or self._shapes:
             for operation in ended:
                 operation.shapes = self._shapes.pop(operation.id, ())
-                operation.error = self._take_failure(operation)
+            self._set_errors(ended)
         _finish(ended)
         for handle, value in progress.values.items():
             if future := self._reads.pop(handle, None):
                 future.set_result(encoding.decode_tensor(value) if value.dtype else None)
 
-    def _take_failure(self, operation: Operation) -> RingleaderError | None:
-        """A worker echoes the error that it was told to drop an op with: return the original."""
-        if error := self._failures.pop(operation.id, None):
-            for sent in (operation.inherited_error(), operation.generation.error):
-                if sent and encoding.encode_error(sent) == encoding.encode_error(error):
-                    return sent
-        return error
+    def _set_errors(self, operations: list[Operation]) -> None:
+        """A dropped op comes back with a copy of the error that caused it: give it the original."""
+        first: dict[Generation, RingleaderError] = {}
+        for op in operations:
+            if error := self._failures.pop(op.id, None):
+                causes = (op.inherited_error(), op.generation.error, first.get(op.generation))
+                echo = encoding.encode_error(error)
+                op.error = next(
+                    (c for c in causes if c and encoding.encode_error(c) == echo), error
+                )
+                first.setdefault(op.generation, op.error)
 
 
 class _Program:

@@ -9,7 +9,14 @@ import weakref
 from collections.abc import Callable, Sequence
 
 from ringleader.client.execution.local_stream import LocalStream
-from ringleader.client.execution.operation import FOREVER, Generation, Operation, Stream, reported
+from ringleader.client.execution.operation import (
+    FOREVER,
+    Generation,
+    Operation,
+    Stream,
+    failed_owners,
+    reported,
+)
 from ringleader.client.execution.remote_resources import RemoteResources
 from ringleader.cluster.rpc import forking
 from ringleader.core import locks
@@ -18,9 +25,6 @@ from ringleader.core.errors import CancelledError, RingleaderError
 
 # A program can make data faster than a network takes it, so queued uploads are bounded too.
 MAX_QUEUED_BYTES = 256 << 20
-
-# A failure must outlive its thread, for `Context.wait` to report.
-_failed: set["Scheduler"] = set()
 
 
 class _Deferred(threading.local):
@@ -67,7 +71,7 @@ class Scheduler:
         self.lock = threading.RLock()
         self.generation = Generation()
         self.error: RingleaderError | None = None
-        self.failed_at = 0.0
+        self.reported, self.failed_at = False, 0.0
         self.local = LocalStream()
         self.remote = RemoteResources()
         self._changed = locks.Condition(self.lock)
@@ -155,7 +159,7 @@ class Scheduler:
         with self.lock:
             if self.error and error in (None, self.error):
                 self.error, self.generation = None, Generation()
-                _failed.discard(self)
+                failed_owners.discard(self)
                 uncleared, self._uncleared = self._uncleared, []
                 for operation in uncleared:
                     operation.clear_error()
@@ -166,10 +170,6 @@ class Scheduler:
             if not self.error:
                 self._halt(CancelledError("the op was cancelled before it started"))
                 self.generation = Generation()
-
-    def forget_failure(self) -> None:
-        """Stop keeping a failed scheduler alive, now that its context is closed."""
-        _failed.discard(self)
 
     def _refuse_inherited(self) -> None:
         """In a forked child, no thread is left to finish the parent's ops."""
@@ -202,10 +202,10 @@ class Scheduler:
         if not (generation.failure or (generation.error and isinstance(error, CancelledError))):
             generation.failure = error
             if not self.error:
-                self.error = error
-                self.generation.fail(error)
+                self.reported = False
+                self.error = self.generation.failure = error
                 self.failed_at = time.monotonic()
-                _failed.add(self)
+                failed_owners.add(self)
                 self._halt(error)
         if self.error:
             operation.uncleared = True

@@ -88,9 +88,7 @@ class _Part:
 
     def outputs(self, results: Sequence[Value], timings: Timings | None) -> Sequence[Value]:
         if self.device.client.logs_placement:
-            placement.log.info(
-                "call of %s on %s, at %s", self.graph.name, self.device, calling_line()
-            )
+            placement.log(f"call of {self.graph.name}", self.device)
         if timings is not None:
             timings.append(([node.name for node in self.graph.nodes], results[-1]))
         return results[: len(self.specs)]

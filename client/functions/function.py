@@ -83,14 +83,7 @@ class _Variant(NamedTuple):
 class Function:
     """What `function` returns. Call it as you would the original."""
 
-    def __init__(
-        self,
-        f: Callable[..., Any],
-        *,
-        passes: Mapping[str, bool] | None = None,
-        engine: str = "tuned",
-        unknown_axes: Iterable[int] = (),
-    ) -> None:
+    def __init__(self, f: Callable[..., Any], passes: Any, engine: str, unknown_axes: Any) -> None:
         if not callable(f):
             raise InvalidTypeError(f"function takes a function, not a {type(f).__name__}")
         functools.update_wrapper(self, f, updated=())
@@ -135,9 +128,7 @@ class Function:
     def _bound_to(self, held: Callable[[], Any]) -> Function:
         method = functools.wraps(self._f)(lambda *args, **kwargs: self._f(held(), *args, **kwargs))
         method.__signature__ = inspect.signature(functools.partial(self._f, None))  # type: ignore[attr-defined]
-        return Function(
-            method, passes=self._switches, engine=self._engine, unknown_axes=self._unknown_axes
-        )
+        return Function(method, self._switches, self._engine, self._unknown_axes)
 
     def _find(self, call: _Call) -> tuple[_Variant, list[Value]]:
         key: Any = (

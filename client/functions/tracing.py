@@ -3,8 +3,6 @@
 Custom devices and tapes see each op first, so the graph has only plain ops on real devices.
 """
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple

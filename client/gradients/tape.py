@@ -10,11 +10,7 @@ from ringleader.client.dispatch.scopes import scope
 from ringleader.client.gradients.backward import propagate
 from ringleader.client.tensors import nests
 from ringleader.client.tensors.tensor import Tensor, apply, tensor_of
-from ringleader.core.errors import (
-    FailedPreconditionError,
-    InvalidArgumentError,
-    InvalidTypeError,
-)
+from ringleader.core.errors import FailedPreconditionError, InvalidArgumentError, InvalidTypeError
 from ringleader.core.ops import calculus, manipulation, rules
 
 

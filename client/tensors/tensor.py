@@ -30,11 +30,7 @@ from ringleader.client.tensors.views.view_ops import ViewOp
 from ringleader.client.tensors.views.writes import Write
 from ringleader.core import dlpack, dtypes
 from ringleader.core.dtypes import Array, DType, as_dtype
-from ringleader.core.errors import (
-    FailedPreconditionError,
-    InvalidArgumentError,
-    InvalidTypeError,
-)
+from ringleader.core.errors import FailedPreconditionError, InvalidArgumentError, InvalidTypeError
 from ringleader.core.ops import Dims, OpDef, elementwise, indexing, linalg, manipulation, rules
 from ringleader.core.text import quoted
 

@@ -189,6 +189,30 @@ def test_leaving_a_context_waits_and_raises_a_failure_that_nobody_read(cluster):
     ctx.close()
 
 
+@pytest.mark.parametrize("device", ["/job:localhost", "/task:0"])
+def test_reading_one_failure_does_not_hide_another_with_the_same_text(cluster, device):
+    with pytest.raises(ValueError, match="Singular"), rl.connect(cluster) as ctx:
+        inverses = []
+        for _ in range(2):
+            with ctx.use_executor(rl.Executor()):
+                inverses.append(xp.linalg.inv(xp.zeros((1, 1), device=device)))
+        eventually(lambda: all("failed" in repr(x) for x in inverses))
+        with pytest.raises(ValueError, match="Singular"):
+            inverses[1].numpy()
+
+
+@pytest.mark.parametrize("device", ["/job:localhost", "/task:0", "/task:1"])
+@pytest.mark.parametrize("elsewhere", [False, True])
+def test_a_failure_counts_as_read_through_any_op_that_it_dropped(cluster, gate, device, elsewhere):
+    with rl.connect(cluster) as ctx:
+        failing = xp.linalg.inv(xp.zeros((1, 1), device="/task:0") * gate.block(LOCAL))
+        with ctx.use_executor(rl.Executor() if elsewhere else ctx.executor), ctx.device(device):
+            dropped = failing + 1 + 1
+        gate.open()
+        with pytest.raises(ValueError, match="Singular"):
+            dropped.numpy()
+
+
 @pytest.mark.parametrize("ending", ["", "import sys; sys.exit()"])
 def test_a_program_whose_op_failed_unread_does_not_exit_0(cluster, ending):
     source = f"""

@@ -5,8 +5,6 @@ any other, all that is on the stack counts as used. So an instruction that is ne
 answer wider, and never narrower.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import dis
 import functools

@@ -7,8 +7,6 @@ The copy does not follow the tensor's own writes. So they make it read-only wher
 every writer, and elsewhere a write into an element that has gone out of date is an error.
 """
 
-from __future__ import annotations
-
 import contextlib
 import sys
 import threading

@@ -7,7 +7,8 @@ again when it is next read. Submitted ops and tapes hold values, so no write can
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 from ringleader.client.dispatch import placement
@@ -32,13 +33,13 @@ from ringleader.core.references import has_one_holder
 _MAX_DEFERRED_OPS = 8
 
 
+@dataclasses.dataclass(slots=True)
 class _Derived:
     """A view's value, and the version of its base and the trace that it was made from."""
 
-    __slots__ = ("trace", "value", "version")
-
-    def __init__(self, value: Value, version: Any, trace: Trace | None) -> None:
-        self.value, self.version, self.trace = value, version, trace
+    value: Value
+    version: Any
+    trace: Trace | None
 
 
 class View:
@@ -137,17 +138,13 @@ class View:
         for known in (self._derived, self._outline):
             if known and known.version == base.version and known.trace in (None, scope.trace):
                 return known.value
-        if any(device and device.custom for device in self._devices()):
+        if any(d and d.custom for d in (base.value.device, *(op.device for op in self.ops))):
             return self.read()
         version, outline = base.version, base.value
         for view_op in self.ops:
             outline = view_op.outline(outline)
         self._outline = _Derived(outline, version, None)
         return outline
-
-    def _devices(self) -> Iterator[Any]:
-        yield self.base.value.device
-        yield from (view_op.device for view_op in self.ops)
 
     def shown(self) -> Value:
         """Like `described`, but with the elements if they can be had without a wait or an error."""
