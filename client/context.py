@@ -160,9 +160,8 @@ class Context:
         """Return a copy of a tensor on each of several devices or tasks."""
         if isinstance(devices, str) or not isinstance(devices, Iterable):
             raise InvalidTypeError("broadcast takes a list of devices")
-        return [
-            *map(Tensor, collectives.broadcast(self._devices, value_of(tensor), devices, timeout))
-        ]
+        outputs = collectives.broadcast(self._devices, value_of(tensor), devices, timeout)
+        return [*map(Tensor, outputs)]
 
     def _collective(
         self, op: OpDef, tensors: Iterable[Tensor], options: tuple[Any, ...], timeout: float | None
@@ -170,9 +169,7 @@ class Context:
         if isinstance(tensors, Tensor) or not isinstance(tensors, Iterable):
             raise InvalidTypeError(f"{op.name} takes a list with one tensor for each device")
         values = [value_of(tensor) for tensor in tensors]
-        return [
-            *map(Tensor, collectives.on_own_devices(self._devices, op, values, options, timeout))
-        ]
+        return [*map(Tensor, collectives.exchange(self._devices, op, values, options, timeout))]
 
     def barrier(self, *, timeout: float | None = None) -> None:
         """Have no task start this executor's later ops until all have finished its earlier ones."""

@@ -182,10 +182,9 @@ class _Adapter(InterceptingDevice):
         with _outside():
             if target is self:
                 return value_of(self.custom.copy_on(Tensor(value)))
+            off = self.custom.copy_off(Tensor(value), target)
             # A value of its own, so that a tape can tell the copy from the part.
-            return apply(
-                identity, self.custom.copy_off(Tensor(value), target), device=target
-            )._value
+            return apply(identity, off, device=target)._value
 
 
 def _own(tensor: Tensor) -> Value:

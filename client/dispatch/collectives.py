@@ -17,7 +17,7 @@ from ringleader.core.ops.rules import promote
 from ringleader.runtime import collective_ops
 
 
-def on_own_devices(
+def exchange(
     known: DeviceSet, op: OpDef, values: Sequence[Value], options: tuple[Any, ...], timeout: Any
 ) -> Sequence[Value]:
     """Run a collective with one input and one output on each of the values' devices."""

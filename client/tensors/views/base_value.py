@@ -21,7 +21,7 @@ from ringleader.core.ops import manipulation, variables
 
 
 class Exports(Protocol):
-    """The NumPy arrays that were exported from a base. `ExportedArrays` implements it."""
+    """The NumPy arrays that were exported from a base. It is false while there are none."""
 
     def collect(self, base: Base) -> None:
         """Write the arrays' changes into the base, which is about to be read."""

@@ -80,11 +80,8 @@ class View:
             target = placement.place([parent, *view_op.operands])
             view_op = view_op if target == parent.device else view_op._replace(device=target)
         base, version = self.base, self.base.version
-        if (
-            deferred := value is None
-            and base.value.producer is not None
-            and self._can_defer(view_op)
-        ):
+        deferred = value is None and base.value.producer is not None and self._can_defer(view_op)
+        if deferred:
             value = view_op.outline(self.described())
         elif value is None:
             value = view_op.apply(self.read())
@@ -115,9 +112,8 @@ class View:
             before = self.base.value
             for earlier in self.ops[:-1]:
                 before = earlier.outline(before)
-            key = slicing.joined(
-                before.spec.shape, last.attributes["key"], view_op.attributes["key"]
-            )
+            keys = last.attributes["key"], view_op.attributes["key"]
+            key = slicing.joined(before.spec.shape, *keys)
             if key is not None:
                 return (*self.ops[:-1], last._replace(attributes={"key": key}))
         return (*self.ops, view_op)

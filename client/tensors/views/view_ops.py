@@ -17,16 +17,8 @@ from ringleader.client.tensors.views import layouts
 from ringleader.client.tensors.views.layouts import Layout
 from ringleader.client.tensors.views.writes import Write
 from ringleader.core.dtypes import Array
-from ringleader.core.ops import (
-    Dims,
-    OpDef,
-    calculus,
-    elementwise,
-    indexing,
-    linalg,
-    manipulation,
-    rules,
-)
+from ringleader.core.ops import Dims, OpDef, calculus, elementwise, indexing, linalg, rules
+from ringleader.core.ops import manipulation as ops
 
 
 class ViewOp(NamedTuple):
@@ -80,7 +72,7 @@ def _layout(before: Layout, op: OpDef, shape: Dims, *attributes: tuple[str, Any]
     if after := before.after(functools.partial(rule.view, **dict(attributes))):
         return after
     # A stand-in for an unknown length may fit neither an index nor a new shape.
-    if op is manipulation.reshape and not before.after(functools.partial(rule.view, shape=-1)):
+    if op is ops.reshape and not before.after(functools.partial(rule.view, shape=-1)):
         return None
     return layouts.packed(shape)._replace(writable=before.writable and bool(rule.inverse))
 
@@ -110,20 +102,18 @@ def _numpy_index(key: indexing.Key) -> tuple[Any, ...]:
 
 def _in_place_of(before: Value, op: OpDef, *inputs: Value, **attributes: Any) -> Write:
     device = before.device and placement.beside(before)
-    return Write(manipulation.replace, dispatch(op, inputs, attributes, device), {})
+    return Write(ops.replace, dispatch(op, inputs, attributes, device), {})
 
 
 def _reshape_back(view_op: ViewOp, before: Value, after: Value) -> Write:
     if before.spec.known:
-        return _in_place_of(before, manipulation.reshape, after, shape=before.spec.shape)
+        return _in_place_of(before, ops.reshape, after, shape=before.spec.shape)
     return _in_place_of(before, calculus.reshape_like, after, before)
 
 
 def _permute_back(view_op: ViewOp, before: Value, after: Value) -> Write:
     axes = rules.axes_of(before.spec.ndim, view_op.attributes["axes"])
-    return _in_place_of(
-        before, manipulation.permute_dims, after, axes=tuple(np.argsort(axes).tolist())
-    )
+    return _in_place_of(before, ops.permute_dims, after, axes=tuple(np.argsort(axes).tolist()))
 
 
 def _set_by(op: OpDef) -> Callable[[ViewOp, Value, Value], Write]:
@@ -138,14 +128,12 @@ class _Rule(NamedTuple):
 
 _RULES = {
     indexing.getitem: _Rule(_index, _set_by(indexing.setitem)),
-    manipulation.identity: _Rule(
-        lambda x: x, lambda _, old, new: _in_place_of(old, manipulation.identity, new)
-    ),
-    manipulation.reshape: _Rule(functools.partial(np.reshape, copy=False), _reshape_back),
-    manipulation.expand_dims: _Rule(np.expand_dims, _reshape_back),
-    manipulation.squeeze: _Rule(np.squeeze, _reshape_back),
-    manipulation.permute_dims: _Rule(np.transpose, _permute_back),
-    manipulation.broadcast_to: _Rule(np.broadcast_to, None),
+    ops.identity: _Rule(lambda x: x, lambda _, old, new: _in_place_of(old, ops.identity, new)),
+    ops.reshape: _Rule(functools.partial(np.reshape, copy=False), _reshape_back),
+    ops.expand_dims: _Rule(np.expand_dims, _reshape_back),
+    ops.squeeze: _Rule(np.squeeze, _reshape_back),
+    ops.permute_dims: _Rule(np.transpose, _permute_back),
+    ops.broadcast_to: _Rule(np.broadcast_to, None),
     linalg.diagonal: _Rule(
         lambda x, offset: np.linalg.diagonal(x, offset=rules.near_diagonal(x, offset)), None
     ),
