@@ -5,7 +5,6 @@ import contextlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
-from ringleader.client.devices.custom import CustomValue
 from ringleader.client.discovery import ClusterView, discover
 from ringleader.client.dispatch import collectives, placement
 from ringleader.client.dispatch.device import DeviceSet
@@ -193,11 +192,8 @@ class Context:
         self._client.check_open()
         if isinstance(subject, Tensor):
             value = subject._view.base.value if subject._view_depth else subject._identity
-            if isinstance(value, CustomValue):
-                return all(self.is_alive(Tensor(part)) for part in value.parts)
-            if not isinstance(value, RemoteValue):
-                return True
-            return not value.producer.error and value.connection.is_alive()
+            remote = (leaf for leaf in value.leaves() if isinstance(leaf, RemoteValue))
+            return all(not x.producer.error and x.connection.is_alive() for x in remote)
         cluster, task = self._client.cluster, find_task(self._spec, subject)
         return cluster is None or loop.run(cluster.is_alive(task))
 

@@ -26,7 +26,7 @@ from ringleader.core.text import listing, quoted
 _numbers = itertools.count()
 
 
-class CustomValue(Value):
+class _CustomValue(Value):
     """A tensor of a custom device, made of `parts` that are on other devices."""
 
     def __init__(
@@ -38,7 +38,6 @@ class CustomValue(Value):
 
     @property
     def dtype(self) -> DType:
-        """See `Value.dtype`."""
         return self.parts[0].dtype if self._dtype is None else self._dtype
 
     @property
@@ -53,27 +52,22 @@ class CustomValue(Value):
         return Spec(self.dtype, tuple(each.pop() if len(each) == 1 else None for each in lengths))
 
     def leaves(self) -> list[Value]:
-        """See `Value.leaves`."""
         return [leaf for part in self.parts for leaf in part.leaves()]
 
     def with_leaves(self, leaves: Iterator[Value]) -> Value:
-        """See `Value.with_leaves`."""
         parts = [part.with_leaves(leaves) for part in self.parts]
-        return CustomValue(self.device, parts, self._dtype, self._shape)
+        return _CustomValue(self.device, parts, self._dtype, self._shape)
 
     def settle(self) -> Spec:
-        """See `Value.settle`."""
         for part in self.parts:
             part.settle()
         return self.spec
 
     def read(self, deadline: Deadline = FOREVER) -> Array:
-        """See `Value.read`."""
         copy: Value = self.device.copy(self, self.device.devices.local)
         return copy.read(deadline)
 
     def describe(self) -> str:
-        """See `Value.describe`."""
         return f"on {self.device} of [{'; '.join(part.describe() for part in self.parts)}]"
 
 
@@ -141,13 +135,13 @@ class CustomDevice:
             raise InvalidArgumentError(f"dtypes {listing(v.dtype for v in values)} are not one")
         dtype = None if dtype is None else as_dtype(dtype)
         return Tensor(
-            CustomValue(self._device, values, dtype, None if shape is None else tuple(shape))
+            _CustomValue(self._device, values, dtype, None if shape is None else tuple(shape))
         )
 
     def unwrap(self, tensor: Tensor) -> list[Tensor]:
         """Return the parts that `wrap` was given."""
         value = _own(tensor)
-        if not isinstance(value, CustomValue) or value.device is not self._device:
+        if not isinstance(value, _CustomValue) or value.device is not self._device:
             raise InvalidArgumentError(f"a tensor on {Tensor(value).device} is not on {self.name}")
         return [*map(Tensor, value.parts)]
 

@@ -27,7 +27,7 @@ from ringleader.core.ops import manipulation
 _DELETED = object()
 
 
-class _Link(NamedTuple):
+class _ReturnedView(NamedTuple):
     """A result that is a view. Its origin is a position in `given` and then `extras`."""
 
     origin: int | Base
@@ -46,7 +46,7 @@ class Aliasing:
     def __init__(self) -> None:
         self._written: list[int | Base] = []
         self._read: weakref.WeakSet[object] = weakref.WeakSet()
-        self._links: dict[int, _Link] = {}
+        self._links: dict[int, _ReturnedView] = {}
         # A position among the arguments' lists and dicts, and a key that the function set there.
         self._edits: list[tuple[int, Any]] = []
 
@@ -84,7 +84,9 @@ class Aliasing:
             if is_new:
                 positions[base] = add(base.value)
             ops = [(s._replace(operands=()), [*map(add, s.operands)]) for s in view.ops]
-            self._links[number] = _Link(positions.get(base, base), ops, view.layout.writable)
+            self._links[number] = _ReturnedView(
+                positions.get(base, base), ops, view.layout.writable
+            )
         return result, items, extras
 
     def overlaps(

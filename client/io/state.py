@@ -29,7 +29,7 @@ _MAPPINGS: dict[str, Any] = {
 }
 
 # The keys and indices that lead to a value.
-Path = tuple[Hashable, ...]
+KeyPath = tuple[Hashable, ...]
 
 
 class Flat(NamedTuple):
@@ -40,7 +40,7 @@ class Flat(NamedTuple):
 
 
 def flatten(
-    state: Any, *, prefix: str = "", is_leaf: Callable[[Path, Any], bool] = lambda *_: False
+    state: Any, *, prefix: str = "", is_leaf: Callable[[KeyPath, Any], bool] = lambda *_: False
 ) -> Flat:
     """Take state apart. A leaf's name is `prefix` and its path. `is_leaf` keeps a list whole."""
     flattener = _Flattener(prefix, is_leaf)
@@ -48,11 +48,11 @@ def flatten(
 
 
 class _Flattener:
-    def __init__(self, prefix: str, is_leaf: Callable[[Path, Any], bool]) -> None:
+    def __init__(self, prefix: str, is_leaf: Callable[[KeyPath, Any], bool]) -> None:
         self.leaves: dict[str, Any] = {}
         self._prefix, self._is_leaf = prefix, is_leaf
 
-    def describe(self, item: Any, path: Path) -> Any:
+    def describe(self, item: Any, path: KeyPath) -> Any:
         if len(path) > _MAX_DEPTH:
             raise InvalidArgumentError(
                 f"{quoted(path[0])} holds itself, or is nested more than {_MAX_DEPTH} deep"
@@ -84,7 +84,7 @@ class _Flattener:
         self.leaves[name] = item
         return {"torch" if torch_tensors.is_tensor(item) else "array": name}
 
-    def _describe_mapping(self, mapping: Mapping[Any, Any], path: Path) -> Any:
+    def _describe_mapping(self, mapping: Mapping[Any, Any], path: KeyPath) -> Any:
         kind = next((name for name, of in _MAPPINGS.items() if isinstance(mapping, of)), "dict")
         pairs = [[_describe_key(k), self.describe(v, (*path, k))] for k, v in mapping.items()]
         # A torch module's state has the version of each layer there, which says how to load it.
@@ -93,7 +93,7 @@ class _Flattener:
         return {kind: pairs}
 
 
-def _name(path: Path) -> str:
+def _name(path: KeyPath) -> str:
     return "/".join(map(str, path))
 
 

@@ -1,4 +1,4 @@
-"""Layout: where a view's elements would lie in NumPy's memory.
+"""ViewLayout: where a view's elements would lie in NumPy's memory.
 
 No tensor has strides, but they decide whether NumPy's reshape is a view or a copy.
 """
@@ -21,7 +21,7 @@ _SOME_LENGTH = 5040
 _NOTHING = np.empty((), np.dtype([]))
 
 
-class Layout(NamedTuple):
+class ViewLayout(NamedTuple):
     """What NumPy knows of an array besides its dtype and its memory."""
 
     shape: Shape
@@ -29,22 +29,22 @@ class Layout(NamedTuple):
     writable: bool
 
     @classmethod
-    def of(cls, array: Array) -> Layout:
+    def of(cls, array: Array) -> ViewLayout:
         """Return an array's layout."""
         return cls(array.shape, array.strides, array.flags.writeable)
 
-    def after(self, view: Callable[[Array], Array]) -> Layout | None:
+    def after(self, view: Callable[[Array], Array]) -> ViewLayout | None:
         """Return the layout of NumPy's view, or None if NumPy cannot make it."""
         try:
             array = as_strided(_NOTHING, self.shape, self.strides, writeable=self.writable)
-            return Layout.of(view(array))
+            return ViewLayout.of(view(array))
         except (ValueError, IndexError):
             return None
 
 
 @functools.lru_cache(maxsize=1024)
-def packed(shape: Dims) -> Layout:
+def packed(shape: Dims) -> ViewLayout:
     """Return the layout of a new array in C's order."""
     lengths = tuple(_SOME_LENGTH if length is None else length for length in shape)
     strides = tuple(rules.product(lengths[axis + 1 :]) for axis in range(len(lengths)))
-    return Layout(lengths, strides, True)
+    return ViewLayout(lengths, strides, True)

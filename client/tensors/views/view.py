@@ -19,7 +19,7 @@ from ringleader.client.dispatch.values import BorrowedValue, RemoteValue, Value
 from ringleader.client.execution.scheduler import defer_waits
 from ringleader.client.tensors.views import layouts, slicing
 from ringleader.client.tensors.views.base_value import Base
-from ringleader.client.tensors.views.layouts import Layout
+from ringleader.client.tensors.views.layouts import ViewLayout
 from ringleader.client.tensors.views.view_ops import ViewOp
 from ringleader.client.tensors.views.writes import Undo, Write
 from ringleader.core.deadline import Deadline
@@ -53,7 +53,7 @@ class View:
     __slots__ = ("_derived", "_layout", "_outline", "_parent", "_trace", "base", "ops")
 
     def __init__(
-        self, base: Base, ops: tuple[ViewOp, ...] = (), layout: Layout | None = None
+        self, base: Base, ops: tuple[ViewOp, ...] = (), layout: ViewLayout | None = None
     ) -> None:
         self.base, self.ops, self._layout, self._trace = base, ops, layout, scope.trace
         self._derived: _Derived | None = None
@@ -61,13 +61,13 @@ class View:
         self._parent: View | None = None
 
     @property
-    def layout(self) -> Layout:
+    def layout(self) -> ViewLayout:
         """The layout that NumPy's view would have."""
         if self._layout:
             return self._layout
         value = self.base.value
         if isinstance(value, BorrowedValue):
-            return Layout.of(value.memory)
+            return ViewLayout.of(value.memory)
         return layouts.packed(value.spec.shape)
 
     def child(self, view_op: ViewOp, value: Value | None = None) -> View:
@@ -97,7 +97,7 @@ class View:
 
     def descendant(self, ops: Sequence[ViewOp], value: Value) -> View:
         """Like `child`, for several ops whose result is at hand."""
-        layout: Layout | None = self.layout
+        layout: ViewLayout | None = self.layout
         for view_op in ops:
             layout = None if layout is None else view_op.layout(layout, value.spec.shape)
         if layout is None:

@@ -14,7 +14,7 @@ from ringleader.client.dispatch.inference import QUICK_BYTES, predict
 from ringleader.client.dispatch.scopes import scope
 from ringleader.client.dispatch.values import BorrowedValue, LocalValue, Value
 from ringleader.client.tensors.views import layouts
-from ringleader.client.tensors.views.layouts import Layout
+from ringleader.client.tensors.views.layouts import ViewLayout
 from ringleader.client.tensors.views.writes import Write
 from ringleader.core.dtypes import Array
 from ringleader.core.ops import Dims, OpDef, calculus, elementwise, indexing, linalg, rules
@@ -59,13 +59,15 @@ class ViewOp(NamedTuple):
         assert inverse is not None
         return inverse(self, before, after)
 
-    def layout(self, before: Layout, shape: Dims) -> Layout | None:
+    def layout(self, before: ViewLayout, shape: Dims) -> ViewLayout | None:
         """Return the layout of the result, which has `shape`, or None if NumPy would copy."""
         return _layout(before, self.op, shape, *self.attributes.items())
 
 
 @functools.lru_cache(maxsize=4096)
-def _layout(before: Layout, op: OpDef, shape: Dims, *attributes: tuple[str, Any]) -> Layout | None:
+def _layout(
+    before: ViewLayout, op: OpDef, shape: Dims, *attributes: tuple[str, Any]
+) -> ViewLayout | None:
     rule = _RULES[op]
     if op in (elementwise.real, elementwise.imag):
         return before
