@@ -25,8 +25,8 @@ from ringleader.cluster.server_def import ServerDef
 from ringleader.collective.group import Group
 from ringleader.collective.mailbox import ANY
 from ringleader.core.graphs.graph import Graph
+from ringleader.launch.init import init
 from ringleader.launch.local_cluster import LocalCluster
-from ringleader.launch.world import init
 from ringleader.server.server import Server
 
 if _typing.TYPE_CHECKING:

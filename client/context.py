@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
-from ringleader.client.discovery import ClusterView, discover
+from ringleader.client.discovery import DiscoveredCluster, discover
 from ringleader.client.dispatch import collectives, placement
 from ringleader.client.dispatch.device import DeviceSet
 from ringleader.client.dispatch.dispatcher import dispatch
@@ -24,16 +24,16 @@ from ringleader.cluster.config.settings import Settings
 from ringleader.cluster.config.spec import ClusterSpec, find_task
 from ringleader.cluster.config.tls import TLS
 from ringleader.cluster.rpc import loop
-from ringleader.core import exit_status
 from ringleader.core.deadline import Deadline, seconds
 from ringleader.core.device_name import LOCAL_TASK
 from ringleader.core.errors import InvalidArgumentError, InvalidTypeError, RingleaderError
 from ringleader.core.ops import OpDef
+from ringleader.core.process import exit_status
 from ringleader.core.text import listing, quoted
 from ringleader.proto.worker_pb2 import Op
-from ringleader.runtime import collective_ops
 from ringleader.runtime.memory import MemoryUsage
-from ringleader.runtime.stream_ops import nothing
+from ringleader.runtime.ops import collective_ops
+from ringleader.runtime.ops.stream_ops import nothing
 
 _LEADER_TIMEOUT = 30.0
 _LOCAL_CLUSTER = ClusterSpec({"localhost": ["localhost:0"]})
@@ -51,7 +51,7 @@ class Context:
     ) -> None:
         self._open(None, mode, soft_placement, log_placement)
 
-    def _open(self, cluster: ClusterView | None, mode: str, soft: bool, logged: bool) -> None:
+    def _open(self, cluster: DiscoveredCluster | None, mode: str, soft: bool, logged: bool) -> None:
         self._client = Client(cluster, mode)
         self._client.logs_placement = logged
         self._devices = DeviceSet(self._client, soft=soft)
@@ -203,7 +203,7 @@ class Context:
         if target.custom:
             raise InvalidArgumentError(f"{target} holds nothing itself: ask for a real device")
         if target.is_local:
-            return self._client.local_ledger.usage
+            return self._client.local_counter.usage
         connection, scheduler = self._client.connection(target.task), Scheduler(False, 0)
         # Tensors that have been dropped must be released before they are counted.
         streams = [stream for stream in connection.streams if stream.idle]

@@ -34,7 +34,7 @@ from ringleader.core.errors import (
     UnavailableError,
 )
 from ringleader.core.text import quoted
-from ringleader.proto.cluster_pb2 import Description
+from ringleader.proto.cluster_pb2 import TaskDescription
 from ringleader.runtime.contacts import Contact
 
 # Once enough tasks have answered, the rest get this long to say what devices they have.
@@ -43,7 +43,7 @@ _BRIEF_SECONDS = 1.0
 
 
 @dataclasses.dataclass(frozen=True)
-class ClusterView:
+class DiscoveredCluster:
     """A cluster as one client sees it."""
 
     spec: ClusterSpec
@@ -85,7 +85,7 @@ class ClusterView:
         reply = await self.cluster_client.ask(self.peers[task], min(_BRIEF_SECONDS, timeout))
         if type(reply) is UnavailableError and timeout > _BRIEF_SECONDS:
             reply = await self.cluster_client.ask(self.peers[task], timeout - _BRIEF_SECONDS)
-        return isinstance(reply, Description | Busy)
+        return isinstance(reply, TaskDescription | Busy)
 
     @functools.cached_property
     def _is_one_cluster(self) -> bool:
@@ -99,7 +99,7 @@ def discover(
     deadline: Deadline,
     min_tasks: int | None = None,
     address_map: Mapping[str, str] | None = None,
-) -> ClusterView:
+) -> DiscoveredCluster:
     """Return the cluster once `min_tasks` of its tasks answer, or by default all."""
     cluster_client = ClusterClient(Identity(incarnation=random_id()), settings)
     forwards = _read_address_map(address_map or {})
@@ -122,7 +122,7 @@ def discover(
         one, other, *_ = clusters.values()
         raise FailedPreconditionError(f"{one} and {other} are in different clusters")
     (cluster_id,) = clusters
-    return ClusterView(
+    return DiscoveredCluster(
         spec,
         cluster_client.me,
         settings,
@@ -135,7 +135,7 @@ def discover(
     )
 
 
-def rediscover(cluster: ClusterView, target: Any, deadline: Deadline) -> ClusterView:
+def rediscover(cluster: DiscoveredCluster, target: Any, deadline: Deadline) -> DiscoveredCluster:
     """Return another set of tasks, once the new ones have answered.
 
     Each may have been started from a ServerDef of its own, and have another name there.
@@ -157,7 +157,7 @@ def rediscover(cluster: ClusterView, target: Any, deadline: Deadline) -> Cluster
     replies = {peer.name: reply for peer, reply in answers.items()}
     # A task that stays need not be up, but it may have been restarted from another ServerDef.
     again = loop.run(cluster.cluster_client.ask_all([asked[task] for task in old], _BRIEF_SECONDS))
-    replies |= {t: r for t, r in zip(old, again, strict=True) if isinstance(r, Description)}
+    replies |= {t: r for t, r in zip(old, again, strict=True) if isinstance(r, TaskDescription)}
 
     peers = {task: cluster.peers.get(task, peer) for task, peer in asked.items()}
     cpu_counts = {task: cluster.cpu_counts.get(task, 1) for task in asked}
@@ -222,7 +222,7 @@ def _peer(address: str, identity: Identity, forwards: dict[Address, str]) -> cha
 
 async def _await_tasks(
     cluster_client: ClusterClient, peers: list[channels.Peer], needed: int, deadline: Deadline
-) -> dict[channels.Peer, Description]:
+) -> dict[channels.Peer, TaskDescription]:
     latest: dict[channels.Peer, Reply] = {
         peer: UnavailableError(f"{peer}: no answer") for peer in peers
     }
@@ -237,12 +237,12 @@ async def _await_tasks(
                 return
             await asyncio.sleep(POLL_INTERVAL)
 
-    def answers() -> dict[channels.Peer, Description]:
+    def answers() -> dict[channels.Peer, TaskDescription]:
         for reply in latest.values():
             # Waiting will not mend a wrong token, version or task.
-            if not isinstance(reply, Description | UnavailableError):
+            if not isinstance(reply, TaskDescription | UnavailableError):
                 raise reply
-        return {peer: reply for peer, reply in latest.items() if isinstance(reply, Description)}
+        return {peer: reply for peer, reply in latest.items() if isinstance(reply, TaskDescription)}
 
     polls = {loop.spawn(poll(peer)) for peer in latest}
     try:

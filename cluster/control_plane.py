@@ -34,7 +34,7 @@ from ringleader.cluster.server_def import ServerDef
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import DeadlineExceededError, FailedPreconditionError, UnavailableError
 from ringleader.proto import cluster_pb2
-from ringleader.proto.cluster_pb2 import Description
+from ringleader.proto.cluster_pb2 import TaskDescription
 from ringleader.proto.supervisor_pb2 import EnterRequest
 
 _PROBE_TIMEOUT = 1.0
@@ -51,7 +51,7 @@ class ControlPlane:
         self.settings = settings
         self.identity = Identity(server_def.cluster_id, server_def.task, random_id())
         # Functions that fill in what higher layers know for this task's description.
-        self.describers: list[Callable[[Description], None]] = []
+        self.describers: list[Callable[[TaskDescription], None]] = []
         self.cluster_client = ClusterClient(self.identity, settings)
         self.member_service = MemberService(self.identity, server_def.cluster.tasks)
         self._launcher = supervision.SupervisorInfo.find(server_def)
@@ -100,9 +100,9 @@ class ControlPlane:
             return channels.Peer(self._own_address(), who, certified_host=self.address.host)
         return channels.Peer(self.server_def.cluster.address(task), who)
 
-    def describe(self) -> Description:
+    def describe(self) -> TaskDescription:
         """Say who this task is, whom it follows and what it holds."""
-        description = Description(
+        description = TaskDescription(
             task=self.identity.task,
             incarnation=self.identity.incarnation,
             cluster_id=self.identity.cluster_id,
@@ -182,10 +182,10 @@ class ControlPlane:
             tasks = worlds(self.server_def.cluster)
             self._leader_service = LeaderService(me, tasks, self._elector, self._watch)
 
-    async def _ask_leader(self) -> Description | None:
+    async def _ask_leader(self) -> TaskDescription | None:
         if hint := self._elector.leader:
             reply = await self.cluster_client.ask(self.peer(hint), DIAGNOSIS_TIMEOUT)
-            if isinstance(reply, Description) and reply.leader == hint:
+            if isinstance(reply, TaskDescription) and reply.leader == hint:
                 return reply
         return None
 

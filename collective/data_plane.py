@@ -17,7 +17,7 @@ from ringleader.collective.transport.control_stream import ControlStream
 from ringleader.collective.transport.negotiation import Keeper
 from ringleader.core.encoding import encode_error
 from ringleader.core.errors import InvalidArgumentError, PeerLostError
-from ringleader.proto.cluster_pb2 import Description
+from ringleader.proto.cluster_pb2 import TaskDescription
 from ringleader.proto.data_plane_pb2 import Frame, GoAway, Hello
 from ringleader.proto.recorder_pb2 import Activity, InspectRequest, Participant
 
@@ -133,7 +133,7 @@ class DataPlane:
         while isinstance(reply := await self.control_plane.cluster_client.ask(peer, timeout), Busy):
             _log.info("%s is waiting to leave, for %s", me, reply)
 
-    def _describe(self, description: Description) -> None:
+    def _describe(self, description: TaskDescription) -> None:
         used = {name for account in self.accounts() for name in account.transports}
         description.transports.extend(sorted(used))
 

@@ -11,8 +11,8 @@ from typing import Any, Protocol, Self, TypeAlias
 from ringleader.collective.callbacks import Callbacks
 from ringleader.collective.engine.lanes import Outcome, Purpose, Request
 from ringleader.collective.failures import Failures
-from ringleader.core import locks
 from ringleader.core.errors import CancelledError
+from ringleader.core.process import locks
 
 # A result, or else an error.
 Ending: TypeAlias = tuple[Any, BaseException | None]
@@ -42,7 +42,7 @@ class Source(Protocol):
         """Have `settle` called when the request has ended."""
 
 
-class RequestFuture(concurrent.futures.Future[Any]):
+class RequestFuture(locks.Future[Any]):
     """A future that asks its request, and advances it while it waits.
 
     An ordinary future's lock, and the thread that would set its result, cost more than a small

@@ -14,12 +14,12 @@ from ringleader.collective.lifetime import Lifetime
 from ringleader.collective.mailbox import ANY, Status, Wildcard
 from ringleader.collective.operations import kinds, objects
 from ringleader.collective.operations.arguments import rank_in
-from ringleader.core import exit_status
 from ringleader.core.arguments import integer
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import AbortedError, FailedPreconditionError, InvalidArgumentError
+from ringleader.core.process import exit_status
+from ringleader.core.process.threads import in_background
 from ringleader.core.text import quoted
-from ringleader.core.threads import in_background
 
 Counts: TypeAlias = Sequence[int] | np.ndarray[Any, Any] | None
 

@@ -12,9 +12,9 @@ from ringleader.collective import failures
 from ringleader.collective.communicator import Communicator
 from ringleader.collective.elastic.participant import Participant
 from ringleader.collective.engine.lanes import Request
-from ringleader.core import exit_status
 from ringleader.core.errors import RingleaderError
-from ringleader.core.threads import in_background
+from ringleader.core.process import exit_status
+from ringleader.core.process.threads import in_background
 
 
 class Lifetime:

@@ -21,7 +21,7 @@ from ringleader.collective.operations import arrays, object_encoding, signatures
 from ringleader.collective.operations.arguments import rank_in
 from ringleader.collective.operations.arrays import Prepared
 from ringleader.core.arguments import integer
-from ringleader.core.conversion import to_array
+from ringleader.core.arrays.conversion import to_array
 from ringleader.core.deadline import Deadline, seconds
 from ringleader.core.dtypes import Array, DType, Shape
 from ringleader.core.errors import InvalidArgumentError, RingleaderError, translate

@@ -21,7 +21,6 @@ from ringleader.collective.health.recorder import FlightRecorder
 from ringleader.collective.transport import negotiation, shm
 from ringleader.collective.transport.control_stream import ControlStream
 from ringleader.collective.transport.link import Link
-from ringleader.core import locks
 from ringleader.core.encoding import decode_error, encode_error
 from ringleader.core.errors import (
     AbortedError,
@@ -31,6 +30,7 @@ from ringleader.core.errors import (
     RingleaderError,
     translate,
 )
+from ringleader.core.process import locks
 from ringleader.core.text import listing, printable
 from ringleader.proto.data_plane_pb2 import GoAway, Hello
 from ringleader.proto.recorder_pb2 import Participant

@@ -10,7 +10,7 @@ from ringleader.collective.operations import arrays, kinds
 from ringleader.collective.operations.arrays import Prepared
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import FailedPreconditionError, PeerLostError
-from ringleader.core.threads import started_future
+from ringleader.core.process.threads import started_future
 from ringleader.storage.checkpoints import writers
 
 _SHOULD_REGROUP = kinds.ALL_REDUCE.serving("should_regroup")

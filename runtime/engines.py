@@ -15,8 +15,8 @@ from ringleader.core.graphs.graph import Graph
 from ringleader.core.graphs.nodes import Edge, Node
 from ringleader.core.ops import Spec
 from ringleader.core.text import listing, quoted
+from ringleader.runtime.call_frame import CallFrame
 from ringleader.runtime.execution import evaluate, located
-from ringleader.runtime.frame import Frame
 
 Arrays: TypeAlias = Sequence[Array]
 # If given, it gets the seconds that each node takes, by the node's name.
@@ -30,7 +30,7 @@ class Engine:
         self.graph = graph
         self.input_count, self.output_count = len(graph.inputs), len(graph.outputs)
 
-    def __call__(self, frame: Frame, inputs: Arrays, timings: Timings = None) -> Arrays:
+    def __call__(self, frame: CallFrame, inputs: Arrays, timings: Timings = None) -> Arrays:
         """Return the graph's outputs. Extra inputs are ignored."""
         raise NotImplementedError
 
@@ -43,7 +43,7 @@ class Engine:
             return functools.partial(op.kernel, **attributes)
         dynamic = self._is_dynamic(node)
 
-        def run(frame: Frame, *inputs: Array) -> list[Array]:
+        def run(frame: CallFrame, *inputs: Array) -> list[Array]:
             if dynamic:
                 frame.check_op(op, inputs, attributes)
             return evaluate(op, inputs, attributes)
@@ -69,7 +69,7 @@ class ReferenceEngine(Engine):
         self._runners = {n: self._runner(n) for n in graph.nodes if n.op != ops.input.name}
         self._last_uses = analysis.last_uses(graph)
 
-    def __call__(self, frame: Frame, inputs: Arrays, timings: Timings = None) -> Arrays:
+    def __call__(self, frame: CallFrame, inputs: Arrays, timings: Timings = None) -> Arrays:
         """See `Engine.__call__`."""
         values = {Edge(name): x for name, x in zip(self.graph.inputs, inputs, strict=False)}
         for node, runner in self._runners.items():
@@ -128,7 +128,7 @@ class TunedEngine(Engine):
             return kernel
         return None if op.many_outputs else lambda *inputs: np.asarray(kernel(*inputs))
 
-    def __call__(self, frame: Frame, inputs: Arrays, timings: Timings = None) -> Arrays:
+    def __call__(self, frame: CallFrame, inputs: Arrays, timings: Timings = None) -> Arrays:
         """See `Engine.__call__`."""
         values = self._start.copy()
         values[: 1 + self.input_count] = [frame, *inputs[: self.input_count]]

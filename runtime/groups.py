@@ -21,11 +21,11 @@ from ringleader.collective.operations import kinds
 from ringleader.collective.operations.kinds import Kind
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import InvalidArgumentError, RingleaderError
-from ringleader.core.threads import CallQueue
+from ringleader.core.process.threads import CallQueue
 from ringleader.runtime.contacts import Contacts, find_peer
 
 
-class Lineup(NamedTuple):
+class GroupRef(NamedTuple):
     """A group as a client's op names it: its id, and each member's task in rank order."""
 
     group: str
@@ -34,13 +34,15 @@ class Lineup(NamedTuple):
 
 
 class _LocalMembers:
-    def __init__(self, plane: DataPlane, lineup: Lineup) -> None:
-        peers = [find_peer(plane.control_plane, task, lineup.contacts) for task in lineup.tasks]
+    def __init__(self, plane: DataPlane, group_ref: GroupRef) -> None:
+        peers = [
+            find_peer(plane.control_plane, task, group_ref.contacts) for task in group_ref.tasks
+        ]
         me = dataclasses.replace(plane.control_plane.identity, incarnation="")
         ranks = [rank for rank, peer in enumerate(peers) if peer.identity == me]
         if not ranks:
             raise InvalidArgumentError("this task is not in the collective's group")
-        spec = GroupSpec(lineup.group, f"client group {lineup.group[:6]}", peers)
+        spec = GroupSpec(group_ref.group, f"client group {group_ref.group[:6]}", peers)
         self.members = [create_communicator(plane, spec, rank) for rank in ranks]
         self.formed = False
         self._helpers = [CallQueue("ringleader-group") for _ in ranks[1:]]
@@ -87,35 +89,35 @@ class ClientGroups:
 
     def perform(
         self,
-        lineup: Lineup,
+        group_ref: GroupRef,
         kind: Kind,
         arguments: Sequence[dict[str, Any]],
         timeout: float,
     ) -> list[Any]:
         """Call `Communicator.perform` for each of this task's members, in rank order."""
-        return self._local(lineup).perform(kind, arguments, timeout)
+        return self._local(group_ref).perform(kind, arguments, timeout)
 
     @contextlib.contextmanager
-    def joint_work(self, lineup: Lineup, timeout: float) -> Iterator[Mailbox]:
+    def joint_work(self, group_ref: GroupRef, timeout: float) -> Iterator[Mailbox]:
         """Run a block that one member on each task runs, and that succeeds on all or on none."""
-        if not (local := self._local(lineup)).formed:
+        if not (local := self._local(group_ref)).formed:
             local.perform(kinds.BARRIER, [{}], timeout)
         mesh = local.members[0].mesh
         mesh.needs_next_call = True
-        self.check(lineup)
+        self.check(group_ref)
         yield local.mailbox
         mesh.needs_next_call = False
         local.perform(kinds.BARRIER, [{}], timeout)
 
-    def check(self, lineup: Lineup) -> None:
+    def check(self, group_ref: GroupRef) -> None:
         """Raise if the group's next call is sure to fail."""
-        mesh = self._local(lineup).members[0].mesh
+        mesh = self._local(group_ref).members[0].mesh
         if mesh.calls + 1 > mesh.last_call:
             raise mesh.refusal()
 
-    def withdraw(self, lineup: Lineup, error: RingleaderError) -> None:
+    def withdraw(self, group_ref: GroupRef, error: RingleaderError) -> None:
         """Have the group's next call fail with `error` on every task, without waiting for them."""
-        for member in self._local(lineup).members:
+        for member in self._local(group_ref).members:
             member.mesh.fail(error, between_calls=True)
 
     def abort(self, group: str | None, error: RingleaderError) -> None:
@@ -140,9 +142,9 @@ class ClientGroups:
         for group in list(self._groups):
             self.close(group)
 
-    def _local(self, lineup: Lineup) -> _LocalMembers:
-        if (group := lineup.group) not in self._groups:
-            created = _LocalMembers(self._plane, lineup)
+    def _local(self, group_ref: GroupRef) -> _LocalMembers:
+        if (group := group_ref.group) not in self._groups:
+            created = _LocalMembers(self._plane, group_ref)
             with self._lock:
                 self._groups[group] = created
                 error = self._aborts.get(group) or self._aborts.get(None)

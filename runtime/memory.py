@@ -47,7 +47,7 @@ def return_freed_memory() -> None:
         trim(0)
 
 
-class Ledger:
+class MemoryCounter:
     """Counts one device's tensors. It takes no lock, because finalizers use it."""
 
     def __init__(self) -> None:
@@ -97,11 +97,11 @@ class TensorStore:
     """Tensors by handle. The output of a failed op is stored as its error."""
 
     def __init__(self, cpu_count: int, budget: Budget) -> None:
-        self._ledgers = [Ledger() for _ in range(cpu_count)]
+        self._counters = [MemoryCounter() for _ in range(cpu_count)]
         # A function is stored like a tensor, but is on no device.
-        self.functions = Ledger()
+        self.functions = MemoryCounter()
         self._budget = budget
-        self._tensors: dict[int, tuple[Array, Ledger | None]] = {}
+        self._tensors: dict[int, tuple[Array, MemoryCounter | None]] = {}
         self._reserved: dict[int, int] = {}
         self._errors: dict[int, RingleaderError] = {}
         self._closed = False
@@ -109,7 +109,7 @@ class TensorStore:
     @property
     def usages(self) -> list[MemoryUsage]:
         """Each device's counts."""
-        return [ledger.usage for ledger in self._ledgers]
+        return [counter.usage for counter in self._counters]
 
     @property
     def room(self) -> int:
@@ -121,11 +121,11 @@ class TensorStore:
         self._budget.charge(size)
         self._budget.refund(size)
 
-    def ledger(self, device: int) -> Ledger:
+    def counter(self, device: int) -> MemoryCounter:
         """Return a device's counts."""
-        if device >= len(self._ledgers):
+        if device >= len(self._counters):
             raise InvalidArgumentError(f"this worker has no device CPU:{device}")
-        return self._ledgers[device]
+        return self._counters[device]
 
     def reserve(self, handle: int, size: int) -> None:
         """Make room for a tensor before it is allocated, until it is stored or released."""
@@ -138,23 +138,23 @@ class TensorStore:
     def borrowed(self, size: int, device: int, *, reserved: int = 0) -> Iterator[None]:
         """Count a function's working memory for a block. `reserved` bytes are charged already."""
         self._budget.charge(more := max(0, size - reserved))
-        self.ledger(device).add(size)
+        self.counter(device).add(size)
         try:
             yield
         finally:
-            self.ledger(device).remove(size)
+            self.counter(device).remove(size)
             self._budget.refund(more)
 
     def put(self, handle: int, array: Array, device: int) -> None:
         """Store a tensor, which nobody may change afterwards."""
-        ledger = self.ledger(device) if hasattr(array, "dtype") else self.functions
+        counter = self.counter(device) if hasattr(array, "dtype") else self.functions
         if handle in self._tensors:
             raise InvalidArgumentError(f"handle {handle} is in use")
         if (reserved := self._reserved.pop(handle, 0)) != array.nbytes:
             self._budget.refund(reserved)
             self._budget.charge(array.nbytes)
-        ledger.add(array.nbytes)
-        self._tensors[handle] = array, ledger
+        counter.add(array.nbytes)
+        self._tensors[handle] = array, counter
         if self._closed:
             self.release(handle)
 
@@ -192,9 +192,9 @@ class TensorStore:
     def release(self, handle: int) -> None:
         """Forget a handle, whatever became of its op."""
         if entry := self._tensors.pop(handle, None):
-            array, ledger = entry
-            if ledger:
-                ledger.remove(array.nbytes)
+            array, counter = entry
+            if counter:
+                counter.remove(array.nbytes)
                 self._budget.refund(array.nbytes)
         else:
             self._budget.refund(self._reserved.pop(handle, 0))

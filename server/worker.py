@@ -14,8 +14,8 @@ from ringleader.cluster.rpc import loop
 from ringleader.cluster.server_def import ServerDef
 from ringleader.collective.engine import native_core
 from ringleader.collective.transport import transports
-from ringleader.core import container
 from ringleader.core.deadline import Deadline
+from ringleader.core.process import container
 from ringleader.server.health import Health
 from ringleader.server.worker_service import WorkerService
 

@@ -14,7 +14,6 @@ from ringleader.cluster.rpc.handshake import Identity
 from ringleader.collective.data_plane import DataPlane
 from ringleader.collective.transport import transfer
 from ringleader.collective.transport.control_stream import ControlStream
-from ringleader.core import container
 from ringleader.core.deadline import Deadline
 from ringleader.core.dtypes import Array
 from ringleader.core.errors import (
@@ -27,15 +26,16 @@ from ringleader.core.errors import (
     UnavailableError,
 )
 from ringleader.core.ops import OPS
+from ringleader.core.process import container
 from ringleader.proto import worker_pb2
-from ringleader.proto.cluster_pb2 import Description
+from ringleader.proto.cluster_pb2 import TaskDescription
 from ringleader.proto.data_plane_pb2 import Transfer
-from ringleader.runtime import function_ops, storage_ops, stream_ops  # noqa: F401 (they define ops)
 from ringleader.runtime.contacts import Contacts, find_peer
 from ringleader.runtime.groups import ClientGroups
 from ringleader.runtime.kernel_context import KernelContext
 from ringleader.runtime.memory import Budget, TensorStore, resident_bytes, return_freed_memory
 from ringleader.runtime.op_runner import OpRunner
+from ringleader.runtime.ops import function_ops, storage_ops, stream_ops  # noqa: F401 (define ops)
 from ringleader.server.op_stream import OpStream
 from ringleader.storage.files import Files
 from ringleader.storage.plugins import connections
@@ -169,7 +169,7 @@ class WorkerService:
     async def _measure_memory(
         self, request: Any, context: channels.Context, sender: Identity
     ) -> Any:
-        usage = self._connection(request.connection).store.ledger(request.device).usage
+        usage = self._connection(request.connection).store.counter(request.device).usage
         return worker_pb2.MemoryUsage(**usage._asdict())
 
     async def _serve_transfers(self, stream: ControlStream) -> None:
@@ -243,7 +243,7 @@ class WorkerService:
         others = (op for op in ops if op.name not in OPS or not OPS[op.name].collective)
         return [f"{op.name}, submitted at {op.site}" for op in others]
 
-    def _describe(self, description: Description) -> None:
+    def _describe(self, description: TaskDescription) -> None:
         usages = [usage for each in self._connections.values() for usage in each.store.usages]
         description.resident_bytes = resident_bytes()
         description.filesystems.update({"file": "built in", **connections.installed()})

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from ringleader.cluster.config.settings import StorageSettings
 from ringleader.storage import progress, urls
-from ringleader.storage.backend import Backend, Reader, explained
-from ringleader.storage.block_cache import BlockCache
-from ringleader.storage.identity import FileId
-from ringleader.storage.local import LocalBackend
-from ringleader.storage.remote import RemoteBackend
+from ringleader.storage.filesystems.backend import Backend, Reader, explained
+from ringleader.storage.filesystems.block_cache import BlockCache
+from ringleader.storage.filesystems.identity import FileId
+from ringleader.storage.filesystems.local import LocalBackend
+from ringleader.storage.filesystems.remote import RemoteBackend
 from ringleader.storage.urls import Url
 
 _CHUNK_BYTES = 8 << 20
@@ -84,7 +84,7 @@ class Files:
         with self._backend("remove files from", url) as (backend, resolved):
             backend.remove(resolved, names)
 
-    def showing(
+    def progress_bar(
         self, verb: str, url: Url, total: int
     ) -> contextlib.AbstractContextManager[progress.Advance]:
         """Show a progress bar for a long transfer, unless this is a worker."""

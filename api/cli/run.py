@@ -5,8 +5,7 @@ import sys
 import click
 
 from ringleader.cluster.config.environment import split_addresses
-from ringleader.launch import layout
-from ringleader.launch.job import launcher
+from ringleader.launch.job import addressing, launcher
 from ringleader.launch.local_cluster import MAX_WORKERS
 
 
@@ -23,7 +22,7 @@ from ringleader.launch.local_cluster import MAX_WORKERS
     "--hosts",
     metavar="A,B[:PORT],...",
     default="",
-    help=f"Every host. Each uses N + 1 ports from PORT, by default {layout.DEFAULT_PORT}.",
+    help=f"Every host. Each uses N + 1 ports from PORT, by default {addressing.DEFAULT_PORT}.",
 )
 @click.option(
     "--host-index", type=click.IntRange(0), metavar="I", help="This host's place in --hosts."

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import click
 
-from ringleader.client.discovery import ClusterView, discover
+from ringleader.client.discovery import DiscoveredCluster, discover
 from ringleader.cluster.config.environment import split_addresses
 from ringleader.cluster.config.settings import Settings
 from ringleader.cluster.config.tls import TLS
@@ -30,7 +30,7 @@ def options(command: F) -> F:
     return click.argument("address", metavar="ADDRESS|PID")(timeout(command))
 
 
-def find(address: str, timeout: float) -> ClusterView:
+def find(address: str, timeout: float) -> DiscoveredCluster:
     """Return the cluster of the worker at an address, or of a launcher or one of its ranks."""
     if not (address.isascii() and address.isdigit()):
         return discover(address, Settings.resolve(), Deadline(timeout), min_tasks=1)

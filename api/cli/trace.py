@@ -9,7 +9,7 @@ from typing import IO, Any, NamedTuple
 import click
 
 from ringleader.cli import target
-from ringleader.client.discovery import ClusterView
+from ringleader.client.discovery import DiscoveredCluster
 from ringleader.cluster.rpc import channels, loop
 from ringleader.collective.health.recorder import SERVICE
 from ringleader.core.errors import RingleaderError
@@ -55,12 +55,14 @@ def trace(address: str, timeout: float, output: IO[str]) -> None:
     click.echo(f"{calls} calls from {len(records)} of {len(answers)} tasks", err=True)
 
 
-async def _fetch_all(view: ClusterView, timeout: float) -> list[_TaskRecord | RingleaderError]:
+async def _fetch_all(
+    view: DiscoveredCluster, timeout: float
+) -> list[_TaskRecord | RingleaderError]:
     return await asyncio.gather(*(_fetch(view, peer, timeout) for peer in view.peers.values()))
 
 
 async def _fetch(
-    view: ClusterView, peer: channels.Peer, timeout: float
+    view: DiscoveredCluster, peer: channels.Peer, timeout: float
 ) -> _TaskRecord | RingleaderError:
     async with channels.Channel(peer, view.me, view.settings) as channel:
         try:

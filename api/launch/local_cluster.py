@@ -21,7 +21,7 @@ from ringleader.core.deadline import Deadline
 from ringleader.core.device_name import DeviceName
 from ringleader.core.errors import DeadlineExceededError, FailedPreconditionError, UnavailableError
 from ringleader.launch import process_tree, processes, user_modules
-from ringleader.proto.cluster_pb2 import Description
+from ringleader.proto.cluster_pb2 import TaskDescription
 
 MAX_WORKERS = 1024
 _WORKER = "ringleader.launch.worker_process"
@@ -151,7 +151,7 @@ class LocalCluster:
         deadline = Deadline(_START_TIMEOUT + len(tasks))
         while True:
             replies = loop.run(cluster_client.ask_all(peers, 5))
-            leaders = [reply.leader for reply in replies if isinstance(reply, Description)]
+            leaders = [reply.leader for reply in replies if isinstance(reply, TaskDescription)]
             has_leader = len(set(leaders)) == 1 and all(leaders)
             if len(leaders) == len(peers) and (has_leader or not need_leader):
                 return

@@ -10,7 +10,7 @@ import portpicker
 from ringleader.cluster.config import tokens
 from ringleader.cluster.config.address import LOOPBACK
 from ringleader.cluster.config.settings import Settings
-from ringleader.core import container
+from ringleader.core.process import container
 
 
 def reserve_port(until: contextlib.ExitStack) -> int:

@@ -16,7 +16,7 @@ from ringleader.collective.engine.plan import Part
 from ringleader.collective.operations import arrays, kinds, objects
 from ringleader.collective.operations.arguments import rank_in, row_counts
 from ringleader.collective.operations.arrays import Prepared
-from ringleader.core.dlpack import as_array
+from ringleader.core.arrays.dlpack import as_array
 from ringleader.core.dtypes import Array, DType
 from ringleader.core.errors import InvalidArgumentError, UnimplementedError
 

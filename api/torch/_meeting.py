@@ -9,7 +9,7 @@ from ringleader.cluster.address import LOOPBACK, hold_port, host_id
 from ringleader.cluster.environment import variable
 from ringleader.cluster.server_def import ServerDef
 from ringleader.collective.group import Group
-from ringleader.launch.world import init
+from ringleader.launch.init import init
 
 
 def meet(store: Any, rank: int, size: int, timeout: float) -> Group:

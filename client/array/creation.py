@@ -12,8 +12,8 @@ from ringleader.client.dispatch import placement
 from ringleader.client.dispatch.values import BorrowedValue
 from ringleader.client.tensors.operands import snapshot
 from ringleader.client.tensors.tensor import Tensor, apply, asarray, copy_of, tensor_of
-from ringleader.core import dlpack
 from ringleader.core.arguments import integer, integers
+from ringleader.core.arrays import dlpack
 from ringleader.core.dtypes import DType, as_dtype
 from ringleader.core.errors import InvalidArgumentError, InvalidBufferError, InvalidTypeError
 from ringleader.core.ops import calculus, creation, manipulation

@@ -21,7 +21,7 @@ from ringleader.core.errors import (
     UnimplementedError,
 )
 from ringleader.core.ops.manipulation import identity
-from ringleader.runtime import collective_ops
+from ringleader.runtime.ops import collective_ops
 
 
 class ParallelDevice(CustomDevice):

@@ -14,7 +14,7 @@ from ringleader.core.dtypes import is_string
 from ringleader.core.errors import InvalidArgumentError
 from ringleader.core.ops import OpDef, manipulation
 from ringleader.core.ops.rules import promote
-from ringleader.runtime import collective_ops
+from ringleader.runtime.ops import collective_ops
 
 
 def exchange(

@@ -13,7 +13,7 @@ from ringleader.client.execution.call_site import calling_line
 from ringleader.client.execution.operation import Operation
 from ringleader.core.deadline import seconds
 from ringleader.core.ops import OpDef, Spec
-from ringleader.runtime import collective_ops
+from ringleader.runtime.ops import collective_ops
 
 
 class TaskCall(NamedTuple):

@@ -19,13 +19,13 @@ from ringleader.core.dtypes import Array
 from ringleader.core.errors import InvalidArgumentError
 from ringleader.core.ops import OpDef, Spec, manipulation
 from ringleader.proto.worker_pb2 import Op
-from ringleader.runtime import stream_ops
+from ringleader.runtime.call_frame import CallFrame
 from ringleader.runtime.execution import compute, evaluate
-from ringleader.runtime.frame import Frame
+from ringleader.runtime.ops import stream_ops
 
 # An op with many inputs, such as `stack`, must still fit in a message.
 _MAX_INLINED_BYTES = 1 << 20
-_LOCAL_FRAME = Frame(lambda: None)
+_LOCAL_FRAME = CallFrame(lambda: None)
 # NumPy keeps its warnings' settings in a context variable. This is far faster than `errstate`.
 _quiet = contextvars.Context()
 _quiet.run(np.seterr, all="ignore")

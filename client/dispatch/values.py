@@ -19,7 +19,7 @@ from ringleader.core.dtypes import Array, DType
 from ringleader.core.graphs.nodes import Edge
 from ringleader.core.ops import Spec
 from ringleader.proto import core_pb2
-from ringleader.runtime.memory import OUTPUT_BITS, Ledger
+from ringleader.runtime.memory import OUTPUT_BITS, MemoryCounter
 
 _MAX_SHOWN_ELEMENTS = 1000
 
@@ -116,7 +116,7 @@ class Value:
 class LocalValue(Value):
     """An array in this process."""
 
-    _ledger: Ledger | None = None
+    _counter: MemoryCounter | None = None
 
     def __init__(self, spec: Spec, device: Device | None, array: Array | None = None) -> None:
         self.spec = spec
@@ -133,8 +133,8 @@ class LocalValue(Value):
         """Give the value its array."""
         self.array = array
         if self.device is not None:
-            self._ledger = ledger = self.device.client.local_ledger
-            ledger.add(array.nbytes)
+            self._counter = counter = self.device.client.local_counter
+            counter.add(array.nbytes)
 
     @functools.cached_property
     def encoded(self) -> core_pb2.Tensor:
@@ -162,8 +162,8 @@ class LocalValue(Value):
         return f":\n{array}" if array.ndim > 1 else f": {array}"
 
     def __del__(self) -> None:
-        if self._ledger is not None and self.array is not None:
-            self._ledger.remove(self.array.nbytes)
+        if self._counter is not None and self.array is not None:
+            self._counter.remove(self.array.nbytes)
 
 
 class BorrowedValue(Value):

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from ringleader.client.discovery import ClusterView, rediscover
+from ringleader.client.discovery import DiscoveredCluster, rediscover
 from ringleader.client.execution.connection import Connection
 from ringleader.client.execution.executor import Executor, check_mode
 from ringleader.client.execution.operation import failed_owners
@@ -20,7 +20,7 @@ from ringleader.core.errors import (
     PeerLostError,
     RingleaderError,
 )
-from ringleader.runtime.memory import Ledger
+from ringleader.runtime.memory import MemoryCounter
 
 _CLOSING_SECONDS = 2.0
 
@@ -32,9 +32,9 @@ class _ThreadExecutor(threading.local):
 class Client:
     """`cluster` is None for a context with no workers."""
 
-    def __init__(self, cluster: ClusterView | None, mode: str) -> None:
+    def __init__(self, cluster: DiscoveredCluster | None, mode: str) -> None:
         self.cluster = cluster
-        self.local_ledger = Ledger()
+        self.local_counter = MemoryCounter()
         self.logs_placement = self.closed = False
         self._mode = check_mode(mode)
         self._lock = threading.RLock()
@@ -89,7 +89,7 @@ class Client:
             return self._connections[task]
 
     def introduce(self, tasks: Iterable[str]) -> dict[str, Any]:
-        """See `ClusterView.introduce`."""
+        """See `DiscoveredCluster.introduce`."""
         return self.cluster.introduce(tasks) if self.cluster else {}
 
     def update_cluster(

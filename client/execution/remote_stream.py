@@ -18,9 +18,10 @@ from typing import Any
 
 from ringleader.client.execution.operation import Generation, Operation
 from ringleader.cluster.rpc import channels, loop
-from ringleader.core import encoding, locks
+from ringleader.core import encoding
 from ringleader.core.dtypes import Array
 from ringleader.core.errors import RingleaderError
+from ringleader.core.process import locks
 from ringleader.proto.worker_pb2 import Batch, Progress
 from ringleader.runtime.execution import located
 

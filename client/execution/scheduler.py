@@ -19,9 +19,9 @@ from ringleader.client.execution.operation import (
 )
 from ringleader.client.execution.remote_resources import RemoteResources
 from ringleader.cluster.rpc import forking
-from ringleader.core import locks
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import CancelledError, RingleaderError
+from ringleader.core.process import locks
 
 # A program can make data faster than a network takes it, so queued uploads are bounded too.
 MAX_QUEUED_BYTES = 256 << 20

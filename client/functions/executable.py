@@ -23,8 +23,8 @@ from ringleader.core.graphs import analysis, messages, ops
 from ringleader.core.graphs.graph import Graph
 from ringleader.core.graphs.nodes import Edge
 from ringleader.core.ops import OpDef, Spec
-from ringleader.runtime import function_ops
-from ringleader.runtime.frame import Frame
+from ringleader.runtime.call_frame import CallFrame
+from ringleader.runtime.ops import function_ops
 
 # Some nodes' names, and a tensor that will hold the seconds that each took.
 Timings: TypeAlias = list[tuple[list[str], Value]]
@@ -60,11 +60,11 @@ class Executable:
         ]
 
 
-def local_frame(client: Client) -> Frame:
+def local_frame(client: Client) -> CallFrame:
     """Return a frame whose loops end when the thread's executor is cancelled or fails."""
     generation = client.scheduler().generation
     closed = FailedPreconditionError("the context is closed")
-    return Frame(lambda: generation.error or (closed if client.closed else None))
+    return CallFrame(lambda: generation.error or (closed if client.closed else None))
 
 
 class _Part:

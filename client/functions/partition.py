@@ -12,7 +12,7 @@ from ringleader.core.graphs import analysis, ops
 from ringleader.core.graphs.builder import Builder
 from ringleader.core.graphs.graph import Graph
 from ringleader.core.graphs.nodes import Edge, Node
-from ringleader.runtime.collective_ops import in_one_process
+from ringleader.runtime.ops.collective_ops import in_one_process
 
 
 def devices_used(nodes: Sequence[Node]) -> list[Any]:

@@ -46,7 +46,7 @@ def propagate(
                 p if p and (p in wanted or p.entry in useful) else None for p in entry.parents
             ]
             if any(wanted_parents) and any(each is not None for each in g):
-                _step_back(entry, g, wanted_parents, pending)
+                _differentiate(entry, g, wanted_parents, pending)
             if consume:
                 _release(entry)
     gradients = (found.get(ref) if ref else None for ref in sources)
@@ -79,7 +79,7 @@ def _release(entry: TapeEntry) -> None:
     entry.arguments, entry.parents, entry.kept = (), (), []
 
 
-def _step_back(
+def _differentiate(
     entry: TapeEntry,
     g: list[Any],
     wanted_parents: Sequence[OutputRef | None],

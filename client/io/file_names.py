@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from ringleader.client.dispatch.device import Device, DeviceSet
 from ringleader.core.errors import FailedPreconditionError, RingleaderError
-from ringleader.storage.identity import FileId
+from ringleader.storage.filesystems.identity import FileId
 from ringleader.storage.urls import Url
 
 _MAX_NAMES = 1 << 16

@@ -18,12 +18,14 @@ from ringleader.client.execution.operation import Operation, reported
 from ringleader.client.io.file_names import FileNames
 from ringleader.client.tensors.operands import value_of
 from ringleader.client.tensors.tensor import Tensor, apply
-from ringleader.core import array_likes, dtypes
+from ringleader.core import dtypes
+from ringleader.core.arrays import array_likes
 from ringleader.core.errors import InvalidArgumentError, InvalidTypeError, RingleaderError
 from ringleader.core.ops import OpDef
-from ringleader.runtime import storage_ops
-from ringleader.storage import array_files, layout, progress
-from ringleader.storage.identity import FileId
+from ringleader.runtime.ops import storage_ops
+from ringleader.storage import progress
+from ringleader.storage.arrays import array_files, stored_array
+from ringleader.storage.filesystems.identity import FileId
 from ringleader.storage.urls import Url
 
 # Tells a worker's cache that this process has written something since it last looked.
@@ -45,7 +47,7 @@ def load(
     """
     if not isinstance(key, str | None):
         raise InvalidTypeError(f"key must be a string, not a {type(key).__name__}")
-    name, shard = Url.parse(url), layout.check_shard(shard)
+    name, shard = Url.parse(url), stored_array.check_shard(shard)
     target = placement.place([], device)
     host = target.host
     if error := _follow_traced_functions(host):

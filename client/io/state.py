@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ringleader.core import array_likes, dtypes, torch_tensors
+from ringleader.core import dtypes
+from ringleader.core.arrays import array_likes, torch_tensors
 from ringleader.core.dtypes import Array
 from ringleader.core.errors import InvalidArgumentError, InvalidTypeError, NotFoundError, translate
 from ringleader.core.text import listing, quoted

@@ -10,7 +10,7 @@ from ringleader.client.dispatch import dispatcher
 from ringleader.client.dispatch.values import LocalValue, Value
 from ringleader.client.tensors.tensor_state import TensorState
 from ringleader.core import dtypes
-from ringleader.core.conversion import convert
+from ringleader.core.arrays.conversion import convert
 from ringleader.core.dtypes import Array, DType
 from ringleader.core.errors import InvalidTypeError, translate
 from ringleader.core.ops import manipulation, rules

@@ -28,7 +28,8 @@ from ringleader.client.tensors.tensor_state import TensorState
 from ringleader.client.tensors.views.view import View
 from ringleader.client.tensors.views.view_ops import ViewOp
 from ringleader.client.tensors.views.writes import Write
-from ringleader.core import dlpack, dtypes
+from ringleader.core import dtypes
+from ringleader.core.arrays import dlpack
 from ringleader.core.dtypes import Array, DType, as_dtype
 from ringleader.core.errors import FailedPreconditionError, InvalidArgumentError, InvalidTypeError
 from ringleader.core.ops import Dims, OpDef, elementwise, indexing, linalg, manipulation, rules

@@ -10,7 +10,7 @@ import numpy as np
 
 from ringleader.client.tensors.tensor import Tensor, apply_all
 from ringleader.core import encoding
-from ringleader.core.conversion import convert
+from ringleader.core.arrays.conversion import convert
 from ringleader.core.dtypes import Array, as_dtype
 from ringleader.core.errors import InternalError, InvalidArgumentError, InvalidTypeError
 from ringleader.core.graphs import validation

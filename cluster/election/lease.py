@@ -19,8 +19,8 @@ from ringleader.cluster.election.vote import Timing
 from ringleader.cluster.rpc import loop
 from ringleader.cluster.rpc.handshake import Identity
 from ringleader.core.errors import AbortedError, RingleaderError
+from ringleader.core.process.threads import CallQueue
 from ringleader.core.text import printable
-from ringleader.core.threads import CallQueue
 
 # What the Lease is called where a task's name would go.
 LEASE = "the-lease"

@@ -21,9 +21,9 @@ from ringleader.core.errors import (
 )
 from ringleader.core.text import listing, printable
 from ringleader.proto import cluster_pb2
-from ringleader.proto.cluster_pb2 import Description
+from ringleader.proto.cluster_pb2 import TaskDescription
 
-Reply: TypeAlias = Description | RingleaderError
+Reply: TypeAlias = TaskDescription | RingleaderError
 
 POLL_INTERVAL = 0.05
 # How long an error may be held up by asking others for its explanation.
@@ -101,7 +101,7 @@ class ClusterClient:
                 reply = problems[peer] = await self.ask(peer, self.settings.liveness_timeout)
                 # Followers go on naming a dead leader for a while, so take only its own word,
                 # unless it is a task that we cannot ask.
-                if isinstance(reply, Description) and reply.leader and not found.done():
+                if isinstance(reply, TaskDescription) and reply.leader and not found.done():
                     sure = reply.leader == reply.task or reply.leader not in known
                     if sure:
                         found.set_result(reply.leader)
@@ -113,7 +113,9 @@ class ClusterClient:
         finally:
             await loop.cancel(*polls)
         if not found.done():
-            heard = (r.no_leader_reason for r in problems.values() if isinstance(r, Description))
+            heard = (
+                r.no_leader_reason for r in problems.values() if isinstance(r, TaskDescription)
+            )
             reason = printable(next(filter(None, heard), "no task answers for one"))
             raise DeadlineExceededError(
                 f"no leader after {deadline}: {reason}{unreachable(problems.values())}"

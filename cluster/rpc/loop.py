@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 from ringleader.cluster.rpc import forking
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import FailedPreconditionError
-from ringleader.core.locks import Future
+from ringleader.core.process.locks import Future
 
 T = TypeVar("T")
 

@@ -17,7 +17,7 @@ from ringleader.collective.data_plane import DataPlane
 from ringleader.collective.mesh import GroupSpec
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import AbortedError, DeadlineExceededError, PeerLostError
-from ringleader.proto.cluster_pb2 import Description
+from ringleader.proto.cluster_pb2 import TaskDescription
 
 # How long to wait for each task when asking whether the job still runs.
 _ASK_SECONDS = 2.0
@@ -133,7 +133,7 @@ class Participant:
         control_plane = self._plane.control_plane
         peers = [control_plane.peer(task) for task in control_plane.server_def.cluster.tasks]
         replies = await control_plane.cluster_client.ask_all(peers, _ASK_SECONDS)
-        alive = {MemberId(r.task, r.incarnation) for r in replies if isinstance(r, Description)}
+        alive = {MemberId(r.task, r.incarnation) for r in replies if isinstance(r, TaskDescription)}
         members = control_plane.member_service.state.members_of_other_groups()
         return bool(alive & members) or any(isinstance(r, Busy) for r in replies)
 

@@ -22,8 +22,8 @@ from ringleader.collective.operations.kinds import Kind
 from ringleader.collective.operations.planner import Planner
 from ringleader.collective.operations.signatures import spell_array
 from ringleader.core.arguments import integers
-from ringleader.core.conversion import to_array
-from ringleader.core.dlpack import as_array
+from ringleader.core.arrays.conversion import to_array
+from ringleader.core.arrays.dlpack import as_array
 from ringleader.core.dtypes import Array
 from ringleader.core.encoding import MAX_DIMENSIONS
 from ringleader.core.errors import InvalidArgumentError, InvalidTypeError

@@ -15,7 +15,7 @@ from ringleader.collective.operations import kinds
 from ringleader.collective.operations.arrays import Prepared, staged, writable
 from ringleader.collective.operations.planner import Planner
 from ringleader.collective.operations.signatures import spell_array
-from ringleader.core.conversion import to_array
+from ringleader.core.arrays.conversion import to_array
 from ringleader.core.dtypes import Array, DType
 from ringleader.core.errors import InvalidArgumentError
 

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from ringleader.collective.engine import dtype_names
-from ringleader.core import array_likes
-from ringleader.core.conversion import to_array
+from ringleader.core.arrays import array_likes
+from ringleader.core.arrays.conversion import to_array
 from ringleader.core.dtypes import Array, bytes_of
 from ringleader.core.errors import InvalidArgumentError, InvalidTypeError
 from ringleader.core.text import quoted

@@ -11,7 +11,7 @@ from ringleader.collective.operations.arrays import Prepared, prepare
 from ringleader.collective.operations.kinds import Kind
 from ringleader.collective.operations.object_encoding import decode, decode_all, encode
 from ringleader.collective.operations.planner import Planner
-from ringleader.core.dlpack import as_array
+from ringleader.core.arrays.dlpack import as_array
 from ringleader.core.errors import InvalidArgumentError, InvalidTypeError
 
 ALL_GATHER = kinds.ALL_GATHER.serving("all_gather_object")

@@ -11,7 +11,7 @@ class DescribeRequest(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 
-class Description(_message.Message):
+class TaskDescription(_message.Message):
     __slots__ = ("task", "incarnation", "cluster_id", "cluster", "cpu_count", "leader", "term", "transports", "wait_reasons", "resident_bytes", "clients", "tensors", "tensor_bytes", "queued_ops", "no_leader_reason", "filesystems", "blockers")
     class WaitReasonsEntry(_message.Message):
         __slots__ = ("key", "value")

@@ -108,7 +108,7 @@ class Catalogue:
         """List an attempt's files as they are now."""
         return _attempts(self._find(attempt.path)).get(attempt, [])
 
-    def counting(self, step: int) -> Attempt | None:
+    def last_complete(self, step: int) -> Attempt | None:
         """Return a step's last complete attempt, if it has one."""
         # A listing is no snapshot: it can miss both a new attempt and the one that it replaces.
         earlier = None
@@ -118,7 +118,7 @@ class Catalogue:
 
     def highest(self) -> Attempt | None:
         """Return the last complete attempt of the highest step that has one."""
-        return next(filter(None, map(self.counting, self.candidates)), None)
+        return next(filter(None, map(self.last_complete, self.candidates)), None)
 
     def is_linked(self, attempt: Attempt) -> bool:
         """Whether an attempt is behind a symbolic link, and so belongs to another run."""

@@ -14,10 +14,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ringleader.core.errors import NotFoundError
-from ringleader.storage import formats, local
-from ringleader.storage.backend import explained
+from ringleader.storage.arrays import formats
 from ringleader.storage.checkpoints.catalogue import Attempt, Catalogue
 from ringleader.storage.checkpoints.writers import Writer, this_process
+from ringleader.storage.filesystems import local
+from ringleader.storage.filesystems.backend import explained
 from ringleader.storage.urls import Url
 
 # Seconds until an attempt is presumed dead, if nothing shows whether its process is alive.

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from ringleader.core import dtypes
 from ringleader.core.errors import DataLossError, FailedPreconditionError, NotFoundError
 from ringleader.core.ops import Spec, rules
-from ringleader.storage import formats
+from ringleader.storage.arrays import formats
 from ringleader.storage.checkpoints.writers import Writer
 from ringleader.storage.files import Files
 from ringleader.storage.urls import Url
@@ -23,7 +23,7 @@ MAX_BYTES = 256 << 20
 _PART_NAME = re.compile(r"part-[0-9]+\.safetensors")
 
 
-class Part(NamedTuple):
+class PartFile(NamedTuple):
     """One safetensors file. `version` is what its filesystem said of it once it was written."""
 
     size: int
@@ -41,7 +41,7 @@ class Piece(NamedTuple):
     crc32: Sequence[int]
 
 
-class Entry(NamedTuple):
+class SavedTensor(NamedTuple):
     """One tensor."""
 
     spec: Spec
@@ -55,8 +55,8 @@ class Manifest(NamedTuple):
     """
 
     step: int
-    parts: Mapping[str, Part]
-    tensors: Mapping[str, Entry]
+    parts: Mapping[str, PartFile]
+    tensors: Mapping[str, SavedTensor]
     structures: Sequence[Any] = ()
     by_rank: bool = False
     writer: Writer | None = None
@@ -97,7 +97,7 @@ class Manifest(NamedTuple):
                 raise FailedPreconditionError(
                     f"{url} has format version {version}, and this release reads up to {VERSION}"
                 )
-            parts = {name: Part(**part) for name, part in body["parts"].items()}
+            parts = {name: PartFile(**part) for name, part in body["parts"].items()}
             tensors = {name: _entry(entry, parts) for name, entry in body["tensors"].items()}
             if not all(map(_PART_NAME.fullmatch, parts)):
                 raise ValueError
@@ -127,7 +127,7 @@ def _checksum(body: Any) -> int:
     return zlib.crc32(json.dumps(body, separators=(",", ":")).encode())
 
 
-def _entry(entry: Any, parts: Mapping[str, Part]) -> Entry:
+def _entry(entry: Any, parts: Mapping[str, PartFile]) -> SavedTensor:
     spec = rules.new_tensor(dtypes.named(entry["dtype"]), tuple(map(int, entry["shape"])))
     pieces = [Piece(**piece) for piece in entry["pieces"]]
     for file, offset, size, checksums in pieces:
@@ -136,4 +136,4 @@ def _entry(entry: Any, parts: Mapping[str, Part]) -> Entry:
             raise ValueError
     if sum(piece.size for piece in pieces) != spec.nbytes:
         raise ValueError
-    return Entry(spec, pieces)
+    return SavedTensor(spec, pieces)

@@ -13,10 +13,17 @@ from ringleader.core import dtypes
 from ringleader.core.dtypes import Array
 from ringleader.core.errors import DataLossError, NotFoundError, PermissionDeniedError
 from ringleader.core.ops import Spec
-from ringleader.storage import formats, layout, parallel, progress
-from ringleader.storage.backend import Reader
-from ringleader.storage.checkpoints.manifest import CHUNK_BYTES, Entry, Manifest, Part, Piece
+from ringleader.storage import parallel, progress
+from ringleader.storage.arrays import formats, stored_array
+from ringleader.storage.checkpoints.manifest import (
+    CHUNK_BYTES,
+    Manifest,
+    PartFile,
+    Piece,
+    SavedTensor,
+)
 from ringleader.storage.files import Files
+from ringleader.storage.filesystems.backend import Reader
 from ringleader.storage.urls import Url
 
 
@@ -27,7 +34,7 @@ def write(
     keys: Sequence[str],
     arrays: Sequence[Array],
     advance: progress.Advance = progress.ignore,
-) -> tuple[Part, list[Piece]]:
+) -> tuple[PartFile, list[Piece]]:
     """Write arrays under distinct keys, and return what the manifest must say of them."""
     stored = dict(zip(keys, map(_storable, arrays), strict=True))
     header, offsets = formats.safetensors_header(stored)
@@ -43,7 +50,7 @@ def write(
         files.write(folder.child(file), [header, *(data[key] for key in offsets)], advance)
     finally:
         helper.join()
-    part = Part(len(header) + sum(map(len, data.values())), len(header), zlib.crc32(header))
+    part = PartFile(len(header) + sum(map(len, data.values())), len(header), zlib.crc32(header))
     # A worker may have the right to write and not to read.
     with contextlib.suppress(PermissionDeniedError):
         part = part._replace(version=files.identify(folder.child(file)).version)
@@ -61,10 +68,10 @@ def _checksums(data: memoryview) -> list[int]:
     return [zlib.crc32(data[at : at + CHUNK_BYTES]) for at in range(0, len(data), CHUNK_BYTES)]
 
 
-def spec_of(entry: Entry, shard: Any) -> Spec:
+def spec_of(entry: SavedTensor, shard: Any) -> Spec:
     """Return what `read` gives for a tensor. Every shard has the whole of a scalar."""
     dtype, shape = entry.spec
-    return layout.StoredArray(dtype, shape, 0).spec(shard if shape else None)
+    return stored_array.StoredArray(dtype, shape, 0).spec(shard if shape else None)
 
 
 def read(files: Files, folder: Url, manifest: Manifest, shard: Any) -> list[Array]:
@@ -74,12 +81,12 @@ def read(files: Files, folder: Url, manifest: Manifest, shard: Any) -> list[Arra
     chunks: dict[str, list[_Chunk]] = {piece.file: [] for e in entries for piece in e.pieces}
     for entry, array in zip(entries, arrays, strict=True):
         shape = entry.spec.shape
-        first = layout.rows_of(shape, shard).start if shard and shape else 0
+        first = stored_array.rows_of(shape, shard).start if shard and shape else 0
         start = first * math.prod(shape[1:]) * array.itemsize
         for chunk in _chunks(entry, start, dtypes.bytes_of(array)):
             chunks[chunk[0].file].append(chunk)
 
-    with files.showing("restoring", folder, sum(array.nbytes for array in arrays)) as advance:
+    with files.progress_bar("restoring", folder, sum(array.nbytes for array in arrays)) as advance:
         for file, own in chunks.items():
             with _opened(files, folder.child(file), manifest.parts[file]) as reader:
                 parallel.each(lambda chunk, reader=reader: advance(_fill(reader, *chunk)), own)  # type: ignore[misc]
@@ -102,7 +109,7 @@ def check(files: Files, folder: Url, manifest: Manifest, *, thoroughly: bool) ->
 _Chunk = tuple[Piece, int, int, memoryview]
 
 
-def _chunks(entry: Entry, start: int, space: memoryview) -> Iterator[_Chunk]:
+def _chunks(entry: SavedTensor, start: int, space: memoryview) -> Iterator[_Chunk]:
     at = 0
     for piece in entry.pieces:
         for number in range(len(piece.crc32)):
@@ -128,7 +135,7 @@ def _fill(reader: Reader, piece: Piece, number: int, skipped: int, space: memory
 
 
 @contextlib.contextmanager
-def _opened(files: Files, url: Url, part: Part) -> Iterator[Reader]:
+def _opened(files: Files, url: Url, part: PartFile) -> Iterator[Reader]:
     try:
         with files.reading(url) as reader:
             if reader.size != part.size:

@@ -63,7 +63,7 @@ def prune(catalogue: Catalogue, keep: int, saved: int) -> None:
 
 
 def _is_intact(catalogue: Catalogue, step: int) -> bool:
-    if (attempt := catalogue.counting(step)) is None:
+    if (attempt := catalogue.last_complete(step)) is None:
         return False
     folder = catalogue.folder.child(attempt.path)
     try:

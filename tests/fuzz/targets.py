@@ -21,7 +21,7 @@ from ringleader.errors import DataLossError
 from ringleader.proto import core_pb2
 from ringleader.proto.worker_pb2 import Batch, Op
 from ringleader.runtime import batches
-from ringleader.storage import array_files, formats, npz
+from ringleader.storage.arrays import array_files, formats, npz
 
 ARRAYS = [
     np.arange(6, dtype="f4").reshape(2, 3),

@@ -64,4 +64,4 @@ def test_an_independent_failure_drops_only_its_dependents():
     failing = op(1, 1, name="absent", independent=True)
     store, failures = run(failing, op(2, 1), op(3, 1, inputs=[1 << OUTPUT_BITS]))
     assert list(failures) == [1, 3]
-    assert store.ledger(0).usage == (8, 8, 1)
+    assert store.counter(0).usage == (8, 8, 1)

@@ -19,8 +19,9 @@ from ringleader.collective.group import Group
 from ringleader.core import dtypes
 from ringleader.core.errors import DataLossError
 from ringleader.core.text import byte_count
-from ringleader.launch import layout, process_tree
-from ringleader.launch.world import init
+from ringleader.launch import process_tree
+from ringleader.launch.init import init
+from ringleader.launch.job import addressing
 
 
 def _size(context: click.Context, parameter: click.Parameter, text: str) -> int:
@@ -127,12 +128,12 @@ def _world(ranks: int | None, transport: str, options: list[str]) -> Iterator[Gr
         if ranks is None and launchers.describe() is not None:
             yield stack.enter_context(init(transport=transport))
             return
-        job = layout.on_this_host(ranks or 2, stack)
+        job = addressing.on_this_host(ranks or 2, stack)
         children: list[process_tree.ProcessTree] = []
         stack.callback(process_tree.end, children)
         command = [sys.executable, "-P", "-m", "ringleader", "bench", *options]
         for rank in range(1, len(job.addresses)):
-            env = layout.environment(job, rank, len(job.addresses))
+            env = addressing.environment(job, rank, len(job.addresses))
             # Whatever goes wrong on another rank reaches this one, which reports it once.
             children.append(process_tree.ProcessTree(command, env=env, stderr=subprocess.DEVNULL))
         definition = ServerDef({"worker": job.addresses}, task_index=0)

@@ -10,7 +10,7 @@ import click
 
 from ringleader.cli import target
 from ringleader.cli.status.report import gather
-from ringleader.client.discovery import ClusterView
+from ringleader.client.discovery import DiscoveredCluster
 from ringleader.cluster.rpc import loop
 from ringleader.core.deadline import Deadline
 
@@ -39,7 +39,7 @@ def status(address: str, timeout: float, as_json: bool, watch: bool) -> None:
             show(reports, watch)
 
 
-def _reports(view: ClusterView, timeout: float, watch: bool) -> Iterator[dict[str, Any]]:
+def _reports(view: DiscoveredCluster, timeout: float, watch: bool) -> Iterator[dict[str, Any]]:
     while True:
         refresh = Deadline(_REFRESH_SECONDS)
         yield loop.run(gather(view, timeout))

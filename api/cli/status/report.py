@@ -4,24 +4,24 @@ import asyncio
 from collections.abc import Iterator
 from typing import Any
 
-from ringleader.client.discovery import ClusterView
+from ringleader.client.discovery import DiscoveredCluster
 from ringleader.cluster.rpc.cluster_client import Busy, Reply
 from ringleader.collective.health import diagnosis
 from ringleader.collective.health.diagnosis import RankReport
-from ringleader.proto.cluster_pb2 import Description
+from ringleader.proto.cluster_pb2 import TaskDescription
 from ringleader.proto.recorder_pb2 import Activity, Call, Participant
 
 
-async def gather(view: ClusterView, timeout: float) -> dict[str, Any]:
+async def gather(view: DiscoveredCluster, timeout: float) -> dict[str, Any]:
     """Return the cluster's status."""
     replies, answers = await asyncio.gather(
         view.cluster_client.ask_all(view.peers.values(), timeout),
         diagnosis.inspect(view.cluster_client, view.peers.values(), timeout),
     )
     heard = dict(zip(view.peers, answers, strict=True))
-    described = [reply for reply in replies if isinstance(reply, Description)]
+    described = [reply for reply in replies if isinstance(reply, TaskDescription)]
     # Followers go on naming a dead leader for a while, so only a task's own word counts.
-    leader = next((reply for reply in described if reply.leader == reply.task), Description())
+    leader = next((reply for reply in described if reply.leader == reply.task), TaskDescription())
     reasons = (reply.no_leader_reason for reply in described)
     groups: dict[str, list[tuple[Participant, float]]] = {}
     for activity in answers:
@@ -41,9 +41,11 @@ async def gather(view: ClusterView, timeout: float) -> dict[str, Any]:
     }
 
 
-def _task(view: ClusterView, task: str, reply: Reply, wait_reason: str | None) -> dict[str, Any]:
+def _task(
+    view: DiscoveredCluster, task: str, reply: Reply, wait_reason: str | None
+) -> dict[str, Any]:
     entry = {"name": task, "address": view.spec.address(task)}
-    if not isinstance(reply, Description):
+    if not isinstance(reply, TaskDescription):
         problem = str(reply).removeprefix(f"{view.peers[task]}: ")
         return entry | {"alive": isinstance(reply, Busy), "problem": problem}
     return entry | {

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable, Sequence
 
 from ringleader.core.errors import NotFoundError
 from ringleader.core.text import listing, quoted
-from ringleader.launch import layout as layouts
+from ringleader.launch.job import addressing
 from ringleader.launch.job.ranks import RankProcesses
-from ringleader.launch.supervisor import RankProcess, Supervisor
+from ringleader.launch.job.supervisor import RankProcess, Supervisor
 
 # After a failure that ends the job, the other ranks get this long to report it themselves.
 _REPORT_SECONDS = 2.0
@@ -33,21 +33,21 @@ def run(
     ranks = range(host_index * per_host, (host_index + 1) * per_host)
     with contextlib.ExitStack() as resources:
         if hosts:
-            layout = layouts.across(hosts, per_host)
+            job = addressing.across(hosts, per_host)
         else:
-            layout = layouts.on_this_host(per_host, resources)
+            job = addressing.on_this_host(per_host, resources)
         supervisor = None
         if min_size:
-            supervisor = Supervisor(layout, min_size, elects=len(hosts) <= 1)
+            supervisor = Supervisor(job, min_size, elects=len(hosts) <= 1)
             resources.callback(supervisor.close)
         children = resources.enter_context(contextlib.closing(RankProcesses(command)))
 
         def start(rank: int, restarts: int) -> None:
             info = supervisor.info.encode() if supervisor else ""
-            children.start(rank, layouts.environment(layout, rank, per_host, restarts, info))
+            children.start(rank, addressing.environment(job, rank, per_host, restarts, info))
 
         if supervisor:
-            spare = len(layout.addresses) - supervisor.info.min_size
+            spare = len(job.addresses) - supervisor.info.min_size
             status = _ElasticJob(children, supervisor, start, max_restarts, spare).run(ranks)
         else:
             status = _all_or_nothing(children, start, ranks, max_restarts)

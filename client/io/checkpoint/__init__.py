@@ -8,7 +8,6 @@ from ringleader.client.dispatch.scopes import scope
 from ringleader.client.io.checkpoint import transfer
 from ringleader.client.io.checkpoint.ranks import Ranks
 from ringleader.collective.group import Group
-from ringleader.core import signals
 from ringleader.core.arguments import integer
 from ringleader.core.errors import (
     DataLossError,
@@ -16,8 +15,9 @@ from ringleader.core.errors import (
     InvalidArgumentError,
     NotFoundError,
 )
+from ringleader.core.process import signals
 from ringleader.core.text import listing
-from ringleader.storage import layout
+from ringleader.storage.arrays import stored_array
 from ringleader.storage.checkpoints import manifest as manifests
 from ringleader.storage.checkpoints import retention, saves
 from ringleader.storage.checkpoints.catalogue import Attempt, Catalogue
@@ -134,7 +134,7 @@ class Checkpoint:
             if attempt := self._search(Catalogue.highest):
                 return attempt
             raise NotFoundError(f"{self._folder} has no checkpoint")
-        if attempt := self._search(lambda catalogue: catalogue.counting(step)):
+        if attempt := self._search(lambda catalogue: catalogue.last_complete(step)):
             return attempt
         others = listing(self.steps()) or "none"
         raise NotFoundError(f"{self._folder} has no step {step}, only {others}")
@@ -148,7 +148,7 @@ class Checkpoint:
             manifest = manifests.read(own_files(), folder, attempt.step)
             values = transfer.read(folder, manifest, _whose(manifest, group, rank), names, shard)
         except DataLossError:
-            if self._list().counting(attempt.step) != attempt:
+            if self._list().last_complete(attempt.step) != attempt:
                 return None
             retention.suspects.add(attempt)
             raise
@@ -172,7 +172,7 @@ def _restore_arguments(step: Any, rank: Any, names: Any, shard: Any) -> tuple[An
         None if step is None else integer(step, "step"),
         None if rank is None else integer(rank, "rank"),
         None if names is None else [names] if isinstance(names, str) else list(names),
-        layout.check_shard(shard),
+        stored_array.check_shard(shard),
     )
 
 

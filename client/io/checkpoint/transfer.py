@@ -12,8 +12,9 @@ from ringleader.client.dispatch.values import RemoteValue
 from ringleader.client.execution.scheduler import defer_waits
 from ringleader.client.io import load_save, state
 from ringleader.client.tensors.tensor import Tensor, apply_all
-from ringleader.core import dtypes, torch_tensors
-from ringleader.core.conversion import convert
+from ringleader.core import dtypes
+from ringleader.core.arrays import torch_tensors
+from ringleader.core.arrays.conversion import convert
 from ringleader.core.errors import (
     InvalidArgumentError,
     InvalidTypeError,
@@ -23,10 +24,10 @@ from ringleader.core.errors import (
 )
 from ringleader.core.ops import Spec
 from ringleader.core.text import listing, quoted
-from ringleader.runtime import storage_ops
-from ringleader.storage import formats
+from ringleader.runtime.ops import storage_ops
+from ringleader.storage.arrays import formats
 from ringleader.storage.checkpoints import parts
-from ringleader.storage.checkpoints.manifest import Entry, Manifest, Part, Piece
+from ringleader.storage.checkpoints.manifest import Manifest, PartFile, Piece, SavedTensor
 from ringleader.storage.files import own_files
 from ringleader.storage.urls import Url
 
@@ -58,7 +59,7 @@ class Values:
         files = {holder: f"part-{n}.safetensors" for n, holder in enumerate(shares, first_file)}
         results: dict[Any, Any] = {}
         total = sum(spec.nbytes for spec in self._specs.values())
-        with own_files().showing("saving", folder, total) as advance:
+        with own_files().progress_bar("saving", folder, total) as advance:
             pending = {
                 holder: _start_writing(folder, files[holder], own)
                 for holder, own in shares.items()
@@ -85,10 +86,10 @@ class Values:
             for (_, name, index, _), piece in zip(own, results[holder][1], strict=True)
         }
         tensors = {
-            name: Entry(self._specs[name], [pieces[name, i] for i in range(len(own))])
+            name: SavedTensor(self._specs[name], [pieces[name, i] for i in range(len(own))])
             for name, own in self._shards.items()
         }
-        written = {files[holder]: Part(*results[holder][0]) for holder in shares}
+        written = {files[holder]: PartFile(*results[holder][0]) for holder in shares}
         return Manifest(step, written, tensors, [self._structure], self._by_rank)
 
 
@@ -117,7 +118,7 @@ def _read_arrays(folder: Url, manifest: Manifest, shard: Any) -> Sequence[Any]:
     bar = (
         contextlib.nullcontext()
         if scope.device.is_local
-        else own_files().showing("restoring", folder, total)
+        else own_files().progress_bar("restoring", folder, total)
     )
     with load_save.running_now(scope.device), bar:
         plan = np.frombuffer(manifest.encode(), np.uint8)

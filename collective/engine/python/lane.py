@@ -15,7 +15,7 @@ from ringleader.collective.engine.lanes import Outcome, Purpose, Record
 from ringleader.collective.engine.plan import Part
 from ringleader.collective.engine.python import parts
 from ringleader.collective.transport.link import Doorbell, Link
-from ringleader.core import locks
+from ringleader.core.process import locks
 
 _RECORDS = 4096
 # A signal may go to another thread and not end a wait, so look for one this often.

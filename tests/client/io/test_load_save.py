@@ -9,7 +9,7 @@ from numpy.lib import format as npy
 import ringleader as rl
 import ringleader.array as xp
 from ringleader.errors import DataLossError, NotFoundError, PermissionDeniedError
-from ringleader.storage.formats import SAFETENSORS_CODES
+from ringleader.storage.arrays.formats import SAFETENSORS_CODES
 from tests.harness.arrays import assert_same, random_array
 from tests.harness.dtypes import DTYPES
 from tests.harness.processes import cli, servers

@@ -6,7 +6,7 @@ import pytest
 
 import ringleader as rl
 import ringleader.array as xp
-from ringleader.core.dlpack import as_array
+from ringleader.core.arrays.dlpack import as_array
 from tests.harness.arrays import assert_same, random_array
 from tests.harness.dtypes import DTYPES
 

@@ -8,11 +8,11 @@ from ringleader.cluster.rpc.cluster_client import ClusterClient
 from ringleader.cluster.rpc.handshake import Identity
 from ringleader.core.deadline import Deadline
 from ringleader.errors import DeadlineExceededError
-from ringleader.proto.cluster_pb2 import Description
+from ringleader.proto.cluster_pb2 import TaskDescription
 
 
 def test_a_question_that_the_deadline_cuts_off_does_not_erase_the_last_answer():
-    answers = [Description(no_leader_reason="the Lease is taken")]
+    answers = [TaskDescription(no_leader_reason="the Lease is taken")]
 
     class AnswersOnce(ClusterClient):
         async def ask(self, peer, timeout):

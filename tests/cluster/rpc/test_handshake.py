@@ -16,8 +16,8 @@ from ringleader.cluster.bootstrap.rendezvous_spec import RendezvousSpec
 from ringleader.cluster.config.settings import Settings
 from ringleader.cluster.rpc import handshake, loop
 from ringleader.cluster.rpc.handshake import Identity
-from ringleader.launch.layout import Layout
-from ringleader.launch.supervisor import Supervisor
+from ringleader.launch.job.addressing import JobAddresses
+from ringleader.launch.job.supervisor import Supervisor
 from tests.harness.certificates import Authority
 from tests.harness.processes import servers
 from tests.harness.waiting import PATIENCE
@@ -52,7 +52,7 @@ def hosts(address):
         return RendezvousService(rendezvous_spec, "127.0.0.1", Settings(token=TOKEN))
 
     service = loop.run(receive())
-    supervisor = Supervisor(Layout(["127.0.0.1:1"], None, ""), 1, elects=True)
+    supervisor = Supervisor(JobAddresses(["127.0.0.1:1"], None, ""), 1, elects=True)
     yield {"Rendezvous": f"127.0.0.1:{service.port}", "Supervisor": supervisor.info.address}
     supervisor.close()
     loop.run(service.stop())

@@ -9,7 +9,7 @@ from ringleader.client.tensors.tensor import apply
 from ringleader.core.graphs import messages
 from ringleader.core.graphs.nodes import Edge
 from ringleader.core.ops import OPS, Spec
-from ringleader.runtime import function_ops
+from ringleader.runtime.ops import function_ops
 
 
 def sample(x):

@@ -192,13 +192,13 @@ def gradient_of(f):
 
 @pytest.mark.parametrize("order", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_every_gradient_in_the_table_is_right(ctx, monkeypatch, order):
-    used, step_back = set(), backward._step_back
+    used, step_back = set(), backward._differentiate
 
     def noting(step, g, leads, pending):
         used.update((step.op.name, index) for index, lead in enumerate(leads) if lead)
         step_back(step, g, leads, pending)
 
-    monkeypatch.setattr(backward, "_step_back", noting)
+    monkeypatch.setattr(backward, "_differentiate", noting)
     cases = [(case, False) for case in (*REAL, *EITHER, *collective_cases(ctx))]
     failures = []
     for number, ((f, *shapes), imaginary) in enumerate(cases + [(case, True) for case in EITHER]):

@@ -10,9 +10,9 @@ import pytest
 
 import ringleader as rl
 from ringleader.errors import DataLossError
-from ringleader.storage import local
 from ringleader.storage.checkpoints import locks, parts
 from ringleader.storage.files import own_files
+from ringleader.storage.filesystems import local
 from ringleader.storage.urls import Url
 from tests.harness.processes import finish, hear, python, started
 

@@ -13,8 +13,8 @@ import safetensors.numpy
 import ringleader as rl
 import ringleader.array as xp
 from ringleader.errors import DataLossError, FailedPreconditionError, NotFoundError
-from ringleader.storage import local
 from ringleader.storage.checkpoints import manifest, parts
+from ringleader.storage.filesystems import local
 from tests.harness.arrays import assert_same, random_array
 from tests.harness.dtypes import DTYPES
 from tests.harness.kills import kill_during_saves

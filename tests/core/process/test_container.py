@@ -1,6 +1,6 @@
 import pytest
 
-from ringleader.core import container
+from ringleader.core.process import container
 
 
 @pytest.fixture

@@ -12,8 +12,9 @@ from typing import IO, Any, cast
 from ringleader.core.dtypes import Array
 from ringleader.core.errors import DataLossError, InvalidArgumentError, RingleaderError
 from ringleader.core.text import printable, quoted
-from ringleader.storage import formats, progress
-from ringleader.storage.backend import Reader
+from ringleader.storage import progress
+from ringleader.storage.arrays import formats
+from ringleader.storage.filesystems.backend import Reader
 
 _MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
 # The last two fields of an entry's local header: the lengths of what comes before its data.

@@ -5,7 +5,7 @@ import pytest
 
 PROGRAM = """
 import atexit, sys
-from ringleader.core import exit_status
+from ringleader.core.process import exit_status
 
 unclosed = open(sys.argv[1], "w")
 unclosed.write("buffered")

@@ -11,8 +11,8 @@ from ringleader.core.errors import DataLossError, InvalidArgumentError, InvalidT
 from ringleader.core.ops import Spec, rules
 from ringleader.core.text import quoted
 from ringleader.storage import parallel
-from ringleader.storage.backend import Reader
-from ringleader.storage.local import LocalReader
+from ringleader.storage.filesystems.backend import Reader
+from ringleader.storage.filesystems.local import LocalReader
 
 # In Fortran order a shard is a run in each column. Many short runs are read with their gaps.
 _MAX_SHORT_RUNS = 64

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ringleader.core.errors import AbortedError, DataLossError, InvalidArgumentError
 from ringleader.storage import progress
-from ringleader.storage.identity import FileId
+from ringleader.storage.filesystems.identity import FileId
 from ringleader.storage.urls import Url
 
 _READ_BYTES = 64 << 20

@@ -12,12 +12,12 @@ from ringleader.core.errors import DeadlineExceededError, RingleaderError
 from ringleader.core.ops import OpDef, Spec, find_op
 from ringleader.runtime.contacts import Contacts
 from ringleader.runtime.execution import check_exiting, computing, output_sizes
-from ringleader.runtime.groups import Lineup
+from ringleader.runtime.groups import GroupRef
 from ringleader.runtime.kernel_context import KernelContext
 from ringleader.storage.files import Files, own_files
 
 
-class Frame:
+class CallFrame:
     """A call in the client's process. `interruption` gives the reason, if any, to stop a loop."""
 
     def __init__(self, interruption: Callable[[], RingleaderError | None]) -> None:
@@ -39,20 +39,20 @@ class Frame:
         op.infer([Spec(x.dtype, x.shape) for x in inputs], attributes)
 
 
-class WorkerFrame(Frame):
+class WorkerCallFrame(CallFrame):
     """One task's part of a call. If there are `groups`, the first is of all the call's tasks."""
 
     def __init__(self, context: KernelContext, groups: Any, contacts: Contacts) -> None:
         super().__init__(context.interruption)
         self._context, self._groups, self._contacts = context, groups, contacts
-        self._everyone = Lineup(groups[0][0], groups[0][1], contacts) if groups else None
+        self._everyone = GroupRef(groups[0][0], groups[0][1], contacts) if groups else None
         # No timeout by default: a peer may compute for long, and one that dies breaks the group.
         self._deadline = Deadline(context.operation_timeout or math.inf)
         self._sends: dict[int, concurrent.futures.Future[None]] = {}
 
     @property
     def files(self) -> Files:
-        """See `Frame.files`."""
+        """See `CallFrame.files`."""
         return self._context.files
 
     @contextlib.contextmanager
@@ -71,7 +71,7 @@ class WorkerFrame(Frame):
                 sent.result()
 
     def check(self) -> None:
-        """See `Frame.check`."""
+        """See `CallFrame.check`."""
         super().check()
         if self._deadline.expired:
             raise DeadlineExceededError(f"a loop ran for longer than {self._deadline}")
@@ -79,7 +79,7 @@ class WorkerFrame(Frame):
             self._context.groups.check(self._everyone)
 
     def check_op(self, op: OpDef, inputs: Sequence[Array], attributes: Mapping[str, Any]) -> None:
-        """See `Frame.check_op`."""
+        """See `CallFrame.check_op`."""
         store = self._context.store
         store.check_room(sum(output_sizes(op, inputs, attributes, store.room)))
 

@@ -4,7 +4,7 @@ import threading
 import pytest
 
 from ringleader.errors import InternalError, OutOfRangeError
-from ringleader.storage.block_cache import BlockCache
+from ringleader.storage.filesystems.block_cache import BlockCache
 from tests.harness.waiting import PATIENCE, eventually
 
 

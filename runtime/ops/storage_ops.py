@@ -10,7 +10,7 @@ from ringleader.core import dtypes
 from ringleader.core.dtypes import Array, DType, Shape
 from ringleader.core.errors import AbortedError
 from ringleader.core.ops import Spec, define, rules
-from ringleader.storage import array_files
+from ringleader.storage.arrays import array_files
 from ringleader.storage.checkpoints import parts
 from ringleader.storage.checkpoints.manifest import Manifest
 from ringleader.storage.urls import Url
@@ -60,7 +60,7 @@ def _load(
     source, spec = Url.parse(url), Spec(dtype, shape)
     with (
         context.files.reading(source, cached=True, revision=revision) as reader,
-        context.files.showing("loading", source, spec.nbytes) as advance,
+        context.files.progress_bar("loading", source, spec.nbytes) as advance,
     ):
         if version not in (None, reader.id.version):
             raise AbortedError("it has changed since load was called, or is another file here")
@@ -69,7 +69,7 @@ def _load(
 
 def _save(context: Any, *arrays: Array, url: str, keys: tuple[str, ...] | None) -> list[Array]:
     data = array_files.parts(target := Url.parse(url), keys, arrays)
-    with context.files.showing("saving", target, sum(map(len, data))) as advance:
+    with context.files.progress_bar("saving", target, sum(map(len, data))) as advance:
         context.files.write(target, data, advance)
     return []
 

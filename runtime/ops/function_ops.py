@@ -13,11 +13,11 @@ from ringleader.core.errors import InvalidArgumentError, translate
 from ringleader.core.graphs import analysis, ops
 from ringleader.core.graphs.graph import Graph, parse
 from ringleader.core.ops import define
-from ringleader.runtime import collective_ops
+from ringleader.runtime.call_frame import CallFrame, WorkerCallFrame
 from ringleader.runtime.contacts import Contacts
 from ringleader.runtime.engines import find_engine
-from ringleader.runtime.frame import Frame, WorkerFrame
 from ringleader.runtime.kernel_context import KernelContext
+from ringleader.runtime.ops import collective_ops
 
 
 class Compiled:
@@ -29,7 +29,7 @@ class Compiled:
         self.output_bytes = sum(graph.spec(edge).nbytes for edge in graph.outputs)
         self._engine = find_engine(engine)(graph)
 
-    def run(self, frame: Frame, inputs: Any, timed: bool) -> list[Array]:
+    def run(self, frame: CallFrame, inputs: Any, timed: bool) -> list[Array]:
         """Return the outputs. If `timed`, one more has the seconds that each node took."""
         if len(inputs) != len(self.graph.inputs):
             raise InvalidArgumentError(f"{self.graph.name} takes {len(self.graph.inputs)} inputs")
@@ -59,7 +59,7 @@ def _call(
     try:
         if not isinstance(function, Compiled):
             raise InvalidArgumentError("its first input is not a function")
-        frame = WorkerFrame(context, groups, contacts)
+        frame = WorkerCallFrame(context, groups, contacts)
         with (
             context.store.borrowed(function.peak_bytes, 0, reserved=function.output_bytes),
             frame.running(),

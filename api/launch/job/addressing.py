@@ -18,7 +18,7 @@ DEFAULT_PORT = 29600
 
 
 @dataclasses.dataclass(frozen=True)
-class Layout:
+class JobAddresses:
     """Every rank's address, on every host."""
 
     addresses: list[str]
@@ -27,15 +27,15 @@ class Layout:
     token: str = dataclasses.field(repr=False)
 
 
-def on_this_host(count: int, resources: contextlib.ExitStack) -> Layout:
+def on_this_host(count: int, resources: contextlib.ExitStack) -> JobAddresses:
     """Pick loopback ports, and hold them until `resources` closes."""
     master, *ranks = (
         Address(LOOPBACK, processes.reserve_port(resources)) for _ in range(count + 1)
     )
-    return Layout([str(address) for address in ranks], master, processes.token_for_children())
+    return JobAddresses([str(address) for address in ranks], master, processes.token_for_children())
 
 
-def across(hosts: Sequence[str], per_host: int) -> Layout:
+def across(hosts: Sequence[str], per_host: int) -> JobAddresses:
     """Launchers do not talk to each other, so each works out the same ports."""
     with blame("--hosts"):
         starts = _first_addresses(hosts, per_host + 1)
@@ -44,7 +44,7 @@ def across(hosts: Sequence[str], per_host: int) -> Layout:
     if not (token or settings.may_face_network or starts[0].is_loopback):
         raise FailedPreconditionError("set RINGLEADER_TOKEN to the same secret on every host")
     addresses = [str(s._replace(port=s.port + i)) for s in starts for i in range(per_host)]
-    return Layout(addresses, starts[0]._replace(port=starts[0].port + per_host), token)
+    return JobAddresses(addresses, starts[0]._replace(port=starts[0].port + per_host), token)
 
 
 def _first_addresses(hosts: Sequence[str], ports_each: int) -> list[Address]:
@@ -72,26 +72,26 @@ def _first_addresses(hosts: Sequence[str], ports_each: int) -> list[Address]:
 
 
 def environment(
-    layout: Layout, rank: int, per_host: int, restarts: int = 0, supervisor: str = ""
+    job: JobAddresses, rank: int, per_host: int, restarts: int = 0, supervisor: str = ""
 ) -> dict[str, str]:
     """Return the variables of a rank that has been restarted `restarts` times."""
     defaults = {"OMP_NUM_THREADS": processes.cores_each(per_host), "PYTHONUNBUFFERED": 1}
     ours = {
         **launchers.hiding_outer_jobs(),
-        "RINGLEADER_CLUSTER": ",".join(layout.addresses),
+        "RINGLEADER_CLUSTER": ",".join(job.addresses),
         "RINGLEADER_JOB": "worker",
         "RINGLEADER_TASK": rank,
-        "RINGLEADER_TOKEN": layout.token,
+        "RINGLEADER_TOKEN": job.token,
         "RINGLEADER_RESTART_COUNT": restarts,
         supervision.VARIABLE: supervisor,
         "TORCHELASTIC_RESTART_COUNT": restarts,
         "RANK": rank,
-        "WORLD_SIZE": len(layout.addresses),
+        "WORLD_SIZE": len(job.addresses),
         "LOCAL_RANK": rank % per_host,
         "LOCAL_WORLD_SIZE": per_host,
         "GROUP_RANK": rank // per_host,
-        "MASTER_ADDR": layout.master.host,
-        "MASTER_PORT": layout.master.port,
+        "MASTER_ADDR": job.master.host,
+        "MASTER_PORT": job.master.port,
     }
     variables = {**defaults, **os.environ, **processes.own_ports(rank % per_host), **ours}
     return {name: str(value) for name, value in variables.items()}

@@ -14,7 +14,7 @@ import scipy.sparse
 
 import ringleader as rl
 import ringleader.array as xp
-from ringleader.core import dlpack
+from ringleader.core.arrays import dlpack
 from ringleader.errors import InvalidArgumentError
 from tests.harness.arrays import assert_same
 from tests.harness.dtypes import BFLOAT16

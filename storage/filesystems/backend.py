@@ -7,7 +7,7 @@ from typing import Protocol
 
 from ringleader.core import errors
 from ringleader.core.text import printable
-from ringleader.storage.identity import FileId
+from ringleader.storage.filesystems.identity import FileId
 from ringleader.storage.progress import Advance
 from ringleader.storage.urls import Url, without_secrets
 

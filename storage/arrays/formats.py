@@ -23,8 +23,8 @@ from ringleader.core.errors import (
     NotFoundError,
 )
 from ringleader.core.text import listing, printable, quoted
-from ringleader.storage.backend import Reader
-from ringleader.storage.layout import StoredArray
+from ringleader.storage.arrays.stored_array import StoredArray
+from ringleader.storage.filesystems.backend import Reader
 
 T = TypeVar("T")
 

@@ -9,9 +9,10 @@ from ringleader.core.dtypes import Array
 from ringleader.core.errors import AbortedError, InvalidArgumentError
 from ringleader.core.ops import Spec
 from ringleader.core.text import quoted
-from ringleader.storage import formats, layout, npz, progress
-from ringleader.storage.backend import Reader
-from ringleader.storage.layout import StoredArray
+from ringleader.storage import progress
+from ringleader.storage.arrays import formats, npz, stored_array
+from ringleader.storage.arrays.stored_array import StoredArray
+from ringleader.storage.filesystems.backend import Reader
 from ringleader.storage.urls import Url
 
 # The formats that hold several arrays, and the key under which each saves an unnamed one.
@@ -64,7 +65,7 @@ def read(
         if (found := where.spec(shard)) != expected:
             raise AbortedError(f"it has changed from {expected} to {found}")
         source.advance = advance
-        return (layout.mapped if mmap else layout.read)(source, where, shard)
+        return (stored_array.mapped if mmap else stored_array.read)(source, where, shard)
 
     if not npz.is_archive(start := formats.first_bytes(reader)):
         return take(reader, formats.find_array(reader, key, start))

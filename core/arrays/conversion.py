@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from ringleader.core import array_likes, dlpack, dtypes, torch_tensors
+from ringleader.core import dtypes
+from ringleader.core.arrays import array_likes, dlpack, torch_tensors
 from ringleader.core.dtypes import Array, DType
 from ringleader.core.errors import InvalidArgumentError, InvalidTypeError
 from ringleader.core.text import quoted

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ringleader.core import array_likes, dtypes, torch_tensors
+from ringleader.core import dtypes
+from ringleader.core.arrays import array_likes, torch_tensors
 from ringleader.core.dtypes import Array
 from ringleader.core.errors import InvalidBufferError, InvalidTypeError
 

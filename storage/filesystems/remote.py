@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from ringleader.core.errors import AbortedError, DataLossError, InvalidArgumentError
 from ringleader.storage import parallel, progress
-from ringleader.storage.block_cache import BlockCache
-from ringleader.storage.identity import FileId
+from ringleader.storage.filesystems.block_cache import BlockCache
+from ringleader.storage.filesystems.identity import FileId
 from ringleader.storage.plugins import connections, folders, uploads, versions
 from ringleader.storage.urls import Url
 

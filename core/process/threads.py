@@ -10,7 +10,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from ringleader.core import locks
+from ringleader.core.process import locks
 
 T = TypeVar("T")
 

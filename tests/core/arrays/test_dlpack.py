@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ringleader.array as xp
-from ringleader.core import dlpack
+from ringleader.core.arrays import dlpack
 from tests.harness.arrays import assert_same, random_array
 from tests.harness.dtypes import BFLOAT16
 from tests.harness.groups import ranks_of

@@ -27,7 +27,7 @@ from ringleader.core.ops import Dims, OpDef, Spec, define, find_op, manipulation
 from ringleader.core.ops.calculus import conj, lengths, reshaped_like, zeros_like
 from ringleader.core.ops.table import Gradient
 from ringleader.runtime.contacts import Contacts
-from ringleader.runtime.groups import Lineup
+from ringleader.runtime.groups import GroupRef
 from ringleader.runtime.kernel_context import KernelContext
 
 DEFAULT_COLLECTIVE_TIMEOUT = 300.0
@@ -50,12 +50,12 @@ def _collective(
     ) -> list[Array]:
         if timeout is None:
             timeout = context.operation_timeout or DEFAULT_COLLECTIVE_TIMEOUT
-        lineup = Lineup(groups[0][0], groups[0][1], contacts)
+        group_ref = GroupRef(groups[0][0], groups[0][1], contacts)
         if dynamic:
-            _check_room(context, lineup, kind, inputs, options, timeout)
+            _check_room(context, group_ref, kind, inputs, options, timeout)
         shared = {"op" if kind.flags & FOLDS else "root": options[0]} if options else {}
-        own = [*inputs, *[None] * (lineup.tasks.count(context.task) - len(inputs))]
-        return context.groups.perform(lineup, kind, [{"x": x, **shared} for x in own], timeout)
+        own = [*inputs, *[None] * (group_ref.tasks.count(context.task) - len(inputs))]
+        return context.groups.perform(group_ref, kind, [{"x": x, **shared} for x in own], timeout)
 
     return define(
         kind.name,
@@ -75,7 +75,7 @@ def _collective(
 
 def _check_room(
     context: KernelContext,
-    lineup: Lineup,
+    group_ref: GroupRef,
     kind: Kind,
     inputs: Any,
     options: tuple[Any, ...],
@@ -83,7 +83,7 @@ def _check_room(
 ) -> None:
     """Learn the sizes of inputs that depend on data, and refuse a result that has no room."""
     own = [{"x": np.array([x.nbytes])} for x in inputs]
-    sizes = context.groups.perform(lineup, kinds.ALL_GATHER, own, timeout)[0].tolist()
+    sizes = context.groups.perform(group_ref, kinds.ALL_GATHER, own, timeout)[0].tolist()
     if kind is kinds.BROADCAST:
         size = sizes[options[0]]
     else:
@@ -92,7 +92,7 @@ def _check_room(
     try:
         context.store.check_room(size * len(inputs))
     except ResourceExhaustedError as error:
-        context.groups.withdraw(lineup, error)
+        context.groups.withdraw(group_ref, error)
         raise
 
 
@@ -100,7 +100,7 @@ def withdraw(context: KernelContext, error: RingleaderError, **attributes: Any) 
     """Tell the other ranks in each of an op's groups that this task will not make the call."""
     for group, tasks in attributes["groups"]:
         if context.task in tasks:
-            context.groups.withdraw(Lineup(group, tasks, attributes.get("contacts", ())), error)
+            context.groups.withdraw(GroupRef(group, tasks, attributes.get("contacts", ())), error)
 
 
 def _all_reduce_rule(specs: Sequence[Spec], op: str) -> list[Spec]:

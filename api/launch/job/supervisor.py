@@ -15,7 +15,7 @@ from ringleader.cluster.rpc import channels, loop
 from ringleader.cluster.rpc.handshake import Identity, random_id
 from ringleader.cluster.rpc.listener import Listener
 from ringleader.cluster.server_def import ServerDef
-from ringleader.launch.layout import Layout
+from ringleader.launch.job.addressing import JobAddresses
 from ringleader.proto import supervisor_pb2
 
 
@@ -34,8 +34,8 @@ class RankProcess:
 class Supervisor:
     """Serves on loopback from when it is made until it is closed."""
 
-    def __init__(self, layout: Layout, min_size: int, *, elects: bool) -> None:
-        self._server_def = ServerDef({"worker": layout.addresses}, task_index=0)
+    def __init__(self, job: JobAddresses, min_size: int, *, elects: bool) -> None:
+        self._server_def = ServerDef({"worker": job.addresses}, task_index=0)
         self._tasks = self._server_def.cluster.tasks
         self._timing = Timing.among(len(self._tasks))
         self._processes: dict[str, RankProcess] = {}

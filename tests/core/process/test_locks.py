@@ -9,8 +9,8 @@ import threading
 
 import pytest
 
-from ringleader.core.locks import Condition, Future
-from ringleader.core.threads import in_background
+from ringleader.core.process.locks import Condition, Future
+from ringleader.core.process.threads import in_background
 
 PATIENCE = 30
 

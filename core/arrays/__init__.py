@@ -1,0 +1,1 @@
+"""Turns users' values and other libraries' arrays into NumPy arrays."""

@@ -1,0 +1,1 @@
+"""This process: its limits, threads, locks, signals and exit status."""

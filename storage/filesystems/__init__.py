@@ -1,0 +1,1 @@
+"""Local files, and remote ones through fsspec and a cache."""
