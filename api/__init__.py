@@ -43,14 +43,19 @@ if _typing.TYPE_CHECKING:
     from ringleader.client.tensors.user_ops import register_op
     from ringleader.client.tensors.variable import Variable
     from ringleader.core.graphs.optimiser import register_pass
+    from ringleader.elastic.arrays import run_elastic
+    from ringleader.elastic.batches import Batches
+    from ringleader.elastic.trainer import Stop
 
 # Workers and ranks never use these, and start sooner without them.
 _ON_FIRST_USE = {
+    "Batches": "elastic.batches",
     "Checkpoint": "client.io.checkpoint",
     "GradientTape": "client.gradients.tape",
     "LoggingDevice": "client.devices.logging_device",
     "ParallelDevice": "client.devices.parallel",
     "Session": "client.functions.session",
+    "Stop": "elastic.trainer",
     "Variable": "client.tensors.variable",
     "case": "client.functions.control",
     "check_gradient": "client.gradients.gradient_check",
@@ -60,6 +65,7 @@ _ON_FIRST_USE = {
     "load": "client.io.load_save",
     "register_op": "client.tensors.user_ops",
     "register_pass": "core.graphs.optimiser",
+    "run_elastic": "elastic.arrays",
     "save": "client.io.load_save",
     "stop_gradient": "client.gradients.tape",
     "while_loop": "client.functions.control",
@@ -69,6 +75,7 @@ __version__ = "0.2.0"
 __all__ = [
     "ANY",
     "TLS",
+    "Batches",
     "Checkpoint",
     "ClusterSpec",
     "Context",
@@ -84,6 +91,7 @@ __all__ = [
     "Server",
     "ServerDef",
     "Session",
+    "Stop",
     "Tensor",
     "Variable",
     "case",
@@ -97,6 +105,7 @@ __all__ = [
     "load",
     "register_op",
     "register_pass",
+    "run_elastic",
     "save",
     "stop_gradient",
     "while_loop",

@@ -148,10 +148,10 @@ class ControlPlane:
         await self._tell_launcher(EnterRequest(history=membership.history, epoch=membership.epoch))
         return membership
 
-    async def leave(self, slot: Slot) -> None:
-        """Give a slot up for good."""
+    async def leave(self, slot: Slot, has_job_failed: bool) -> None:
+        """Give a slot up for good. If the job has failed, a launcher is to restart nothing."""
         self.member_service.leave(slot)
-        await self._tell_launcher(EnterRequest(closed=True))
+        await self._tell_launcher(EnterRequest(closed=True, has_job_failed=has_job_failed))
 
     async def _tell_launcher(self, request: EnterRequest) -> None:
         if launcher := self._launcher:

@@ -51,6 +51,19 @@ class Lifetime:
         """Return the collectives and messages that have not ended."""
         return [*self.communicator.lane.pending(-1), *self.communicator.mailbox.lane.pending(-1)]
 
+    @property
+    def failure(self) -> RingleaderError | None:
+        """What has broken this group, or else one of its splits."""
+        causes = (each.communicator.mesh.failure for each in (self, *self.splits))
+        return next(filter(None, causes), None)
+
+    def fail_job(self, reason: str) -> None:
+        """Break the group for a reason that no regroup and no restart would mend."""
+        if not self.is_closed:
+            self.participant.has_job_failed = True
+            for each in (self, *self.splits):
+                each.communicator.abort(f"ended the job with {reason}")
+
     def drop(self) -> None:
         """Close a split that the program has dropped. It takes no lock, so a finalizer may."""
         if self.root and not (self.is_closed or forking.is_child):

@@ -53,6 +53,7 @@ class Participant:
         # Until it has made a call with a running job, a process has none of that job's state. So
         # it may join a group, but must not continue the job without the others.
         self.is_joiner = True
+        self.has_job_failed = False
         self._interrupt: Callable[[], object] | None = None
         self._interruption: AbortedError | None = None
         self._lock = threading.Lock()
@@ -92,7 +93,7 @@ class Participant:
     def leave(self) -> None:
         """Have the others stop waiting for this process to regroup."""
         self.interrupt("the group was closed")
-        loop.run(self._plane.control_plane.leave(self._slot))
+        loop.run(self._plane.control_plane.leave(self._slot, self.has_job_failed))
 
     def add(self, group: Closeable) -> None:
         """Keep the worker running for a group."""

@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!ringleader/proto/supervisor.proto\x12\rringleader.v1\"\x0e\n\x0cRenewRequest\";\n\nRenewReply\x12\x0e\n\x06leader\x18\x01 \x01(\t\x12\x0c\n\x04term\x18\x02 \x01(\x04\x12\x0f\n\x07retired\x18\x03 \x03(\t\">\n\x0c\x45nterRequest\x12\x0f\n\x07history\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\x04\x12\x0e\n\x06\x63losed\x18\x03 \x01(\x08\"\x0c\n\nEnterReply2\x8e\x01\n\nSupervisor\x12?\n\x05Renew\x12\x1b.ringleader.v1.RenewRequest\x1a\x19.ringleader.v1.RenewReply\x12?\n\x05\x45nter\x12\x1b.ringleader.v1.EnterRequest\x1a\x19.ringleader.v1.EnterReplyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!ringleader/proto/supervisor.proto\x12\rringleader.v1\"\x0e\n\x0cRenewRequest\";\n\nRenewReply\x12\x0e\n\x06leader\x18\x01 \x01(\t\x12\x0c\n\x04term\x18\x02 \x01(\x04\x12\x0f\n\x07retired\x18\x03 \x03(\t\"V\n\x0c\x45nterRequest\x12\x0f\n\x07history\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\x04\x12\x0e\n\x06\x63losed\x18\x03 \x01(\x08\x12\x16\n\x0ehas_job_failed\x18\x04 \x01(\x08\"\x0c\n\nEnterReply2\x8e\x01\n\nSupervisor\x12?\n\x05Renew\x12\x1b.ringleader.v1.RenewRequest\x1a\x19.ringleader.v1.RenewReply\x12?\n\x05\x45nter\x12\x1b.ringleader.v1.EnterRequest\x1a\x19.ringleader.v1.EnterReplyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -26,9 +26,9 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_RENEWREPLY']._serialized_start=68
   _globals['_RENEWREPLY']._serialized_end=127
   _globals['_ENTERREQUEST']._serialized_start=129
-  _globals['_ENTERREQUEST']._serialized_end=191
-  _globals['_ENTERREPLY']._serialized_start=193
-  _globals['_ENTERREPLY']._serialized_end=205
-  _globals['_SUPERVISOR']._serialized_start=208
-  _globals['_SUPERVISOR']._serialized_end=350
+  _globals['_ENTERREQUEST']._serialized_end=215
+  _globals['_ENTERREPLY']._serialized_start=217
+  _globals['_ENTERREPLY']._serialized_end=229
+  _globals['_SUPERVISOR']._serialized_start=232
+  _globals['_SUPERVISOR']._serialized_end=374
 # @@protoc_insertion_point(module_scope)

@@ -20,14 +20,16 @@ class RenewReply(_message.Message):
     def __init__(self, leader: _Optional[str] = ..., term: _Optional[int] = ..., retired: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class EnterRequest(_message.Message):
-    __slots__ = ("history", "epoch", "closed")
+    __slots__ = ("history", "epoch", "closed", "has_job_failed")
     HISTORY_FIELD_NUMBER: _ClassVar[int]
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     CLOSED_FIELD_NUMBER: _ClassVar[int]
+    HAS_JOB_FAILED_FIELD_NUMBER: _ClassVar[int]
     history: str
     epoch: int
     closed: bool
-    def __init__(self, history: _Optional[str] = ..., epoch: _Optional[int] = ..., closed: bool = ...) -> None: ...
+    has_job_failed: bool
+    def __init__(self, history: _Optional[str] = ..., epoch: _Optional[int] = ..., closed: bool = ..., has_job_failed: bool = ...) -> None: ...
 
 class EnterReply(_message.Message):
     __slots__ = ()

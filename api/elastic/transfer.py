@@ -1,0 +1,90 @@
+"""Moves a state between ranks as messages: its structure, and then each array in chunks."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ringleader.client.io import state as states
+from ringleader.collective.engine import dtype_names
+from ringleader.collective.group import Group
+from ringleader.core.arrays.conversion import to_array
+from ringleader.core.dtypes import Array
+
+_CHUNK_BYTES = 8 << 20
+
+
+def pairs(holders: Sequence[int], size: int) -> Iterator[tuple[int, int]]:
+    """Yield each source and destination. A rank passes on what it got, so the holders double."""
+    holders, lacking = list(holders), sorted(set(range(size)).difference(holders))
+    while lacking:
+        served, lacking = lacking[: len(holders)], lacking[len(holders) :]
+        yield from zip(holders, served, strict=False)
+        holders += served
+
+
+def leaves(state: Any) -> dict[str, Any]:
+    """Return a state's arrays by name."""
+    return states.flatten(state).leaves
+
+
+def send(world: Group, state: Any, destination: int, timeout: float) -> None:
+    """Send a state from its arrays' own memory."""
+    flat = states.flatten(state)
+    arrays = {name: to_array(leaf) for name, leaf in flat.leaves.items()}
+    # An empty array stands for a dtype, which may be a record's.
+    layouts = {name: [np.empty(0, array.dtype), array.shape] for name, array in arrays.items()}
+    world.send_object([flat.structure, layouts], destination, timeout=timeout)
+    for array in arrays.values():
+        for chunk in chunks(np.asarray(array, dtype_names.native(array.dtype), order="C")):
+            world.send(chunk, destination, timeout=timeout)
+
+
+def receive(world: Group, source: int, own: dict[str, Any], in_place: bool, timeout: float) -> Any:
+    """Return the state that `send` sends. `own` has this rank's arrays by name, and is emptied.
+
+    With `in_place` those are overwritten. Otherwise each is kept if it turns out to be equal, and
+    is dropped before its successor fills memory.
+    """
+    structure, layouts = world.recv_object(source, timeout=timeout)
+
+    def fill(chunk: Array) -> None:
+        world.recv(source, out=chunk, timeout=timeout)
+
+    arrays = {}
+    for name, (sample, shape) in layouts.items():
+        new, filled = np.empty(shape, sample.dtype), 0
+        if name in own and _has_layout(old := to_array(own.pop(name)), new):
+            new, filled = (old, 0) if in_place else _while_equal(old, new, fill)
+        old = new
+        for chunk in chunks(new)[filled:]:
+            fill(chunk)
+        arrays[name] = new
+    return states.unflatten(structure, arrays)
+
+
+def chunks(array: Array) -> list[Array]:
+    """Cut a contiguous array's bytes into views."""
+    data = array.reshape(-1).view(np.uint8) if array.nbytes else np.empty(0, np.uint8)
+    return [data[start : start + _CHUNK_BYTES] for start in range(0, len(data), _CHUNK_BYTES)]
+
+
+def _has_layout(array: Array, like: Array) -> bool:
+    return (array.dtype, array.shape) == (like.dtype, like.shape) and array.flags.c_contiguous
+
+
+def _while_equal(old: Array, new: Array, fill: Callable[[Array], None]) -> tuple[Array, int]:
+    """Receive chunks until one differs from `old`'s. Return the array to use, and how many it has.
+
+    A large array that never changes, such as a frozen layer, then takes no more memory.
+    """
+    olds, news = chunks(old), chunks(new)
+    for index, expected in enumerate(olds):
+        # The first chunk of `new` is the scratch space, so its other pages stay untouched.
+        fill(arrived := news[0][: len(expected)])
+        if not np.array_equal(arrived, expected):
+            news[index][:] = arrived
+            for earlier in range(index):
+                news[earlier][:] = olds[earlier]
+            return new, index + 1
+    return old, len(olds)

@@ -1,0 +1,119 @@
+"""`run_elastic` in real processes, through each kind of fault."""
+
+import contextlib
+import json
+import signal
+import sys
+
+import pytest
+
+import ringleader as rl
+from tests.api.elastic import job
+from tests.harness.processes import addresses, cli, finish, started
+from tests.harness.waiting import PATIENCE
+
+STEPS = 20
+KILL = "os.kill(os.getpid(), signal.SIGKILL)"
+TERM = "os.kill(os.getpid(), signal.SIGTERM)"
+
+
+@pytest.fixture
+def program(tmp_path):
+    def command(**options):
+        return [job.__file__, json.dumps({"folder": str(tmp_path), "steps": STEPS} | options)]
+
+    return command
+
+
+@contextlib.contextmanager
+def ranks(count, program, **variables):
+    """Ranks with no launcher, which vote for their leader."""
+    with addresses(count) as where, contextlib.ExitStack() as running:
+        variables |= {"RINGLEADER_CLUSTER": ",".join(where)}
+        command = [sys.executable, *program]
+        yield [
+            running.enter_context(started(command, RINGLEADER_TASK=str(task), **variables))
+            for task in range(count)
+        ]
+
+
+def results(launcher):
+    assert launcher.returncode == 0, launcher.stderr
+    return [line.partition(" ")[2] for line in launcher.stdout.splitlines()]
+
+
+def test_it_outlives_the_leader_and_then_another_rank(program):
+    faults = [[0, 5, "after", KILL], [2, 11, "before", KILL]]
+    with ranks(5, program(faults=faults)) as processes:
+        assert [finish(processes[task]) for task in (1, 3, 4)] == [job.undisturbed(STEPS)] * 3
+
+
+def test_a_restarted_rank_gets_the_state_even_as_rank_0(program):
+    command = program(faults=[[0, 3, "before", KILL]], size_at=[10, 3])
+    launcher = cli("run", "-n", 3, "--min-size", 2, "--max-restarts", 1, *command)
+    assert results(launcher) == [job.undisturbed(STEPS)] * 3
+
+
+def test_a_death_in_the_last_step_leaves_nobody_behind(program):
+    with ranks(3, program(faults=[[1, STEPS - 1, "after", KILL]])) as processes:
+        assert [finish(processes[task]) for task in (0, 2)] == [job.undisturbed(STEPS)] * 2
+
+
+def test_a_frozen_rank_is_left_out_and_catches_up_when_it_wakes(program, tmp_path):
+    wake = f"os.kill(int(Path({str(tmp_path)!r}, 'pid').read_text()), signal.SIGCONT)"
+    freeze = (
+        f"Path({str(tmp_path)!r}, 'pid').write_text(str(os.getpid()));"
+        "os.kill(os.getpid(), signal.SIGSTOP)"
+    )
+    command = program(faults=[[2, 4, "after", freeze], [0, 8, "before", wake]], size_at=[12, 3])
+    with ranks(3, command, RINGLEADER_LIVENESS_TIMEOUT="2") as processes:
+        assert [*map(finish, processes)] == [job.undisturbed(STEPS)] * 3
+
+
+def test_an_exception_ends_the_job_on_every_rank_with_its_text(program):
+    with ranks(3, program(faults=[[1, 4, "before", "raise KeyError('no such row')"]])) as processes:
+        for process in processes:
+            out, err = process.communicate(timeout=PATIENCE)
+            assert (process.returncode, out) == (1, "")
+            assert "KeyError: 'no such row'" in err.splitlines()[-1]
+
+
+def test_a_deadlock_is_not_tried_for_ever(program):
+    faults = [[task, 2, "before", "world.recv(1 - task, timeout=0.05)"] for task in (0, 1)] * 9
+    with ranks(2, program(faults=faults)) as processes:
+        errors = [process.communicate(timeout=PATIENCE)[1] for process in processes]
+    assert all("DeadlineExceededError" in error for error in errors)
+    assert any("Step 2 failed 3 times among the same ranks" in error for error in errors)
+
+
+def test_after_sigterm_a_rank_finishes_its_step_saves_and_leaves(program, tmp_path):
+    with ranks(3, program(faults=[[0, 6, "before", TERM]], saves=True)) as processes:
+        assert [*map(finish, processes[1:])] == [job.undisturbed(STEPS)] * 2
+        assert processes[0].communicate(timeout=PATIENCE) == ("", "")
+        assert processes[0].returncode == 128 + signal.SIGTERM
+    assert rl.Checkpoint(tmp_path / "run").steps()[-1] == STEPS
+
+
+def test_the_last_ranks_save_and_the_job_resumes_on_another_number(program, tmp_path):
+    faults = [[task, 6, "before", TERM] for task in range(3)]
+    with ranks(3, program(faults=faults, saves=True)) as processes:
+        assert [process.wait(PATIENCE) for process in processes] == [128 + signal.SIGTERM] * 3
+    step, state = rl.Checkpoint(tmp_path / "run").restore()
+    assert (step, job.summary(state)) == (7, job.undisturbed(7))
+    with ranks(2, program(faults=[[0, 6, "before", "1 / 0"]] * 9, saves=True)) as processes:
+        assert [*map(finish, processes)] == [job.undisturbed(STEPS)] * 2
+
+
+def test_a_rank_that_waits_for_a_majority_saves_on_sigterm(program, tmp_path):
+    faults = [[1, 6, "before", KILL], [0, 6, "before", TERM]]
+    with ranks(2, program(faults=faults, saves=True)) as processes:
+        assert processes[0].wait(PATIENCE) == 128 + signal.SIGTERM
+    assert rl.Checkpoint(tmp_path / "run").steps() == [6]
+
+
+def test_the_next_rank_0_makes_the_save_that_a_dead_one_missed(program, tmp_path):
+    saved = "while not options['checkpoint'].steps(): time.sleep(0.01)"
+    faults = [[0, 9, "after", KILL], [1, 12, "before", saved]]
+    with ranks(3, program(faults=faults, saves=True, checkpoint_every=10)) as processes:
+        assert [*map(finish, processes[1:])] == [job.undisturbed(STEPS)] * 2
+    assert rl.Checkpoint(tmp_path / "run").steps() == [10, STEPS]
