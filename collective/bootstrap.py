@@ -23,7 +23,7 @@ from ringleader.core.deadline import Deadline
 def create_communicator(
     plane: DataPlane, spec: GroupSpec, rank: int, timeout: float = math.inf, ordered: bool = False
 ) -> Communicator:
-    """Return a member that others can dial. It must `bootstrap` before its first call."""
+    """Return a rank that others can dial. It must `bootstrap` before its first call."""
 
     async def on_loop() -> Communicator:
         return Communicator(Mesh(plane, spec, rank), timeout, ordered)
@@ -31,47 +31,47 @@ def create_communicator(
     return loop.run(on_loop())
 
 
-def bootstrap(member: Communicator, timeout: float) -> None:
-    """Meet the other members, who must all be doing the same. This is the group's call 0."""
-    mesh, planner, deadline = member.mesh, member.planner, Deadline(timeout)
+def bootstrap(communicator: Communicator, timeout: float) -> None:
+    """Connect to the other ranks, which must all be doing the same. This is the group's call 0."""
+    mesh, planner, deadline = communicator.mesh, communicator.planner, Deadline(timeout)
 
     def all_gather(own: Any) -> Any:
         parts, decode = objects.gather(planner, kinds.ALL_GATHER.serving("init"), own)
         left = round(deadline.remaining, 3) if timeout < math.inf else timeout
         assert decode
-        return decode(member.wait(member.lane.start(parts, left, False, True)))
+        return decode(communicator.wait(communicator.lane.start(parts, left, False, True)))
 
-    for rank in member.neighbours:
-        member.connect(rank)
-    greeting = planner.plan(
-        kinds.BARRIER.serving("init", f"ordered={member.ordered}"), None, None, 0
+    for rank in communicator.neighbours:
+        communicator.connect(rank)
+    barrier = planner.plan(
+        kinds.BARRIER.serving("init", f"ordered={communicator.ordered}"), None, None, 0
     )
-    member.wait(member.lane.start([Part(greeting)], float(timeout), False, False))
+    communicator.wait(communicator.lane.start([Part(barrier)], float(timeout), False, False))
 
     # Every neighbour has now been heard from or written to, so its link exists.
     own = {"host": host_id(), "transports": sorted(mesh.transports), "cores": _cores()}
     with contextlib.ExitStack() as sharing:
-        # Two ranks gain nothing by a board: their ring is one.
-        if member.rank == 0 and member.size > 2 and mesh.transports == {"shm"}:
+        # Two ranks gain nothing by a board, since one ring already joins them.
+        if communicator.rank == 0 and communicator.size > 2 and mesh.transports == {"shm"}:
             with contextlib.suppress(OSError):
                 own["board"] = sharing.enter_context(
-                    shm.offer_board(mesh.plane.acceptor, member.size)
+                    shm.offer_board(mesh.plane.acceptor, communicator.size)
                 )
         everyone = all_gather(own)
         transports = {name for each in everyone for name in each["transports"]}
         board = None
         if transports == {"shm"} and "board" in everyone[0]:
-            board = shm.collect_board(everyone[0]["board"], member.rank, member.size)
-            # If any member could not map it, the links will do.
+            board = shm.collect_board(everyone[0]["board"], communicator.rank, communicator.size)
+            # If any rank could not map it, the links will do.
             if all(all_gather(board is not None)):
-                member.lane.use_board(board)
+                communicator.lane.use_board(board)
             else:
                 board = None
 
-    alone = next(iter(usable(mesh.plane.control_plane.settings)))
-    transport = "mixed" if len(transports) > 1 else next(iter(transports), alone)
+    preferred = next(iter(usable(mesh.plane.control_plane.settings)))
+    transport = "mixed" if len(transports) > 1 else next(iter(transports), preferred)
     hosts = [each["host"] for each in everyone]
-    member.arrange(Topology(hosts, transport, _crowded_hosts(everyone), board is not None))
+    communicator.arrange(Topology(hosts, transport, _crowded_hosts(everyone), board is not None))
     mesh.finish_bootstrap()
 
 

@@ -20,10 +20,10 @@ class Callbacks:
     """A call that has not ended holds up no other's callbacks, since a receive may never end."""
 
     def __init__(self) -> None:
-        # By number. Each stays until its last callback has returned.
+        # By the number of the call. Each stays until its last callback has returned.
         self._calls: dict[int, _Call] = {}
         self._sorted: list[int] = []
-        # The numbers of those that the lane has yet to report, and a heap of the others.
+        # The numbers of the calls whose end the lane has yet to report, and a heap of the rest.
         self._unreported: dict[Request, int] = {}
         self._ended: list[int] = []
         self._lock = threading.RLock()

@@ -1,4 +1,4 @@
-"""One member's collectives.
+"""One rank's end of a group, and its collectives.
 
 A call ends in one of three ways. It succeeds. Or every rank learns in the header exchange that it
 cannot run, raises, and is ready for the next. Or the ranks are left out of step, and the group
@@ -34,7 +34,7 @@ from ringleader.core.errors import FailedPreconditionError, RingleaderError, tra
 
 
 class Communicator(Endpoint):
-    """One member of a group. Make it on the event loop. Calls run in the order submitted."""
+    """Make it on the event loop. Calls run in the order submitted."""
 
     lane: CollectiveLane
 
@@ -44,8 +44,8 @@ class Communicator(Endpoint):
         self.ordered = ordered
         self.lane = collective_lane(self, self.rank, self.size, timeout)
         self.mailbox = Mailbox(mesh, timeout, self.failures)
-        mesh.adopt(self.lane, self.mailbox.lane)
-        # Until the members have met, assume nothing of where they are.
+        mesh.start(self.lane, self.mailbox.lane)
+        # Until the group has formed, assume that each rank has a host of its own.
         self.arrange(Topology([str(rank) for rank in range(self.size)]))
 
     @property
@@ -58,7 +58,7 @@ class Communicator(Endpoint):
         self.lane.timeout = self.mailbox.lane.timeout = value
 
     def arrange(self, topology: Topology) -> None:
-        """Choose algorithms for where the members are. All must do so before the same call."""
+        """Choose algorithms for where the ranks are. All must do so before the same call."""
         algorithms = Algorithms(self.rank, topology, self.ordered)
         self.topology = topology
         self.planner = Planner(self.rank, self.size, algorithms)
@@ -80,7 +80,7 @@ class Communicator(Endpoint):
     def cached_plan(
         self, kind: Kind, dtype: DType | None, op: str | None, root: int
     ) -> Plan | None:
-        """For the lane: return a call's plan, or None if it needs `prepare_and_call`."""
+        """Give the lane a call's plan, or None if it needs `prepare_and_call`."""
         if kind.flags & FOLDS if dtype is None else not dtype_names.is_plain(dtype):
             return None
         try:
@@ -99,7 +99,7 @@ class Communicator(Endpoint):
         timeout: Any,
         async_op: Any,
     ) -> Any:
-        """For the lane: make a call whose arguments must be checked or converted first."""
+        """Make a call that the lane cannot, since its arguments need checking or converting."""
         if kind is kinds.ALL_REDUCE and (type(x) is dict or isinstance(x, Mapping)):
             return self.submit(self.fuser.prepare, (x, op, out), timeout, async_op)
         arguments = self.planner, kind, x, out, op, root, counts
@@ -115,7 +115,7 @@ class Communicator(Endpoint):
         """Make the call that `prepare` returns, and return its result or its future."""
         self.check_entry(blocking=not async_op)
         lane, me = self.lane, threading.get_ident()
-        # It is this thread already if a signal's handler is making the call.
+        # The caller is this very thread if a signal handler is making the call.
         if (earlier := lane.caller) not in (0, me):
             self._break_for_overlap()
             earlier = 0
@@ -131,7 +131,7 @@ class Communicator(Endpoint):
             lane.caller = earlier
 
     def raise_overlap(self) -> NoReturn:
-        """For the lane too: fail a call that succeeded, but perhaps with the wrong partner."""
+        """Fail a call that overlapped another, and so may have been paired with the wrong one."""
         raise self.failures.tell(self._break_for_overlap())
 
     def abort(self, reason: str) -> None:
@@ -182,7 +182,7 @@ class Communicator(Endpoint):
         return finish(result) if finish else result
 
     def _break_for_overlap(self) -> RingleaderError:
-        """To refuse the later call would not do: on another rank, it may have been the earlier."""
+        """Refusing only the later call is not enough: on another rank, it may be the earlier."""
         error = self.mesh.fail(
             FailedPreconditionError(
                 f"{self.mesh.describe(self.rank)} made collectives from two threads at once, so "

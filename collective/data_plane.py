@@ -1,9 +1,9 @@
-"""A task's group members: passes each the links that are for it, and answers for them all."""
+"""A task's data plane: routes each incoming stream to its rank, and reports on all its ranks."""
 
 import asyncio
-import collections
 import contextlib
 import logging
+from collections.abc import Awaitable, Callable
 from typing import Any, Protocol
 
 from ringleader.cluster.control_plane import ControlPlane
@@ -14,7 +14,6 @@ from ringleader.collective.health import recorder
 from ringleader.collective.transport import negotiation, shm, transports
 from ringleader.collective.transport.acceptor import Acceptor
 from ringleader.collective.transport.control_stream import ControlStream
-from ringleader.collective.transport.negotiation import Keeper
 from ringleader.core.encoding import encode_error
 from ringleader.core.errors import InvalidArgumentError, PeerLostError
 from ringleader.proto.cluster_pb2 import Description
@@ -27,9 +26,11 @@ _GOAWAY_TIMEOUT = 2.0
 _log = logging.getLogger(__name__)
 
 
-class Member(Protocol):
-    """A group member that lives in this task."""
+class LocalRank(Protocol):
+    """What the data plane needs of a `Mesh`."""
 
+    group: str
+    rank: int
     recorder: recorder.FlightRecorder
 
     @property
@@ -37,16 +38,20 @@ class Member(Protocol):
         """The number of its latest collective."""
 
     def account(self) -> Participant:
-        """Say what the member is doing."""
+        """Say what the rank is doing."""
 
-    async def accept(self, line: ControlStream, hello: Hello, sender: Identity) -> None:
+    async def accept(self, stream: ControlStream, hello: Hello, sender: Identity) -> None:
         """Take a stream, and return when it may be cut."""
 
 
 class DataPlane:
     """Use it on the event loop. `serve_transfers` gets the links that belong to no group."""
 
-    def __init__(self, control_plane: ControlPlane, serve_transfers: Keeper) -> None:
+    def __init__(
+        self,
+        control_plane: ControlPlane,
+        serve_transfers: Callable[[ControlStream], Awaitable[None]],
+    ) -> None:
         usable = transports.usable(control_plane.settings)
         self.control_plane = control_plane
         interface = control_plane.interfaces[0] if "tcp" in usable else None
@@ -55,92 +60,97 @@ class DataPlane:
         )
         self.recorder = recorder.TaskRecorder()
         self._serve_transfers = serve_transfers
-        self._members: dict[tuple[str, int], Member] = {}
+        # By group and rank, like `_goaways`.
+        self._ranks: dict[tuple[str, int], LocalRank] = {}
+        # A slow peer may dial a rank that has come and gone, and should hear why it went.
+        self._goaways: dict[tuple[str, int], GoAway] = {}
         self._past_collectives = 0
-        self._streams: set[asyncio.Future[None]] = set()
-        # Those of members that left in good order, and who is at the other end.
-        self._owed: dict[asyncio.Future[None], channels.Peer] = {}
-        # A slow peer may dial a member that has come and gone, and should hear why it went.
-        self._goaways: collections.OrderedDict[tuple[str, int], GoAway]
-        self._goaways = collections.OrderedDict()
+        # Each open stream's task, with its peer and the GoAway that this end will send.
+        self._streams: dict[asyncio.Task[None], tuple[channels.Peer, asyncio.Future[GoAway]]] = {}
         self._changed = asyncio.Event()
         control_plane.listener.mount(negotiation.SERVICE, Connect=self._connect)
         control_plane.listener.mount(recorder.SERVICE, Inspect=self._inspect)
         control_plane.describers.append(self._describe)
-        control_plane.member_service.on_leave.append(self._forgo)
+        control_plane.member_service.on_leave.append(self._decline_group)
         self._watching = loop.spawn(self._watch_for_stalls())
 
     @property
     def collectives(self) -> int:
-        """How many collectives this task's members have begun, ever."""
-        return self._past_collectives + sum(max(m.calls, 0) for m in self._members.values())
+        """How many collectives this task's ranks have begun, ever."""
+        return self._past_collectives + sum(max(each.calls, 0) for each in self._ranks.values())
 
     def accounts(self) -> list[Participant]:
-        """Say what each member is doing."""
-        return [member.account() for member in self._members.values()]
+        """Say what each rank is doing."""
+        return [each.account() for each in self._ranks.values()]
 
-    def create_communicator(self, group: str, rank: int, member: Member) -> None:
-        """Start passing streams to a member."""
-        self._members[group, rank] = member
+    def add(self, local: LocalRank) -> None:
+        """Start routing streams to a rank."""
+        self._ranks[local.group, local.rank] = local
         self._announce_change()
 
-    def withdraw(self, group: str, rank: int, goaway: GoAway) -> None:
-        """Answer a member's later callers with its GoAway."""
+    def remove(self, local: LocalRank) -> None:
+        """Stop reporting on a rank that has closed."""
+        if self._ranks.pop((local.group, local.rank), None):
+            self._past_collectives += max(local.calls, 0)
+
+    def remember(self, group: str, rank: int, goaway: GoAway) -> None:
+        """Answer a rank's later callers with its GoAway."""
         self._goaways[group, rank] = goaway
         if len(self._goaways) > _REMEMBERED_GOAWAYS:
-            self._goaways.popitem(last=False)
+            del self._goaways[next(iter(self._goaways))]
         self._announce_change()
 
-    def forget(self, group: str, rank: int) -> None:
-        """Stop answering for a member that has closed."""
-        if member := self._members.pop((group, rank), None):
-            self._past_collectives += max(member.calls, 0)
+    def track(
+        self, stream: asyncio.Task[None], peer: channels.Peer, goaway: asyncio.Future[GoAway]
+    ) -> None:
+        """Wait for a stream before stopping, since it may outlast its rank."""
+        self._streams[stream] = peer, goaway
+        stream.add_done_callback(self._streams.pop)
 
-    def track(self, stream: asyncio.Future[None]) -> None:
-        """Have `close` wait for a member's stream, which may outlast the member."""
-        self._streams.add(stream)
-        stream.add_done_callback(self._streams.discard)
-
-    def owe(self, stream: asyncio.Future[None], peer: channels.Peer) -> None:
-        """Have `linger` wait for a peer that may still need what is on a stream."""
-        self._owed[stream] = peer
-        stream.add_done_callback(lambda _: self._owed.pop(stream, None))
-
-    async def linger(self, patience: float) -> None:
+    async def linger(self, timeout: float) -> None:
         """Wait for peers that are alive but too busy to read, as when they hold the GIL.
 
-        gRPC discards what is unread when a stream is cut, and that may be a member's last message.
+        gRPC discards what is unread when a stream is cut, and that may be a rank's last message.
         """
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(patience):
-                if self._owed:
-                    await asyncio.wait(self._owed, timeout=DIAGNOSIS_TIMEOUT)
-                await asyncio.gather(*map(self._outwait, set(self._owed.values())))
+            async with asyncio.timeout(timeout):
+                if unread := self._unread():
+                    await asyncio.wait(unread, timeout=DIAGNOSIS_TIMEOUT)
+                await asyncio.gather(*map(self._wait_while_busy, set(self._unread().values())))
 
     async def close(self) -> None:
-        """Give peers a moment to hear the members' GoAways, and stop listening."""
+        """Give peers a moment to read the GoAways, and stop listening."""
         if self._streams:
             await asyncio.wait(self._streams, timeout=_GOAWAY_TIMEOUT)
         await loop.cancel(self._watching, *self._streams)
         await self.acceptor.close()
 
-    async def answer(self, line: ControlStream, ring_bytes: int) -> None:
+    async def answer(self, stream: ControlStream, ring_bytes: int) -> None:
         """Agree on a link with whoever dialled. Over shared memory it has rings of that size."""
-        await negotiation.answer(line, self.acceptor, self.control_plane.settings, ring_bytes)
+        await negotiation.answer(stream, self.acceptor, self.control_plane.settings, ring_bytes)
 
-    async def _outwait(self, peer: channels.Peer) -> None:
+    def _unread(self) -> dict[asyncio.Task[None], channels.Peer]:
+        """Return the open streams of the ranks that finished their work, each with its peer."""
+        return {
+            stream: peer
+            for stream, (peer, goaway) in self._streams.items()
+            if goaway.done()
+            and not (goaway.result().regrouping or goaway.result().HasField("error"))
+        }
+
+    async def _wait_while_busy(self, peer: channels.Peer) -> None:
         me, timeout = self.control_plane.identity.task, self.control_plane.settings.liveness_timeout
         while isinstance(reply := await self.control_plane.cluster_client.ask(peer, timeout), Busy):
             _log.info("%s is waiting to leave, for %s", me, reply)
 
     def _describe(self, description: Description) -> None:
-        used = {name for account in self.accounts() for name in account.transports}
+        used = {name for status in self.accounts() for name in status.transports}
         description.transports.extend(sorted(used))
 
     async def _inspect(
         self, request: InspectRequest, _: channels.Context, sender: Identity
     ) -> Activity:
-        recorders = [member.recorder for member in self._members.values()]
+        recorders = [each.recorder for each in self._ranks.values()]
         return self.recorder.activity(self.accounts(), recorders if request.history else None)
 
     async def _watch_for_stalls(self) -> None:
@@ -149,31 +159,31 @@ class DataPlane:
             await asyncio.sleep(interval)
             recorder.log_stalls(self.control_plane.identity.task, self.accounts(), interval)
 
-    def _forgo(self, group: str, rank: int, epoch: int) -> None:
-        """Tell a group's members not to wait for this task, which has left before it dialled."""
+    def _decline_group(self, group: str, rank: int, epoch: int) -> None:
+        """Tell the other ranks not to wait for this task, which left before their group formed."""
         me, key = self.control_plane.identity.task, (group, rank)
-        if key not in self._members and key not in self._goaways:
+        if key not in self._ranks and key not in self._goaways:
             error = PeerLostError(f"{me} did not enter epoch {epoch}", tasks=[me])
-            self.withdraw(*key, GoAway(error=encode_error(error)))
+            self.remember(*key, GoAway(error=encode_error(error)))
 
     def _announce_change(self) -> None:
         self._changed.set()
         self._changed = asyncio.Event()
 
     async def _connect(self, _: Any, context: channels.Context, sender: Identity) -> None:
-        line = ControlStream(context, channels.Peer(context.peer(), sender))
-        frame = await line.read()
+        stream = ControlStream(context, channels.Peer(context.peer(), sender))
+        frame = await stream.read()
         if frame is None or not frame.HasField("hello"):
             raise InvalidArgumentError("a link must open with a hello")
         if frame.hello.purpose == Hello.TRANSFER:
-            await self.answer(line, shm.MAX_CAPACITY)
-            await self._serve_transfers(line)
+            await self.answer(stream, shm.MAX_CAPACITY)
+            await self._serve_transfers(stream)
             return
-        # The dialler may be ahead of us. It cancels this call if it tires of waiting.
+        # The dialler may be ahead of us. It cancels this call if it gives up waiting.
         key = frame.hello.group, frame.hello.to_rank
-        while key not in self._members and key not in self._goaways:
+        while key not in self._ranks and key not in self._goaways:
             await self._changed.wait()
         if key in self._goaways:
-            await line.write(Frame(goaway=self._goaways[key]))
+            await stream.write(Frame(goaway=self._goaways[key]))
         else:
-            await self._members[key].accept(line, frame.hello, sender)
+            await self._ranks[key].accept(stream, frame.hello, sender)

@@ -15,7 +15,6 @@ from ringleader.collective.health import recorder
 from ringleader.collective.mesh import Mesh, Traffic
 from ringleader.core.errors import (
     CancelledError,
-    DataLossError,
     FailedPreconditionError,
     RingleaderError,
 )
@@ -24,10 +23,13 @@ _CLOSED = "the group is closed"
 
 
 class Endpoint:
-    """A lane's owner. The native core calls the methods that say so by name."""
+    """What `Communicator` and `Mailbox` share, as the owners of a lane each.
+
+    The native lane looks up `decode_dtype`, `connect`, `refuse_entry`, `future_of` and `raise_for`
+    by name.
+    """
 
     lane: Lane
-    # For the lane.
     decode_dtype = staticmethod(dtype_names.decode)
 
     def __init__(self, mesh: Mesh, traffic: Traffic, failures: Failures) -> None:
@@ -44,11 +46,11 @@ class Endpoint:
         return threading.get_ident() == self.lane.callback_thread
 
     def connect(self, rank: int) -> None:
-        """For the lane: begin making a link."""
+        """Begin making a link."""
         self.mesh.connect(self._traffic, rank)
 
     def refuse_entry(self) -> NoReturn:
-        """For the lane: say why it cannot take a call."""
+        """Raise the reason that the lane cannot take a call."""
         forking.refuse_child()
         raise FailedPreconditionError(
             _CLOSED if self.lane.closed else "a signal handler cannot make a call during another"
@@ -57,13 +59,13 @@ class Endpoint:
     def future_of(
         self, request: Request, finish: Callable[[Any], Any] | None = None
     ) -> RequestFuture:
-        """For the lane too: return the future of a request that is in the background."""
+        """Return the future of a request that is in the background."""
         if self._thread is None:
             self._start_thread()
         return RequestFuture(self, request, finish)
 
     def raise_for(self, request: Request, interruption: BaseException | None) -> NoReturn:
-        """For the lane too: raise the error of a blocking call, or what interrupted its wait."""
+        """Raise the error of a blocking call, or what interrupted its wait."""
         if interruption is None:
             raise self.failures.tell(self.explain(request)) from None
         entry = self._entry_of(request)
@@ -97,7 +99,7 @@ class Endpoint:
         return request.result()
 
     def disown(self, interruption: BaseException) -> None:
-        """Break the group if a signal's handler raised just as this thread had started a call.
+        """Break the group if a signal handler raised just as this thread had started a call.
 
         Otherwise the call would go on, and write to its arrays, after it had raised.
         """
@@ -115,7 +117,7 @@ class Endpoint:
         if request.outcome < Outcome.INTERRUPTED:
             error = self._explain_refusal(request, record)
         else:
-            error = cause = self._root_cause()
+            error = cause = self.mesh.root_cause(self.lane) or CancelledError(_CLOSED)
             if record.began:
                 error = cause.reworded(f"{recorder.name_call(record)} failed: {cause}")
             interruption = self.lane.exception
@@ -147,50 +149,36 @@ class Endpoint:
         """Return the error of a request that failed and broke nothing."""
         raise NotImplementedError
 
-    def _entry_of(self, request: Request) -> recorder.Entry:
+    def _entry_of(self, request: Request) -> recorder.RecordedCall:
         with self._lock:
             if request.entry is None:
                 request.entry = self.mesh.recorder.add(Record(*request.record()))
-            entry: recorder.Entry = request.entry
+            entry: recorder.RecordedCall = request.entry
             return entry
-
-    def _root_cause(self) -> RingleaderError:
-        mesh, (why, rank, timeout, awaited) = self.mesh, self.lane.failure()
-        if mesh.failure or why == Outcome.PAST_LAST_CALL:
-            return mesh.refusal()
-        match why, self.lane.exception:
-            case Outcome.LINK_CLOSED, _:
-                return mesh.lose(rank)
-            case Outcome.TIMED_OUT, _:
-                number = mesh.calls if self._traffic is Traffic.COLLECTIVES else None
-                return mesh.time_out(timeout, awaited, number)
-            case Outcome.DAMAGED, _:
-                return mesh.blame(DataLossError(f"the bytes from rank {rank} make no sense"))
-            case Outcome.OUT_OF_MEMORY, _:
-                return mesh.blame(MemoryError())
-            case Outcome.RAISED, Exception() as error:
-                return mesh.blame(error)
-            case Outcome.RAISED, interruption:
-                mesh.abort(f"was interrupted by {type(interruption).__name__}")
-                return mesh.refusal()
-        return CancelledError(_CLOSED)
 
     def _start_thread(self) -> None:
         with self._lock:
             if self._thread is None:
                 # A daemon, so that at exit it is `close` that decides what is waited for.
-                thread = threading.Thread(target=self._work, name="ringleader-futures", daemon=True)
+                thread = threading.Thread(
+                    target=self._settle_futures, name="ringleader-futures", daemon=True
+                )
                 thread.start()
                 self._thread = thread
 
     def _note(self, request: Request, error: BaseException) -> None:
-        """A receive whose sender has left is spare: an earlier close would have cancelled it."""
-        has_left = self.lane.failure()[1] in self.mesh.departed
-        is_spare = request.purpose == Purpose.RECEIVING and request.outcome == Outcome.LINK_CLOSED
-        if request.outcome != Outcome.CANCELLED and not (is_spare and has_left):
+        """Note a failure, unless it is of a receive whose sender has left.
+
+        Had this rank closed first, that receive would have been cancelled without an error.
+        """
+        has_left = self.lane.failure()[1] in self.mesh.state.departed
+        is_unmatched = (
+            request.purpose == Purpose.RECEIVING and request.outcome == Outcome.LINK_CLOSED
+        )
+        if request.outcome != Outcome.CANCELLED and not (is_unmatched and has_left):
             self.failures.note(request.entry, error)
 
-    def _work(self) -> None:
+    def _settle_futures(self) -> None:
         self.lane.callback_thread = threading.get_ident()
         while request := self.lane.next_finished():
             # Even if nobody asks for its result, the other ranks must hear of a failure.

@@ -1,4 +1,4 @@
-"""The failures of a member's asynchronous calls that its program has not heard of."""
+"""The failures of a rank's asynchronous calls that its program has not seen."""
 
 import threading
 import weakref
@@ -9,9 +9,9 @@ from ringleader.core.errors import PeerLostError, RingleaderError, translate
 
 
 class Failures:
-    """A program has heard of a failure once it has read that call's future.
+    """A program has seen a failure once it has read that call's future.
 
-    A broken group fails every call for one cause, so of that it need hear only once.
+    A broken group fails every call for one cause, which the program need see only once.
     """
 
     def __init__(self, mesh: Mesh) -> None:
@@ -42,7 +42,7 @@ class Failures:
         return error
 
     def unread(self) -> list[RingleaderError]:
-        """Return the errors that the program has not heard of, oldest first."""
+        """Return the errors that the program has not seen, oldest first."""
         with self._lock:
             return [error for error, cause in self._unread.values() if cause not in self.told]
 

@@ -18,7 +18,7 @@ from ringleader.core.threads import in_background
 
 
 class Lifetime:
-    """What one `Group` must release. It is apart from the group, so that it can outlive it."""
+    """What one `Group` must release. It is a separate object, so that it can outlive the group."""
 
     def __init__(
         self,
@@ -36,7 +36,7 @@ class Lifetime:
         self.splits: set[Lifetime] = set()
         # The futures of asynchronous splits.
         self.forming: set[concurrent.futures.Future[Any]] = set()
-        # This group's, and those that it has inherited from closed splits and replaced groups.
+        # This group's unread failures, and those inherited from closed splits and replaced groups.
         self.failures = [communicator.failures]
         self.is_closed = self.is_dropped = self.is_replaced = False
         self.regrouping = threading.Lock()

@@ -1,6 +1,6 @@
 """Replaces a group by the next one of its job.
 
-The old group and its splits are left first, so that no member is in two groups. Then the
+The old group and its splits are left first, so that no task is in two groups. Then the
 `Participant` asks the leader for a place in the next, and waits until that has formed.
 """
 

@@ -1,14 +1,16 @@
 """Forms a group of some of another's ranks, for `split` and `subgroup`."""
 
+import errno
 import gc
 import hashlib
+import os
+import resource
 import secrets
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ringleader.collective import file_limit
 from ringleader.collective.bootstrap import bootstrap, create_communicator
 from ringleader.collective.lifetime import Lifetime
 from ringleader.collective.mesh import GroupSpec
@@ -19,6 +21,9 @@ from ringleader.core.errors import ResourceExhaustedError
 from ringleader.core.text import quoted
 
 _SPLIT = kinds.ALL_GATHER.serving("split")
+# For each neighbour: two control streams and a link, the same for messages, and one being agreed.
+_FILES_FOR_EACH_NEIGHBOUR = 8
+_SPARE_FILES = 16
 
 
 def gather_choices(parent: Lifetime, color: Any, key: Any) -> Prepared:
@@ -71,10 +76,22 @@ def form(
 
 def _shortage(parent: Lifetime) -> str:
     """Say why there are no file descriptors for another split, once dropped ones are closed."""
-    if not file_limit.shortage(neighbours := len(parent.communicator.neighbours)):
+    needed = _SPARE_FILES + _FILES_FOR_EACH_NEIGHBOUR * len(parent.communicator.neighbours)
+    if not _lack_of_files(needed):
         return ""
     gc.collect()
     for other in [*(parent.root or parent).splits]:
         if other.is_dropped and not other.pending():
             other.close()
-    return file_limit.shortage(neighbours)
+    return _lack_of_files(needed)
+
+
+def _lack_of_files(needed: int) -> str:
+    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    try:
+        used = len(os.listdir("/dev/fd"))
+    except OSError as error:
+        used = limit if error.errno == errno.EMFILE else 0
+    if limit == resource.RLIM_INFINITY or used + needed <= limit:
+        return ""
+    return f"has {used} of the {limit} files open that `ulimit -n` allows"

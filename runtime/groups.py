@@ -1,7 +1,7 @@
 """The groups in which this task runs one client's collectives.
 
-A client names the members itself and orders the calls, so these groups need no leader.
-Each of the task's devices in a group is a member in its own right, with its own thread.
+A client names the ranks itself and orders the calls, so these groups need no leader.
+Each of the task's devices in a group is a rank of its own, with its own thread.
 """
 
 import concurrent.futures
@@ -26,14 +26,14 @@ from ringleader.runtime.contacts import Contacts, find_peer
 
 
 class Lineup(NamedTuple):
-    """A group as a client's op names it: its id, and each member's task in rank order."""
+    """A group as a client's op names it: its id, and each rank's task."""
 
     group: str
     tasks: Sequence[str]
     contacts: Contacts = ()
 
 
-class _LocalMembers:
+class _LocalRanks:
     def __init__(self, plane: DataPlane, lineup: Lineup) -> None:
         peers = [find_peer(plane.control_plane, task, lineup.contacts) for task in lineup.tasks]
         me = dataclasses.replace(plane.control_plane.identity, incarnation="")
@@ -41,38 +41,38 @@ class _LocalMembers:
         if not ranks:
             raise InvalidArgumentError("this task is not in the collective's group")
         spec = GroupSpec(lineup.group, f"client group {lineup.group[:6]}", peers)
-        self.members = [create_communicator(plane, spec, rank) for rank in ranks]
+        self.communicators = [create_communicator(plane, spec, rank) for rank in ranks]
         self.formed = False
-        self._helpers = [CallQueue("ringleader-group") for _ in ranks[1:]]
-        self.mailbox = self.members[0].mailbox
+        self._threads = [CallQueue("ringleader-group") for _ in ranks[1:]]
+        self.mailbox = self.communicators[0].mailbox
 
     def perform(self, kind: Kind, arguments: Sequence[dict[str, Any]], timeout: float) -> list[Any]:
         formed, self.formed = self.formed, True
 
-        def take_part(member: Communicator, own: dict[str, Any]) -> Any:
+        def run(communicator: Communicator, own: dict[str, Any]) -> Any:
             left = timeout
             if not formed:
                 deadline = Deadline(timeout)
-                bootstrap(member, timeout)
+                bootstrap(communicator, timeout)
                 left = round(deadline.remaining, 3)
-            return member.perform(kind, **own, timeout=left)
+            return communicator.perform(kind, **own, timeout=left)
 
-        first, *rest = zip(self.members, arguments, strict=True)
+        first, *rest = zip(self.communicators, arguments, strict=True)
         others = [
-            helper.submit(functools.partial(take_part, *call))
-            for helper, call in zip(self._helpers, rest, strict=True)
+            thread.submit(functools.partial(run, *call))
+            for thread, call in zip(self._threads, rest, strict=True)
         ]
         try:
-            return [take_part(*first), *(other.result() for other in others)]
+            return [run(*first), *(other.result() for other in others)]
         finally:
             if others:
                 concurrent.futures.wait(others)
 
     def close(self) -> None:
-        for helper in self._helpers:
-            helper.close()
-        for member in self.members:
-            member.close()
+        for thread in self._threads:
+            thread.close()
+        for communicator in self.communicators:
+            communicator.close()
 
 
 class ClientGroups:
@@ -81,7 +81,7 @@ class ClientGroups:
     def __init__(self, plane: DataPlane) -> None:
         self._plane = plane
         self._lock = threading.Lock()
-        self._groups: dict[str, _LocalMembers] = {}
+        self._groups: dict[str, _LocalRanks] = {}
         # An abort may overtake the op that creates its group.
         self._aborts: dict[str | None, RingleaderError] = {}
 
@@ -92,40 +92,38 @@ class ClientGroups:
         arguments: Sequence[dict[str, Any]],
         timeout: float,
     ) -> list[Any]:
-        """Call `Communicator.perform` for each of this task's members, in rank order."""
+        """Call `Communicator.perform` for each of this task's ranks, in order."""
         return self._local(lineup).perform(kind, arguments, timeout)
 
     @contextlib.contextmanager
     def joint_work(self, lineup: Lineup, timeout: float) -> Iterator[Mailbox]:
-        """Run a block that one member on each task runs, and that succeeds on all or on none."""
+        """Run a block that one rank on each task runs, and that succeeds on all or on none."""
         if not (local := self._local(lineup)).formed:
             local.perform(kinds.BARRIER, [{}], timeout)
-        mesh = local.members[0].mesh
+        mesh = local.communicators[0].mesh
         mesh.needs_next_call = True
-        self.check(lineup)
+        mesh.check_next_call()
         yield local.mailbox
         mesh.needs_next_call = False
         local.perform(kinds.BARRIER, [{}], timeout)
 
     def check(self, lineup: Lineup) -> None:
         """Raise if the group's next call is sure to fail."""
-        mesh = self._local(lineup).members[0].mesh
-        if mesh.calls + 1 > mesh.last_call:
-            raise mesh.refusal()
+        self._local(lineup).communicators[0].mesh.check_next_call()
 
     def withdraw(self, lineup: Lineup, error: RingleaderError) -> None:
         """Have the group's next call fail with `error` on every task, without waiting for them."""
-        for member in self._local(lineup).members:
-            member.mesh.fail(error, between_calls=True)
+        for communicator in self._local(lineup).communicators:
+            communicator.mesh.fail(error, between_calls=True)
 
     def abort(self, group: str | None, error: RingleaderError) -> None:
         """Break a group, or with None every group, now or when it is created."""
         with self._lock:
             self._aborts[group] = error
-            doomed = [local for name, local in self._groups.items() if group in (name, None)]
-        for local in doomed:
-            for member in local.members:
-                member.mesh.fail(error)
+            affected = [local for name, local in self._groups.items() if group in (name, None)]
+        for local in affected:
+            for communicator in local.communicators:
+                communicator.mesh.fail(error)
 
     def close(self, group: str) -> None:
         """Leave a group."""
@@ -140,9 +138,9 @@ class ClientGroups:
         for group in list(self._groups):
             self.close(group)
 
-    def _local(self, lineup: Lineup) -> _LocalMembers:
+    def _local(self, lineup: Lineup) -> _LocalRanks:
         if (group := lineup.group) not in self._groups:
-            created = _LocalMembers(self._plane, lineup)
+            created = _LocalRanks(self._plane, lineup)
             with self._lock:
                 self._groups[group] = created
                 error = self._aborts.get(group) or self._aborts.get(None)

@@ -1,1 +1,1 @@
-"""What each member is doing, and who is holding a call up."""
+"""What each rank is doing, and who is holding a call up."""

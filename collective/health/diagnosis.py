@@ -20,67 +20,69 @@ _MAX_ASKED = 32
 async def inspect(
     cluster_client: ClusterClient, peers: Iterable[channels.Peer], timeout: float
 ) -> list[RankReport]:
-    """Ask several tasks at once what their members are doing."""
+    """Ask several tasks at once what their ranks are doing."""
     method, request = SERVICE.methods_by_name["Inspect"], InspectRequest()
     return list(
         await asyncio.gather(*(cluster_client.query(p, method, request, timeout) for p in peers))
     )
 
 
-async def find_laggards(
+async def find_stragglers(
     cluster_client: ClusterClient,
     peers: Sequence[channels.Peer],
     group: str,
     number: int | None,
     awaited: list[int],
 ) -> dict[int, str]:
-    """Return the ranks that have not reached collective `number`, and the `whereabouts` of each.
+    """Return the ranks that have not reached collective `number`, and what each is doing.
 
     If all have, or with no number, return those of the `awaited` ranks.
     """
-    heard: dict[int, RankReport] = {}
+    reports: dict[int, RankReport] = {}
     ask_all = number is not None and len(peers) <= _MAX_ASKED
     asking = list(range(len(peers))) if ask_all else awaited[:_MAX_ASKED]
     while asking:
         answers = await inspect(cluster_client, [peers[rank] for rank in asking], DIAGNOSIS_TIMEOUT)
-        heard |= zip(asking, answers, strict=True)
+        reports |= zip(asking, answers, strict=True)
         # In a large group a neighbour may itself be waiting, so follow the chain.
         onward = {
             other
             for rank in asking
-            if number is not None and (own := participant(heard[rank], group, rank))
+            if number is not None and (own := _status_of(reports[rank], group, rank))
             for call in own.pending
             for other in call.waiting_for
             if call.HasField("number") and other < len(peers)
         }
-        asking = sorted(onward - heard.keys())[: _MAX_ASKED - len(heard)]
-    late = [r for r in heard if number is not None and not has_reached(heard[r], group, r, number)]
-    named = sorted(late or heard.keys() & awaited)
-    return {rank: whereabouts(heard[rank], group, rank) for rank in named}
+        asking = sorted(onward - reports.keys())[: _MAX_ASKED - len(reports)]
+    late = [
+        r for r in reports if number is not None and not has_reached(reports[r], group, r, number)
+    ]
+    named = sorted(late or reports.keys() & awaited)
+    return {rank: whereabouts(reports[rank], group, rank) for rank in named}
 
 
-def participant(report: RankReport, group: str, rank: int) -> Participant | None:
-    """Return a task's account of one member, if it gave one."""
-    members = report.participants if isinstance(report, Activity) else ()
-    return next((each for each in members if (each.group, each.rank) == (group, rank)), None)
+def _status_of(report: RankReport, group: str, rank: int) -> Participant | None:
+    """Return the status of one rank, if its task reported it."""
+    statuses = report.participants if isinstance(report, Activity) else ()
+    return next((each for each in statuses if (each.group, each.rank) == (group, rank)), None)
 
 
 def has_reached(report: RankReport, group: str, rank: int, number: int) -> bool:
-    """Whether a member is known to have begun a collective."""
-    own = participant(report, group, rank)
+    """Whether a rank is known to have begun a collective."""
+    own = _status_of(report, group, rank)
     return own is not None and own.HasField("latest") and own.latest.number >= number
 
 
 def whereabouts(report: RankReport, group: str, rank: int) -> str:
-    """Say what a member is doing, in words that follow its name."""
+    """Say what a rank is doing, in words that follow its name."""
     if isinstance(report, Busy):
         return "is alive, but too busy to answer: it may hold the GIL"
     if not isinstance(report, Activity):
         return "cannot be reached"
-    own = participant(report, group, rank)
+    own = _status_of(report, group, rank)
     site = f", at {report.site}" if report.site else ""
     calls = [
-        spell(call) + ("" if each is own else f" in another group ({each.label})")
+        _name_call(call) + ("" if each is own else f" in another group ({each.label})")
         for each in report.participants
         for call in each.pending
     ]
@@ -91,10 +93,10 @@ def whereabouts(report: RankReport, group: str, rank: int) -> str:
     if own is None or not own.HasField("latest"):
         return printable(f"has not come to this group, or has left it{site}")
     idle = f"{report.now - own.latest.ended:.1f} s"
-    return printable(f"is in no call{site}; {spell(own.latest)} ended {idle} ago")
+    return printable(f"is in no call{site}; {_name_call(own.latest)} ended {idle} ago")
 
 
-def spell(call: Call) -> str:
+def _name_call(call: Call) -> str:
     """Name a call in a message."""
     if not call.HasField("number"):
         return call.signature

@@ -1,4 +1,4 @@
-"""The flight recorder: what each group member is doing, and the last calls that any made."""
+"""The flight recorder: what each rank is doing, and the last calls that any made."""
 
 import collections
 import logging
@@ -21,14 +21,14 @@ from ringleader.proto.recorder_pb2 import Activity, Call, Participant
 SERVICE = recorder_pb2.DESCRIPTOR.services_by_name["Recorder"]
 CAPACITY = 4096
 _MAX_ERROR_LENGTH = 1000
-# A member may have any number of messages pending. The oldest say the most.
+# A rank may have any number of messages pending. The oldest say the most.
 _MAX_PENDING = 256
 
 _began = operator.attrgetter("began")
 _log = logging.getLogger(__name__)
 
 
-def spell(record: Record) -> str:
+def _format_call(record: Record) -> str:
     """Return a call as a user wrote it."""
     if record.purpose == Purpose.COLLECTIVE:
         layout = Layout.parse(record.layout) if record.layout else None
@@ -46,14 +46,14 @@ def spell(record: Record) -> str:
 def name_call(record: Record) -> str:
     """Return a call as the subject of an error."""
     if record.purpose != Purpose.COLLECTIVE or not record.began:
-        return spell(record)
+        return _format_call(record)
     if record.number_or_tag == 0:
         return "forming the group"
-    return f"call {record.number_or_tag}, {spell(record)},"
+    return f"call {record.number_or_tag}, {_format_call(record)},"
 
 
-class Entry:
-    """One call: a lane's record of it, or else its name. `ended` is None until it has."""
+class RecordedCall:
+    """One call: a lane's record of it, or else its name. `ended` is None while it runs."""
 
     __slots__ = ("__weakref__", "began", "call", "ended", "error", "label")
 
@@ -79,7 +79,7 @@ class Entry:
         return Call(
             label=self.label,
             number=number,
-            signature=spell(call) if isinstance(call, Record) else printable(call),
+            signature=_format_call(call) if isinstance(call, Record) else printable(call),
             began=self.began,
             ended=self.ended,
             error=printable(self.error),
@@ -88,7 +88,7 @@ class Entry:
 
 
 class FlightRecorder:
-    """One member's part of the record.
+    """One rank's part of the record.
 
     Its lanes keep the calls that succeeded, at the cost of a few stores each, and those that are
     pending. Only a call that failed, and so has an error to show, is written here.
@@ -100,22 +100,22 @@ class FlightRecorder:
         # The lane for collectives, and then the one for messages.
         self.lanes: list[Lane] = []
         self._task = task
-        # For each lane, by whether it is the one for messages.
-        self._latest_failures: dict[bool, Entry] = {}
+        # The key is True for the lane for messages, and False for the other.
+        self._latest_failures: dict[bool, RecordedCall] = {}
 
-    def add(self, record: Record) -> Entry:
+    def add(self, record: Record) -> RecordedCall:
         """Record a call that has failed. End the entry once the reason is known."""
-        entry = Entry(self.label, record, record.began, None)
+        entry = RecordedCall(self.label, record, record.began, None)
         if record.began:
             self._task.history.append(entry)
             self._latest_failures[record.purpose != Purpose.COLLECTIVE] = entry
         return entry
 
-    def successes(self) -> list[Entry]:
+    def successes(self) -> list[RecordedCall]:
         """Return the latest calls that succeeded."""
         return [self._entry(fields) for lane in self.lanes for fields in lane.records(CAPACITY)]
 
-    def pending(self) -> list[tuple[Entry, list[int]]]:
+    def pending(self) -> list[tuple[RecordedCall, list[int]]]:
         """Return the calls that have begun and not ended, each with the ranks that it needs."""
         requests = [request for lane in self.lanes for request in lane.pending(_MAX_PENDING)]
         entries = [(self._entry(request.record()), request) for request in requests]
@@ -127,7 +127,7 @@ class FlightRecorder:
         self._task.closed_history.extend(sorted(entries, key=_began))
 
     def describe(self, participant: Participant) -> None:
-        """Fill in the member's latest collective, and the calls that are pending."""
+        """Fill in the rank's latest collective, and the calls that are pending."""
         participant.label = self.label
         if self.epoch is not None:
             participant.epoch = self.epoch
@@ -143,32 +143,32 @@ class FlightRecorder:
         if numbered := [call for call in calls if call.HasField("number")]:
             participant.latest.CopyFrom(max(numbered, key=_began))
 
-    def _entry(self, fields: tuple[Any, ...]) -> Entry:
+    def _entry(self, fields: tuple[Any, ...]) -> RecordedCall:
         record = Record(*fields)
-        return Entry(self.label, record, record.began, record.ended or None)
+        return RecordedCall(self.label, record, record.began, record.ended or None)
 
 
 class TaskRecorder:
     """One task's record: the last `CAPACITY` calls of all its groups."""
 
     def __init__(self) -> None:
-        self.history: collections.deque[Entry] = collections.deque(maxlen=CAPACITY)
+        self.history: collections.deque[RecordedCall] = collections.deque(maxlen=CAPACITY)
         # From closed groups. Kept apart, since they come late and would push newer calls out.
-        self.closed_history: collections.deque[Entry] = collections.deque(maxlen=CAPACITY)
+        self.closed_history: collections.deque[RecordedCall] = collections.deque(maxlen=CAPACITY)
         # Gives the clients' ops that this task is running.
         self.running: Callable[[], Iterable[str]] = list
 
-    def begin(self, label: str, name: str) -> Entry:
+    def begin(self, label: str, name: str) -> RecordedCall:
         """Record the start of something that is no group's call, such as a regroup."""
-        entry = Entry(label, name, time.monotonic(), None)
+        entry = RecordedCall(label, name, time.monotonic(), None)
         self.history.append(entry)
         return entry
 
     def activity(
-        self, participants: list[Participant], members: list[FlightRecorder] | None
+        self, participants: list[Participant], recorders: list[FlightRecorder] | None
     ) -> Activity:
         """Return a snapshot, with the history if it is given the open groups' recorders."""
-        entries = [] if members is None else self._latest(members)
+        entries = [] if recorders is None else self._latest(recorders)
         return Activity(
             host=host_id().partition("/")[0],
             participants=participants,
@@ -178,13 +178,13 @@ class TaskRecorder:
             now=time.monotonic(),
         )
 
-    def _latest(self, members: list[FlightRecorder]) -> list[Entry]:
+    def _latest(self, recorders: list[FlightRecorder]) -> list[RecordedCall]:
         """Return the last calls to end, and those that are still pending."""
-        successes = (entry for member in members for entry in member.successes())
+        successes = (entry for each in recorders for entry in each.successes())
         entries = sorted(
             [*self.history.copy(), *self.closed_history.copy(), *successes], key=_began
         )
-        pending = (entry for member in members for entry, _ in member.pending())
+        pending = (entry for each in recorders for entry, _ in each.pending())
         return sorted([*entries[-CAPACITY:], *pending], key=_began)
 
 

@@ -1,4 +1,4 @@
-"""The raw sockets' way in: a listener that admits only the holders of a ticket.
+"""The listener for raw sockets, which admits only the holders of a ticket.
 
 Tickets are handed out over gRPC, after its handshake, and name the protocol version, the cluster
 and the listener's incarnation besides a secret. The listener answers with a second secret, so
@@ -29,16 +29,16 @@ _CONNECT_TIMEOUT = 3.0
 # Answering needs the GIL, which a busy peer may hold for a while.
 _TICKET_TIMEOUT = 30.0
 # Past this many callers that have shown no ticket yet, the one that has waited longest is dropped.
-MAX_STRANGERS = 256
+MAX_UNVERIFIED = 256
 
 
-class Pass(NamedTuple):
-    """What a caller shows, and what the listener answers."""
+class TicketPair(NamedTuple):
+    """The ticket that a caller sends, and the receipt with which the listener answers."""
 
     ticket: bytes
     receipt: bytes
 
-    def signed(self, secret: str) -> "Pass":
+    def signed(self, secret: str) -> "TicketPair":
         """Return what goes on the socket between two ends that share a secret, if they do."""
         if not secret:
             return self
@@ -46,7 +46,9 @@ class Pass(NamedTuple):
             hmac.digest(secret.encode(), label + self.ticket + self.receipt, "sha256")
             for label in (b"ticket", b"receipt")
         )
-        return Pass(self.ticket[:-_SECRET_BYTES] + ticket[:_SECRET_BYTES], receipt[:_RECEIPT_BYTES])
+        return TicketPair(
+            self.ticket[:-_SECRET_BYTES] + ticket[:_SECRET_BYTES], receipt[:_RECEIPT_BYTES]
+        )
 
 
 class Acceptor:
@@ -57,7 +59,7 @@ class Acceptor:
     ) -> None:
         self._me = me
         self._files = files
-        self._strangers: dict[asyncio.Task[None], None] = {}
+        self._unverified: dict[asyncio.Task[None], None] = {}
         self._expected: dict[bytes, Callable[[socket.socket], None]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self.tcp_port, self.unix_name = 0, ""
@@ -75,20 +77,20 @@ class Acceptor:
 
     @contextlib.contextmanager
     def expecting(
-        self, welcome: Callable[[socket.socket, bytes], None], secret: str = ""
-    ) -> Iterator[Pass]:
-        """Issue a pass that is good inside the block, once it is signed with `secret`.
+        self, on_connect: Callable[[socket.socket, bytes], None], secret: str = ""
+    ) -> Iterator[TicketPair]:
+        """Issue a ticket that is good inside the block, once it is signed with `secret`.
 
-        `welcome` gets each socket that shows it, to keep or close, and the receipt to send.
+        `on_connect` gets each socket that sends it, to keep or close, and the receipt to send.
         """
         cluster = hashlib.sha256(self._me.cluster_id.encode()).digest()
         incarnation, unique = self._me.incarnation.encode(), secrets.token_bytes(_SECRET_BYTES)
-        offered = Pass(
+        offered = TicketPair(
             _TICKET.pack(b"RING", PROTOCOL_VERSION, cluster, incarnation, unique),
             secrets.token_bytes(_RECEIPT_BYTES),
         )
         ticket, receipt = offered.signed(secret)
-        self._expected[_digest(ticket)] = lambda connection: welcome(connection, receipt)
+        self._expected[_digest(ticket)] = lambda connection: on_connect(connection, receipt)
         try:
             yield offered
         finally:
@@ -112,19 +114,19 @@ class Acceptor:
         while True:
             await _readable(listener)
             try:
-                self._receive_stranger(listener.accept()[0])
+                self._verify(listener.accept()[0])
             except BlockingIOError:
                 pass
             except OSError:
                 await asyncio.sleep(0.1)  # Out of descriptors, most likely.
 
-    def _receive_stranger(self, connection: socket.socket) -> None:
-        if len(self._strangers) >= MAX_STRANGERS:
-            del self._strangers[oldest := next(iter(self._strangers))]
+    def _verify(self, connection: socket.socket) -> None:
+        if len(self._unverified) >= MAX_UNVERIFIED:
+            del self._unverified[oldest := next(iter(self._unverified))]
             oldest.cancel()
         task = self._serve(connection, self._check_ticket)
-        self._strangers[task] = None
-        task.add_done_callback(lambda _: self._strangers.pop(task, None))
+        self._unverified[task] = None
+        task.add_done_callback(lambda _: self._unverified.pop(task, None))
 
     async def _check_ticket(self, accepted: socket.socket) -> None:
         with contextlib.suppress(OSError), contextlib.ExitStack() as on_refusal:
@@ -134,13 +136,17 @@ class Acceptor:
                 context = tls.credentials(self._files).answering
                 connection = await _secure(connection, context, None, on_refusal)
             ticket = await _receive(connection, _TICKET.size)
-            if welcome := self._expected.get(_digest(ticket)):
+            if on_connect := self._expected.get(_digest(ticket)):
                 on_refusal.pop_all()
-                welcome(connection)
+                on_connect(connection)
 
 
 async def enter_tcp(
-    host: str, port: int, admission: Pass, files: tls.TLS | None = None, certified_name: str = ""
+    host: str,
+    port: int,
+    tickets: TicketPair,
+    files: tls.TLS | None = None,
+    certified_name: str = "",
 ) -> socket.socket:
     """Connect to an acceptor over TCP, under TLS if given its files."""
     problem: OSError = ConnectionError(f"{host} has no address")
@@ -155,8 +161,8 @@ async def enter_tcp(
                 if files:
                     context = tls.credentials(files).dialling
                     connection = await _secure(connection, context, certified_name, on_failure)
-                connection.send(admission.ticket)
-                _check_receipt(await _receive(connection, _RECEIPT_BYTES), admission)
+                connection.send(tickets.ticket)
+                _check_receipt(await _receive(connection, _RECEIPT_BYTES), tickets)
                 forking.dialled[connection] = Address(str(address[0]), port)
                 on_failure.pop_all()
                 return connection
@@ -165,17 +171,17 @@ async def enter_tcp(
     raise problem
 
 
-async def enter_unix(name: str, admission: Pass) -> tuple[socket.socket, int]:
-    """Connect to an acceptor on this host, and return the socket and the memory that comes."""
+async def enter_unix(name: str, tickets: TicketPair) -> tuple[socket.socket, int]:
+    """Connect to an acceptor on this host, and return the socket and the memory's descriptor."""
     with socket.socket(socket.AF_UNIX) as connection, contextlib.ExitStack() as on_failure:
         await _connect(connection, f"\0{name}")
-        connection.send(admission.ticket)
+        connection.send(tickets.ticket)
         async with asyncio.timeout(_TICKET_TIMEOUT):
             await _readable(connection)
         receipt, fds, _, _ = socket.recv_fds(connection, _RECEIPT_BYTES, 1)
         for fd in fds:
             on_failure.callback(socket.close, fd)
-        _check_receipt(receipt if fds else b"", admission)
+        _check_receipt(receipt if fds else b"", tickets)
         kept = connection.dup()
         forking.dialled[kept] = name
         on_failure.pop_all()
@@ -209,8 +215,8 @@ async def _secure(
                 return connection
 
 
-def _check_receipt(receipt: bytes, admission: Pass) -> None:
-    if not secrets.compare_digest(receipt, admission.receipt):
+def _check_receipt(receipt: bytes, tickets: TicketPair) -> None:
+    if not secrets.compare_digest(receipt, tickets.receipt):
         raise ConnectionError("the listener is not the one that made the offer")
 
 

@@ -24,7 +24,7 @@ class ControlStream:
     def __init__(self, stream: Any, peer: channels.Peer) -> None:
         self.peer = peer
         self.link: Link | None = None
-        # The peer's last words, or the reason that there were none.
+        # The peer's GoAway, or the error that ended the stream without one.
         self.ended: asyncio.Future[GoAway | RingleaderError]
         self.ended = asyncio.get_running_loop().create_future()
         self._stream = stream
@@ -62,10 +62,10 @@ class ControlStream:
         finally:
             self.end(self.peer.lost())
 
-    async def part(self, goaway: GoAway) -> None:
+    async def go_away(self, goaway: GoAway) -> None:
         """Send a GoAway, and wait until the peer hangs up or is lost.
 
-        To cut the stream sooner would keep the news from a peer that is busy.
+        To cut the stream sooner would lose the GoAway if the peer is too busy to read it.
         """
         if not self.ended.done():
             writing = loop.spawn(self.write(Frame(goaway=goaway)))
@@ -74,9 +74,9 @@ class ControlStream:
             finally:
                 writing.cancel()
 
-    def end(self, verdict: GoAway | RingleaderError) -> None:
-        """Record how the stream ended. The first account stands."""
+    def end(self, ending: GoAway | RingleaderError) -> None:
+        """Record how the stream ended. Only the first call counts."""
         if not self.ended.done():
-            self.ended.set_result(verdict)
+            self.ended.set_result(ending)
         if isinstance(self.link, TunnelLink):
             self.link.end()

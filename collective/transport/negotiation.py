@@ -4,14 +4,14 @@ import asyncio
 import contextlib
 import logging
 import socket
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator
 
 from ringleader.cluster.config.address import host_id
 from ringleader.cluster.config.settings import Settings
 from ringleader.cluster.rpc import channels
 from ringleader.cluster.rpc.handshake import Identity
 from ringleader.collective.transport import transports
-from ringleader.collective.transport.acceptor import Acceptor, Pass
+from ringleader.collective.transport.acceptor import Acceptor, TicketPair
 from ringleader.collective.transport.control_stream import ControlStream
 from ringleader.collective.transport.link import Link
 from ringleader.core.errors import FailedPreconditionError
@@ -21,56 +21,61 @@ from ringleader.proto.data_plane_pb2 import Frame, Hello, Offer
 
 SERVICE = data_plane_pb2.DESCRIPTOR.services_by_name["DataPlane"]
 
-# Gets a control stream once its link is agreed, and returns when the stream may be cut.
-Keeper = Callable[[ControlStream], Awaitable[None]]
-
 _log = logging.getLogger(__name__)
 
 
+@contextlib.asynccontextmanager
 async def dial(
-    peer: channels.Peer, hello: Hello, me: Identity, settings: Settings, keep: Keeper
-) -> None:
-    """Open a link over the fastest transport that reaches `peer`, and hand it to `keep`."""
+    peer: channels.Peer, hello: Hello, me: Identity, settings: Settings
+) -> AsyncIterator[ControlStream]:
+    """Open a link over the fastest transport that reaches `peer`, and give its control stream.
+
+    A hello that asks for no link gets no offer, so the block starts only once the stream has ended.
+    """
     async with channels.Channel(peer, me, settings) as channel:
         call = channel.call(SERVICE.methods_by_name["Connect"])
-        line = ControlStream(call, peer)
-        await line.write(Frame(hello=hello))
-        if (frame := await line.read()) is not None:
+        stream = ControlStream(call, peer)
+        await stream.write(Frame(hello=hello))
+        if (frame := await stream.read()) is not None:
             offer = frame.offer
-            offer.ticket, offer.receipt = Pass(offer.ticket, offer.receipt).signed(call.secret)
-            line.link = await _reach(line, offer, settings)
-        if line.link is not None:
+            offer.ticket, offer.receipt = TicketPair(offer.ticket, offer.receipt).signed(
+                call.secret
+            )
+            stream.link = await _connect(stream, offer, settings)
+        if stream.link is not None:
             with contextlib.ExitStack() as if_cancelled:
-                if_cancelled.callback(line.link.close)
-                await line.write(Frame(choice=line.link.transport))
+                if_cancelled.callback(stream.link.close)
+                await stream.write(Frame(choice=stream.link.transport))
                 if_cancelled.pop_all()
-        await keep(line)
+        yield stream
 
 
-async def _reach(line: ControlStream, offer: Offer, settings: Settings) -> Link | None:
+async def _connect(stream: ControlStream, offer: Offer, settings: Settings) -> Link | None:
     allowed = transports.usable(settings)
     problems = [f"it offers {listing(offer.transports)} and this task allows {listing(allowed)}"]
     for name in (name for name in allowed if name in offer.transports):
         try:
-            return await allowed[name].dial(line, offer, settings)
+            return await allowed[name].dial(stream, offer, settings)
         except OSError as error:
             problems.append(f"{name}: {str(error) or 'timed out'}")
-            _log.debug("cannot reach %s over %s", line.peer, problems[-1])
-    # If the peer has just died, the stream is about to say so, and that is the better account.
+            _log.debug("cannot reach %s over %s", stream.peer, problems[-1])
+    # If the peer has just died, the stream is about to say so, which is the better error.
     with contextlib.suppress(TimeoutError):
-        await asyncio.wait_for(line.read(), 0.2)
-    line.end(FailedPreconditionError(f"no transport reaches {line.peer}: {'; '.join(problems)}"))
+        await asyncio.wait_for(stream.read(), 0.2)
+    stream.end(
+        FailedPreconditionError(f"no transport reaches {stream.peer}: {'; '.join(problems)}")
+    )
     return None
 
 
 async def answer(
-    line: ControlStream, listener: Acceptor, settings: Settings, ring_bytes: int
+    stream: ControlStream, acceptor: Acceptor, settings: Settings, ring_bytes: int
 ) -> None:
-    """Make the dialler an offer, and set `line.link` to the link that it chooses."""
+    """Make the dialler an offer, and set `stream.link` to the link that it chooses."""
     offered = transports.usable(settings)
     arrived: dict[str, Link] = {}
 
-    def welcome(connection: socket.socket, receipt: bytes) -> None:
+    def on_connect(connection: socket.socket, receipt: bytes) -> None:
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(connection.close)
             for name, transport in offered.items():
@@ -79,21 +84,21 @@ async def answer(
                     on_failure.pop_all()
 
     try:
-        with listener.expecting(welcome, settings.required_secret) as admission:
+        with acceptor.expecting(on_connect, settings.required_secret) as tickets:
             offer = Offer(
                 transports=list(offered),
-                ticket=admission.ticket,
-                receipt=admission.receipt,
-                tcp_port=listener.tcp_port,
-                unix_name=listener.unix_name,
+                ticket=tickets.ticket,
+                receipt=tickets.receipt,
+                tcp_port=acceptor.tcp_port,
+                unix_name=acceptor.unix_name,
                 host=host_id(),
             )
-            await line.write(Frame(offer=offer))
-            frame = await line.read()
+            await stream.write(Frame(offer=offer))
+            frame = await stream.read()
         if frame is not None and frame.choice in offered:
-            line.link = arrived.pop(frame.choice, None) or offered[frame.choice].answer(line)
-        if line.link is None:
-            line.end(line.peer.lost())
+            stream.link = arrived.pop(frame.choice, None) or offered[frame.choice].answer(stream)
+        if stream.link is None:
+            stream.end(stream.peer.lost())
     finally:
         for unchosen in arrived.values():
             unchosen.close()

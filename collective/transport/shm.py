@@ -21,7 +21,7 @@ _BYTES_FOR_ALL = 4 << 20
 
 
 def capacity_in_group(size: int) -> int:
-    """Return the size of a ring. It shrinks as a group grows, whose memory so stays linear."""
+    """Return the size of a ring. It shrinks as a group grows, to keep total memory linear."""
     return min(max(_BYTES_FOR_ALL >> (size - 1).bit_length(), _MIN_CAPACITY), MAX_CAPACITY)
 
 
@@ -35,18 +35,18 @@ def offer_board(listener: acceptor.Acceptor, size: int) -> Iterator[list[Any]]:
             socket.send_fds(connection, [receipt], [memory])
 
     try:
-        with listener.expecting(hand_over) as admission:
-            yield [listener.unix_name, *admission]
+        with listener.expecting(hand_over) as tickets:
+            yield [listener.unix_name, *tickets]
     finally:
-        # On the loop, where it cannot overtake a hand-over.
+        # On the loop, so that it cannot close while `hand_over` is using it.
         loop.call_soon(os.close, memory)
 
 
 def collect_board(offer: list[Any], rank: int, size: int) -> Any:
-    """Return one rank's view of a board, or None if it cannot be had."""
-    name, *admission = offer
+    """Return one rank's mapping of a board, or None if it cannot be mapped."""
+    name, *tickets = offer
     with contextlib.suppress(OSError):
-        connection, memory = loop.run(acceptor.enter_unix(name, acceptor.Pass(*admission)))
+        connection, memory = loop.run(acceptor.enter_unix(name, acceptor.TicketPair(*tickets)))
         connection.close()
         try:
             return native.Board(memory, rank, size)

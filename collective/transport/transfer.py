@@ -47,19 +47,19 @@ class _LinkEnded(Exception):
     """The link closed, or its lane was interrupted."""
 
 
-class _Conversation:
+class _TransferLane:
     """One end's lane of messages. A `Transfer` is one message, and its tensor is the next."""
 
     def __init__(self, end: int) -> None:
         self.lane = message_lane(self, end, 2, math.inf)
         self.peer = 1 - end
-        self._space = np.empty(_MAX_HEADER_BYTES, np.uint8)
+        self._header_buffer = np.empty(_MAX_HEADER_BYTES, np.uint8)
 
     def connect(self, rank: int) -> None:
-        """For the lane: its one link is already being made."""
+        """The lane calls this for a link, but its only one is already being made."""
 
     def refuse_entry(self) -> NoReturn:
-        """For the lane: say why it cannot take a call."""
+        """The lane calls this when it cannot take a request."""
         forking.refuse_child()
         if self.lane.closed:
             raise _LinkEnded
@@ -75,10 +75,10 @@ class _Conversation:
     def receive(
         self, deadline: Deadline, admit: Callable[[Transfer, int], None] | None = None
     ) -> tuple[Transfer, Array | None]:
-        """`admit` hears a tensor's size first, and may refuse it."""
-        length = self._receive_into(self._space, deadline, lenient=True).rows
+        """`admit` is told a tensor's size before it is allocated, and may refuse it."""
+        length = self._receive_into(self._header_buffer, deadline, lenient=True).rows
         try:
-            header = Transfer.FromString(self._space[:length].tobytes())
+            header = Transfer.FromString(self._header_buffer[:length].tobytes())
         except DecodeError:
             raise DataLossError("a tensor's header is damaged") from None
         if not header.HasField("tensor"):
@@ -114,7 +114,7 @@ class _Conversation:
 
 
 async def serve(
-    line: ControlStream,
+    stream: ControlStream,
     admit: Callable[[Transfer, int], None],
     respond: Callable[[Transfer, Array | None], Array | None],
     replying: set[ControlStream],
@@ -122,25 +122,25 @@ async def serve(
     """Answer requests on a thread until the link ends.
 
     `admit` makes room for an upload or refuses it, and `respond` stores a tensor or finds one.
-    The line is in `replying` while a tensor is on its way out.
+    The stream is in `replying` while a tensor is on its way out.
     """
-    if line.link is None:
+    if stream.link is None:
         return
-    link, ours, for_ever = line.link, _Conversation(_WORKER), Deadline(None)
-    ours.lane.attach(ours.peer, link)
+    link, transfers, forever = stream.link, _TransferLane(_WORKER), Deadline(None)
+    transfers.lane.attach(transfers.peer, link)
 
     def answer() -> None:
-        request, array = ours.receive(for_ever, admit)
+        request, array = transfers.receive(forever, admit)
         try:
             array = respond(request, array)
         except RingleaderError as error:
-            ours.send(Transfer(error=encoding.encode_error(error)), None, for_ever)
+            transfers.send(Transfer(error=encoding.encode_error(error)), None, forever)
         else:
-            replying.add(line)
-            ours.send(Transfer(), array, for_ever)
-            replying.discard(line)
+            replying.add(stream)
+            transfers.send(Transfer(), array, forever)
+            replying.discard(stream)
 
-    def converse() -> None:
+    def serve_all() -> None:
         try:
             while True:
                 answer()
@@ -150,38 +150,36 @@ async def serve(
             # The rest of the request is still on its way, so the link cannot carry a reply.
             goaway = GoAway(error=encoding.encode_error(translate(error)))
             with contextlib.suppress(TimeoutError):
-                loop.run(asyncio.wait_for(line.part(goaway), _GOAWAY_TIMEOUT))
+                loop.run(asyncio.wait_for(stream.go_away(goaway), _GOAWAY_TIMEOUT))
         finally:
-            replying.discard(line)
-            ours.lane.close()
+            replying.discard(stream)
+            transfers.lane.close()
             link.close()
 
-    threading.Thread(target=converse, name="ringleader-transfer", daemon=True).start()
+    threading.Thread(target=serve_all, name="ringleader-transfer", daemon=True).start()
     try:
-        await line.listen()
+        await stream.listen()
     finally:
-        ours.lane.interrupt()
+        transfers.lane.interrupt()
 
 
-class _Route:
+class _PooledLink:
     """One link to a worker, which one thread at a time borrows."""
 
     def __init__(self, peer: channels.Peer, me: Identity, settings: Settings) -> None:
         self.problem: RingleaderError | None = None
         self._peer = peer
         self._link: Link | None = None
-        self._ours = _Conversation(_DIALLER)
+        self._transfers = _TransferLane(_DIALLER)
         self._ended = threading.Event()
-        self._dialling = loop.submit(
-            negotiation.dial(peer, Hello(purpose=Hello.TRANSFER), me, settings, self._keep)
-        )
+        self._dialling = loop.submit(self._dial(me, settings))
 
     def ask(
         self, request: Transfer, array: Array | None, deadline: Deadline
     ) -> Array | RingleaderError | None:
         try:
-            self._ours.send(request, array, deadline)
-            reply, result = self._ours.receive(deadline)
+            self._transfers.send(request, array, deadline)
+            reply, result = self._transfers.receive(deadline)
         except _LinkEnded:
             self._ended.wait(1)  # The control stream knows why.
             raise (self.problem or self._peer.lost()).reworded() from None
@@ -191,31 +189,33 @@ class _Route:
             ) from None
         return encoding.decode_error(reply.error) if reply.HasField("error") else result
 
-    def cut(self, problem: RingleaderError) -> None:
+    def interrupt(self, problem: RingleaderError) -> None:
         """End the present transfer. Call it on the loop."""
         self.problem = self.problem or problem
         self._ended.set()
-        self._ours.lane.interrupt()
+        self._transfers.lane.interrupt()
 
     def close(self) -> None:
         self._dialling.cancel()
         loop.call_soon(self._release)
 
     def _release(self) -> None:
-        self.cut(CancelledError("the link is closed"))
-        self._ours.lane.close()
+        self.interrupt(CancelledError("the link is closed"))
+        self._transfers.lane.close()
         if self._link:
             self._link.close()
 
-    async def _keep(self, line: ControlStream) -> None:
-        if line.link is not None and self.problem:
-            line.link.close()
-        elif line.link is not None:
-            self._link = line.link
-            self._ours.lane.attach(self._ours.peer, line.link)
-        await line.listen()
-        verdict = line.ended.result()
-        self.cut(encoding.decode_error(verdict.error) if isinstance(verdict, GoAway) else verdict)
+    async def _dial(self, me: Identity, settings: Settings) -> None:
+        hello = Hello(purpose=Hello.TRANSFER)
+        async with negotiation.dial(self._peer, hello, me, settings) as stream:
+            if stream.link is not None and self.problem:
+                stream.link.close()
+            elif stream.link is not None:
+                self._link = stream.link
+                self._transfers.lane.attach(self._transfers.peer, stream.link)
+            await stream.listen()
+            end = stream.ended.result()
+            self.interrupt(encoding.decode_error(end.error) if isinstance(end, GoAway) else end)
 
 
 class TransferClient:
@@ -223,10 +223,10 @@ class TransferClient:
 
     def __init__(self, peer: channels.Peer, me: Identity, settings: Settings) -> None:
         self._peer = peer
-        self._new_route = functools.partial(_Route, peer, me, settings)
+        self._new_link = functools.partial(_PooledLink, peer, me, settings)
         self._lock = threading.Lock()
-        self._idle: list[_Route] = []
-        self._busy: set[_Route] = set()
+        self._idle: list[_PooledLink] = []
+        self._busy: set[_PooledLink] = set()
         self._closed: RingleaderError | None = None
 
     def download(self, connection: str, handle: int, deadline: Deadline) -> Array:
@@ -246,15 +246,15 @@ class TransferClient:
         """End every transfer with `reason`. Call it on the loop."""
         with self._lock:
             self._closed = reason
-            for route in self._busy:
-                route.cut(reason)
+            for link in self._busy:
+                link.interrupt(reason)
             while self._idle:
                 self._idle.pop().close()
 
     def _ask(self, request: Transfer, array: Array | None, deadline: Deadline) -> Array | None:
         try:
-            with self._borrow() as route:
-                reply = route.ask(request, array, deadline)
+            with self._borrow() as link:
+                reply = link.ask(request, array, deadline)
             if isinstance(reply, RingleaderError):
                 raise reply
         except PeerLostError as error:
@@ -264,22 +264,22 @@ class TransferClient:
         return reply
 
     @contextlib.contextmanager
-    def _borrow(self) -> Iterator[_Route]:
+    def _borrow(self) -> Iterator[_PooledLink]:
         with self._lock:
             if self._closed:
                 raise self._closed.reworded()
             while self._idle and self._idle[-1].problem:
                 self._idle.pop().close()
-            route = self._idle.pop() if self._idle else self._new_route()
-            self._busy.add(route)
+            link = self._idle.pop() if self._idle else self._new_link()
+            self._busy.add(link)
         reusable = False
         try:
-            yield route
+            yield link
             reusable = True
         finally:
             with self._lock:
-                self._busy.remove(route)
+                self._busy.remove(link)
                 if reusable and not self._closed:
-                    self._idle.append(route)
+                    self._idle.append(link)
                 else:
-                    route.close()
+                    link.close()

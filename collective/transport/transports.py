@@ -27,7 +27,7 @@ class Transport:
         """Say why this process cannot use it, if it cannot."""
         return ""
 
-    async def dial(self, line: ControlStream, offer: Offer, settings: Settings) -> Link:
+    async def dial(self, stream: ControlStream, offer: Offer, settings: Settings) -> Link:
         """Return the dialler's end, or raise OSError to have the next transport tried."""
         raise NotImplementedError
 
@@ -35,7 +35,7 @@ class Transport:
         """Return the other end for a socket that has shown its ticket, and send the receipt."""
         raise NotImplementedError
 
-    def answer(self, line: ControlStream) -> Link | None:
+    def answer(self, stream: ControlStream) -> Link | None:
         """Return the other end of a link that does not come through the acceptor."""
         return None
 
@@ -46,11 +46,11 @@ class _SharedMemory(Transport):
     def missing(self) -> str:
         return "" if native_core.AVAILABLE else native_core.MISSING
 
-    async def dial(self, line: ControlStream, offer: Offer, settings: Settings) -> Link:
+    async def dial(self, stream: ControlStream, offer: Offer, settings: Settings) -> Link:
         if offer.host != host_id():
             raise ConnectionError("it is on another host")
-        admission = acceptor.Pass(offer.ticket, offer.receipt)
-        connection, memory = await acceptor.enter_unix(offer.unix_name, admission)
+        tickets = acceptor.TicketPair(offer.ticket, offer.receipt)
+        connection, memory = await acceptor.enter_unix(offer.unix_name, tickets)
         try:
             return shm.ShmLink(connection, memory, dialler=True)
         finally:
@@ -69,13 +69,13 @@ class _SharedMemory(Transport):
 class _Tcp(Transport):
     families = (socket.AF_INET, socket.AF_INET6)
 
-    async def dial(self, line: ControlStream, offer: Offer, settings: Settings) -> Link:
-        if line.peer.forwarded:
+    async def dial(self, stream: ControlStream, offer: Offer, settings: Settings) -> Link:
+        if stream.peer.forwarded:
             raise ConnectionError("it is behind a port-forward")
-        host, files = Address.parse(line.peer.address).host, settings.tls
-        name = line.peer.certified_name(files) if files else ""
-        admission = acceptor.Pass(offer.ticket, offer.receipt)
-        return self._link(await acceptor.enter_tcp(host, offer.tcp_port, admission, files, name))
+        host, files = Address.parse(stream.peer.address).host, settings.tls
+        name = stream.peer.certified_name(files) if files else ""
+        tickets = acceptor.TicketPair(offer.ticket, offer.receipt)
+        return self._link(await acceptor.enter_tcp(host, offer.tcp_port, tickets, files, name))
 
     def admit(self, connection: socket.socket, receipt: bytes, ring_bytes: int) -> Link:
         connection.send(receipt)
@@ -86,11 +86,11 @@ class _Tcp(Transport):
 
 
 class _Tunnel(Transport):
-    async def dial(self, line: ControlStream, offer: Offer, settings: Settings) -> Link:
-        return self.answer(line)
+    async def dial(self, stream: ControlStream, offer: Offer, settings: Settings) -> Link:
+        return self.answer(stream)
 
-    def answer(self, line: ControlStream) -> Link:
-        return TunnelLink(line.write)
+    def answer(self, stream: ControlStream) -> Link:
+        return TunnelLink(stream.write)
 
 
 _TABLE: dict[str, Transport] = {"shm": _SharedMemory(), "tcp": _Tcp(), "grpc": _Tunnel()}

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import ringleader as rl
-from ringleader.collective import mesh
+from ringleader.collective.mesh_state import GRACE
 from ringleader.collective.transport import negotiation
 from tests.harness.arrays import assert_same, random_array
 from tests.harness.dtypes import DTYPES
@@ -101,7 +101,7 @@ def test_a_message_arrives_though_its_link_is_ready_after_the_goaway(transport, 
 
     async def starved(*arguments):
         await answer(*arguments)
-        await asyncio.sleep(2 * mesh._GRACE)
+        await asyncio.sleep(2 * GRACE)
 
     with ranks_of(2, transport) as ranks:
         leaver, receiver = ranks.groups

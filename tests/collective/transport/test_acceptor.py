@@ -30,14 +30,14 @@ def answer_to(listener, family, ticket):
         return caller.recv(100)
 
 
-def welcome(connection, receipt):
+def send_receipt(connection, receipt):
     with connection:
         connection.send(receipt)
 
 
 @pytest.mark.parametrize("family", [socket.AF_INET, socket.AF_UNIX])
 def test_only_the_exact_ticket_is_admitted_and_only_while_it_is_expected(listener, family):
-    with listener.expecting(welcome) as (ticket, receipt):
+    with listener.expecting(send_receipt) as (ticket, receipt):
         # One byte each of the magic, the version, the cluster, the incarnation and the secret.
         for position in (0, 4, 8, 24, len(ticket) - 1):
             forged = bytearray(ticket)
@@ -49,7 +49,7 @@ def test_only_the_exact_ticket_is_admitted_and_only_while_it_is_expected(listene
 
 def test_a_listener_with_the_wrong_receipt_is_refused(listener):
     with (
-        listener.expecting(welcome) as admission,
+        listener.expecting(send_receipt) as admission,
         pytest.raises(ConnectionError, match="not the one"),
     ):
         loop.run(
@@ -73,8 +73,8 @@ def test_a_blocked_transport_falls_back_to_the_next(monkeypatch, blocked, chosen
 
 
 def test_a_crowd_of_strangers_cannot_keep_a_ticket_holder_out(listener, monkeypatch):
-    monkeypatch.setattr(acceptor, "MAX_STRANGERS", 8)
-    with listener.expecting(welcome) as (ticket, receipt), contextlib.ExitStack() as crowd:
+    monkeypatch.setattr(acceptor, "MAX_UNVERIFIED", 8)
+    with listener.expecting(send_receipt) as (ticket, receipt), contextlib.ExitStack() as crowd:
         address = "127.0.0.1", listener.tcp_port
         idle = [crowd.enter_context(socket.create_connection(address, PATIENCE)) for _ in range(20)]
         assert answer_to(listener, socket.AF_INET, ticket) == receipt
@@ -87,7 +87,7 @@ def test_under_tls_a_ticket_counts_only_inside_it(tmp_path):
             Identity("cluster", "task", random_id()), "127.0.0.1", False, files
         )
         try:
-            with listener.expecting(welcome) as admission:
+            with listener.expecting(send_receipt) as admission:
                 where = "127.0.0.1", listener.tcp_port, admission
                 (await acceptor.enter_tcp(*where, files, "127.0.0.1")).close()
                 for wrong in [(), (files, "elsewhere.test")]:

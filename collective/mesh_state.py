@@ -1,0 +1,262 @@
+"""One rank's links and its group's root cause, as a pure state machine: no clock, socket or thread.
+
+Each event is a method, which returns the actions to carry out. Call `tick` at `wake_at`.
+
+A link is dialled when first needed, by the lower rank of its pair, and has a control stream.
+How that stream ends says what became of the peer:
+
+1. With a GoAway that counts its collectives, it has *departed*. Only calls that need it fail.
+2. With a GoAway that has only an error, its group is *broken*. So is ours, and we pass the same
+   error on, which is how every rank comes to raise the root cause.
+3. With no GoAway, it is *lost*, and the group breaks after a grace period.
+
+A closed link or a missed deadline is only a symptom, so it too waits for a better explanation.
+"""
+
+import collections
+import math
+from typing import NamedTuple, TypeAlias
+
+from ringleader.cluster.rpc.channels import Peer
+from ringleader.collective.transport.link import Link
+from ringleader.core.encoding import decode_error, encode_error
+from ringleader.core.errors import DeadlineExceededError, PeerLostError, RingleaderError
+from ringleader.core.text import listing
+from ringleader.proto.data_plane_pb2 import GoAway, Hello
+
+# A rank may finish its last call and exit while what it sent is still on its way. So for this many
+# seconds a loss does not break the group, and a link from a rank that has departed may yet arrive.
+GRACE = 0.3
+_CLOSED_LINK_TIMEOUT = GRACE + 1
+_DIAGNOSIS_TIMEOUT = 5.0
+_MAX_EXPLAINED = 8
+
+
+class Dial(NamedTuple):
+    """Open a control stream, and report to `negotiated` and then to `stream_ended`."""
+
+    purpose: Hello.Purpose
+    rank: int
+
+
+class Attach(NamedTuple):
+    """Give a link to its lane."""
+
+    purpose: Hello.Purpose
+    rank: int
+    link: Link
+
+
+class Close(NamedTuple):
+    """Close a link."""
+
+    link: Link
+
+
+class Detach(NamedTuple):
+    """Tell the lanes that a rank has departed, and whether its last link has arrived."""
+
+    rank: int
+    for_good: bool
+
+
+class Limit(NamedTuple):
+    """Allow no collective after this one, and then report the latest to `reached`."""
+
+    last_call: int
+
+
+class Diagnose(NamedTuple):
+    """Ask who is holding up collective `number`, or with None a message. Report to `diagnosed`."""
+
+    timeout: float
+    awaited: list[int]
+    number: int | None
+
+
+class Leave(NamedTuple):
+    """Interrupt the lanes, stop dialling, and send a GoAway on every stream. It may be repeated."""
+
+    goaway: GoAway
+
+
+Action: TypeAlias = Dial | Attach | Close | Detach | Limit | Diagnose | Leave
+
+
+class _Suspicion(NamedTuple):
+    """An error that will break the group at `due`, unless something explains it first."""
+
+    due: float
+    error: RingleaderError
+    rank: int | None = None
+    # A call has already failed, so the rank's departure would change the error but not excuse it.
+    is_fatal: bool = True
+
+
+class MeshState:
+    """What one rank knows of the others. Only its events change it."""
+
+    def __init__(self, rank: int, peers: list[Peer]) -> None:
+        self._rank, self._peers = rank, peers
+        self.links: dict[tuple[Hello.Purpose, int], Link] = {}
+        # The root cause, once the group is broken.
+        self.failure: RingleaderError | None = None
+        # For each rank that has departed, the error for a call that needs it.
+        self.departed: dict[int, RingleaderError] = {}
+        # The last collective that can still succeed, and the error for any later one.
+        self.last_call: float = math.inf
+        self._past_last_call: RingleaderError | None = None
+        # What this rank told the others when it broke or closed.
+        self._goaway: GoAway | None = None
+        self._is_formed = self._is_closed = False
+        # A failure that is held back until the group has formed, so `init` returns on all or none.
+        self._postponed: RingleaderError | None = None
+        self._suspicions: list[_Suspicion] = []
+        self._dialled: set[Dial] = set()
+        # For each rank, how many streams may yet produce a link.
+        self._negotiating: collections.Counter[int] = collections.Counter()
+        # For each rank that has departed, when to stop expecting a link from it.
+        self._detach_at: dict[int, float] = {}
+
+    @property
+    def wake_at(self) -> float:
+        """When `tick` next has something to do."""
+        return min([math.inf, *(each.due for each in self._suspicions), *self._detach_at.values()])
+
+    def describe(self, rank: int) -> str:
+        """Name a rank in a message."""
+        return f"rank {rank} ({self._peers[rank].name})"
+
+    def need_link(self, purpose: Hello.Purpose, rank: int) -> list[Action]:
+        """A lane needs a link."""
+        if self._rank < rank:
+            return self._dial(purpose, rank)
+        # Both ranks need a link for collectives, but only one may know of a message.
+        return self._dial(Hello.CALL_BACK if purpose == Hello.MESSAGES else Hello.WATCH, rank)
+
+    def accepted(self, purpose: Hello.Purpose, rank: int) -> list[Action]:
+        """A rank has opened a stream. If that is for a link, `negotiated` must follow."""
+        if purpose in (Hello.COLLECTIVE, Hello.MESSAGES):
+            self._negotiating[rank] += 1
+        return self._dial(Hello.MESSAGES, rank) if purpose == Hello.CALL_BACK else []
+
+    def negotiated(self, purpose: Hello.Purpose, rank: int, link: Link | None) -> list[Action]:
+        """A stream has produced its link, or never will."""
+        self._negotiating[rank] -= 1
+        if link is None:
+            return []
+        if self._goaway is not None or (purpose, rank) in self.links:
+            return [Close(link)]
+        self.links[purpose, rank] = link
+        # A gRPC server is patient with its callers, so only our own dial notices a freeze in time.
+        watch = self._dial(Hello.WATCH, rank) if rank < self._rank else []
+        return [*watch, Attach(purpose, rank, link)]
+
+    def stream_ended(self, rank: int, end: GoAway | RingleaderError, now: float) -> list[Action]:
+        """A stream that we dialled, or that has a link, has ended."""
+        if self._goaway is not None:
+            return []
+        if isinstance(end, RingleaderError):
+            self._suspicions.append(_Suspicion(now + GRACE, end, rank, is_fatal=False))
+            return []
+        if end.HasField("calls"):
+            return self._depart(rank, end, now)
+        cause = decode_error(end.error)
+        if isinstance(cause, PeerLostError) and self._peers[self._rank].name in cause.tasks:
+            cause = cause.reworded(f"the other ranks have given this one up: {cause}")
+        if self._is_formed or not end.formed:
+            return self.fail(cause)
+        self._postponed = self._postponed or cause
+        return []
+
+    def formed(self) -> list[Action]:
+        """This rank has finished call 0, which forms the group."""
+        self._is_formed = True
+        return self.fail(self._postponed) if self._postponed else []
+
+    def reached(self, number: int) -> list[Action]:
+        """This rank has begun a collective, or depends on it."""
+        cause = self.failure or self._past_last_call
+        return self.fail(cause) if cause and number > self.last_call else []
+
+    def link_closed(self, rank: int, now: float) -> list[Action]:
+        """A call has failed, since its link closed. The control stream is about to say why."""
+        if rank in self.departed:
+            return self.fail(self._postponed or self.departed[rank])
+        lost = self._peers[rank].lost()
+        self._suspicions.append(_Suspicion(now + _CLOSED_LINK_TIMEOUT, lost, rank))
+        return []
+
+    def timed_out(self, call: Diagnose, now: float) -> list[Action]:
+        """A call has run out of time."""
+        is_first = all(each.rank is not None for each in self._suspicions)
+        self._suspicions.append(_Suspicion(now + _DIAGNOSIS_TIMEOUT, self._overdue(call, {})))
+        return [call] if is_first and self._goaway is None else []
+
+    def diagnosed(self, call: Diagnose, stragglers: dict[int, str]) -> list[Action]:
+        """The ranks that held a call up are known, each with what it is doing."""
+        return self.fail(self._overdue(call, stragglers))
+
+    def fail(self, error: RingleaderError, calls: int | None = None) -> list[Action]:
+        """Break the group, if it is whole. With `calls`, the others may finish that many."""
+        self.failure, self.last_call = self.failure or error.reworded(), -math.inf
+        self._suspicions.clear()
+        self._detach_at.clear()
+        if self._goaway is None:
+            cause = encode_error(self.failure)
+            self._goaway = GoAway(error=cause, calls=calls, formed=self._is_formed)
+        return [] if self._is_closed else [Leave(self._goaway)]
+
+    def close(self, calls: int, regrouping: bool) -> list[Action]:
+        """This rank has made its last call. No later event leads to an action, but `Close`."""
+        if self._goaway is None:
+            self._goaway = GoAway(calls=calls, regrouping=regrouping)
+        links, self.links, self._is_closed = self.links, {}, True
+        self._detach_at.clear()
+        return [Leave(self._goaway), *map(Close, links.values())]
+
+    def tick(self, now: float) -> list[Action]:
+        """Time has passed."""
+        for each in sorted(self._suspicions, key=lambda each: each.due):
+            if each.due <= now:
+                if each.is_fatal or each.rank not in self.departed:
+                    return self.fail(each.error)
+                self._suspicions.remove(each)
+        actions: list[Action] = []
+        for rank in [rank for rank, due in self._detach_at.items() if due <= now]:
+            if self._negotiating[rank]:
+                # Its end of that link may have been ready first, and have carried a message.
+                self._detach_at[rank] = now + GRACE
+            else:
+                del self._detach_at[rank]
+                actions.append(Detach(rank, for_good=True))
+        return actions
+
+    def _dial(self, purpose: Hello.Purpose, rank: int) -> list[Action]:
+        if (dial := Dial(purpose, rank)) in self._dialled or self._goaway is not None:
+            return []
+        self._dialled.add(dial)
+        self._negotiating[rank] += 1
+        return [dial]
+
+    def _depart(self, rank: int, goaway: GoAway, now: float) -> list[Action]:
+        cause: RingleaderError = PeerLostError(
+            f"{self.describe(rank)} left the group after {goaway.calls} of its collectives"
+            + ", to regroup" * goaway.regrouping,
+            tasks=[self._peers[rank].name],
+        )
+        self.departed[rank] = decode_error(goaway.error) if goaway.HasField("error") else cause
+        if any(each.rank == rank and each.is_fatal for each in self._suspicions):
+            return self.link_closed(rank, now)
+        self._detach_at.setdefault(rank, now + GRACE)
+        if goaway.calls >= self.last_call:
+            return [Detach(rank, for_good=False)]
+        self.last_call, self._past_last_call = goaway.calls, self.departed[rank]
+        return [Limit(goaway.calls), Detach(rank, for_good=False)]
+
+    def _overdue(self, call: Diagnose, stragglers: dict[int, str]) -> RingleaderError:
+        names = listing(map(self.describe, stragglers or call.awaited)) or "its peers"
+        known = [*stragglers.items()][:_MAX_EXPLAINED]
+        details = "".join(f"\n  rank {rank} {doing}" for rank, doing in known)
+        me = self.describe(self._rank)
+        return DeadlineExceededError(f"{me} waited {call.timeout:g} s for {names}{details}")
