@@ -9,7 +9,7 @@ import enum
 import logging
 import math
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ringleader.cluster.rpc import channels, loop
@@ -66,8 +66,8 @@ class Mesh:
         # the group at once.
         self.regrouping = self.needs_next_call = False
         self._changed = locks.Condition()
-        # The dials and the diagnosis that leaving will cancel.
-        self._attempts: set[asyncio.Task[None]] = set()
+        # The tasks that leaving will cancel: the diagnosis, and dials that have no link yet.
+        self._attempts: set[Any] = set()
         self._goaway: asyncio.Future[GoAway] = asyncio.get_running_loop().create_future()
 
     def start(self, collectives: CollectiveLane, messages: Lane) -> None:
@@ -182,21 +182,16 @@ class Mesh:
 
     async def accept(self, stream: ControlStream, hello: Hello, sender: Identity) -> None:
         """Take a stream that another rank opened, and return when it may be cut."""
-        purpose, rank = hello.purpose, hello.from_rank
+        rank = hello.from_rank
         if rank >= len(self.peers) or not self.peers[rank].identity.admits(sender):
             raise PermissionDeniedError(f"the caller is not rank {rank} of this group")
         stream.peer = self.peers[rank]
-        self._handle(self.state.accepted, purpose, rank)
-        if purpose in (Hello.WATCH, Hello.CALL_BACK):
-            await self._hold(stream)
-            return
+        answering = loop.spawn(self._answer(stream, hello.purpose, rank))
+        self.plane.track(answering, stream.peer, self._goaway)
         try:
-            await self.plane.answer(stream, shm.capacity_in_group(len(self.peers)))
+            await asyncio.wait([answering])
         finally:
-            self._handle(self.state.negotiated, purpose, rank, stream.link)
-        # If the dialler gave up, our own dial to it will tell us why.
-        if stream.link is not None:
-            await self._follow(stream, rank)
+            answering.cancel()
 
     def _handle(self, event: Callable[..., list[mesh_state.Action]], *arguments: Any) -> None:
         with self._changed:
@@ -204,8 +199,9 @@ class Mesh:
             self._changed.notify_all()
         for action in actions:
             match action:
-                case mesh_state.Dial():
-                    self._attempt(self._dial(*action))
+                case mesh_state.Dial(purpose, rank):
+                    self._attempts.add(dialling := loop.spawn(self._dial(purpose, rank)))
+                    self.plane.track(dialling, self.peers[rank], self._goaway)
                 case mesh_state.Attach(purpose, rank, link):
                     lane = self._messages if purpose == Hello.MESSAGES else self._collectives
                     lane.attach(rank, link)
@@ -219,7 +215,7 @@ class Mesh:
                     self._collectives.limit(last_call)
                     self._handle(self.state.reached, self.calls + self.needs_next_call)
                 case mesh_state.Diagnose():
-                    loop.call_soon(self._attempt, self._diagnose(action))
+                    loop.call_soon(loop.spawn, self._diagnose(action))
                 case mesh_state.Leave(goaway):
                     loop.call_soon(self._leave, goaway)
                     for lane in self._lanes:
@@ -240,13 +236,10 @@ class Mesh:
             if (delay := self.state.wake_at - time.monotonic()) < math.inf:
                 asyncio.get_running_loop().call_later(delay, self._tick)
 
-    def _attempt(self, work: Coroutine[Any, Any, None]) -> None:
-        if self._goaway.done():
-            work.close()
-        else:
-            self._attempts.add(loop.spawn(work))
-
     async def _diagnose(self, call: mesh_state.Diagnose) -> None:
+        if self._goaway.done():
+            return
+        self._attempts.add(asyncio.current_task())
         client = self.plane.control_plane.cluster_client
         stragglers = await diagnosis.find_stragglers(
             client, self.peers, self.group, call.number, call.awaited
@@ -256,14 +249,24 @@ class Mesh:
     async def _dial(self, purpose: Hello.Purpose, rank: int) -> None:
         hello = Hello(purpose=purpose, group=self.group, from_rank=self.rank, to_rank=rank)
         peer, control_plane = self.peers[rank], self.plane.control_plane
-        task = asyncio.current_task()
-        assert task
-        self.plane.track(task, peer, self._goaway)
         async with negotiation.dial(
             peer, hello, control_plane.identity, control_plane.settings
         ) as stream:
-            self._attempts.discard(task)
+            self._attempts.discard(asyncio.current_task())
             self._handle(self.state.negotiated, purpose, rank, stream.link)
+            await self._follow(stream, rank)
+
+    async def _answer(self, stream: ControlStream, purpose: Hello.Purpose, rank: int) -> None:
+        self._handle(self.state.accepted, purpose, rank)
+        try:
+            if purpose in (Hello.WATCH, Hello.CALL_BACK):
+                await self._hold(stream)
+            else:
+                await self.plane.answer(stream, shm.capacity_in_group(len(self.peers)))
+        finally:
+            self._handle(self.state.answered, purpose, rank, stream.link)
+        # If the dialler gave up, our own dial to it will tell us why.
+        if stream.link is not None:
             await self._follow(stream, rank)
 
     async def _follow(self, stream: ControlStream, rank: int) -> None:
@@ -279,7 +282,6 @@ class Mesh:
     async def _hold(self, stream: ControlStream) -> None:
         """Keep a stream open until either end leaves."""
         listening = loop.spawn(stream.listen())
-        self.plane.track(listening, stream.peer, self._goaway)
         try:
             ends: list[asyncio.Future[Any]] = [listening, self._goaway]
             await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)

@@ -8,7 +8,9 @@ How that stream ends says what became of the peer:
 1. With a GoAway that counts its collectives, it has *departed*. Only calls that need it fail.
 2. With a GoAway that has only an error, its group is *broken*. So is ours, and we pass the same
    error on, which is how every rank comes to raise the root cause.
-3. With no GoAway, it is *lost*, and the group breaks after a grace period.
+3. With no GoAway, it is *lost*, and the group breaks after a grace period. But a rank that is gone
+   when we first dial it for messages may just have finished, so it counts as departed. If it
+   crashed, its neighbours will say so.
 
 A closed link or a missed deadline is only a symptom, so it too waits for a better explanation.
 """
@@ -115,6 +117,8 @@ class MeshState:
         self._dialled: set[Dial] = set()
         # For each rank, how many streams may yet produce a link.
         self._negotiating: collections.Counter[int] = collections.Counter()
+        # The ranks that are waiting for us to dial them for messages.
+        self._callers: set[int] = set()
         # For each rank that has departed, when to stop expecting a link from it.
         self._detach_at: dict[int, float] = {}
 
@@ -135,22 +139,33 @@ class MeshState:
         return self._dial(Hello.CALL_BACK if purpose == Hello.MESSAGES else Hello.WATCH, rank)
 
     def accepted(self, purpose: Hello.Purpose, rank: int) -> list[Action]:
-        """A rank has opened a stream. If that is for a link, `negotiated` must follow."""
-        if purpose in (Hello.COLLECTIVE, Hello.MESSAGES):
+        """A rank has opened a stream. `answered` must follow."""
+        if purpose not in (Hello.WATCH, Hello.CALL_BACK):
             self._negotiating[rank] += 1
-        return self._dial(Hello.MESSAGES, rank) if purpose == Hello.CALL_BACK else []
+        if purpose != Hello.CALL_BACK:
+            return []
+        self._callers.add(rank)
+        return self._dial(Hello.MESSAGES, rank)
+
+    def answered(self, purpose: Hello.Purpose, rank: int, link: Link | None) -> list[Action]:
+        """A stream that we accepted has produced its link, or has ended without one."""
+        if purpose == Hello.CALL_BACK:
+            self._callers.discard(rank)
+        elif purpose != Hello.WATCH:
+            # A gRPC server is patient with callers, so only our own dial notices a freeze in time.
+            watch = [] if link is None else self._dial(Hello.WATCH, rank)
+            return watch + self.negotiated(purpose, rank, link)
+        return []
 
     def negotiated(self, purpose: Hello.Purpose, rank: int, link: Link | None) -> list[Action]:
-        """A stream has produced its link, or never will."""
+        """A stream that we dialled has produced its link, or has ended without one."""
         self._negotiating[rank] -= 1
         if link is None:
             return []
         if self._goaway is not None or (purpose, rank) in self.links:
             return [Close(link)]
         self.links[purpose, rank] = link
-        # A gRPC server is patient with its callers, so only our own dial notices a freeze in time.
-        watch = self._dial(Hello.WATCH, rank) if rank < self._rank else []
-        return [*watch, Attach(purpose, rank, link)]
+        return [Attach(purpose, rank, link)]
 
     def stream_ended(self, rank: int, end: GoAway | RingleaderError, now: float) -> list[Action]:
         """A stream that we dialled, or that has a link, has ended."""
@@ -208,21 +223,27 @@ class MeshState:
         return [] if self._is_closed else [Leave(self._goaway)]
 
     def close(self, calls: int, regrouping: bool) -> list[Action]:
-        """This rank has made its last call. No later event leads to an action, but `Close`."""
+        """This rank has made its last call. From now on it only closes links that come late."""
         if self._goaway is None:
             self._goaway = GoAway(calls=calls, regrouping=regrouping)
         links, self.links, self._is_closed = self.links, {}, True
+        self._suspicions = [each for each in self._suspicions if each.is_fatal]
         self._detach_at.clear()
         return [Leave(self._goaway), *map(Close, links.values())]
 
     def tick(self, now: float) -> list[Action]:
         """Time has passed."""
-        for each in sorted(self._suspicions, key=lambda each: each.due):
-            if each.due <= now:
-                if each.is_fatal or each.rank not in self.departed:
-                    return self.fail(each.error)
-                self._suspicions.remove(each)
         actions: list[Action] = []
+        for each in sorted(self._suspicions, key=lambda each: each.due):
+            if each.due > now:
+                break
+            if each.rank is None or each.is_fatal or self._is_lost(each.rank, each.error):
+                return self.fail(self._postponed or each.error)
+            self._suspicions.remove(each)
+            if each.rank not in self.departed:
+                self.departed[each.rank], self._detach_at[each.rank] = each.error, now
+                # If it is alive after all and calls, it must not wait for a dial that never comes.
+                self._dialled.discard(Dial(Hello.MESSAGES, each.rank))
         for rank in [rank for rank, due in self._detach_at.items() if due <= now]:
             if self._negotiating[rank]:
                 # Its end of that link may have been ready first, and have carried a message.
@@ -238,6 +259,14 @@ class MeshState:
         self._dialled.add(dial)
         self._negotiating[rank] += 1
         return [dial]
+
+    def _is_lost(self, rank: int, error: RingleaderError) -> bool:
+        """Whether a stream that ended with no GoAway breaks the group."""
+        was_in_use = (Hello.MESSAGES, rank) in self.links or any(
+            Dial(purpose, rank) in self._dialled for purpose in (Hello.COLLECTIVE, Hello.WATCH)
+        )
+        may_have_finished = isinstance(error, PeerLostError) and not was_in_use
+        return rank in self._callers or not (rank in self.departed or may_have_finished)
 
     def _depart(self, rank: int, goaway: GoAway, now: float) -> list[Action]:
         cause: RingleaderError = PeerLostError(

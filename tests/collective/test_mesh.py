@@ -1,9 +1,14 @@
 """Ranks that die, freeze or leave, as real processes."""
 
+import asyncio
 import signal
+import threading
 
 import pytest
 
+from ringleader.collective.transport import negotiation
+from ringleader.errors import PeerLostError
+from tests.harness.groups import ranks_of
 from tests.harness.processes import finish, frozen, hear, rank_processes, tell
 from tests.harness.waiting import PATIENCE
 
@@ -202,3 +207,42 @@ def test_ctrl_c_in_a_call_that_then_ends_still_breaks_the_group(call):
     with rank_processes(2, source) as ranks:
         assert hear(ranks[0])
         assert finish(ranks[1], "\n") == "AbortedError"
+
+
+@pytest.mark.slow
+def test_a_rank_that_finished_before_it_was_first_dialled_breaks_nothing():
+    """Among nine ranks, 0 and 3 are not neighbours."""
+    source = """
+        world = rl.init()
+        if world.rank == 0:
+            sys.stdin.readline()
+            print(world.probe(3, timeout=1), world.sendrecv(0, 1, 1))
+            try:
+                world.recv(3)
+            except rl.errors.PeerLostError as error:
+                print(*error.tasks)
+        elif world.rank == 1:
+            world.sendrecv(7, 0, 0)
+    """
+    with rank_processes(9, source) as ranks:
+        finish(ranks[3])
+        assert finish(ranks[0], "\n") == "None 7\n/job:worker/replica:0/task:3"
+
+
+@pytest.mark.slow
+def test_a_rank_that_leaves_while_it_is_being_dialled_says_so(monkeypatch):
+    connect, connected = negotiation._connect, threading.Event()
+
+    async def starved(*arguments):
+        link = await connect(*arguments)
+        connected.set()
+        await asyncio.sleep(1)
+        return link
+
+    with ranks_of(9) as ranks:
+        monkeypatch.setattr(negotiation, "_connect", starved)
+        message = ranks.groups[0].recv(3, async_op=True)
+        assert connected.wait(PATIENCE)
+        ranks.groups[3].close()
+        with pytest.raises(PeerLostError, match=r"rank 3 .* left"):
+            message.result(PATIENCE)

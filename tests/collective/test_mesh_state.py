@@ -1,0 +1,57 @@
+"""The life of links and the root cause of a failure, mostly through the seeded simulation."""
+
+import pytest
+
+from ringleader.cluster.rpc.channels import Peer
+from ringleader.collective.mesh_state import GRACE, Detach, Dial, MeshState
+from ringleader.core.encoding import encode_error
+from ringleader.errors import AbortedError
+from ringleader.proto.data_plane_pb2 import GoAway, Hello
+from tests.simulation.meshes import planted, storm
+
+PEERS = [Peer(f"host{n}", alias=f"task{n}") for n in range(3)]
+
+
+def test_the_invariants_hold():
+    for seed in range(200):
+        storm(seed)
+
+
+@pytest.mark.parametrize(
+    ("bug", "symptom"),
+    [
+        ("blame-the-closed-link", "false root cause"),
+        ("departures-are-losses", "false root cause"),
+        ("failed-dials-are-losses", "false root cause"),
+        ("endless-grace", "hangs|waited"),
+    ],
+)
+def test_the_simulation_catches_a_planted_bug(bug, symptom):
+    with planted(bug), pytest.raises(AssertionError, match=symptom):
+        for seed in range(1000):
+            storm(seed)
+
+
+def test_a_rank_that_failed_and_exited_is_not_blamed_by_one_that_is_still_forming():
+    state = MeshState(2, PEERS)
+    state.need_link(Hello.COLLECTIVE, 1)
+    goaway = GoAway(error=encode_error(AbortedError("rank 0 gave up")), formed=True)
+    assert state.stream_ended(1, goaway, 0) == []
+    state.stream_ended(1, PEERS[1].lost(), 0)
+    state.tick(GRACE)
+    assert str(state.failure) == "rank 0 gave up"
+
+
+def test_a_rank_that_cannot_be_dialled_is_lost_once_it_waits_for_us():
+    state = MeshState(0, PEERS)
+
+    def fail_to_dial(now):
+        state.negotiated(Hello.MESSAGES, 1, None)
+        state.stream_ended(1, PEERS[1].lost(), now)
+        return state.tick(now + GRACE)
+
+    state.need_link(Hello.MESSAGES, 1)
+    assert fail_to_dial(0) == [Detach(1, for_good=True)] and not state.failure
+    assert state.accepted(Hello.CALL_BACK, 1) == [Dial(Hello.MESSAGES, 1)]
+    fail_to_dial(1)
+    assert state.failure.tasks == ["task1"]
