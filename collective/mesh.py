@@ -225,7 +225,8 @@ class Mesh:
         """The caller keeps the time itself, so its wait ends even if the event loop is held up."""
         while not (failure := self.failure):
             with self._changed:
-                self._changed.wait_for(lambda: self.failure, self.state.wake_at - time.monotonic())
+                if not self.failure:
+                    self._changed.wait(max(self.state.wake_at - time.monotonic(), 0))
             self._handle(self.state.tick, time.monotonic())
         # The thread that broke the group may not have interrupted the lanes yet.
         return self.fail(failure)

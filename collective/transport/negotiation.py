@@ -38,9 +38,8 @@ async def dial(
         await stream.write(Frame(hello=hello))
         if (frame := await stream.read()) is not None:
             offer = frame.offer
-            offer.ticket, offer.receipt = TicketPair(offer.ticket, offer.receipt).signed(
-                call.secret
-            )
+            tickets = TicketPair(offer.ticket, offer.receipt)
+            offer.ticket, offer.receipt = tickets.signed(call.secret)
             stream.link = await _connect(stream, offer, settings)
         if stream.link is not None:
             with contextlib.ExitStack() as if_cancelled:
@@ -62,9 +61,8 @@ async def _connect(stream: ControlStream, offer: Offer, settings: Settings) -> L
     # If the peer has just died, the stream is about to say so, which is the better error.
     with contextlib.suppress(TimeoutError):
         await asyncio.wait_for(stream.read(), 0.2)
-    stream.end(
-        FailedPreconditionError(f"no transport reaches {stream.peer}: {'; '.join(problems)}")
-    )
+    reasons = "; ".join(problems)
+    stream.end(FailedPreconditionError(f"no transport reaches {stream.peer}: {reasons}"))
     return None
 
 
