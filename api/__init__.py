@@ -22,8 +22,8 @@ from ringleader.client.tensors.tensor import Tensor
 from ringleader.cluster.config.spec import ClusterSpec
 from ringleader.cluster.config.tls import TLS
 from ringleader.cluster.server_def import ServerDef
+from ringleader.collective.calls.mailbox import ANY
 from ringleader.collective.group import Group
-from ringleader.collective.mailbox import ANY
 from ringleader.core.graphs.graph import Graph
 from ringleader.launch.init import init
 from ringleader.launch.local_cluster import LocalCluster

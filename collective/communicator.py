@@ -13,16 +13,16 @@ from typing import Any, NoReturn
 
 from ringleader.cluster.rpc import loop
 from ringleader.collective.algorithms.choice import Algorithms, Topology
-from ringleader.collective.endpoint import Endpoint
+from ringleader.collective.calls.endpoint import Endpoint
+from ringleader.collective.calls.failures import Failures
+from ringleader.collective.calls.mailbox import Mailbox
 from ringleader.collective.engine import dtype_names
+from ringleader.collective.engine.factory import collective_lane
 from ringleader.collective.engine.header import split_frames
-from ringleader.collective.engine.interpreters import collective_lane
 from ringleader.collective.engine.lanes import CollectiveLane, Record, Request
 from ringleader.collective.engine.pattern import encode_pattern
 from ringleader.collective.engine.plan import FOLDS, NO_DATA, REJECTS, Part, Plan
-from ringleader.collective.failures import Failures
-from ringleader.collective.mailbox import Mailbox
-from ringleader.collective.mesh import Mesh, Traffic
+from ringleader.collective.mesh.mesh import Mesh, Traffic
 from ringleader.collective.operations import arrays, kinds, signatures
 from ringleader.collective.operations.arrays import Prepared
 from ringleader.collective.operations.fusion import Fuser
@@ -177,7 +177,7 @@ class Communicator(Endpoint):
         try:
             result = self.wait(self.lane.start(parts, limit, False, False))
         except BaseException as error:
-            self.disown(error)
+            self.abort_started_call(error)
             raise
         return finish(result) if finish else result
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from ringleader.cluster.config.environment import MAX_RANKS
 from ringleader.cluster.rpc import forking, loop
-from ringleader.collective import regroup, subgroups
-from ringleader.collective.futures import CompoundFuture
-from ringleader.collective.lifetime import Lifetime
-from ringleader.collective.mailbox import ANY, Status, Wildcard
+from ringleader.collective.calls.futures import CompoundFuture
+from ringleader.collective.calls.mailbox import ANY, Status, Wildcard
+from ringleader.collective.lifecycle import regroup, subgroups
+from ringleader.collective.lifecycle.lifetime import Lifetime
 from ringleader.collective.operations import kinds, objects
 from ringleader.collective.operations.arguments import rank_in
 from ringleader.core.arguments import integer

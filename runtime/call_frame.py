@@ -63,7 +63,7 @@ class WorkerCallFrame(CallFrame):
             with self._context.cores or contextlib.nullcontext(), computing():
                 yield
             return
-        with self._context.groups.joint_work(
+        with self._context.groups.all_or_none(
             self._everyone, self._deadline.timeout
         ) as self._mailbox:
             yield

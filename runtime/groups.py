@@ -12,11 +12,11 @@ import threading
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ringleader.collective.bootstrap import bootstrap, create_communicator
+from ringleader.collective.calls.mailbox import Mailbox
 from ringleader.collective.communicator import Communicator
-from ringleader.collective.data_plane import DataPlane
-from ringleader.collective.mailbox import Mailbox
-from ringleader.collective.mesh import GroupSpec
+from ringleader.collective.lifecycle.bootstrap import bootstrap, create_communicator
+from ringleader.collective.mesh.data_plane import DataPlane
+from ringleader.collective.mesh.mesh import GroupSpec
 from ringleader.collective.operations import kinds
 from ringleader.collective.operations.kinds import Kind
 from ringleader.core.deadline import Deadline
@@ -35,7 +35,9 @@ class GroupRef(NamedTuple):
 
 class _LocalRanks:
     def __init__(self, plane: DataPlane, group_ref: GroupRef) -> None:
-        peers = [find_peer(plane.control_plane, task, group_ref.contacts) for task in group_ref.tasks]
+        peers = [
+            find_peer(plane.control_plane, task, group_ref.contacts) for task in group_ref.tasks
+        ]
         me = dataclasses.replace(plane.control_plane.identity, incarnation="")
         ranks = [rank for rank, peer in enumerate(peers) if peer.identity == me]
         if not ranks:
@@ -96,7 +98,7 @@ class ClientGroups:
         return self._local(group_ref).perform(kind, arguments, timeout)
 
     @contextlib.contextmanager
-    def joint_work(self, group_ref: GroupRef, timeout: float) -> Iterator[Mailbox]:
+    def all_or_none(self, group_ref: GroupRef, timeout: float) -> Iterator[Mailbox]:
         """Run a block that one rank on each task runs, and that succeeds on all or on none."""
         if not (local := self._local(group_ref)).formed:
             local.perform(kinds.BARRIER, [{}], timeout)

@@ -87,7 +87,7 @@ class Metrics(Collector):
 
     async def _measure(self) -> list[tuple[str, str, float]]:
         me, service = self._control_plane.describe(), self._service
-        groups = service.plane.accounts()
+        groups = service.plane.statuses()
         waits = [time.monotonic() - call.began for group in groups for call in group.pending]
         worlds = [group for group in groups if group.HasField("epoch")]
         (ops, failed_ops), cache = service.op_counts(), service.files.cache

@@ -11,7 +11,7 @@ import numpy as np
 from ringleader.cluster.control_plane import ControlPlane
 from ringleader.cluster.rpc import channels
 from ringleader.cluster.rpc.handshake import Identity
-from ringleader.collective.data_plane import DataPlane
+from ringleader.collective.mesh.data_plane import DataPlane
 from ringleader.collective.transport import transfer
 from ringleader.collective.transport.control_stream import ControlStream
 from ringleader.core.deadline import Deadline

@@ -10,9 +10,9 @@ from ringleader.cluster.config.settings import Settings
 from ringleader.cluster.config.tls import TLS
 from ringleader.cluster.rpc import forking
 from ringleader.cluster.server_def import ServerDef, from_environment
-from ringleader.collective.elastic.participant import Participant
 from ringleader.collective.group import Group
-from ringleader.collective.lifetime import Lifetime
+from ringleader.collective.lifecycle.lifetime import Lifetime
+from ringleader.collective.lifecycle.participant import Participant
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import FailedPreconditionError, InvalidTypeError
 from ringleader.launch import logs

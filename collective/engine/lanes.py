@@ -7,8 +7,8 @@ other. A lane only reports what happened to it. Its *owner*, a Python object, fi
 import enum
 from typing import Any, NamedTuple, Protocol
 
+from ringleader.collective.engine.link import Link
 from ringleader.collective.engine.plan import Part
-from ringleader.collective.transport.link import Link
 
 
 class Outcome(enum.IntEnum):

@@ -9,7 +9,7 @@ from ringleader.cluster.rpc.cluster_client import DIAGNOSIS_TIMEOUT, Busy, Clust
 from ringleader.collective.health.recorder import SERVICE
 from ringleader.core.errors import RingleaderError
 from ringleader.core.text import printable
-from ringleader.proto.recorder_pb2 import Activity, Call, InspectRequest, Participant
+from ringleader.proto.recorder_pb2 import Activity, Call, InspectRequest, RankStatus
 
 RankReport: TypeAlias = Activity | RingleaderError
 
@@ -58,12 +58,12 @@ async def find_stragglers(
         r for r in reports if number is not None and not has_reached(reports[r], group, r, number)
     ]
     named = sorted(late or reports.keys() & awaited)
-    return {rank: whereabouts(reports[rank], group, rank) for rank in named}
+    return {rank: describe_activity(reports[rank], group, rank) for rank in named}
 
 
-def _status_of(report: RankReport, group: str, rank: int) -> Participant | None:
+def _status_of(report: RankReport, group: str, rank: int) -> RankStatus | None:
     """Return the status of one rank, if its task reported it."""
-    statuses = report.participants if isinstance(report, Activity) else ()
+    statuses = report.ranks if isinstance(report, Activity) else ()
     return next((each for each in statuses if (each.group, each.rank) == (group, rank)), None)
 
 
@@ -73,7 +73,7 @@ def has_reached(report: RankReport, group: str, rank: int, number: int) -> bool:
     return own is not None and own.HasField("latest") and own.latest.number >= number
 
 
-def whereabouts(report: RankReport, group: str, rank: int) -> str:
+def describe_activity(report: RankReport, group: str, rank: int) -> str:
     """Say what a rank is doing, in words that follow its name."""
     if isinstance(report, Busy):
         return "is alive, but too busy to answer: it may hold the GIL"
@@ -83,7 +83,7 @@ def whereabouts(report: RankReport, group: str, rank: int) -> str:
     site = f", at {report.site}" if report.site else ""
     calls = [
         _name_call(call) + ("" if each is own else f" in another group ({each.label})")
-        for each in report.participants
+        for each in report.ranks
         for call in each.pending
     ]
     if calls:

@@ -16,7 +16,7 @@ from ringleader.collective.engine.lanes import Lane, Purpose, Record
 from ringleader.collective.operations import signatures
 from ringleader.core.text import listing, printable
 from ringleader.proto import recorder_pb2
-from ringleader.proto.recorder_pb2 import Activity, Call, Participant
+from ringleader.proto.recorder_pb2 import Activity, Call, RankStatus
 
 SERVICE = recorder_pb2.DESCRIPTOR.services_by_name["Recorder"]
 CAPACITY = 4096
@@ -126,22 +126,22 @@ class FlightRecorder:
         entries, self.lanes = self.successes(), []
         self._task.closed_history.extend(sorted(entries, key=_began))
 
-    def describe(self, participant: Participant) -> None:
+    def describe(self, status: RankStatus) -> None:
         """Fill in the rank's latest collective, and the calls that are pending."""
-        participant.label = self.label
+        status.label = self.label
         if self.epoch is not None:
-            participant.epoch = self.epoch
+            status.epoch = self.epoch
         pending = self.pending()
         # A call that has timed out still waits, while the others are asked what they are doing.
         for index, lane in enumerate(self.lanes):
             if (entry := self._latest_failures.get(bool(index))) and entry.ended is None:
                 pending.append((entry, lane.failure()[3]))
         failure = self._latest_failures.get(False)
-        participant.pending.extend(entry.encode(ranks) for entry, ranks in pending)
+        status.pending.extend(entry.encode(ranks) for entry, ranks in pending)
         ended = [self._entry(fields) for lane in self.lanes[:1] for fields in lane.records(1)]
-        calls = [*participant.pending, *(each.encode() for each in filter(None, [*ended, failure]))]
+        calls = [*status.pending, *(each.encode() for each in filter(None, [*ended, failure]))]
         if numbered := [call for call in calls if call.HasField("number")]:
-            participant.latest.CopyFrom(max(numbered, key=_began))
+            status.latest.CopyFrom(max(numbered, key=_began))
 
     def _entry(self, fields: tuple[Any, ...]) -> RecordedCall:
         record = Record(*fields)
@@ -164,16 +164,14 @@ class TaskRecorder:
         self.history.append(entry)
         return entry
 
-    def activity(
-        self, participants: list[Participant], recorders: list[FlightRecorder] | None
-    ) -> Activity:
+    def activity(self, ranks: list[RankStatus], recorders: list[FlightRecorder] | None) -> Activity:
         """Return a snapshot, with the history if it is given the open groups' recorders."""
         entries = [] if recorders is None else self._latest(recorders)
         return Activity(
             host=host_id().partition("/")[0],
-            participants=participants,
+            ranks=ranks,
             history=[entry.encode() for entry in entries],
-            site=_users_line() if any(each.HasField("epoch") for each in participants) else "",
+            site=_users_line() if any(each.HasField("epoch") for each in ranks) else "",
             running=map(printable, self.running()),
             now=time.monotonic(),
         )
@@ -188,13 +186,13 @@ class TaskRecorder:
         return sorted([*entries[-CAPACITY:], *pending], key=_began)
 
 
-def log_stalls(task: str, participants: Iterable[Participant], interval: float) -> None:
+def log_stalls(task: str, ranks: Iterable[RankStatus], interval: float) -> None:
     """Log each call once as it becomes `interval` old, if called at that interval."""
     now = time.monotonic()
-    for participant in participants:
-        for call in participant.pending:
+    for status in ranks:
+        for call in status.pending:
             if interval <= (waited := now - call.began) < 2 * interval:
-                late = listing(f"rank {r} ({participant.tasks[r]})" for r in call.waiting_for)
+                late = listing(f"rank {r} ({status.tasks[r]})" for r in call.waiting_for)
                 message = "%s has waited %.0f s in %s for %s, still alive"
                 _log.info(message, task, waited, call.signature, late or "its peers")
 

@@ -141,7 +141,7 @@ class Acceptor:
                 on_connect(connection)
 
 
-async def enter_tcp(
+async def connect_tcp(
     host: str,
     port: int,
     tickets: TicketPair,
@@ -171,7 +171,7 @@ async def enter_tcp(
     raise problem
 
 
-async def enter_unix(name: str, tickets: TicketPair) -> tuple[socket.socket, int]:
+async def connect_unix(name: str, tickets: TicketPair) -> tuple[socket.socket, int]:
     """Connect to an acceptor on this host, and return the socket and the memory's descriptor."""
     with socket.socket(socket.AF_UNIX) as connection, contextlib.ExitStack() as on_failure:
         await _connect(connection, f"\0{name}")

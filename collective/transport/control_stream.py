@@ -9,7 +9,7 @@ import asyncio
 from typing import Any
 
 from ringleader.cluster.rpc import channels, loop
-from ringleader.collective.transport.link import Link
+from ringleader.collective.engine.link import Link
 from ringleader.collective.transport.tunnel import TunnelLink
 from ringleader.core.errors import RingleaderError
 from ringleader.proto.data_plane_pb2 import Frame, GoAway

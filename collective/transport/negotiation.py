@@ -10,10 +10,10 @@ from ringleader.cluster.config.address import host_id
 from ringleader.cluster.config.settings import Settings
 from ringleader.cluster.rpc import channels
 from ringleader.cluster.rpc.handshake import Identity
+from ringleader.collective.engine.link import Link
 from ringleader.collective.transport import transports
 from ringleader.collective.transport.acceptor import Acceptor, TicketPair
 from ringleader.collective.transport.control_stream import ControlStream
-from ringleader.collective.transport.link import Link
 from ringleader.core.errors import FailedPreconditionError
 from ringleader.core.text import listing
 from ringleader.proto import data_plane_pb2

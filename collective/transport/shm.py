@@ -46,7 +46,7 @@ def collect_board(offer: list[Any], rank: int, size: int) -> Any:
     """Return one rank's mapping of a board, or None if it cannot be mapped."""
     name, *tickets = offer
     with contextlib.suppress(OSError):
-        connection, memory = loop.run(acceptor.enter_unix(name, acceptor.TicketPair(*tickets)))
+        connection, memory = loop.run(acceptor.connect_unix(name, acceptor.TicketPair(*tickets)))
         connection.close()
         try:
             return native.Board(memory, rank, size)

@@ -17,12 +17,12 @@ from google.protobuf.message import DecodeError
 from ringleader.cluster.config.settings import Settings
 from ringleader.cluster.rpc import channels, forking, loop
 from ringleader.cluster.rpc.handshake import Identity
-from ringleader.collective.engine.interpreters import message_lane
+from ringleader.collective.engine.factory import message_lane
 from ringleader.collective.engine.lanes import Outcome, Purpose, Request
+from ringleader.collective.engine.link import Link
 from ringleader.collective.engine.plan import Part, message_plan
 from ringleader.collective.transport import negotiation
 from ringleader.collective.transport.control_stream import ControlStream
-from ringleader.collective.transport.link import Link
 from ringleader.core import encoding
 from ringleader.core.deadline import Deadline
 from ringleader.core.dtypes import Array, packed

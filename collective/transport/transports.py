@@ -7,9 +7,9 @@ import ssl
 from ringleader.cluster.config.address import Address, host_id
 from ringleader.cluster.config.settings import Settings
 from ringleader.collective.engine import native_core
+from ringleader.collective.engine.link import Link
 from ringleader.collective.transport import acceptor, shm
 from ringleader.collective.transport.control_stream import ControlStream
-from ringleader.collective.transport.link import Link
 from ringleader.collective.transport.tcp import TcpLink
 from ringleader.collective.transport.tls import TlsLink
 from ringleader.collective.transport.tunnel import TunnelLink
@@ -50,7 +50,7 @@ class _SharedMemory(Transport):
         if offer.host != host_id():
             raise ConnectionError("it is on another host")
         tickets = acceptor.TicketPair(offer.ticket, offer.receipt)
-        connection, memory = await acceptor.enter_unix(offer.unix_name, tickets)
+        connection, memory = await acceptor.connect_unix(offer.unix_name, tickets)
         try:
             return shm.ShmLink(connection, memory, dialler=True)
         finally:
@@ -75,7 +75,7 @@ class _Tcp(Transport):
         host, files = Address.parse(stream.peer.address).host, settings.tls
         name = stream.peer.certified_name(files) if files else ""
         tickets = acceptor.TicketPair(offer.ticket, offer.receipt)
-        return self._link(await acceptor.enter_tcp(host, offer.tcp_port, tickets, files, name))
+        return self._link(await acceptor.connect_tcp(host, offer.tcp_port, tickets, files, name))
 
     def admit(self, connection: socket.socket, receipt: bytes, ring_bytes: int) -> Link:
         connection.send(receipt)

@@ -10,7 +10,7 @@ from typing import Any
 
 from ringleader.cluster.rpc import loop
 from ringleader.collective.engine.header import Buffer
-from ringleader.collective.transport.link import Doorbell
+from ringleader.collective.engine.link import Doorbell
 from ringleader.proto.data_plane_pb2 import Frame
 
 _CHUNK_BYTES = 1 << 20

@@ -12,22 +12,22 @@ class InspectRequest(_message.Message):
     def __init__(self, history: bool = ...) -> None: ...
 
 class Activity(_message.Message):
-    __slots__ = ("now", "host", "participants", "history", "site", "running")
+    __slots__ = ("now", "host", "ranks", "history", "site", "running")
     NOW_FIELD_NUMBER: _ClassVar[int]
     HOST_FIELD_NUMBER: _ClassVar[int]
-    PARTICIPANTS_FIELD_NUMBER: _ClassVar[int]
+    RANKS_FIELD_NUMBER: _ClassVar[int]
     HISTORY_FIELD_NUMBER: _ClassVar[int]
     SITE_FIELD_NUMBER: _ClassVar[int]
     RUNNING_FIELD_NUMBER: _ClassVar[int]
     now: float
     host: str
-    participants: _containers.RepeatedCompositeFieldContainer[Participant]
+    ranks: _containers.RepeatedCompositeFieldContainer[RankStatus]
     history: _containers.RepeatedCompositeFieldContainer[Call]
     site: str
     running: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, now: _Optional[float] = ..., host: _Optional[str] = ..., participants: _Optional[_Iterable[_Union[Participant, _Mapping]]] = ..., history: _Optional[_Iterable[_Union[Call, _Mapping]]] = ..., site: _Optional[str] = ..., running: _Optional[_Iterable[str]] = ...) -> None: ...
+    def __init__(self, now: _Optional[float] = ..., host: _Optional[str] = ..., ranks: _Optional[_Iterable[_Union[RankStatus, _Mapping]]] = ..., history: _Optional[_Iterable[_Union[Call, _Mapping]]] = ..., site: _Optional[str] = ..., running: _Optional[_Iterable[str]] = ...) -> None: ...
 
-class Participant(_message.Message):
+class RankStatus(_message.Message):
     __slots__ = ("group", "label", "rank", "tasks", "transports", "failure", "pending", "latest", "epoch")
     GROUP_FIELD_NUMBER: _ClassVar[int]
     LABEL_FIELD_NUMBER: _ClassVar[int]

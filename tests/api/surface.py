@@ -15,7 +15,7 @@ import ringleader as rl
 from ringleader.cli import _ringleader as command_line
 from ringleader.client.devices.custom import OpCall
 from ringleader.client.functions.function import Function
-from ringleader.collective.mailbox import Status
+from ringleader.collective.calls.mailbox import Status
 from ringleader.core.graphs.nodes import AttributeInfo, Edge, Node
 from ringleader.core.ops import Spec
 from ringleader.runtime.memory import MemoryUsage

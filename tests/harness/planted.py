@@ -9,7 +9,7 @@ from ringleader.cluster.membership.leader import LeaderState
 from ringleader.cluster.membership.member import MemberState
 from ringleader.cluster.membership.messages import MemberReport
 from ringleader.collective.group import Group
-from ringleader.collective.mesh import Mesh
+from ringleader.collective.mesh.mesh_state import MeshState
 from ringleader.errors import PeerLostError
 
 _all_reduce = Group.all_reduce
@@ -44,7 +44,7 @@ BUGS = {
     "reservations-never-end": [(MemberState, "on_disconnect", _always(None))],
     "ignore-join-requests": [(MembershipChange, "has_join_requests", _always(False))],
     "partial-sums": [(Group, "all_reduce", _partial_sum)],
-    "deaf-to-losses": [(Mesh, "_judge", _always(None))],
+    "deaf-to-losses": [(MeshState, "stream_ended", _always([]))],
     "minority-rules": [
         (Election, "_has_quorum", _always(True)),
         (LeaderState, "_is_majority", _always(True)),

@@ -14,8 +14,8 @@ import re
 from unittest import mock
 
 from ringleader.cluster.rpc.channels import Peer
-from ringleader.collective import mesh_state
-from ringleader.collective.mesh_state import MeshState
+from ringleader.collective.mesh import mesh_state
+from ringleader.collective.mesh.mesh_state import MeshState
 from ringleader.errors import AbortedError
 from ringleader.proto.data_plane_pb2 import Hello
 

@@ -9,7 +9,7 @@ from ringleader.cluster.rpc.cluster_client import Busy, Reply
 from ringleader.collective.health import diagnosis
 from ringleader.collective.health.diagnosis import RankReport
 from ringleader.proto.cluster_pb2 import TaskDescription
-from ringleader.proto.recorder_pb2 import Activity, Call, Participant
+from ringleader.proto.recorder_pb2 import Activity, Call, RankStatus
 
 
 async def gather(view: DiscoveredCluster, timeout: float) -> dict[str, Any]:
@@ -23,10 +23,10 @@ async def gather(view: DiscoveredCluster, timeout: float) -> dict[str, Any]:
     # Followers go on naming a dead leader for a while, so only a task's own word counts.
     leader = next((reply for reply in described if reply.leader == reply.task), TaskDescription())
     reasons = (reply.no_leader_reason for reply in described)
-    groups: dict[str, list[tuple[Participant, float]]] = {}
+    groups: dict[str, list[tuple[RankStatus, float]]] = {}
     for activity in answers:
         if isinstance(activity, Activity):
-            for member in activity.participants:
+            for member in activity.ranks:
                 groups.setdefault(member.group, []).append((member, activity.now))
     return {
         "leader": leader.task or None,
@@ -64,7 +64,7 @@ def _task(
     }
 
 
-def _group(members: list[Participant]) -> dict[str, Any]:
+def _group(members: list[RankStatus]) -> dict[str, Any]:
     first = members[0]
     return {
         "name": first.label,
@@ -77,7 +77,7 @@ def _group(members: list[Participant]) -> dict[str, Any]:
 
 
 def _pending(
-    members: list[tuple[Participant, float]], heard: dict[str, RankReport]
+    members: list[tuple[RankStatus, float]], heard: dict[str, RankReport]
 ) -> Iterator[dict[str, Any]]:
     """Give one entry for each collective that a group's members are in, and each message."""
     calls: dict[object, list[tuple[int, Call, float]]] = {}
@@ -94,7 +94,7 @@ def _pending(
     def state(rank: int) -> str:
         if (report := heard.get(group.tasks[rank])) is None:
             return "is in another cluster, and was not asked"
-        return diagnosis.whereabouts(report, group.group, rank)
+        return diagnosis.describe_activity(report, group.group, rank)
 
     for waiters in calls.values():
         _, call, waited = max(waiters, key=lambda waiter: waiter[2])

@@ -12,9 +12,9 @@ from typing import Any
 from ringleader.cluster.rpc import forking
 from ringleader.collective.engine.header import Buffer
 from ringleader.collective.engine.lanes import Outcome, Purpose, Record
+from ringleader.collective.engine.link import Doorbell, Link
 from ringleader.collective.engine.plan import Part
 from ringleader.collective.engine.python import parts
-from ringleader.collective.transport.link import Doorbell, Link
 from ringleader.core.process import locks
 
 _RECORDS = 4096

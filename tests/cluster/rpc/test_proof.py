@@ -188,9 +188,9 @@ def test_an_offer_alone_opens_no_raw_socket():
             with listener.expecting(welcome, TOKEN) as offered:
                 for admission in (offered, offered.signed("guess")):
                     with pytest.raises(ConnectionError):
-                        await acceptor.enter_tcp(*where, admission)
+                        await acceptor.connect_tcp(*where, admission)
                 assert offered.signed(TOKEN).receipt != offered.receipt
-                (await acceptor.enter_tcp(*where, offered.signed(TOKEN))).close()
+                (await acceptor.connect_tcp(*where, offered.signed(TOKEN))).close()
         finally:
             await listener.close()
 

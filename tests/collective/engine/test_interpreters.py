@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import ringleader as rl
-from ringleader.collective import bootstrap
 from ringleader.collective.algorithms import tuning
 from ringleader.collective.algorithms.choice import Topology
+from ringleader.collective.lifecycle import bootstrap
 from tests.harness.cases import KINDS, TINY_TUNING, random_case
 from tests.harness.groups import ranks_of
 

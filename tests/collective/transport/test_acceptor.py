@@ -53,14 +53,14 @@ def test_a_listener_with_the_wrong_receipt_is_refused(listener):
         pytest.raises(ConnectionError, match="not the one"),
     ):
         loop.run(
-            acceptor.enter_tcp(
+            acceptor.connect_tcp(
                 "127.0.0.1", listener.tcp_port, admission._replace(receipt=bytes(16))
             )
         )
 
 
 @pytest.mark.parametrize(
-    ("blocked", "chosen"), [(["enter_unix"], "tcp"), (["enter_unix", "enter_tcp"], "grpc")]
+    ("blocked", "chosen"), [(["connect_unix"], "tcp"), (["connect_unix", "connect_tcp"], "grpc")]
 )
 def test_a_blocked_transport_falls_back_to_the_next(monkeypatch, blocked, chosen):
     async def refuse(*arguments):
@@ -89,10 +89,10 @@ def test_under_tls_a_ticket_counts_only_inside_it(tmp_path):
         try:
             with listener.expecting(send_receipt) as admission:
                 where = "127.0.0.1", listener.tcp_port, admission
-                (await acceptor.enter_tcp(*where, files, "127.0.0.1")).close()
+                (await acceptor.connect_tcp(*where, files, "127.0.0.1")).close()
                 for wrong in [(), (files, "elsewhere.test")]:
                     with pytest.raises(OSError):
-                        await acceptor.enter_tcp(*where, *wrong)
+                        await acceptor.connect_tcp(*where, *wrong)
         finally:
             await listener.close()
 

@@ -8,9 +8,9 @@ import threading
 from collections.abc import Callable
 from typing import Any, Protocol, Self, TypeAlias
 
-from ringleader.collective.callbacks import Callbacks
+from ringleader.collective.calls.callbacks import Callbacks
+from ringleader.collective.calls.failures import Failures
 from ringleader.collective.engine.lanes import Outcome, Purpose, Request
-from ringleader.collective.failures import Failures
 from ringleader.core.errors import CancelledError
 from ringleader.core.process import locks
 
@@ -35,7 +35,7 @@ class Source(Protocol):
     def explain(self, request: Request) -> BaseException:
         """Return the error of a request that did not succeed."""
 
-    def excuse(self, request: Request) -> None:
+    def ignore_failure(self, request: Request) -> None:
         """Note that a request's failure need not be reported."""
 
     def watch(self, request: Request, settle: Callable[[], None]) -> None:
@@ -119,7 +119,7 @@ class RequestFuture(locks.Future[Any]):
                 self._source.callbacks.run_one(self._number)
         # A receive that nobody wants any longer may have lost its sender first.
         if self._request.outcome > _DONE and self._request.purpose == Purpose.RECEIVING:
-            self._source.excuse(self._request)
+            self._source.ignore_failure(self._request)
         return self.cancelled()
 
     def cancelled(self) -> bool:

@@ -4,7 +4,7 @@ import threading
 import weakref
 from collections.abc import Hashable
 
-from ringleader.collective.mesh import Mesh
+from ringleader.collective.mesh.mesh import Mesh
 from ringleader.core.errors import PeerLostError, RingleaderError, translate
 
 

@@ -18,7 +18,7 @@ from ringleader.core.encoding import encode_error
 from ringleader.core.errors import InvalidArgumentError, PeerLostError
 from ringleader.proto.cluster_pb2 import TaskDescription
 from ringleader.proto.data_plane_pb2 import Frame, GoAway, Hello
-from ringleader.proto.recorder_pb2 import Activity, InspectRequest, Participant
+from ringleader.proto.recorder_pb2 import Activity, InspectRequest, RankStatus
 
 _REMEMBERED_GOAWAYS = 4096
 _GOAWAY_TIMEOUT = 2.0
@@ -37,7 +37,7 @@ class LocalRank(Protocol):
     def calls(self) -> int:
         """The number of its latest collective."""
 
-    def account(self) -> Participant:
+    def status(self) -> RankStatus:
         """Say what the rank is doing."""
 
     async def accept(self, stream: ControlStream, hello: Hello, sender: Identity) -> None:
@@ -79,9 +79,9 @@ class DataPlane:
         """How many collectives this task's ranks have begun, ever."""
         return self._past_collectives + sum(max(each.calls, 0) for each in self._ranks.values())
 
-    def accounts(self) -> list[Participant]:
+    def statuses(self) -> list[RankStatus]:
         """Say what each rank is doing."""
-        return [each.account() for each in self._ranks.values()]
+        return [each.status() for each in self._ranks.values()]
 
     def add(self, local: LocalRank) -> None:
         """Start routing streams to a rank."""
@@ -107,7 +107,7 @@ class DataPlane:
         self._streams[stream] = peer, goaway
         stream.add_done_callback(self._streams.pop)
 
-    async def linger(self, timeout: float) -> None:
+    async def wait_for_readers(self, timeout: float) -> None:
         """Wait for peers that are alive but too busy to read, as when they hold the GIL.
 
         gRPC discards what is unread when a stream is cut, and that may be a rank's last message.
@@ -144,20 +144,20 @@ class DataPlane:
             _log.info("%s is waiting to leave, for %s", me, reply)
 
     def _describe(self, description: TaskDescription) -> None:
-        used = {name for status in self.accounts() for name in status.transports}
+        used = {name for status in self.statuses() for name in status.transports}
         description.transports.extend(sorted(used))
 
     async def _inspect(
         self, request: InspectRequest, _: channels.Context, sender: Identity
     ) -> Activity:
         recorders = [each.recorder for each in self._ranks.values()]
-        return self.recorder.activity(self.accounts(), recorders if request.history else None)
+        return self.recorder.activity(self.statuses(), recorders if request.history else None)
 
     async def _watch_for_stalls(self) -> None:
         interval = self.control_plane.settings.liveness_timeout
         while True:
             await asyncio.sleep(interval)
-            recorder.log_stalls(self.control_plane.identity.task, self.accounts(), interval)
+            recorder.log_stalls(self.control_plane.identity.task, self.statuses(), interval)
 
     def _decline_group(self, group: str, rank: int, epoch: int) -> None:
         """Tell the other ranks not to wait for this task, which left before their group formed."""

@@ -14,16 +14,13 @@ from typing import Any, NamedTuple
 
 from ringleader.cluster.rpc import channels, loop
 from ringleader.cluster.rpc.handshake import Identity
-from ringleader.collective import mesh_state
-from ringleader.collective.data_plane import DataPlane
 from ringleader.collective.engine.lanes import CollectiveLane, Lane, Outcome
 from ringleader.collective.health import diagnosis
 from ringleader.collective.health.recorder import FlightRecorder
+from ringleader.collective.mesh import mesh_state
+from ringleader.collective.mesh.data_plane import DataPlane
 from ringleader.collective.transport import negotiation, shm
 from ringleader.collective.transport.control_stream import ControlStream
-from ringleader.collective.transport.link import Link
-from ringleader.core.encoding import decode_error, encode_error
-from ringleader.core import locks
 from ringleader.core.errors import (
     AbortedError,
     DataLossError,
@@ -32,10 +29,9 @@ from ringleader.core.errors import (
     translate,
 )
 from ringleader.core.process import locks
-from ringleader.core.text import listing, printable
 from ringleader.core.text import printable
 from ringleader.proto.data_plane_pb2 import GoAway, Hello
-from ringleader.proto.recorder_pb2 import Participant
+from ringleader.proto.recorder_pb2 import RankStatus
 
 _log = logging.getLogger(__name__)
 
@@ -103,10 +99,10 @@ class Mesh:
         """The transports of the links so far."""
         return {link.transport for link in self.state.links.copy().values()}
 
-    def account(self) -> Participant:
+    def status(self) -> RankStatus:
         """Say what this rank is doing."""
         ours = self.plane.control_plane.identity.cluster_id
-        status = Participant(
+        status = RankStatus(
             group=self.group,
             rank=self.rank,
             # A client may join workers of several clusters, whose task names could clash.

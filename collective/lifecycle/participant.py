@@ -11,10 +11,10 @@ from ringleader.cluster.membership.member import Slot
 from ringleader.cluster.membership.messages import MemberId, Membership
 from ringleader.cluster.rpc import loop
 from ringleader.cluster.rpc.cluster_client import Busy
-from ringleader.collective.bootstrap import bootstrap, create_communicator
 from ringleader.collective.communicator import Communicator
-from ringleader.collective.data_plane import DataPlane
-from ringleader.collective.mesh import GroupSpec
+from ringleader.collective.lifecycle.bootstrap import bootstrap, create_communicator
+from ringleader.collective.mesh.data_plane import DataPlane
+from ringleader.collective.mesh.mesh import GroupSpec
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import AbortedError, DeadlineExceededError, PeerLostError
 from ringleader.proto.cluster_pb2 import TaskDescription
@@ -109,7 +109,7 @@ class Participant:
                 # If the program has failed, its launcher should hear of that at once.
                 error = sys.exception() or getattr(sys, "last_value", None)
                 if not isinstance(error, Exception | KeyboardInterrupt):
-                    loop.run(self._plane.linger(self._timeout))
+                    loop.run(self._plane.wait_for_readers(self._timeout))
             finally:
                 self._stop()
 

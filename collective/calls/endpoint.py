@@ -6,13 +6,13 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from ringleader.cluster.rpc import forking
-from ringleader.collective.callbacks import Callbacks
+from ringleader.collective.calls.callbacks import Callbacks
+from ringleader.collective.calls.failures import Failures
+from ringleader.collective.calls.futures import RequestFuture
 from ringleader.collective.engine import dtype_names
 from ringleader.collective.engine.lanes import Lane, Outcome, Purpose, Record, Request
-from ringleader.collective.failures import Failures
-from ringleader.collective.futures import RequestFuture
 from ringleader.collective.health import recorder
-from ringleader.collective.mesh import Mesh, Traffic
+from ringleader.collective.mesh.mesh import Mesh, Traffic
 from ringleader.core.errors import (
     CancelledError,
     FailedPreconditionError,
@@ -98,7 +98,7 @@ class Endpoint:
             self.raise_for(request, None)
         return request.result()
 
-    def disown(self, interruption: BaseException) -> None:
+    def abort_started_call(self, interruption: BaseException) -> None:
         """Break the group if a signal handler raised just as this thread had started a call.
 
         Otherwise the call would go on, and write to its arrays, after it had raised.
@@ -129,7 +129,7 @@ class Endpoint:
         entry.end(error)
         return error
 
-    def excuse(self, request: Request) -> None:
+    def ignore_failure(self, request: Request) -> None:
         """Note that a request's failure need not be reported."""
         self.failures.forget(self._entry_of(request))
 

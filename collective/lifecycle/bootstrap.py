@@ -10,10 +10,10 @@ from ringleader.cluster.config.address import host_id
 from ringleader.cluster.rpc import loop
 from ringleader.collective.algorithms.choice import Topology
 from ringleader.collective.communicator import Communicator
-from ringleader.collective.data_plane import DataPlane
 from ringleader.collective.engine import native_core
 from ringleader.collective.engine.plan import Part
-from ringleader.collective.mesh import GroupSpec, Mesh
+from ringleader.collective.mesh.data_plane import DataPlane
+from ringleader.collective.mesh.mesh import GroupSpec, Mesh
 from ringleader.collective.operations import kinds, objects
 from ringleader.collective.transport import shm
 from ringleader.collective.transport.transports import usable

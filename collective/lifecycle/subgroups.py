@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from ringleader.collective.bootstrap import bootstrap, create_communicator
-from ringleader.collective.lifetime import Lifetime
-from ringleader.collective.mesh import GroupSpec
+from ringleader.collective.lifecycle.bootstrap import bootstrap, create_communicator
+from ringleader.collective.lifecycle.lifetime import Lifetime
+from ringleader.collective.mesh.mesh import GroupSpec
 from ringleader.collective.operations import kinds, objects
 from ringleader.collective.operations.arrays import Prepared
 from ringleader.core.arguments import integer

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import ringleader as rl
-from ringleader.collective.mesh_state import GRACE
+from ringleader.collective.mesh.mesh_state import GRACE
 from ringleader.collective.transport import negotiation
 from tests.harness.arrays import assert_same, random_array
 from tests.harness.dtypes import DTYPES

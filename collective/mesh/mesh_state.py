@@ -20,7 +20,7 @@ import math
 from typing import NamedTuple, TypeAlias
 
 from ringleader.cluster.rpc.channels import Peer
-from ringleader.collective.transport.link import Link
+from ringleader.collective.engine.link import Link
 from ringleader.core.encoding import decode_error, encode_error
 from ringleader.core.errors import DeadlineExceededError, PeerLostError, RingleaderError
 from ringleader.core.text import listing

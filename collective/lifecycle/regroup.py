@@ -5,7 +5,7 @@ The old group and its splits are left first, so that no task is in two groups. T
 """
 
 from ringleader.cluster.rpc import loop
-from ringleader.collective.lifetime import Lifetime
+from ringleader.collective.lifecycle.lifetime import Lifetime
 from ringleader.collective.operations import arrays, kinds
 from ringleader.collective.operations.arrays import Prepared
 from ringleader.core.deadline import Deadline

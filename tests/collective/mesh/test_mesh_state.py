@@ -3,7 +3,7 @@
 import pytest
 
 from ringleader.cluster.rpc.channels import Peer
-from ringleader.collective.mesh_state import GRACE, Detach, Dial, MeshState
+from ringleader.collective.mesh.mesh_state import GRACE, Detach, Dial, MeshState
 from ringleader.core.encoding import encode_error
 from ringleader.errors import AbortedError
 from ringleader.proto.data_plane_pb2 import GoAway, Hello

@@ -9,7 +9,7 @@ import pytest
 from benchmarks import namespaces
 from tests.harness.processes import RINGLEADER, started
 
-ROOT = str(Path(__file__).parents[2])
+ROOT = str(Path(__file__).parents[3])
 EVERY_COLLECTIVE = """
 import sys, numpy as np, ringleader as rl
 from tests.harness.arrays import assert_same

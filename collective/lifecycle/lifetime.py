@@ -8,10 +8,10 @@ import threading
 from typing import Any
 
 from ringleader.cluster.rpc import forking, loop
-from ringleader.collective import failures
+from ringleader.collective.calls import failures
 from ringleader.collective.communicator import Communicator
-from ringleader.collective.elastic.participant import Participant
 from ringleader.collective.engine.lanes import Request
+from ringleader.collective.lifecycle.participant import Participant
 from ringleader.core.errors import RingleaderError
 from ringleader.core.process import exit_status
 from ringleader.core.process.threads import in_background

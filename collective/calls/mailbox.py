@@ -8,15 +8,15 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from ringleader.collective.endpoint import Endpoint
+from ringleader.collective.calls.endpoint import Endpoint
+from ringleader.collective.calls.failures import Failures
+from ringleader.collective.calls.futures import CompoundFuture, RequestFuture
 from ringleader.collective.engine import dtype_names
+from ringleader.collective.engine.factory import message_lane
 from ringleader.collective.engine.header import Layout
-from ringleader.collective.engine.interpreters import message_lane
 from ringleader.collective.engine.lanes import MessageLane, Outcome, Purpose, Record, Request
 from ringleader.collective.engine.plan import Part, Plan, message_plan
-from ringleader.collective.failures import Failures
-from ringleader.collective.futures import CompoundFuture, RequestFuture
-from ringleader.collective.mesh import Mesh, Traffic
+from ringleader.collective.mesh.mesh import Mesh, Traffic
 from ringleader.collective.operations import arrays, object_encoding, signatures
 from ringleader.collective.operations.arguments import rank_in
 from ringleader.collective.operations.arrays import Prepared
@@ -155,7 +155,7 @@ class Mailbox(Endpoint):
                 send = self.lane.start(Purpose.SENDING, sending, *to, timeout, background, False)
             result = None if background else self._wait_for_both(send, receive)
         except BaseException as error:
-            self.disown(error)
+            self.abort_started_call(error)
             raise
         if not background:
             return finish(result) if finish else result

@@ -1,0 +1,1 @@
+"""Messages, and what they share with collectives: futures, callbacks and errors."""

@@ -1,1 +1,0 @@
-"""A process's place in a job whose members come and go."""

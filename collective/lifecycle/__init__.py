@@ -1,0 +1,1 @@
+"""How a group forms, splits, is replaced by the next, and ends."""
