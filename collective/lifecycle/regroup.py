@@ -1,11 +1,11 @@
 """Replaces a group by the next one of its job.
 
-The old group and its splits are left first, so that no member is in two groups. Then the
+The old group and its splits are left first, so that no task is in two groups. Then the
 `Participant` asks the leader for a place in the next, and waits until that has formed.
 """
 
 from ringleader.cluster.rpc import loop
-from ringleader.collective.lifetime import Lifetime
+from ringleader.collective.lifecycle.lifetime import Lifetime
 from ringleader.collective.operations import arrays, kinds
 from ringleader.collective.operations.arrays import Prepared
 from ringleader.core.deadline import Deadline
