@@ -11,7 +11,7 @@ INCLUDES := import numpy, sysconfig; print("-I", numpy.get_include(), "-I", sysc
 COMPILE = -shared -fPIC -g -O2 -std=gnu11 -Wall -Werror $$($(BIN)/python -c '$(INCLUDES)') $(NATIVE)/*.c -lm
 NATIVE_TESTS := tests/collective/engine tests/collective/operations tests/fuzz \
 	$(addprefix tests/collective/,$(addsuffix .py, \
-	test_all_reduce test_group test_communicator test_mailbox test_messages health/test_recorder))
+	test_all_reduce test_group test_communicator calls/test_mailbox calls/test_messages health/test_recorder))
 BUILT_FROM := pyproject.toml setup.py $(wildcard $(NATIVE)/*)
 LAYERS := client server runtime collective storage cluster core
 COMMA := ,

@@ -168,7 +168,7 @@ class ControlPlane:
         if self._launcher and self._launcher.elects:
             return supervision.LauncherElector(timing, self._connect, changed)
         vote = vote_service.VoteElector(self.server_def, self._connect, changed)
-        self.listener.mount(vote_service.SERVICE, Canvass=vote.serve)
+        self.listener.mount(vote_service.SERVICE, RequestVote=vote.serve)
         return vote
 
     def _on_leader_change(self) -> None:

@@ -28,7 +28,7 @@ from ringleader.core.errors import (
 from ringleader.proto import cluster_pb2
 
 SERVICE = cluster_pb2.DESCRIPTOR.services_by_name["Election"]
-_METHOD = SERVICE.methods_by_name["Canvass"]
+_METHOD = SERVICE.methods_by_name["RequestVote"]
 # A reply to any earlier request than these would come too late to count.
 _MAX_UNANSWERED = 4
 _RESIGNATION_SECONDS = 0.2
@@ -120,7 +120,7 @@ class VoteElector:
         return self._election.term
 
     async def serve(self, _: Any, context: channels.Context, sender: Identity) -> None:
-        """Serve `Election.Canvass`."""
+        """Serve `Election.RequestVote`."""
         if sender.task == self._me or sender.task not in self.voters:
             raise PermissionDeniedError("only the cluster's other tasks may stand for election")
         while isinstance(message := await context.read(), cluster_pb2.VoteRequest):

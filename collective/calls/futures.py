@@ -93,7 +93,7 @@ class RequestFuture(locks.Future[Any]):
         if not (outcome := self._request.poll()) or (self._is_ordinary and not super().done()):
             return False
         if outcome == Outcome.LINK_CLOSED:
-            self._wait(0)  # The program now counts on a receive that its endpoint would excuse.
+            self._wait(0)  # The program now counts on a receive that its endpoint would ignore.
         self._is_seen = True
         return True
 
