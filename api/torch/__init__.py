@@ -5,7 +5,7 @@ try:
 except ModuleNotFoundError as _error:
     raise ModuleNotFoundError("ringleader.torch needs PyTorch: pip install torch") from _error
 
-from ringleader.torch._process_group import create as _create
+from ringleader.torch._backend import create as _create
 
 __all__: list[str] = []
 

@@ -1,283 +1,217 @@
-"""The process group: torch's method names, its options, and the order of its calls."""
+"""The process group: starts its kernels' calls in the right order, and ends with its group."""
 
 import atexit
-import collections
+import concurrent.futures
 import datetime
 import functools
-import math
-from collections.abc import Callable, Iterable
+import os
+import sys
+from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch._C import DispatchKey, DispatchKeySet
+from torch._C._distributed_c10d import FakeProcessGroup, _allow_inflight_collective_as_graph_input
+from torch.autograd import _profiler_enabled
 
-from ringleader.cluster import forking
-from ringleader.collective.call_queue import enforce, started_future
-from ringleader.collective.group import Group
-from ringleader.collective.mailbox import ANY
-from ringleader.collective.operations.arrays import Prepared
-from ringleader.core.deadline import Deadline
-from ringleader.core.errors import RingleaderError
-from ringleader.torch import _collectives as collectives
-from ringleader.torch._meeting import meet
-from ringleader.torch._work import Work, for_torch
+from ringleader import Group
+from ringleader.errors import RingleaderError
+from ringleader.torch._callbacks import Backlog, this_thread
+from ringleader.torch._tensors import view
+from ringleader.torch._untraced import untraced
+from ringleader.torch._work import Work, for_torch, handle_of, recorded, when_done
 
-T = TypeVar("T")
-
-_SUM = dist.ReduceOp.SUM
-
-
-def _raising_for_torch(function: Callable[..., T]) -> Callable[..., T]:
-    @functools.wraps(function)
-    def wrapper(*args: Any, **kwargs: Any) -> T:
-        try:
-            return function(*args, **kwargs)
-        except RingleaderError as error:
-            raise for_torch(error) from error
-
-    return wrapper
-
-
-def _only(tensors: Any) -> Any:
-    if isinstance(tensors, list) and len(tensors) != 1:
-        raise dist.DistBackendError(f"a rank gives one tensor to this call, not {len(tensors)}")
-    return tensors[0] if isinstance(tensors, list) else tensors
-
-
-def _reduction(opts: Any) -> Any:
-    return dist.ReduceOp.SUM if opts is None else getattr(opts, "reduceOp", opts)
-
-
-def _work_for(options: Any, calls: Iterable[Callable[..., Any]], outputs: list[Any]) -> Work:
-    """Make some calls. If they are not asynchronous, they have ended when it returns."""
-    if getattr(options, "asyncOp", True):
-        return Work([call(async_op=True) for call in calls], outputs)
-    for call in calls:
-        call(async_op=False)
-    return Work([], outputs)
-
-
-@_raising_for_torch
-def create(options: Any, backend_options: Any = None) -> "ProcessGroup":
-    """Make the default group, or a subgroup. Only a subgroup's own members call this."""
-    timeout, ranks = options.timeout.total_seconds(), list(options.global_ranks_in_group)
-    world = dist.group.WORLD if ranks else None
-    if isinstance(world, ProcessGroup):
-        return ProcessGroup(world.subgroup(options.group_id, ranks, timeout))
-    return ProcessGroup(meet(options.store, options.group_rank, options.group_size, timeout))
+NAME = "ringleader"
+_CPU, _SUM = torch.device("cpu"), dist.ReduceOp.SUM
+# The dispatch keys that a thread always has.
+_NO_MODES = DispatchKeySet(DispatchKey.BackendSelect).add(DispatchKey.ADInplaceOrView).raw_repr()
 
 
 class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
-    """Each call goes to the engine at once, which runs collectives in the order made."""
+    """torch's view of a `Group`. The methods that it inherits call the dispatcher."""
 
-    def __init__(self, group: Group) -> None:
+    def __init__(self, group: Group, store: Any = None) -> None:
         super().__init__(group.rank, group.size)
-        self._group, self._member = group, group._member
-        self._sparse_sums: dict[int, Work] = {}
-        self._name = self._description = ""
-        self._subgroups: collections.Counter[str] = collections.Counter()
-        atexit.register(self._shut_down_at_exit)
+        self.group, self._store, self._pid = group, store, os.getpid()
+        # The backlog that last held a call of this group, which no other thread may overtake.
+        self._backlog = Backlog()
+        self._sends: set[Future[Any]] = set()
+        # torch keeps a group's name and devices on a C++ backend. This one refuses every call.
+        options = FakeProcessGroup.Options()
+        options.error_on_collective = True
+        placeholder = FakeProcessGroup._create_internal(group.rank, group.size, options)
+        self._register_backend(_CPU, self.BackendType.CUSTOM, placeholder)
+        self._set_default_backend(self.BackendType.CUSTOM)
+        atexit.register(self._finish_at_exit)
 
-    def subgroup(self, name: str, ranks: list[int], timeout: float) -> Group:
-        """Form a group of some ranks. torch uses a name again after `destroy_process_group`."""
-        self._subgroups[name] += 1
-        return self._group._subgroup(
-            f"{name} {self._subgroups[name]}", f"torch group {name}", ranks, timeout
-        )
+    @untraced
+    def allreduce(self, *arguments: Any, **keywords: Any) -> Any:
+        """Training makes this call most, so it skips the dispatcher if that has nothing to do."""
+        match arguments:
+            case [tensor], dist.AllreduceOptions() as options if (
+                _is_plain(tensor)
+                and options.reduceOp == _SUM
+                and options.timeout.days < 0
+                and not (this_thread.backlog.tasks or self._backlog.tasks)
+            ):
+                x = view(tensor)
+                try:
+                    future = self.group.all_reduce(x, out=x, async_op=options.asyncOp)
+                except RingleaderError as error:
+                    raise for_torch(error) from error
+                return handle_of(Work([future], [tensor])) if options.asyncOp else Work((), [tensor])
+        return super().allreduce(*arguments, **keywords)
 
-    def _start(
-        self, options: Any, outputs: Any, prepare: Callable[..., Prepared], *arguments: Any
+    def start(
+        self,
+        name: str,
+        calls: list[Callable[..., Any]],
+        outputs: list[Any],
+        async_op: bool = True,
+        milliseconds: int = -1,
     ) -> Work:
-        return self._start_each(options, outputs, prepare, arguments)
+        """Make some of the group's collectives. Unless `async_op`, they have ended on return."""
+        if milliseconds > 0:
+            calls = [functools.partial(call, timeout=milliseconds / 1000) for call in calls]
 
-    def _start_each(
-        self, options: Any, outputs: Any, prepare: Callable[..., Prepared], *calls: Any
-    ) -> Work:
-        member = self._member
-        submit = (
-            functools.partial(member.submit, prepare, (member, *each), None) for each in calls
-        )
-        try:
-            return _work_for(options, submit, list(outputs))
-        except RingleaderError as error:
-            raise for_torch(error) from error
+        def begin() -> Work:
+            if backlog := self._backlog_ahead():
+                work = self._later(backlog, calls, outputs)
+                return work if async_op else Work((), work.result())
+            futures = [call(async_op=async_op) for call in calls]
+            return Work(futures if async_op else (), outputs)
 
-    def allreduce(self, tensors: Any, opts: Any = None, *, op: Any = None) -> Work:
-        """Serves `all_reduce`. The short form takes one tensor and the reduction."""
-        tensor = tensors[0] if type(tensors) is list and len(tensors) == 1 else _only(tensors)
-        # Training makes this call most, so a plain sum goes straight to the group.
-        x = collectives.quick_view(tensor)
-        if x is None or type(opts) is not dist.AllreduceOptions or opts.reduceOp != _SUM:
-            return self.allreduce_coalesced([tensor], op if opts is None else opts)
-        try:
-            if opts.asyncOp:
-                return Work([self._group.all_reduce(x, out=x, async_op=True)], [tensor])
-            self._group.all_reduce(x, out=x)
-        except RingleaderError as error:
-            raise for_torch(error) from error
-        return Work([], [tensor])
+        return _begin(name, begin)
 
-    def allreduce_coalesced(self, tensors: Any, opts: Any = None) -> Work:
-        """Serves `all_reduce_coalesced`."""
-        if not any(tensor.is_sparse for tensor in tensors):
-            return self._start(opts, tensors, collectives.all_reduce, tensors, _reduction(opts))
-        # A sparse tensor is read now and not in its turn, so an earlier sum of it must have ended.
-        for tensor in tensors:
-            if earlier := self._sparse_sums.get(id(tensor)):
-                earlier.wait()
-        calls = ((tensor, _reduction(opts)) for tensor in tensors)
-        work = self._start_each(opts, tensors, collectives.sparse_sum, *calls)
-        self._sparse_sums.update(dict.fromkeys(keys := [*map(id, tensors)], work))
-        # With a callback, the sum is made in Python even if nobody waits for it.
-        work.when_done(lambda: [self._sparse_sums.pop(key, None) for key in keys])
+    def run(self, steps: Callable[[], None], outputs: list[Any], *how: Any) -> Work:
+        """Run an all-reduce that takes several blocking calls, with no other call among them."""
+
+        def begin() -> Work:
+            if this_thread.runs_backlog:
+                steps()
+                return Work((), outputs)
+            self._backlog = self._backlog_ahead() or this_thread.backlog
+            return Work([self._backlog.add(steps)], outputs)
+
+        return _begin("sparse_all_reduce", begin)
+
+    def start_message(self, name: str, call: Callable[..., Any], tensors: list[Any]) -> Work:
+        """Start a send or a receive, which is independent of the collectives."""
+
+        def begin() -> Work:
+            work = Work([future := call(async_op=True)], tensors)
+            work.group, work.is_message = self.group, True
+            if name == "send" and not future.done():
+                self._sends.add(future)
+                future.add_done_callback(self._sends.discard)
+            return work
+
+        return _begin(name, begin)
+
+    def _backlog_ahead(self) -> Backlog | None:
+        """Return the backlog behind which a new collective must wait, if there is one."""
+        if this_thread.runs_backlog:
+            return None
+        return next((each for each in (this_thread.backlog, self._backlog) if each.tasks), None)
+
+    def _later(self, backlog: Backlog, calls: list[Callable[..., Any]], outputs: Any) -> Work:
+        ended: Future[None] = Future()
+
+        def end(futures: list[Future[Any]]) -> None:
+            errors = [error for future in futures if (error := future.exception())]
+            ended.set_exception(errors[0]) if errors else ended.set_result(None)
+
+        def begin() -> None:
+            futures = [call(async_op=True) for call in calls]
+            when_done(futures, lambda: end(futures))
+
+        self._backlog = backlog
+        work = Work([backlog.add(begin), ended], outputs)
+        work.group = self.group
         return work
-
-    def reduce(self, tensors: Any, opts: Any = 0, op: Any = None) -> Work:
-        """Serves `reduce`. The short form takes one tensor, the root and the reduction."""
-        x, how = _only(tensors), _reduction(opts if hasattr(opts, "reduceOp") else op)
-        return self._start(opts, [x], collectives.reduce, x, how, getattr(opts, "rootRank", opts))
-
-    def reduce_scatter(self, outputs: Any, inputs: Any, opts: Any) -> Work:
-        """Serves `reduce_scatter`, and a coalesced `reduce_scatter_tensor`."""
-        calls = ((*pair, opts.reduceOp) for pair in zip(outputs, inputs, strict=True))
-        return self._start_each(opts, outputs, collectives.reduce_scatter, *calls)
-
-    def reduce_scatter_single(self, output: Any, tensor: Any, opts: Any) -> Work:
-        """Serves `reduce_scatter_tensor`."""
-        return self.reduce_scatter([output], [tensor], opts)
-
-    def broadcast(self, tensors: Any, opts: Any = 0) -> Work:
-        """Serves `broadcast`. The short form takes one tensor and the root."""
-        x = _only(tensors)
-        return self._start(opts, [x], collectives.broadcast, x, getattr(opts, "rootRank", opts))
-
-    def allgather(self, outputs: Any, inputs: Any, opts: Any = None) -> Work:
-        """Serves `all_gather`. The short form takes a list and one tensor."""
-        if not isinstance(inputs, list):
-            outputs, inputs = [outputs], [inputs]
-        calls, results = zip(outputs, inputs, strict=True), [y for each in outputs for y in each]
-        return self._start_each(opts, results, collectives.gather, *calls)
-
-    def allgather_coalesced(self, outputs: Any, inputs: Any, opts: Any = None) -> Work:
-        """Serves `all_gather_coalesced`, whose outputs are listed by rank."""
-        return self.allgather([*zip(*outputs, strict=True)], inputs, opts)
-
-    def all_gather_single(self, output: Any, tensor: Any, opts: Any = None) -> Work:
-        """Serves `all_gather_into_tensor`."""
-        return self.all_gather_single_coalesced([output], [tensor], opts)
-
-    def all_gather_single_coalesced(self, outputs: Any, inputs: Any, opts: Any = None) -> Work:
-        """Serves a coalesced `all_gather_into_tensor`."""
-        return self._start_each(
-            opts, outputs, collectives.gather, *zip(outputs, inputs, strict=True)
-        )
-
-    def gather(self, outputs: Any, inputs: Any, opts: Any) -> Work:
-        """Serves `gather`."""
-        own = outputs[0] if outputs else []
-        return self._start(opts, own, collectives.gather, own, *inputs, opts.rootRank)
-
-    def scatter(self, outputs: Any, inputs: Any, opts: Any) -> Work:
-        """Serves `scatter`."""
-        return self._start(
-            opts, outputs, collectives.scatter, *outputs, inputs[0] if inputs else [], opts.rootRank
-        )
-
-    def alltoall(self, outputs: Any, inputs: Any, opts: Any = None) -> Work:
-        """Serves `all_to_all`."""
-        return self._start(opts, outputs, collectives.all_to_all, outputs, inputs)
-
-    def all_to_all_single(
-        self, output: Any, tensor: Any, expected: Any, counts: Any, opts: Any = None
-    ) -> Work:
-        """Serves `all_to_all_single`."""
-        return self._start(
-            opts, [output], collectives.all_to_all_rows, output, tensor, expected, counts
-        )
-
-    @_raising_for_torch
-    def barrier(self, opts: Any = None) -> Work:
-        """Serves `barrier`. An unset timeout is negative."""
-        seconds = max(opts.timeout.total_seconds(), 0) if opts else 0
-        return _work_for(
-            opts, [functools.partial(self._group.barrier, timeout=seconds or None)], []
-        )
-
-    @_raising_for_torch
-    def send(self, tensors: Any, dst: int, tag: int) -> Work:
-        """Serves `send` and `isend`."""
-        x = collectives.view(_only(tensors))
-        return Work([self._member.mailbox.send(x, dst, tag, math.inf)], tensors, self._watch)
-
-    @_raising_for_torch
-    def recv(self, tensors: Any, src: int | None, tag: int) -> Work:
-        """Serves `recv` and `irecv`. As on Gloo, it has no deadline until somebody waits for it."""
-        room, source = collectives.writable(_only(tensors)), ANY if src is None else src
-        return Work([self._member.mailbox.receive_into(room, source, tag)], tensors, self._watch)
-
-    def _watch(self, awaited: Future[Any]) -> None:
-        deadline = Deadline(self._member.timeout)
-        reason = f"aborted the group: a message took over {deadline}"
-        enforce(deadline, awaited, lambda: self._member.mesh.abort(reason))
-
-    def recv_anysource(self, tensors: Any, tag: int) -> Work:
-        """Serves `recv` with no source."""
-        return self.recv(tensors, None, tag)
-
-    # Other releases of torch use other names.
-    _allgather_base = all_gather_single
-    allgather_into_tensor_coalesced = all_gather_single_coalesced
-    _reduce_scatter_base = reduce_scatter_single
-    reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced = reduce_scatter
-    alltoall_base = all_to_all_single
 
     def abort(self) -> None:
         """Break the group on every rank."""
-        self._group.abort("torch aborted it")
+        self.group.abort("torch aborted it")
 
-    @_raising_for_torch
     def shutdown(self) -> None:
         """Finish the calls that are queued, and leave. Raise if one failed and nobody waited."""
-        self._leave(self._group.close)
+        atexit.unregister(self._finish_at_exit)
+        self._finish()
+        try:
+            self.group.close()
+        except RingleaderError as error:
+            raise for_torch(error) from error
 
-    def _shut_down_at_exit(self) -> None:
-        self._leave(self._group._close_at_exit)
+    def _finish_at_exit(self) -> None:
+        """The group closes itself after this. An uncaught exception means not to wait."""
+        if not hasattr(sys, "last_value"):
+            self._finish()
 
-    def _leave(self, close: Callable[[], None]) -> None:
-        atexit.unregister(self._shut_down_at_exit)
-        if not forking.is_child:
-            self._watch(closed := started_future())  # A send that nobody receives has no deadline.
-            try:
-                close()
-            finally:
-                closed.set_result(None)
+    def _finish(self) -> None:
+        """Wait for what has no deadline: callbacks, and sends that nobody may ever receive."""
+        if os.getpid() != self._pid:
+            return
+        backlog, timeout = self._backlog_ahead(), self.group.timeout
+        pending = [*self._sends, *([backlog.add(lambda: None)] if backlog else [])]
+        if concurrent.futures.wait(pending, timeout).not_done:
+            self.group.abort(f"a send or a callback was still running after {timeout:g} s")
 
     def set_timeout(self, timeout: datetime.timedelta) -> None:
         """Change the timeout of later calls."""
-        self._member.timeout = timeout.total_seconds()
+        self.group.timeout = timeout.total_seconds()
+
+    def get_group_store(self) -> Any:
+        """Return the store that torch made the group with."""
+        return self._store
 
     def getBackendName(self) -> str:
         """torch's C++ asks for this."""
-        return "ringleader"
+        return NAME
 
-    # torch keeps these on a group's C++ backends, of which this one has none.
-    @property
-    def _device_types(self) -> list[Any]:
-        return [torch.device("cpu")]
+    def _get_backend(self, device: Any) -> "_Backend":
+        super()._get_backend(device)  # It raises for a device that we do not serve.
+        return _Backend(self)
 
-    @property
-    def group_name(self) -> str:
-        """The name under which torch has registered the group."""
-        return self._name
 
-    @property
-    def group_desc(self) -> str:
-        """What the user has called the group."""
-        return self._description
+class _Backend:
+    """What `_get_backend` gives: the process group, which has most of a backend's methods."""
 
-    def _set_group_name(self, name: str) -> None:
-        self._name = name
+    # `_set_pg_timeout` passes over a CPU backend of any other class.
+    __class__ = dist.ProcessGroupGloo
+    supports_coalescing = supports_splitting = supports_shrinking = supports_time_estimate = False
 
-    def _set_group_desc(self, description: str) -> None:
-        self._description = description
+    def __init__(self, process_group: ProcessGroup) -> None:
+        self._process_group, self._set_default_timeout = process_group, process_group.set_timeout
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._process_group, name)
+
+    def supports_tensor_alloc(self, device: Any) -> bool:
+        return False
+
+
+def _is_plain(tensor: Any) -> bool:
+    """Whether no subclass, mode, transform or profiler would act on a call with this tensor."""
+    return (
+        type(tensor) is torch.Tensor
+        and tensor.is_cpu
+        and not (tensor.is_sparse or _profiler_enabled())
+        and torch._C._dispatch_tls_local_include_set().raw_repr() | _NO_MODES == _NO_MODES
+        and not _allow_inflight_collective_as_graph_input()
+    )
+
+
+def _begin(name: str, begin: Callable[[], Work]) -> Work:
+    """Begin a call, under the name by which a profiler shows it."""
+    try:
+        if not _profiler_enabled():
+            return begin()
+        with torch.profiler.record_function(f"{NAME}:{name}") as record:
+            if (work := begin()).futures:
+                recorded(work, record)
+            return work
+    except RingleaderError as error:
+        raise for_torch(error) from error

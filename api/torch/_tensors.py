@@ -1,0 +1,52 @@
+"""Views a tensor's own memory as a NumPy array."""
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import torch
+
+_NAMES = (
+    *("bool", "float16", "float32", "float64", "complex64", "complex128"),
+    *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
+)
+_TYPE_STRINGS = {getattr(torch, name): np.dtype(name).str for name in _NAMES}
+_TYPE_STRINGS[torch.bfloat16] = np.dtype(np.uint16).str
+
+
+class _Memory:
+    """The base of an array, which keeps its tensor alive."""
+
+    __slots__ = ("__array_interface__", "tensor")
+    __array_interface__: dict[str, Any]
+    tensor: Any
+
+
+def view(tensor: Any) -> Any:
+    """Return a CPU tensor's memory. An unusual tensor is left for the group to read or refuse.
+
+    DLPack is several times slower, and `tensor.numpy()` would forbid resizing the tensor.
+    """
+    dtype = tensor.dtype
+    is_dense = tensor.layout is torch.strided and dtype in _TYPE_STRINGS
+    if not is_dense or tensor.is_conj() or tensor.is_neg():
+        return tensor.detach()
+    address, itemsize = tensor.data_ptr(), dtype.itemsize
+    # Once its storage is freed, a tensor's address is only its offset.
+    if not address or address == tensor.storage_offset() * itemsize:
+        return tensor.detach()
+    memory = _Memory()
+    memory.tensor = tensor
+    memory.__array_interface__ = {
+        "data": (address, False),
+        "shape": tensor.shape,
+        "strides": None if tensor.is_contiguous() else tuple(n * itemsize for n in tensor.stride()),
+        "typestr": _TYPE_STRINGS[dtype],
+    }
+    array = np.asarray(memory)
+    return array.view(ml_dtypes.bfloat16) if dtype is torch.bfloat16 else array
+
+
+def views(tensors: list[Any]) -> list[Any]:
+    """Return the memory of each tensor."""
+    return [*map(view, tensors)]
