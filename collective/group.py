@@ -12,11 +12,11 @@ from ringleader.collective import regroup, subgroups
 from ringleader.collective.futures import CompoundFuture
 from ringleader.collective.lifetime import Lifetime
 from ringleader.collective.mailbox import ANY, Status, Wildcard
-from ringleader.collective.operations import kinds, objects
+from ringleader.collective.operations import flattening, kinds, objects
 from ringleader.collective.operations.arguments import rank_in
 from ringleader.core import exit_status
 from ringleader.core.arguments import integer
-from ringleader.core.deadline import Deadline
+from ringleader.core.deadline import Deadline, seconds
 from ringleader.core.errors import AbortedError, FailedPreconditionError, InvalidArgumentError
 from ringleader.core.text import quoted
 from ringleader.core.threads import in_background
@@ -30,6 +30,9 @@ class Group:
     Calls match across ranks in the order made. Each takes `timeout`, in seconds, and
     `async_op=True`, which returns a `concurrent.futures.Future` and borrows the call's arrays
     until it is done.
+
+    With `flat=True`, a call takes its arrays as vectors of their elements, whatever their shapes.
+    An `x` or an `out` with a share for each rank may then be a list of those shares.
     """
 
     def __init__(self, lifetime: Lifetime) -> None:
@@ -88,6 +91,15 @@ class Group:
         """How the ranks are joined: "shm", "tcp", "grpc" or "mixed"."""
         return self._topology.transport
 
+    @property
+    def timeout(self) -> float:
+        """The default for each call, in seconds. It may be set, to None for no limit."""
+        return self._member.timeout
+
+    @timeout.setter
+    def timeout(self, value: float | None) -> None:
+        self._member.timeout = seconds(value)
+
     def all_reduce(
         self,
         x: Any,
@@ -124,6 +136,7 @@ class Group:
         *,
         counts: Counts = None,
         out: Any = None,
+        flat: bool = False,
         timeout: float | None = None,
         async_op: bool = False,
     ) -> Any:
@@ -131,7 +144,8 @@ class Group:
 
         Rows are split as `numpy.array_split` does, or by `counts`, which every rank must give.
         """
-        return self._collective(kinds.REDUCE_SCATTER, x, out, op, 0, counts, timeout, async_op)
+        call = self._flat if flat else self._collective
+        return call(kinds.REDUCE_SCATTER, x, out, op, 0, counts, timeout, async_op)
 
     def scan(
         self,
@@ -168,6 +182,7 @@ class Group:
         *,
         stack: bool = False,
         out: Any = None,
+        flat: bool = False,
         timeout: float | None = None,
         async_op: bool = False,
     ) -> Any:
@@ -176,7 +191,8 @@ class Group:
         A scalar has length 1.
         """
         kind = kinds.STACKED_ALL_GATHER if stack else kinds.ALL_GATHER
-        return self._collective(kind, x, out, None, 0, None, timeout, async_op)
+        call = self._flat if flat else self._collective
+        return call(kind, x, out, None, 0, None, timeout, async_op)
 
     def gather(
         self,
@@ -185,12 +201,14 @@ class Group:
         *,
         stack: bool = False,
         out: Any = None,
+        flat: bool = False,
         timeout: float | None = None,
         async_op: bool = False,
     ) -> Any:
         """Like `all_gather`, but only the root gets the result. The others get None."""
         kind = kinds.STACKED_GATHER if stack else kinds.GATHER
-        return self._collective(kind, x, out, None, root, None, timeout, async_op)
+        call = self._flat if flat else self._collective
+        return call(kind, x, out, None, root, None, timeout, async_op)
 
     def scatter(
         self,
@@ -199,6 +217,7 @@ class Group:
         *,
         counts: Counts = None,
         out: Any = None,
+        flat: bool = False,
         timeout: float | None = None,
         async_op: bool = False,
     ) -> Any:
@@ -206,7 +225,8 @@ class Group:
 
         Rows are split as `numpy.array_split` does, or by the root's `counts`.
         """
-        return self._collective(kinds.SCATTER, x, out, None, root, counts, timeout, async_op)
+        call = self._flat if flat else self._collective
+        return call(kinds.SCATTER, x, out, None, root, counts, timeout, async_op)
 
     def all_to_all(
         self,
@@ -214,6 +234,7 @@ class Group:
         *,
         counts: Counts = None,
         out: Any = None,
+        flat: bool = False,
         timeout: float | None = None,
         async_op: bool = False,
     ) -> Any:
@@ -221,7 +242,13 @@ class Group:
 
         Rows are split as `numpy.array_split` does, or by `counts`, which may differ between ranks.
         """
-        return self._collective(kinds.ALL_TO_ALL, x, out, None, 0, counts, timeout, async_op)
+        call = self._flat if flat else self._collective
+        return call(kinds.ALL_TO_ALL, x, out, None, 0, counts, timeout, async_op)
+
+    def _flat(self, kind: kinds.Kind, x: Any, out: Any, *rest: Any) -> Any:
+        op, root, counts, timeout, async_op = rest
+        arguments = self._member.planner, kind, x, out, op, root, counts
+        return self._member.submit(flattening.prepare, arguments, timeout, async_op)
 
     def broadcast_object(
         self, v: Any, root: int = 0, *, timeout: float | None = None, async_op: bool = False
@@ -282,6 +309,21 @@ class Group:
         call. The future of an asynchronous one can be cancelled until it has met a message.
         """
         return self._message(ANY, None, None, out, src, tag, timeout, async_op)
+
+    def recv_into(
+        self,
+        out: Any,
+        src: int | Wildcard,
+        tag: int | Wildcard = 0,
+        *,
+        timeout: float | None = None,
+        async_op: bool = False,
+    ) -> Any:
+        """Fill the start of `out` with a message of its dtype, in any shape that it has room for.
+
+        Returns the message's source and its tag.
+        """
+        return self._mailbox.receive_into(out, src, tag, timeout, async_op)
 
     def sendrecv(
         self,

@@ -118,15 +118,22 @@ class Mailbox(Endpoint):
             None, None, None if src is None else receiving, src, tag, timeout, async_op
         )
 
-    def receive_into(self, room: Array, src: Any, tag: Any) -> Future[int]:
-        """Start a receive, with no deadline, of any message that fits. It gives the sender."""
-        self.check_entry(blocking=False)
-        (part,), _ = _incoming(room)
+    def receive_into(self, out: Any, src: Any, tag: Any, timeout: Any, async_op: Any) -> Any:
+        """Receive any message that fits, and return its source and its tag."""
+        self.check_entry(blocking=not async_op)
+        (part,), _ = _incoming(room := arrays.writable(out))
         if part.unpacked and part.target is not None:
             part.target[...] = room  # A shorter message leaves the rest as it was.
-        envelope = self._envelope(src, "src", tag)
-        request = self.lane.start(Purpose.RECEIVING, part, *envelope, math.inf, True, True)
-        return self.future_of(request, lambda _: Record(*request.record()).peer)
+        envelope, limit = self._envelope(src, "src", tag), None if timeout is None else seconds(timeout)
+        try:
+            request = self.lane.start(Purpose.RECEIVING, part, *envelope, limit, bool(async_op), True)
+            if async_op:
+                return self.future_of(request, lambda _: _source_and_tag(request))
+            self.wait(request)
+        except BaseException as error:
+            self.disown(error)
+            raise
+        return _source_and_tag(request)
 
     def submit(
         self,
@@ -265,6 +272,11 @@ class Mailbox(Endpoint):
         mine = Layout.parse(record.layout)
         out = signatures.spell_layout(mine, mine.shape(record.rows))
         return InvalidArgumentError(f"out is {out}, but {which} is {array}. It is still waiting")
+
+
+def _source_and_tag(request: Request) -> tuple[int, int | None]:
+    record = Record(*request.record())
+    return record.peer, record.number_or_tag
 
 
 def _outgoing(x: Any, out: Any) -> Part:

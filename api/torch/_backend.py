@@ -27,7 +27,7 @@ def create(options: Any, backend_options: Any = None) -> ProcessGroup:
     world = dist.group.WORLD if ranks else None
     try:
         if isinstance(world, ProcessGroup):
-            group = world.group._subgroup(f"torch group {options.group_id}","x", ranks, timeout)
+            group = world.group.subgroup(ranks, name=f"torch {options.group_id}", timeout=timeout)
             group.timeout = timeout
         else:
             group = meet(options.store, options.group_rank, options.group_size, timeout)

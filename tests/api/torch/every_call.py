@@ -2,6 +2,7 @@
 
 import tracemalloc
 import warnings
+from pathlib import Path
 
 import pytest
 import torch
@@ -46,6 +47,7 @@ def every_call(group):
         yield x if ranks[rank] == root else None
     for shape in [(), (0,), (300_000,)]:
         yield done(dist.all_reduce, x := numbers(rank, *shape), x)
+    yield done(dist.all_gather_single, x := torch.zeros(size), x, torch._neg_view(numbers(rank, 1)))
     yield done(dist.all_reduce, x := numbers(rank, 6) * size, x, ReduceOp.AVG)
     yield done(dist.all_reduce, x := (numbers(rank, 4, 2) - 1).to_sparse(), x).to_dense()
     yield done(dist.all_gather_single, x := torch.zeros(size * 2, 3), x, numbers(rank, 2, 3))
@@ -147,8 +149,17 @@ def what_gloo_is_not_asked():
         lambda: dist.all_gather([y] * (3 + odd), x),
         lambda: dist.all_gather_single(torch.zeros(1).expand(9) if odd else torch.zeros(9), x),
         lambda: dist.reduce_scatter_single(y.double() if odd else y, torch.ones(9)),
+        lambda: dist.all_to_all_single(y, x, [1, 1, 1 + odd], [1, 1, 1]),
+        lambda: dist.all_reduce(y.int(), ReduceOp.BOR if odd else ReduceOp.BAND),
+        lambda: dist.all_reduce(torch.ones(2 + odd, dtype=torch.int32), ReduceOp.BXOR),
+        lambda: dist.all_reduce(y, ReduceOp.BAND),
+        lambda: dist.all_reduce(y, dist._make_nccl_premul_sum(2.0) if odd else ReduceOp.SUM),
+        lambda: dist.all_reduce(torch._neg_view(y) if odd else y),
+        lambda: dist.all_reduce(torch.ones(3 + odd).to_sparse()),
+        lambda: dist.all_reduce(x.to_sparse() if odd else y),
+        lambda: dist.all_reduce(x.to_sparse(), ReduceOp.MAX),
     ):
-        with pytest.raises(RuntimeError):
+        with pytest.raises(dist.DistBackendError):
             wrong()
         dist.all_reduce(count := torch.ones(1))
         assert count == 3 and not y.any()
@@ -197,6 +208,29 @@ def in_their_own_memory(group):
     yield x[: n // 3]
 
 
+def lists_in_their_own_memory():
+    """A copy of a list would raise the peak of resident memory by the list's size."""
+    rank, n = dist.get_rank(), 4 << 20
+    xs, ys = ([torch.full((n,), float(rank + r)) for r in range(3)] for _ in range(2))
+    for call, expected in (
+        (lambda: dist.all_gather(ys, xs[1]), [1, 2, 3]),
+        (lambda: dist.all_gather(ys, ys[rank]), [1, 2, 3]),
+        (lambda: dist.all_to_all(ys, xs), [rank, rank + 1, rank + 2]),
+        (lambda: dist.gather(xs[2], None if rank else ys), None if rank else [2, 3, 4]),
+        (lambda: dist.scatter(ys[0], None if rank else xs), [rank]),
+        (lambda: dist.reduce_scatter(ys[0], xs), [3 + 3 * rank]),
+    ):
+        Path("/proc/self/clear_refs").write_text("5")
+        before = peak_kib()
+        call()
+        assert peak_kib() - before < 2 * xs[0].nbytes >> 10, (call, peak_kib() - before)
+        assert all((y == value).all() for y, value in zip(ys, expected or (), strict=False))
+
+
+def peak_kib():
+    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+
+
 def compare(ours, theirs):
     for number, (a, b) in enumerate(
         zip(list(every_call(ours)), list(every_call(theirs)), strict=True)
@@ -225,12 +259,16 @@ if __name__ == "__main__":
     # Gloo would reduce this one's memory, and not its elements.
     dist.all_reduce((whole := torch.ones(3, 4))[:, 1])
     assert whole.sum(0).tolist() == [3, 9, 3, 3]
+    dist.all_gather([*(columns := torch.zeros(2, 3)).T], whole[:2, 1])
+    dist.all_to_all_single((table := torch.zeros(2, 3)).T, whole[:, :2])
+    assert columns.eq(3).all() and table.tolist() == [[1] * 3, [3] * 3]
     dist.all_reduce(resizable := torch.ones(3))
     assert resizable.resize_(100)[:3].tolist() == [3] * 3
     sparse = torch.ones(2).to_sparse()
     for work in [dist.all_reduce(sparse, async_op=True) for _ in range(2)]:
         work.wait()
     assert sparse.to_dense().tolist() == [9, 9]
+    lists_in_their_own_memory()
     what_gloo_is_not_asked()
     dist.destroy_process_group()
     print("the same as Gloo")

@@ -13,7 +13,7 @@ rank = int(sys.argv[1])
 dist.init_process_group("ringleader", f"file://{sys.argv[2]}", rank=rank, world_size=2)
 try:
     dist.all_reduce(torch.ones(2 + rank))
-except RuntimeError as error:
+except dist.DistBackendError as error:
     print(str(error).partition(":")[0])
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 4))
 for step in range(3):
@@ -24,3 +24,8 @@ for step in range(3):
         loss.backward()
     except RuntimeError as error:
         print(f"step {step}: {error}")
+for call in (dist.barrier, lambda: dist.all_reduce(torch.ones(1), async_op=True).wait()):
+    try:
+        call()
+    except dist.DistBackendError as error:
+        print(f"later: {error}")

@@ -24,9 +24,10 @@ with pytest.raises(TypeError, match="full_tensor"):
     xp.asarray(layer.weight)
 freed = torch.ones(8)[2:]
 freed.untyped_storage().resize_(0)
-for tensor in (layer.weight, freed):
-    with pytest.raises(RuntimeError, match="no memory of its own"):
-        dist.all_reduce(tensor)
+with pytest.raises(dist.DistBackendError, match="no memory of its own"):
+    dist.all_reduce(freed)
+with pytest.raises((AssertionError, NotImplementedError, RuntimeError)):  # DTensor's own, as on Gloo.
+    dist.all_reduce(layer.weight)
 print("read rightly")
 
 dist.all_reduce(torch.ones(1 + dist.get_rank()), async_op=True)
