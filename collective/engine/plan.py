@@ -82,7 +82,8 @@ class Part(NamedTuple):
 
     Without a `target`, a lane makes the result. Before the first part runs, every `source` is
     filled from its `packed` arrays. After the last, every `target` is copied into its `unpacked`
-    ones.
+    ones. The C engine skips those copies for a call of one part whose arrays are its blocks, one
+    for each rank (see `native/pieces.c`), so read the result from `unpacked` and not `target`.
     """
 
     plan: Plan

@@ -76,7 +76,8 @@ def block(sender: int, receiver: int, array: Region | None = None) -> Region:
     """Return the rows that go from one rank to another.
 
     They lie in the sender's INPUT and the receiver's OUTPUT. Any other rank knows only their
-    length.
+    length. Blocks may be separate arrays, so an algorithm must reach an INPUT that is split, or an
+    OUTPUT that is gathered, only through its blocks.
     """
     return Region(Op.BLOCK, None, (sender, receiver, array.arguments[0] if array else -1))
 

@@ -126,6 +126,16 @@ void release_part(part *self) {
 
 /* ---- Packing ---- */
 
+bool is_raw(PyArrayObject *piece, PyArrayObject *whole) {
+    return PyArray_DESCR(piece) == PyArray_DESCR(whole) && PyArray_IS_C_CONTIGUOUS(piece) &&
+           !PyArray_HASFIELDS(piece);
+}
+
+bool overlap(PyArrayObject *a, PyArrayObject *b) {
+    if (!b || PyArray_BYTES(a) > PyArray_BYTES(b)) return b && overlap(b, a);
+    return PyArray_BYTES(b) < PyArray_BYTES(a) + PyArray_NBYTES(a) && PyArray_NBYTES(b) > 0;
+}
+
 /* NumPy sees to strides, byte order, and the gaps between a record's fields. */
 static void copy_with_numpy(lane *lane, PyArrayObject *whole, char *place, PyArrayObject *piece,
                             bool inward) {
@@ -142,12 +152,10 @@ static void copy_with_numpy(lane *lane, PyArrayObject *whole, char *place, PyArr
 static void copy_pieces(lane *lane, PyArrayObject *whole, PyObject *pieces, bool inward) {
     char *place = PyArray_BYTES(whole);
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(pieces) && !lane->failure; i++) {
-        PyArrayObject *piece = (PyArrayObject *)PyTuple_GET_ITEM(pieces, i);
+        PyArrayObject *piece = piece_at(pieces, i);
         size_t bytes = PyArray_SIZE(piece) * PyArray_ITEMSIZE(whole);
         char *data = PyArray_BYTES(piece);
-        if (PyArray_DESCR(piece) == PyArray_DESCR(whole) && PyArray_IS_C_CONTIGUOUS(piece) &&
-            !PyArray_HASFIELDS(piece))
-            memcpy(inward ? place : data, inward ? data : place, bytes);
+        if (is_raw(piece, whole)) memcpy(inward ? place : data, inward ? data : place, bytes);
         else copy_with_numpy(lane, whole, place, piece, inward);
         place += bytes;
     }

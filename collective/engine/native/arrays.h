@@ -18,6 +18,16 @@ bool set_arrays(part *self, PyObject *source, PyObject *target);
 bool read_part(part *self, PyObject *fields, int ranks);
 void release_part(part *self);
 
+static inline PyArrayObject *piece_at(PyObject *pieces, Py_ssize_t index) {
+    return (PyArrayObject *)PyTuple_GET_ITEM(pieces, index);
+}
+
+/* Whether a piece's memory holds just the bytes that packing it into `whole` would give. */
+bool is_raw(PyArrayObject *piece, PyArrayObject *whole);
+
+/* Whether two contiguous arrays share memory. `b` may be NULL. */
+bool overlap(PyArrayObject *a, PyArrayObject *b);
+
 /* Copies `packed` into `source`, and `target` into `unpacked`. They need no GIL. */
 void pack(struct lane *lane, const part *self);
 void unpack(struct lane *lane, const part *self);

@@ -81,6 +81,7 @@ static void finish_inline(collectives *self, uint64_t rows) {
         else if (f->header.body_bytes != bytes) return lane_fail(&self->lane, DAMAGED, sender);
         self->operands[terms++] = (operand){(char *)block};
         if (p->flags & FOLDS) continue;
+        if (self->output_pieces) place = PyArray_BYTES(piece_at(self->output_pieces, sender));
         if (bytes && place != block) memcpy(place, block, bytes);
         place += bytes;
     }
@@ -94,6 +95,7 @@ static bool prepare_output(collectives *self, uint64_t rows) {
     const descriptor *d = &reference_frame(self)->descriptor;
     self->output = NULL;
     if (!gets_result(self->part->plan, self->lane.rank)) return true;
+    if (self->part->unpacked) self->output_pieces = usable_outputs(self);
     if (self->part->target) return (self->output = PyArray_BYTES(self->part->target));
     r->result_rows = rows;
     r->note_bytes = 0;
@@ -110,6 +112,7 @@ static bool exchanges_blocks(const plan *p) {
 static bool overlaps(const collectives *self, uint64_t rows) {
     const plan *p = self->part->plan;
     const char *in = self->input, *out = self->output;
+    if (self->input_pieces || self->output_pieces) return false;
     if (!in || !out || in >= out + rows * self->row_bytes ||
         out >= in + PyArray_NBYTES(self->part->source))
         return false;
@@ -190,7 +193,8 @@ static void start_schedule(collectives *self, uint64_t rows) {
 
 static void finish(collectives *self, outcome how) {
     request *r = self->request;
-    for (Py_ssize_t i = 0; how == DONE && i < r->part_count; i++) unpack(&self->lane, &r->parts[i]);
+    bool unpacks = how == DONE && !self->output_pieces;
+    for (Py_ssize_t i = 0; unpacks && i < r->part_count; i++) unpack(&self->lane, &r->parts[i]);
     if (self->lane.failure) return;
     if (how == DONE) self->last_success = r->number;
     self->stage = IDLE;
@@ -240,8 +244,11 @@ static void begin(collectives *self, request *r) {
     self->lane.bypasses_cache = false;
     r->began = now();
     if (!r->deadline) lane_set_deadline(&self->lane, r, r->began);
-    for (Py_ssize_t i = 0; i < r->part_count; i++) pack(&self->lane, &r->parts[i]);
     begin_exchange(self, false);
+    self->input_pieces = self->part->packed && !self->lane.failure ? usable_inputs(self) : NULL;
+    self->output_pieces = NULL;
+    for (Py_ssize_t i = 0; !self->input_pieces && i < r->part_count; i++)
+        pack(&self->lane, &r->parts[i]);
 }
 
 static void advance(lane *lane) {

@@ -53,6 +53,8 @@ typedef struct {
     scratch own_descriptor, counts;
 
     char *input, *output, *input_copy;
+    /* The part's `packed` and `unpacked`, if they are used instead of `input` and `output`. */
+    PyObject *input_pieces, *output_pieces;
     size_t row_bytes;
     uint64_t *input_starts, *output_starts; /* In rows, for each rank and then the end. */
     operand *operands;
@@ -99,6 +101,13 @@ uint64_t result_rows(const collectives *self, int receiver);
 /* How many rows of its input a rank sends to another, and from which row. */
 uint64_t rows_between(const collectives *self, int sender, int receiver);
 uint64_t first_row_for(const collectives *self, int sender, int receiver);
+
+/* ---- pieces.c ---- */
+
+/* Each returns the part's pieces, or NULL if they must be copied. The first needs only this rank's
+ * frame, and the second needs every rank's. */
+PyObject *usable_inputs(const collectives *self);
+PyObject *usable_outputs(const collectives *self);
 
 /* ---- call.c ---- */
 

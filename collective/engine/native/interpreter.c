@@ -1,6 +1,8 @@
 /* Runs a schedule. `engine/schedule.py` explains each instruction. */
 #include "call.h"
 
+#include "arrays.h"
+
 enum {
     REGIONS,
     BLOCK,
@@ -94,6 +96,10 @@ static region slice(region of, size_t start, size_t count) {
 
 static region block(const collectives *self, int sender, int receiver, int array) {
     uint64_t rows = rows_between(self, sender, receiver);
+    if (array == INPUT && self->input_pieces)
+        return of_rows(self, PyArray_BYTES(piece_at(self->input_pieces, receiver)), 0, rows);
+    if (array == OUTPUT && self->output_pieces)
+        return of_rows(self, PyArray_BYTES(piece_at(self->output_pieces, sender)), 0, rows);
     if (array == INPUT) return of_rows(self, self->input, self->input_starts[receiver], rows);
     return of_rows(self, array == OUTPUT ? self->output : NULL, self->output_starts[sender], rows);
 }

@@ -45,11 +45,6 @@ static request *read_arguments(messages *self, purpose purpose, PyObject *array,
     return r;
 }
 
-static bool overlap(PyArrayObject *a, PyArrayObject *b) {
-    return b && PyArray_BYTES(a) < PyArray_BYTES(b) + PyArray_NBYTES(b) &&
-           PyArray_BYTES(b) < PyArray_BYTES(a) + PyArray_NBYTES(a);
-}
-
 /* The receive is posted first, so that its message lands in place. */
 static PyObject *send_and_receive(lane *self, request *send, request *receive) {
     if (!lane_lock(self)) return NULL;
