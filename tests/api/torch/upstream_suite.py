@@ -13,6 +13,7 @@ import sys
 import time
 import traceback
 import unittest
+from fnmatch import fnmatch
 from pathlib import Path
 
 import torch
@@ -22,8 +23,34 @@ from torch.testing._internal import common_distributed, common_utils
 
 import ringleader.torch  # noqa: F401
 
-NEEDS_CUDA = "it needs real CUDA, and fails on Gloo too"
-EXCLUDED = {}
+# Patterns of names, and why they are left out. Gloo passes only those of the first two reasons.
+EXCLUDED = {
+    "torch offers monitored_barrier to Gloo alone, by name": [
+        "test_monitored_barrier_failure_order",
+        "test_monitored_barrier_gloo",
+        "test_monitored_barrier_gloo_rank_0_timeout",
+        "test_monitored_barrier_gloo_subgroup",
+        "test_monitored_barrier_wait_all_ranks",
+    ],
+    "the barrier times out as it should, but the test looks for Gloo's words in the error": [
+        "test_barrier_timeout_full_group",
+        "test_barrier_timeout_group",
+    ],
+    "SyncBatchNorm refuses a CPU module": [
+        "test_DistributedDataParallel_SyncBatchNorm*",
+        "test_ddp_inference",
+        "test_ddp_uneven_inputs_stop_iteration_sync_bn",
+        "test_sync_bn_logged",
+    ],
+    "it makes an NCCL group": ["test_average_parameters", "test_monitored_barrier_allreduce_hang*"],
+    "it needs a GPU's streams, events or number": [
+        "test_ddp_apply_optim_in_backward*",
+        "test_ddp_device",
+        "test_ddp_hook_parity_post_localSGD",
+        "test_ddp_logging_data_gpu",
+        "test_ddp_native_mixed_precision_*grad_as_bucket_view*",
+    ],
+}
 
 
 def on_cpu(device):
@@ -131,8 +158,9 @@ if __name__ == "__main__":
     backend, folder, *names = sys.argv[1:]
     map_gpus_to_cpu()
     case_type, outcomes = load(backend), {}
+    patterns = [pattern for patterns in EXCLUDED.values() for pattern in patterns]
     for name in names or unittest.TestLoader().getTestCaseNames(case_type):
-        if names or name not in EXCLUDED:
+        if names or not any(fnmatch(name, pattern) for pattern in patterns):
             faulthandler.dump_traceback_later(120, exit=True)
             began = time.monotonic()
             outcomes[name] = run(case_type, name, backend, Path(folder))
