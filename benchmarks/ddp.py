@@ -18,7 +18,17 @@ TARGETS = {"DDP": 1.6, "FSDP2": 1.5}
 
 def run(options: argparse.Namespace) -> None:
     """Print each backend's time for a step."""
-    launcher = [sys.executable, "-m", "ringleader", "run", "-n", "2", sys.executable, "-m", __name__]
+    launcher = [
+        sys.executable,
+        "-m",
+        "ringleader",
+        "run",
+        "-n",
+        "2",
+        sys.executable,
+        "-m",
+        __name__,
+    ]
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
     runs: dict[str, list[dict[str, list[float]]]] = {"ringleader": [], "gloo": []}
     for _ in range(options.rounds):
@@ -43,7 +53,9 @@ def run(options: argparse.Namespace) -> None:
         speedup, target = gloo / ours, TARGETS[way]
         tables.verdict(f"a step of {way}, {target}x Gloo", f"{speedup:.2f}x", speedup >= target)
         same = len({result[way][1] for results in runs.values() for result in results}) == 1
-        tables.verdict("the same weights as on Gloo", "bit for bit" if same else "they differ", same)
+        tables.verdict(
+            "the same weights as on Gloo", "bit for bit" if same else "they differ", same
+        )
 
 
 def _train(way: str) -> list[float]:

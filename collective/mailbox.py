@@ -124,9 +124,14 @@ class Mailbox(Endpoint):
         (part,), _ = _incoming(room := arrays.writable(out))
         if part.unpacked and part.target is not None:
             part.target[...] = room  # A shorter message leaves the rest as it was.
-        envelope, limit = self._envelope(src, "src", tag), None if timeout is None else seconds(timeout)
+        envelope, limit = (
+            self._envelope(src, "src", tag),
+            None if timeout is None else seconds(timeout),
+        )
         try:
-            request = self.lane.start(Purpose.RECEIVING, part, *envelope, limit, bool(async_op), True)
+            request = self.lane.start(
+                Purpose.RECEIVING, part, *envelope, limit, bool(async_op), True
+            )
             if async_op:
                 return self.future_of(request, lambda _: _source_and_tag(request))
             self.wait(request)

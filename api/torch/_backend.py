@@ -1,6 +1,5 @@
 """Makes process groups, for `init_process_group` and `new_group`."""
 
-import collections
 import functools
 from typing import Any
 

@@ -57,7 +57,7 @@ class _Thread(threading.local):
 
 
 this_thread = _Thread()
-# The futures of our collectives, and those that are derived from them.
+# The futures of our calls, and those that are derived from them.
 ordered: weakref.WeakSet[Any] = weakref.WeakSet()
 
 

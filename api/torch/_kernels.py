@@ -87,7 +87,7 @@ def _all_reduce(pg: ProcessGroup, tensors: Any, op: Any, sparse_indices: Any, *h
 @_kernel("allreduce_coalesced_")
 def _all_reduce_coalesced(pg: ProcessGroup, tensors: Any, op: Any, *how: Any) -> Work:
     if len(tensors) == 1 and tensors[0].is_sparse and _name_of(op) == "sum":
-        return pg.run(functools.partial(_sparse_sum, pg, *tensors), tensors, *how)
+        return pg.run(functools.partial(_sparse_sum, pg, *tensors), tensors)
     x = view(*tensors) if len(tensors) == 1 else dict(enumerate(views(tensors)))
     call = functools.partial(pg.group.all_reduce, x, _name_of(op), out=x)
     return pg.start("all_reduce", [call], tensors, *how)
@@ -226,9 +226,15 @@ def _recv_any_source(pg: ProcessGroup, tensors: Any, tag: int) -> Work:
 def _flat(call: Callable[..., Any], outs: Any, xs: Any, *arguments: Any) -> list[Any]:
     """Return a call for each output and its input. torch lets their shapes differ."""
     return [
-        functools.partial(call, x, *arguments, out=out, flat=True)
+        functools.partial(call, x.ravel(), *arguments, out=out.ravel())  # The quicker way.
+        if _is_contiguous(x) and _is_contiguous(out)
+        else functools.partial(call, x, *arguments, out=out, flat=True)
         for out, x in zip(outs, xs, strict=True)
     ]
+
+
+def _is_contiguous(value: Any) -> bool:
+    return type(value) is np.ndarray and value.flags.c_contiguous
 
 
 def _only(tensors: list[Any]) -> Any:

@@ -68,5 +68,8 @@ def _name_meeting(store: Any, rank: int, size: int, timeout: float) -> str:
 
 def _network() -> str:
     """Return a name that processes share if they have one loopback interface."""
-    boot = Path("/proc/sys/kernel/random/boot_id").read_text()
-    return f"{boot} {os.stat('/proc/self/ns/net').st_ino}"
+    try:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text()
+        return f"{boot} {os.stat('/proc/self/ns/net').st_ino}"
+    except OSError:
+        return socket.gethostname()

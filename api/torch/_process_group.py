@@ -13,7 +13,6 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch._C import DispatchKey, DispatchKeySet
-from torch._C._distributed_c10d import FakeProcessGroup, _allow_inflight_collective_as_graph_input
 from torch.autograd import _profiler_enabled
 
 from ringleader import Group
@@ -21,9 +20,10 @@ from ringleader.errors import RingleaderError
 from ringleader.torch._callbacks import Backlog, this_thread
 from ringleader.torch._tensors import view
 from ringleader.torch._untraced import untraced
-from ringleader.torch._work import Work, for_torch, handle_of, recorded, when_done
+from ringleader.torch._work import Work, for_torch, handle_of, record_until_done
 
 NAME = "ringleader"
+_c10d = torch._C._distributed_c10d
 _CPU, _SUM = torch.device("cpu"), dist.ReduceOp.SUM
 # The dispatch keys that a thread always has.
 _NO_MODES = DispatchKeySet(DispatchKey.BackendSelect).add(DispatchKey.ADInplaceOrView).raw_repr()
@@ -39,9 +39,9 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
         self._backlog = Backlog()
         self._sends: set[Future[Any]] = set()
         # torch keeps a group's name and devices on a C++ backend. This one refuses every call.
-        options = FakeProcessGroup.Options()
+        options = _c10d.FakeProcessGroup.Options()
         options.error_on_collective = True
-        placeholder = FakeProcessGroup._create_internal(group.rank, group.size, options)
+        placeholder = _c10d.FakeProcessGroup._create_internal(group.rank, group.size, options)
         self._register_backend(_CPU, self.BackendType.CUSTOM, placeholder)
         self._set_default_backend(self.BackendType.CUSTOM)
         atexit.register(self._finish_at_exit)
@@ -61,7 +61,9 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
                     future = self.group.all_reduce(x, out=x, async_op=options.asyncOp)
                 except RingleaderError as error:
                     raise for_torch(error) from error
-                return handle_of(Work([future], [tensor])) if options.asyncOp else Work((), [tensor])
+                return (
+                    handle_of(Work([future], [tensor])) if options.asyncOp else Work([], [tensor])
+                )
         return super().allreduce(*arguments, **keywords)
 
     def start(
@@ -79,19 +81,19 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
         def begin() -> Work:
             if backlog := self._backlog_ahead():
                 work = self._later(backlog, calls, outputs)
-                return work if async_op else Work((), work.result())
+                return work if async_op else Work([], work.result())
             futures = [call(async_op=async_op) for call in calls]
-            return Work(futures if async_op else (), outputs)
+            return Work(futures if async_op else [], outputs)
 
         return _begin(name, begin)
 
-    def run(self, steps: Callable[[], None], outputs: list[Any], *how: Any) -> Work:
+    def run(self, steps: Callable[[], None], outputs: list[Any]) -> Work:
         """Run an all-reduce that takes several blocking calls, with no other call among them."""
 
         def begin() -> Work:
             if this_thread.runs_backlog:
                 steps()
-                return Work((), outputs)
+                return Work([], outputs)
             self._backlog = self._backlog_ahead() or this_thread.backlog
             return Work([self._backlog.add(steps)], outputs)
 
@@ -117,18 +119,11 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
         return next((each for each in (this_thread.backlog, self._backlog) if each.tasks), None)
 
     def _later(self, backlog: Backlog, calls: list[Callable[..., Any]], outputs: Any) -> Work:
-        ended: Future[None] = Future()
-
-        def end(futures: list[Future[Any]]) -> None:
-            errors = [error for future in futures if (error := future.exception())]
-            ended.set_exception(errors[0]) if errors else ended.set_result(None)
-
-        def begin() -> None:
-            futures = [call(async_op=True) for call in calls]
-            when_done(futures, lambda: end(futures))
-
+        """The first future is done when the calls have started, and have added their own."""
+        futures: list[Future[Any]] = []
         self._backlog = backlog
-        work = Work([backlog.add(begin), ended], outputs)
+        futures.insert(0, backlog.add(lambda: futures.extend(call(async_op=True) for call in calls)))
+        work = Work(futures, outputs)
         work.group = self.group
         return work
 
@@ -200,7 +195,7 @@ def _is_plain(tensor: Any) -> bool:
         and tensor.is_cpu
         and not (tensor.is_sparse or _profiler_enabled())
         and torch._C._dispatch_tls_local_include_set().raw_repr() | _NO_MODES == _NO_MODES
-        and not _allow_inflight_collective_as_graph_input()
+        and not _c10d._allow_inflight_collective_as_graph_input()
     )
 
 
@@ -211,7 +206,7 @@ def _begin(name: str, begin: Callable[[], Work]) -> Work:
             return begin()
         with torch.profiler.record_function(f"{NAME}:{name}") as record:
             if (work := begin()).futures:
-                recorded(work, record)
+                record_until_done(work, record)
             return work
     except RingleaderError as error:
         raise for_torch(error) from error

@@ -4,7 +4,7 @@ import concurrent.futures
 import datetime
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
@@ -14,22 +14,21 @@ from torch._C._distributed_c10d import BarrierOptions
 
 from ringleader import Group
 from ringleader.errors import RingleaderError
-from ringleader.torch._callbacks import Backlog, ordered
+from ringleader.torch._callbacks import ordered
 from ringleader.torch._untraced import untraced
 
 
 class Work(dist.Work):  # type: ignore[misc]
     """A call is done when its `futures` are. `tensors` are its outputs.
 
-    Some calls have no deadline of their own. Once somebody has waited for one for its `group`'s
-    timeout, that group is aborted.
+    A message, or a call that is queued behind a callback, has no deadline of its own, and is given
+    its `group`. Once somebody has waited for it for that group's timeout, the group is aborted.
     """
 
-    # The futures that are not of the group's own collectives.
     group: Group | None = None
     is_message = False
 
-    def __init__(self, futures: Sequence[Future[Any]], tensors: list[Any]) -> None:
+    def __init__(self, futures: list[Future[Any]], tensors: list[Any]) -> None:
         super().__init__()
         self.futures, self.tensors = futures, tensors
 
@@ -61,13 +60,9 @@ class Work(dist.Work):  # type: ignore[misc]
         outputs = ended.then(lambda _: self.result())
         if self.is_completed():
             ended.set_result(None)
-        elif self.is_message:
-            # Its callbacks keep no order, and may wait for other calls.
-            Backlog().add(lambda: ended.set_result(None))
         else:
-            when_done(self.futures, lambda: ended.set_result(None))
-        if not self.is_message:
-            ordered.add(outputs)
+            _when_done(self.futures, lambda: ended.set_result(None))
+        ordered.add(outputs)
         return outputs
 
     def is_completed(self) -> bool:
@@ -95,24 +90,27 @@ class Work(dist.Work):  # type: ignore[misc]
     source_rank = _source_rank
 
 
-def when_done(futures: Sequence[Future[Any]], callback: Callable[[], object]) -> None:
+def _when_done(futures: list[Future[Any]], callback: Callable[[], object]) -> None:
     """Call `callback` once all have ended, perhaps on a thread that must not block."""
     if futures:
-        futures[0].add_done_callback(lambda _: when_done(futures[1:], callback))
+        futures[0].add_done_callback(lambda _: _when_done(futures[1:], callback))
     else:
         callback()
 
 
-def recorded(work: Work, record: Any) -> None:
+def record_until_done(work: Work, record: Any) -> None:
     """Have a profiler's record last as long as the call. Ending elsewhere marks it asynchronous."""
-    ended, futures = torch.futures.Future(), work.futures
+    ended, written = torch.futures.Future(), Future[None]()
     record._call_end_callbacks_on_future(ended)
 
     def end() -> None:
-        concurrent.futures.wait(futures)
+        for future in work.futures:
+            concurrent.futures.wait({future} - {written})
         ended.set_result(None)
+        written.set_result(None)
 
-    work.futures = [*futures, Backlog().add(end)]
+    work.futures.append(written)
+    threading.Thread(target=end, daemon=True).start()
 
 
 def for_torch(error: BaseException) -> BaseException:

@@ -546,3 +546,27 @@ def test_asynchronous_calls_finish_on_the_peer_while_this_rank_holds_the_gil(tra
         assert hear(peer) == "finished"
         tell(holder)
         assert (finish(holder), finish(peer)) == ("finished", "")
+
+
+def test_recv_into_takes_what_fits_and_says_who_sent_it(ranks):
+    receiver, sender, _ = ranks.groups
+    sender.send(np.ones((2, 2)), 0, 7)
+    for unfit in (np.zeros(3), np.zeros(4, int)):
+        with pytest.raises(InvalidArgumentError, match="still waiting"):
+            receiver.recv_into(unfit, 1, 7)
+    assert receiver.recv_into(out := np.full(6, 5.0), rl.ANY, rl.ANY) == (1, 7)
+    assert out.tolist() == [1, 1, 1, 1, 5, 5]
+    pending = receiver.recv_into(out[::2], rl.ANY, 8, async_op=True)
+    sender.send(np.zeros(2), 0, 8)
+    assert pending.result(PATIENCE) == (1, 8) and out.tolist() == [0, 1, 0, 1, 5, 5]
+
+
+def test_a_groups_timeout_can_be_set():
+    with ranks_of(2) as ranks:
+        group = ranks.groups[0]
+        with pytest.raises(InvalidArgumentError, match="timeout"):
+            group.timeout = -1
+        assert group.timeout == PATIENCE
+        group.timeout = 0.05
+        with pytest.raises(rl.errors.DeadlineExceededError, match="0.05 s"):
+            group.recv(1)

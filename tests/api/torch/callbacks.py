@@ -130,4 +130,10 @@ for hook in (twice, power_sgd):
     torch.testing.assert_close([*gradients(hook)], expected, rtol=0, atol=0)
 nothing_waits()
 errors_pass_along()
+# A call that was held back and fails unread is reported like any other.
+unread = dist.new_group()
+total(1).then(lambda _: 0)
+dist.all_reduce(torch.ones(1 + RANK), group=unread, async_op=True)
+with pytest.raises(dist.DistBackendError, match="nobody read its future"):
+    dist.destroy_process_group(unread)
 total(1).then(lambda _: check(total(2), 2) or print("every sum is right"))

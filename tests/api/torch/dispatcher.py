@@ -57,12 +57,15 @@ def compiled(group):
     def step(x):
         dist.broadcast(y := x * (dist.get_rank() + 2), 1, group)
         dist.all_reduce(y, group=group, async_op=True).wait()
-        dist.all_reduce(y, group=group)
-        group.allreduce([y]).wait()
         return y + 1
+
+    def total(x):
+        dist.all_reduce(y := x + 1, group=group)
+        return y * 2
 
     torch.compiler.reset()
     yield torch.compile(step, backend="aot_eager")(torch.ones(2))
+    yield torch.compile(total, backend="aot_eager", fullgraph=True)(torch.ones(2))
     torch.manual_seed(dist.get_rank())
     model = DistributedDataParallel(torch.nn.Linear(4, 2), process_group=group)
     forward = torch.compile(model, backend="aot_eager")

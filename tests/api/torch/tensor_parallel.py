@@ -26,7 +26,9 @@ freed = torch.ones(8)[2:]
 freed.untyped_storage().resize_(0)
 with pytest.raises(dist.DistBackendError, match="no memory of its own"):
     dist.all_reduce(freed)
-with pytest.raises((AssertionError, NotImplementedError, RuntimeError)):  # DTensor's own, as on Gloo.
+with pytest.raises(
+    (AssertionError, NotImplementedError, RuntimeError)
+):  # DTensor's own, as on Gloo.
     dist.all_reduce(layer.weight)
 print("read rightly")
 

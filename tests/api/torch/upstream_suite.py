@@ -74,7 +74,9 @@ class GpusOnCpu(TorchFunctionMode):
 
 
 def map_gpus_to_cpu():
-    common_distributed.skip_if_no_gpu = common_distributed.skip_if_small_worldsize = lambda test: test
+    common_distributed.skip_if_no_gpu = common_distributed.skip_if_small_worldsize = lambda test: (
+        test
+    )
     common_distributed.skip_if_lt_x_gpu = lambda *_, **__: lambda test: test
     common_distributed.init_multigpu_helper = lambda size, _: {r: [r] for r in range(size)}
     torch.cuda.set_device = lambda device: None

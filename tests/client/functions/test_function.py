@@ -226,7 +226,9 @@ def test_a_function_is_sent_once_shared_and_freed():
         assert connection.store.functions.usage.tensors == 1
         twins.clear()
         gc.collect()
-        eventually(lambda: connection.store.functions.usage.tensors == 0, "the function to be freed")
+        eventually(
+            lambda: connection.store.functions.usage.tensors == 0, "the function to be freed"
+        )
 
 
 def test_it_reaches_a_restarted_worker_and_a_kill_does_not_hang_it():
