@@ -28,7 +28,7 @@ def meet(store: Any, rank: int, size: int, timeout: float) -> Group:
     is_launched = size > 1 and "MASTER_ADDR" in os.environ and place == (str(rank), str(size))
     if all(exchange("launched", is_launched)):
         group = init(timeout=timeout)
-        # Other variables, such as TF_CONFIG, may number the ranks otherwise than torch does.
+        # Other variables, such as TF_CONFIG, may describe another group than torch's.
         if all(exchange("agrees", (group.rank, group.size) == (rank, size))):
             group.barrier()  # The store's host may exit as soon as it returns.
             return group

@@ -95,7 +95,7 @@ def lists_are_read_at_the_call(group):
 
 def the_group_itself(group):
     backend = group._get_backend(torch.device("cpu"))
-    yield backend.rank(), backend.size(), backend.supports_splitting, group._has_hooks()
+    yield backend.rank(), backend.size(), backend.supports_coalescing, group._has_hooks()
     group.get_group_store().set(f"from {dist.get_rank()}", "hello")
     yield group.get_group_store().get(f"from {1 - dist.get_rank()}")
     work = dist.all_reduce(torch.ones(2), group=group, async_op=True)

@@ -70,10 +70,10 @@ def test_deaths_before_and_after_the_meeting_spoil_no_restart():
     assert output.count("try 2 gives 2") == 2
 
 
-def test_ranks_are_torchs_when_the_environment_numbers_them_otherwise():
+def test_ranks_are_torchs_when_the_environment_groups_them_otherwise():
     with contextlib.ExitStack() as held:
         ports = hold_port(held), hold_port(held)
-        output = output_of(*TORCHRUN, "--nproc-per-node=2", HERE / "renumbered.py", *ports)
+        output = output_of(*TORCHRUN, "--nproc-per-node=2", HERE / "two_jobs.py", *ports)
     assert output.count("[0, 1]") == 2
 
 
