@@ -102,7 +102,7 @@ def _sparse_sum(pg: ProcessGroup, tensor: Any) -> None:
     values = own.values().new_empty((indices.shape[1], *own.values().shape[1:]))
     pg.group.all_gather(view(own.values()), out=view(values))
     total = torch.sparse_coo_tensor(indices, values, own.shape, check_invariants=True)
-    with torch.no_grad():
+    with torch.inference_mode(tensor.is_inference()), torch.no_grad():
         tensor.copy_(total.coalesce())
 
 

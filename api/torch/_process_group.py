@@ -20,7 +20,7 @@ from ringleader.errors import RingleaderError
 from ringleader.torch._callbacks import Backlog, this_thread
 from ringleader.torch._tensors import view
 from ringleader.torch._untraced import untraced
-from ringleader.torch._work import Work, for_torch, handle_of, record_until_done
+from ringleader.torch._work import Work, for_torch, handle_of, patience_of, record_until_done
 
 NAME = "ringleader"
 _c10d = torch._C._distributed_c10d
@@ -61,9 +61,8 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
                     future = self.group.all_reduce(x, out=x, async_op=options.asyncOp)
                 except RingleaderError as error:
                     raise for_torch(error) from error
-                return (
-                    handle_of(Work([future], [tensor])) if options.asyncOp else Work([], [tensor])
-                )
+                work = Work([future] if options.asyncOp else [], [tensor])
+                return handle_of(work) if work.futures else work
         return super().allreduce(*arguments, **keywords)
 
     def start(
@@ -122,7 +121,9 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
         """The first future is done when the calls have started, and have added their own."""
         futures: list[Future[Any]] = []
         self._backlog = backlog
-        futures.insert(0, backlog.add(lambda: futures.extend(call(async_op=True) for call in calls)))
+        futures.insert(
+            0, backlog.add(lambda: futures.extend(call(async_op=True) for call in calls))
+        )
         work = Work(futures, outputs)
         work.group = self.group
         return work
@@ -149,7 +150,7 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
         """Wait for what has no deadline: callbacks, and sends that nobody may ever receive."""
         if os.getpid() != self._pid:
             return
-        backlog, timeout = self._backlog_ahead(), self.group.timeout
+        backlog, timeout = self._backlog_ahead(), patience_of(self.group)
         pending = [*self._sends, *([backlog.add(lambda: None)] if backlog else [])]
         if concurrent.futures.wait(pending, timeout).not_done:
             self.group.abort(f"a send or a callback was still running after {timeout:g} s")

@@ -37,7 +37,7 @@ class Work(dist.Work):  # type: ignore[misc]
         """Wait for the call, and raise its error. A `timeout` cancels nothing."""
         _keeper.let_go(self)
         seconds = timeout.total_seconds() if timeout else None
-        patience = self.group.timeout if self.group and not seconds else seconds
+        patience = patience_of(self.group) if self.group and not seconds else seconds
         for future in self.futures:
             try:
                 error = future.exception(patience)
@@ -88,6 +88,11 @@ class Work(dist.Work):  # type: ignore[misc]
         return int(self.futures[0].result()[0])
 
     source_rank = _source_rank
+
+
+def patience_of(group: Group) -> float:
+    """Return a group's timeout as a number that a lock will accept, which infinity is not."""
+    return min(group.timeout, threading.TIMEOUT_MAX / 2)
 
 
 def _when_done(futures: list[Future[Any]], callback: Callable[[], object]) -> None:

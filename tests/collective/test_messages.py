@@ -554,7 +554,8 @@ def test_recv_into_takes_what_fits_and_says_who_sent_it(ranks):
     for unfit in (np.zeros(3), np.zeros(4, int)):
         with pytest.raises(InvalidArgumentError, match="still waiting"):
             receiver.recv_into(unfit, 1, 7)
-    assert receiver.recv_into(out := np.full(6, 5.0), rl.ANY, rl.ANY) == (1, 7)
+    out = np.full(6, 5.0)
+    assert receiver.recv_into(out, rl.ANY, rl.ANY) == (1, 7)
     assert out.tolist() == [1, 1, 1, 1, 5, 5]
     pending = receiver.recv_into(out[::2], rl.ANY, 8, async_op=True)
     sender.send(np.zeros(2), 0, 8)

@@ -268,6 +268,10 @@ if __name__ == "__main__":
     for work in [dist.all_reduce(sparse, async_op=True) for _ in range(2)]:
         work.wait()
     assert sparse.to_dense().tolist() == [9, 9]
+    with torch.inference_mode():
+        dist.all_reduce(sparse := torch.eye(2, dtype=torch.bfloat16).to_sparse())
+        dist.all_reduce(nothing := torch.zeros(2).to_sparse())
+    assert sparse.to_dense().tolist() == [[3, 0], [0, 3]] and nothing._nnz() == 0
     lists_in_their_own_memory()
     what_gloo_is_not_asked()
     dist.destroy_process_group()
