@@ -15,7 +15,7 @@ import torch.distributed as dist
 from torch._C import DispatchKey, DispatchKeySet
 from torch.autograd import _profiler_enabled
 
-from ringleader import Group
+from ringleader import ANY, Group
 from ringleader.errors import RingleaderError
 from ringleader.torch._callbacks import Backlog, this_thread
 from ringleader.torch._tensors import view
@@ -25,6 +25,7 @@ from ringleader.torch._work import Work, for_torch, handle_of, patience_of, reco
 NAME = "ringleader"
 _c10d = torch._C._distributed_c10d
 _CPU, _SUM = torch.device("cpu"), dist.ReduceOp.SUM
+_UNUSED_TAG = 1 << 32  # torch's tags have 32 bits.
 # The dispatch keys that a thread always has.
 _NO_MODES = DispatchKeySet(DispatchKey.BackendSelect).add(DispatchKey.ADInplaceOrView).raw_repr()
 
@@ -147,13 +148,16 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
             self._finish()
 
     def _finish(self) -> None:
-        """Wait for what has no deadline: callbacks, and sends that nobody may ever receive."""
+        """Set a deadline on what has none: callbacks, and sends that nobody may ever receive."""
         if os.getpid() != self._pid:
             return
-        backlog, timeout = self._backlog_ahead(), patience_of(self.group)
-        pending = [*self._sends, *([backlog.add(lambda: None)] if backlog else [])]
-        if concurrent.futures.wait(pending, timeout).not_done:
-            self.group.abort(f"a send or a callback was still running after {timeout:g} s")
+        if backlog := self._backlog_ahead():
+            timeout = patience_of(self.group)
+            if concurrent.futures.wait([backlog.add(lambda: None)], timeout).not_done:
+                self.group.abort(f"a callback was still running after {timeout:g} s")
+        if self._sends:
+            # Closing cancels this once the sends are done. If it times out first, they all fail.
+            self.group.recv(ANY, _UNUSED_TAG, async_op=True)
 
     def set_timeout(self, timeout: datetime.timedelta) -> None:
         """Change the timeout of later calls."""

@@ -120,8 +120,8 @@ def tensors_are_let_go():
 
 def timeouts():
     _set_pg_timeout(datetime.timedelta(seconds=0.2), brief := dist.new_group())
-    quiet = dist.new_group(timeout=datetime.timedelta(seconds=30))
-    quiet.set_timeout(datetime.timedelta(seconds=0.2))
+    (quiet := dist.new_group()).set_timeout(datetime.timedelta(seconds=0.2))
+    (unheard := dist.new_group()).set_timeout(datetime.timedelta(seconds=0.3))
     if dist.get_rank() == 0:
         with pytest.raises(dist.DistBackendError, match="waited 0.2 s for rank 1"):
             dist.all_reduce(torch.ones(1), group=brief)
@@ -131,6 +131,9 @@ def timeouts():
         assert not work.is_completed()
         with pytest.raises(dist.DistBackendError, match="still running after 0.2 s"):
             work.wait()
+        dist.isend(torch.ones(4 << 20), 1, unheard)
+        with pytest.raises(dist.DistBackendError, match="nobody read.*waited 0.3 s for rank 1"):
+            dist.destroy_process_group(unheard)
     dist.barrier()
 
 
