@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ringleader.cluster.bootstrap import launchers, rendezvous
-from ringleader.cluster.bootstrap.meeting import Meeting
+from ringleader.cluster.bootstrap.rendezvous_spec import RendezvousSpec
 from ringleader.cluster.config import environment, formats
 from ringleader.cluster.config.address import Address
 from ringleader.cluster.config.settings import Settings
@@ -34,7 +34,7 @@ from ringleader.core.errors import (
     UnavailableError,
 )
 from ringleader.core.text import quoted
-from ringleader.proto.cluster_pb2 import Description
+from ringleader.proto.cluster_pb2 import TaskDescription
 from ringleader.runtime.contacts import Contact
 
 # Once enough tasks have answered, the rest get this long to say what devices they have.
@@ -43,7 +43,7 @@ _BRIEF_SECONDS = 1.0
 
 
 @dataclasses.dataclass(frozen=True)
-class ClusterView:
+class DiscoveredCluster:
     """A cluster as one client sees it."""
 
     spec: ClusterSpec
@@ -81,11 +81,11 @@ class ClusterView:
 
     async def is_alive(self, task: str) -> bool:
         """Whether a task answers, or is connected and too busy to."""
-        patience = self.settings.liveness_timeout
-        reply = await self.cluster_client.ask(self.peers[task], min(_BRIEF_SECONDS, patience))
-        if type(reply) is UnavailableError and patience > _BRIEF_SECONDS:
-            reply = await self.cluster_client.ask(self.peers[task], patience - _BRIEF_SECONDS)
-        return isinstance(reply, Description | Busy)
+        timeout = self.settings.liveness_timeout
+        reply = await self.cluster_client.ask(self.peers[task], min(_BRIEF_SECONDS, timeout))
+        if type(reply) is UnavailableError and timeout > _BRIEF_SECONDS:
+            reply = await self.cluster_client.ask(self.peers[task], timeout - _BRIEF_SECONDS)
+        return isinstance(reply, TaskDescription | Busy)
 
     @functools.cached_property
     def _is_one_cluster(self) -> bool:
@@ -99,7 +99,7 @@ def discover(
     deadline: Deadline,
     min_tasks: int | None = None,
     address_map: Mapping[str, str] | None = None,
-) -> ClusterView:
+) -> DiscoveredCluster:
     """Return the cluster once `min_tasks` of its tasks answer, or by default all."""
     cluster_client = ClusterClient(Identity(incarnation=random_id()), settings)
     forwards = _read_address_map(address_map or {})
@@ -122,7 +122,7 @@ def discover(
         one, other, *_ = clusters.values()
         raise FailedPreconditionError(f"{one} and {other} are in different clusters")
     (cluster_id,) = clusters
-    return ClusterView(
+    return DiscoveredCluster(
         spec,
         cluster_client.me,
         settings,
@@ -135,8 +135,8 @@ def discover(
     )
 
 
-def rediscover(view: ClusterView, target: Any, deadline: Deadline) -> ClusterView:
-    """Return the view of another set of tasks, once those that are new to it have answered.
+def rediscover(cluster: DiscoveredCluster, target: Any, deadline: Deadline) -> DiscoveredCluster:
+    """Return another set of tasks, once the new ones have answered.
 
     Each may have been started from a ServerDef of its own, and have another name there.
     """
@@ -144,19 +144,23 @@ def rediscover(view: ClusterView, target: Any, deadline: Deadline) -> ClusterVie
     if not isinstance(spec, ClusterSpec):
         raise InvalidTypeError(f"expected a ClusterSpec or its dict, not {quoted(target)}")
     asked = {
-        task: dataclasses.replace(_peer(spec.address(task), Identity(), view.forwards), alias=task)
+        task: dataclasses.replace(
+            _peer(spec.address(task), Identity(), cluster.forwards), alias=task
+        )
         for task in spec.tasks
     }
-    old = [t for t in spec.tasks if t in view.peers and view.peers[t].address == asked[t].address]
+    old = [
+        t for t in spec.tasks if t in cluster.peers and cluster.peers[t].address == asked[t].address
+    ]
     new = [peer for task, peer in asked.items() if task not in old]
-    answers = loop.run(_await_tasks(view.cluster_client, new, len(new), deadline))
+    answers = loop.run(_await_tasks(cluster.cluster_client, new, len(new), deadline))
     replies = {peer.name: reply for peer, reply in answers.items()}
     # A task that stays need not be up, but it may have been restarted from another ServerDef.
-    again = loop.run(view.cluster_client.ask_all([asked[task] for task in old], _BRIEF_SECONDS))
-    replies |= {t: r for t, r in zip(old, again, strict=True) if isinstance(r, Description)}
+    again = loop.run(cluster.cluster_client.ask_all([asked[task] for task in old], _BRIEF_SECONDS))
+    replies |= {t: r for t, r in zip(old, again, strict=True) if isinstance(r, TaskDescription)}
 
-    peers = {task: view.peers.get(task, peer) for task, peer in asked.items()}
-    cpu_counts = {task: view.cpu_counts.get(task, 1) for task in asked}
+    peers = {task: cluster.peers.get(task, peer) for task, peer in asked.items()}
+    cpu_counts = {task: cluster.cpu_counts.get(task, 1) for task in asked}
     names: dict[str, str] = {}
     for task, reply in replies.items():
         if names.setdefault(reply.incarnation, task) != task:
@@ -164,7 +168,7 @@ def rediscover(view: ClusterView, target: Any, deadline: Deadline) -> ClusterVie
         identity, alias = Identity(reply.cluster_id, reply.task), "" if reply.task == task else task
         peers[task] = dataclasses.replace(asked[task], identity=identity, alias=alias)
         cpu_counts[task] = reply.cpu_count
-    return dataclasses.replace(view, spec=spec, peers=peers, cpu_counts=cpu_counts)
+    return dataclasses.replace(cluster, spec=spec, peers=peers, cpu_counts=cpu_counts)
 
 
 def _interpret(target: Any) -> ClusterSpec | list[str]:
@@ -191,8 +195,8 @@ def _interpret(target: Any) -> ClusterSpec | list[str]:
 
 def _from_environment() -> ClusterSpec | list[str]:
     found = launchers.describe_for_client()
-    if isinstance(found, Meeting):
-        return decode_spec(rendezvous.recall(found).cluster)
+    if isinstance(found, RendezvousSpec):
+        return decode_spec(rendezvous.result_of(found).cluster)
     if found is None or found.alone:
         raise FailedPreconditionError(environment.NOTHING_SET)
     spec = found.cluster
@@ -218,7 +222,7 @@ def _peer(address: str, identity: Identity, forwards: dict[Address, str]) -> cha
 
 async def _await_tasks(
     cluster_client: ClusterClient, peers: list[channels.Peer], needed: int, deadline: Deadline
-) -> dict[channels.Peer, Description]:
+) -> dict[channels.Peer, TaskDescription]:
     latest: dict[channels.Peer, Reply] = {
         peer: UnavailableError(f"{peer}: no answer") for peer in peers
     }
@@ -226,19 +230,19 @@ async def _await_tasks(
     async def poll(peer: channels.Peer) -> None:
         for attempt in itertools.count(1):
             latest[peer] = await cluster_client.ask(peer, cluster_client.settings.liveness_timeout)
-            # Not at once: a worker that is stopping hangs up too.
+            # Not at the first failures, since a worker that is stopping also hangs up.
             if attempt % 4 == 0:
                 latest[peer] = await cluster_client.explain(peer, latest[peer])
             if not isinstance(latest[peer], UnavailableError):
                 return
             await asyncio.sleep(POLL_INTERVAL)
 
-    def answers() -> dict[channels.Peer, Description]:
+    def answers() -> dict[channels.Peer, TaskDescription]:
         for reply in latest.values():
             # Waiting will not mend a wrong token, version or task.
-            if not isinstance(reply, Description | UnavailableError):
+            if not isinstance(reply, TaskDescription | UnavailableError):
                 raise reply
-        return {peer: reply for peer, reply in latest.items() if isinstance(reply, Description)}
+        return {peer: reply for peer, reply in latest.items() if isinstance(reply, TaskDescription)}
 
     polls = {loop.spawn(poll(peer)) for peer in latest}
     try:

@@ -8,18 +8,18 @@ import numpy as np
 
 from ringleader.cluster.config.environment import MAX_RANKS
 from ringleader.cluster.rpc import forking, loop
-from ringleader.collective import regroup, subgroups
-from ringleader.collective.futures import CompoundFuture
-from ringleader.collective.lifetime import Lifetime
-from ringleader.collective.mailbox import ANY, Status, Wildcard
+from ringleader.collective.calls.futures import CompoundFuture
+from ringleader.collective.calls.mailbox import ANY, Status, Wildcard
+from ringleader.collective.lifecycle import regroup, subgroups
+from ringleader.collective.lifecycle.lifetime import Lifetime
 from ringleader.collective.operations import flattening, kinds, objects
 from ringleader.collective.operations.arguments import rank_in
-from ringleader.core import exit_status
 from ringleader.core.arguments import integer
 from ringleader.core.deadline import Deadline, seconds
 from ringleader.core.errors import AbortedError, FailedPreconditionError, InvalidArgumentError
+from ringleader.core.process import exit_status
+from ringleader.core.process.threads import in_background
 from ringleader.core.text import quoted
-from ringleader.core.threads import in_background
 
 Counts: TypeAlias = Sequence[int] | np.ndarray[Any, Any] | None
 

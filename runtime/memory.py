@@ -41,13 +41,13 @@ def resident_bytes() -> int:
 
 
 def return_freed_memory() -> None:
-    """Have the allocator give the system what it has kept. Only glibc needs telling."""
+    """Return freed memory to the system, which glibc's allocator would otherwise keep."""
     gc.collect()
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
 
 
-class Ledger:
+class MemoryCounter:
     """Counts one device's tensors. It takes no lock, because finalizers use it."""
 
     def __init__(self) -> None:
@@ -72,7 +72,7 @@ class Ledger:
 
 
 class Budget:
-    """The bytes that all of a worker's clients together may hold. Like a ledger, it has no lock."""
+    """The bytes that all of a worker's clients together may hold. It too takes no lock."""
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
@@ -97,11 +97,11 @@ class TensorStore:
     """Tensors by handle. The output of a failed op is stored as its error."""
 
     def __init__(self, cpu_count: int, budget: Budget) -> None:
-        self._ledgers = [Ledger() for _ in range(cpu_count)]
+        self._counters = [MemoryCounter() for _ in range(cpu_count)]
         # A function is stored like a tensor, but is on no device.
-        self.functions = Ledger()
+        self.functions = MemoryCounter()
         self._budget = budget
-        self._tensors: dict[int, tuple[Array, Ledger | None]] = {}
+        self._tensors: dict[int, tuple[Array, MemoryCounter | None]] = {}
         self._reserved: dict[int, int] = {}
         self._errors: dict[int, RingleaderError] = {}
         self._closed = False
@@ -109,23 +109,23 @@ class TensorStore:
     @property
     def usages(self) -> list[MemoryUsage]:
         """Each device's counts."""
-        return [ledger.usage for ledger in self._ledgers]
+        return [counter.usage for counter in self._counters]
 
     @property
     def room(self) -> int:
         """How many more bytes the worker may hold."""
         return self._budget.limit - self._budget.used
 
-    def admit(self, size: int) -> None:
-        """Raise unless there is room for so many more bytes."""
+    def check_room(self, size: int) -> None:
+        """Raise unless there is room for `size` more bytes."""
         self._budget.charge(size)
         self._budget.refund(size)
 
-    def ledger(self, device: int) -> Ledger:
+    def counter(self, device: int) -> MemoryCounter:
         """Return a device's counts."""
-        if device >= len(self._ledgers):
+        if device >= len(self._counters):
             raise InvalidArgumentError(f"this worker has no device CPU:{device}")
-        return self._ledgers[device]
+        return self._counters[device]
 
     def reserve(self, handle: int, size: int) -> None:
         """Make room for a tensor before it is allocated, until it is stored or released."""
@@ -136,25 +136,25 @@ class TensorStore:
 
     @contextlib.contextmanager
     def borrowed(self, size: int, device: int, *, reserved: int = 0) -> Iterator[None]:
-        """Count what a function holds while it runs, of which some is `reserved` already."""
+        """Count a function's working memory for a block. `reserved` bytes are charged already."""
         self._budget.charge(more := max(0, size - reserved))
-        self.ledger(device).add(size)
+        self.counter(device).add(size)
         try:
             yield
         finally:
-            self.ledger(device).remove(size)
+            self.counter(device).remove(size)
             self._budget.refund(more)
 
     def put(self, handle: int, array: Array, device: int) -> None:
         """Store a tensor, which nobody may change afterwards."""
-        ledger = self.ledger(device) if hasattr(array, "dtype") else self.functions
+        counter = self.counter(device) if hasattr(array, "dtype") else self.functions
         if handle in self._tensors:
             raise InvalidArgumentError(f"handle {handle} is in use")
         if (reserved := self._reserved.pop(handle, 0)) != array.nbytes:
             self._budget.refund(reserved)
             self._budget.charge(array.nbytes)
-        ledger.add(array.nbytes)
-        self._tensors[handle] = array, ledger
+        counter.add(array.nbytes)
+        self._tensors[handle] = array, counter
         if self._closed:
             self.release(handle)
 
@@ -163,13 +163,13 @@ class TensorStore:
         return isinstance(self.find(handle), np.ndarray) and is_private(lambda: self.get(handle))
 
     def hand_over(self, old: int, new: int) -> None:
-        """Make a tensor another handle's too. Its bytes count once, as the new one's."""
+        """Give a tensor a second handle. Its bytes count once, under the new one."""
         self.release(new)
         self._tensors[new] = self._tensors[old]
         self._tensors[old] = self.get(old), None
 
     def poison(self, handle: int, error: RingleaderError) -> None:
-        """Note that a tensor will never exist."""
+        """Store the error of the op that should have made a tensor."""
         self.release(handle)
         self._errors[handle] = error
 
@@ -192,9 +192,9 @@ class TensorStore:
     def release(self, handle: int) -> None:
         """Forget a handle, whatever became of its op."""
         if entry := self._tensors.pop(handle, None):
-            array, ledger = entry
-            if ledger:
-                ledger.remove(array.nbytes)
+            array, counter = entry
+            if counter:
+                counter.remove(array.nbytes)
                 self._budget.refund(array.nbytes)
         else:
             self._budget.refund(self._reserved.pop(handle, 0))

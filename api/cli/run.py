@@ -5,7 +5,7 @@ import sys
 import click
 
 from ringleader.cluster.config.environment import split_addresses
-from ringleader.launch import job, layout
+from ringleader.launch.job import addressing, launcher
 from ringleader.launch.local_cluster import MAX_WORKERS
 
 
@@ -22,7 +22,7 @@ from ringleader.launch.local_cluster import MAX_WORKERS
     "--hosts",
     metavar="A,B[:PORT],...",
     default="",
-    help=f"Every host. Each uses N + 1 ports from PORT, by default {layout.DEFAULT_PORT}.",
+    help=f"Every host. Each uses N + 1 ports from PORT, by default {addressing.DEFAULT_PORT}.",
 )
 @click.option(
     "--host-index", type=click.IntRange(0), metavar="I", help="This host's place in --hosts."
@@ -65,4 +65,6 @@ def run(
         raise click.UsageError(f"--host-index is {host_index}, but --hosts lists {len(names)}")
     if (min_size or 0) > (total := ranks * max(len(names), 1)):
         raise click.UsageError(f"--min-size is {min_size}, but the job has only {total} ranks")
-    sys.exit(job.run([script, *arguments], ranks, names, host_index or 0, max_restarts, min_size))
+    sys.exit(
+        launcher.run([script, *arguments], ranks, names, host_index or 0, max_restarts, min_size)
+    )

@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 from ringleader.cluster.rpc import forking
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import FailedPreconditionError
-from ringleader.core.locks import Future
+from ringleader.core.process.locks import Future
 
 T = TypeVar("T")
 
@@ -114,6 +114,12 @@ async def cancel(*tasks: asyncio.Future[Any]) -> None:
     for task in tasks:
         task.cancel()
     await asyncio.gather(*tasks, return_exceptions=True)
+
+
+def raise_if_cancelled() -> None:
+    """Restore a cancellation, which gRPC swallows if it meets a failing call."""
+    if (task := asyncio.current_task()) and task.cancelling():
+        raise asyncio.CancelledError
 
 
 def _reap(task: asyncio.Task[Any]) -> None:

@@ -13,7 +13,7 @@ from ringleader.collective.operations import arrays
 from ringleader.collective.operations.arrays import Prepared
 from ringleader.collective.operations.kinds import Kind
 from ringleader.collective.operations.planner import Planner
-from ringleader.core.conversion import to_array
+from ringleader.core.arrays.conversion import to_array
 from ringleader.core.dtypes import Array
 from ringleader.core.errors import InvalidArgumentError
 

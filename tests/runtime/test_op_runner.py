@@ -30,11 +30,10 @@ def op(number, generation, inputs=(0,), **fields):
 def run(*ops):
     """Return the store, and each failed op's error."""
     store, ended = TensorStore(1, Budget(1 << 30)), queue.SimpleQueue()
-    runner = OpRunner(
-        store, KernelContext("/job:w", ClientGroups(None), None, None, None), None, ended.put
-    )
+    context = KernelContext("/job:w", ClientGroups(None), None, None, None, store, None)
+    runner = OpRunner(context, ended.put)
     program = [word for n, (_, words) in enumerate(ops, 1) for word in (n, *words)]
-    runner.accept(Batch(ops=[form for form, _ in ops], program=program))
+    runner.accept(Batch(ops=[message for message, _ in ops], program=program))
     for _ in ops:
         ended.get(timeout=PATIENCE)
     runner.stop(CancelledError())
@@ -65,4 +64,4 @@ def test_an_independent_failure_drops_only_its_dependents():
     failing = op(1, 1, name="absent", independent=True)
     store, failures = run(failing, op(2, 1), op(3, 1, inputs=[1 << OUTPUT_BITS]))
     assert list(failures) == [1, 3]
-    assert store.ledger(0).usage == (8, 8, 1)
+    assert store.counter(0).usage == (8, 8, 1)

@@ -4,36 +4,36 @@ import asyncio
 from collections.abc import Iterator
 from typing import Any
 
-from ringleader.client.discovery import ClusterView
+from ringleader.client.discovery import DiscoveredCluster
 from ringleader.cluster.rpc.cluster_client import Busy, Reply
 from ringleader.collective.health import diagnosis
 from ringleader.collective.health.diagnosis import RankReport
-from ringleader.proto.cluster_pb2 import Description
-from ringleader.proto.recorder_pb2 import Activity, Call, Participant
+from ringleader.proto.cluster_pb2 import TaskDescription
+from ringleader.proto.recorder_pb2 import Activity, Call, RankStatus
 
 
-async def gather(view: ClusterView, timeout: float) -> dict[str, Any]:
+async def gather(view: DiscoveredCluster, timeout: float) -> dict[str, Any]:
     """Return the cluster's status."""
     replies, answers = await asyncio.gather(
         view.cluster_client.ask_all(view.peers.values(), timeout),
         diagnosis.inspect(view.cluster_client, view.peers.values(), timeout),
     )
     heard = dict(zip(view.peers, answers, strict=True))
-    described = [reply for reply in replies if isinstance(reply, Description)]
+    described = [reply for reply in replies if isinstance(reply, TaskDescription)]
     # Followers go on naming a dead leader for a while, so only a task's own word counts.
-    leader = next((reply for reply in described if reply.leader == reply.task), Description())
-    vacancies = (reply.vacancy for reply in described)
-    groups: dict[str, list[tuple[Participant, float]]] = {}
+    leader = next((reply for reply in described if reply.leader == reply.task), TaskDescription())
+    reasons = (reply.no_leader_reason for reply in described)
+    groups: dict[str, list[tuple[RankStatus, float]]] = {}
     for activity in answers:
         if isinstance(activity, Activity):
-            for member in activity.participants:
+            for member in activity.ranks:
                 groups.setdefault(member.group, []).append((member, activity.now))
     return {
         "leader": leader.task or None,
-        "vacancy": None if leader.task else next(filter(None, vacancies), None),
+        "vacancy": None if leader.task else next(filter(None, reasons), None),
         "term": leader.term or max((reply.term for reply in described), default=0),
         "tasks": [
-            _task(view, task, reply, leader.holdups.get(task))
+            _task(view, task, reply, leader.wait_reasons.get(task))
             for task, reply in zip(view.peers, replies, strict=True)
         ],
         "groups": [_group([member for member, _ in members]) for members in groups.values()],
@@ -41,9 +41,11 @@ async def gather(view: ClusterView, timeout: float) -> dict[str, Any]:
     }
 
 
-def _task(view: ClusterView, task: str, reply: Reply, holdup: str | None) -> dict[str, Any]:
+def _task(
+    view: DiscoveredCluster, task: str, reply: Reply, wait_reason: str | None
+) -> dict[str, Any]:
     entry = {"name": task, "address": view.spec.address(task)}
-    if not isinstance(reply, Description):
+    if not isinstance(reply, TaskDescription):
         problem = str(reply).removeprefix(f"{view.peers[task]}: ")
         return entry | {"alive": isinstance(reply, Busy), "problem": problem}
     return entry | {
@@ -58,11 +60,11 @@ def _task(view: ClusterView, task: str, reply: Reply, holdup: str | None) -> dic
         "filesystems": dict(sorted(reply.filesystems.items())),
         "clients": reply.clients,
         "queued_ops": reply.queued_ops,
-        "holdup": holdup,
+        "holdup": wait_reason,
     }
 
 
-def _group(members: list[Participant]) -> dict[str, Any]:
+def _group(members: list[RankStatus]) -> dict[str, Any]:
     first = members[0]
     return {
         "name": first.label,
@@ -75,7 +77,7 @@ def _group(members: list[Participant]) -> dict[str, Any]:
 
 
 def _pending(
-    members: list[tuple[Participant, float]], heard: dict[str, RankReport]
+    members: list[tuple[RankStatus, float]], heard: dict[str, RankReport]
 ) -> Iterator[dict[str, Any]]:
     """Give one entry for each collective that a group's members are in, and each message."""
     calls: dict[object, list[tuple[int, Call, float]]] = {}
@@ -92,7 +94,7 @@ def _pending(
     def state(rank: int) -> str:
         if (report := heard.get(group.tasks[rank])) is None:
             return "is in another cluster, and was not asked"
-        return diagnosis.whereabouts(report, group.group, rank)
+        return diagnosis.describe_activity(report, group.group, rank)
 
     for waiters in calls.values():
         _, call, waited = max(waiters, key=lambda waiter: waiter[2])

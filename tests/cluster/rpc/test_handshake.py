@@ -11,13 +11,13 @@ import grpc
 import pytest
 
 import ringleader as rl
-from ringleader.cluster.bootstrap.meeting import Meeting
-from ringleader.cluster.bootstrap.reception import Reception
+from ringleader.cluster.bootstrap.rendezvous_service import RendezvousService
+from ringleader.cluster.bootstrap.rendezvous_spec import RendezvousSpec
 from ringleader.cluster.config.settings import Settings
 from ringleader.cluster.rpc import handshake, loop
 from ringleader.cluster.rpc.handshake import Identity
-from ringleader.launch.layout import Layout
-from ringleader.launch.supervisor import Supervisor
+from ringleader.launch.job.addressing import JobAddresses
+from ringleader.launch.job.supervisor import Supervisor
 from tests.harness.certificates import Authority
 from tests.harness.processes import servers
 from tests.harness.waiting import PATIENCE
@@ -48,14 +48,14 @@ def hosts(address):
     """For each service that a worker lacks, the address of the process that has it."""
 
     async def receive():
-        meeting = Meeting("", "127.0.0.1", (0,), "job", 0, 2, one_host=True)
-        return Reception(meeting, "127.0.0.1", Settings(token=TOKEN))
+        rendezvous_spec = RendezvousSpec("", "127.0.0.1", (0,), "job", 0, 2, one_host=True)
+        return RendezvousService(rendezvous_spec, "127.0.0.1", Settings(token=TOKEN))
 
-    reception = loop.run(receive())
-    supervisor = Supervisor(Layout(["127.0.0.1:1"], None, ""), 1, arbitrates=True)
-    yield {"Rendezvous": f"127.0.0.1:{reception.port}", "Supervisor": supervisor.terms.address}
+    service = loop.run(receive())
+    supervisor = Supervisor(JobAddresses(["127.0.0.1:1"], None, ""), 1, elects=True)
+    yield {"Rendezvous": f"127.0.0.1:{service.port}", "Supervisor": supervisor.info.address}
     supervisor.close()
-    loop.run(reception.stop())
+    loop.run(service.stop())
 
 
 def greeting(token=TOKEN, version="2", oldest=None, **target):
