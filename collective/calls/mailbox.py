@@ -124,10 +124,8 @@ class Mailbox(Endpoint):
         (part,), _ = _incoming(room := arrays.writable(out))
         if part.unpacked and part.target is not None:
             part.target[...] = room  # A shorter message leaves the rest as it was.
-        envelope, limit = (
-            self._envelope(src, "src", tag),
-            None if timeout is None else seconds(timeout),
-        )
+        envelope = self._envelope(src, "src", tag)
+        limit = None if timeout is None else seconds(timeout)
         try:
             request = self.lane.start(
                 Purpose.RECEIVING, part, *envelope, limit, bool(async_op), True
@@ -136,7 +134,7 @@ class Mailbox(Endpoint):
                 return self.future_of(request, lambda _: _source_and_tag(request))
             self.wait(request)
         except BaseException as error:
-            self.disown(error)
+            self.abort_started_call(error)
             raise
         return _source_and_tag(request)
 
