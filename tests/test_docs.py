@@ -29,9 +29,13 @@ def prose_of(page):
     return re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
 
 
+def needs_of(example):
+    return [pytest.mark.peers] if "import torch" in example else []
+
+
 def blocks(language, pages):
     return [
-        pytest.param(text, id=f"{page.name}-{number}")
+        pytest.param(text, id=f"{page.name}-{number}", marks=needs_of(text))
         for page in pages
         for number, text in enumerate(code_in(page, language))
     ]

@@ -51,7 +51,7 @@ class _Report(NamedTuple):
 
 def patience(world: Group) -> float:
     """Return the timeout for a call that waits while some rank moves or stores the whole state."""
-    return max(world._member.timeout, _MIN_PATIENCE)
+    return max(world.timeout, _MIN_PATIENCE)
 
 
 def run(
@@ -252,7 +252,7 @@ class _Job:
     def _regroup(self) -> bool:
         """Join the next group. If there is none, save, and return False or raise."""
         world = self._world
-        timeout = world._member.timeout + _REGROUP_MARGIN
+        timeout = world.timeout + _REGROUP_MARGIN
         future = world.regroup(self._min_size, timeout=timeout, async_op=True)
         while concurrent.futures.wait([future], 0.1).not_done:
             if self._sigterm_at and time.monotonic() > self._sigterm_at + _HANDOVER_SECONDS:

@@ -6,7 +6,9 @@ except ModuleNotFoundError as _error:
     raise ModuleNotFoundError("ringleader.torch needs PyTorch: pip install torch") from _error
 
 from ringleader.torch._backend import create as _create
+from ringleader.torch._default_group import init, regroup
+from ringleader.torch._elastic import run_elastic
 
-__all__: list[str] = []
+__all__ = ["init", "regroup", "run_elastic"]
 
 _dist.Backend.register_backend("ringleader", _create, extended_api=True, devices=["cpu"])

@@ -25,7 +25,9 @@ def create(options: Any, backend_options: Any = None) -> ProcessGroup:
     timeout, ranks = options.timeout.total_seconds(), list(options.global_ranks_in_group)
     world = dist.group.WORLD if ranks else None
     try:
-        if isinstance(world, ProcessGroup):
+        if isinstance(backend_options, Group):
+            group = backend_options
+        elif isinstance(world, ProcessGroup):
             group = world.group.subgroup(ranks, name=f"torch {options.group_id}", timeout=timeout)
             group.timeout = timeout
         else:
