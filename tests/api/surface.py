@@ -41,7 +41,8 @@ INTRODUCTION = """# Reference
 
 `rl` is `ringleader` and `xp` is `ringleader.array`. Times are seconds. What this page lists keeps
 working in every later release, as do the [variables](clusters.md#settings) and the
-[torch backend](pytorch.md) and its [elastic calls](elastic.md#pytorch). Every other name is private. `make reference` writes the page from the
+[torch backend](pytorch.md) and its [elastic calls](elastic.md#pytorch).
+Every other name is private. `make reference` writes the page from the
 docstrings."""
 
 
