@@ -40,6 +40,16 @@ class Link(Protocol):
         """Release this end."""
 
 
+def join_prefix(buffers: list[Buffer], limit: int) -> bytes:
+    """Return the buffers' first `limit` bytes, or all if they have fewer."""
+    taken = []
+    for buffer in buffers:
+        taken.append(buffer[:limit])
+        if not (limit := limit - len(taken[-1])):
+            break
+    return b"".join(taken)
+
+
 class Doorbell:
     """Lets any thread end another's `poll`."""
 

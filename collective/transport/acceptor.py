@@ -142,13 +142,9 @@ class Acceptor:
 
 
 async def connect_tcp(
-    host: str,
-    port: int,
-    tickets: TicketPair,
-    files: tls.TLS | None = None,
-    certified_name: str = "",
+    host: str, port: int, tickets: TicketPair, files: tls.TLS | None = None, name: str = ""
 ) -> socket.socket:
-    """Connect to an acceptor over TCP, under TLS if given its files."""
+    """Connect to an acceptor over TCP, under TLS if given `files` and its certified `name`."""
     problem: OSError = ConnectionError(f"{host} has no address")
     for ip in await resolver.resolve(host):
         [(family, _, _, _, address)] = socket.getaddrinfo(
@@ -160,7 +156,7 @@ async def connect_tcp(
                 await _connect(connection, address)
                 if files:
                     context = tls.credentials(files).dialling
-                    connection = await _secure(connection, context, certified_name, on_failure)
+                    connection = await _secure(connection, context, name, on_failure)
                 connection.send(tickets.ticket)
                 _check_receipt(await _receive(connection, _RECEIPT_BYTES), tickets)
                 forking.dialled[connection] = Address(str(address[0]), port)

@@ -72,6 +72,6 @@ class ShmLink:
     receive = arm = send
 
     def close(self) -> None:
-        """See `Link.close`."""
+        """Close the socket, and unmap the ring now, whatever still refers to the link."""
         self._socket.close()
-        self.native = None  # Unmaps it now, whatever still refers to the link.
+        self.native = None

@@ -1,5 +1,6 @@
 """The `tcp` transport: a raw socket, straight from and into array memory."""
 
+# ruff: noqa: D102 (`Link` documents its methods)
 import array
 import contextlib
 import fcntl
@@ -37,40 +38,29 @@ def _is_granted(option: int, size: int) -> bool:
         return probe.getsockopt(socket.SOL_SOCKET, option) >= size
 
 
-def tune(connection: socket.socket) -> None:
-    """Make a connected socket ready to be a link."""
-    connection.setblocking(False)
-    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    for option, size in _BUFFERS.items() if _is_short(connection) else ():
-        if _is_granted(option, size):
-            connection.setsockopt(socket.SOL_SOCKET, option, size)
-
-
-def unacknowledged(connection: socket.socket) -> int:
-    """Return how many bytes the other host has yet to confirm, where the system can say."""
-    count = array.array("i", [0])
-    with contextlib.suppress(OSError, ValueError):
-        fcntl.ioctl(connection, termios.TIOCOUTQ, count)
-    return count[0]
-
-
 class TcpLink:
     """A `Link` over a connected socket."""
 
     transport = "tcp"
 
     def __init__(self, connection: socket.socket) -> None:
-        tune(connection)
-        self.native = connection.fileno(), None
+        connection.setblocking(False)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        for option, size in _BUFFERS.items() if _is_short(connection) else ():
+            if _is_granted(option, size):
+                connection.setsockopt(socket.SOL_SOCKET, option, size)
+        self.native: tuple[int, None] | None = connection.fileno(), None
         self._socket = connection
 
     @property
     def unsent(self) -> int:
-        """See `Link.unsent`."""
-        return unacknowledged(self._socket)
+        """The bytes that the other host has yet to acknowledge, where the system can say."""
+        count = array.array("i", [0])
+        with contextlib.suppress(OSError, ValueError):
+            fcntl.ioctl(self._socket, termios.TIOCOUTQ, count)
+        return count[0]
 
     def send(self, buffers: list[Buffer]) -> int:
-        """See `Link.send`."""
         try:
             return self._socket.sendmsg(buffers[:_MAX_BUFFERS])
         except BlockingIOError:
@@ -79,7 +69,6 @@ class TcpLink:
             raise EOFError from None
 
     def receive(self, into: memoryview) -> int:
-        """See `Link.receive`."""
         try:
             count = self._socket.recv_into(into)
         except BlockingIOError:
@@ -91,9 +80,7 @@ class TcpLink:
         return count
 
     def arm(self, reading: bool, writing: bool) -> tuple[int, int]:
-        """See `Link.arm`."""
         return self._socket.fileno(), select.POLLIN * reading | select.POLLOUT * writing
 
     def close(self) -> None:
-        """See `Link.close`."""
         self._socket.close()

@@ -70,13 +70,13 @@ class _TransferLane:
             header.tensor.CopyFrom(encoding.encode_layout(array))
         encoded = np.frombuffer(header.SerializeToString(), np.uint8)
         for each in [encoded] if array is None else [encoded, packed(array)]:
-            self._run(Purpose.SENDING, Part(message_plan(each.dtype), each), deadline)
+            self._run(Purpose.SENDING, each, deadline)
 
     def receive(
         self, deadline: Deadline, admit: Callable[[Transfer, int], None] | None = None
     ) -> tuple[Transfer, Array | None]:
         """`admit` is told a tensor's size before it is allocated, and may refuse it."""
-        length = self._receive_into(self._header_buffer, deadline, lenient=True).rows
+        length = self._run(Purpose.RECEIVING, self._header_buffer, deadline, lenient=True).rows
         try:
             header = Transfer.FromString(self._header_buffer[:length].tobytes())
         except DecodeError:
@@ -90,16 +90,12 @@ class _TransferLane:
             array = np.empty(shape, dtype)
         except ValueError:
             raise InvalidArgumentError(f"shape {shape} is too large") from None
-        self._receive_into(array, deadline)
+        self._run(Purpose.RECEIVING, array, deadline)
         return header, array
 
-    def _receive_into(self, array: Array, deadline: Deadline, *, lenient: bool = False) -> Request:
-        part = Part(message_plan(array.dtype), None, array)
-        return self._run(Purpose.RECEIVING, part, deadline, lenient)
-
-    def _run(
-        self, purpose: Purpose, part: Part, deadline: Deadline, lenient: bool = False
-    ) -> Request:
+    def _run(self, purpose: int, data: Array, deadline: Deadline, lenient: bool = False) -> Request:
+        source, target = (data, None) if purpose == Purpose.SENDING else (None, data)
+        part = Part(message_plan(data.dtype), source, target)
         request = self.lane.start(purpose, part, self.peer, 0, deadline.remaining, False, lenient)
         match request.wait(math.inf):
             case Outcome.DONE:
@@ -238,9 +234,8 @@ class TransferClient:
 
     def upload(self, connection: str, handle: int, device: int, array: Array) -> None:
         """Store a tensor under a new handle."""
-        self._ask(
-            Transfer(connection=connection, handle=handle, device=device), array, Deadline(None)
-        )
+        request = Transfer(connection=connection, handle=handle, device=device)
+        self._ask(request, array, Deadline(None))
 
     def close(self, reason: RingleaderError) -> None:
         """End every transfer with `reason`. Call it on the loop."""

@@ -23,10 +23,6 @@ class Transport:
     # If its links come through the acceptor, the families of their sockets.
     families: tuple[socket.AddressFamily, ...] = ()
 
-    def missing(self) -> str:
-        """Say why this process cannot use it, if it cannot."""
-        return ""
-
     async def dial(self, stream: ControlStream, offer: Offer, settings: Settings) -> Link:
         """Return the dialler's end, or raise OSError to have the next transport tried."""
         raise NotImplementedError
@@ -42,9 +38,6 @@ class Transport:
 
 class _SharedMemory(Transport):
     families = (socket.AF_UNIX,)
-
-    def missing(self) -> str:
-        return "" if native_core.AVAILABLE else native_core.MISSING
 
     async def dial(self, stream: ControlStream, offer: Offer, settings: Settings) -> Link:
         if offer.host != host_id():
@@ -98,8 +91,7 @@ _TABLE: dict[str, Transport] = {"shm": _SharedMemory(), "tcp": _Tcp(), "grpc": _
 
 def usable(settings: Settings) -> dict[str, Transport]:
     """Return the transports that this process may use and has, fastest first."""
-    found = {name: _TABLE[name] for name in settings.transports if not _TABLE[name].missing()}
-    if not found:
-        name = settings.transport
-        raise FailedPreconditionError(f"cannot use {name}: {_TABLE[name].missing()}")
-    return found
+    names = [name for name in settings.transports if name != "shm" or native_core.AVAILABLE]
+    if not names:
+        raise FailedPreconditionError(f"cannot use shm: {native_core.MISSING}")
+    return {name: _TABLE[name] for name in names}

@@ -3,6 +3,7 @@
 It copies several times, but needs only the worker's one port.
 """
 
+# ruff: noqa: D102 (`Link` documents its methods)
 import collections
 import concurrent.futures
 from collections.abc import Callable, Coroutine
@@ -10,7 +11,7 @@ from typing import Any
 
 from ringleader.cluster.rpc import loop
 from ringleader.collective.engine.header import Buffer
-from ringleader.collective.engine.link import Doorbell
+from ringleader.collective.engine.link import Doorbell, join_prefix
 from ringleader.proto.data_plane_pb2 import Frame
 
 _CHUNK_BYTES = 1 << 20
@@ -36,20 +37,16 @@ class TunnelLink:
         self._ended = False
 
     def send(self, buffers: list[Buffer]) -> int:
-        """See `Link.send`. Bytes count as sent once gRPC has written them, so exiting is safe."""
+        """Bytes count as sent once gRPC has written them, so exiting is safe."""
         if self._writing is None:
             if self._ended:
                 raise EOFError
             if self._sent - self._credited + _CHUNK_BYTES > _WINDOW_BYTES:
                 return 0
-            chunk, room = [], _CHUNK_BYTES
-            for buffer in buffers:
-                chunk.append(buffer[:room])
-                if not (room := room - len(chunk[-1])):
-                    break
-            self._writing_bytes = _CHUNK_BYTES - room
-            self._sent += self._writing_bytes
-            self._writing = loop.submit(self._write(Frame(data=b"".join(chunk))))
+            chunk = join_prefix(buffers, _CHUNK_BYTES)
+            self._writing_bytes = len(chunk)
+            self._sent += len(chunk)
+            self._writing = loop.submit(self._write(Frame(data=chunk)))
             self._writing.add_done_callback(lambda _: self._bell.ring())
         if not self._writing.done():
             return 0
@@ -59,7 +56,6 @@ class TunnelLink:
         return self._writing_bytes
 
     def receive(self, into: memoryview) -> int:
-        """See `Link.receive`."""
         ended = self._ended  # Read first: a last chunk may arrive between the two tests.
         if not self._backlog:
             if ended:
@@ -79,11 +75,9 @@ class TunnelLink:
         return count
 
     def arm(self, reading: bool, writing: bool) -> tuple[int, int]:
-        """See `Link.arm`."""
         return self._bell.arm()
 
     def close(self) -> None:
-        """See `Link.close`."""
         self._ended = True
         # On the loop, which is the only thread that rings.
         loop.call_soon(self._bell.close)
