@@ -88,9 +88,8 @@ class Algorithms:
         if self._has_board:
             return tuning.SHM_INLINE_BYTES // (1 if splits else min(self._size - 1, 4))
         received = tuning.SHM_INLINE_BYTES if self._uses_shm else tuning.INLINE_BYTES
-        return (
-            received // max(self._size - 1, 1) * (self._size if splits and self._is_direct else 1)
-        )
+        per_peer = received // max(self._size - 1, 1)
+        return per_peer * self._size if splits and self._is_direct else per_peer
 
     def all_reduce(self, wide: bool) -> list[Option]:
         """Reduce into every output."""
@@ -200,11 +199,6 @@ class Algorithms:
         if self._is_hierarchical or not self._reduces_directly:
             hosts = self._hosts if self._is_hierarchical else [[r] for r in range(size)]
             return hierarchical.all_reduce(rank, hosts, wide, has_output)
-        results, receivers = OUTPUT.shares(size), range(size) if root is None else [root]
-        return direct.reduce(
-            rank,
-            INPUT.shares(size),
-            results if has_output else None,
-            receivers,
-            self._segment_for_each,
-        )
+        results = OUTPUT.shares(size) if has_output else None
+        receivers = range(size) if root is None else [root]
+        return direct.reduce(rank, INPUT.shares(size), results, receivers, self._segment_for_each)

@@ -24,11 +24,6 @@ class Tree(NamedTuple):
     parent: int | None
     children: Mapping[int, Sequence[int]]
 
-    @property
-    def descendants(self) -> list[int]:
-        """Every rank below this one."""
-        return [rank for subtree in self.children.values() for rank in subtree]
-
 
 def star(rank: int, size: int, root: int) -> Tree:
     """Every rank is the root's child."""

@@ -13,11 +13,7 @@ from ringleader.collective.engine import dtype_names
 from ringleader.collective.engine.lanes import Lane, Outcome, Purpose, Record, Request
 from ringleader.collective.health import recorder
 from ringleader.collective.mesh.mesh import Mesh, Traffic
-from ringleader.core.errors import (
-    CancelledError,
-    FailedPreconditionError,
-    RingleaderError,
-)
+from ringleader.core.errors import CancelledError, FailedPreconditionError, RingleaderError
 
 _CLOSED = "the group is closed"
 

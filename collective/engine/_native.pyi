@@ -3,7 +3,7 @@
 from typing import Any
 
 from ringleader.collective.engine.lanes import CollectiveLane, MessageLane
-from ringleader.core.dtypes import Array, DType
+from ringleader.core.dtypes import Array
 
 def Collectives(owner: Any, rank: int, size: int, timeout: float, /) -> CollectiveLane: ...
 def Messages(owner: Any, rank: int, size: int, timeout: float, /) -> MessageLane: ...
@@ -27,9 +27,6 @@ def find_kernel(dtype: str, op: str, /) -> int:
 
 def parse_frame(data: bytes, ranks: int, /) -> tuple[tuple[int, ...], bytes, int] | None:
     """Return the header, layout and row size that a lane would read, or None if it would refuse."""
-
-def view_memory(owner: Any, address: int, shape: tuple[int, ...], dtype: DType, /) -> Array:
-    """Return a contiguous array over memory that lasts as long as `owner` does."""
 
 def fingerprint(arrays: tuple[Any, ...], writable: bool, /) -> bytes | None:
     """Return bytes that stand for the arrays' dtypes and shapes.

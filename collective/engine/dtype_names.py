@@ -59,11 +59,9 @@ def decode(name: bytes) -> DType:
 def _bytes_in_fields(dtype: DType) -> int:
     if dtype.subdtype:
         return _bytes_in_fields(dtype.subdtype[0]) * math.prod(dtype.subdtype[1])
-    return (
-        sum(_bytes_in_fields(dtype[name]) for name in dtype.names)
-        if dtype.names
-        else dtype.itemsize
-    )
+    if dtype.names:
+        return sum(_bytes_in_fields(dtype[name]) for name in dtype.names)
+    return dtype.itemsize
 
 
 def _describe(dtype: DType) -> Any:
@@ -90,12 +88,10 @@ def _describe(dtype: DType) -> Any:
 
 def _build(description: Any) -> DType:
     match description:
+        case str() if _OTHER.fullmatch(description):
+            return np.dtype(description)
         case str():
-            return (
-                np.dtype(description)
-                if _OTHER.fullmatch(description)
-                else dtypes.named(description)
-            )
+            return dtypes.named(description)
         case [element, [*shape]]:
             return np.dtype((_build(element), tuple(shape)))
         case {"fields": [*fields], "itemsize": int(itemsize)}:

@@ -3,11 +3,9 @@
 try:
     from ringleader.collective.engine import _native as native
 except ImportError:
-    AVAILABLE = False
     native = None  # type: ignore[assignment]
-else:
-    AVAILABLE = True
 
 __all__ = ["AVAILABLE", "MISSING", "native"]
 
+AVAILABLE = native is not None
 MISSING = "ringleader has no native core, which needs Linux and a C compiler at install time"

@@ -1,5 +1,6 @@
 """A `Plan` is what a lane needs to know of one kind of call, and a `Part` holds a call's arrays."""
 
+import dataclasses
 import functools
 import hashlib
 from collections.abc import Sequence
@@ -33,6 +34,7 @@ class Choice(NamedTuple):
     in_place_code: bytes | None = None
 
 
+@dataclasses.dataclass(eq=False)
 class Plan:
     """One kind of call on one dtype, at any shape.
 
@@ -41,27 +43,19 @@ class Plan:
     runs.
     """
 
-    def __init__(
-        self,
-        signature: bytes,
-        flags: int,
-        dtype: DType | None,
-        *,
-        root: int = 0,
-        reduction: Reduction | None = None,
-        inline_bytes: int = 0,
-        choices: Sequence[Choice] = (),
-    ) -> None:
-        self.signature = signature
-        self.digest = int.from_bytes(hashlib.sha256(signature).digest()[:8], "little")
-        self.flags = flags
-        self.dtype = dtype
-        self.dtype_name = b"" if dtype is None else dtype_names.encode(dtype)
-        self.root = root
-        self.reduction = reduction
-        self.identity = reduction.identity() if reduction and flags & EXCLUSIVE else b""
-        self.inline_bytes = inline_bytes
-        self.choices = tuple(choices)
+    signature: bytes
+    flags: int
+    dtype: DType | None
+    root: int = 0
+    reduction: Reduction | None = None
+    inline_bytes: int = 0
+    choices: Sequence[Choice] = ()
+
+    def __post_init__(self) -> None:
+        self.digest = int.from_bytes(hashlib.sha256(self.signature).digest()[:8], "little")
+        self.dtype_name = b"" if self.dtype is None else dtype_names.encode(self.dtype)
+        reduction = self.reduction
+        self.identity = reduction.identity() if reduction and self.flags & EXCLUSIVE else b""
 
     @functools.cached_property
     def native(self) -> Any:
@@ -69,7 +63,7 @@ class Plan:
         core, reduction = native_core.native, self.reduction
         return core.Plan(
             *(self.signature, self.digest, self.flags, self.root, self.dtype, self.dtype_name),
-            *(self.inline_bytes, self.choices),
+            *(self.inline_bytes, tuple(self.choices)),
             core.find_kernel(self.dtype_name.decode(), reduction.op) if reduction else -1,
             reduction.reduce_raw if reduction else None,
             reduction.wide.itemsize if reduction else 1,

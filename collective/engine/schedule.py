@@ -8,7 +8,7 @@ second of four shares of the input", and gets its address and length only when a
 import enum
 import struct
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 INSTRUCTION = struct.Struct("<6i")
 
@@ -147,21 +147,19 @@ Schedule: TypeAlias = Iterator[Instruction]
 
 def among(ranks: Sequence[int], schedule: Iterable[Instruction]) -> Schedule:
     """Run an algorithm on some of a group's ranks, which it knows by their place in `ranks`."""
+
+    def renumbered(each: Any) -> Any:
+        has_peer = isinstance(each, Send | Receive | From)
+        return each._replace(peer=ranks[each.peer]) if has_peer else each
+
     for each in schedule:
         match each:
-            case Send() | Receive():
-                yield each._replace(peer=ranks[each.peer])
             case Reduce():
-                yield each._replace(
-                    operands=[
-                        From(ranks[o.peer], o.wide) if isinstance(o, From) else o
-                        for o in each.operands
-                    ]
-                )
+                yield each._replace(operands=[*map(renumbered, each.operands)])
             case Loop():
                 yield each._replace(body=among(ranks, each.body))
             case _:
-                yield each
+                yield renumbered(each)
 
 
 def compile_schedule(schedule: Iterable[Instruction], itemsize: int) -> bytes:

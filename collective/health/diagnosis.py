@@ -22,9 +22,8 @@ async def inspect(
 ) -> list[RankReport]:
     """Ask several tasks at once what their ranks are doing."""
     method, request = SERVICE.methods_by_name["Inspect"], InspectRequest()
-    return list(
-        await asyncio.gather(*(cluster_client.query(p, method, request, timeout) for p in peers))
-    )
+    queries = [cluster_client.query(peer, method, request, timeout) for peer in peers]
+    return list(await asyncio.gather(*queries))
 
 
 async def find_stragglers(
@@ -97,7 +96,6 @@ def describe_activity(report: RankReport, group: str, rank: int) -> str:
 
 
 def _name_call(call: Call) -> str:
-    """Name a call in a message."""
     if not call.HasField("number"):
         return call.signature
     if call.number == 0:

@@ -1,6 +1,7 @@
 """The flight recorder: what each rank is doing, and the last calls that any made."""
 
 import collections
+import dataclasses
 import logging
 import operator
 import sys
@@ -33,14 +34,11 @@ def _format_call(record: Record) -> str:
     if record.purpose == Purpose.COLLECTIVE:
         layout = Layout.parse(record.layout) if record.layout else None
         return signatures.spell(record.signature, layout, record.rows)
-    name = {
-        Purpose.SENDING: "send(dst",
-        Purpose.RECEIVING: "recv(src",
-        Purpose.PROBING: "probe(src",
-    }
+    names = {Purpose.SENDING: "send", Purpose.RECEIVING: "recv", Purpose.PROBING: "probe"}
+    role = "dst" if record.purpose == Purpose.SENDING else "src"
     rank = "ANY" if record.peer < 0 else record.peer
     tag = "ANY" if record.number_or_tag is None else record.number_or_tag
-    return f"{name[Purpose(record.purpose)]}={rank}, tag={tag})"
+    return f"{names[Purpose(record.purpose)]}({role}={rank}, tag={tag})"
 
 
 def name_call(record: Record) -> str:
@@ -52,17 +50,15 @@ def name_call(record: Record) -> str:
     return f"call {record.number_or_tag}, {_format_call(record)},"
 
 
+@dataclasses.dataclass(eq=False, slots=True, weakref_slot=True)
 class RecordedCall:
     """One call: a lane's record of it, or else its name. `ended` is None while it runs."""
 
-    __slots__ = ("__weakref__", "began", "call", "ended", "error", "label")
-
-    def __init__(self, label: str, call: Record | str, began: float, ended: float | None) -> None:
-        self.label = label
-        self.call = call
-        self.began = began
-        self.ended = ended
-        self.error = ""
+    label: str
+    call: Record | str
+    began: float
+    ended: float | None = None
+    error: str = ""
 
     def end(self, error: BaseException | None = None) -> None:
         """Note that the call is over."""
@@ -100,15 +96,15 @@ class FlightRecorder:
         # The lane for collectives, and then the one for messages.
         self.lanes: list[Lane] = []
         self._task = task
-        # The key is True for the lane for messages, and False for the other.
-        self._latest_failures: dict[bool, RecordedCall] = {}
+        # One for each of `lanes`.
+        self._latest_failures: list[RecordedCall | None] = [None, None]
 
     def add(self, record: Record) -> RecordedCall:
         """Record a call that has failed. End the entry once the reason is known."""
-        entry = RecordedCall(self.label, record, record.began, None)
+        entry = RecordedCall(self.label, record, record.began)
         if record.began:
             self._task.history.append(entry)
-            self._latest_failures[record.purpose != Purpose.COLLECTIVE] = entry
+            self._latest_failures[0 if record.purpose == Purpose.COLLECTIVE else 1] = entry
         return entry
 
     def successes(self) -> list[RecordedCall]:
@@ -133,10 +129,10 @@ class FlightRecorder:
             status.epoch = self.epoch
         pending = self.pending()
         # A call that has timed out still waits, while the others are asked what they are doing.
-        for index, lane in enumerate(self.lanes):
-            if (entry := self._latest_failures.get(bool(index))) and entry.ended is None:
+        for lane, entry in zip(self.lanes, self._latest_failures, strict=False):
+            if entry and entry.ended is None:
                 pending.append((entry, lane.failure()[3]))
-        failure = self._latest_failures.get(False)
+        failure = self._latest_failures[0]
         status.pending.extend(entry.encode(ranks) for entry, ranks in pending)
         ended = [self._entry(fields) for lane in self.lanes[:1] for fields in lane.records(1)]
         calls = [*status.pending, *(each.encode() for each in filter(None, [*ended, failure]))]
@@ -160,7 +156,7 @@ class TaskRecorder:
 
     def begin(self, label: str, name: str) -> RecordedCall:
         """Record the start of something that is no group's call, such as a regroup."""
-        entry = RecordedCall(label, name, time.monotonic(), None)
+        entry = RecordedCall(label, name, time.monotonic())
         self.history.append(entry)
         return entry
 
@@ -179,11 +175,9 @@ class TaskRecorder:
     def _latest(self, recorders: list[FlightRecorder]) -> list[RecordedCall]:
         """Return the last calls to end, and those that are still pending."""
         successes = (entry for each in recorders for entry in each.successes())
-        entries = sorted(
-            [*self.history.copy(), *self.closed_history.copy(), *successes], key=_began
-        )
+        ended = sorted([*self.history.copy(), *self.closed_history.copy(), *successes], key=_began)
         pending = (entry for each in recorders for entry, _ in each.pending())
-        return sorted([*entries[-CAPACITY:], *pending], key=_began)
+        return sorted([*ended[-CAPACITY:], *pending], key=_began)
 
 
 def log_stalls(task: str, ranks: Iterable[RankStatus], interval: float) -> None:

@@ -227,47 +227,26 @@ PyObject *array_around(PyObject *owner, char **memory, const layout *of, uint64_
     return (PyObject *)array;
 }
 
-PyObject *py_view_memory(PyObject *module, PyObject *const *args, Py_ssize_t count) {
-    if (count != 4 || !PyTuple_Check(args[2]) || PyTuple_GET_SIZE(args[2]) > MAX_NDIM ||
-        !PyArray_DescrCheck(args[3]))
-        return refuse("wrong arguments");
-    npy_intp shape[MAX_NDIM];
-    int ndim = PyTuple_GET_SIZE(args[2]);
-    for (int axis = 0; axis < ndim; axis++)
-        shape[axis] = PyLong_AsSsize_t(PyTuple_GET_ITEM(args[2], axis));
-    void *memory = PyLong_AsVoidPtr(args[1]);
-    if (PyErr_Occurred()) return NULL;
-    PyObject *array = PyArray_NewFromDescr(&PyArray_Type, (PyArray_Descr *)Py_NewRef(args[3]), ndim,
-                                           shape, NULL, memory, NPY_ARRAY_WRITEABLE, NULL);
-    if (array && PyArray_SetBaseObject((PyArrayObject *)array, Py_NewRef(args[0])) < 0)
-        Py_CLEAR(array);
-    return array;
-}
-
 /* ---- Dicts of arrays, for which a loop in Python would cost more than the call ---- */
 
-static bool are_numbers(PyObject *arrays, int flags) {
-    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(arrays); i++) {
-        PyArrayObject *array = (PyArrayObject *)PyTuple_GET_ITEM(arrays, i);
-        if (!PyArray_CheckExact(array) || !PyArray_ISNOTSWAPPED(array) ||
-            !PyArray_CHKFLAGS(array, flags) ||
-            !(PyArray_ISNUMBER(array) || PyArray_ISUSERDEF(array)))
-            return false;
-    }
-    return true;
+static bool holds_numbers(PyArrayObject *array, int flags) {
+    return PyArray_CheckExact(array) && PyArray_ISNOTSWAPPED(array) &&
+           PyArray_CHKFLAGS(array, flags) && (PyArray_ISNUMBER(array) || PyArray_ISUSERDEF(array));
 }
 
 PyObject *py_fingerprint(PyObject *module, PyObject *const *args, Py_ssize_t count) {
     if (count != 2 || !PyTuple_Check(args[0])) return refuse("wrong arguments");
     PyObject *arrays = args[0];
-    if (!are_numbers(arrays, args[1] == Py_True ? NPY_ARRAY_CARRAY : 0)) Py_RETURN_NONE;
     size_t words = 0;
-    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(arrays); i++)
-        words += 2 + PyArray_NDIM((PyArrayObject *)PyTuple_GET_ITEM(arrays, i));
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(arrays); i++) {
+        PyArrayObject *array = piece_at(arrays, i);
+        if (!holds_numbers(array, args[1] == Py_True ? NPY_ARRAY_CARRAY : 0)) Py_RETURN_NONE;
+        words += 2 + PyArray_NDIM(array);
+    }
     PyObject *print = PyBytes_FromStringAndSize(NULL, words * sizeof(npy_intp));
     npy_intp *word = print ? (npy_intp *)PyBytes_AS_STRING(print) : NULL;
     for (Py_ssize_t i = 0; print && i < PyTuple_GET_SIZE(arrays); i++) {
-        PyArrayObject *array = (PyArrayObject *)PyTuple_GET_ITEM(arrays, i);
+        PyArrayObject *array = piece_at(arrays, i);
         *word++ = PyArray_TYPE(array);
         *word++ = PyArray_NDIM(array);
         for (int axis = 0; axis < PyArray_NDIM(array); axis++) *word++ = PyArray_DIM(array, axis);

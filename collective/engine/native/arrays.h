@@ -41,6 +41,5 @@ char *allocate_array(size_t bytes);
 /* Returns an array that has taken over `*memory`. `owner.decode_dtype` reads the dtype's name. */
 PyObject *array_around(PyObject *owner, char **memory, const layout *of, uint64_t rows);
 
-PyObject *py_view_memory(PyObject *module, PyObject *const *args, Py_ssize_t count);
 PyObject *py_fingerprint(PyObject *module, PyObject *const *args, Py_ssize_t count);
 PyObject *py_empty_like(PyObject *module, PyObject *arrays);

@@ -307,15 +307,14 @@ static void release(lane *lane) {
     release_scratch(self, 0);
     board_unmap(&self->board);
     Py_CLEAR(self->pattern);
-    void *owned[] = {self->frames,
-                     self->outgoing,
-                     self->operands,
-                     self->input_copy,
-                     self->registers.data,
-                     self->scratches,
-                     self->own_descriptor.data,
-                     self->counts.data};
-    for (size_t i = 0; i < sizeof owned / sizeof *owned; i++) free(owned[i]);
+    free(self->frames);
+    free(self->outgoing);
+    free(self->operands);
+    free(self->input_copy);
+    free(self->registers.data);
+    free(self->scratches);
+    free(self->own_descriptor.data);
+    free(self->counts.data);
     memset(&self->hops, 0, sizeof *self - offsetof(collectives, hops));
 }
 

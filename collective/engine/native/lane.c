@@ -239,11 +239,6 @@ static PyObject *Lane_pending(lane *self, PyObject *argument) {
     return requests;
 }
 
-static PyObject *Lane_next_finished(lane *self, PyObject *unused) {
-    request *r = lane_next_finished(self);
-    return r ? (PyObject *)r : Py_NewRef(Py_None);
-}
-
 PyObject *list_ranks(const lane *self, const bool *marks) {
     PyObject *ranks = PyList_New(0);
     for (int rank = 0; ranks && rank < self->size; rank++) {

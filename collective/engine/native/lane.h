@@ -157,5 +157,5 @@ void lane_enforce_deadlines(lane *self, double time);
 bool start_progress_thread(lane *self);
 void stop_progress_thread(lane *self);
 
-/* With the GIL alone. Waits for a request that Python must hear of, or returns NULL once closed. */
-request *lane_next_finished(lane *self);
+/* With the GIL alone. Waits for a request that Python must hear of, or returns None once closed. */
+PyObject *Lane_next_finished(lane *self, PyObject *unused);

@@ -1,5 +1,4 @@
-/* Doubly linked lists whose pointers live inside their items, and which are circular, as Linux's.
- */
+/* Circular, doubly linked lists whose pointers live inside their items, like Linux's. */
 #pragma once
 
 #include <stdbool.h>

@@ -141,7 +141,6 @@ static PyModuleDef definition = {
             {"board_memory", py_board_memory, METH_VARARGS},
             {"find_kernel", py_find_kernel, METH_VARARGS},
             {"parse_frame", py_parse_frame, METH_VARARGS},
-            FAST_METHOD("view_memory", py_view_memory),
             FAST_METHOD("fingerprint", py_fingerprint),
             {"empty_like", py_empty_like, METH_O},
             {NULL},

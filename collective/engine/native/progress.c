@@ -78,7 +78,7 @@ void stop_progress_thread(lane *self) {
     Py_DECREF(self);
 }
 
-request *lane_next_finished(lane *self) {
+PyObject *Lane_next_finished(lane *self, PyObject *unused) {
     request *r = NULL;
     Py_BEGIN_ALLOW_THREADS
     acquire(self);
@@ -90,6 +90,7 @@ request *lane_next_finished(lane *self) {
     }
     lane_unlock(self);
     Py_END_ALLOW_THREADS
-    if (r) lane_record(self, r);
-    return r;
+    if (!r) Py_RETURN_NONE;
+    lane_record(self, r);
+    return (PyObject *)r;
 }

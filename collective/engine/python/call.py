@@ -141,9 +141,8 @@ class _Collective:
         if counts := descriptor.counts:
             return range(start := sum(counts[:receiver]), start + counts[receiver])
         each, extra = divmod(header.rows, self._size)
-        return range(
-            start := receiver * each + min(receiver, extra), start + each + (receiver < extra)
-        )
+        start = receiver * each + min(receiver, extra)
+        return range(start, start + each + (receiver < extra))
 
     def _rows(self, sender: int, receiver: int) -> int:
         return len(self._share(sender, receiver)) if self._sends_to(sender, receiver) else 0

@@ -51,10 +51,8 @@ class Collectives(Lane):
         return sorted(self._receives or self._sends)
 
     def _advance(self) -> bool:
-        if (
-            lost := self._sends.keys() & self._write_closed
-            or self._receives.keys() & self._read_closed
-        ):
+        unsendable = self._sends.keys() & self._write_closed
+        if lost := unsendable or self._receives.keys() & self._read_closed:
             self._fail(Outcome.LINK_CLOSED, min(lost))
         is_filling = any(rank in self._waiting.fill for rank in self._receives)
         if is_filling or (self._waiting.flush and self._sends) or not self._pending:

@@ -253,10 +253,9 @@ class Lane:
         for queues, closed in directions:
             for rank in queues.keys() & self._links.keys() - closed:
                 link, buffers = self._links[rank], queues[rank]
+                is_sending = queues is self._sends
                 try:
-                    count = (
-                        link.send(buffers) if queues is self._sends else link.receive(buffers[0])
-                    )
+                    count = link.send(buffers) if is_sending else link.receive(buffers[0])
                 except EOFError:
                     closed.add(rank)
                     return True

@@ -289,10 +289,8 @@ class Messages(Lane):
     def _missing_rank(self, request: Request) -> int | None:
         """Return a rank that has left, and without which a request cannot finish."""
         if request.purpose == Purpose.SENDING:
-            gone = self._write_closed | (
-                set() if request.matched else self._left | self._read_closed
-            )
-            return request.peer if request.peer in gone else None
+            has_left = not request.matched and request.peer in self._left | self._read_closed
+            return request.peer if has_left or request.peer in self._write_closed else None
         outlasts_sender = request.purpose == Purpose.PROBING and request.lenient
         # A receive that nobody is waiting for may yet be cancelled.
         if outlasts_sender or not (request.awaited or request.matched):

@@ -45,7 +45,6 @@ def unpack(part: Part) -> None:
 def _places(whole: Array | None, pieces: tuple[Array, ...] | None) -> list[tuple[Array, Array]]:
     if whole is None or not pieces:
         return []
-    places = np.split(
-        whole.reshape(-1), np.cumsum([piece.size for piece in pieces[:-1]], dtype=int)
-    )
+    ends = np.cumsum([piece.size for piece in pieces])
+    places = np.split(whole.reshape(-1), ends[:-1])
     return [(each, place.reshape(each.shape)) for each, place in zip(pieces, places, strict=True)]
