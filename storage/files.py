@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from ringleader.cluster.config.settings import StorageSettings
 from ringleader.storage import progress, urls
-from ringleader.storage.filesystems.backend import Backend, Reader, explained
+from ringleader.storage.filesystems.backend import Reader, explained
 from ringleader.storage.filesystems.block_cache import BlockCache
 from ringleader.storage.filesystems.identity import FileId
 from ringleader.storage.filesystems.local import LocalBackend
@@ -18,7 +18,7 @@ _CHUNK_BYTES = 8 << 20
 
 
 class Files:
-    """Calls each URL's `Backend`. A worker's instance is `confined` to its data roots."""
+    """Calls each URL's backend. A worker's instance is `confined` to its data roots."""
 
     def __init__(self, settings: StorageSettings, *, confined: bool) -> None:
         self.cache = BlockCache(settings.block_size, settings.cache_size, settings.staleness)
@@ -27,7 +27,10 @@ class Files:
 
     @contextlib.contextmanager
     def reading(self, url: Url, *, cached: bool = False, revision: int = 0) -> Iterator[Reader]:
-        """Open a file for a block, whose failures then name it."""
+        """Open a file for a block, whose failures then name it.
+
+        A new `revision` means that the file was written since it was last opened.
+        """
         with self._backend("read", url) as (backend, resolved):
             reader = backend.open(resolved, cached=cached, revision=revision)
             with contextlib.closing(reader):
@@ -80,7 +83,7 @@ class Files:
             return backend.find(resolved)
 
     def remove(self, url: Url, names: Iterable[str]) -> None:
-        """Remove some of what `find` gave, in order."""
+        """Remove files that `find` named, in order, ignoring those that are gone already."""
         with self._backend("remove files from", url) as (backend, resolved):
             backend.remove(resolved, names)
 
@@ -93,7 +96,7 @@ class Files:
         return progress.shown(f"{verb} {url}", total)
 
     @contextlib.contextmanager
-    def _backend(self, verb: str, url: Url) -> Iterator[tuple[Backend, Url]]:
+    def _backend(self, verb: str, url: Url) -> Iterator[tuple[LocalBackend | RemoteBackend, Url]]:
         with explained(verb, url):
             url = url if self._roots is None else urls.confine(url, self._roots)
             yield self._remote if url.scheme else LocalBackend(), url

@@ -11,6 +11,8 @@ from ringleader.core.text import listing, quoted
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+._-]*)://(.*)", re.DOTALL)
 _SECRETS = re.compile(r"(?<=://)[^/@\s]*@|(?<=\?)[^\s'\"]+")
+# A NUL, or a surrogate, which UTF-8 cannot encode.
+_NOT_TEXT = re.compile(r"[\0\ud800-\udfff]")
 _MAX_LENGTH = 4096
 
 
@@ -26,7 +28,7 @@ class Url(NamedTuple):
         text = os.fspath(url) if isinstance(url, os.PathLike) else url
         if not isinstance(text, str):
             raise InvalidTypeError(f"a URL is a string or a path, not a {type(url).__name__}")
-        if not text or len(text) > _MAX_LENGTH or "\0" in text or not _is_text(text):
+        if not text or len(text) > _MAX_LENGTH or _NOT_TEXT.search(text):
             raise InvalidArgumentError(f"{quoted(without_secrets(text))} is not a path or a URL")
         # Java, and so Spark and Hadoop, write a file's URL with one slash.
         match = _SCHEME.fullmatch(re.sub(r"(?i)^file:/(?!/)", "file:///", text))
@@ -57,10 +59,6 @@ class Url(NamedTuple):
 
     def __str__(self) -> str:
         return quoted(without_secrets(self.whole) if self.scheme else self.path, 400)
-
-
-def _is_text(text: str) -> bool:
-    return text.encode(errors="ignore").decode() == text
 
 
 def without_secrets(text: str) -> str:

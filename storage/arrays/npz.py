@@ -1,5 +1,6 @@
 """.npz files, which are zip archives of .npy files. `zipfile` reads and writes the archive."""
 
+# ruff: noqa: D102 (`Reader` documents its methods)
 import contextlib
 import io
 import os
@@ -20,8 +21,11 @@ _MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
 # The last two fields of an entry's local header: the lengths of what comes before its data.
 _LOCAL_HEADER = struct.Struct("<26xHH")
 _ENCRYPTED = 0x1
+# Only with deflate does `zipfile` limit how much it unpacks at once.
+_COMPRESSIONS = zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED
 _MAX_KEY_BYTES = 65000
 _CHUNK_BYTES = 8 << 20
+_DAMAGE = zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, ValueError, OverflowError
 
 
 def is_archive(start: bytes) -> bool:
@@ -70,14 +74,7 @@ def open_entry(reader: Reader, key: str | None) -> Iterator["EntryReader"]:
                 yield found
     except RingleaderError:
         raise
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        EOFError,
-        NotImplementedError,
-        ValueError,
-        OverflowError,
-    ) as error:
+    except _DAMAGE as error:
         raise DataLossError(f"{reader.url} is damaged: {printable(str(error)[:200])}") from None
 
 
@@ -86,10 +83,7 @@ class EntryReader:
 
     def __init__(self, whole: Reader, archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> None:
         self.is_compressed = entry.compress_type != zipfile.ZIP_STORED
-        # Only with deflate does `zipfile` limit how much it unpacks at once.
-        if entry.flag_bits & _ENCRYPTED or (
-            self.is_compressed and entry.compress_type != zipfile.ZIP_DEFLATED
-        ):
+        if entry.flag_bits & _ENCRYPTED or entry.compress_type not in _COMPRESSIONS:
             raise InvalidArgumentError(
                 "it is encrypted, or compressed in a way that NumPy's is not"
             )
@@ -104,7 +98,6 @@ class EntryReader:
         return offset + _LOCAL_HEADER.size + int(sum(lengths))
 
     def read_into(self, offset: int, space: memoryview, within: range | None = None) -> None:
-        """See `Reader.read_into`."""
         if space:
             self._stream.seek(offset)
         for at in range(0, len(space), _CHUNK_BYTES):
@@ -120,7 +113,6 @@ class EntryReader:
             pass
 
     def close(self) -> None:
-        """See `Reader.close`."""
         self._stream.close()
 
 

@@ -95,9 +95,8 @@ class Catalogue:
     def steps(self) -> list[int]:
         """Return the complete steps, in order. It lists every file."""
         attempts = complete(_attempts(self.files.find(self.folder)))
-        return sorted(
-            {each.step for each in attempts if self._is_shown(each.step, each.generation)}
-        )
+        shown = {each.step for each in attempts if self._is_shown(each.step, each.generation)}
+        return sorted(shown)
 
     def attempts(self, step: int) -> Attempts:
         """List a step's attempts as they are now."""
@@ -120,10 +119,6 @@ class Catalogue:
         """Return the last complete attempt of the highest step that has one."""
         return next(filter(None, map(self.last_complete, self.candidates)), None)
 
-    def is_linked(self, attempt: Attempt) -> bool:
-        """Whether an attempt is behind a symbolic link, and so belongs to another run."""
-        return self.names.get(attempt.step_folder, False)
-
     def new_attempt(self, step: int) -> Attempt:
         """Name an attempt that will take the place of any before it."""
         generation = self._generation + self.names.get(_step_folder(step, self._generation), False)
@@ -139,7 +134,8 @@ class Catalogue:
 
     def remove(self, attempt: Attempt) -> None:
         """Remove an attempt, manifest first, so that a partial one never looks complete."""
-        if not self.is_linked(attempt):
+        # One that is behind a symbolic link belongs to another run.
+        if not self.names.get(attempt.step_folder):
             names = sorted(self.contents(attempt), key=lambda name: name != manifest.NAME)
             # Removing any local name also removes the folder, if that is empty.
             names = names or ([] if self.folder.scheme else [manifest.NAME])

@@ -1,8 +1,8 @@
 """Tells a save that is running from one that was killed.
 
 A save's lock file names its process. Where the filesystem can, the process also holds a lock on it,
-which the kernel gives up however the process ends. It excludes nobody, since
-each attempt has its own.
+which the kernel gives up however the process ends. The lock only shows that the process is alive:
+each attempt has its own, so nobody ever waits for one.
 """
 
 import contextlib

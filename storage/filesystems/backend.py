@@ -1,8 +1,8 @@
-"""What ringleader needs of a filesystem, and how its failures are worded."""
+"""What the local and the remote backend share: what a reader does, and how failures are worded."""
 
 import contextlib
 import errno
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Protocol
 
 from ringleader.core import errors
@@ -36,28 +36,6 @@ class Reader(Protocol):
 
     def close(self) -> None:
         """Raise if the file changed while it was read, where that can be known."""
-
-
-class Backend(Protocol):
-    """A filesystem."""
-
-    def open(self, url: Url, *, cached: bool = False, revision: int = 0) -> Reader:
-        """Open a file. A new `revision` means that it was written since it was last opened."""
-
-    def full_name(self, url: Url) -> str:
-        """Return `FileId.path`, whether or not there is such a file."""
-
-    def write(self, url: Url, chunks: Iterable[bytes | memoryview]) -> None:
-        """Make a file appear whole or not at all, and return once it is durable."""
-
-    def children(self, url: Url) -> dict[str, bool]:
-        """Return the names directly in a folder, and whether each is a symbolic link."""
-
-    def find(self, url: Url) -> dict[str, int]:
-        """Return the size of each file under a folder, by its path from there."""
-
-    def remove(self, url: Url, names: Iterable[str]) -> None:
-        """Remove files that `find` named, in order, ignoring those that are gone already."""
 
 
 @contextlib.contextmanager

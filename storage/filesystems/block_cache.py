@@ -41,7 +41,8 @@ class BlockCache:
         self._clock = clock
         self._lock = threading.Lock()
         self._files: dict[Hashable, dict[int, _CacheBlock]] = {}
-        self._recent = collections.OrderedDict[tuple[Hashable, int], None]()
+        # The size of each block that has come, least recently used first.
+        self._recent = collections.OrderedDict[tuple[Hashable, int], int]()
         self._signatures: dict[Hashable, Hashable] = {}
         self._pruner: threading.Thread | None = None
         self._closed = threading.Event()
@@ -92,13 +93,6 @@ class BlockCache:
             for file in list(self._files):
                 self._drop(file)
 
-    def prune(self) -> None:
-        """Drop every file that has a stale block."""
-        with self._lock:
-            for file, blocks in list(self._files.items()):
-                if any(map(self._is_stale, blocks.values())):
-                    self._drop(file)
-
     def close(self) -> None:
         """Drop everything, and end the thread that prunes."""
         self._closed.set()
@@ -123,13 +117,12 @@ class BlockCache:
                     block.data, block.fetched_at = data, self._clock()
                 # A block that was dropped during its fetch must not be put back.
                 if self._files.get(file, {}).get(start) is block:
-                    self._keep(file, start, len(data), missed)
+                    self._keep(file, start, len(data))
         return data
 
-    def _keep(self, file: Hashable, start: int, size: int, is_new: bool) -> None:
-        self.size += size * is_new
-        self._recent[file, start] = None
-        self._recent.move_to_end((file, start))
+    def _keep(self, file: Hashable, start: int, size: int) -> None:
+        self.size += size - self._recent.pop((file, start), 0)
+        self._recent[file, start] = size
         ends_early = size < self.block_size and any(
             later > start and block.data is not None for later, block in self._files[file].items()
         )
@@ -145,8 +138,10 @@ class BlockCache:
 
     def _keep_pruning(self) -> None:
         while not self._closed.wait(_PRUNING_SECONDS):
-            self.prune()
             with self._lock:
+                for file, blocks in list(self._files.items()):
+                    if any(map(self._is_stale, blocks.values())):
+                        self._drop(file)
                 if not self._recent:
                     self._pruner = None
                     return
@@ -156,9 +151,8 @@ class BlockCache:
         return block.data is not None and 0 < self.staleness < age
 
     def _evict(self, file: Hashable, start: int) -> None:
-        block = self._files[file].pop(start)
-        if self._recent.pop((file, start), False) is None:
-            self.size -= len(block.data or b"")
+        del self._files[file][start]
+        self.size -= self._recent.pop((file, start), 0)
         if not self._files[file]:
             del self._files[file]
 

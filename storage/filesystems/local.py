@@ -1,5 +1,6 @@
 """Local files, with the calls that fsspec leaves out: fsync, reading in place, and mapping."""
 
+# ruff: noqa: D102 (`Files` and `Reader` document these methods)
 import contextlib
 import errno
 import mmap
@@ -18,7 +19,7 @@ _READ_BYTES = 64 << 20
 
 
 class LocalReader:
-    """See `Reader`."""
+    """A `Reader` of a local file."""
 
     def __init__(self, url: Url) -> None:
         self.url = url
@@ -36,7 +37,6 @@ class LocalReader:
             raise InvalidArgumentError(f"{url} is not a file")
 
     def read_into(self, offset: int, space: memoryview, within: range | None = None) -> None:
-        """See `Reader.read_into`."""
         while space:
             if not (count := os.preadv(self._descriptor, [space[:_READ_BYTES]], offset)):
                 raise DataLossError(f"{self.url} is cut short at byte {offset:,}")
@@ -48,7 +48,6 @@ class LocalReader:
         return mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ)
 
     def close(self) -> None:
-        """See `Reader.close`."""
         try:
             status = os.fstat(self._descriptor)
         finally:
@@ -58,14 +57,12 @@ class LocalReader:
 
 
 class LocalBackend:
-    """See `Backend`."""
+    """The local filesystem."""
 
     def open(self, url: Url, *, cached: bool = False, revision: int = 0) -> LocalReader:
-        """See `Backend.open`."""
         return LocalReader(url)
 
     def full_name(self, url: Url) -> str:
-        """See `Backend.full_name`."""
         return repr(os.path.realpath(url.path))
 
     def write(self, url: Url, chunks: Iterable[bytes | memoryview]) -> None:
@@ -90,7 +87,6 @@ class LocalBackend:
         _sync(folder)
 
     def children(self, url: Url) -> dict[str, bool]:
-        """See `Backend.children`."""
         try:
             with os.scandir(url.path) as entries:
                 return {entry.name: entry.is_symlink() for entry in entries}
@@ -102,7 +98,6 @@ class LocalBackend:
             return {}
 
     def find(self, url: Url) -> dict[str, int]:
-        """See `Backend.find`."""
         sizes = {}
         for folder, _, names in os.walk(url.path, onerror=_unless_gone, followlinks=True):
             for path in (os.path.join(folder, name) for name in names):

@@ -1,5 +1,6 @@
 """Every other filesystem, through fsspec. Its plugins do the retries and the paging."""
 
+# ruff: noqa: D102 (`Files` and `Reader` document these methods)
 import os
 import time
 import urllib.parse
@@ -59,14 +60,13 @@ def _read_range(url: Url, start: int, end: int) -> bytes:
 
 
 class RemoteBackend:
-    """See `Backend`. A cached file's version is checked again only after `trust` seconds."""
+    """Remote filesystems. A cached file's version is checked again only after `trust` seconds."""
 
     def __init__(self, cache: BlockCache, trust: float) -> None:
         self.cache, self._trust = cache, trust
         self._known: dict[Url, tuple[int, _FileInfo]] = {}
 
     def open(self, url: Url, *, cached: bool = False, revision: int = 0) -> "RemoteReader":
-        """See `Backend.open`."""
         seen, info = self._known.get(url, (None, None)) if cached else (None, None)
         if info is None or seen != revision or time.monotonic() - info.seen_at > self._trust:
             info = _look_up(url)
@@ -79,7 +79,6 @@ class RemoteBackend:
         return RemoteReader(url, file, info, self if cached else None)
 
     def full_name(self, url: Url) -> str:
-        """See `Backend.full_name`."""
         return f"{url} in process {os.getpid()}" if url.is_private else str(url)
 
     def forget(self, url: Url) -> None:
@@ -87,7 +86,6 @@ class RemoteBackend:
         self._known.pop(url, None)
 
     def write(self, url: Url, chunks: Iterable[bytes | memoryview]) -> None:
-        """See `Backend.write`."""
         try:
             uploads.write(url, chunks)
         finally:
@@ -99,7 +97,7 @@ class RemoteBackend:
 
 
 class RemoteReader:
-    """See `Reader`. Cache blocks start where a read does, so no byte outside it is fetched."""
+    """A `Reader` whose cache blocks start where a read does, so no byte outside it is fetched."""
 
     def __init__(
         self, url: Url, file: FileId, info: _FileInfo, caching: RemoteBackend | None
@@ -113,7 +111,6 @@ class RemoteReader:
         self.advance: progress.Advance = progress.ignore
 
     def read_into(self, offset: int, space: memoryview, within: range | None = None) -> None:
-        """See `Reader.read_into`."""
         cache = self._caching.cache if self._caching and self._info.conclusive else None
         window = range(offset, offset + len(space))
         if cache is None or not cache.takes(len(space)):

@@ -62,7 +62,7 @@ def call(url: Url, action: Callable[[Any, str], T], *, repeatable: bool = True) 
         return action(filesystem, path)
     except Exception as error:
         failure = failures.diagnose(error, from_gcs=filesystem is not None and url.scheme in GCS)
-        if filesystem is None or not keeps_connection or failures.is_from_server(failure):
+        if filesystem is None or not keeps_connection or isinstance(failure, failures.ANSWERS):
             raise failure from None
         plugin.clear_instance_cache()
         if not repeatable:

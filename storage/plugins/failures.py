@@ -24,7 +24,8 @@ _BAD_CREDENTIALS = {
     "google.auth.exceptions.DefaultCredentialsError",
     "paramiko.ssh_exception.AuthenticationException",
 }
-_ANSWERS = (
+# A diagnosed failure of these kinds shows that the connection itself works.
+ANSWERS = (
     FileNotFoundError,
     FileExistsError,
     IsADirectoryError,
@@ -54,16 +55,6 @@ def diagnose(error: Exception, *, from_gcs: bool = False) -> Exception:
     if isinstance(error, ImportError):
         return FailedPreconditionError(f"its plugin lacks a dependency: {error}")
     return error
-
-
-def is_missing(error: FileNotFoundError) -> bool:
-    """Whether the file is really missing. Some plugins raise this for any failure."""
-    return isinstance(diagnose(error), FileNotFoundError)
-
-
-def is_from_server(failure: Exception) -> bool:
-    """Whether a diagnosed failure shows that the connection itself works."""
-    return isinstance(failure, _ANSWERS)
 
 
 def _hidden_by(error: Exception) -> Exception | None:

@@ -29,7 +29,7 @@ def children(url: Url) -> dict[str, bool]:
 
 
 def find(url: Url) -> dict[str, int]:
-    """See `Backend.find`."""
+    """Return the size of each file under a folder, by its path from there."""
 
     def sizes(filesystem: Any, path: str) -> dict[str, int]:
         folder = path.rstrip("/") + "/"
@@ -53,7 +53,8 @@ def _entries(filesystem: Any, path: str) -> list[Info]:
     try:
         found = filesystem.ls(path, detail=True)
     except FileNotFoundError as error:
-        if not failures.is_missing(error):
+        # Some plugins raise this for any failure.
+        if not isinstance(failures.diagnose(error), FileNotFoundError):
             raise
         return []
     return [info for info in found if info["name"].rstrip("/") != path.rstrip("/")]
@@ -94,7 +95,7 @@ def make_parent(filesystem: Any, path: str) -> None:
 
 
 def remove(url: Url, names: Iterable[str]) -> None:
-    """See `Backend.remove`. On a file server, also remove the folders that this empties."""
+    """Remove files in order, and on a file server also the folders that this empties."""
     names = list(names)  # A retry goes through them again.
 
     def remove_each(filesystem: Any, path: str) -> None:
