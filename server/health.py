@@ -25,10 +25,8 @@ class Health:
         self._servicer = health.aio.HealthServicer()
         self._listener = control_plane.listener
         install = functools.partial(health_pb2_grpc.add_HealthServicer_to_server, self._servicer)
-        control_plane.listener.mount_open(_HEALTH, install)
-        control_plane.listener.mount(
-            _REFLECTION, any_version=True, ServerReflectionInfo=self._reflect
-        )
+        self._listener.mount_open(_HEALTH, install)
+        self._listener.mount(_REFLECTION, any_version=True, ServerReflectionInfo=self._reflect)
         # Kubernetes's probes cannot speak TLS, so they may have a port of their own.
         self._probes = None
         if port := control_plane.settings.health_port:

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
 
 import click
 
@@ -14,10 +13,8 @@ from ringleader.cluster.config.tls import TLS
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import NotFoundError, PermissionDeniedError
 
-F = TypeVar("F", bound=Callable[..., Any])
 
-
-def options(command: F) -> F:
+def options(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command the `address` and `timeout` that `find` takes."""
     timeout = click.option(
         "--timeout",

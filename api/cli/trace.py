@@ -1,6 +1,5 @@
 """`ringleader trace`: every task's flight recorder as one timeline, in Chrome's JSON format."""
 
-import asyncio
 import json
 import time
 from collections.abc import Iterator
@@ -12,7 +11,6 @@ from ringleader.cli import target
 from ringleader.client.discovery import DiscoveredCluster
 from ringleader.cluster.rpc import channels, loop
 from ringleader.collective.health.recorder import SERVICE
-from ringleader.core.errors import RingleaderError
 from ringleader.proto.recorder_pb2 import Activity, Call, InspectRequest
 
 _INSPECT = SERVICE.methods_by_name["Inspect"]
@@ -42,39 +40,28 @@ def trace(address: str, timeout: float, output: IO[str]) -> None:
     Give any worker's ADDRESS, or the PID of a worker or of what started it: `run`, `up` or a
     program with a LocalCluster.
     """
-    view = target.find(address, timeout)
-    answers = dict(zip(view.peers, loop.run(_fetch_all(view, timeout)), strict=True))
+    cluster = target.find(address, timeout)
+    fetches = {task: loop.submit(_fetch(cluster, task, timeout)) for task in cluster.peers}
     records = {}
-    for task, answer in answers.items():
-        if isinstance(answer, RingleaderError):
-            click.echo(f"ringleader: no record from {answer}", err=True)
-        else:
-            records[task] = answer
+    for task, fetch in fetches.items():
+        try:
+            records[task] = fetch.result()
+        except channels.STREAM_ERRORS as error:
+            click.echo(f"ringleader: no record from {cluster.peers[task].explain(error)}", err=True)
     json.dump({"traceEvents": list(_events(records)), "displayTimeUnit": "ms"}, output)
     calls = sum(len(record.activity.history) for record in records.values())
-    click.echo(f"{calls} calls from {len(records)} of {len(answers)} tasks", err=True)
+    click.echo(f"{calls} calls from {len(records)} of {len(fetches)} tasks", err=True)
 
 
-async def _fetch_all(
-    view: DiscoveredCluster, timeout: float
-) -> list[_TaskRecord | RingleaderError]:
-    return await asyncio.gather(*(_fetch(view, peer, timeout) for peer in view.peers.values()))
-
-
-async def _fetch(
-    view: DiscoveredCluster, peer: channels.Peer, timeout: float
-) -> _TaskRecord | RingleaderError:
-    async with channels.Channel(peer, view.me, view.settings) as channel:
-        try:
-            activity = await channel.call(_INSPECT, InspectRequest(history=True), timeout=timeout)
-            clocks = []
-            for _ in range(_CLOCK_READINGS):
-                asked = time.monotonic()
-                theirs = (await channel.call(_INSPECT, InspectRequest(), timeout=timeout)).now
-                answered = time.monotonic()
-                clocks.append(_Clock(answered - asked, (asked + answered) / 2 - theirs))
-        except channels.STREAM_ERRORS as error:
-            return peer.explain(error)
+async def _fetch(cluster: DiscoveredCluster, task: str, timeout: float) -> _TaskRecord:
+    async with channels.Channel(cluster.peers[task], cluster.me, cluster.settings) as channel:
+        activity = await channel.call(_INSPECT, InspectRequest(history=True), timeout=timeout)
+        clocks = []
+        for _ in range(_CLOCK_READINGS):
+            asked = time.monotonic()
+            theirs = (await channel.call(_INSPECT, InspectRequest(), timeout=timeout)).now
+            answered = time.monotonic()
+            clocks.append(_Clock(answered - asked, (asked + answered) / 2 - theirs))
     return _TaskRecord(activity, min(clocks))
 
 

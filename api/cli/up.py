@@ -46,10 +46,8 @@ def up(workers: int) -> None:
             print(cluster.token, file=token_file, flush=True)
             path = shlex.quote(os.path.abspath(token_file.name))
             lines.append(f"  export RINGLEADER_TOKEN=$(cat {path})")
-        lines.append(f"  ringleader status {addresses[0]}")
-        lines.append(
-            f"""  python -c 'import ringleader as rl; print(rl.connect("{addresses[0]}").tasks)'"""
-        )
+        program = f'import ringleader as rl; print(rl.connect("{addresses[0]}").tasks)'
+        lines += [f"  ringleader status {addresses[0]}", f"  python -c '{program}'"]
         signal.signal(signal.SIGTSTP, lambda *_: cluster._suspend())
         # A blocked standard output must not keep us from noticing a signal.
         writer = StreamWriter(

@@ -29,10 +29,9 @@ def _option(name: str, meaning: str, **details: Any) -> Callable[[Any], Any]:
 @_option("--task", "This worker's place in --cluster.", type=click.IntRange(0), metavar="I")
 @_option("--job", "The job's name in --cluster.  [default: worker]", metavar="NAME")
 @_option("--lease", "Elect through this Kubernetes Lease.", metavar="[NAMESPACE/]NAME")
-@click.option(
+@_option(
     "--import",
-    "imports",
-    help="A module or .py file that registers ops. May be repeated.",
+    "A module or .py file that registers ops. May be repeated.",
     metavar="MODULE",
     multiple=True,
 )
@@ -77,9 +76,7 @@ def _option(name: str, meaning: str, **details: Any) -> Callable[[Any], Any]:
     "For standard error.  [default: text]",
     type=click.Choice(logs.FORMATS, case_sensitive=False),
 )
-def worker(
-    server_def: str | None, cluster: str | None, imports: tuple[str, ...], **flags: Any
-) -> None:
+def worker(server_def: str | None, cluster: str | None, **flags: Any) -> None:
     """Run one worker until SIGTERM or Ctrl-C.
 
     Each option has a variable, such as RINGLEADER_SERVER_DEF. The token itself comes only from
@@ -88,6 +85,7 @@ def worker(
     """
     if server_def and (cluster or flags["task"] is not None or flags["job"]):
         raise click.UsageError("--server-def cannot be combined with --cluster, --task or --job")
+    imports = flags.pop("import")
     if flags["token_file"]:
         os.environ.pop("RINGLEADER_TOKEN", None)
     flags["data_root"] = StorageSettings.join_roots(flags["data_root"]) or None

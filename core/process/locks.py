@@ -74,7 +74,8 @@ class Condition:
 class Future(concurrent.futures.Future[T]):
     """A standard future whose state is under our `Condition`.
 
-    The base class is told only the outcome, which `wait` and `as_completed` read from it.
+    Every method of the base class takes an unsafe lock, so we keep the state ourselves. The base
+    class is told only the outcome, which `wait` and `as_completed` read from it.
     """
 
     def __init__(self) -> None:

@@ -142,7 +142,7 @@ class TaggedOutput:
         self._own.feed(message.encode(errors="backslashreplace") + b"\n")
 
     def close(self, hurry: Callable[[], bool]) -> None:
-        """See `StreamWriter.close`."""
+        """Wait until the output has been read, but only briefly once `hurry()`."""
         for target in dict.fromkeys([self._out, self._err]):
             target.writer.close(hurry)
             self._print_warnings()
