@@ -32,9 +32,10 @@ class TracedValue(Value):
     """An output of a node. Without a `trace` it only describes an input."""
 
     def __init__(
-        self, spec: Spec, device: Device, trace: Trace | None = None, edge: Edge | None = None
+        self, spec: Spec, device: Device, trace: Trace | None = None, *, is_cell: bool = False
     ) -> None:
-        self.spec, self.device, self.trace, self.edge = spec, device, trace, edge
+        self.spec, self.device, self.trace = spec, device, trace
+        self.accesses = {} if is_cell else None
 
     def usable(self) -> NoReturn:
         """Refuse to be an input of an op that is to run now."""
@@ -74,7 +75,7 @@ class Trace:
         self.exported: dict[Value, str] = {}
 
     def note_read(self, base: Mutable) -> None:
-        """Note a read."""
+        """Note that the function reads a tensor, if that is from outside."""
         if base.trace is not self:
             self.read.add(base)
 
@@ -118,9 +119,8 @@ class Trace:
         if value.device is None or self.owns(value):
             return value
         if value not in self.captured:
-            self.captured[value] = self.parameter(
-                value, "variable" if value.is_cell else "captured"
-            )
+            name = "variable" if value.is_cell else "captured"
+            self.captured[value] = self.parameter(value, name)
         return self.captured[value]
 
     def add(
@@ -153,15 +153,14 @@ class Trace:
         site = self.site or calling_line()
         edges = [self._edge(self.own(value), devices[0], site) for value in inputs]
         node = self.builder.add(op, edges, attributes, devices, site, outputs=specs, name=name)
-        return [
-            TracedValue(spec, node.devices[position], self, Edge(node.name, position))
-            for position, spec in enumerate(specs)
-        ]
+        outputs = [TracedValue(spec, node.devices[i], self) for i, spec in enumerate(specs)]
+        for output, edge in zip(outputs, node.edges, strict=True):
+            output.edge = edge
+        return outputs
 
     def _edge(self, value: Value, device: Device, site: str) -> Edge:
         if value.edge:
             return value.edge
         constant = {"value": value.array}
-        return Edge(
-            self.builder.add(ops.constant, [], constant, [device], site, outputs=[value.spec]).name
-        )
+        node = self.builder.add(ops.constant, [], constant, [device], site, outputs=[value.spec])
+        return Edge(node.name)

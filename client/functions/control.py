@@ -7,9 +7,9 @@ from typing import Any
 from ringleader.client.dispatch.scopes import scope
 from ringleader.client.dispatch.trace import TracedValue
 from ringleader.client.dispatch.values import Value
-from ringleader.client.functions import control_nodes, packing
+from ringleader.client.functions import packing
 from ringleader.client.functions.concrete import call_once
-from ringleader.client.functions.replay import replay
+from ringleader.client.functions.replay import add_control, loosen
 from ringleader.client.functions.tracing import Traced, trace
 from ringleader.client.tensors import nests
 from ringleader.client.tensors.operands import scalar_dtype
@@ -18,7 +18,8 @@ from ringleader.core.dtypes import is_string
 from ringleader.core.errors import InvalidArgumentError, InvalidTypeError
 from ringleader.core.graphs import ops
 from ringleader.core.graphs.graph import Graph
-from ringleader.core.ops import Spec, manipulation
+from ringleader.core.ops import Spec
+from ringleader.core.ops.manipulation import astype
 from ringleader.core.text import quoted
 
 
@@ -54,6 +55,9 @@ def while_loop(cond: Callable[..., Any], body: Callable[..., Any], loop_vars: An
         (tensor_of(x) if isinstance(x, Tensor) else asarray(x))._value for x in nests.flatten(form)
     ]
 
+    def run_condition(*values: Value) -> Any:
+        return cond(*nests.fill(form, map(Tensor, values)))
+
     def run_body(*values: Value) -> list[Any]:
         result = body(*nests.fill(form, map(Tensor, values)))
         bare = len(form) == 1 and not (isinstance(result, list | tuple) and len(result) == 1)
@@ -61,12 +65,7 @@ def while_loop(cond: Callable[..., Any], body: Callable[..., Any], loop_vars: An
 
     likes = start
     while True:
-        test = trace(
-            "condition",
-            lambda *xs: cond(*nests.fill(form, map(Tensor, xs))),
-            likes,
-            to_tensors=True,
-        )
+        test = trace("condition", run_condition, likes, to_tensors=True)
         after = trace("body", run_body, likes, captures=test.captures, to_tensors=True)
         _check_alike("while_loop's body", [*map(Tensor, likes)], after.result)
         looser = [_covering(*pair) for pair in zip(likes, after.returned, strict=True)]
@@ -75,12 +74,11 @@ def while_loop(cond: Callable[..., Any], body: Callable[..., Any], loop_vars: An
         likes = looser
 
     _check_decider("while_loop's condition", test.result, "b")
-    homes = _homes(
-        [[leaf.device for x in each for leaf in x.leaves()] for each in (start, after.returned)]
-    )
+    ends = (start, after.returned)
+    homes = _homes([[leaf.device for x in each for leaf in x.leaves()] for each in ends])
     graphs = [_placed(test.graph, homes, []), _placed(after.graph, homes, homes)]
     operands = packing.unpack([*start, *after.captures])
-    outputs = control_nodes.add(ops.while_loop, graphs, [], operands, replay)
+    outputs = add_control(ops.while_loop, graphs, [], operands)
     return nests.fill(loop_vars, map(Tensor, packing.pack(start, outputs)))
 
 
@@ -100,7 +98,7 @@ def _branch(name: str, index: Tensor, kinds: str, branches: Sequence[Callable[[]
     homes = _homes([[*map(each.graph.device, each.graph.outputs)] for each in traces])
     graphs = [_placed(each.graph, [], homes) for each in traces]
     operands = packing.unpack(traces[-1].captures)
-    outputs = control_nodes.add(ops.case, graphs, deciders, operands, replay)
+    outputs = add_control(ops.case, graphs, deciders, operands)
     tensors = map(Tensor, packing.pack(first.returned, outputs))
     return nests.fill(first.result, [next(tensors) if isinstance(x, Tensor) else x for x in form])
 
@@ -123,15 +121,10 @@ def _with_numbers_like(everyone: Sequence[Traced], own: Traced) -> Traced:
             continue
         if scalar_dtype(value.dtype.type(1).item(), model.dtype) == model.dtype:
             spec, ends = Spec(model.dtype, ()), {leaf.edge.node for leaf in value.leaves()}
-            cast = {
-                "op": manipulation.astype.name,
-                "attributes": {"dtype": spec.dtype},
-                "outputs": (spec,),
-            }
+            cast = {"op": astype.name, "attributes": {"dtype": spec.dtype}, "outputs": (spec,)}
             graph = graph.replace(nodes=[n.replace(**cast) if n.name in ends else n for n in graph])
-            leaves[position] = Tensor(
-                value.with_leaves(TracedValue(spec, x.device) for x in value.leaves())
-            )
+            parts = (TracedValue(spec, x.device) for x in value.leaves())
+            leaves[position] = Tensor(value.with_leaves(parts))
     return own._replace(graph=graph, result=nests.fill(own.result, leaves))
 
 
@@ -145,11 +138,8 @@ def _check_decider(what: str, x: Any, kinds: str) -> None:
 def _outline(x: Any) -> Any:
     if not isinstance(x, Tensor):
         return x
-    return (
-        x.device if x._value.device.custom else None,
-        x.dtype,
-        [v.spec.ndim for v in x._value.leaves()],
-    )
+    custom = x.device if x._value.device.custom else None
+    return custom, x.dtype, [leaf.spec.ndim for leaf in x._value.leaves()]
 
 
 def _check_alike(what: str, expected: Sequence[Any], found: Sequence[Any]) -> None:
@@ -167,9 +157,7 @@ def _specs(values: Sequence[Value]) -> list[Any]:
 
 def _covering(before: Value, after: Value) -> Value:
     pairs = zip(before.leaves(), after.leaves(), strict=True)
-    return before.with_leaves(
-        TracedValue(control_nodes.loosen(a.spec, b.spec), a.device) for a, b in pairs
-    )
+    return before.with_leaves(TracedValue(loosen(a.spec, b.spec), a.device) for a, b in pairs)
 
 
 def _homes(choices: Sequence[Sequence[Any]]) -> list[Any]:
@@ -181,6 +169,5 @@ def _placed(graph: Graph, inputs: Sequence[Any], outputs: Sequence[Any]) -> Grap
     """Move the first inputs, and the outputs, which are copies and may be made anywhere."""
     homes = dict(zip(graph.inputs, inputs, strict=False))
     homes.update(zip((edge.node for edge in graph.outputs), outputs, strict=False))
-    return graph.replace(
-        nodes=[n.replace(devices=(homes[n.name],)) if n.name in homes else n for n in graph]
-    )
+    moved = (n.replace(devices=(homes[n.name],)) if n.name in homes else n for n in graph)
+    return graph.replace(nodes=moved)
