@@ -174,12 +174,11 @@ class Context:
         """Have no task start this executor's later ops until all have finished its earlier ones."""
         seconds(timeout)
         if members := tuple(device for device in self._devices.remote if device.cpu == 0):
-            dispatch(
-                collective_ops.barrier, [], {"devices": members, "options": (), "timeout": timeout}
-            )
+            call = {"devices": members, "options": (), "timeout": timeout}
+            dispatch(collective_ops.barrier, [], call)
 
     def update_cluster(self, spec: Any, *, timeout: float | None = 20) -> None:
-        """Change which workers this context uses, and no other context's view.
+        """Change which workers this context uses, and leave other contexts as they are.
 
         `spec` is a ClusterSpec, its dict, or anything with a `.spec`. New tasks must answer within
         `timeout`, or nothing changes. Tasks that stay keep their tensors. Before any is removed,

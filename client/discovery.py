@@ -15,7 +15,8 @@ from ringleader.cluster.config import environment, formats
 from ringleader.cluster.config.address import Address
 from ringleader.cluster.config.settings import Settings
 from ringleader.cluster.config.spec import ClusterSpec, blame, decode_spec, whole_number
-from ringleader.cluster.rpc import channels, loop
+from ringleader.cluster.rpc import loop
+from ringleader.cluster.rpc.channels import Peer
 from ringleader.cluster.rpc.cluster_client import (
     POLL_INTERVAL,
     Busy,
@@ -49,7 +50,7 @@ class DiscoveredCluster:
     spec: ClusterSpec
     me: Identity
     settings: Settings
-    peers: dict[str, channels.Peer]
+    peers: dict[str, Peer]
     cpu_counts: dict[str, int]
     # For an address in `spec`, the one that works from here.
     forwards: dict[Address, str]
@@ -71,11 +72,10 @@ class DiscoveredCluster:
 
     async def find_leader(self, deadline: Deadline) -> str:
         """Return the leader that most of the tasks share, waiting for an election if need be."""
-        clusters = collections.Counter(peer.identity.cluster_id for peer in self.peers.values())
+        everyone = self.peers.values()
+        clusters = collections.Counter(peer.identity.cluster_id for peer in everyone)
         ((largest, _),) = clusters.most_common(1)
-        peers = {
-            p.identity.task: p for p in self.peers.values() if p.identity.cluster_id == largest
-        }
+        peers = {p.identity.task: p for p in everyone if p.identity.cluster_id == largest}
         leader = await self.cluster_client.find_leader([*peers.values()], deadline)
         return peers[leader].name if leader in peers else leader
 
@@ -111,10 +111,9 @@ def discover(
         # This address works from here. The one in the worker's own spec may not.
         forwards[Address.parse(spec.address(reply.task))] = seed.address
 
+    count = len(spec.tasks)
     with blame("min_tasks"):
-        needed = (
-            len(spec.tasks) if min_tasks is None else whole_number(min_tasks, 1, len(spec.tasks))
-        )
+        needed = count if min_tasks is None else whole_number(min_tasks, 1, count)
     peers = [_peer(spec.address(task), Identity(task=task), forwards) for task in spec.tasks]
     replies = loop.run(_await_tasks(cluster_client, peers, needed, deadline))
     clusters = {reply.cluster_id: peer for peer, reply in replies.items()}
@@ -144,9 +143,7 @@ def rediscover(cluster: DiscoveredCluster, target: Any, deadline: Deadline) -> D
     if not isinstance(spec, ClusterSpec):
         raise InvalidTypeError(f"expected a ClusterSpec or its dict, not {quoted(target)}")
     asked = {
-        task: dataclasses.replace(
-            _peer(spec.address(task), Identity(), cluster.forwards), alias=task
-        )
+        task: _peer(spec.address(task), Identity(), cluster.forwards, alias=task)
         for task in spec.tasks
     }
     old = [
@@ -212,22 +209,20 @@ def _read_address_map(address_map: Mapping[str, str]) -> dict[Address, str]:
         return {Address.parse(old): str(Address.parse(new)) for old, new in address_map.items()}
 
 
-def _peer(address: str, identity: Identity, forwards: dict[Address, str]) -> channels.Peer:
+def _peer(address: str, identity: Identity, forwards: dict[Address, str], alias: str = "") -> Peer:
     written = Address.parse(address)
     reachable = forwards.get(written, address)
     actual = Address.parse(reachable)
     direct = written.port in (0, actual.port) and written.is_loopback == actual.is_loopback
-    return channels.Peer(reachable, identity, forwarded=not direct, certified_host=written.host)
+    return Peer(reachable, identity, forwarded=not direct, certified_host=written.host, alias=alias)
 
 
 async def _await_tasks(
-    cluster_client: ClusterClient, peers: list[channels.Peer], needed: int, deadline: Deadline
-) -> dict[channels.Peer, TaskDescription]:
-    latest: dict[channels.Peer, Reply] = {
-        peer: UnavailableError(f"{peer}: no answer") for peer in peers
-    }
+    cluster_client: ClusterClient, peers: list[Peer], needed: int, deadline: Deadline
+) -> dict[Peer, TaskDescription]:
+    latest: dict[Peer, Reply] = {peer: UnavailableError(f"{peer}: no answer") for peer in peers}
 
-    async def poll(peer: channels.Peer) -> None:
+    async def poll(peer: Peer) -> None:
         for attempt in itertools.count(1):
             latest[peer] = await cluster_client.ask(peer, cluster_client.settings.liveness_timeout)
             # Not at the first failures, since a worker that is stopping also hangs up.
@@ -237,7 +232,7 @@ async def _await_tasks(
                 return
             await asyncio.sleep(POLL_INTERVAL)
 
-    def answers() -> dict[channels.Peer, TaskDescription]:
+    def answers() -> dict[Peer, TaskDescription]:
         for reply in latest.values():
             # Waiting will not mend a wrong token, version or task.
             if not isinstance(reply, TaskDescription | UnavailableError):

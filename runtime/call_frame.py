@@ -59,7 +59,7 @@ class WorkerCallFrame(CallFrame):
     def running(self) -> Iterator[None]:
         """Enclose the call, so that it fails on all of its tasks or on none."""
         if self._everyone is None:
-            # Only here, since a call that waits for other tasks must not block a core or the exit.
+            # A call on several tasks may wait for them, so only this kind holds a core or the exit.
             with self._context.cores or contextlib.nullcontext(), computing():
                 yield
             return

@@ -35,10 +35,9 @@ class GroupRef(NamedTuple):
 
 class _LocalRanks:
     def __init__(self, plane: DataPlane, group_ref: GroupRef) -> None:
-        peers = [
-            find_peer(plane.control_plane, task, group_ref.contacts) for task in group_ref.tasks
-        ]
-        me = dataclasses.replace(plane.control_plane.identity, incarnation="")
+        control_plane = plane.control_plane
+        peers = [find_peer(control_plane, task, group_ref.contacts) for task in group_ref.tasks]
+        me = dataclasses.replace(control_plane.identity, incarnation="")
         ranks = [rank for rank, peer in enumerate(peers) if peer.identity == me]
         if not ranks:
             raise InvalidArgumentError("this task is not in the collective's group")
@@ -88,11 +87,7 @@ class ClientGroups:
         self._aborts: dict[str | None, RingleaderError] = {}
 
     def perform(
-        self,
-        group_ref: GroupRef,
-        kind: Kind,
-        arguments: Sequence[dict[str, Any]],
-        timeout: float,
+        self, group_ref: GroupRef, kind: Kind, arguments: Sequence[dict[str, Any]], timeout: float
     ) -> list[Any]:
         """Call `Communicator.perform` for each of this task's ranks, in order."""
         return self._local(group_ref).perform(kind, arguments, timeout)

@@ -116,10 +116,8 @@ def arange(
     count = max(0, int(-((start - stop) // step)) if whole else math.ceil((stop - start) / step))
     dtype = dtype_or(dtype, np.int64 if whole else np.float64)
     if whole and dtype.kind in "iu":
-        limits = np.iinfo(dtype)
-        if count and not all(
-            limits.min <= n <= limits.max for n in (start, start + (count - 1) * step)
-        ):
+        limits, ends = np.iinfo(dtype), (start, start + (count - 1) * step)
+        if count and not all(limits.min <= n <= limits.max for n in ends):
             raise InvalidArgumentError(f"{dtype} cannot count from {start} to {stop}")
         # The kernel's 64 bits wrap around to the right answer.
         start, step = ((int(n) + 2**63) % 2**64 - 2**63 for n in (start, step))
@@ -159,13 +157,7 @@ def linspace(
 
 
 def eye(
-    n_rows: int,
-    n_cols: int | None = None,
-    /,
-    *,
-    k: int = 0,
-    dtype: Any = None,
-    device: Any = None,
+    n_rows: int, n_cols: int | None = None, /, *, k: int = 0, dtype: Any = None, device: Any = None
 ) -> Tensor:
     """Make a matrix with ones on diagonal `k` and zeros elsewhere."""
     shape = integers([n_rows, n_rows if n_cols is None else n_cols], "the shape")

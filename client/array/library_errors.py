@@ -4,7 +4,7 @@ An asynchronous failure is stored until the program clears it. A library such as
 nothing of that: it puts `try` around a factorization, and takes a return for a success.
 """
 
-import sys
+import inspect
 import traceback
 from types import FunctionType, ModuleType
 from typing import Any
@@ -27,7 +27,7 @@ def apply_for_caller(op: OpDef, /, *operands: Any, **attributes: Any) -> list[Te
 
 
 def _caller_imports_ringleader() -> bool:
-    for frame, _ in traceback.walk_stack(sys._getframe()):
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
         if not _is_ours(frame.f_globals.get("__name__")):
             return any(_is_ours(_home(each)) for each in [*frame.f_globals.values()])
     return True

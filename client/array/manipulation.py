@@ -138,11 +138,9 @@ def repeat(x: Any, repeats: Any, /, *, axis: int | None = None) -> Tensor:
         rules.require_integers(counts._value.spec, "repeats")
         if (known < 0).any():
             raise InvalidArgumentError("repeats cannot be negative")
-        each = [
-            int(np.sum(known, dtype=object)),
-            x._value.spec.shape[axis] if known.size == 1 else 1,
-        ]
-        length = rules.product(each)
+        # A single count applies to every element along the axis.
+        times = x._value.spec.shape[axis] if known.size == 1 else 1
+        length = rules.product([int(np.sum(known, dtype=object)), times])
     return apply(ops.repeat, x, counts, axis=axis, length=length)
 
 

@@ -134,9 +134,8 @@ class CustomDevice:
         if dtype is None and len({value.dtype for value in values}) != 1:
             raise InvalidArgumentError(f"dtypes {listing(v.dtype for v in values)} are not one")
         dtype = None if dtype is None else as_dtype(dtype)
-        return Tensor(
-            _CustomValue(self._device, values, dtype, None if shape is None else tuple(shape))
-        )
+        shape = None if shape is None else tuple(shape)
+        return Tensor(_CustomValue(self._device, values, dtype, shape))
 
     def unwrap(self, tensor: Tensor) -> list[Tensor]:
         """Return the parts that `wrap` was given."""

@@ -44,11 +44,9 @@ def place(inputs: Sequence[Value], device: Any = None) -> Device:
     away: Device | None = None
     for value in inputs:
         home = value.device
-        if (
-            home is not None
-            and not home.is_local
-            and (away is None or (home.custom and not away.custom))
-        ):
+        if home is None or home.is_local:
+            continue
+        if away is None or (home.custom and not away.custom):
             away = home
     if device is None:
         return away or current_devices().local

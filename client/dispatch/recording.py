@@ -6,7 +6,7 @@ lives. So an entry is freed, with the values that it kept, once nothing made fro
 
 import itertools
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from ringleader.client.dispatch.device import Device
@@ -117,13 +117,10 @@ class Recording:
         entry = TapeEntry(outputs)
         entry.op, entry.attributes, entry.device, entry.parents = op, attributes, device, parents
         entry.arguments = [v.spec if op.linear and _shape_will_do(v) else v for v in inputs]
-        used = (
-            parent.entry.outputs[parent.position].value()
-            for parent in parents
-            if parent and _is_needed(parent)
-        )
+        needed = filter(_is_needed, filter(None, parents))
+        used = (ref.entry.outputs[ref.position].value() for ref in needed)
         entry.kept = [value for value in used if value is not None]
-        # Only for outputs that cannot be computed again: the entry now lasts as long as the tape.
+        # Keeping an output makes the entry last as long as the tape, so most are computed again.
         if len(outputs) > 1 and _needs_all_outputs(op, outputs):
             entry.kept += outputs
         for position, value in enumerate(outputs):
@@ -131,19 +128,30 @@ class Recording:
                 self.tracked[value] = OutputRef(entry, position)
 
 
-def other_origins(
-    ends: Sequence[OutputRef | None], starts: set[OutputRef | None]
-) -> list[OutputRef]:
-    """Return the tracked values that `ends` use and that do not come from `starts`."""
-    seen, unvisited = set[TapeEntry](), [ref for ref in ends if ref and ref not in starts]
+def ancestors(
+    ends: Iterable[OutputRef | None], stops: Container[OutputRef | None] = ()
+) -> list[TapeEntry]:
+    """Return the entries that `ends` came from, oldest first, without going back past `stops`."""
+    seen, unvisited = set[TapeEntry](), list(ends)
     while unvisited:
-        if (entry := unvisited.pop().entry) not in seen:
-            seen.add(entry)
-            unvisited += [ref for ref in entry.parents if ref and ref not in starts]
-    inside = set[TapeEntry]()
-    for entry in sorted(seen, key=lambda entry: entry.time):
-        if any(ref and (ref in starts or ref.entry in inside) for ref in entry.parents):
-            inside.add(entry)
+        if (ref := unvisited.pop()) and ref not in stops and ref.entry not in seen:
+            seen.add(ref.entry)
+            unvisited += ref.entry.parents
+    return sorted(seen, key=lambda entry: entry.time)
+
+
+def descendants(entries: list[TapeEntry], starts: Container[object]) -> set[TapeEntry]:
+    """Return those of `entries`, which are oldest first, that came from one of `starts`."""
+    found = set[TapeEntry]()
+    for entry in entries:
+        if any(ref and (ref in starts or ref.entry in found) for ref in entry.parents):
+            found.add(entry)
+    return found
+
+
+def other_origins(ends: list[OutputRef | None], starts: set[OutputRef | None]) -> list[OutputRef]:
+    """Return the tracked values that `ends` use and that do not come from `starts`."""
+    inside = descendants(ancestors(ends, starts), starts)
     used = itertools.chain(ends, *(entry.parents for entry in inside))
     return [ref for ref in used if ref and ref not in starts and ref.entry not in inside]
 

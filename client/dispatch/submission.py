@@ -51,11 +51,7 @@ def copy(value: Value, target: Device) -> Value:
 def bring_all(inputs: Sequence[Value], target: Device, site: str) -> Sequence[Value]:
     """`bring` each input, but one that appears twice only once."""
     for value in inputs:
-        if (
-            value.device is not target
-            or not isinstance(value, RemoteValue)
-            or value.connection.lost
-        ):
+        if not (value.device is target and isinstance(value, RemoteValue)) or value.connection.lost:
             break
     else:
         return inputs
@@ -177,9 +173,7 @@ def run_local(
         if prediction.trivial and not prediction.op.many_outputs:
             (result,) = _quiet.copy().run(evaluate, prediction.op, arrays, attributes)
             return [LocalValue(prediction.outputs[0], target, result)]
-        return [
-            LocalValue.of(result, target) for result in _results(prediction, attributes, *arrays)
-        ]
+        return [LocalValue.of(y, target) for y in _results(prediction, attributes, *arrays)]
     except Exception as error:
         operation, outputs = _local_operation(prediction, target)
         ordering.note(uses, scheduler.local, operation)
@@ -227,9 +221,8 @@ def _queue_local(
 def _upload(value: Value, target: Device, site: str) -> RemoteValue:
     scheduler, connection = target.client.scheduler(), target.client.connection(target.task)
     operation = Operation("upload", target, scheduler, scheduler.local, site)
-    output = RemoteValue(
-        value.spec, target, connection, scheduler.remote.stream(connection), operation
-    )
+    home = scheduler.remote.stream(connection)
+    output = RemoteValue(value.spec, target, connection, home, operation)
     operation.queued_bytes = value.spec.nbytes
     store = functools.partial(connection.upload, output.handle, target.cpu)
 

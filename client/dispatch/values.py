@@ -71,7 +71,7 @@ class Value:
 
     @property
     def doomed(self) -> bool:
-        """See `Operation.doomed`."""
+        """Whether an op that makes the value has failed, or may yet be dropped."""
         return any(each.doomed for each in self.producers())
 
     def producers(self) -> list[Operation]:
@@ -239,9 +239,8 @@ class RemoteValue(Value):
                     producer.wait(deadline)
                 return array
         producer.wait(deadline)
-        return self.usable().connection.transfers.download(
-            self.connection.id, self.handle, deadline
-        )
+        connection = self.usable().connection
+        return connection.transfers.download(connection.id, self.handle, deadline)
 
     def _state(self) -> str:
         return super()._state() or (", gone" if self.connection.lost else "")

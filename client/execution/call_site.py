@@ -1,10 +1,18 @@
 """Finds the line of the user's program that submitted an op, for errors and logs."""
 
 import functools
+import inspect
 import site
 import sys
 import sysconfig
 import traceback
+from typing import Any
+
+
+def calling_frame() -> Any:
+    """Return the frame that called the function which calls this."""
+    frame: Any = inspect.currentframe()
+    return frame.f_back.f_back
 
 
 def calling_line(ours: int = 1) -> str:
@@ -18,7 +26,7 @@ def calling_line(ours: int = 1) -> str:
 def program_line() -> str:
     """Return the innermost line that is neither ringleader's nor that of an installed library."""
     installed = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
-    for frame, line in traceback.walk_stack(sys._getframe(1)):
+    for frame, line in traceback.walk_stack(calling_frame()):
         ours = frame.f_globals.get("__name__", "").startswith("ringleader.")
         if not (ours or frame.f_code.co_filename.startswith((*installed, "<frozen"))):
             return _site(frame.f_code.co_filename, line)

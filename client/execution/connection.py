@@ -102,7 +102,7 @@ class Connection:
     def close(self, reason: RingleaderError, deadline: Deadline) -> None:
         """Fail what is pending with `reason`, and disconnect."""
         loop.call_soon(self._end, reason)
-        # Under a signal handler, this very thread may hold a lock that the loop needs for that.
+        # The wait is bounded: in a signal handler, this thread may hold a lock that `_end` needs.
         with contextlib.suppress(TimeoutError):
             self._running.result(deadline.remaining)
 

@@ -76,7 +76,7 @@ class RemoteStream:
     def read(self, handle: int, owner: object) -> concurrent.futures.Future[Array | None]:
         """Ask for a small tensor as soon as it exists. None means that it will not come."""
         future: concurrent.futures.Future[Array | None] = locks.Future()
-        future.add_done_callback(lambda _: owner)  # The handle must not be released meanwhile.
+        future.add_done_callback(lambda _: owner)  # Keeps the handle alive until the reply.
         shared = self._reads.setdefault(handle, future)
         self._send_urgently(lambda batch: None if shared.done() else batch.reads.append(handle))
         return shared
@@ -194,9 +194,8 @@ class RemoteStream:
             if error := self._failures.pop(op.id, None):
                 causes = (op.inherited_error(), op.generation.error, first.get(op.generation))
                 echo = encoding.encode_error(error)
-                op.error = next(
-                    (c for c in causes if c and encoding.encode_error(c) == echo), error
-                )
+                originals = (c for c in causes if c and encoding.encode_error(c) == echo)
+                op.error = next(originals, error)
                 first.setdefault(op.generation, op.error)
 
 

@@ -86,7 +86,10 @@ class Scheduler:
         """Queue all of the ops or none. In sync mode, wait for them."""
         with self.lock:
             if self.error:
-                self._raise_stored()
+                raise reported(self.error).reworded(
+                    f"{self.error}\nThat earlier failure has stopped this executor: "
+                    "call ctx.wait() or executor.clear_error() to go on."
+                )
             try:
                 self._queue(operations)
             except BaseException:
@@ -175,13 +178,6 @@ class Scheduler:
         """In a forked child, no thread is left to finish the parent's ops."""
         if forking.is_child and not self._made_in_child:
             forking.refuse_child()
-
-    def _raise_stored(self) -> None:
-        if error := self.error:
-            raise reported(error).reworded(
-                f"{error}\nThat earlier failure has stopped this executor: "
-                "call ctx.wait() or executor.clear_error() to go on."
-            )
 
     def _queue(self, operations: Sequence[Operation]) -> None:
         """Idempotent, so that it can be run again after an interruption."""

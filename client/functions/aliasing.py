@@ -84,9 +84,8 @@ class Aliasing:
             if is_new:
                 positions[base] = add(base.value)
             ops = [(s._replace(operands=()), [*map(add, s.operands)]) for s in view.ops]
-            self._links[number] = _ReturnedView(
-                positions.get(base, base), ops, view.layout.writable
-            )
+            origin = positions.get(base, base)
+            self._links[number] = _ReturnedView(origin, ops, view.layout.writable)
         return result, items, extras
 
     def overlaps(
@@ -128,7 +127,7 @@ class Aliasing:
         """Make a call's writes, and return its result."""
         result, items, extras = outputs
         for target, new in zip(self._written, extras, strict=False):
-            _write_back(Tensor(View(target)) if isinstance(target, Base) else given[target], new)
+            _write_back(_resolved(target, given), new)
         if self._links:
             numbers, origins = itertools.count(), [*given, *extras]
             result, items = nests.map_leaves(
@@ -146,14 +145,15 @@ class Aliasing:
     def _linked(self, number: int, output: Tensor, origins: Sequence[Any]) -> Any:
         if (link := self._links.get(number)) is None:
             return output
-        origin = (
-            Tensor(View(link.origin)) if isinstance(link.origin, Base) else origins[link.origin]
-        )
-        if not isinstance(origin, Tensor):
+        if not isinstance(origin := _resolved(link.origin, origins), Tensor):
             return output
         ops = [s._replace(operands=[origins[i]._value for i in at]) for s, at in link.ops]
         linked = Tensor(origin._view.descendant(ops, output._value)) if ops else origin
         return linked if link.writable else read_only(linked)
+
+
+def _resolved(origin: int | Base, given: Sequence[Any]) -> Any:
+    return Tensor(View(origin)) if isinstance(origin, Base) else given[origin]
 
 
 def _memory(x: Any) -> Array | None:

@@ -39,9 +39,8 @@ class ConcreteFunction:
     @functools.cached_property
     def _unfused(self) -> Graph:
         """For tapes: a fused all-reduce gives unused inputs zero gradients, and 0 * inf is NaN."""
-        return optimiser.optimise(
-            self.traced.graph, [p for p in self._passes if p != "fuse_all_reduces"]
-        )
+        passes = [name for name in self._passes if name != "fuse_all_reduces"]
+        return optimiser.optimise(self.traced.graph, passes)
 
     @functools.cached_property
     def _executable(self) -> Executable:

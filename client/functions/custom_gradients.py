@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ringleader.client.dispatch.recording import Recording, function_op, other_origins
+from ringleader.client.dispatch.recording import function_op, other_origins
 from ringleader.client.dispatch.scopes import scope
 from ringleader.client.dispatch.trace import Trace
 from ringleader.client.dispatch.values import Value
@@ -16,6 +16,7 @@ from ringleader.client.tensors.tensor import Tensor, tensor_of
 from ringleader.core.errors import InternalError, InvalidTypeError
 from ringleader.core.graphs import ops
 from ringleader.core.ops import OpDef
+from ringleader.core.ops.table import Gradient
 
 
 def custom_gradient(f: Callable[..., tuple[Any, Callable[..., Any]]]) -> Callable[..., Any]:
@@ -59,36 +60,22 @@ def attach(
         else:
             outputs = [stop_gradient(Tensor(value))._value for value in results]
     for tape in scope.tapes:
-        _record(tape, name, gradients, inputs, results, outputs)
+        parents = [tape.tracked.get(value) for value in inputs]
+        op = function_op(name, gradients)
+        # Whatever else the function used has no gradient, and asking for one must not give None.
+        if outside := other_origins([tape.tracked.get(y) for y in results], set(parents)):
+            position = next(i for i, y in enumerate(results) if y in tape.tracked)
+            marker = stop_gradient(Tensor(results[position]))._value
+            reason = f"what {name} uses besides its positional arguments"
+            tape.link(OpDef(reason, list, list, linear=True), [], outside, {}, [marker], None)
+            parents.append(tape.tracked.get(marker))
+            op = function_op(name, lambda g, at=position: [*gradients(g), g[at]])
+        tape.link(op, [], parents, {}, outputs, scope.device)
     return outputs
 
 
-def _record(
-    tape: Recording,
-    name: str,
-    gradients: Callable[[Sequence[Tensor]], list[Any]],
-    inputs: Sequence[Value],
-    results: Sequence[Value],
-    outputs: Sequence[Value],
-) -> None:
-    parents = [tape.tracked.get(value) for value in inputs]
-    # Whatever else the function used has no gradient, and asking for one must not give None.
-    if outside := other_origins([tape.tracked.get(y) for y in results], set(parents)):
-        position = next(i for i, y in enumerate(results) if y in tape.tracked)
-        marker = stop_gradient(Tensor(results[position]))._value
-        reason = f"what {name} uses besides its positional arguments"
-        tape.link(OpDef(reason, list, list, linear=True), [], outside, {}, [marker], None)
-        parents.append(tape.tracked.get(marker))
-    op = function_op(name, lambda g: gradients(g) + [g[position] for _ in outside[:1]])
-    tape.link(op, [], parents, {}, outputs, scope.device)
-
-
 def _add_node(
-    trace: Trace,
-    name: str,
-    gradients: Callable[[Sequence[Tensor]], list[Any]],
-    inputs: Sequence[Value],
-    results: Sequence[Value],
+    trace: Trace, name: str, gradients: Gradient, inputs: Sequence[Value], results: Sequence[Value]
 ) -> list[Value]:
     """Put the gradient in the graph, for a tape that watches a later call."""
     results = [

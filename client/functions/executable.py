@@ -94,17 +94,14 @@ class _Part:
         return results[: len(self.specs)]
 
 
-class _LocalCall:
+class _LocalCall(_Part):
     def __init__(self, graph: Graph, engine: str) -> None:
         partition = Partition(graph)
         ((task, graph),) = partition.parts.items()
-        self._part = _Part(graph, partition.first_devices[task])
-        self._compiled = function_ops.Compiled(graph, engine)
+        super().__init__(graph, partition.first_devices[task])
+        compiled = function_ops.Compiled(graph, engine)
         self._op = OpDef(
-            "call",
-            lambda *xs, frame, timed: self._compiled.run(frame, xs, timed),
-            list,
-            many_outputs=True,
+            "call", lambda *xs, **call: compiled.run(xs, **call), list, many_outputs=True
         )
         nodes = list(analysis.all_nodes(graph.nodes))
         small = all(spec.nbytes <= QUICK_BYTES for node in nodes for spec in node.outputs)
@@ -112,25 +109,19 @@ class _LocalCall:
         self._quick = small and not loops and all(node._definition.scales_down for node in nodes)
 
     def submit(self, inputs: list[Value], timings: Timings | None) -> Sequence[Value]:
-        part, timed = self._part, timings is not None
-        device = part.device
-        frame = local_frame(device.client)
-        prediction = Prediction(
-            self._op, {}, part.specs + [part.timing] * timed, False, quick=self._quick
-        )
-        results = submission.run_local(
-            prediction, inputs, {"frame": frame, "timed": timed}, device, part.uses(inputs)
-        )
-        return part.outputs(results, timings)
+        timed = timings is not None
+        specs = self.specs + [self.timing] * timed
+        prediction = Prediction(self._op, {}, specs, dynamic=False, quick=self._quick)
+        call = {"frame": local_frame(self.device.client), "timed": timed}
+        results = submission.run_local(prediction, inputs, call, self.device, self.uses(inputs))
+        return self.outputs(results, timings)
 
 
 class _RemotePart(_Part):
     def __init__(self, graph: Graph, device: Device, engine: str) -> None:
         super().__init__(graph, device)
-        self.homes = [
-            home if home.task == device.task else device
-            for home in map(graph.device, graph.outputs)
-        ]
+        homes = map(graph.device, graph.outputs)
+        self.homes = [home if home.task == device.task else device for home in homes]
         self._engine, self._definition = engine, messages.encode(graph)
         self._digest = hashlib.sha256(self._definition).digest()
         self._handle: RemoteValue | None = None
@@ -172,17 +163,11 @@ class _RemoteCall:
     def submit(self, inputs: list[Value], timings: Timings | None) -> Sequence[Value]:
         site, timed, calls = calling_line(), timings is not None, []
         for part, sources in zip(self._parts, self._sources, strict=True):
-            own = submission.bring_all(
-                [inputs[position] for position in sources], part.device, site
-            )
+            own = submission.bring_all([inputs[p] for p in sources], part.device, site)
             specs, homes = part.specs + [part.timing] * timed, part.homes + [part.device] * timed
-            calls.append(
-                multi_task.TaskCall(
-                    part.device, [part.handle(), *own], specs, homes, part.uses(own)
-                )
-            )
+            operands = [part.handle(), *own]
+            calls.append(multi_task.TaskCall(part.device, operands, specs, homes, part.uses(own)))
         results = multi_task.submit(function_ops.call, calls, {"timed": timed}, self._group_tasks)
-        each = [
-            iter(part.outputs(own, timings)) for part, own in zip(self._parts, results, strict=True)
-        ]
+        pairs = zip(self._parts, results, strict=True)
+        each = [iter(part.outputs(own, timings)) for part, own in pairs]
         return [next(each[owner]) for owner in self._owners]

@@ -91,7 +91,7 @@ class Function:
         self._switches, self._engine = {} if passes is None else passes, engine
         optimiser.chosen(self._switches)
         find_engine(engine)
-        self._unknown_axes = integers(unknown_axes, "unknown_axes")
+        self._unknown_axes = set(integers(unknown_axes, "unknown_axes"))
         self._lock = threading.RLock()
         self._traces: collections.OrderedDict[Any, list[_Variant]] = collections.OrderedDict()
         self._in_progress: set[Any] = set()
@@ -102,9 +102,8 @@ class Function:
         """Submit a call, tracing first if there has been none like it."""
         call = _Call((args, kwargs), self._f)
         (concrete, guards, aliasing), values = self._find(call)
-        if aliasing.overlaps(
-            call.arguments, call.tensors, concrete, lambda: guards.objects(call.roots)
-        ):
+        outside = functools.partial(guards.objects, call.roots)
+        if aliasing.overlaps(call.arguments, call.tensors, concrete, outside):
             return self._f(*args, **kwargs)
         return aliasing.finish(concrete.call(values), call.arguments, call.tensors)
 
@@ -131,13 +130,8 @@ class Function:
         return Function(method, self._switches, self._engine, self._unknown_axes)
 
     def _find(self, call: _Call) -> tuple[_Variant, list[Value]]:
-        key: Any = (
-            placement.current_devices().client,
-            scope.device,
-            scope.policy,
-            self._describe(call.arguments, call),
-        )
-        values = call.values
+        client, values = placement.current_devices().client, call.values
+        key: Any = (client, scope.device, scope.policy, self._describe(call.arguments, call))
         with self._lock:
             variant = self._variant(key, call, set())
             # A variable that arrives twice must be one input, so it is captured instead.
@@ -185,12 +179,10 @@ class Function:
         if isinstance(item, Mapping):
             call.roots += item
             return dict, *((key, type(key), self._describe(x, call)) for key, x in item.items())
-        if nests.is_record(item):
+        if nests.is_record(item) or isinstance(item, list | tuple):
             call.roots.append(type(item))
-            return type(item), *(self._describe(x, call) for x in nests.fields_of(item).values())
-        if isinstance(item, list | tuple):
-            call.roots.append(type(item))
-            return type(item), *(self._describe(each, call) for each in item)
+            parts = nests.fields_of(item).values() if nests.is_record(item) else item
+            return type(item), *(self._describe(part, call) for part in parts)
         if hasattr(item, "_map_tensors"):
             return type(item), self._describe(nests.flatten(item), call)
         if isinstance(item, float | complex):
@@ -209,17 +201,13 @@ class Function:
         if not self._unknown_axes or leaf.accesses is not None:
             return leaf.settle()
         dtype, shape = leaf.spec
-        hidden = {
-            axis % len(shape) for axis in self._unknown_axes if -len(shape) <= axis < len(shape)
-        }
+        hidden = {i for i in range(len(shape)) if self._unknown_axes & {i, i - len(shape)}}
         if any(n is None for i, n in enumerate(shape) if i not in hidden):
             shape = leaf.settle().shape
         return Spec(dtype, tuple(None if i in hidden else n for i, n in enumerate(shape)))
 
     def _like(self, leaf: Value) -> Value:
-        like = TracedValue(self._spec(leaf), leaf.device)
-        like.accesses = leaf.accesses
-        return like
+        return TracedValue(self._spec(leaf), leaf.device, is_cell=leaf.accesses is not None)
 
     def _trace(self, call: _Call, pinned: set[Value]) -> _Variant:
         watcher, aliasing, values = Watcher(call.roots), Aliasing(), call.values

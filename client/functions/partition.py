@@ -52,8 +52,8 @@ class _Cutter:
         self._runs: dict[str, dict[str, list[Node]]] = {task: {} for task in tasks}
         self._found: dict[tuple[Edge, str], Edge] = {}
 
-    def cut(self, deciders: str = "") -> dict[str, Graph]:
-        """For a loop's condition, `deciders` says if each task gets its "own" output or "all"."""
+    def cut(self, to_all: bool = False) -> dict[str, Graph]:
+        """Return each task's part. With `to_all`, as for a condition, each gets every output."""
         graph = self._graph
         for node in graph.nodes:
             if node.op in ops.CONTROL:
@@ -63,14 +63,10 @@ class _Cutter:
             elif node.op != ops.constant.name:
                 task = node.devices[0].task
                 self._put(task, node, node.inputs, range(len(node.outputs)))
-        outputs = {
-            task: [
-                self._need(e, task)
-                for e in graph.outputs
-                if deciders == "all" or graph.device(e).task == task
-            ]
-            for task in self._tasks
-        }
+        outputs: dict[str, list[Edge]] = {task: [] for task in self._tasks}
+        for task, edge in itertools.product(self._tasks, graph.outputs):
+            if to_all or graph.device(edge).task == task:
+                outputs[task].append(self._need(edge, task))
         return {
             task: Graph(
                 graph.name,
@@ -105,9 +101,8 @@ class _Cutter:
                 self._new(ops.send.name, (self._found[edge, home.task],), sending, (), home)
             )
             receiving, spec = {"peer": ranks.index(home.task), "tag": tag}, self._graph.spec(edge)
-            arrival = self._new(
-                ops.receive.name, (), receiving, (spec,), self._whole.first_devices[task]
-            )
+            device = self._whole.first_devices[task]
+            arrival = self._new(ops.receive.name, (), receiving, (spec,), device)
             self._runs[task][arrival.name] = [arrival]
             self._found[edge, task] = Edge(arrival.name)
         return self._found[edge, task]
@@ -136,29 +131,22 @@ class _Cutter:
         count, widest = node.attributes.get("deciders", 0), node.graphs[-1]
         deciders, operands = node.inputs[:count], [*analysis.operands(node, widest)]
         condition = None if count else node.graphs[0]
-        deciding = (
-            [*map(condition.device, condition.outputs)]
-            if condition
-            else [*map(self._graph.device, deciders)]
-        )
-        tasks = _tasks_of(devices_used([node]))
+        graph, edges = (condition, condition.outputs) if condition else (self._graph, deciders)
+        deciding = [graph.device(edge).task for edge in edges]
+        whole, tasks = self._whole, _tasks_of(devices_used([node]))
 
-        def cut_graphs(how: str) -> list[dict[str, Graph]]:
-            return [
-                _Cutter(self._whole, g, tasks).cut(how if g is condition else "")
-                for g in node.graphs
-            ]
+        def cut_graphs(to_all: bool) -> list[dict[str, Graph]]:
+            return [_Cutter(whole, g, tasks).cut(to_all and g is condition) for g in node.graphs]
 
         # A parallel device's components may branch differently, if they exchange nothing.
-        apart = len(tasks) > 1 and sorted(device.task for device in deciding) == sorted(tasks)
-        cuts = cut_graphs("own" if apart else "all")
+        apart = len(tasks) > 1 and sorted(deciding) == sorted(tasks)
+        cuts = cut_graphs(to_all=not apart)
         if apart and any(map(_exchange, cuts)):
-            apart, cuts = False, cut_graphs("all")
+            apart, cuts = False, cut_graphs(to_all=True)
         for task in tasks:
             own = [e for e in deciders if not apart or self._graph.device(e).task == task]
-            attributes = {"graphs": tuple(cut[task] for cut in cuts)} | (
-                {"deciders": len(own)} if own else {}
-            )
+            graphs = tuple(cut[task] for cut in cuts)
+            attributes = {"graphs": graphs} | ({"deciders": len(own)} if own else {})
             inputs = own + [edge for edge, name in operands if widest[name].devices[0].task == task]
             kept = [p for p in range(len(node.outputs)) if node.devices[p].task == task]
             self._put(task, node, inputs, kept, attributes=attributes)

@@ -42,9 +42,8 @@ class Session:
         self._graph = graph.replace(nodes=[stages.relocated(node, find) for node in graph.nodes])
         if any(device.custom for node in self._graph for device in node.devices):
             raise InvalidArgumentError("a graph runs on real devices, not on a custom one")
-        self._prepared = functools.lru_cache(maxsize=64)(
-            functools.partial(_prepare, self._graph, engine)
-        )
+        prepare = functools.partial(_prepare, self._graph, engine)
+        self._prepared = functools.lru_cache(maxsize=64)(prepare)
 
     def run(
         self,
@@ -62,9 +61,8 @@ class Session:
         of each node's seconds.
         """
         graph = self._graph
-        names = tuple(
-            graph[name].name for name in ([targets] if isinstance(targets, str) else targets)
-        )
+        targets = [targets] if isinstance(targets, str) else targets
+        names = tuple(graph[name].name for name in targets)
         if fetches is None and not names:
             fetches, names = [*map(str, graph.outputs)], tuple(n.name for n in graph if n.stateful)
         wanted = () if fetches is None else tuple(map(self._edge, nests.flatten(fetches)))
@@ -98,11 +96,10 @@ class Session:
     def _value(self, edge: Edge, given: Any) -> Value:
         spec, device = self._graph.spec(edge), self._graph.device(edge)
         if self._graph[edge.node].is_variable:
-            if not (
-                isinstance(given, Tensor) and given._described.is_cell and given.device == device
-            ):
+            is_variable = isinstance(given, Tensor) and given._described.is_cell
+            if not is_variable or given.device != device:
                 raise InvalidArgumentError(f"{edge} must be fed a variable on {device}")
-            value = given._described
+            value: Value = given._described
         elif isinstance(given, Tensor):
             value = given._value
         else:
@@ -125,12 +122,7 @@ def _prepare(
     for node in graph.nodes:
         builder.keep(node)
         for edge in fed.intersection(node.edges):
-            attributes = node.attributes if node.op == ops.input.name else {}
-            entry = builder.add(
-                ops.input, [], attributes, [graph.device(edge)], outputs=[graph.spec(edge)]
-            )
-            builder.forward([edge], entry.edges)
-            origins[entry.name] = edge
+            origins[builder.feed(graph, edge, graph.device(edge))] = edge
     whole = builder.finish(graph.replace(outputs=fetches))
     nodes = analysis.ancestors(whole, [*targets, *(edge.node for edge in whole.outputs)])
     inputs = tuple(node.name for node in nodes if node.op == ops.input.name)

@@ -94,10 +94,7 @@ def _stage(graph: Graph, nodes: list[Node], is_local: bool, leaving: set[Edge]) 
             device = graph.device(edge)
             if device.is_local != is_local:
                 device = node.devices[position if node._definition.collective else 0]
-            attributes = source.attributes if source.op == ops.input.name else {}
-            entry = builder.add(ops.input, [], attributes, [device], outputs=[graph.spec(edge)])
-            builder.forward([edge], entry.edges)
-            sources[edge] = entry.name
+            sources[edge] = builder.feed(graph, edge, device)
         builder.keep(node)
     results = [edge for node in nodes for edge in node.edges if edge in leaving]
     part = Graph(graph.name, tuple(builder.nodes.values()), tuple(sources.values()), tuple(results))

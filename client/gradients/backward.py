@@ -4,6 +4,7 @@ import importlib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from ringleader.client.dispatch import recording
 from ringleader.client.dispatch.recording import OutputRef, RecordedOutput, TapeEntry
 from ringleader.client.dispatch.scopes import scope
 from ringleader.client.dispatch.values import Value
@@ -36,7 +37,8 @@ def propagate(
         for ref, seed in seeds:
             _accumulate(pending, ref, seed, "the output gradient")
         wanted, found = set(filter(None, sources)), dict[OutputRef, Tensor | None]()
-        entries, useful = _entries_between([ref.entry for ref in pending], wanted)
+        entries = recording.ancestors(pending)
+        useful = recording.descendants(entries, wanted)
         while entries:
             entry = entries.pop()
             refs = [OutputRef(entry, position) for position in range(len(entry.outputs))]
@@ -51,23 +53,6 @@ def propagate(
                 _release(entry)
     gradients = (found.get(ref) if ref else None for ref in sources)
     return [None if each is None else Tensor(each._value) for each in gradients]
-
-
-def _entries_between(
-    ends: list[TapeEntry], sources: set[OutputRef]
-) -> tuple[list[TapeEntry], set[TapeEntry]]:
-    """Return the entries that `ends` came from, oldest first, and those that came from a source."""
-    seen, unvisited = set(ends), list(ends)
-    while unvisited:
-        for parent in unvisited.pop().parents:
-            if parent and parent.entry not in seen:
-                seen.add(parent.entry)
-                unvisited.append(parent.entry)
-    entries, useful = sorted(seen, key=lambda entry: entry.time), set[TapeEntry]()
-    for entry in entries:
-        if any(p and (p in sources or p.entry in useful) for p in entry.parents):
-            useful.add(entry)
-    return entries, useful
 
 
 def _release(entry: TapeEntry) -> None:
@@ -95,10 +80,8 @@ def _differentiate(
     with scope.changed(device=entry.device):
         y: Any = None
         if op.linear or op.forgets_output:
-            g = [
-                _zeros(out) if each is None else each
-                for each, out in zip(g, entry.outputs, strict=True)
-            ]
+            given = zip(g, entry.outputs, strict=True)
+            g = [_zeros(output) if each is None else each for each, output in given]
         elif not op.many_outputs:
             y = _held(entry.outputs[0])
         elif all(values := [output.value() for output in entry.outputs]):
@@ -169,9 +152,6 @@ def _held(output: RecordedOutput) -> Tensor:
     return Tensor(value)
 
 
-def _zeros(output: RecordedOutput) -> Tensor:
+def _zeros(output: RecordedOutput) -> Any:
     with scope.changed(device=output.device):
-        zeros: Tensor = calculus.zeros_like(
-            _xp, output.spec if output.spec.known else _held(output)
-        )
-    return zeros
+        return calculus.zeros_like(_xp, output.spec if output.spec.known else _held(output))

@@ -1,5 +1,6 @@
 """Compares a tape's gradients with finite differences."""
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -35,6 +36,9 @@ def check_gradient(f: Callable[..., Any], *args: Any, rtol: float = 1e-5) -> boo
         results = map(tensor_of, nests.flatten(f(*nests.fill(args, given))))
         return [y for y in results if is_inexact(y.dtype)]
 
+    def outputs_with(index: int, moved: Tensor) -> list[Tensor]:
+        return outputs_at([*leaves[:index], moved, *leaves[index + 1 :]])
+
     with GradientTape() as tape:
         tape.watch([leaves[i] for i in checked])
         outputs = outputs_at(leaves)
@@ -47,12 +51,7 @@ def check_gradient(f: Callable[..., Any], *args: Any, rtol: float = 1e-5) -> boo
 
     for index, gradient in zip(checked, gradients, strict=True):
         x = leaves[index]
-        differences = _Differences(
-            x,
-            lambda moved, at=index: outputs_at([*leaves[:at], moved, *leaves[at + 1 :]]),
-            weights,
-            epsilon,
-        )
+        differences = _Differences(x, functools.partial(outputs_with, index), weights, epsilon)
         slope = np.zeros(x.shape) if gradient is None else gradient.numpy()
         differences.compare(slope, generator, rtol, f"argument {index}")
     return True
@@ -71,9 +70,8 @@ class _Differences:
         directions, step = list(_directions(generator, self._point)), self._epsilon ** (1 / 3)
         estimates = self._estimate([(direction, step) for direction in directions])
         floor = 0.01 * max((abs(n) for n, _ in estimates if np.isfinite(n)), default=0)
-        for number, (direction, (numeric, error)) in enumerate(
-            zip(directions, estimates, strict=True)
-        ):
+        for number, direction in enumerate(directions):
+            numeric, error = estimates[number]
             analytic, allowed = np.vdot(slope, direction).real, rtol * (abs(numeric) + floor)
             if abs(analytic - numeric) <= allowed and error <= 100 * allowed:
                 continue
@@ -88,11 +86,10 @@ class _Differences:
     def _refine(self, direction: Array, step: float) -> tuple[float, float]:
         """Take the best of many step sizes: long ones suffer curvature, short ones rounding."""
         estimates = self._estimate([(direction, step * 4.0**power) for power in range(-7, 8)])
+        neighbours = zip(estimates, estimates[1:], estimates[2:], strict=False)
         bounds = [
             (n, error + 2 * max(abs(n - shorter) - noise, abs(n - longer) / 8))
-            for (shorter, noise), (n, error), (longer, _) in zip(
-                estimates, estimates[1:], estimates[2:], strict=False
-            )
+            for (shorter, noise), (n, error), (longer, _) in neighbours
         ]
         usable = [bound for bound in bounds if np.isfinite(bound[1])]
         # Far away, anything bounded looks flat, so stop where the error starts to grow.
@@ -104,20 +101,17 @@ class _Differences:
         return best
 
     def _estimate(self, moves: list[tuple[Array, float]]) -> list[tuple[float, float]]:
-        ends = [
-            [
-                self._f(asarray(self._point + sign * step * direction, device=self._device))
-                for sign in (1, -1)
-            ]
-            for direction, step in moves
-        ]
+        def outputs_after(move: Array) -> list[Tensor]:
+            return self._f(asarray(self._point + move, device=self._device))
+
+        # Every evaluation is submitted before any is waited for.
+        ends = [(outputs_after(step * way), outputs_after(-step * way)) for way, step in moves]
         estimates = []
         with np.errstate(all="ignore"):
             for (ahead, behind), (_, step) in zip(ends, moves, strict=True):
                 change = rounding = 0.0
-                for weight, a, b in zip(
-                    self._weights, map(_wide, ahead), map(_wide, behind), strict=True
-                ):
+                for weight, *pair in zip(self._weights, ahead, behind, strict=True):
+                    a, b = (y.numpy().astype(np.complex128) for y in pair)
                     change += np.vdot(weight, a - b).real
                     rounding += float(np.linalg.norm(weight * (abs(a) + abs(b)))) * self._epsilon
                 estimates.append((change / (2 * step), rounding / (2 * step)))
@@ -131,10 +125,6 @@ def _widened(leaf: Any) -> Any:
     with scope.changed(tapes=()):
         wide = np.complex128 if x.dtype.kind == "c" else np.float64
         return asarray(x, dtype=wide if is_inexact(x.dtype) else None, device=x.device, copy=True)
-
-
-def _wide(y: Tensor) -> Array:
-    return y.numpy().astype(np.complex128)
 
 
 def _noise(generator: np.random.Generator, shape: tuple[int, ...], imaginary: bool) -> Array:

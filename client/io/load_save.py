@@ -97,10 +97,7 @@ def save(url: Any, t: Any, *, key: str | None = None, device: Any = None) -> Non
     values = [move(x, host) if x.device and x.device.custom else x for x in values]
     _follow_traced_functions(host)
     _names.check_writer(name, host, meant_here=unplaced and not name.scheme)
-    attributes: dict[str, Any] = {
-        "url": _as_seen_from(host, name),
-        "keys": tuple(tensors) if default_key else None,
-    }
+    attributes = {"url": _as_seen_from(host, name), "keys": tuple(tensors) if default_key else None}
     file = None
     if scope.trace:
         _check_traced_order(attributes["url"], host)
@@ -146,9 +143,8 @@ def report(value: Value) -> Any:
 
 def _ask(op: OpDef, device: Device, url: Url, **attributes: Any) -> Any:
     with running_now(device):
-        return report(
-            dispatch(op, [], {"url": _as_seen_from(device, url), **attributes}, device)[0]
-        )
+        (answer,) = dispatch(op, [], {"url": _as_seen_from(device, url), **attributes}, device)
+        return report(answer)
 
 
 def _identify(device: Device, url: Url) -> FileId:

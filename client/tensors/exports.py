@@ -58,9 +58,8 @@ def _check_copy(view: View, allowed: bool) -> None:
 def _shared(view: View) -> Array:
     """Move a view's base into memory that NumPy shares, and return the view's part of it."""
     device = view.base.value.device
-    _check_copy(
-        view, _is_local(view) and not view.base.is_variable and (not device or device.is_local)
-    )
+    is_here = _is_local(view) and (not device or device.is_local)
+    _check_copy(view, is_here and not view.base.is_variable)
     view.base.share()
     value = view.read()
     _check_copy(view, isinstance(value, BorrowedValue))
@@ -72,10 +71,8 @@ def _shared(view: View) -> Array:
 def _copied(view: View, *, revocable: bool) -> Array:
     """Return a copy of a view's elements, whose changes will be written back to the view."""
     exports = None if isinstance(view.base.value, BorrowedValue) else view.base.exports
-    if (
-        isinstance(exports, ExportedArrays)
-        and (existing := exports.find(view, revocable)) is not None
-    ):
+    existing = exports.find(view, revocable) if isinstance(exports, ExportedArrays) else None
+    if existing is not None:
         return existing
     value = view.fetched(FOREVER)
     if isinstance(value, BorrowedValue):

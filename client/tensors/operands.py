@@ -36,11 +36,8 @@ def operand_for(value: Any, dtype: DType) -> Value:
     if type(value) in SCALARS:
         return scalar_beside(value, dtype)
     operand = value_of(value)
-    if (
-        isinstance(value, list | tuple)
-        and operand.device is None
-        and {operand.dtype.kind, dtype.kind} <= {"i", "u"}
-    ):
+    is_literal = isinstance(value, list | tuple) and operand.device is None
+    if is_literal and {operand.dtype.kind, dtype.kind} <= {"i", "u"}:
         return LocalValue.of(snapshot(value, dtype))  # Python's integers must fit, as one would.
     return operand
 

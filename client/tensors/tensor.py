@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import sys
 from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
@@ -14,6 +13,7 @@ from ringleader.client.dispatch import dispatcher, placement
 from ringleader.client.dispatch.inference import predict_from
 from ringleader.client.dispatch.scopes import scope
 from ringleader.client.dispatch.values import BorrowedValue, LocalValue
+from ringleader.client.execution.call_site import calling_frame
 from ringleader.client.tensors import exports, float_conversion, index_keys, ufuncs
 from ringleader.client.tensors.operands import (
     SCALARS,
@@ -209,12 +209,12 @@ class Tensor(TensorState):
         return int(self._item())
 
     def __float__(self, /) -> float:
-        if scope.tapes and float_conversion.computes(sys._getframe(1)):
+        if scope.tapes and float_conversion.computes(calling_frame()):
             self._check_untracked()
         return float(self._item())
 
     def __complex__(self, /) -> complex:
-        if scope.tapes and float_conversion.computes(sys._getframe(1)):
+        if scope.tapes and float_conversion.computes(calling_frame()):
             self._check_untracked()
         return complex(self._item())
 

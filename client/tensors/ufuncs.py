@@ -8,29 +8,15 @@ from ringleader.client.tensors.operands import value_of
 from ringleader.client.tensors.tensor_state import TensorState
 from ringleader.client.tensors.views.writes import Write
 from ringleader.core.dtypes import Array
-from ringleader.core.ops import OpDef, elementwise, indexing, linalg
+from ringleader.core.ops import OPS, OpDef, indexing
 
-_OPERATORS: dict[np.ufunc, OpDef] = {
-    np.add: elementwise.add,
-    np.subtract: elementwise.subtract,
-    np.multiply: elementwise.multiply,
-    np.divide: elementwise.divide,
-    np.floor_divide: elementwise.floor_divide,
-    np.remainder: elementwise.remainder,
-    np.power: elementwise.pow,
-    np.matmul: linalg.matmul,
-    np.bitwise_and: elementwise.bitwise_and,
-    np.bitwise_or: elementwise.bitwise_or,
-    np.bitwise_xor: elementwise.bitwise_xor,
-    np.left_shift: elementwise.bitwise_left_shift,
-    np.right_shift: elementwise.bitwise_right_shift,
-    np.equal: elementwise.equal,
-    np.not_equal: elementwise.not_equal,
-    np.less: elementwise.less,
-    np.less_equal: elementwise.less_equal,
-    np.greater: elementwise.greater,
-    np.greater_equal: elementwise.greater_equal,
-}
+# The ops behind Python's operators. NumPy has a ufunc of each name.
+_OPERATOR_NAMES = (
+    *("add", "subtract", "multiply", "divide", "floor_divide", "remainder", "pow", "matmul"),
+    *("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_left_shift", "bitwise_right_shift"),
+    *("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"),
+)
+_OPERATORS = {getattr(np, name): OPS[name] for name in _OPERATOR_NAMES}
 
 
 def operator_op(ufunc: np.ufunc, method: str, inputs: Any, options: Any) -> OpDef | None:

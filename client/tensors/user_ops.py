@@ -2,12 +2,12 @@
 
 import numbers
 import re
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from ringleader.client.execution.call_site import calling_frame
 from ringleader.client.tensors.tensor import Tensor, apply_all
 from ringleader.core import encoding
 from ringleader.core.arrays.conversion import convert
@@ -59,7 +59,7 @@ def register_op(
         many_outputs=True,
         takes_strings=True,
         scales_down=False,
-        module=sys._getframe(1).f_globals.get("__name__", "__main__"),
+        module=calling_frame().f_globals.get("__name__", "__main__"),
     )
 
     def run(*inputs: Any, device: Any = None, **given: Any) -> Any:
@@ -116,7 +116,7 @@ class _UserOp:
         # A copy, since the kernel may keep what it returned, or have returned a part of an input.
         outputs = [convert(y, copy=True) for y in (result if several else [result])]
         made = [Spec(y.dtype, y.shape) for y in outputs]
-        if len(made) != len(expected) or not all(map(validation.fits, made, expected)):
+        if not validation.all_fit(made, expected):
             raise InternalError(
                 f"the kernel gave {listing(made)}, but its rule says {listing(expected)}"
             )

@@ -4,6 +4,7 @@ import collections
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from ringleader.core.graphs import ops
 from ringleader.core.graphs.graph import Graph
 from ringleader.core.graphs.nodes import Edge, Node
 from ringleader.core.ops import OpDef, Spec
@@ -38,6 +39,14 @@ class Builder:
             name, op.name, tuple(inputs), attributes, tuple(outputs), devices, site
         )
         return node
+
+    def feed(self, source: Graph, edge: Edge, device: Any) -> str:
+        """Have later nodes read a new input in place of an edge, and return the input's name."""
+        node = source[edge.node]
+        attributes = node.attributes if node.op == ops.input.name else {}
+        entry = self.add(ops.input, [], attributes, [device], outputs=[source.spec(edge)])
+        self.forward([edge], entry.edges)
+        return entry.name
 
     def new_name(self, stem: str) -> str:
         """Take a name that no node has."""

@@ -12,7 +12,7 @@ import numpy as np
 from ringleader.core.dtypes import Array, DType, accumulator
 from ringleader.core.errors import InvalidArgumentError, UnimplementedError
 from ringleader.core.ops.rules import require_broadcasts_to
-from ringleader.core.ops.table import Dims, Gradient, Spec, define
+from ringleader.core.ops.table import Dims, Gradient, Spec, copying, define
 
 
 def same(xp: Any, g: Any, *_: Any, **attributes: Any) -> Any:
@@ -136,21 +136,9 @@ sum_to = define("sum_to", _sum_to, _sum_to_rule, _spread_back, linear=True)
 sum_like = define(
     "sum_like", lambda x, like: _sum_to(x, shape=like.shape), _like, _spread_back, linear=True
 )
-reshape_like = define(
-    "reshape_like",
-    lambda x, like: x.reshape(like.shape),
-    _like,
-    reshape_back,
-    linear=True,
-    takes_strings=True,
-)
-broadcast_like = define(
-    "broadcast_like",
-    lambda x, like: np.broadcast_to(x, like.shape).copy(),
-    _like,
-    same,
-    linear=True,
-    takes_strings=True,
+reshape_like = copying("reshape_like", lambda x, like: x.reshape(like.shape), _like, reshape_back)
+broadcast_like = copying(
+    "broadcast_like", lambda x, like: np.broadcast_to(x, like.shape).copy(), _like, same
 )
 _count = define(
     "count", _count_kernel, lambda x, *, axes, dtype: Spec(dtype, ()), None, linear=True

@@ -5,7 +5,7 @@ import numpy as np
 from ringleader.core.dtypes import Array, DType, Shape
 from ringleader.core.ops.calculus import same
 from ringleader.core.ops.rules import new_tensor
-from ringleader.core.ops.table import define
+from ringleader.core.ops.table import copying, define
 
 
 def _full(value: Array, *, shape: Shape) -> Array:
@@ -26,14 +26,7 @@ def _linspace(start: Array, stop: Array, *, num: int, endpoint: bool, dtype: DTy
     return (np.floor(numbers) if dtype.kind in "iu" else numbers).astype(dtype, copy=False)
 
 
-full = define(
-    "full",
-    _full,
-    lambda value, *, shape: new_tensor(value.dtype, shape),
-    same,
-    linear=True,
-    takes_strings=True,
-)
+full = copying("full", _full, lambda value, *, shape: new_tensor(value.dtype, shape), same)
 arange = define("arange", _arange, lambda *, start, step, count, dtype: new_tensor(dtype, (count,)))
 linspace = define(
     "linspace",

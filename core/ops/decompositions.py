@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ringleader.core.dtypes import Array, DType
+from ringleader.core.dtypes import Array, DType, is_inexact
 from ringleader.core.errors import InvalidArgumentError, InvalidTypeError, UnimplementedError
 from ringleader.core.ops import rules
 from ringleader.core.ops.calculus import adjoint, conj, lengths
@@ -28,7 +28,8 @@ def _lapack(
     """`rule` gets the first input's dtype, the shape of its stack, and its rows and columns."""
 
     def checked_rule(x: Spec, *others: Spec, **attributes: Any) -> Any:
-        rules.require_inexact(x)
+        if not is_inexact(x.dtype):
+            raise InvalidTypeError(f"needs a floating-point tensor, not {x.dtype}")
         rules.require_ndim(x, 2)
         if any(each.dtype.char in "gG" for each in (x, *others)):
             raise InvalidTypeError("LAPACK has no long doubles")
@@ -67,6 +68,14 @@ def _qr_rule(dtype: DType, stack: Dims, m: Any, n: Any, *, mode: str) -> list[Sp
         raise InvalidArgumentError(f"mode must be 'reduced' or 'complete', not {mode!r}")
     k = m if mode == "complete" else _shorter(m, n)
     return [Spec(dtype, (*stack, m, k)), Spec(dtype, (*stack, k, n))]
+
+
+def _eigh_rule(dtype: DType, stack: Dims, m: Any, n: Any) -> list[Spec]:
+    return [Spec(real_part(dtype), (*stack, n)), Spec(dtype, (*stack, m, n))]
+
+
+def _eig_rule(dtype: DType, stack: Dims, m: Any, n: Any) -> list[Spec]:
+    return [Spec(with_imaginary_part(dtype), (*stack, *tail)) for tail in ((n,), (m, n))]
 
 
 def _eig(x: Array) -> tuple[Array, ...]:
@@ -194,28 +203,14 @@ slogdet = _lapack(
     many_outputs=True,
 )
 cholesky = _lapack("cholesky", np.linalg.cholesky, _same, _cholesky_gradient)
-eigh = _lapack(
-    "eigh",
-    np.linalg.eigh,
-    lambda dtype, stack, m, n: [Spec(real_part(dtype), (*stack, n)), Spec(dtype, (*stack, m, n))],
-    _eigh_gradient,
-    many_outputs=True,
-)
+eigh = _lapack("eigh", np.linalg.eigh, _eigh_rule, _eigh_gradient, many_outputs=True)
 eigvalsh = _lapack(
     "eigvalsh",
     np.linalg.eigvalsh,
     lambda dtype, stack, m, n: Spec(real_part(dtype), (*stack, n)),
     lambda xp, g, y, x: _eigh_gradient(xp, [g, None], xp.linalg.eigh(x), x),
 )
-eig = _lapack(
-    "eig",
-    _eig,
-    lambda dtype, stack, m, n: [
-        Spec(with_imaginary_part(dtype), (*stack, *tail)) for tail in ((n,), (m, n))
-    ],
-    _eig_gradient,
-    many_outputs=True,
-)
+eig = _lapack("eig", _eig, _eig_rule, _eig_gradient, many_outputs=True)
 svd = _lapack("svd", np.linalg.svd, _svd_rule, _svd_gradient, many_outputs=True, square=False)
 svdvals = _lapack(
     "svdvals",

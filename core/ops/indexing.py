@@ -15,15 +15,13 @@ from ringleader.core.dtypes import Array, DType, accumulator, is_string
 from ringleader.core.errors import InvalidArgumentError, OutOfRangeError
 from ringleader.core.ops import rules
 from ringleader.core.ops.calculus import same, zeros_like
-from ringleader.core.ops.table import Dims, OpDef, Spec, define
+from ringleader.core.ops.table import Dims, OpDef, Spec, copying, define
 
 Key: TypeAlias = tuple[Any, ...]
 
 ALL = (None, None, None)
 ELLIPSIS = "..."
 TENSOR = "tensor"
-
-_moving = functools.partial(define, linear=True, takes_strings=True)
 
 
 def numpy_index(key: Key, indices: Sequence[Any]) -> tuple[Any, ...]:
@@ -110,9 +108,8 @@ def _written_dtype(x: DType, value: DType) -> DType:
 
 
 def _setitem(x: Array, value: Array, *indices: Array, key: Key) -> Array:
-    return _setitem_in_place(
-        x.astype(_written_dtype(x.dtype, value.dtype)), value, *indices, key=key
-    )
+    copy = x.astype(_written_dtype(x.dtype, value.dtype))
+    return _setitem_in_place(copy, value, *indices, key=key)
 
 
 def _setitem_in_place(x: Array, value: Array, *indices: Array, key: Key) -> Array:
@@ -175,14 +172,14 @@ def _add_along_axis(x: Array, updates: Array, indices: Array, *, axis: int) -> A
     return result
 
 
-getitem = _moving(
+getitem = copying(
     "getitem",
     _getitem,
     lambda x, *indices, key: Spec(x.dtype, _selection(x, indices, key)),
     lambda xp, g, y, x, *indices, key: xp.apply(index_add, zeros_like(xp, x), g, *indices, key=key),
     length=_count_picked,
 )
-setitem: OpDef = _moving(
+setitem: OpDef = copying(
     "setitem",
     _setitem,
     writing_rule,
@@ -204,7 +201,7 @@ index_add: OpDef = define(
     lambda xp, g, y, x, updates, *indices, key: xp.apply(getitem, g, *indices, key=key),
     linear=True,
 )
-take_along_axis = _moving(
+take_along_axis = copying(
     "take_along_axis",
     lambda x, indices, *, axis: np.take_along_axis(x, indices.astype(np.intp, copy=False), axis),
     _along_rule,

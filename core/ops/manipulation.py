@@ -1,6 +1,5 @@
 """Ops that keep a tensor's elements and change their arrangement or type."""
 
-import functools
 import itertools
 from typing import Any
 
@@ -11,10 +10,8 @@ from ringleader.core.errors import InvalidArgumentError
 from ringleader.core.ops import calculus, indexing, rules
 from ringleader.core.ops.calculus import reshape_back, reshaped_like, same, zeros_like
 from ringleader.core.ops.rules import axes_of, axis_of, new_tensor, promote, replaced
-from ringleader.core.ops.table import OpDef, Spec, define
+from ringleader.core.ops.table import Gradient, OpDef, Spec, copying
 from ringleader.core.text import listing
-
-_moving = functools.partial(define, linear=True, takes_strings=True)
 
 
 def _astype_rule(x: Spec, *, dtype: DType) -> Spec:
@@ -106,10 +103,6 @@ def _roll_rule(x: Spec, *, shift: Shape, axis: Shape | None) -> Spec:
     return x
 
 
-def _roll(x: Array, *, shift: Shape, axis: Shape | None) -> Array:
-    return np.roll(x, shift, axis) if shift else x
-
-
 def _repeat_rule(x: Spec, counts: Spec, *, axis: int, length: int | None) -> Spec:
     rules.require_integers(counts, "repeats")
     rules.require_broadcasts_to(counts.shape, (x.shape[axis_of(x.ndim, axis)],))
@@ -142,80 +135,73 @@ def _tile_gradient(xp: Any, g: Any, y: Any, x: Any, repetitions: Shape) -> Any:
     return reshaped_like(xp, xp.sum(tiles, axis=range(0, tiles.ndim, 2)), x)
 
 
-def _triangle_rule(x: Spec, *, k: int) -> Spec:
-    rules.require_ndim(x, 2)
-    return x
+def _triangle(name: str, function: Any, gradient: Gradient) -> OpDef:
+    def rule(x: Spec, *, k: int) -> Spec:
+        rules.require_ndim(x, 2)
+        return x
+
+    return copying(name, lambda x, *, k: function(x, rules.near_diagonal(x, k)), rule, gradient)
 
 
-identity = _moving("identity", lambda x: x, lambda x: x, same)
-stop_gradient = _moving("stop_gradient", lambda x: x, lambda x: x, None)
-replace = _moving("replace", lambda old, new: new, lambda old, new: new, None, same)
-astype = _moving("astype", lambda x, *, dtype: x.astype(dtype, copy=False), _astype_rule, same)
-reshape = _moving("reshape", lambda x, *, shape: x.reshape(shape), _reshape_rule, reshape_back)
-broadcast_to = _moving(
+identity = copying("identity", lambda x: x, lambda x: x, same)
+stop_gradient = copying("stop_gradient", lambda x: x, lambda x: x, None)
+replace = copying("replace", lambda old, new: new, lambda old, new: new, None, same)
+astype = copying("astype", lambda x, *, dtype: x.astype(dtype, copy=False), _astype_rule, same)
+reshape = copying("reshape", lambda x, *, shape: x.reshape(shape), _reshape_rule, reshape_back)
+broadcast_to = copying(
     "broadcast_to", lambda x, *, shape: np.broadcast_to(x, shape).copy(), _broadcast_to_rule, same
 )
-expand_dims = _moving("expand_dims", np.expand_dims, _expand_dims_rule, reshape_back)
-squeeze = _moving("squeeze", np.squeeze, _squeeze_rule, reshape_back)
-permute_dims = _moving("permute_dims", np.transpose, _permute_rule, _permute_back)
-concat = _moving(
+expand_dims = copying("expand_dims", np.expand_dims, _expand_dims_rule, reshape_back)
+squeeze = copying("squeeze", np.squeeze, _squeeze_rule, reshape_back)
+permute_dims = copying("permute_dims", np.transpose, _permute_rule, _permute_back)
+concat = copying(
     "concat",
     lambda *parts, axis: np.concatenate(_in_common(parts), axis),
     _concat_rule,
     joint_gradient=_concat_gradient,
 )
-split = _moving(
+split = copying(
     "split",
     _split,
     _split_rule,
     lambda xp, g, y, x, axis, **_: xp.concat(g, axis=axis),
     many_outputs=True,
 )
-split_like = _moving(
+split_like = copying(
     "split_like",
     lambda x, *likes, axis: _split(x, lengths=tuple(like.shape[axis] for like in likes), axis=axis),
     lambda x, *likes, axis: [Spec(x.dtype, like.shape) for like in likes],
     lambda xp, g, y, *inputs, axis: xp.concat(g, axis=axis),
     many_outputs=True,
 )
-stack = _moving(
+stack = copying(
     "stack",
     lambda *parts, axis: np.stack(_in_common(parts), axis),
     _stack_rule,
     joint_gradient=lambda xp, g, y, *parts, axis: xp.apply(unstack, g, axis=axis, count=len(parts)),
 )
-unstack: OpDef = _moving(
+unstack: OpDef = copying(
     "unstack",
     lambda x, *, axis, count: [np.array(part, x.dtype) for part in np.moveaxis(x, axis, 0)],
     _unstack_rule,
     lambda xp, g, y, x, axis, **_: xp.stack(g, axis=axis),
     many_outputs=True,
 )
-roll = _moving(
+roll = copying(
     "roll",
-    _roll,
+    lambda x, *, shift, axis: np.roll(x, shift, axis) if shift else x,
     _roll_rule,
     lambda xp, g, y, x, shift, axis: xp.roll(g, [-n for n in shift], axis=axis),
 )
-repeat = _moving(
+repeat = copying(
     "repeat",
     lambda x, counts, *, axis, length: np.repeat(x, counts.astype(np.intp), axis),
     _repeat_rule,
     _repeat_gradient,
     length=_repeat_length,
 )
-tile = _moving(
+tile = copying(
     "tile", lambda x, *, repetitions: np.tile(x, repetitions), _tile_rule, _tile_gradient
 )
-tril = _moving(
-    "tril",
-    lambda x, *, k: np.tril(x, rules.near_diagonal(x, k)),
-    _triangle_rule,
-    lambda xp, g, y, x, k: xp.tril(g, k=k),
-)
-triu = _moving(
-    "triu",
-    lambda x, *, k: np.triu(x, rules.near_diagonal(x, k)),
-    _triangle_rule,
-    lambda xp, g, y, x, k: xp.triu(g, k=k),
-)
+tril = _triangle("tril", np.tril, lambda xp, g, y, x, k: xp.tril(g, k=k))
+triu = _triangle("triu", np.triu, lambda xp, g, y, x, k: xp.triu(g, k=k))

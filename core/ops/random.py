@@ -10,10 +10,8 @@ from ringleader.core.errors import InvalidArgumentError, InvalidTypeError
 from ringleader.core.ops import rules
 from ringleader.core.ops.table import OpDef, Spec, define
 
-_SEED = Spec(np.dtype(np.uint64), (2,))
 
-
-def _sampler(name: str, draw: Callable[..., Array], kinds: str, **options: Any) -> OpDef:
+def _sampler(name: str, draw: Callable[..., Array], kinds: str) -> OpDef:
     def kernel(seed: Array, **attributes: Any) -> Array:
         # The length is appended, or NumPy would treat the seeds (1, 0) and 1 alike.
         words = np.append(seed.astype(np.uint64), np.uint64(seed.size)).view(np.uint32)
@@ -29,7 +27,7 @@ def _sampler(name: str, draw: Callable[..., Array], kinds: str, **options: Any) 
                 raise InvalidArgumentError(f"no {dtype} range goes from {low} to {high}")
         return rules.new_tensor(dtype, shape)
 
-    return define(f"random.{name}", kernel, rule, **options)
+    return define(f"random.{name}", kernel, rule)
 
 
 def _uniform(generator: Any, *, shape: Shape, dtype: DType) -> Array:
@@ -66,6 +64,6 @@ permutation = _sampler(
 fresh_seed = define(
     "random.seed",
     lambda: np.random.SeedSequence().generate_state(2, np.uint64),
-    lambda: _SEED,
+    lambda: Spec(np.dtype(np.uint64), (2,)),
     stateful=True,
 )

@@ -178,13 +178,6 @@ def require_writable(value: DType, target: DType) -> None:
         raise InvalidTypeError(f"a {target} tensor cannot hold {value} values")
 
 
-def require_inexact(*inputs: Spec) -> None:
-    """Refuse integers and bools."""
-    for x in inputs:
-        if not is_inexact(x.dtype):
-            raise InvalidTypeError(f"needs a floating-point tensor, not {x.dtype}")
-
-
 def require_integers(x: Spec, name: str) -> None:
     """Refuse a dtype that is not an integer type."""
     if x.dtype.kind not in "iu":

@@ -70,9 +70,8 @@ def _mean(x: Array, *, axis: Axes, keepdims: bool) -> Array:
 def _var(x: Array, *, axis: Axes, keepdims: bool, correction: float) -> Array:
     deviations, freedom = x - _mean(x, axis=axis, keepdims=True), _count(x, axis) - correction
     squares = np.square(np.abs(deviations) if x.dtype.kind == "c" else deviations)
-    return np.asarray(
-        np.sum(squares, axis, keepdims=keepdims) / (freedom if freedom > 0 else np.nan)
-    )
+    divisor = freedom if freedom > 0 else np.nan
+    return np.asarray(np.sum(squares, axis, keepdims=keepdims) / divisor)
 
 
 def _var_gradient(xp: Any, g: Any, y: Any, x: Any, axes: Any, correction: float) -> Any:

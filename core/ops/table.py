@@ -13,6 +13,7 @@ An op's kernel, its rule and its gradients take inputs by position and attribute
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -118,6 +119,10 @@ def define(
         raise AlreadyExistsError(f"there is already an op called {name!r}")
     OPS[name] = OpDef(name, kernel, rule, gradients, **options)
     return OPS[name]
+
+
+# Defines an op that only copies or rearranges elements, of any dtype.
+copying = functools.partial(define, linear=True, takes_strings=True)
 
 
 def find_op(name: str, module: str = "") -> OpDef:

@@ -34,10 +34,7 @@ DEFAULT_COLLECTIVE_TIMEOUT = 300.0
 
 
 def _collective(
-    kind: Kind,
-    rule: Callable[..., list[Spec]],
-    gradient: Gradient | None = None,
-    **flags: Any,
+    kind: Kind, rule: Callable[..., list[Spec]], gradient: Gradient | None = None, **flags: Any
 ) -> OpDef:
     def kernel(
         context: KernelContext,
@@ -52,7 +49,14 @@ def _collective(
             timeout = context.operation_timeout or DEFAULT_COLLECTIVE_TIMEOUT
         group_ref = GroupRef(groups[0][0], groups[0][1], contacts)
         if dynamic:
-            _check_room(context, group_ref, kind, inputs, options, timeout)
+            # The inputs' sizes depend on data, so the ranks first tell each other theirs.
+            told = [{"x": np.array([x.nbytes])} for x in inputs]
+            sizes = context.groups.perform(group_ref, kinds.ALL_GATHER, told, timeout)[0].tolist()
+            try:
+                context.store.check_room(_result_size(kind, sizes, options) * len(inputs))
+            except ResourceExhaustedError as error:
+                context.groups.withdraw(group_ref, error)
+                raise
         shared = {"op" if kind.flags & FOLDS else "root": options[0]} if options else {}
         own = [*inputs, *[None] * (group_ref.tasks.count(context.task) - len(inputs))]
         return context.groups.perform(group_ref, kind, [{"x": x, **shared} for x in own], timeout)
@@ -73,27 +77,11 @@ def _collective(
     )
 
 
-def _check_room(
-    context: KernelContext,
-    group_ref: GroupRef,
-    kind: Kind,
-    inputs: Any,
-    options: tuple[Any, ...],
-    timeout: float,
-) -> None:
-    """Learn the sizes of inputs that depend on data, and refuse a result that has no room."""
-    own = [{"x": np.array([x.nbytes])} for x in inputs]
-    sizes = context.groups.perform(group_ref, kinds.ALL_GATHER, own, timeout)[0].tolist()
+def _result_size(kind: Kind, sizes: list[int], options: tuple[Any, ...]) -> int:
     if kind is kinds.BROADCAST:
-        size = sizes[options[0]]
-    else:
-        total = sizes[0] if kind.flags & FOLDS else sum(sizes)
-        size = total // len(sizes) if kind in (kinds.ALL_TO_ALL, kinds.REDUCE_SCATTER) else total
-    try:
-        context.store.check_room(size * len(inputs))
-    except ResourceExhaustedError as error:
-        context.groups.withdraw(group_ref, error)
-        raise
+        return int(sizes[options[0]])
+    total = sizes[0] if kind.flags & FOLDS else sum(sizes)
+    return total // len(sizes) if kind in (kinds.ALL_TO_ALL, kinds.REDUCE_SCATTER) else total
 
 
 def withdraw(context: KernelContext, error: RingleaderError, **attributes: Any) -> None:

@@ -29,7 +29,7 @@ class Compiled:
         self.output_bytes = sum(graph.spec(edge).nbytes for edge in graph.outputs)
         self._engine = find_engine(engine)(graph)
 
-    def run(self, frame: CallFrame, inputs: Any, timed: bool) -> list[Array]:
+    def run(self, inputs: Any, frame: CallFrame, timed: bool) -> list[Array]:
         """Return the outputs. If `timed`, one more has the seconds that each node took."""
         if len(inputs) != len(self.graph.inputs):
             raise InvalidArgumentError(f"{self.graph.name} takes {len(self.graph.inputs)} inputs")
@@ -60,11 +60,9 @@ def _call(
         if not isinstance(function, Compiled):
             raise InvalidArgumentError("its first input is not a function")
         frame = WorkerCallFrame(context, groups, contacts)
-        with (
-            context.store.borrowed(function.peak_bytes, 0, reserved=function.output_bytes),
-            frame.running(),
-        ):
-            return function.run(frame, inputs, timed)
+        memory = context.store.borrowed(function.peak_bytes, 0, reserved=function.output_bytes)
+        with memory, frame.running():
+            return function.run(inputs, frame, timed)
     except Exception as error:
         collective_ops.withdraw(context, translate(error), groups=groups, contacts=contacts)
         raise

@@ -108,7 +108,8 @@ class Scan:
             test = condition.test
         else:
             return
-        self._block.test = test if when in ("TRUE", "NONE") else test.negated()
+        jumps_if_true = when in ("TRUE", "NONE")
+        self._block.test = test if jumps_if_true else test._replace(expected=not test.expected)
 
     def _step(self, instruction: dis.Instruction) -> None:
         name, argument, stack = instruction.opname, instruction.argval, self._stack

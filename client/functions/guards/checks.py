@@ -56,19 +56,17 @@ class Guards:
 
     def hold(self, roots: Sequence[Any]) -> bool:
         """Whether all is as it was."""
-        return self._first_broken(roots) is None
+        return self._read_again(roots)[1]
 
     def objects(self, roots: Sequence[Any]) -> list[Any]:
         """Return all that the code would read from outside now."""
-        values = [*self._namespaces, *roots]
-        self._first_broken(roots, values)
-        return values
+        return self._read_again(roots)[0]
 
     def changed(self, roots: Sequence[Any]) -> str:
         """Name the first variable, attribute or key that is not as it was."""
-        values = [*self._namespaces, *roots]
-        count, position = len(values), self._first_broken(roots, values)
-        while position is not None and position >= count:
+        values, held = self._read_again(roots)
+        count, position = len(self._namespaces) + len(roots), len(values)
+        while not held and position >= count:
             position, accessor, key, *_ = self._guards[position - count]
             if accessor is accessors.cell:
                 return repr(values[position].__code__.co_freevars[key])
@@ -98,18 +96,19 @@ class Guards:
             values.append(outer.reads.read(values[owner], accessor, key))
         outer.reads.escape(nests.flatten(result))
 
-    def _first_broken(self, roots: Sequence[Any], values: list[Any] | None = None) -> int | None:
-        values = values or [*self._namespaces, *roots]
+    def _read_again(self, roots: Sequence[Any]) -> tuple[list[Any], bool]:
+        """Return the values up to the first broken guard, and whether every guard held."""
+        values = [*self._namespaces, *roots]
         try:
             for owner, accessor, key, snapshot, same_as in self._guards:
                 value = accessor(values[owner], key)
                 if not (snapshot(value) if same_as < 0 else value is values[same_as]):
-                    return len(values)
+                    return values, False
                 values.append(value)
         except Exception:
             # What could be read then cannot be now. Tracing again raises the program's own error.
-            return len(values)
-        return None
+            return values, False
+        return values, True
 
     def _was_needed(self, owner: Any, accessor: Accessor, key: Any, cells: set[int]) -> bool:
         """A function's parts were noted when it was found, before it was known whether it runs."""

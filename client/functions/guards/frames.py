@@ -62,7 +62,7 @@ class FrameReader:
                 self._stores.if_stored(names, functools.partial(self.note, block.successors))
 
     def expose(self) -> None:
-        """Let all its variables escape."""
+        """Let all the frame's variables escape, as `locals()` does."""
         for name in self._locals:
             self._reads.escape(self.follow(Path("local", name)))
 
@@ -108,9 +108,8 @@ class FrameReader:
         if isinstance(owner, dict):
             return _is_key(key) and self._reads.note_addition(owner, accessors.entry, key)
         is_index = type(owner) is list and type(key) is int
-        if type(owner) is np.ndarray or (
-            is_index and snapshots.is_plain(accessors.item(owner, key))
-        ):
+        is_number = is_index and snapshots.is_plain(accessors.item(owner, key))
+        if is_number or type(owner) is np.ndarray:
             self._reads.note_addition_to(owner)
             return True
         return False

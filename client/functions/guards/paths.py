@@ -74,7 +74,3 @@ class Test(NamedTuple):
     operator: Literal["is", "==", "bool"]
     right: Path
     expected: bool = True
-
-    def negated(self) -> Test:
-        """Return the opposite."""
-        return self._replace(expected=not self.expected)

@@ -19,7 +19,7 @@ import socket
 import sys
 import types
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,9 +63,9 @@ class Read(NamedTuple):
 
     value: Any
     snapshot: snapshots.Snapshot
-    watched: list[weakref.ref[Any]]
-    # False if the snapshot covers all that is in the value.
-    is_shallow: bool = True
+    watched: Sequence[weakref.ref[Any]] = ()
+    # True if the snapshot leaves out what is in the value.
+    is_shallow: bool = False
     # True if the accessor makes a new object each time, such as a bound method.
     is_new: bool = False
 
@@ -110,7 +110,7 @@ class Reads:
             value = accessor(owner, key)
         except Exception:
             # It cannot be looked at, so it may have changed at any time.
-            known[accessor, key] = Read(MISSING, snapshots.never, [], False)
+            known[accessor, key] = Read(MISSING, snapshots.never)
             return MISSING
         if first is None:
             first = _first_read(value, accessor)
@@ -215,11 +215,8 @@ class Reads:
         owner = self.read(method, accessors.attribute, "__self__")
         if type(method) is types.MethodType:
             self.escape(self.read(method, accessors.attribute, "__func__"))
-        only_writes = (
-            isinstance(owner, (*_CONTAINERS, io.IOBase))
-            and getattr(method, "__name__", "") in _WRITERS
-        )
-        if only_writes:
+        is_writable = isinstance(owner, (*_CONTAINERS, io.IOBase))
+        if is_writable and getattr(method, "__name__", "") in _WRITERS:
             self.note_addition_to(owner)
         elif not (is_followed(method) or isinstance(owner, types.ModuleType)):
             self.escape(owner)
@@ -321,10 +318,9 @@ class Reads:
 def is_followed(callee: Any) -> bool:
     """Whether a call's arguments will all be seen in a frame of the program's."""
     function = callee.__func__ if type(callee) is types.MethodType else callee
-    return (
-        type(function) is types.FunctionType
-        and origins.of(function.__globals__.get("__name__")) is Origin.PROGRAM
-    )
+    if type(function) is not types.FunctionType:
+        return False
+    return origins.of(function.__globals__.get("__name__")) is Origin.PROGRAM
 
 
 def _settings(owner: Any) -> list[str]:
@@ -351,19 +347,19 @@ def _functions_in(ours: Any) -> list[str]:
 def _first_read(value: Any, accessor: Accessor) -> Read:
     if accessor is accessors.elements:
         if value.dtype.hasobject:
-            return Read(value, lambda now: now.dtype.hasobject, [], False)
-        return Read(value, snapshots.of_elements(value), [], False)
+            return Read(value, lambda now: now.dtype.hasobject)
+        return Read(value, snapshots.of_elements(value))
     if accessor in (accessors.state, accessors.matching):
-        return Read(value, snapshots.of_value(value), [], False)
+        return Read(value, lambda now: bool(now == value))
     if accessor is accessors.itself:
-        return Read(value, snapshots.never, [], False)
+        return Read(value, snapshots.never)
     if accessor is accessors.items:
         if all(map(snapshots.is_plain, value)):
-            return Read(value, snapshots.of_plain_items(value), [], False)
+            return Read(value, snapshots.of_plain_items(value))
         count = len(value)
-        return Read(value, lambda now: len(now) == count, [])
+        return Read(value, lambda now: len(now) == count, is_shallow=True)
     watched: list[weakref.ref[Any]] = []
-    return Read(value, snapshots.take(value, watched), watched)
+    return Read(value, snapshots.take(value, watched), watched, is_shallow=True)
 
 
 def _is_singleton(value: Any) -> bool:

@@ -110,11 +110,6 @@ def of_elements(array: np.ndarray[Any, Any]) -> Snapshot:
     )
 
 
-def of_value(value: Any) -> Snapshot:
-    """Return a test for what `==` compares exactly."""
-    return lambda now: bool(now == value)
-
-
 def never(now: Any) -> bool:
     """The test for what cannot be looked at, such as an iterator's position."""
     return False

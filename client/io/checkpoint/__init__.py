@@ -53,16 +53,12 @@ class Checkpoint:
         """
         _refuse_trace()
         # A signal handler may save too, or exit.
-        with signals.deferred():
-            self._save(step, values, group)
-
-    def _save(self, step: int, values: Any, group: Group | None) -> None:
-        ranks = Ranks(group)
-        step = ranks.all(_checked, step)
-        ranks.agree(f"save({step})")
-        own = ranks.all(transfer.Values, values, None if group is None else ranks.rank)
-        first_file = sum(ranks.all_gather(own.file_count)[: ranks.rank])
-        with contextlib.ExitStack() as running:
+        with signals.deferred(), contextlib.ExitStack() as running:
+            ranks = Ranks(group)
+            step = ranks.all(_checked, step)
+            ranks.agree(f"save({step})")
+            own = ranks.all(transfer.Values, values, None if group is None else ranks.rank)
+            first_file = sum(ranks.all_gather(own.file_count)[: ranks.rank])
             save = ranks.first(
                 lambda: running.enter_context(
                     saves.Save(own_files(), self._folder, step, self._keep)
@@ -71,7 +67,7 @@ class Checkpoint:
             folder = self._folder.child(ranks.broadcast(save and save.attempt.path))
             share = ranks.all(own.write, folder, step, first_file)
             manifest = share if group is None else _joined(group, share, folder)
-            # Every rank, since any may have to save the step again once rank 0 is lost.
+            # Every rank remembers it, since any may have to save the step again if rank 0 is lost.
             saves.remember(self._folder, ranks.broadcast(manifest.digest()))
             ranks.first(lambda: save.commit(manifest))
 

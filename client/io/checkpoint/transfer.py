@@ -41,13 +41,12 @@ class Values:
         if not isinstance(values, Mapping | list | tuple):
             raise InvalidTypeError("a checkpoint saves a dict, a list or a tuple of values")
         self._by_rank = rank is not None
-        self._structure, leaves = state.flatten(
-            values,
-            prefix=f"rank-{rank}/" if self._by_rank else "",
-            is_leaf=lambda path, x: (
-                isinstance(values, Mapping) and len(path) == 1 and _is_sharded(x)
-            ),
-        )
+
+        def is_leaf(path: Any, x: Any) -> bool:
+            return isinstance(values, Mapping) and len(path) == 1 and _is_sharded(x)
+
+        prefix = f"rank-{rank}/" if self._by_rank else ""
+        self._structure, leaves = state.flatten(values, prefix=prefix, is_leaf=is_leaf)
         self._shards = {name: _shards(name, leaf) for name, leaf in leaves.items()}
         self._specs = {name: _joined(name, own) for name, own in self._shards.items()}
         self._shares = _by_holder(self._shards)
@@ -75,7 +74,7 @@ class Values:
                     results[holder] = load_save.report(answer)
                     advance(results[holder][0][0])
             except RingleaderError:
-                # Or a worker would still be writing when the attempt is removed.
+                # Wait for the workers, or one could still be writing when the attempt is removed.
                 for answer in pending.values():
                     with contextlib.suppress(RingleaderError):
                         answer.read()
@@ -115,12 +114,9 @@ def _read_arrays(folder: Url, manifest: Manifest, shard: Any) -> Sequence[Any]:
         return parts.read(own_files(), folder, manifest, shard)
     specs = tuple(parts.spec_of(entry, shard) for entry in manifest.tensors.values())
     total = sum(spec.nbytes for spec in specs)
-    bar = (
-        contextlib.nullcontext()
-        if scope.device.is_local
-        else own_files().progress_bar("restoring", folder, total)
-    )
-    with load_save.running_now(scope.device), bar:
+    # The local device's kernel shows a bar of its own.
+    bar = None if scope.device.is_local else own_files().progress_bar("restoring", folder, total)
+    with load_save.running_now(scope.device), bar or contextlib.nullcontext():
         plan = np.frombuffer(manifest.encode(), np.uint8)
         return apply_all(storage_ops.restore, plan, url=folder.whole, shard=shard, specs=specs)
 
@@ -188,9 +184,6 @@ def _by_holder(shards: Mapping[str, list[Any]]) -> dict[Any, list[tuple[str, str
 def _start_writing(folder: Url, file: str, share: Sequence[tuple[str, str, int, Any]]) -> Any:
     values = [value for *_, value in share]
     attributes = {"url": folder.whole, "file": file, "keys": tuple(key for key, *_ in share)}
-    with (
-        load_save.running_now(values[0].device),
-        defer_waits(wait=False),
-        scope.changed(policy="silent"),
-    ):
-        return dispatch(storage_ops.write_part, values, attributes, values[0].device)[0]
+    device = values[0].device
+    with load_save.running_now(device), defer_waits(wait=False), scope.changed(policy="silent"):
+        return dispatch(storage_ops.write_part, values, attributes, device)[0]

@@ -31,7 +31,7 @@ class Exports(Protocol):
 
 
 class Base:
-    """`trace` is the one that the tensor was made in, if any."""
+    """The value that a tensor and its views share. `trace` is the one it was made in, if any."""
 
     # Class-level defaults keep `__init__` fast.
     undos: tuple[Undo, ...] = ()
@@ -110,7 +110,7 @@ class VariableBase(Base):
 
     @property
     def version(self) -> Any:
-        """See `Base.version`."""
+        """Changes at each write to the cell."""
         return [leaf.writes for leaf in self.value.leaves()]
 
     def read(self) -> Value:

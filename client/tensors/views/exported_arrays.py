@@ -51,8 +51,7 @@ class _Export:
         return mine and has_one_holder(self.exported) and has_one_holder(self.root)
 
     def was_written(self) -> bool:
-        """Whether any element differs from the original. A bytearray compares by memcmp."""
-        return self.buffer != bytes_of(self.original)
+        return self.buffer != bytes_of(self.original)  # A bytearray compares by memcmp.
 
     def changes(self, elements: Array) -> Array | None:
         """Return which elements differ from the original, by their bits, or None if none does."""
@@ -90,9 +89,9 @@ class ExportedArrays:
         # Not a view of `memory`: each view that is made of this array must keep it alive.
         root = np.ndarray(original.shape, original.dtype, export.buffer)
         exported = root.view()
-        me, it = weakref.ref(self), weakref.ref(export)
+        owner, entry = weakref.ref(self), weakref.ref(export)
         export.exported = weakref.ref(exported)
-        export.root = weakref.ref(root, lambda _: _end_if_unchanged(me(), it()))
+        export.root = weakref.ref(root, lambda _: _end_if_unchanged(owner(), entry()))
         self._exports.append(export)
         return exported
 

@@ -110,12 +110,9 @@ def _can_donate(held: Callable[[], Any], operands: Sequence[Value]) -> bool:
     if scope.trace or held().spec.nbytes < _IN_PLACE_BYTES or is_string(held().dtype):
         return False
     if isinstance(held(), RemoteValue):
-        # Ops that went down its own stream do not hold a value, but they do come first.
-        return (
-            not held().connection.lost
-            and held().home is _stream_to(held())
-            and has_one_holder(held)
-        )
+        # Earlier ops on the same stream hold no reference, but they run before the write.
+        is_home = not held().connection.lost and held().home is _stream_to(held())
+        return is_home and has_one_holder(held)
     if not isinstance(held(), LocalValue):
         return False
     if (last := held().producer) and last.name == "setitem":
