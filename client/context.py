@@ -178,7 +178,7 @@ class Context:
             dispatch(collective_ops.barrier, [], call)
 
     def update_cluster(self, spec: Any, *, timeout: float | None = 20) -> None:
-        """Change which workers this context uses, and leave other contexts as they are.
+        """Change which workers this context uses, and no other context's view.
 
         `spec` is a ClusterSpec, its dict, or anything with a `.spec`. New tasks must answer within
         `timeout`, or nothing changes. Tasks that stay keep their tensors. Before any is removed,

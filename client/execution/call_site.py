@@ -17,6 +17,7 @@ def calling_frame() -> Any:
 
 def calling_line(ours: int = 1) -> str:
     """Return the innermost line outside ringleader, skipping `ours` frames unseen."""
+    # Every op comes here, and walking back from `inspect.currentframe()` takes twice as long.
     frame = sys._getframe(ours + 1)
     while frame.f_globals.get("__name__", "").startswith("ringleader.") and frame.f_back:
         frame = frame.f_back
