@@ -21,7 +21,7 @@ from ringleader.collective.engine.factory import collective_lane
 from ringleader.collective.engine.header import split_frames
 from ringleader.collective.engine.lanes import CollectiveLane, Record, Request
 from ringleader.collective.engine.pattern import encode_pattern
-from ringleader.collective.engine.plan import FOLDS, NO_DATA, REJECTS, Part, Plan
+from ringleader.collective.engine.plan import NO_DATA, REDUCES, REJECTS, Part, Plan
 from ringleader.collective.mesh.mesh import Mesh, Traffic
 from ringleader.collective.operations import arrays, kinds, signatures
 from ringleader.collective.operations.arrays import Prepared
@@ -81,7 +81,7 @@ class Communicator(Endpoint):
         self, kind: Kind, dtype: DType | None, op: str | None, root: int
     ) -> Plan | None:
         """Give the lane a call's plan, or None if it needs `prepare_and_call`."""
-        if kind.flags & FOLDS if dtype is None else not dtype_names.is_plain(dtype):
+        if kind.flags & REDUCES if dtype is None else not dtype_names.is_plain(dtype):
             return None
         try:
             return self.planner.plan(kind, dtype, op, root)

@@ -35,7 +35,12 @@ def up(workers: int) -> None:
         tempfile.NamedTemporaryFile("w", prefix="ringleader-", suffix=".token") as token_file,
     ):
         addresses = [cluster.spec.address(task) for task in cluster.spec.tasks]
-        lines = [f"{len(addresses)} workers are up. Ctrl-C stops them.", ""]
+        lines = [
+            f"{len(addresses)} workers are up. Ctrl-C stops them."
+            if addresses[1:]
+            else "1 worker is up. Ctrl-C stops it.",
+            "",
+        ]
         for task, address, pid in zip(cluster.spec.tasks, addresses, cluster.pids, strict=True):
             lines.append(f"  {task}  {address}  pid {pid}")
         lines += ["", "To connect from another terminal:", ""]

@@ -43,8 +43,8 @@ class Topology:
     has_board: bool = False
 
 
-class Option(NamedTuple):
-    """A `plan.Choice` whose schedules have yet to be compiled."""
+class Variant(NamedTuple):
+    """A `plan.CompiledVariant` whose schedules have yet to be compiled."""
 
     schedule: Schedule
     max_block_bytes: int = _ANY_SIZE
@@ -60,20 +60,20 @@ class Algorithms:
         for peer, host in enumerate(topology.hosts):
             by_host.setdefault(host, []).append(peer)
         self._hosts = list(by_host.values())
-        self._is_small = self._size <= tuning.DIRECT_RANKS
+        self._has_few_ranks = self._size <= tuning.DIRECT_RANKS
         self._is_hierarchical = not ordered and 1 < len(self._hosts) < self._size
-        self._reduces_directly = ordered or self._is_small
+        self._reduces_directly = ordered or self._has_few_ranks
         self._uses_shm = topology.transport == "shm"
         self._is_crowded = len(self._hosts) == 1 and bool(topology.crowded)
         self._has_board = topology.has_board
         self._segment = tuning.SEGMENT_BYTES
         # With many ranks, shorter segments keep the working space bounded.
         longest = tuning.SEGMENT_BYTES if self._uses_shm else tuning.SOCKET_SEGMENT_BYTES
-        self._segment_for_each = min(longest, tuning.CHUNK_BYTES // self._size)
-        self._board_segment = min(self._segment, tuning.CHUNK_BYTES // 2 // self._size)
+        self._segment_for_each = min(longest, tuning.WORKING_SPACE_BYTES // self._size)
+        self._board_segment = min(self._segment, tuning.WORKING_SPACE_BYTES // 2 // self._size)
         # With too few cores, the number of writes to sockets matters more than that of rounds.
         is_write_bound = self._is_crowded and not self._uses_shm and self._size.bit_count() == 1
-        self._is_direct = self._size <= 2 or (self._is_small and not is_write_bound)
+        self._is_direct = self._size <= 2 or (self._has_few_ranks and not is_write_bound)
 
     def header_exchange(self) -> Iterator[Hop]:
         """Return the pattern with which every call begins."""
@@ -91,39 +91,41 @@ class Algorithms:
         per_peer = received // max(self._size - 1, 1)
         return per_peer * self._size if splits and self._is_direct else per_peer
 
-    def all_reduce(self, wide: bool) -> list[Option]:
+    def all_reduce(self, wide: bool) -> list[Variant]:
         """Reduce into every output."""
-        return [Option(self._by_shares(None, wide))]
+        return [Variant(self._reduce_scatter_then_gather(None, wide))]
 
-    def reduce(self, root: int, wide: bool) -> list[Option]:
+    def reduce(self, root: int, wide: bool) -> list[Variant]:
         """Reduce into the root's output."""
         if self._size <= 2:
-            return [Option(direct.reduce_at_root(self._rank, self._size, root, self._segment))]
-        return [Option(self._by_shares(root, wide))]
+            return [Variant(direct.reduce_at_root(self._rank, self._size, root, self._segment))]
+        return [Variant(self._reduce_scatter_then_gather(root, wide))]
 
-    def reduce_scatter(self, wide: bool) -> list[Option]:
+    def reduce_scatter(self, wide: bool) -> list[Variant]:
         """Reduce each block into its rank's output."""
         rank, size = self._rank, self._size
         terms = [block(rank, r, INPUT) for r in range(size)]
         if self._reduces_directly:
-            return [Option(direct.reduce(rank, terms, [OUTPUT] * size, (), self._segment_for_each))]
+            return [
+                Variant(direct.reduce(rank, terms, [OUTPUT] * size, (), self._segment_for_each))
+            ]
         terms = [each.segment() for each in terms]
         work = [each.scratch(r, wide=wide) for r, each in enumerate(terms)]
         finish = Reduce(OUTPUT.segment(), [work[rank]], size), Wait(sends=True)
         body = itertools.chain(circulant.reduce_scatter(rank, terms, work), finish)
-        return [Option(iter([Loop(self._segment_for_each, body)]))]
+        return [Variant(iter([Loop(self._segment_for_each, body)]))]
 
-    def scan(self, exclusive: bool, wide: bool) -> list[Option]:
+    def scan(self, exclusive: bool, wide: bool) -> list[Variant]:
         """Reduce the ranks up to each into its output."""
-        return [Option(chain.scan(self._rank, self._size, exclusive, wide, self._segment))]
+        return [Variant(chain.scan(self._rank, self._size, exclusive, wide, self._segment))]
 
-    def broadcast(self, root: int) -> list[Option]:
+    def broadcast(self, root: int) -> list[Variant]:
         """Copy the root's input into every output."""
         rank, size, rounds = self._rank, self._size, len(doublings(self._size))
         if self._has_board:
-            return [Option(shared.broadcast(rank, root, self._segment))]
+            return [Variant(shared.broadcast(rank, root, self._segment))]
         if size <= 2:
-            return [Option(direct.broadcast(rank, size, root))]
+            return [Variant(direct.broadcast(rank, size, root))]
         # Short segments fill a pipeline sooner, which gains nothing if its ranks must take turns.
         segment = tuning.SOCKET_SEGMENT_BYTES if self._is_crowded else self._segment
 
@@ -148,55 +150,56 @@ class Algorithms:
             yield from circulant.all_gather(rank, OUTPUT.shares(size))
 
         runs = itertools.groupby(range(1, size + 1), cheapest)
-        return [Option(schedule(way), max(run) * segment) for way, run in runs]
+        return [Variant(schedule(way), max(run) * segment) for way, run in runs]
 
-    def all_gather(self) -> list[Option]:
+    def all_gather(self) -> list[Variant]:
         """Copy every input into every output."""
         rank, size = self._rank, self._size
         blocks = [block(r, rank, OUTPUT) for r in range(size)]
         if self._has_board:
-            return [Option(shared.all_gather(rank, blocks, self._board_segment))]
-        if self._is_small:
-            return [Option(direct.all_to_all(rank, [INPUT] * size, blocks))]
+            return [Variant(shared.all_gather(rank, blocks, self._board_segment))]
+        if self._has_few_ranks:
+            return [Variant(direct.all_to_all(rank, [INPUT] * size, blocks))]
         own = [Copy(blocks[rank], INPUT)]
-        return [Option(itertools.chain(own, circulant.all_gather(rank, blocks)))]
+        return [Variant(itertools.chain(own, circulant.all_gather(rank, blocks)))]
 
-    def gather(self, root: int) -> list[Option]:
+    def gather(self, root: int) -> list[Variant]:
         """Copy every input into the root's output."""
         return self._over_tree(trees.gather, root)
 
-    def scatter(self, root: int) -> list[Option]:
+    def scatter(self, root: int) -> list[Variant]:
         """Copy each block of the root's input into its rank's output."""
         return self._over_tree(trees.scatter, root)
 
-    def all_to_all(self) -> list[Option]:
+    def all_to_all(self) -> list[Variant]:
         """Copy each block of every input into its rank's output."""
         rank, size = self._rank, self._size
         outgoing = [block(rank, r, INPUT) for r in range(size)]
         incoming = [block(r, rank, OUTPUT) for r in range(size)]
-        pairwise = Option(
+        pairwise = Variant(
             direct.all_to_all(rank, outgoing, incoming),
             in_place=direct.all_to_all_in_place(rank, incoming, self._segment_for_each),
         )
-        if self._is_small:
+        if self._has_few_ranks:
             return [pairwise]
-        return [Option(circulant.all_to_all(rank, size), tuning.FORWARDED_BLOCK_BYTES), pairwise]
+        return [Variant(circulant.all_to_all(rank, size), tuning.FORWARDED_BLOCK_BYTES), pairwise]
 
-    def _over_tree(self, algorithm: Callable[..., Schedule], root: int) -> list[Option]:
+    def _over_tree(self, algorithm: Callable[..., Schedule], root: int) -> list[Variant]:
         rank, size = self._rank, self._size
-        if self._is_small:
-            return [Option(algorithm(rank, root, trees.star(rank, size, root), None))]
+        if self._has_few_ranks:
+            return [Variant(algorithm(rank, root, trees.star(rank, size, root), None))]
         tree = trees.binomial(rank, size, root)
-        at_once = Option(algorithm(rank, root, tree, None), tuning.CHUNK_BYTES // size)
-        return [at_once, Option(algorithm(rank, root, tree, self._segment))]
+        at_once = Variant(algorithm(rank, root, tree, None), tuning.WORKING_SPACE_BYTES // size)
+        return [at_once, Variant(algorithm(rank, root, tree, self._segment))]
 
-    def _by_shares(self, root: int | None, wide: bool) -> Schedule:
+    def _reduce_scatter_then_gather(self, root: int | None, wide: bool) -> Schedule:
         """Each rank reduces a share, for the root or with None for everyone."""
         rank, size = self._rank, self._size
         if self._has_board:
             return shared.reduce(rank, size, root, self._segment)
         has_output = root in (None, rank)
         if self._is_hierarchical or not self._reduces_directly:
+            # With each rank as its own host, this is Bruck's reduce-scatter and all-gather.
             hosts = self._hosts if self._is_hierarchical else [[r] for r in range(size)]
             return hierarchical.all_reduce(rank, hosts, wide, has_output)
         results = OUTPUT.shares(size) if has_output else None

@@ -21,7 +21,7 @@ from ringleader.collective.engine.schedule import (
 
 def all_reduce(rank: int, hosts: Sequence[Sequence[int]], wide: bool, has_output: bool) -> Schedule:
     """`hosts` lists each host's ranks. A rank without an output still passes results on."""
-    yield Loop(tuning.CHUNK_BYTES, _one_chunk(rank, hosts, wide, has_output))
+    yield Loop(tuning.WORKING_SPACE_BYTES, _one_chunk(rank, hosts, wide, has_output))
 
 
 def _one_chunk(rank: int, hosts: Sequence[Sequence[int]], wide: bool, has_output: bool) -> Schedule:

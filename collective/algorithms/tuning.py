@@ -17,7 +17,7 @@ SEGMENT_BYTES = 256 << 10
 SOCKET_SEGMENT_BYTES = 1 << 20
 
 # Algorithms that need working space take this much of an array at a time.
-CHUNK_BYTES = 8 << 20
+WORKING_SPACE_BYTES = 8 << 20
 
 # An all-to-all with blocks up to this size forwards them in log(p) rounds.
 FORWARDED_BLOCK_BYTES = 4 << 10

@@ -10,7 +10,7 @@ from ringleader.collective.calls.callbacks import Callbacks
 from ringleader.collective.calls.failures import Failures
 from ringleader.collective.calls.futures import RequestFuture
 from ringleader.collective.engine import dtype_names
-from ringleader.collective.engine.lanes import Lane, Outcome, Purpose, Record, Request
+from ringleader.collective.engine.lanes import Lane, Outcome, Record, Request, RequestKind
 from ringleader.collective.health import recorder
 from ringleader.collective.mesh.mesh import Mesh, Traffic
 from ringleader.core.errors import CancelledError, FailedPreconditionError, RingleaderError
@@ -169,7 +169,7 @@ class Endpoint:
         """
         has_left = self.lane.failure()[1] in self.mesh.state.departed
         is_unmatched = (
-            request.purpose == Purpose.RECEIVING and request.outcome == Outcome.LINK_CLOSED
+            request.purpose == RequestKind.RECEIVING and request.outcome == Outcome.LINK_CLOSED
         )
         if request.outcome != Outcome.CANCELLED and not (is_unmatched and has_left):
             self.failures.note(request.entry, error)

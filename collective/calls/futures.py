@@ -10,7 +10,7 @@ from typing import Any, Protocol, Self, TypeAlias
 
 from ringleader.collective.calls.callbacks import Callbacks
 from ringleader.collective.calls.failures import Failures
-from ringleader.collective.engine.lanes import Outcome, Purpose, Request
+from ringleader.collective.engine.lanes import Outcome, Request, RequestKind
 from ringleader.core.errors import CancelledError
 from ringleader.core.process import locks
 
@@ -118,7 +118,7 @@ class RequestFuture(locks.Future[Any]):
                 self._settle()
                 self._source.callbacks.run_one(self._number)
         # A receive that nobody wants any longer may have lost its sender first.
-        if self._request.outcome > _DONE and self._request.purpose == Purpose.RECEIVING:
+        if self._request.outcome > _DONE and self._request.purpose == RequestKind.RECEIVING:
             self._source.ignore_failure(self._request)
         return self.cancelled()
 

@@ -14,7 +14,7 @@ from ringleader.collective.calls.futures import CompoundFuture, RequestFuture
 from ringleader.collective.engine import dtype_names
 from ringleader.collective.engine.factory import message_lane
 from ringleader.collective.engine.header import Layout
-from ringleader.collective.engine.lanes import MessageLane, Outcome, Purpose, Record, Request
+from ringleader.collective.engine.lanes import MessageLane, Outcome, Record, Request, RequestKind
 from ringleader.collective.engine.plan import Part, Plan, message_plan
 from ringleader.collective.mesh.mesh import Mesh, Traffic
 from ringleader.collective.operations import arrays, object_encoding, signatures
@@ -70,7 +70,7 @@ class Mailbox(Endpoint):
     @property
     def sending(self) -> bool:
         """Whether any send has yet to finish."""
-        return any(request.purpose == Purpose.SENDING for request in self.lane.pending(-1))
+        return any(request.purpose == RequestKind.SENDING for request in self.lane.pending(-1))
 
     def send(self, x: Any, dst: int, tag: int, timeout: float) -> Future[None]:
         """Start sending. `x` is borrowed until the future is done."""
@@ -128,7 +128,7 @@ class Mailbox(Endpoint):
         limit = None if timeout is None else seconds(timeout)
         try:
             request = self.lane.start(
-                Purpose.RECEIVING, part, *envelope, limit, bool(async_op), True
+                RequestKind.RECEIVING, part, *envelope, limit, bool(async_op), True
             )
             if async_op:
                 return self.future_of(request, lambda _: _source_and_tag(request))
@@ -159,10 +159,12 @@ class Mailbox(Endpoint):
             if receiving:
                 (part,), finish = receiving
                 receive = self.lane.start(
-                    Purpose.RECEIVING, part, *source, timeout, background, False
+                    RequestKind.RECEIVING, part, *source, timeout, background, False
                 )
             if sending:
-                send = self.lane.start(Purpose.SENDING, sending, *to, timeout, background, False)
+                send = self.lane.start(
+                    RequestKind.SENDING, sending, *to, timeout, background, False
+                )
             result = None if background else self._wait_for_both(send, receive)
         except BaseException as error:
             self.abort_started_call(error)
@@ -182,7 +184,7 @@ class Mailbox(Endpoint):
         envelope, part = self._envelope(src, "src", tag), Part(message_plan(None))
         # With a time of its own, a probe is a question, to which a rank that has left answers no.
         is_timed = timeout is not None and patience < math.inf
-        request = self.lane.start(Purpose.PROBING, part, *envelope, math.inf, False, is_timed)
+        request = self.lane.start(RequestKind.PROBING, part, *envelope, math.inf, False, is_timed)
         try:
             request.wait(patience)
         except BaseException as interruption:
@@ -209,7 +211,7 @@ class Mailbox(Endpoint):
         """Take no more calls, finish sending, and cancel the receives that are left."""
         self.lane.closed = True
         for request in self.lane.pending(-1):
-            if request.purpose == Purpose.SENDING:
+            if request.purpose == RequestKind.SENDING:
                 request.wait(math.inf)
         for request in [request for request in self.lane.pending(-1) if not request.cancel()]:
             request.wait(math.inf)

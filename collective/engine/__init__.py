@@ -8,7 +8,8 @@ This is how `group.all_reduce(x)` reaches the socket, with the files in `native/
 
 1. `collectives.c` finds the call's *plan* (`plan.py`), which Python makes once for each kind of
    call and dtype, and submits a request.
-2. `wait.c` has the calling thread advance the lane until that request ends.
+2. `lane_call` (`lane.c`) queues it, and `lane_wait` (`wait.c`) calls `lane_advance` until it ends.
+   Each pass runs `advance` in `call.c`, which goes through the next two stages.
 3. `exchange.c` sends every rank a *frame* (`header.py`) that describes the call, and `check.c`
    compares them. A small `x` travels in the frame, and `call.c` reduces it on arrival.
 4. For a large `x`, `interpreter.c` runs the plan's *schedule* (`schedule.py`): the sends, receives

@@ -28,7 +28,7 @@ class Outcome(enum.IntEnum):
     RAISED = 11  # Python code that the lane called raised its `exception`.
 
 
-class Purpose(enum.IntEnum):
+class RequestKind(enum.IntEnum):
     """What a request is."""
 
     COLLECTIVE = 0

@@ -15,7 +15,7 @@ from ringleader.core.dtypes import Array, DType
 FROM_ROOT = 1  # Only the root sends, so only it knows the dtype and the shape.
 TO_ROOT = 2  # Only the root receives.
 SPLITS = 4  # Each receiver gets its own share of the rows, rather than all of them.
-FOLDS = 8  # The blocks are reduced to one.
+REDUCES = 8  # The blocks are reduced to one.
 STACKS = 16  # A whole input counts as one row.
 PREFIX = 32  # A rank receives from itself and the ranks before it,
 EXCLUSIVE = 64  # or from those before it alone.
@@ -25,7 +25,7 @@ REJECTS = 256  # This rank cannot make the call, and joins the header exchange t
 OF_MESSAGE, OF_OBJECT = 512, 1024
 
 
-class Choice(NamedTuple):
+class CompiledVariant(NamedTuple):
     """A compiled schedule, for calls whose largest block has up to `max_block_bytes`."""
 
     max_block_bytes: int
@@ -49,7 +49,7 @@ class Plan:
     root: int = 0
     reduction: Reduction | None = None
     inline_bytes: int = 0
-    choices: Sequence[Choice] = ()
+    choices: Sequence[CompiledVariant] = ()
 
     def __post_init__(self) -> None:
         self.digest = int.from_bytes(hashlib.sha256(self.signature).digest()[:8], "little")

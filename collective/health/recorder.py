@@ -13,7 +13,7 @@ from typing import Any
 
 from ringleader.cluster.config.address import host_id
 from ringleader.collective.engine.header import Layout
-from ringleader.collective.engine.lanes import Lane, Purpose, Record
+from ringleader.collective.engine.lanes import Lane, Record, RequestKind
 from ringleader.collective.operations import signatures
 from ringleader.core.text import listing, printable
 from ringleader.proto import recorder_pb2
@@ -31,19 +31,23 @@ _log = logging.getLogger(__name__)
 
 def _format_call(record: Record) -> str:
     """Return a call as a user wrote it."""
-    if record.purpose == Purpose.COLLECTIVE:
+    if record.purpose == RequestKind.COLLECTIVE:
         layout = Layout.parse(record.layout) if record.layout else None
         return signatures.spell(record.signature, layout, record.rows)
-    names = {Purpose.SENDING: "send", Purpose.RECEIVING: "recv", Purpose.PROBING: "probe"}
-    role = "dst" if record.purpose == Purpose.SENDING else "src"
+    names = {
+        RequestKind.SENDING: "send",
+        RequestKind.RECEIVING: "recv",
+        RequestKind.PROBING: "probe",
+    }
+    role = "dst" if record.purpose == RequestKind.SENDING else "src"
     rank = "ANY" if record.peer < 0 else record.peer
     tag = "ANY" if record.number_or_tag is None else record.number_or_tag
-    return f"{names[Purpose(record.purpose)]}({role}={rank}, tag={tag})"
+    return f"{names[RequestKind(record.purpose)]}({role}={rank}, tag={tag})"
 
 
 def name_call(record: Record) -> str:
     """Return a call as the subject of an error."""
-    if record.purpose != Purpose.COLLECTIVE or not record.began:
+    if record.purpose != RequestKind.COLLECTIVE or not record.began:
         return _format_call(record)
     if record.number_or_tag == 0:
         return "forming the group"
@@ -70,7 +74,7 @@ class RecordedCall:
     def encode(self, waiting_for: Iterable[int] = ()) -> Call:
         """Return the entry as a message."""
         call, number = self.call, None
-        if isinstance(call, Record) and call.purpose == Purpose.COLLECTIVE:
+        if isinstance(call, Record) and call.purpose == RequestKind.COLLECTIVE:
             number = call.number_or_tag
         return Call(
             label=self.label,
@@ -104,7 +108,7 @@ class FlightRecorder:
         entry = RecordedCall(self.label, record, record.began)
         if record.began:
             self._task.history.append(entry)
-            self._latest_failures[0 if record.purpose == Purpose.COLLECTIVE else 1] = entry
+            self._latest_failures[0 if record.purpose == RequestKind.COLLECTIVE else 1] = entry
         return entry
 
     def successes(self) -> list[RecordedCall]:

@@ -57,7 +57,7 @@ class Lifetime:
             self.is_dropped = True
             loop.call_soon(in_background, self._close_when_idle)
 
-    def finish_calls(self) -> None:
+    def finish_and_disconnect(self) -> None:
         """Wait for the asynchronous calls, and close the links."""
         try:
             concurrent.futures.wait(self.forming.copy())
@@ -78,7 +78,7 @@ class Lifetime:
                 self.root.splits.discard(self)
             elif not self.is_replaced:
                 closing.callback(self.participant.leave)
-            self.finish_calls()
+            self.finish_and_disconnect()
 
     def close_after(self, error: BaseException | None) -> RingleaderError | None:
         """Close, and return what failed unread. After an exception, calls are not waited for."""

@@ -1,7 +1,8 @@
 """Replaces a group by the next one of its job.
 
 The old group and its splits are left first, so that no task is in two groups. Then the
-`Participant` asks the leader for a place in the next, and waits until that has formed.
+`Participant` marks its slot as requesting. The leader sees that on the stream that it holds open to
+every task, and forms the next group.
 """
 
 from ringleader.cluster.rpc import loop
@@ -63,7 +64,7 @@ def _leave(group: Lifetime, deadline: Deadline) -> None:
 
     loop.enforce(deadline, left := started_future(), give_up)
     try:
-        group.finish_calls()
+        group.finish_and_disconnect()
         # A split that is closing may finish forming another.
         while splits := [*group.splits]:
             for split in splits:

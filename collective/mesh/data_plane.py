@@ -17,7 +17,7 @@ from ringleader.collective.transport.control_stream import ControlStream
 from ringleader.core.encoding import encode_error
 from ringleader.core.errors import InvalidArgumentError, PeerLostError
 from ringleader.proto.cluster_pb2 import TaskDescription
-from ringleader.proto.data_plane_pb2 import Frame, GoAway, Hello
+from ringleader.proto.data_plane_pb2 import ControlMessage, GoAway, Hello
 from ringleader.proto.recorder_pb2 import Activity, InspectRequest, RankStatus
 
 _REMEMBERED_GOAWAYS = 4096
@@ -172,18 +172,18 @@ class DataPlane:
 
     async def _connect(self, _: Any, context: channels.Context, sender: Identity) -> None:
         stream = ControlStream(context, channels.Peer(context.peer(), sender))
-        frame = await stream.read()
-        if frame is None or not frame.HasField("hello"):
+        message = await stream.read()
+        if message is None or not message.HasField("hello"):
             raise InvalidArgumentError("a link must open with a hello")
-        if frame.hello.purpose == Hello.TRANSFER:
+        if message.hello.purpose == Hello.TRANSFER:
             await self.answer(stream, shm.MAX_CAPACITY)
             await self._serve_transfers(stream)
             return
         # The dialler may be ahead of us. It cancels this call if it gives up waiting.
-        key = frame.hello.group, frame.hello.to_rank
+        key = message.hello.group, message.hello.to_rank
         while key not in self._ranks and key not in self._goaways:
             await self._changed.wait()
         if key in self._goaways:
-            await stream.write(Frame(goaway=self._goaways[key]))
+            await stream.write(ControlMessage(goaway=self._goaways[key]))
         else:
-            await self._ranks[key].accept(stream, frame.hello, sender)
+            await self._ranks[key].accept(stream, message.hello, sender)

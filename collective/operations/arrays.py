@@ -8,9 +8,9 @@ import numpy as np
 from ringleader.collective.engine import dtype_names
 from ringleader.collective.engine.header import encode_counts
 from ringleader.collective.engine.plan import (
-    FOLDS,
     FROM_ROOT,
     NO_DATA,
+    REDUCES,
     SPLITS,
     STACKS,
     TO_ROOT,
@@ -68,7 +68,7 @@ def prepare(
 ) -> Prepared:
     """Check the arguments of a call on one array."""
     flags, root = kind.flags, rank_in(planner.size, root, "root")
-    op, is_root = check_op(op) if flags & FOLDS else None, planner.rank == root
+    op, is_root = check_op(op) if flags & REDUCES else None, planner.rank == root
     source = target = packed = unpacked = None
     finish = _in_byte_order_of(x)
     if flags & FROM_ROOT and is_root and x is None:
@@ -79,7 +79,7 @@ def prepare(
         array = writable(out)
         target, unpacked = staged(array, is_output=True)
         finish = returning(out, array)
-        if out is x and packed and flags & (FOLDS | FROM_ROOT):
+        if out is x and packed and flags & (REDUCES | FROM_ROOT):
             target = source
 
     if flags & SPLITS and (source is not None or counts is not None):
@@ -101,7 +101,7 @@ def prepare(
 def _check_out(flags: int, source: Array, out: Array) -> None:
     """Check what the input alone shows. The engine checks a length that depends on other ranks."""
     shape: tuple[object, ...] = source.shape
-    if flags & SPLITS or not flags & (FOLDS | FROM_ROOT):
+    if flags & SPLITS or not flags & (REDUCES | FROM_ROOT):
         shape = ("*", *(shape if flags & STACKS else shape[1:]))
     fits = len(shape) == out.ndim and all(
         a in ("*", b) for a, b in zip(shape, out.shape, strict=True)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from ringleader.collective.engine.header import encode_counts
-from ringleader.collective.engine.plan import FOLDS, FROM_ROOT, SPLITS, TO_ROOT
+from ringleader.collective.engine.plan import FROM_ROOT, REDUCES, SPLITS, TO_ROOT
 from ringleader.collective.operations import arrays
 from ringleader.collective.operations.arrays import Prepared
 from ringleader.collective.operations.kinds import Kind
@@ -36,7 +36,7 @@ def prepare(
             inputs = [to_array(x)]
         source, packed = _joined(inputs)
     if out is not None and (is_root or not flags & TO_ROOT):
-        if not flags & (FOLDS | FROM_ROOT) and isinstance(out, _LISTS):
+        if not flags & (REDUCES | FROM_ROOT) and isinstance(out, _LISTS):
             outputs = result = _for_each_rank(planner.size, out, "out", arrays.writable)
             out_counts = encode_counts([array.size for array in outputs])
         else:

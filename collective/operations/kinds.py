@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from ringleader.collective.engine.plan import (
     EXCLUSIVE,
-    FOLDS,
     FROM_ROOT,
     NO_DATA,
     PREFIX,
+    REDUCES,
     SPLITS,
     STACKS,
     TO_ROOT,
@@ -29,11 +29,11 @@ class Kind(NamedTuple):
         return Kind(name, self.flags, arguments)
 
 
-ALL_REDUCE = Kind("all_reduce", FOLDS)
-REDUCE = Kind("reduce", FOLDS | TO_ROOT)
-REDUCE_SCATTER = Kind("reduce_scatter", FOLDS | SPLITS)
-SCAN = Kind("scan", FOLDS | PREFIX)
-EXCLUSIVE_SCAN = Kind("scan", FOLDS | PREFIX | EXCLUSIVE)
+ALL_REDUCE = Kind("all_reduce", REDUCES)
+REDUCE = Kind("reduce", REDUCES | TO_ROOT)
+REDUCE_SCATTER = Kind("reduce_scatter", REDUCES | SPLITS)
+SCAN = Kind("scan", REDUCES | PREFIX)
+EXCLUSIVE_SCAN = Kind("scan", REDUCES | PREFIX | EXCLUSIVE)
 BROADCAST = Kind("broadcast", FROM_ROOT)
 SCATTER = Kind("scatter", FROM_ROOT | SPLITS)
 ALL_GATHER = Kind("all_gather", 0)

@@ -2,14 +2,14 @@
 
 import functools
 
-from ringleader.collective.algorithms.choice import Algorithms, Option
+from ringleader.collective.algorithms.choice import Algorithms, Variant
 from ringleader.collective.engine.plan import (
     EXCLUSIVE,
-    FOLDS,
     NO_DATA,
+    REDUCES,
     SPLITS,
     STACKS,
-    Choice,
+    CompiledVariant,
     Plan,
 )
 from ringleader.collective.engine.reduction import reduction_for
@@ -32,7 +32,7 @@ class Planner:
         self._choices = functools.lru_cache(_CACHED)(self._compile)
 
     def _plan(self, kind: Kind, dtype: DType | None, op: str | None, root: int) -> Plan:
-        reduction = reduction_for(op, dtype) if kind.flags & FOLDS and dtype is not None else None
+        reduction = reduction_for(op, dtype) if kind.flags & REDUCES and dtype is not None else None
         itemsize = reduction.wide.itemsize if reduction else 1
         wide = bool(reduction and reduction.wide != dtype)
         return Plan(
@@ -45,9 +45,9 @@ class Planner:
             choices=self._choices(kind.flags & ~STACKS, root, itemsize, wide),
         )
 
-    def _compile(self, flags: int, root: int, itemsize: int, wide: bool) -> list[Choice]:
+    def _compile(self, flags: int, root: int, itemsize: int, wide: bool) -> list[CompiledVariant]:
         return [
-            Choice(
+            CompiledVariant(
                 option.max_block_bytes,
                 compile_schedule(option.schedule, itemsize),
                 compile_schedule(option.in_place, itemsize) if option.in_place else None,
@@ -55,7 +55,7 @@ class Planner:
             for option in ([] if flags & NO_DATA else self._options(flags, root, wide))
         ]
 
-    def _options(self, flags: int, root: int, wide: bool) -> list[Option]:
+    def _options(self, flags: int, root: int, wide: bool) -> list[Variant]:
         algorithms = self._algorithms
         match flags:
             case kinds.ALL_REDUCE.flags:

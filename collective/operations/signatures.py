@@ -83,7 +83,7 @@ def spell(
         if kind & flags.STACKS:
             words.append(spell_layout(layout, shape[1:]))
         elif not kind & flags.FROM_ROOT:
-            is_shown = details or kind & flags.FOLDS
+            is_shown = details or kind & flags.REDUCES
             words.append(spell_layout(layout, shape if is_shown else ("*", *shape[1:])))
         elif details and not kind & flags.SPLITS:
             words.append(spell_layout(layout, layout.shape(rows or out_rows % NO_ROWS)))
@@ -99,7 +99,11 @@ def spell(
     if details:
         counts, out_counts, _ = details.descriptor
         options |= {"counts": counts and [*counts], "out_counts": out_counts and [*out_counts]}
-        if layout and out_rows != NO_ROWS and kind & (flags.FOLDS | flags.SPLITS) != flags.FOLDS:
+        if (
+            layout
+            and out_rows != NO_ROWS
+            and kind & (flags.REDUCES | flags.SPLITS) != flags.REDUCES
+        ):
             options["out"] = spell_layout(layout, layout.shape(out_rows))
     words += (f"{key}={value}" for key, value in options.items() if value is not None)
     return printable(f"{name}({', '.join(filter(None, words))})")

@@ -12,7 +12,7 @@ from ringleader.cluster.rpc import channels, loop
 from ringleader.collective.engine.link import Link
 from ringleader.collective.transport.tunnel import TunnelLink
 from ringleader.core.errors import RingleaderError
-from ringleader.proto.data_plane_pb2 import Frame, GoAway
+from ringleader.proto.data_plane_pb2 import ControlMessage, GoAway
 
 
 class ControlStream:
@@ -30,23 +30,23 @@ class ControlStream:
         self._stream = stream
         self._write_lock = asyncio.Lock()
 
-    async def read(self) -> Frame | None:
-        """Return the next frame, or None once `ended` is set."""
+    async def read(self) -> ControlMessage | None:
+        """Return the next message, or None once `ended` is set."""
         try:
-            frame = await self._stream.read()
+            message = await self._stream.read()
         except channels.STREAM_ERRORS as error:
             self.end(self.peer.lost(error))
             return None
-        if isinstance(frame, Frame) and not frame.HasField("goaway"):
-            return frame
-        self.end(frame.goaway if isinstance(frame, Frame) else self.peer.lost())
+        if isinstance(message, ControlMessage) and not message.HasField("goaway"):
+            return message
+        self.end(message.goaway if isinstance(message, ControlMessage) else self.peer.lost())
         return None
 
-    async def write(self, frame: Frame) -> bool:
-        """Send a frame, and return whether the stream took it."""
+    async def write(self, message: ControlMessage) -> bool:
+        """Send a message, and return whether the stream took it."""
         try:
             async with self._write_lock:
-                await self._stream.write(frame)
+                await self._stream.write(message)
         except channels.STREAM_ERRORS:
             return False
         return True
@@ -54,11 +54,11 @@ class ControlStream:
     async def listen(self) -> None:
         """Read until the stream ends."""
         try:
-            while not self.ended.done() and (frame := await self.read()) is not None:
-                if isinstance(self.link, TunnelLink) and frame.data:
-                    self.link.deliver(frame.data)
+            while not self.ended.done() and (message := await self.read()) is not None:
+                if isinstance(self.link, TunnelLink) and message.data:
+                    self.link.deliver(message.data)
                 elif isinstance(self.link, TunnelLink):
-                    self.link.credit(frame.consumed)
+                    self.link.credit(message.consumed)
         finally:
             self.end(self.peer.lost())
 
@@ -68,7 +68,7 @@ class ControlStream:
         To cut the stream sooner would lose the GoAway if the peer is too busy to read it.
         """
         if not self.ended.done():
-            writing = loop.spawn(self.write(Frame(goaway=goaway)))
+            writing = loop.spawn(self.write(ControlMessage(goaway=goaway)))
             try:
                 await asyncio.wait([self.ended])
             finally:

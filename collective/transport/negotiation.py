@@ -17,7 +17,7 @@ from ringleader.collective.transport.control_stream import ControlStream
 from ringleader.core.errors import FailedPreconditionError
 from ringleader.core.text import listing
 from ringleader.proto import data_plane_pb2
-from ringleader.proto.data_plane_pb2 import Frame, Hello, Offer
+from ringleader.proto.data_plane_pb2 import ControlMessage, Hello, Offer
 
 SERVICE = data_plane_pb2.DESCRIPTOR.services_by_name["DataPlane"]
 
@@ -35,16 +35,16 @@ async def dial(
     async with channels.Channel(peer, me, settings) as channel:
         call = channel.call(SERVICE.methods_by_name["Connect"])
         stream = ControlStream(call, peer)
-        await stream.write(Frame(hello=hello))
-        if (frame := await stream.read()) is not None:
-            offer = frame.offer
+        await stream.write(ControlMessage(hello=hello))
+        if (message := await stream.read()) is not None:
+            offer = message.offer
             tickets = TicketPair(offer.ticket, offer.receipt)
             offer.ticket, offer.receipt = tickets.signed(call.secret)
             stream.link = await _connect(stream, offer, settings)
         if stream.link is not None:
             with contextlib.ExitStack() as if_cancelled:
                 if_cancelled.callback(stream.link.close)
-                await stream.write(Frame(choice=stream.link.transport))
+                await stream.write(ControlMessage(choice=stream.link.transport))
                 if_cancelled.pop_all()
         yield stream
 
@@ -91,10 +91,12 @@ async def answer(
                 unix_name=acceptor.unix_name,
                 host=host_id(),
             )
-            await stream.write(Frame(offer=offer))
-            frame = await stream.read()
-        if frame is not None and frame.choice in offered:
-            stream.link = arrived.pop(frame.choice, None) or offered[frame.choice].answer(stream)
+            await stream.write(ControlMessage(offer=offer))
+            message = await stream.read()
+        if message is not None and message.choice in offered:
+            stream.link = arrived.pop(message.choice, None) or offered[message.choice].answer(
+                stream
+            )
         if stream.link is None:
             stream.end(stream.peer.lost())
     finally:

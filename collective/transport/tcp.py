@@ -39,7 +39,11 @@ def _is_granted(option: int, size: int) -> bool:
 
 
 class TcpLink:
-    """A `Link` over a connected socket."""
+    """A `Link` over a connected socket.
+
+    The C engine takes the descriptor from `native`, and calls `sendmsg` itself (`native/link.c`).
+    The methods that move bytes serve the Python engine.
+    """
 
     transport = "tcp"
 

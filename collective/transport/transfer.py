@@ -18,7 +18,7 @@ from ringleader.cluster.config.settings import Settings
 from ringleader.cluster.rpc import channels, forking, loop
 from ringleader.cluster.rpc.handshake import Identity
 from ringleader.collective.engine.factory import message_lane
-from ringleader.collective.engine.lanes import Outcome, Purpose, Request
+from ringleader.collective.engine.lanes import Outcome, Request, RequestKind
 from ringleader.collective.engine.link import Link
 from ringleader.collective.engine.plan import Part, message_plan
 from ringleader.collective.transport import negotiation
@@ -70,13 +70,13 @@ class _TransferLane:
             header.tensor.CopyFrom(encoding.encode_layout(array))
         encoded = np.frombuffer(header.SerializeToString(), np.uint8)
         for each in [encoded] if array is None else [encoded, packed(array)]:
-            self._run(Purpose.SENDING, each, deadline)
+            self._run(RequestKind.SENDING, each, deadline)
 
     def receive(
         self, deadline: Deadline, admit: Callable[[Transfer, int], None] | None = None
     ) -> tuple[Transfer, Array | None]:
         """`admit` is told a tensor's size before it is allocated, and may refuse it."""
-        length = self._run(Purpose.RECEIVING, self._header_buffer, deadline, lenient=True).rows
+        length = self._run(RequestKind.RECEIVING, self._header_buffer, deadline, lenient=True).rows
         try:
             header = Transfer.FromString(self._header_buffer[:length].tobytes())
         except DecodeError:
@@ -90,11 +90,11 @@ class _TransferLane:
             array = np.empty(shape, dtype)
         except ValueError:
             raise InvalidArgumentError(f"shape {shape} is too large") from None
-        self._run(Purpose.RECEIVING, array, deadline)
+        self._run(RequestKind.RECEIVING, array, deadline)
         return header, array
 
     def _run(self, purpose: int, data: Array, deadline: Deadline, lenient: bool = False) -> Request:
-        source, target = (data, None) if purpose == Purpose.SENDING else (None, data)
+        source, target = (data, None) if purpose == RequestKind.SENDING else (None, data)
         part = Part(message_plan(data.dtype), source, target)
         request = self.lane.start(purpose, part, self.peer, 0, deadline.remaining, False, lenient)
         match request.wait(math.inf):

@@ -12,7 +12,7 @@ from typing import Any
 from ringleader.cluster.rpc import loop
 from ringleader.collective.engine.header import Buffer
 from ringleader.collective.engine.link import Doorbell, join_prefix
-from ringleader.proto.data_plane_pb2 import Frame
+from ringleader.proto.data_plane_pb2 import ControlMessage
 
 _CHUNK_BYTES = 1 << 20
 # A sender may be this far ahead. So the receiver can always read on, and never misses a GoAway.
@@ -26,7 +26,7 @@ class TunnelLink:
     native = None
     unsent = 0
 
-    def __init__(self, write: Callable[[Frame], Coroutine[Any, Any, bool]]) -> None:
+    def __init__(self, write: Callable[[ControlMessage], Coroutine[Any, Any, bool]]) -> None:
         self._write = write
         self._bell = Doorbell()
         self._writing: concurrent.futures.Future[bool] | None = None
@@ -46,7 +46,7 @@ class TunnelLink:
             chunk = join_prefix(buffers, _CHUNK_BYTES)
             self._writing_bytes = len(chunk)
             self._sent += len(chunk)
-            self._writing = loop.submit(self._write(Frame(data=chunk)))
+            self._writing = loop.submit(self._write(ControlMessage(data=chunk)))
             self._writing.add_done_callback(lambda _: self._bell.ring())
         if not self._writing.done():
             return 0
@@ -71,7 +71,7 @@ class TunnelLink:
         self._consumed += count
         if (unreported := self._consumed - self._reported) >= _WINDOW_BYTES // 4:
             self._reported = self._consumed
-            loop.submit(self._write(Frame(consumed=unreported)))
+            loop.submit(self._write(ControlMessage(consumed=unreported)))
         return count
 
     def arm(self, reading: bool, writing: bool) -> tuple[int, int]:

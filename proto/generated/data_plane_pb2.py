@@ -15,25 +15,25 @@ _sym_db = _symbol_database.Default()
 from ringleader.proto import core_pb2 as ringleader_dot_proto_dot_core__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!ringleader/proto/data_plane.proto\x12\rringleader.v1\x1a\x1bringleader/proto/core.proto\"\xbc\x01\n\x05\x46rame\x12%\n\x05hello\x18\x01 \x01(\x0b\x32\x14.ringleader.v1.HelloH\x00\x12%\n\x05offer\x18\x02 \x01(\x0b\x32\x14.ringleader.v1.OfferH\x00\x12\x10\n\x06\x63hoice\x18\x03 \x01(\tH\x00\x12\x0e\n\x04\x64\x61ta\x18\x04 \x01(\x0cH\x00\x12\'\n\x06goaway\x18\x05 \x01(\x0b\x32\x15.ringleader.v1.GoAwayH\x00\x12\x12\n\x08\x63onsumed\x18\x06 \x01(\rH\x00\x42\x06\n\x04\x62ody\"\xba\x01\n\x05Hello\x12-\n\x07purpose\x18\x01 \x01(\x0e\x32\x1c.ringleader.v1.Hello.Purpose\x12\r\n\x05group\x18\x02 \x01(\t\x12\x11\n\tfrom_rank\x18\x03 \x01(\r\x12\x0f\n\x07to_rank\x18\x04 \x01(\r\"O\n\x07Purpose\x12\x0e\n\nCOLLECTIVE\x10\x00\x12\t\n\x05WATCH\x10\x01\x12\x0c\n\x08TRANSFER\x10\x02\x12\x0c\n\x08MESSAGES\x10\x03\x12\r\n\tCALL_BACK\x10\x04\"o\n\x05Offer\x12\x12\n\ntransports\x18\x01 \x03(\t\x12\x0e\n\x06ticket\x18\x02 \x01(\x0c\x12\x0f\n\x07receipt\x18\x03 \x01(\x0c\x12\x10\n\x08tcp_port\x18\x04 \x01(\r\x12\x11\n\tunix_name\x18\x05 \x01(\t\x12\x0c\n\x04host\x18\x06 \x01(\t\"o\n\x06GoAway\x12#\n\x05\x65rror\x18\x01 \x01(\x0b\x32\x14.ringleader.v1.Error\x12\x12\n\x05\x63\x61lls\x18\x02 \x01(\x04H\x00\x88\x01\x01\x12\x0e\n\x06\x66ormed\x18\x03 \x01(\x08\x12\x12\n\nregrouping\x18\x04 \x01(\x08\x42\x08\n\x06_calls\"\x8a\x01\n\x08Transfer\x12\x12\n\nconnection\x18\x01 \x01(\t\x12\x0e\n\x06handle\x18\x02 \x01(\x04\x12\x0e\n\x06\x64\x65vice\x18\x03 \x01(\r\x12%\n\x06tensor\x18\x04 \x01(\x0b\x32\x15.ringleader.v1.Tensor\x12#\n\x05\x65rror\x18\x05 \x01(\x0b\x32\x14.ringleader.v1.Error2F\n\tDataPlane\x12\x39\n\x07\x43onnect\x12\x14.ringleader.v1.Frame\x1a\x14.ringleader.v1.Frame(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!ringleader/proto/data_plane.proto\x12\rringleader.v1\x1a\x1bringleader/proto/core.proto\"\xc5\x01\n\x0e\x43ontrolMessage\x12%\n\x05hello\x18\x01 \x01(\x0b\x32\x14.ringleader.v1.HelloH\x00\x12%\n\x05offer\x18\x02 \x01(\x0b\x32\x14.ringleader.v1.OfferH\x00\x12\x10\n\x06\x63hoice\x18\x03 \x01(\tH\x00\x12\x0e\n\x04\x64\x61ta\x18\x04 \x01(\x0cH\x00\x12\'\n\x06goaway\x18\x05 \x01(\x0b\x32\x15.ringleader.v1.GoAwayH\x00\x12\x12\n\x08\x63onsumed\x18\x06 \x01(\rH\x00\x42\x06\n\x04\x62ody\"\xba\x01\n\x05Hello\x12-\n\x07purpose\x18\x01 \x01(\x0e\x32\x1c.ringleader.v1.Hello.Purpose\x12\r\n\x05group\x18\x02 \x01(\t\x12\x11\n\tfrom_rank\x18\x03 \x01(\r\x12\x0f\n\x07to_rank\x18\x04 \x01(\r\"O\n\x07Purpose\x12\x0e\n\nCOLLECTIVE\x10\x00\x12\t\n\x05WATCH\x10\x01\x12\x0c\n\x08TRANSFER\x10\x02\x12\x0c\n\x08MESSAGES\x10\x03\x12\r\n\tCALL_BACK\x10\x04\"o\n\x05Offer\x12\x12\n\ntransports\x18\x01 \x03(\t\x12\x0e\n\x06ticket\x18\x02 \x01(\x0c\x12\x0f\n\x07receipt\x18\x03 \x01(\x0c\x12\x10\n\x08tcp_port\x18\x04 \x01(\r\x12\x11\n\tunix_name\x18\x05 \x01(\t\x12\x0c\n\x04host\x18\x06 \x01(\t\"o\n\x06GoAway\x12#\n\x05\x65rror\x18\x01 \x01(\x0b\x32\x14.ringleader.v1.Error\x12\x12\n\x05\x63\x61lls\x18\x02 \x01(\x04H\x00\x88\x01\x01\x12\x0e\n\x06\x66ormed\x18\x03 \x01(\x08\x12\x12\n\nregrouping\x18\x04 \x01(\x08\x42\x08\n\x06_calls\"\x8a\x01\n\x08Transfer\x12\x12\n\nconnection\x18\x01 \x01(\t\x12\x0e\n\x06handle\x18\x02 \x01(\x04\x12\x0e\n\x06\x64\x65vice\x18\x03 \x01(\r\x12%\n\x06tensor\x18\x04 \x01(\x0b\x32\x15.ringleader.v1.Tensor\x12#\n\x05\x65rror\x18\x05 \x01(\x0b\x32\x14.ringleader.v1.Error2X\n\tDataPlane\x12K\n\x07\x43onnect\x12\x1d.ringleader.v1.ControlMessage\x1a\x1d.ringleader.v1.ControlMessage(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'ringleader.proto.data_plane_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
-  _globals['_FRAME']._serialized_start=82
-  _globals['_FRAME']._serialized_end=270
-  _globals['_HELLO']._serialized_start=273
-  _globals['_HELLO']._serialized_end=459
-  _globals['_HELLO_PURPOSE']._serialized_start=380
-  _globals['_HELLO_PURPOSE']._serialized_end=459
-  _globals['_OFFER']._serialized_start=461
-  _globals['_OFFER']._serialized_end=572
-  _globals['_GOAWAY']._serialized_start=574
-  _globals['_GOAWAY']._serialized_end=685
-  _globals['_TRANSFER']._serialized_start=688
-  _globals['_TRANSFER']._serialized_end=826
-  _globals['_DATAPLANE']._serialized_start=828
-  _globals['_DATAPLANE']._serialized_end=898
+  _globals['_CONTROLMESSAGE']._serialized_start=82
+  _globals['_CONTROLMESSAGE']._serialized_end=279
+  _globals['_HELLO']._serialized_start=282
+  _globals['_HELLO']._serialized_end=468
+  _globals['_HELLO_PURPOSE']._serialized_start=389
+  _globals['_HELLO_PURPOSE']._serialized_end=468
+  _globals['_OFFER']._serialized_start=470
+  _globals['_OFFER']._serialized_end=581
+  _globals['_GOAWAY']._serialized_start=583
+  _globals['_GOAWAY']._serialized_end=694
+  _globals['_TRANSFER']._serialized_start=697
+  _globals['_TRANSFER']._serialized_end=835
+  _globals['_DATAPLANE']._serialized_start=837
+  _globals['_DATAPLANE']._serialized_end=925
 # @@protoc_insertion_point(module_scope)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ringleader.collective.engine.plan import FOLDS
+from ringleader.collective.engine.plan import REDUCES
 from ringleader.collective.engine.reduction import reduction_for
 from ringleader.collective.operations import kinds
 from ringleader.collective.operations.arguments import row_counts
@@ -57,7 +57,7 @@ def _collective(
             except ResourceExhaustedError as error:
                 context.groups.withdraw(group_ref, error)
                 raise
-        shared = {"op" if kind.flags & FOLDS else "root": options[0]} if options else {}
+        shared = {"op" if kind.flags & REDUCES else "root": options[0]} if options else {}
         own = [*inputs, *[None] * (group_ref.tasks.count(context.task) - len(inputs))]
         return context.groups.perform(group_ref, kind, [{"x": x, **shared} for x in own], timeout)
 
@@ -80,7 +80,7 @@ def _collective(
 def _result_size(kind: Kind, sizes: list[int], options: tuple[Any, ...]) -> int:
     if kind is kinds.BROADCAST:
         return int(sizes[options[0]])
-    total = sizes[0] if kind.flags & FOLDS else sum(sizes)
+    total = sizes[0] if kind.flags & REDUCES else sum(sizes)
     return total // len(sizes) if kind in (kinds.ALL_TO_ALL, kinds.REDUCE_SCATTER) else total
 
 

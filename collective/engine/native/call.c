@@ -4,7 +4,7 @@
 #include "arrays.h"
 #include "clock.h"
 
-enum { LARGE_BYTES = 32 << 10, KEPT_SCRATCH_BYTES = 2 << 20 };
+enum { STREAMING_BYTES = 32 << 10, KEPT_SCRATCH_BYTES = 2 << 20 };
 
 bool grow(lane *lane, scratch *space, size_t bytes) {
     if (space->data && bytes <= space->capacity) return true;
@@ -187,16 +187,16 @@ static void start_schedule(collectives *self, uint64_t rows) {
     const plan *p = self->part->plan;
     if (!p->choice_count) return lane_fail(&self->lane, DAMAGED, self->lane.rank);
     const choice *chosen = choose(self);
-    schedule code = chosen->apart;
+    schedule code = chosen->out_of_place;
     if (overlaps(self, rows)) {
         if (chosen->in_place.code && is_mirrored(self)) code = chosen->in_place;
         else if (!copy_input(self)) return;
     }
     if (!keep_counts(self)) return;
     locate_blocks(self);
-    self->request->is_large = true;
+    self->request->is_streaming = true;
     /* A single copy makes its sender wait, which would stall a pipeline that returns results. */
-    self->may_offer = !(p->flags & REDUCES) || p->flags & SPLITS;
+    self->allows_single_copy = !(p->flags & REDUCES) || p->flags & SPLITS;
     self->lane.is_duplex = p->flags & SPLITS || !(p->flags & (TO_ROOT | FROM_ROOT));
     self->lane.bypasses_cache =
         rows * self->row_bytes >= UNCACHED_BYTES && self->input != self->output;
@@ -288,7 +288,7 @@ static void admit(lane *lane, request *r) {
     if (r->counts_queueing && lane->pending.next != &r->in_lane) lane_set_deadline(lane, r, now());
     for (Py_ssize_t i = 0; i < r->part_count; i++) {
         PyArrayObject *array = r->parts[i].source ? r->parts[i].source : r->parts[i].target;
-        r->is_large |= array && PyArray_NBYTES(array) > LARGE_BYTES;
+        r->is_streaming |= array && PyArray_NBYTES(array) > STREAMING_BYTES;
     }
 }
 
@@ -318,4 +318,5 @@ static void release(lane *lane) {
     memset(&self->hops, 0, sizeof *self - offsetof(collectives, hops));
 }
 
-const lane_methods COLLECTIVE_METHODS = {advance, admit, awaits, release};
+const lane_methods COLLECTIVE_METHODS = {
+    .advance = advance, .admit = admit, .awaits = awaits, .release = release};

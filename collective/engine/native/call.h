@@ -69,7 +69,7 @@ typedef struct {
 
     schedule schedule;
     size_t next, segment, iteration, done;
-    bool repeats, may_offer;
+    bool repeats, allows_single_copy;
     scratch registers; /* An array of regions. */
     scratch *scratches;
     size_t scratch_count;
@@ -122,8 +122,3 @@ void begin_schedule(collectives *self, schedule chosen, size_t input_rows, size_
 /* Returns whether the schedule has ended, and everything that it sent has left. */
 bool advance_schedule(collectives *self);
 void release_scratch(collectives *self, size_t kept_bytes);
-
-/* Moves some bytes on every link, and fails the lane if one that is needed has closed. Returns
- * which of the two directions have nothing left to move. */
-enum { ALL_RECEIVED = 1, ALL_SENT = 2 };
-int move_bytes(lane *lane);

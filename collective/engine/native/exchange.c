@@ -63,7 +63,7 @@ static void send_frame(collectives *self, const hop *each, header *h) {
         h->flags |= TRIMMED;
     }
     link_end *link = &self->lane.links[each->peer];
-    link->may_offer = false;
+    link->allows_single_copy = false;
     link_send(link, h, sizeof *h);
     link_send(link, f->descriptor_data, h->descriptor_bytes);
     link_send(link, body, h->body_bytes);

@@ -22,22 +22,6 @@ enum { INPUT, OUTPUT };
 /* A copy or a reduction pauses after this much to let the links move. */
 enum { BURST_BYTES = 256 << 10 };
 
-int move_bytes(lane *lane) {
-    int done = ALL_RECEIVED | ALL_SENT;
-    for (int i = 0; i < lane->used_count; i++) {
-        link_end *link = lane->used[i];
-        if (!is_empty(&link->sends) && !link_flush(link)) {
-            done &= ~ALL_SENT;
-            if (link->write_closed) lane_fail(lane, LINK_CLOSED, link->rank);
-        }
-        if (!is_empty(&link->receives) && !link_fill(link)) {
-            done &= ~ALL_RECEIVED;
-            if (link->starved && link->read_closed) lane_fail(lane, LINK_CLOSED, link->rank);
-        }
-    }
-    return done;
-}
-
 /* A reduction's regions count elements, and any other call's count bytes. */
 static size_t unit_of(const collectives *self) {
     return self->part->plan->flags & REDUCES ? self->part->plan->itemsize : 1;
@@ -195,7 +179,7 @@ bool advance_schedule(collectives *self) {
             if (self->repeats && !pass_barrier(self)) return false;
             break;
         case SEND:
-            lane->links[i->b].may_offer = self->may_offer;
+            lane->links[i->b].allows_single_copy = self->allows_single_copy;
             link_send(&lane->links[i->b], r[i->a].data, bytes_of(r[i->a]));
             break;
         case RECEIVE: link_receive(&lane->links[i->b], r[i->a].data, bytes_of(r[i->a])); break;

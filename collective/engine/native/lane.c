@@ -111,7 +111,7 @@ static bool lock_and_submit(lane *self, request *r) {
 PyObject *lane_start(lane *self, request *r) {
     if (!lock_and_submit(self, r)) return NULL;
     /* Send a small call's first frames now, so that peers need not wait for the progress thread. */
-    if (self->failure || !(r->outcome || r->is_large)) lane_advance(self);
+    if (self->failure || !(r->outcome || r->is_streaming)) lane_advance(self);
     lane_leave(self);
     return Py_NewRef(r);
 }

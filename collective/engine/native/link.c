@@ -12,7 +12,7 @@ enum {
     RING_BURST = 64 << 10,
     /* One read may take a small frame whole, header and all. */
     READ_AHEAD = 16 << 10,
-    /* Bounds the time in one system call, and so the time for which a lane stays locked. */
+    /* Bounds the time in one `recv`, for which the lane is locked. The socket bounds a send. */
     SOCKET_BURST = 4 << 20,
     MAX_BUFFERS = 64,
 };
@@ -132,7 +132,7 @@ void wake_peers(lane *lane) {
 
 static bool make_offer(link_end *self, struct iovec item) {
     copy_offer *offer = &self->ring->mine->offer;
-    if (!self->may_offer || self->declined_bytes) return false;
+    if (!self->allows_single_copy || self->declined_bytes) return false;
     if (!offer_is_wanted(offer, item.iov_len)) return self->declined_bytes = item.iov_len, false;
     ring_commit(self->ring);
     offer_open(offer, self->ring->written, item.iov_base, self->offered_bytes = item.iov_len);
@@ -368,4 +368,20 @@ void link_release(link_end *self) {
     free(self->buffered);
     *self = (link_end){self->lane, self->rank};
     Py_XDECREF(object);
+}
+
+int move_bytes(lane *lane) {
+    int done = ALL_RECEIVED | ALL_SENT;
+    for (int i = 0; i < lane->used_count; i++) {
+        link_end *link = lane->used[i];
+        if (!is_empty(&link->sends) && !link_flush(link)) {
+            done &= ~ALL_SENT;
+            if (link->write_closed) lane_fail(lane, LINK_CLOSED, link->rank);
+        }
+        if (!is_empty(&link->receives) && !link_fill(link)) {
+            done &= ~ALL_RECEIVED;
+            if (link->starved && link->read_closed) lane_fail(lane, LINK_CLOSED, link->rank);
+        }
+    }
+    return done;
 }

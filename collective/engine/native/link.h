@@ -38,7 +38,7 @@ typedef struct {
     size_t declined_bytes; /* What must go through the ring because an offer was declined. */
     double withdraw_time;  /* When to withdraw the offer, or 0 for never. */
     /* Whether what is sent now may be offered, and whether its receive may not be posted yet. */
-    bool may_offer, is_eager;
+    bool allows_single_copy, is_eager;
     /* Bytes that have been taken from the stream and not yet consumed. */
     char *buffered;
     size_t start, end, capacity;
@@ -82,3 +82,8 @@ size_t link_read(link_end *self, char *into, size_t bytes);
 
 /* Returns whether the lane is waiting on this link, and if so fills in what to poll. */
 bool link_arm(link_end *self, struct pollfd *poll);
+
+/* Moves some bytes on every link, and fails the lane if one that is needed has closed. Returns
+ * which of the two directions have nothing left to move. */
+enum { ALL_RECEIVED = 1, ALL_SENT = 2 };
+int move_bytes(struct lane *lane);

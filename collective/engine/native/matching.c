@@ -110,7 +110,7 @@ static bool match(messages *self, request *r, const message *m, const char *layo
     if (!target && !request_allocate(r, r->bytes)) return false;
     r->data = target ? PyArray_BYTES(target) : r->allocated;
     r->matched = true;
-    r->is_large = r->bytes > LARGE_BYTES;
+    r->is_streaming = r->bytes > STREAMING_BYTES;
     r->announcement = m->number;
     if (m->source != self->lane.rank)
         from->credit_owed += cost_of(m->is_announced, m->layout_bytes, m->body_bytes);
@@ -156,7 +156,7 @@ void route_message(messages *self, const message *m, const char *layout_data) {
     from->into = r ? r->data : stored->bytes + m->layout_bytes;
     from->left = m->body_bytes;
     if (r) r->moved_bytes = m->body_bytes;
-    else if (from->left > LARGE_BYTES) from->stored_time = now();
+    else if (from->left > STREAMING_BYTES) from->stored_time = now();
 }
 
 static void take_unexpected(messages *self, request *r, message *m) {

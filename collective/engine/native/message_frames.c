@@ -82,7 +82,7 @@ bool is_wanted(const messages *self, const peer *p) {
 
 /* A long message that has no receive yet stays on its link for a while, which may save a copy. */
 static bool can_defer(const messages *self, const peer *p) {
-    return p->stored && p->left > LARGE_BYTES && !self->lane.reads_all && !is_wanted(self, p) &&
+    return p->stored && p->left > STREAMING_BYTES && !self->lane.reads_all && !is_wanted(self, p) &&
            now() < p->stored_time + EARLY_SECONDS + p->left * EARLY_SECONDS_PER_BYTE;
 }
 
@@ -120,7 +120,7 @@ void read_frames(messages *self, link_end *link) {
 static void send_frame(link_end *link, peer *to, header h, const void *descriptor_data,
                        const void *body) {
     to->header = h;
-    link->may_offer = true;
+    link->allows_single_copy = true;
     link->is_eager = h.kind == MESSAGE;
     link_send(link, &to->header, sizeof h);
     link_send(link, descriptor_data, h.descriptor_bytes);

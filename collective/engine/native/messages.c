@@ -77,12 +77,12 @@ static void send_to_self(messages *self, request *r) {
 static void admit_send(messages *self, request *r) {
     r->data = PyArray_BYTES(r->parts->source);
     r->bytes = PyArray_NBYTES(r->parts->source);
-    r->is_large = r->bytes > LARGE_BYTES;
+    r->is_streaming = r->bytes > STREAMING_BYTES;
     if (r->peer == self->lane.rank) return send_to_self(self, r);
     link_end *link = &self->lane.links[r->peer];
     list_append(&self->peers[r->peer].unsent, &r->in_queue);
     link_dial(link);
-    if (!r->is_large) write_frames(self, link);
+    if (!r->is_streaming) write_frames(self, link);
 }
 
 static void admit_receive(messages *self, request *r) {
@@ -176,7 +176,7 @@ static request *read_arguments(messages *self, purpose purpose, PyObject *array,
 static PyObject *send_and_receive(lane *self, request *send, request *receive) {
     if (!lane_lock(self)) return NULL;
     if (!lane_submit(self, receive) || !lane_submit(self, send)) return lane_unlock(self), NULL;
-    receive->is_large |= send->is_large;
+    receive->is_streaming |= send->is_streaming;
     bool has_ended = lane_wait(self, receive, INFINITY);
     if (has_ended && receive->outcome == DONE && !send->outcome)
         has_ended = lane_lock(self) && lane_wait(self, send, INFINITY);

@@ -22,7 +22,7 @@ enum {
     QUESTION = 1,
     ANSWER = 2,
 };
-enum { LARGE_BYTES = 64 << 10 };
+enum { STREAMING_BYTES = 64 << 10 };
 
 /* A message that has come, or has been announced, before its receive. */
 typedef struct {

@@ -31,10 +31,11 @@ static bool read_choices(plan *self, PyObject *choices) {
         return PyErr_NoMemory();
     for (Py_ssize_t i = 0; i < self->choice_count; i++) {
         choice *each = &self->choices[i];
-        PyObject *apart, *in_place;
-        if (!PyArg_Parse(PyTuple_GET_ITEM(choices, i), "(KOO)", &each->max_block_bytes, &apart,
-                         &in_place) ||
-            !read_schedule(&each->apart, apart) || !read_schedule(&each->in_place, in_place))
+        PyObject *out_of_place, *in_place;
+        if (!PyArg_Parse(PyTuple_GET_ITEM(choices, i), "(KOO)", &each->max_block_bytes,
+                         &out_of_place, &in_place) ||
+            !read_schedule(&each->out_of_place, out_of_place) ||
+            !read_schedule(&each->in_place, in_place))
             return false;
     }
     return true;

@@ -31,7 +31,7 @@ typedef struct {
 
 typedef struct {
     uint64_t max_block_bytes;
-    schedule apart, in_place;
+    schedule out_of_place, in_place;
 } choice;
 
 typedef struct {

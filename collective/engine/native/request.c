@@ -70,7 +70,7 @@ static PyObject *Request_poll(request *self, PyObject *unused) {
         if (!lane_lock(lane)) return NULL;
         lane->recheck |= !self->awaited;
         lane->reads_all = self->awaited = true;
-        if (self->is_large) lane->needs_thread = true;
+        if (self->is_streaming) lane->needs_thread = true;
         else lane_advance(lane);
         lane_enforce_deadlines(lane, now());
         lane_leave(lane);

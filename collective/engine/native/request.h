@@ -50,7 +50,7 @@ typedef struct request {
     bool watched;         /* Python wants to hear when it ends. */
     bool awaited;         /* Somebody has asked for its result. */
     bool resumes;         /* It shares the number of the call before. */
-    bool is_large;        /* It moves enough bytes to be worth waking the progress thread. */
+    bool is_streaming;    /* It moves enough bytes to be worth waking the progress thread. */
     bool counts_queueing; /* Its timeout was given, so time spent queued counts. */
     double timeout, deadline, began, ended;
     int64_t number; /* A collective's place in its group, or a message's in its lane. */

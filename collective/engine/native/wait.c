@@ -249,7 +249,7 @@ static bool wait_without_gil(lane *self, waiter *w, request *awaited, double max
         if (time >= w->give_up && (!self->moved || is_due)) return true;
         if (is_due)
             lane_enforce_deadlines(self, time); /* A busy lane never gets to `sleep_until`. */
-        w->is_streaming = awaited->is_large;
+        w->is_streaming = awaited->is_streaming;
         double wake_by = handles_signals ? fmin(w->next_signal_check, w->give_up) : w->give_up;
         if (!is_due) pause_after_pass(self, w, time, wake_by);
         if (awaited->outcome) return true;
@@ -263,14 +263,14 @@ static bool wait_without_gil(lane *self, waiter *w, request *awaited, double max
 
 /* ---- Handing over between callers and the progress thread ---- */
 
-static bool is_large_in_background(list_head *at) {
+static bool is_streaming_in_background(list_head *at) {
     request *r = ITEM(at, request, in_lane);
-    return r->is_large && r->background;
+    return r->is_streaming && r->background;
 }
 
 bool has_large_work(const lane *self) {
-    return self->in_background && (is_large_in_background(self->pending.next) ||
-                                   is_large_in_background(self->pending.previous));
+    return self->in_background && (is_streaming_in_background(self->pending.next) ||
+                                   is_streaming_in_background(self->pending.previous));
 }
 
 /* Unlocks, takes the GIL back if `saved`, and drops the requests that Python need not hear of. */
@@ -315,10 +315,10 @@ bool lane_wait(lane *self, request *awaited, double max_seconds) {
     awaited->awaited = true;
     self->waiters++;
     self->needs_thread = false;
-    int spins = awaited->is_large || !self->only_rings || !max_seconds ? 0
-                : self->crowded                                        ? 1
-                                                                       : SPINS;
-    for (; spins && !awaited->outcome && !awaited->is_large; spins--) {
+    int spins = awaited->is_streaming || !self->only_rings || !max_seconds ? 0
+                : self->crowded                                            ? 1
+                                                                           : SPINS;
+    for (; spins && !awaited->outcome && !awaited->is_streaming; spins--) {
         lane_advance(self);
         if (!self->moved) relax();
     }

@@ -152,7 +152,7 @@ class _Collective:
         return slice(start * row_length, (start + self._rows(sender, receiver)) * row_length)
 
     def _result_rows(self, rank: int) -> int:
-        if self._has(flags.FOLDS):
+        if self._has(flags.REDUCES):
             return len(self._share(rank, rank))
         return sum(self._rows(sender, rank) for sender in range(self._size))
 
@@ -174,7 +174,7 @@ class _Collective:
         if self._has(flags.FROM_ROOT):
             same_layout = theirs.layout in (None, wanted.layout)
             return same_layout and (not theirs.counts or self._splits_like(rank, self._plan.root))
-        if self._has(flags.FOLDS) and (
+        if self._has(flags.REDUCES) and (
             frame.header.rows != reference.header.rows
             or ((theirs.counts or wanted.counts) and not self._splits_like(rank, 0))
         ):
@@ -219,7 +219,9 @@ class _Collective:
             for array in (self._part.source, target)
         )
         if np.may_share_memory(source, output):
-            has_one_block = self._has(flags.FOLDS | flags.FROM_ROOT) and not self._has(flags.SPLITS)
+            has_one_block = self._has(flags.REDUCES | flags.FROM_ROOT) and not self._has(
+                flags.SPLITS
+            )
             if not (has_one_block and source.ctypes.data == output.ctypes.data):
                 source = source.copy()
         starts = [0, *itertools.accumulate(self._rows(sender, me) * row for sender in ranks)]

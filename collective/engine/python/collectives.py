@@ -5,7 +5,7 @@ import math
 import time
 from typing import Any
 
-from ringleader.collective.engine.lanes import Outcome, Purpose
+from ringleader.collective.engine.lanes import Outcome, RequestKind
 from ringleader.collective.engine.pattern import Hop, decode_pattern
 from ringleader.collective.engine.plan import Part
 from ringleader.collective.engine.python.call import Mismatch, run_call
@@ -28,7 +28,7 @@ class Collectives(Lane):
     def start(
         self, parts: list[Part], timeout: float | None, background: bool, resumes: bool, /
     ) -> Request:
-        request = Request(self, Purpose.COLLECTIVE, parts, timeout, background)
+        request = Request(self, RequestKind.COLLECTIVE, parts, timeout, background)
         request.resumes = resumes
         with self.changed:
             # The lane's own timeout does not count the time for which a call is queued.

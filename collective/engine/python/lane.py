@@ -11,7 +11,7 @@ from typing import Any
 
 from ringleader.cluster.rpc import forking
 from ringleader.collective.engine.header import Buffer
-from ringleader.collective.engine.lanes import Outcome, Purpose, Record
+from ringleader.collective.engine.lanes import Outcome, Record, RequestKind
 from ringleader.collective.engine.link import Doorbell, Link
 from ringleader.collective.engine.plan import Part
 from ringleader.collective.engine.python import parts
@@ -72,7 +72,7 @@ class Request:
 
     def abandon(self) -> bool:
         with self._lane.changed:
-            if self.purpose != Purpose.SENDING or self.outcome or self.matched:
+            if self.purpose != RequestKind.SENDING or self.outcome or self.matched:
                 return False
             self.data, self.background = memoryview(bytes(self.data)), True
         return True
@@ -89,11 +89,11 @@ class Request:
 
     def record(self) -> Record:
         rows, layout = parts.rows_and_layout(self.parts[0])
-        if self.purpose == Purpose.RECEIVING and (target := self.parts[0].target) is not None:
+        if self.purpose == RequestKind.RECEIVING and (target := self.parts[0].target) is not None:
             rows = len(target) if target.ndim else 1
         return Record(
             self.purpose,
-            self.number if self.purpose == Purpose.COLLECTIVE else self.tag,
+            self.number if self.purpose == RequestKind.COLLECTIVE else self.tag,
             -1 if self.peer is None else self.peer,
             self.parts[0].plan.signature,
             layout.encode() if layout else None,
@@ -183,7 +183,11 @@ class Lane:
         """End a request."""
         del self._pending[request]
         request.ended, request.outcome = time.monotonic(), outcome
-        if outcome == Outcome.DONE and request.purpose != Purpose.PROBING and not request.resumes:
+        if (
+            outcome == Outcome.DONE
+            and request.purpose != RequestKind.PROBING
+            and not request.resumes
+        ):
             self._records.append(request.record())
         if request.background:
             self._finished.put(request)

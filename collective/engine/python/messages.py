@@ -13,7 +13,7 @@ from typing import Any
 
 from ringleader.collective.engine import header as wire
 from ringleader.collective.engine.header import Descriptor, Header, Layout
-from ringleader.collective.engine.lanes import Outcome, Purpose
+from ringleader.collective.engine.lanes import Outcome, RequestKind
 from ringleader.collective.engine.plan import OF_OBJECT, Part
 from ringleader.collective.engine.python import parts
 from ringleader.collective.engine.python.lane import Lane, Request
@@ -143,7 +143,7 @@ class Messages(Lane):
         from_any = request.peer is None
         request.peer, request.tag, request.rows = message.source, message.tag, header.rows
         request.is_object, request.noted = bool(header.flags), message.layout.encode()
-        if request.purpose == Purpose.PROBING:
+        if request.purpose == RequestKind.PROBING:
             message.was_probed |= from_any
             self.finish(request, Outcome.DONE)
             return False
@@ -288,10 +288,10 @@ class Messages(Lane):
 
     def _missing_rank(self, request: Request) -> int | None:
         """Return a rank that has left, and without which a request cannot finish."""
-        if request.purpose == Purpose.SENDING:
+        if request.purpose == RequestKind.SENDING:
             has_left = not request.matched and request.peer in self._left | self._read_closed
             return request.peer if has_left or request.peer in self._write_closed else None
-        outlasts_sender = request.purpose == Purpose.PROBING and request.lenient
+        outlasts_sender = request.purpose == RequestKind.PROBING and request.lenient
         # A receive that nobody is waiting for may yet be cancelled.
         if outlasts_sender or not (request.awaited or request.matched):
             return None

@@ -4,7 +4,7 @@ import numpy as np
 
 from ringleader.collective.engine import dtype_names
 from ringleader.collective.engine.header import Layout
-from ringleader.collective.engine.plan import FOLDS, FROM_ROOT, OF_MESSAGE, STACKS, Part
+from ringleader.collective.engine.plan import FROM_ROOT, OF_MESSAGE, REDUCES, STACKS, Part
 from ringleader.core.dtypes import Array
 from ringleader.core.errors import DataLossError
 
@@ -15,7 +15,7 @@ def rows_and_layout(part: Part) -> tuple[int, Layout | None]:
     if (array := part.target if source is None else source) is None:
         return 0, None
     shape = array.shape
-    concatenates = not flags & (FOLDS | FROM_ROOT | OF_MESSAGE)
+    concatenates = not flags & (REDUCES | FROM_ROOT | OF_MESSAGE)
     if source is not None and (flags & STACKS or (concatenates and not shape)):
         shape = (1, *shape)
     rows = 0 if source is None else shape[0] if shape else 1

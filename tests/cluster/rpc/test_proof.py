@@ -19,7 +19,7 @@ from ringleader.cluster.rpc.handshake import Identity
 from ringleader.collective.transport import acceptor, negotiation
 from ringleader.errors import FailedPreconditionError, UnauthenticatedError
 from ringleader.proto import cluster_pb2
-from ringleader.proto.data_plane_pb2 import Frame
+from ringleader.proto.data_plane_pb2 import ControlMessage
 from tests.harness.processes import servers
 from tests.harness.waiting import PATIENCE
 
@@ -131,7 +131,7 @@ def test_a_listener_without_the_token_is_told_neither_it_nor_anything_else(answe
     async def write(peer):
         async with channels.Channel(peer, Identity(), Settings(TOKEN)) as channel:
             await channel.call(negotiation.SERVICE.methods_by_name["Connect"]).write(
-                Frame(data=b"private")
+                ControlMessage(data=b"private")
             )
 
     with mock_worker(answer) as (address, heard):

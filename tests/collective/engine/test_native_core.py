@@ -10,7 +10,7 @@ import pytest
 
 from ringleader.collective.engine import header
 from ringleader.collective.engine.header import Header, Layout
-from ringleader.collective.engine.lanes import Outcome, Purpose
+from ringleader.collective.engine.lanes import Outcome, RequestKind
 from ringleader.collective.engine.native_core import native
 from ringleader.collective.engine.plan import Part, message_plan
 from ringleader.collective.engine.python.messages import Messages
@@ -26,7 +26,7 @@ OWNER = types.SimpleNamespace(connect=lambda rank: None)
 
 def receive(lane, out):
     return lane.start(
-        Purpose.RECEIVING, Part(message_plan(out.dtype), None, out), 1, 0, 5, False, False
+        RequestKind.RECEIVING, Part(message_plan(out.dtype), None, out), 1, 0, 5, False, False
     )
 
 
@@ -74,7 +74,7 @@ def test_a_peers_random_writes_cannot_lead_outside_a_ring(seed):
         lane.attach(1, types.SimpleNamespace(native=(ours.fileno(), native.Ring(memory, True))))
         file.write(random.Random(seed).randbytes(3 * CAPACITY))
         big = np.zeros(10 * CAPACITY, np.uint8)
-        lane.start(Purpose.SENDING, Part(message_plan(big.dtype), big), 1, 0, 5, False, False)
+        lane.start(RequestKind.SENDING, Part(message_plan(big.dtype), big), 1, 0, 5, False, False)
         assert receive(lane, big).wait(PATIENCE) == Outcome.DAMAGED
         with pytest.raises(PermissionError):
             os.ftruncate(memory, 0)

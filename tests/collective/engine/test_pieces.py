@@ -26,7 +26,7 @@ def world(request):
         patch.setattr(tuning, "INLINE_BYTES", 512)
         patch.setattr(tuning, "SHM_INLINE_BYTES", 512)
         patch.setattr(tuning, "SEGMENT_BYTES", 64 << 10)
-        patch.setattr(tuning, "CHUNK_BYTES", 1 << 20)
+        patch.setattr(tuning, "WORKING_SPACE_BYTES", 1 << 20)
         with ranks_of(*request.param) as ranks:
             yield ranks
 
