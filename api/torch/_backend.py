@@ -9,7 +9,7 @@ from ringleader import Group
 from ringleader.errors import RingleaderError
 from ringleader.torch._callbacks import order_callbacks
 from ringleader.torch._kernels import register_kernels
-from ringleader.torch._meeting import meet
+from ringleader.torch._rendezvous import rendezvous
 from ringleader.torch._process_group import ProcessGroup
 from ringleader.torch._work import complete_handles, for_torch
 
@@ -29,7 +29,7 @@ def create(options: Any, backend_options: Any = None) -> ProcessGroup:
             group = world.group.subgroup(ranks, name=f"torch {options.group_id}", timeout=timeout)
             group.timeout = timeout
         else:
-            group = meet(options.store, options.group_rank, options.group_size, timeout)
+            group = rendezvous(options.store, options.group_rank, options.group_size, timeout)
     except RingleaderError as error:
         raise for_torch(error) from error
     return process_group_of(group, options.store)

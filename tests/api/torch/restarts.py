@@ -1,4 +1,4 @@
-"""Under torchrun, rank 1 dies before it meets rank 0, then after, and then not at all."""
+"""Under torchrun, rank 1 dies before the rendezvous, then after it, and then not at all."""
 
 import os
 

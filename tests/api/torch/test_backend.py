@@ -65,7 +65,7 @@ def test_torchs_own_suite_passes(tmp_path):
         assert [*outcomes.values()].count("passed") >= 177
 
 
-def test_deaths_before_and_after_the_meeting_spoil_no_restart():
+def test_deaths_before_and_after_the_rendezvous_spoil_no_restart():
     output = output_of(*TORCHRUN, "--nproc-per-node=2", "--max-restarts=2", HERE / "restarts.py")
     assert output.count("try 2 gives 2") == 2
 

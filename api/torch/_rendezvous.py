@@ -15,10 +15,10 @@ from ringleader import Group, ServerDef, init
 _POLL_SECONDS = 0.005
 
 
-def meet(store: Any, rank: int, size: int, timeout: float) -> Group:
+def rendezvous(store: Any, rank: int, size: int, timeout: float) -> Group:
     """Form a group as `init` would under this launcher, or else through torch's store."""
     store = dist.PrefixStore("ringleader", store)
-    store = dist.PrefixStore(_name_meeting(store, rank, size, timeout), store)
+    store = dist.PrefixStore(_name_rendezvous(store, rank, size, timeout), store)
 
     def exchange(topic: str, own: Any) -> list[Any]:
         store.set(f"{topic}/{rank}", json.dumps(own))
@@ -43,7 +43,7 @@ def meet(store: Any, rank: int, size: int, timeout: float) -> Group:
         return init(ServerDef({"worker": addresses}, task_index=rank), timeout=timeout)
 
 
-def _name_meeting(store: Any, rank: int, size: int, timeout: float) -> str:
+def _name_rendezvous(store: Any, rank: int, size: int, timeout: float) -> str:
     """Agree on a new name. The store may hold what dead processes and earlier groups have left.
 
     Rank 0 proposes one. Each other rank replies with a random token to whichever name it finds,
