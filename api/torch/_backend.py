@@ -9,15 +9,16 @@ from ringleader import Group
 from ringleader.errors import RingleaderError
 from ringleader.torch._callbacks import order_callbacks
 from ringleader.torch._kernels import register_kernels
-from ringleader.torch._rendezvous import rendezvous
 from ringleader.torch._process_group import ProcessGroup
+from ringleader.torch._rendezvous import rendezvous
+from ringleader.torch._shortcuts import ProcessGroupWithShortcuts
 from ringleader.torch._work import complete_handles, for_torch
 
 
 def process_group_of(group: Group, store: Any = None) -> ProcessGroup:
     """Return a torch process group that makes its calls on `group`, and closes it when done."""
     _extend_torch()
-    return ProcessGroup(group, store)
+    return ProcessGroupWithShortcuts(group, store)
 
 
 def create(options: Any, backend_options: Any = None) -> ProcessGroup:

@@ -8,15 +8,26 @@ queue behind it. The order is what it would be if `then` waited, and yet nothing
 
 import collections
 import contextlib
+import os
 import threading
 import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
+from ringleader import Group
 from ringleader.torch._untraced import untraced
+
+# A call that times out names the missing rank, so its error must come before the backlog's.
+_GRACE_SECONDS = 1
+
+
+class _Task(NamedTuple):
+    run: Callable[[], Any]
+    group: Group
+    future: Future[Any]
 
 
 class Backlog:
@@ -24,29 +35,59 @@ class Backlog:
 
     def __init__(self) -> None:
         # Each stays until it has returned.
-        self.tasks: collections.deque[tuple[Callable[[], Any], Future[Any]]] = collections.deque()
-        self._lock = threading.Lock()
+        self.tasks: collections.deque[_Task] = collections.deque()
+        self._advanced, self._is_watched = threading.Condition(), False
 
-    def add(self, task: Callable[[], Any]) -> Future[Any]:
-        """Queue a function, and return the future of its result."""
-        future: Future[Any] = Future()
-        with self._lock:
-            self.tasks.append((task, future))
+    def add(self, run: Callable[[], Any], group: Group) -> Future[Any]:
+        """Queue a function that acts for `group`, and return the future of its result."""
+        with self._advanced:
+            self.tasks.append(task := _Task(run, group, Future()))
             if len(self.tasks) == 1:
-                threading.Thread(target=self._work, name="ringleader-torch", daemon=True).start()
-        return future
+                _start(self._work, task)
+            elif not self._is_watched:
+                self._is_watched = True
+                _start(self._watch)
+        return task.future
 
-    def _work(self) -> None:
-        this_thread.runs_backlog = more = True
-        while more:
-            task, future = self.tasks[0]
+    def _work(self, task: _Task | None) -> None:
+        this_thread.runs_backlog = True
+        while task:
             try:
-                future.set_result(task())
+                task.future.set_result(task.run())
             except Exception as error:
-                future.set_exception(error)
-            with self._lock:
-                self.tasks.popleft()
-                more = bool(self.tasks)
+                task.future.set_exception(error)
+            task = self._remove(task)
+
+    def _remove(self, task: _Task) -> _Task | None:
+        """Return the next task, unless this one has been removed already."""
+        with self._advanced:
+            if not self.tasks or self.tasks[0] is not task:
+                return None
+            self.tasks.popleft()
+            self._advanced.notify()
+            return self.tasks[0] if self.tasks else None
+
+    def _watch(self) -> None:
+        """Go on without a task that holds up others for too long: it may be waiting for them."""
+        with self._advanced:
+            while len(self.tasks) > 1:
+                timeout = max(patience_of(self.tasks[place].group) for place in (0, 1))
+                first = self.tasks[0]
+                self._advanced.wait(timeout + _GRACE_SECONDS)
+                if self.tasks and self.tasks[0] is first:
+                    for group in {task.group for task in self.tasks}:
+                        group.abort(f"a future's callback held up later calls for {timeout:g} s")
+                    _start(self._work, self._remove(first))
+            self._is_watched = False
+
+
+def _start(function: Callable[..., None], *arguments: Any) -> None:
+    threading.Thread(target=function, args=arguments, name="ringleader-torch", daemon=True).start()
+
+
+def patience_of(group: Group) -> float:
+    """Return a group's timeout as a number that a lock will accept, which infinity is not."""
+    return min(group.timeout, threading.TIMEOUT_MAX / 2)
 
 
 class _Thread(threading.local):
@@ -57,8 +98,8 @@ class _Thread(threading.local):
 
 
 this_thread = _Thread()
-# The futures of our calls, and those that are derived from them.
-ordered: weakref.WeakSet[Any] = weakref.WeakSet()
+# The futures of our calls, and those that are derived from them, each with its group.
+ordered: weakref.WeakKeyDictionary[Any, Group] = weakref.WeakKeyDictionary()
 
 
 def order_callbacks() -> None:
@@ -72,17 +113,19 @@ def order_callbacks() -> None:
 
     def collect_in_order(futures: list[Any]) -> Any:
         collected = collect_all(futures)
-        if any(future in ordered for future in futures):
-            ordered.add(collected)
+        if groups := [ordered[future] for future in futures if future in ordered]:
+            ordered[collected] = groups[0]
         return collected
 
     torch._C._collect_all = collect_in_order
+    # A child has no thread to run what is queued. Its calls go straight on, to be refused.
+    os.register_at_fork(after_in_child=lambda: setattr(this_thread, "runs_backlog", True))
 
 
 def _in_order(attach: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     @untraced
     def attach_in_order(future: Any, callback: Callable[[Any], Any]) -> Any:
-        if future not in ordered:
+        if not (group := ordered.get(future)):
             return attach(future, callback)
         turn = torch.futures.Future()
         derived = attach(turn, lambda _: callback(future))
@@ -96,9 +139,9 @@ def _in_order(attach: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
         if this_thread.runs_backlog or (future.done() and not backlog.tasks):
             take_turn()
         else:
-            backlog.add(take_turn)
+            backlog.add(take_turn, group)
         if derived is not None:
-            ordered.add(derived)
+            ordered[derived] = group
         return derived
 
     return attach_in_order

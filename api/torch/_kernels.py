@@ -15,6 +15,7 @@ import torch.distributed as dist
 from torch._C import DispatchKey
 
 from ringleader import ANY
+from ringleader.errors import MismatchError
 from ringleader.torch._process_group import ProcessGroup
 from ringleader.torch._tensors import view, views
 from ringleader.torch._untraced import untraced
@@ -34,13 +35,13 @@ _BACKEND_KEYS = torch._C._dispatch_keyset_full_after(DispatchKey.BackendSelect)
 _OUR_KEYS = DispatchKey.CPU, DispatchKey.SparseCPU
 
 Kernel = Callable[..., Work]
-_kernels: dict[str, Kernel] = {}
+KERNELS: dict[str, Kernel] = {}
 _library = torch.library.Library("c10d", "IMPL")
 
 
 def register_kernels() -> None:
     """Put each kernel in front of torch's own, to which it leaves every other process group."""
-    for name, kernel in _kernels.items():
+    for name, kernel in KERNELS.items():
         op = getattr(torch.ops.c10d, name).default
         before = {
             # torch would resolve such a view into a copy, and a result there would be lost.
@@ -76,7 +77,7 @@ def _choosing(op: Any, kernel: Kernel, theirs: Callable[..., Any]) -> Callable[.
 
 def _kernel(name: str) -> Callable[[Kernel], Kernel]:
     """A kernel takes the group, and then the op's other arguments, less any at their defaults."""
-    return lambda kernel: _kernels.setdefault(name, kernel)
+    return lambda kernel: KERNELS.setdefault(name, kernel)
 
 
 @_kernel("allreduce_")
@@ -94,13 +95,20 @@ def _all_reduce_coalesced(pg: ProcessGroup, tensors: Any, op: Any, *how: Any) ->
 
 
 def _sparse_sum(pg: ProcessGroup, tensor: Any) -> None:
+    def result(call: Callable[..., Any], x: Any, **options: Any) -> Any:
+        """A blocking call's error would count as read, though nobody may wait for the sum."""
+        value, error = call(x, async_op=True, **options).hand_over()
+        if error:
+            raise error
+        return value
+
     own = tensor.detach().coalesce()
     kind = f"{own.dtype}{list(own.shape)} with {own.sparse_dim()} sparse dimensions"
-    if len(set(kinds := pg.group.all_gather_object(kind))) > 1:
-        raise dist.DistBackendError(f"the ranks disagree about a sparse all_reduce: {kinds}")
-    indices = torch.from_numpy(pg.group.all_gather(view(own.indices().T))).T
+    if len(set(kinds := result(pg.group.all_gather_object, kind))) > 1:
+        raise MismatchError(f"the ranks disagree about a sparse all_reduce: {kinds}")
+    indices = torch.from_numpy(result(pg.group.all_gather, view(own.indices().T))).T
     values = own.values().new_empty((indices.shape[1], *own.values().shape[1:]))
-    pg.group.all_gather(view(own.values()), out=view(values))
+    result(pg.group.all_gather, view(own.values()), out=view(values))
     total = torch.sparse_coo_tensor(indices, values, own.shape, check_invariants=True)
     with torch.inference_mode(tensor.is_inference()), torch.no_grad():
         tensor.copy_(total.coalesce())
@@ -135,7 +143,10 @@ def _all_gather_coalesced(pg: ProcessGroup, lists_by_rank: Any, inputs: Any, *ho
 
 @_kernel("_allgather_base_")
 def _all_gather_single(pg: ProcessGroup, output: Any, tensor: Any, *how: Any) -> Work:
-    return _all_gather_single_coalesced(pg, [output], [tensor], *how)
+    calls = _flat(pg.group.all_gather, [view(output)], [view(tensor)])
+    # As on Gloo, the call's future holds each rank's share.
+    shares = [*output.chunk(pg.group.size)] if output.dim() else [output]
+    return pg.start("all_gather", calls, shares, *how)
 
 
 @_kernel("allgather_into_tensor_coalesced_")
@@ -245,4 +256,5 @@ def _only(tensors: list[Any]) -> Any:
 
 def _name_of(op: Any) -> str:
     """The group refuses a name that it does not know, on every rank."""
-    return _REDUCTIONS.get(kind := op.op()) or str(dist.ReduceOp.RedOpType(kind).name)
+    kind = op if isinstance(op, int) else op.op()
+    return _REDUCTIONS.get(kind) or str(dist.ReduceOp.RedOpType(kind).name)

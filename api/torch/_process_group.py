@@ -6,28 +6,25 @@ import datetime
 import functools
 import os
 import sys
+import types
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch._C import DispatchKey, DispatchKeySet
 from torch.autograd import _profiler_enabled
 
 from ringleader import ANY, Group
+from ringleader.collective.calls.futures import CompoundFuture
 from ringleader.errors import RingleaderError
-from ringleader.torch._callbacks import Backlog, this_thread
-from ringleader.torch._tensors import view
-from ringleader.torch._untraced import untraced
-from ringleader.torch._work import Work, for_torch, handle_of, patience_of, record_until_done
+from ringleader.torch._callbacks import Backlog, patience_of, this_thread
+from ringleader.torch._work import Work, for_torch, record_until_done
 
 NAME = "ringleader"
 _c10d = torch._C._distributed_c10d
-_CPU, _SUM = torch.device("cpu"), dist.ReduceOp.SUM
-_UNUSED_TAG = 1 << 32  # torch's tags have 32 bits.
-# The dispatch keys that a thread always has.
-_NO_MODES = DispatchKeySet(DispatchKey.BackendSelect).add(DispatchKey.ADInplaceOrView).raw_repr()
+_CPU = torch.device("cpu")
+_UNUSED_TAG = 1 << 62  # torch's tags have 32 bits.
 
 
 class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
@@ -39,6 +36,7 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
         # The backlog that last held a call of this group, which no other thread may overtake.
         self._backlog = Backlog()
         self._sends: set[Future[Any]] = set()
+        self._calls = 0
         # torch keeps a group's name and devices on a C++ backend. This one refuses every call.
         options = _c10d.FakeProcessGroup.Options()
         options.error_on_collective = True
@@ -46,25 +44,6 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
         self._register_backend(_CPU, self.BackendType.CUSTOM, placeholder)
         self._set_default_backend(self.BackendType.CUSTOM)
         atexit.register(self._finish_at_exit)
-
-    @untraced
-    def allreduce(self, *arguments: Any, **keywords: Any) -> Any:
-        """Training makes this call most, so it skips the dispatcher if that has nothing to do."""
-        match arguments:
-            case [tensor], dist.AllreduceOptions() as options if (
-                _is_plain(tensor)
-                and options.reduceOp == _SUM
-                and options.timeout.days < 0
-                and not (this_thread.backlog.tasks or self._backlog.tasks)
-            ):
-                x = view(tensor)
-                try:
-                    future = self.group.all_reduce(x, out=x, async_op=options.asyncOp)
-                except RingleaderError as error:
-                    raise for_torch(error) from error
-                work = Work([future] if options.asyncOp else [], [tensor])
-                return handle_of(work) if work.futures else work
-        return super().allreduce(*arguments, **keywords)
 
     def start(
         self,
@@ -81,53 +60,63 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
         def begin() -> Work:
             if backlog := self._backlog_ahead():
                 work = self._later(backlog, calls, outputs)
-                return work if async_op else Work([], work.result())
+                return work if async_op else Work(self.group, [], work.result())
             futures = [call(async_op=async_op) for call in calls]
-            return Work(futures if async_op else [], outputs)
+            return Work(self.group, futures if async_op else [], outputs)
 
-        return _begin(name, begin)
+        return self._begin(name, begin)
 
     def run(self, steps: Callable[[], None], outputs: list[Any]) -> Work:
-        """Run an all-reduce that takes several blocking calls, with no other call among them."""
+        """Run an all-reduce that takes several calls, with no other call among them."""
 
         def begin() -> Work:
             if this_thread.runs_backlog:
                 steps()
-                return Work([], outputs)
-            self._backlog = self._backlog_ahead() or this_thread.backlog
-            return Work([self._backlog.add(steps)], outputs)
+                return Work(self.group, [], outputs)
+            self._backlog = backlog = self._backlog_ahead() or this_thread.backlog
+            future = CompoundFuture(self.group._member.failures)
+            return Work(self.group, [future.following(backlog.add(steps, self.group))], outputs)
 
-        return _begin("sparse_all_reduce", begin)
+        return self._begin("sparse_all_reduce", begin)
 
     def start_message(self, name: str, call: Callable[..., Any], tensors: list[Any]) -> Work:
         """Start a send or a receive, which is independent of the collectives."""
 
         def begin() -> Work:
-            work = Work([future := call(async_op=True)], tensors)
-            work.group, work.is_message = self.group, True
+            work = Work(self.group, [future := call(async_op=True)], tensors)
+            work.is_message = True
             if name == "send" and not future.done():
                 self._sends.add(future)
                 future.add_done_callback(self._sends.discard)
             return work
 
-        return _begin(name, begin)
+        return self._begin(name, begin)
+
+    def _begin(self, name: str, begin: Callable[[], Work]) -> Work:
+        """Begin a call, under the name by which a profiler shows it."""
+        self._calls += 1
+        try:
+            if not _profiler_enabled():
+                return begin()
+            with torch.profiler.record_function(f"{NAME}:{name}") as record:
+                if (work := begin()).futures:
+                    record_until_done(work, record)
+                return work
+        except RingleaderError as error:
+            raise for_torch(error) from error
 
     def _backlog_ahead(self) -> Backlog | None:
         """Return the backlog behind which a new collective must wait, if there is one."""
-        if this_thread.runs_backlog:
-            return None
-        return next((each for each in (this_thread.backlog, self._backlog) if each.tasks), None)
+        backlog = this_thread.backlog if this_thread.backlog.tasks else self._backlog
+        return backlog if backlog.tasks and not this_thread.runs_backlog else None
 
     def _later(self, backlog: Backlog, calls: list[Callable[..., Any]], outputs: Any) -> Work:
         """The first future is done when the calls have started, and have added their own."""
         futures: list[Future[Any]] = []
         self._backlog = backlog
-        futures.insert(
-            0, backlog.add(lambda: futures.extend(call(async_op=True) for call in calls))
-        )
-        work = Work(futures, outputs)
-        work.group = self.group
-        return work
+        starting = (call(async_op=True) for call in calls)
+        futures.insert(0, backlog.add(lambda: futures.extend(starting), self.group))
+        return Work(self.group, futures, outputs)
 
     def abort(self) -> None:
         """Break the group on every rank."""
@@ -152,8 +141,8 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
         if os.getpid() != self._pid:
             return
         if backlog := self._backlog_ahead():
-            timeout = patience_of(self.group)
-            if concurrent.futures.wait([backlog.add(lambda: None)], timeout).not_done:
+            timeout, tasks = patience_of(self.group), backlog.tasks.copy()
+            if concurrent.futures.wait([task.future for task in tasks], timeout).not_done:
                 self.group.abort(f"a callback was still running after {timeout:g} s")
         if self._sends:
             # Closing cancels this once the sends are done. If it times out first, they all fail.
@@ -166,6 +155,12 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
     def get_group_store(self) -> Any:
         """Return the store that torch made the group with."""
         return self._store
+
+    def _get_sequence_number_for_group(self) -> int:
+        return self._calls
+
+    def _set_sequence_number_for_group(self) -> None:
+        """Every rank counts from 0, so there is nothing to agree on."""
 
     def getBackendName(self) -> str:
         """torch's C++ asks for this."""
@@ -186,32 +181,13 @@ class _Backend:
     def __init__(self, process_group: ProcessGroup) -> None:
         self._process_group, self._set_default_timeout = process_group, process_group.set_timeout
 
+    @property
+    def options(self) -> Any:
+        seconds = patience_of(self._process_group.group)
+        return types.SimpleNamespace(backend=NAME, _timeout=datetime.timedelta(seconds=seconds))
+
     def __getattr__(self, name: str) -> Any:
         return getattr(self._process_group, name)
 
     def supports_tensor_alloc(self, device: Any) -> bool:
         return False
-
-
-def _is_plain(tensor: Any) -> bool:
-    """Whether no subclass, mode, transform or profiler would act on a call with this tensor."""
-    return (
-        type(tensor) is torch.Tensor
-        and tensor.is_cpu
-        and not (tensor.is_sparse or _profiler_enabled())
-        and torch._C._dispatch_tls_local_include_set().raw_repr() | _NO_MODES == _NO_MODES
-        and not _c10d._allow_inflight_collective_as_graph_input()
-    )
-
-
-def _begin(name: str, begin: Callable[[], Work]) -> Work:
-    """Begin a call, under the name by which a profiler shows it."""
-    try:
-        if not _profiler_enabled():
-            return begin()
-        with torch.profiler.record_function(f"{NAME}:{name}") as record:
-            if (work := begin()).futures:
-                record_until_done(work, record)
-            return work
-    except RingleaderError as error:
-        raise for_torch(error) from error

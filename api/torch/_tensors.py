@@ -12,6 +12,10 @@ _NAMES = (
 )
 _TYPE_STRINGS = {getattr(torch, name): np.dtype(name).str for name in _NAMES}
 _TYPE_STRINGS[torch.bfloat16] = np.dtype(np.uint16).str
+# As on Gloo, the other floats, such as those of 8 bits, can be moved and not added.
+for _dtype in vars(torch).values():
+    if type(_dtype) is torch.dtype and (_dtype.is_floating_point or _dtype.is_complex):
+        _TYPE_STRINGS.setdefault(_dtype, f"|V{_dtype.itemsize}")
 
 
 class _Memory:

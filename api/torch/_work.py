@@ -14,39 +14,37 @@ from torch._C._distributed_c10d import BarrierOptions
 
 from ringleader import Group
 from ringleader.errors import RingleaderError
-from ringleader.torch._callbacks import ordered
+from ringleader.torch._callbacks import ordered, patience_of
 from ringleader.torch._untraced import untraced
 
 
 class Work(dist.Work):  # type: ignore[misc]
     """A call is done when its `futures` are. `tensors` are its outputs.
 
-    A message, or a call that is queued behind a callback, has no deadline of its own, and is given
-    its `group`. Once somebody has waited for it for that group's timeout, the group is aborted.
+    A message has no deadline of its own. A wait for one aborts the group at the group's timeout.
     """
 
-    group: Group | None = None
     is_message = False
 
-    def __init__(self, futures: list[Future[Any]], tensors: list[Any]) -> None:
+    def __init__(self, group: Group, futures: list[Future[Any]], tensors: list[Any]) -> None:
         super().__init__()
-        self.futures, self.tensors = futures, tensors
+        self.group, self.futures, self.tensors = group, futures, tensors
 
     @untraced
     def wait(self, timeout: datetime.timedelta | None = None) -> bool:
         """Wait for the call, and raise its error. A `timeout` cancels nothing."""
         _keeper.let_go(self)
         seconds = timeout.total_seconds() if timeout else None
-        patience = patience_of(self.group) if self.group and not seconds else seconds
+        patience = patience_of(self.group) if self.is_message and not seconds else seconds
         for future in self.futures:
             try:
                 error = future.exception(patience)
             except TimeoutError:
                 message = f"the call was still running after {patience:g} s"
-                if seconds or not self.group:
+                if seconds:
                     raise dist.DistBackendError(message) from None
                 self.group.abort(message)
-                error = future.exception() if self.is_message else dist.DistBackendError(message)
+                error = future.exception()
             if error:
                 raise for_torch(error) from error
         return True
@@ -62,7 +60,7 @@ class Work(dist.Work):  # type: ignore[misc]
             ended.set_result(None)
         else:
             _when_done(self.futures, lambda: ended.set_result(None))
-        ordered.add(outputs)
+        ordered[outputs] = self.group
         return outputs
 
     def is_completed(self) -> bool:
@@ -88,11 +86,6 @@ class Work(dist.Work):  # type: ignore[misc]
         return int(self.futures[0].result()[0])
 
     source_rank = _source_rank
-
-
-def patience_of(group: Group) -> float:
-    """Return a group's timeout as a number that a lock will accept, which infinity is not."""
-    return min(group.timeout, threading.TIMEOUT_MAX / 2)
 
 
 def _when_done(futures: list[Future[Any]], callback: Callable[[], object]) -> None:

@@ -43,9 +43,13 @@ def writable(out: Any) -> Array:
     array = as_array(out, copy=False)
     if not array.flags.writeable:
         raise InvalidArgumentError("out is read-only")
-    if array.size and any(n > 1 and not s for n, s in zip(array.shape, array.strides, strict=True)):
+    if 0 in array.strides and array.size and _repeats_elements(array):
         raise InvalidArgumentError("an output's elements share memory, as after expand()")
     return array
+
+
+def _repeats_elements(array: Array) -> bool:
+    return any(n > 1 and not step for n, step in zip(array.shape, array.strides, strict=True))
 
 
 def staged(array: Array, *, is_output: bool = False) -> tuple[Array, tuple[Array] | None]:

@@ -53,8 +53,8 @@ def _for_each_rank(size: int, given: Any, name: str, read: Callable[[Any], Array
     pieces = [*map(read, given)]
     if len(pieces) != size:
         raise InvalidArgumentError(f"{name} has {len(pieces)} arrays for {size} ranks")
-    if len(dtypes := {str(piece.dtype) for piece in pieces}) > 1:
-        raise InvalidArgumentError(f"{name} mixes the dtypes {', '.join(sorted(dtypes))}")
+    if len(dtypes := {piece.dtype for piece in pieces}) > 1:
+        raise InvalidArgumentError(f"{name} mixes the dtypes {', '.join(sorted(map(str, dtypes)))}")
     return pieces
 
 

@@ -1,6 +1,8 @@
 """Ranks make collectives from callbacks, each with delays of its own to upset the order."""
 
 import copy
+import datetime
+import os
 import random
 import time
 
@@ -123,6 +125,33 @@ def errors_pass_along():
     check(later, 1)
 
 
+def waiting_for_a_later_call_times_out():
+    brief = dist.new_group()
+    start, later = torch.futures.Future(), torch.futures.Future()
+    (ours := dist.barrier(brief, async_op=True).get_future()).wait()
+    brief.set_timeout(datetime.timedelta(seconds=0.2))
+    stuck = torch.futures.collect_all([ours, start]).then(lambda _: later.wait().wait())
+    later.set_result(total(1, brief))
+    start.set_result(None)
+    with pytest.raises(RuntimeError, match="callback held up later calls for 0.2 s"):
+        stuck.wait()
+    check(total(1), 1)
+
+
+def a_forked_child_is_refused_and_not_held_back():
+    start = torch.futures.Future()
+    held = torch.futures.collect_all([total(1), start]).then(lambda _: 0)
+    if not (child := os.fork()):
+        try:
+            dist.barrier()
+        except dist.DistBackendError as error:
+            os._exit("forked child" not in str(error))
+        os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0
+    start.set_result(None)
+    held.wait()
+
+
 for seed in range(40):
     random_program(seed)
 for hook in (twice, power_sgd):
@@ -130,10 +159,13 @@ for hook in (twice, power_sgd):
     torch.testing.assert_close([*gradients(hook)], expected, rtol=0, atol=0)
 nothing_waits()
 errors_pass_along()
+waiting_for_a_later_call_times_out()
+a_forked_child_is_refused_and_not_held_back()
 # A call that was held back and fails unread is reported like any other.
-unread = dist.new_group()
-total(1).then(lambda _: 0)
-dist.all_reduce(torch.ones(1 + RANK), group=unread, async_op=True)
-with pytest.raises(dist.DistBackendError, match="nobody read its future"):
-    dist.destroy_process_group(unread)
+for wrong in (torch.ones(1 + RANK), torch.ones(1 + RANK).to_sparse()):
+    unread = dist.new_group()
+    total(1).then(lambda _: 0)
+    dist.all_reduce(wrong, group=unread, async_op=True)
+    with pytest.raises(dist.DistBackendError, match="nobody read its future"):
+        dist.destroy_process_group(unread)
 total(1).then(lambda _: check(total(2), 2) or print("every sum is right"))

@@ -45,6 +45,11 @@ def unusual_tensors(group):
     dist.all_reduce(parameter := torch.nn.Parameter(torch.ones(2)), group=group)
     dist.all_reduce(pending := functional.all_reduce(torch.ones(2), "sum", group), group=group)
     yield parameter.detach(), pending + 0
+    receiving = dist.irecv(y := torch.zeros(2, dtype=torch.float8_e5m2), 1 - dist.get_rank(), group)
+    dist.send(torch.tensor([1, dist.get_rank()]).to(y.dtype), 1 - dist.get_rank(), group)
+    yield receiving.wait(), y
+    with pytest.raises(RuntimeError):
+        dist.all_reduce(y, group=dist.new_group(backend=group.name()))
     with torch.inference_mode():
         dist.all_reduce(x := torch.ones(2), group=group)
     yield x
@@ -100,6 +105,9 @@ def the_group_itself(group):
     yield group.get_group_store().get(f"from {1 - dist.get_rank()}")
     work = dist.all_reduce(torch.ones(2), group=group, async_op=True)
     yield work.wait(), work.is_completed(), work.result()
+    before = group._get_sequence_number_for_group()
+    work = dist.all_gather_single(torch.zeros(4), torch.ones(2), group, async_op=True)
+    yield work.get_future().wait(), group._get_sequence_number_for_group() - before
 
 
 def tensors_are_let_go():
@@ -120,6 +128,7 @@ def tensors_are_let_go():
 
 def timeouts():
     _set_pg_timeout(datetime.timedelta(seconds=0.2), brief := dist.new_group())
+    assert brief._get_backend(torch.device("cpu")).options._timeout.total_seconds() == 0.2
     (quiet := dist.new_group()).set_timeout(datetime.timedelta(seconds=0.2))
     (unheard := dist.new_group()).set_timeout(datetime.timedelta(seconds=0.3))
     if dist.get_rank() == 0:
