@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from ringleader.cluster.config.address import hold_port
-from tests.harness.processes import RINGLEADER, finish, started
+from tests.harness.processes import RINGLEADER, started
 
 pytestmark = [pytest.mark.peers, pytest.mark.usefixtures("own_temporary_folder")]
 HERE = Path(__file__).parent
@@ -90,7 +90,8 @@ def test_a_mismatch_and_a_peer_lost_in_backward_raise(tmp_path):
         started([*command, 0, tmp_path / "store"]) as survivor,
         started([*command, 1, tmp_path / "store"]),
     ):
-        story = finish(survivor)
+        story, errors = survivor.communicate(timeout=110)
+    assert (survivor.returncode, errors) == (0, "")
     mismatch, in_backward, *later = re.split(r"\n(?:step 2|later): ", story)
     assert mismatch == "MismatchError" and len(later) == 2
     assert all("PeerLostError" in each and "task:1" in each for each in (in_backward, *later))
