@@ -25,7 +25,7 @@ from tests.harness.waiting import PATIENCE
 TOKEN = "sécret token"
 SCHEMAS = [
     importlib.import_module(f"ringleader.proto.{path.stem}_pb2")
-    for path in sorted(Path(__file__).parents[2].glob("proto/*.proto"))
+    for path in sorted(Path(__file__).parents[3].glob("proto/*.proto"))
 ]
 METHODS = {
     f"/{service.full_name}/{method.name}": service.name
