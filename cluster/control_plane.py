@@ -124,18 +124,18 @@ class ControlPlane:
         return await self.cluster_client.find_leader(peers, deadline)
 
     async def join(
-        self, slot: Slot, min_size: int, lost: Iterable[str], deadline: Deadline
+        self, slot: Slot, min_size: int, lost: Iterable[str], patience: Deadline, deadline: Deadline
     ) -> Membership:
         """Have the leader put a slot in its next group. A `min_size` of 0 is for `init`.
 
-        `lost` are the tasks that broke its last group.
+        `lost` are the tasks that broke its last group. After `patience` it would evict the late.
         """
         if self._launcher and min_size:
             min_size = max(min_size, self._launcher.min_size)
         if slot.history and not min_size:
             await self._tell_launcher(EnterRequest())
         self.member_service.probe(set(lost) - {self.identity.task}, self._is_unreachable)
-        requesting = asyncio.create_task(self.member_service.request(slot, min_size))
+        requesting = asyncio.create_task(self.member_service.request(slot, min_size, patience))
         try:
             await asyncio.wait([requesting], timeout=deadline.remaining)
             # The leader explains a wait only while the request stands.

@@ -395,23 +395,33 @@ class Group:
         return self._member.submit(regroup.any_join_requests, (self._lifetime,), timeout, async_op)
 
     def regroup(
-        self, min_size: int = 1, *, timeout: float | None = None, async_op: bool = False
+        self,
+        min_size: int = 1,
+        *,
+        evict: bool = False,
+        timeout: float | None = None,
+        async_op: bool = False,
     ) -> Any:
         """Close this group and its splits, and return a new one of the tasks that are alive.
 
         Every live member must call it, whether or not the group is broken. Restarted and evicted
         tasks are let in. If there are not `min_size` tasks and a leader within `timeout`, it
         raises DeadlineExceededError, and may be called again.
+
+        With `evict`, a live member that does not call it is left out, once a majority of the others
+        have waited for it past a call's timeout. The default `timeout` is then 10 seconds longer.
         """
         forking.refuse_child()
-        deadline = Deadline(self._member.timeout if timeout is None else timeout)
+        if timeout is None:
+            timeout = self._member.timeout + (regroup.EVICTION_SECONDS if evict else 0)
+        deadline = Deadline(timeout)
         if not 1 <= (min_size := integer(min_size, "min_size")) <= MAX_RANKS:
             raise InvalidArgumentError(f"min_size must be from 1 to {MAX_RANKS}, not {min_size}")
         if self._lifetime.root:
             raise FailedPreconditionError("a split cannot regroup: regroup the group from init")
 
         def call() -> Group:
-            return Group(regroup.regroup(self._lifetime, min_size, deadline))
+            return Group(regroup.regroup(self._lifetime, min_size, deadline, bool(evict)))
 
         if not async_op:
             return call()

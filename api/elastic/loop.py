@@ -31,8 +31,6 @@ from ringleader.launch.init import init
 
 # A short timeout finds a stuck step soon, and must not also cut short a restore or a transfer.
 _MIN_PATIENCE = 300.0
-# A regroup may need this much longer than a call, to elect a leader and to evict a rank.
-_REGROUP_MARGIN = 10.0
 # After SIGTERM, how long a rank waits for the others before it saves and leaves by itself.
 _HANDOVER_SECONDS = 2.0
 # A step that fails this often among the same ranks has a bug, such as a deadlock.
@@ -252,8 +250,7 @@ class _Job:
     def _regroup(self) -> bool:
         """Join the next group. If there is none, save, and return False or raise."""
         world = self._world
-        timeout = world._member.timeout + _REGROUP_MARGIN
-        future = world.regroup(self._min_size, timeout=timeout, async_op=True)
+        future = world.regroup(self._min_size, evict=True, async_op=True)
         while concurrent.futures.wait([future], 0.1).not_done:
             if self._sigterm_at and time.monotonic() > self._sigterm_at + _HANDOVER_SECONDS:
                 world.abort("it got SIGTERM")

@@ -56,7 +56,7 @@ def init(
     worker = resources.enter_context(_shared_worker(server_def, settings))
     participant = Participant(worker.service.plane, call_timeout, bool(ordered), resources.close)
     try:
-        return Group(Lifetime(*participant.form(0, (), deadline), participant))
+        return Group(Lifetime(*participant.form(0, None, deadline), participant))
     except BaseException:
         participant.leave()
         resources.close()

@@ -9,7 +9,8 @@ One regroup, after C has died in a group of A, B and C:
 
 1. On A and B, `Participant.form` calls `ControlPlane.join`, and that `MemberState.request`. The
    slot leaves its group, and a `MemberReport` tells the leader that it requests the next.
-2. The leader's stream to C is refused, so C is dead. Were C only slow, the leader would wait.
+2. The leader's stream to C is refused, so C is dead. Were C only slow, the leader would wait,
+   until a majority of the other members had *timed out*, which takes `evict=True`.
 3. `LeaderState.decide` gets the members A and B from `MembershipChange`, and sends PROPOSE.
 4. Each task stores the proposal and reports its id. A and B also reserve their slots for it.
 5. Once A, B and a majority of the voters have accepted, the leader sends COMMIT. If a member

@@ -74,7 +74,8 @@ class MembershipChange:
     def next_members(self) -> tuple[MemberId, ...] | Blocked:
         """Return the members of the next epoch."""
         known = dict.fromkeys(member for each in self.memberships for member in each.members)
-        if late := [member.task for member in known if self._must_wait_for(member)]:
+        late = [member.task for member in known if self._must_wait_for(member)]
+        if late and not self._may_evict(late, known):
             return Blocked(f"{listing(late)} did not call regroup", late)
         if blocked := self._no_quorum():
             return blocked
@@ -127,13 +128,26 @@ class MembershipChange:
         return report.incarnation == member.incarnation and bool(report.slot_in(self.history))
 
     def _must_wait_for(self, member: MemberId) -> bool:
-        """A member that is alive and reachable is never left out, however late it is."""
+        """Whether a member is alive and reachable, and has not called `regroup`."""
         if member.task in self.requesters or not self._may_have_slot(member):
             return False
         if (report := self.reports[member.task]) is NoReport.PENDING:
             # A new leader need not sit out a timeout that every requester has sat out already.
             return not all(member.task in self.requesters[t].unreachable for t in self.min_sizes)
         return report is not NoReport.UNREACHABLE
+
+    def _may_evict(self, late: Collection[str], members: Iterable[MemberId]) -> bool:
+        """Whether a majority of each late member's living fellows have timed out."""
+        # A member that is reserved for an aborted proposal is about to request again.
+        proposals = {each.id for each in self.memberships if not each.committed}
+        for report in (self.reports[task] for task in late):
+            if isinstance(report, MemberReport) and proposals & {
+                s.membership for s in report.slots
+            }:
+                return False
+        reports = (self.requesters.get(task) for task in {member.task for member in members})
+        waiting = [slot for each in reports if each and (slot := each.slot_in(self.history))]
+        return 2 * sum(slot.timed_out for slot in waiting) > len(waiting) + len(late) - 1
 
     def _is_abandoned(self, membership: Membership) -> bool:
         """Whether a group may be followed by one that has none of its members.

@@ -27,6 +27,7 @@ class Slot:
     # The proposal that the slot is reserved for, or else the group that it is in.
     membership: Membership | None = None
     has_join_requests: bool = False
+    timed_out: bool = False
 
     @property
     def current(self) -> Membership | None:
@@ -37,7 +38,7 @@ class Slot:
         """Return the slot as the leader sees it."""
         if self.membership:
             return SlotReport(self.membership.history, self.membership.id, False, self.min_size)
-        return SlotReport(self.history, "", self.requesting, self.min_size)
+        return SlotReport(self.history, "", self.requesting, self.min_size, self.timed_out)
 
 
 class MemberState:
@@ -79,10 +80,17 @@ class MemberState:
         if not min_size:
             slot.history = ""
 
+    def time_out(self, slot: Slot) -> None:
+        """Ask that the members who are late be evicted, until the next stream or proposal.
+
+        Either makes punctual members look late for a moment, so wait a little before asking again.
+        """
+        slot.timed_out = slot.report().requesting
+
     def withdraw(self, slot: Slot) -> None:
         """Be in no group and request none. The others still wait for the slot."""
         self._release(slot)
-        slot.requesting = slot.has_join_requests = False
+        slot.requesting = slot.has_join_requests = slot.timed_out = False
 
     def leave(self, slot: Slot) -> None:
         """Give a slot up for good."""
@@ -91,9 +99,9 @@ class MemberState:
             self.slots.remove(slot)
 
     def on_disconnect(self) -> None:
-        """Note that the leader's stream has ended, or been replaced."""
+        """Note that the leader's stream has ended, or that another has opened."""
         for slot in self.slots:
-            slot.has_join_requests = False
+            slot.has_join_requests = slot.timed_out = False
             if not slot.current:
                 self._release(slot)
 
@@ -125,10 +133,12 @@ class MemberState:
 
     def _reserve(self, proposal: Membership) -> None:
         slots = {slot.report().history: slot for slot in reversed(self.slots)}
-        slot = slots.get(proposal.history) or slots.get("")
+        if not (slot := slots.get(proposal.history) or slots.get("")):
+            return
+        slot.timed_out = False
         # The request may have changed since the report that the leader went by.
-        willing = slot and slot.report().requesting and slot.min_size <= len(proposal.members)
-        if slot and willing and self._me in proposal.members:
+        willing = slot.report().requesting and slot.min_size <= len(proposal.members)
+        if willing and self._me in proposal.members:
             slot.membership = proposal
 
     def _release(self, slot: Slot) -> None:

@@ -7,11 +7,15 @@ from typing import Any
 
 from ringleader.cluster.membership import wire
 from ringleader.cluster.membership.member import MemberState, Slot
-from ringleader.cluster.membership.messages import MemberId, Membership
+from ringleader.cluster.membership.messages import LeaderAction, MemberId, Membership
 from ringleader.cluster.rpc import channels, loop
 from ringleader.cluster.rpc.handshake import Identity
+from ringleader.core.deadline import Deadline
 from ringleader.core.errors import PermissionDeniedError
 from ringleader.proto import membership_pb2
+
+# How long a healthy member may take to learn that its group has broken, and to tell the leader.
+GRACE_SECONDS = 1.0
 
 
 class MemberService:
@@ -26,15 +30,25 @@ class MemberService:
         self._changed = asyncio.Event()
         # Resolved to end the current leader's stream.
         self._stream: asyncio.Future[None] | None = None
+        self._grace = Deadline(0)
         self._probes: dict[str, asyncio.Task[None]] = {}
 
-    async def request(self, slot: Slot, min_size: int) -> Membership:
-        """Leave the slot's group, and wait for its next. A `min_size` of 0 is for `init`."""
+    async def request(self, slot: Slot, min_size: int, patience: Deadline) -> Membership:
+        """Leave the slot's group, and wait for its next. A `min_size` of 0 is for `init`.
+
+        Once `patience` has expired, ask that the members who are late be evicted.
+        """
         self.state.request(slot, min_size)
         self._notify()
         try:
             while slot.current is None:
-                await self._changed.wait()
+                left = max(patience.remaining, self._grace.remaining)
+                if not (left or slot.timed_out or slot.membership):
+                    self.state.time_out(slot)
+                    self._notify()
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(left or None):
+                        await self._changed.wait()
         except asyncio.CancelledError:
             self.withdraw(slot)
             raise
@@ -94,6 +108,8 @@ class MemberService:
                 if replaced.done():
                     return
                 self.state.on_message(wire.decode_message(message))
+                if message.action in (LeaderAction.PROPOSE, LeaderAction.ABORT):
+                    self._grace = Deadline(GRACE_SECONDS)
                 self._notify()
 
     async def _write(self, context: channels.Context) -> None:
@@ -110,7 +126,9 @@ class MemberService:
         if self._stream is not None:
             self._stream.set_result(None)
             self._stream = None
-            self.state.on_disconnect()
+        self.state.on_disconnect()
+        self._grace = Deadline(GRACE_SECONDS)
+        self._notify()
 
     def _left(self, membership: Membership) -> None:
         rank = [member.task for member in membership.members].index(self._task)

@@ -30,6 +30,8 @@ class SlotReport(NamedTuple):
     membership: str
     requesting: bool
     min_size: int
+    # It has waited too long for the members that have not called `regroup`, and would evict them.
+    timed_out: bool = False
 
 
 class MemberReport(NamedTuple):

@@ -31,7 +31,10 @@ def decode_report(proto: membership_pb2.MemberReport) -> MemberReport:
     """Invert `encode_report`."""
     return MemberReport(
         proto.incarnation,
-        tuple(SlotReport(s.history, s.membership, s.requesting, s.min_size) for s in proto.slots),
+        tuple(
+            SlotReport(s.history, s.membership, s.requesting, s.min_size, s.timed_out)
+            for s in proto.slots
+        ),
         dict(proto.accepted),
         frozenset(proto.unreachable),
         tuple(map(_decode, proto.memberships)),

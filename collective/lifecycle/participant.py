@@ -3,11 +3,12 @@
 import concurrent.futures
 import sys
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 from ringleader.cluster.election.supervision import is_restarted
 from ringleader.cluster.membership.member import Slot
+from ringleader.cluster.membership.member_service import GRACE_SECONDS
 from ringleader.cluster.membership.messages import MemberId, Membership
 from ringleader.cluster.rpc import loop
 from ringleader.cluster.rpc.cluster_client import Busy
@@ -16,7 +17,12 @@ from ringleader.collective.lifecycle.bootstrap import bootstrap, create_communic
 from ringleader.collective.mesh.data_plane import DataPlane
 from ringleader.collective.mesh.mesh import GroupSpec
 from ringleader.core.deadline import Deadline
-from ringleader.core.errors import AbortedError, DeadlineExceededError, PeerLostError
+from ringleader.core.errors import (
+    AbortedError,
+    DeadlineExceededError,
+    PeerLostError,
+    RingleaderError,
+)
 from ringleader.proto.cluster_pb2 import TaskDescription
 
 # How long to wait for each task when asking whether the job still runs.
@@ -54,6 +60,8 @@ class Participant:
         # it may join a group, but must not continue the job without the others.
         self.is_joiner = True
         self.has_job_failed = False
+        # When to evict the last group's late members. It lasts through every call of `regroup`.
+        self._patience: Deadline | None = None
         self._interrupt: Callable[[], object] | None = None
         self._interruption: AbortedError | None = None
         self._lock = threading.Lock()
@@ -64,15 +72,24 @@ class Participant:
         """Whether the leader has said that a task is waiting to be let in."""
         return self._slot.has_join_requests
 
-    def form(self, min_size: int, lost: Iterable[str], deadline: Deadline) -> Formed:
-        """Join the next group, however many members are lost meanwhile. A size of 0 is `init`."""
+    def form(
+        self,
+        min_size: int,
+        failure: RingleaderError | None,
+        deadline: Deadline,
+        evict: bool = False,
+    ) -> Formed:
+        """Join the next group, however many members are lost meanwhile. A size of 0 is `init`.
+
+        `failure` is what broke the last group, if anything did.
+        """
         call = f"regroup(min_size={min_size})" if min_size else "init()"
         entry = self._plane.recorder.begin("membership", call)
         try:
             formed = (
-                self._join_as_joiner(lost, deadline)
+                self._join_as_joiner(failure, deadline)
                 if self.is_joiner
-                else self._join(min_size, lost, deadline)
+                else self._join(min_size, failure, deadline, evict)
             )
         except BaseException as error:
             entry.end(error)
@@ -114,12 +131,12 @@ class Participant:
             finally:
                 self._stop()
 
-    def _join_as_joiner(self, lost: Iterable[str], deadline: Deadline) -> Formed:
+    def _join_as_joiner(self, failure: RingleaderError | None, deadline: Deadline) -> Formed:
         """Ignore the deadline while the job runs, if failing would only get us restarted."""
         discovery = Deadline(_DISCOVERY_SECONDS)
         while True:
             try:
-                return self._join(0, lost, deadline)
+                return self._join(0, failure, deadline, evict=False)
             except DeadlineExceededError:
                 if not is_restarted(self._plane.control_plane.server_def):
                     raise
@@ -138,10 +155,17 @@ class Participant:
         members = control_plane.member_service.state.members_of_other_groups()
         return bool(alive & members) or any(isinstance(r, Busy) for r in replies)
 
-    def _join(self, min_size: int, lost: Iterable[str], deadline: Deadline) -> Formed:
+    def _join(
+        self, min_size: int, failure: RingleaderError | None, deadline: Deadline, evict: bool
+    ) -> Formed:
         while True:
+            lost = failure.tasks if isinstance(failure, PeerLostError) else ()
+            # If a deadline broke the group, its members have waited already.
+            wait = GRACE_SECONDS if isinstance(failure, DeadlineExceededError) else self._timeout
+            self._patience = self._patience or Deadline(wait)
+            patience = self._patience if evict else Deadline(None)
             joining = loop.submit(
-                self._plane.control_plane.join(self._slot, min_size, lost, deadline)
+                self._plane.control_plane.join(self._slot, min_size, lost, patience, deadline)
             )
             try:
                 self._interrupt = joining.cancel
@@ -150,6 +174,7 @@ class Participant:
                 raise self._interruption or AbortedError("the worker has stopped") from None
             finally:
                 joining.cancel()
+            self._patience = None
             try:
                 return self._bootstrap(membership, deadline)
             except (PeerLostError, AbortedError, DeadlineExceededError) as error:
@@ -157,7 +182,7 @@ class Participant:
                     raise self._interruption from None
                 if deadline.expired:
                     raise DeadlineExceededError(f"no group after {deadline}: {error}") from None
-                lost = error.tasks if isinstance(error, PeerLostError) else ()
+                failure = error
 
     def _bootstrap(self, membership: Membership, deadline: Deadline) -> Formed:
         control_plane = self._plane.control_plane

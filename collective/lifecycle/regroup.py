@@ -9,10 +9,12 @@ from ringleader.collective.lifecycle.lifetime import Lifetime
 from ringleader.collective.operations import arrays, kinds
 from ringleader.collective.operations.arrays import Prepared
 from ringleader.core.deadline import Deadline
-from ringleader.core.errors import FailedPreconditionError, PeerLostError
+from ringleader.core.errors import FailedPreconditionError
 from ringleader.core.process.threads import started_future
 from ringleader.storage.checkpoints import writers
 
+# An eviction may begin only after the group's timeout, and may need an election too.
+EVICTION_SECONDS = 10.0
 _SHOULD_REGROUP = kinds.ALL_REDUCE.serving("should_regroup")
 
 
@@ -23,7 +25,7 @@ def any_join_requests(group: Lifetime) -> Prepared:
     return Prepared(parts, bool)
 
 
-def regroup(old: Lifetime, min_size: int, deadline: Deadline) -> Lifetime:
+def regroup(old: Lifetime, min_size: int, deadline: Deadline, evict: bool) -> Lifetime:
     """Return the next group, and close the old. If it raises, it may be called again."""
     if not old.regrouping.acquire(blocking=False):
         raise FailedPreconditionError("the group is already regrouping")
@@ -32,12 +34,11 @@ def regroup(old: Lifetime, min_size: int, deadline: Deadline) -> Lifetime:
             hint = ": use the one that regroup returned" if old.is_replaced else ""
             raise FailedPreconditionError(f"the group is closed{hint}")
         communicator, participant = old.communicator, old.participant
-        failure = communicator.mesh.failure
+        failure = old.failure
         _leave(old, deadline)
         if communicator.lane.last_success or communicator.mailbox.lane.submissions:
             participant.is_joiner = False
-        lost = failure.tasks if isinstance(failure, PeerLostError) else ()
-        new = Lifetime(*participant.form(min_size, lost, deadline), participant)
+        new = Lifetime(*participant.form(min_size, failure, deadline, evict), participant)
         old.is_replaced = True
         writers.note_regroup()
     finally:

@@ -30,16 +30,18 @@ class MembershipDef(_message.Message):
 class MemberReport(_message.Message):
     __slots__ = ("incarnation", "slots", "accepted", "unreachable", "memberships")
     class SlotReport(_message.Message):
-        __slots__ = ("history", "membership", "requesting", "min_size")
+        __slots__ = ("history", "membership", "requesting", "min_size", "timed_out")
         HISTORY_FIELD_NUMBER: _ClassVar[int]
         MEMBERSHIP_FIELD_NUMBER: _ClassVar[int]
         REQUESTING_FIELD_NUMBER: _ClassVar[int]
         MIN_SIZE_FIELD_NUMBER: _ClassVar[int]
+        TIMED_OUT_FIELD_NUMBER: _ClassVar[int]
         history: str
         membership: str
         requesting: bool
         min_size: int
-        def __init__(self, history: _Optional[str] = ..., membership: _Optional[str] = ..., requesting: bool = ..., min_size: _Optional[int] = ...) -> None: ...
+        timed_out: bool
+        def __init__(self, history: _Optional[str] = ..., membership: _Optional[str] = ..., requesting: bool = ..., min_size: _Optional[int] = ..., timed_out: bool = ...) -> None: ...
     class AcceptedEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]

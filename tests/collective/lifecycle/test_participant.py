@@ -254,3 +254,26 @@ def test_another_thread_can_end_a_regroup(end):
             group.regroup()
         end(group)
         assert isinstance(regrouping.exception(PATIENCE), AbortedError)
+
+
+def test_a_majority_that_has_waited_evicts_a_rank_which_is_then_fenced_off_until_it_is_let_in():
+    with ranks_of(3) as ranks:
+        for error in ranks.errors(lambda g: g.barrier(timeout=0.1), [1, 2]):
+            assert isinstance(error, DeadlineExceededError)
+        assert [g.rank for g in ranks.regroup([1, 2], evict=True)] == [0, 1]
+        with pytest.raises(DeadlineExceededError):
+            ranks.groups[0].barrier()
+        (returning,) = ranks.start(lambda g: g.regroup(evict=True), [0])
+        eventually(lambda: all(ranks.results(rl.Group.should_regroup, [1, 2])))
+        assert [g.rank for g in ranks.regroup([1, 2], evict=True)] == [1, 2]
+        ranks.groups[0] = returning.result(PATIENCE)
+        assert ranks.results(lambda g: g.all_reduce(1)) == [3] * 3
+
+
+def test_one_impatient_rank_of_three_evicts_nobody():
+    with ranks_of(3) as ranks:
+        with pytest.raises(DeadlineExceededError):
+            ranks.groups[0].barrier(timeout=0.1)
+        with pytest.raises(DeadlineExceededError, match="task:1, .*task:2 did not call regroup"):
+            ranks.groups[0].regroup(evict=True, timeout=1.5)
+        assert [g.size for g in ranks.regroup(evict=True)] == [3] * 3
