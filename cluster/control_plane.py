@@ -15,12 +15,13 @@ from ringleader.cluster.election.lease import LEASE, LeaseElector
 from ringleader.cluster.election.lease_store import LeaseStore
 from ringleader.cluster.election.vote import Timing
 from ringleader.cluster.membership import wire
+from ringleader.cluster.membership.announcer import ASK_SECONDS, Announcer
 from ringleader.cluster.membership.leader_service import LeaderService
 from ringleader.cluster.membership.lease_voter import LeaseVoter
 from ringleader.cluster.membership.member import Slot
 from ringleader.cluster.membership.member_service import MemberService
 from ringleader.cluster.membership.messages import Membership
-from ringleader.cluster.rpc import channels
+from ringleader.cluster.rpc import channels, loop
 from ringleader.cluster.rpc.cluster_client import (
     DIAGNOSIS_TIMEOUT,
     Busy,
@@ -30,14 +31,21 @@ from ringleader.cluster.rpc.cluster_client import (
 )
 from ringleader.cluster.rpc.handshake import Identity, random_id
 from ringleader.cluster.rpc.listener import Listener
-from ringleader.cluster.server_def import ServerDef
+from ringleader.cluster.server_def import ServerDef, listed_tasks
 from ringleader.core.deadline import Deadline
-from ringleader.core.errors import DeadlineExceededError, FailedPreconditionError, UnavailableError
+from ringleader.core.errors import (
+    DeadlineExceededError,
+    FailedPreconditionError,
+    RingleaderError,
+    UnavailableError,
+)
 from ringleader.proto import cluster_pb2
 from ringleader.proto.cluster_pb2 import TaskDescription
 from ringleader.proto.supervisor_pb2 import EnterRequest
 
 _PROBE_TIMEOUT = 1.0
+# An unlisted task whose host has gone never comes back, and never refuses a connection.
+_MAX_PROBE_SECONDS = 600.0
 _MAX_BLOCKERS = 8
 
 _log = logging.getLogger(__name__)
@@ -53,7 +61,9 @@ class ControlPlane:
         # Functions that fill in what higher layers know for this task's description.
         self.describers: list[Callable[[TaskDescription], None]] = []
         self.cluster_client = ClusterClient(self.identity, settings)
-        self.member_service = MemberService(self.identity, server_def.cluster.tasks)
+        self._listed = listed_tasks(server_def)
+        self._listed_tasks = set(self._listed.tasks)
+        self.member_service = MemberService(self.identity, self._listed_tasks)
         self._launcher = supervision.SupervisorInfo.find(server_def)
         self._lease = lease
         self._leader_service: LeaderService | None = None
@@ -70,12 +80,17 @@ class ControlPlane:
         port, timeout = server_def.port or written.port, settings.client_timeout
         self.listener = Listener(self.identity, self.interfaces, port, settings, timeout)
         self.address = Address(written.host, self.listener.port)
+        self._announcer = None
+        if server_def.task not in self._listed_tasks:
+            self._announcer = Announcer(str(written), self._listed, self.cluster_client, self.peer)
 
     async def start(self) -> None:
         """Answer calls, and join the election."""
         self._elector = self._choose_elector()
         self.listener.mount(
-            cluster_pb2.DESCRIPTOR.services_by_name["Cluster"], Describe=self._describe
+            cluster_pb2.DESCRIPTOR.services_by_name["Cluster"],
+            Describe=self._describe,
+            Announce=self._on_announce,
         )
         self.listener.mount(wire.SERVICE, Watch=self.member_service.watch)
         await self.listener.start()
@@ -98,7 +113,18 @@ class ControlPlane:
         if task == self.identity.task:
             # Our own name may be a Service's, which need not lead back here.
             return channels.Peer(self._own_address(), who, certified_host=self.address.host)
-        return channels.Peer(self.server_def.cluster.address(task), who)
+        address = "" if task in self._listed_tasks else self._unlisted().get(task)
+        return channels.Peer(address or self._listed.address(task), who)
+
+    def peers(self, membership: Membership) -> list[channels.Peer]:
+        """Return where each member of a group is."""
+        unlisted = dict(membership.unlisted)
+        return [
+            channels.Peer(unlisted[task], Identity(self.identity.cluster_id, task, incarnation))
+            if task in unlisted
+            else self.peer(task, incarnation)
+            for task, incarnation in membership.members
+        ]
 
     def describe(self) -> TaskDescription:
         """Say who this task is, whom it follows and what it holds."""
@@ -108,6 +134,7 @@ class ControlPlane:
             cluster_id=self.identity.cluster_id,
             cluster=encode_spec(self.server_def.cluster),
             cpu_count=self.server_def.cpu_count,
+            unlisted=self._unlisted(),
             leader=self._elector.leader,
             term=self._elector.term,
             no_leader_reason="" if self._elector.leader else self._elector.no_leader_reason,
@@ -120,7 +147,7 @@ class ControlPlane:
         """Return the leader, waiting for an election if need be."""
         if description := await self._ask_leader():
             return description.task
-        peers = [self.peer(task) for task in self.server_def.cluster.tasks]
+        peers = [self.peer(task) for task in self._listed.tasks]
         return await self.cluster_client.find_leader(peers, deadline)
 
     async def join(
@@ -134,16 +161,23 @@ class ControlPlane:
             min_size = max(min_size, self._launcher.min_size)
         if slot.history and not min_size:
             await self._tell_launcher(EnterRequest())
-        self.member_service.probe(set(lost) - {self.identity.task}, self._is_unreachable)
+        self._probe(set(lost) - {self.identity.task})
         requesting = asyncio.create_task(self.member_service.request(slot, min_size, patience))
+        tasks: list[asyncio.Task[Any]] = [requesting]
+        if self._announcer:
+            tasks.append(asyncio.create_task(self._announcer.run(needs_running_job=not min_size)))
         try:
-            await asyncio.wait([requesting], timeout=deadline.remaining)
+            done, _ = await asyncio.wait(
+                tasks, timeout=deadline.remaining, return_when=asyncio.FIRST_COMPLETED
+            )
+            for task in done:
+                task.result()
             # The leader explains a wait only while the request stands.
             reason = "" if requesting.done() else await self._explain_wait()
             if not requesting.done():
                 raise DeadlineExceededError(f"no group after {deadline}: {reason}")
         finally:
-            requesting.cancel()
+            await loop.cancel(*tasks)
         membership = requesting.result()
         await self._tell_launcher(EnterRequest(history=membership.history, epoch=membership.epoch))
         return membership
@@ -160,6 +194,8 @@ class ControlPlane:
             await caller.query(launcher.peer, method, request, self.settings.liveness_timeout)
 
     def _choose_elector(self) -> LeaderElector:
+        if self._announcer:
+            return self._announcer.follower
         timing = Timing.among(len(self.server_def.cluster.tasks))
         changed = self._on_leader_change
         if self._lease:
@@ -190,10 +226,12 @@ class ControlPlane:
         return None
 
     async def _explain_wait(self) -> str:
-        tasks = self.server_def.cluster.tasks
+        tasks = self._listed.tasks
         reason = f"there is no leader: {self._elector.no_leader_reason}"
         if leader := await self._ask_leader():
             unheard = f"the leader, {leader.task}, has not heard from this task"
+            if self._announcer and self._announcer.problem:
+                unheard = str(self._announcer.problem)
             reason = leader.wait_reasons.get(self.identity.task, unheard)
             tasks = [task for task in leader.blockers[:_MAX_BLOCKERS] if task in tasks]
         peers = [self.peer(task) for task in tasks]
@@ -202,10 +240,30 @@ class ControlPlane:
             await asyncio.gather(*map(self.cluster_client.explain, peers, replies))
         )
 
-    async def _is_unreachable(self, task: str) -> bool:
+    def _unlisted(self) -> dict[str, str]:
+        """Return the address of each unlisted task that this one knows, itself included."""
+        known = self.member_service.state.unlisted()
+        if self._leader_service:
+            known |= self._leader_service.state.unlisted
+        if self._announcer:
+            known[self.identity.task] = str(self.address)
+        return known
+
+    def _probe(self, tasks: set[str]) -> None:
+        unlisted = {task: self.peer(task) for task in tasks & self._unlisted().keys()}
+        limit = Deadline(_MAX_PROBE_SECONDS)
+
+        async def is_unreachable(task: str) -> bool:
+            if task in unlisted:
+                return not limit.expired and await self._is_unreachable(unlisted[task])
+            return await self._is_unreachable(self.peer(task))
+
+        self.member_service.probe(tasks & self._listed_tasks | unlisted.keys(), is_unreachable)
+
+    async def _is_unreachable(self, peer: channels.Peer) -> bool:
         """Whether an attempt to connect got no reply of any kind, not even a refusal."""
         pace = Deadline(_PROBE_TIMEOUT)
-        reply = await self.cluster_client.ask(self.peer(task), pace.timeout)
+        reply = await self.cluster_client.ask(peer, pace.timeout)
         unanswered = isinstance(reply, UnavailableError) and not isinstance(reply, Busy | Refused)
         await asyncio.sleep(pace.remaining if unanswered else 0)
         return unanswered
@@ -226,6 +284,18 @@ class ControlPlane:
     def _own_address(self) -> str:
         host = self.interfaces[0]
         return str(Address("127.0.0.1" if host in ("::", "0.0.0.0") else host, self.address.port))
+
+    async def _on_announce(self, request: Any, context: channels.Context, sender: Identity) -> Any:
+        if self._leader_service and sender.task not in self._leader_service.state.reports:
+            # Only now can the caller be told that its address or its certificate will not do.
+            peer, client = channels.Peer(request.address, sender), self.cluster_client
+            reply = await client.explain(peer, await client.ask(peer, ASK_SECONDS))
+            if isinstance(reply, RingleaderError):
+                raise reply.reworded(f"the leader cannot call {reply}")
+        if not self._leader_service:
+            raise UnavailableError("it no longer leads")
+        self._leader_service.on_announce(sender.task, request.address)
+        return cluster_pb2.AnnounceReply()
 
     async def _describe(self, request: Any, context: channels.Context, sender: Identity) -> Any:
         description = self.describe()

@@ -5,7 +5,7 @@ import math
 import os
 import re
 
-from ringleader.cluster.bootstrap import launchers, rendezvous
+from ringleader.cluster.bootstrap import launchers, rendezvous, running_job
 from ringleader.cluster.bootstrap.rendezvous_spec import RendezvousSpec
 from ringleader.cluster.config import environment, formats
 from ringleader.cluster.config.environment import FoundServerDef
@@ -79,6 +79,8 @@ class ServerDef:
         ):
             raise InvalidArgumentError("cluster_id: use up to 64 letters, digits, '.', '-' or '_'")
         self.cluster_id = cluster_id or _digest(self.cluster)
+        # The cluster as its other tasks define it, which is without a task that joins it later.
+        self._listed = self.cluster
 
     @property
     def task(self) -> str:
@@ -104,6 +106,8 @@ class ServerDef:
         If the launcher gives only one address, the first call waits for every rank to make it,
         for up to 300 seconds.
         """
+        if environment.variable(running_job.VARIABLE):
+            return _join(Settings.resolve(), Deadline(_RENDEZVOUS_SECONDS))
         if (found := launchers.describe()) is None:
             raise FailedPreconditionError(environment.NOTHING_SET)
         return _resolve(found, Settings.resolve(), Deadline(_RENDEZVOUS_SECONDS))
@@ -139,6 +143,8 @@ class ServerDef:
 
 def from_environment(settings: Settings, deadline: Deadline) -> ServerDef | None:
     """Return a rank's ServerDef, if the environment describes one."""
+    if environment.variable(running_job.VARIABLE):
+        return _join(settings, deadline)
     if (found := launchers.describe()) is None:
         return None
     if isinstance(found, FoundServerDef) and found.partial:
@@ -147,6 +153,18 @@ def from_environment(settings: Settings, deadline: Deadline) -> ServerDef | None
             "other, but a group needs them all: give a list of every worker's address"
         )
     return _resolve(found, settings, deadline)
+
+
+def listed_tasks(server_def: ServerDef) -> ClusterSpec:
+    """Return the cluster without the definition's own task, if that came by RINGLEADER_JOIN."""
+    return server_def._listed
+
+
+def _join(settings: Settings, deadline: Deadline) -> ServerDef:
+    message, listed = running_job.find(settings, deadline)
+    server_def = _decode(message)
+    server_def._listed = listed
+    return server_def
 
 
 def _resolve(

@@ -99,9 +99,9 @@ def trains(task: str) -> bool:
 
 
 def worlds(spec: ClusterSpec) -> list[tuple[str, ...]]:
-    """Return the tasks that `init` groups: the chief with the workers, and each other job."""
+    """Return the tasks that `init` groups: the chief with the workers, then each other job."""
     found: dict[str | None, list[str]] = {}
-    for task in spec.tasks:
+    for task in sorted(spec.tasks, key=trains, reverse=True):
         found.setdefault("worker" if trains(task) else DeviceName.parse(task).job, []).append(task)
     return [tuple(tasks) for tasks in found.values()]
 

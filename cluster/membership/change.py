@@ -28,6 +28,8 @@ class MembershipChange:
     world: Sequence[str]
     voters: Sequence[str]
     reports: Mapping[str, MemberReport | NoReport]
+    # Those of `world` that the cluster does not list.
+    unlisted: Collection[str] = ()
 
     @functools.cached_property
     def requesters(self) -> dict[str, MemberReport]:
@@ -60,16 +62,16 @@ class MembershipChange:
 
     @functools.cached_property
     def knows_history(self) -> bool:
-        """Whether no living task knows of a later committed membership than we do."""
+        """Whether no living listed task knows of a later committed membership than we do."""
         reports = [self.reports[voter] for voter in self.voters]
         remember = sum(isinstance(r, MemberReport) and self.history in r.accepted for r in reports)
         return 2 * remember >= len(self.voters) or not self._unheard()
 
     def first_members(self) -> tuple[MemberId, ...] | Blocked:
         """Return the members of a new history."""
-        if missing := [task for task in self.world if task not in self.requesters]:
+        if missing := [task for task in self._listed if task not in self.requesters]:
             return Blocked(f"{listing(missing)} did not join", missing)
-        return self._no_quorum() or self._members(self.world)
+        return self._no_quorum() or self._members(self._listed)
 
     def next_members(self) -> tuple[MemberId, ...] | Blocked:
         """Return the members of the next epoch."""
@@ -95,6 +97,9 @@ class MembershipChange:
             absent = [task for task in self.world if task not in chosen]
             rest = f", without {listing(absent)}" if absent else ""
             return Blocked(f"min_size is {needed}, and only {len(chosen)} can join{rest}", absent)
+        # Voters that all forgot the history would know nothing of a group of only unlisted tasks.
+        if not set(self.voters).isdisjoint(self.world) and set(chosen).isdisjoint(self._listed):
+            return Blocked(f"a group needs one of {listing(self._listed)}", self._listed)
         return members
 
     def has_join_requests(self, membership: Membership) -> bool:
@@ -109,12 +114,16 @@ class MembershipChange:
             for task, report in self.requesters.items()
         )
 
+    @property
+    def _listed(self) -> list[str]:
+        return [task for task in self.world if task not in self.unlisted]
+
     def _members(self, tasks: Iterable[str]) -> tuple[MemberId, ...]:
         return tuple(MemberId(task, self.requesters[task].incarnation) for task in tasks)
 
     def _unheard(self) -> list[str]:
         uncertain = (NoReport.PENDING, NoReport.UNREACHABLE)
-        return [task for task, report in self.reports.items() if report in uncertain]
+        return [t for t, r in self.reports.items() if r in uncertain and t not in self.unlisted]
 
     def _no_quorum(self) -> Blocked | None:
         absent = [voter for voter in self.voters if isinstance(self.reports[voter], NoReport)]
@@ -157,7 +166,7 @@ class MembershipChange:
         """
         if any(map(self._may_have_slot, membership.members)):
             return False
-        return not membership.committed or len(self.requesters) == len(self.world)
+        return not membership.committed or self.requesters.keys() >= set(self._listed)
 
     def _mutually_reachable(self, members: Collection[str]) -> list[str]:
         """Drop requesters until all reach each other: joiners first, then the worst cut off."""

@@ -15,6 +15,7 @@ from ringleader.cluster.membership.messages import (
     Membership,
     NoReport,
 )
+from ringleader.core.text import listing
 
 # The tasks that form groups together, in rank order.
 World = tuple[str, ...]
@@ -30,7 +31,11 @@ class _Proposal:
 
 
 class LeaderState:
-    """Call `decide` after `on_report` and `on_disconnect`, and send what it returns."""
+    """Call `decide` after `on_report` and `on_disconnect`, and send what it returns.
+
+    Keep a stream open to each task in `reports`, which unlisted tasks enter and leave. They join
+    the first of `worlds`.
+    """
 
     def __init__(
         self, worlds: Sequence[World], voters: Sequence[str], new_id: Callable[[], str]
@@ -39,6 +44,8 @@ class LeaderState:
         self.reports: dict[str, MemberReport | NoReport] = dict.fromkeys(tasks, NoReport.PENDING)
         # Why each task that requests a group must wait.
         self.blocked: dict[str, Blocked] = {}
+        # The address of each unlisted task that is a member, or that has announced itself.
+        self.unlisted: dict[str, str] = {}
         self._worlds = worlds
         self._voters = voters
         self._new_id = new_id
@@ -49,11 +56,19 @@ class LeaderState:
         self._commits: dict[str, dict[str, str]] = {task: {} for task in tasks}
         self._joins: dict[str, dict[str, str]] = {task: {} for task in tasks}
 
+    def on_announce(self, task: str, address: str) -> None:
+        """Note where an unlisted task is."""
+        if task not in self.reports:
+            self.unlisted[task], self.reports[task] = address, NoReport.PENDING
+            self._commits[task], self._joins[task] = {}, {}
+
     def on_report(self, task: str, report: MemberReport) -> None:
         """Take a report."""
         self.reports[task] = report
         for membership in report.memberships:
-            self._learn(membership)
+            # We may hear of an unlisted task at any time, and so too late to heed what it knows.
+            if task not in self.unlisted:
+                self._learn(membership)
             if membership.committed:
                 self._commits[task][membership.history] = membership.id
         for proposal in self._proposals.values():
@@ -72,26 +87,36 @@ class LeaderState:
         """Return the messages to send, each with its task. `retired` tasks will never come."""
         self.blocked = {}
         self._forget_unused()
-        return [send for world in self._worlds for send in self._advance(world, retired)]
+        sends = [send for world in self._worlds for send in self._advance(world, retired)]
+        self._forget_departed()
+        return sends
 
     def _advance(self, world: World, retired: Collection[str]) -> _Sends:
         if world in self._proposals:
             yield from self._commit_or_abort(world)
             if world in self._proposals:
                 return
-        eligible = [task for task in world if task not in retired]
-        in_use = {slot.history for _, report in self._connected(world) for slot in report.slots}
+        unlisted = self.unlisted if world == self._worlds[0] else {}
+        eligible = [task for task in world if task not in retired] + sorted(unlisted)
+        in_use = self._histories_of([*world, *unlisted])
         # A task in `init` should join a running job rather than start another, so "" goes last.
         for history in sorted(in_use & {"", *self._histories}, reverse=True):
             known = list(self._histories.get(history, {}).values())
-            change = MembershipChange(history, known, eligible, self._voters, self.reports)
+            change = MembershipChange(
+                history, known, eligible, self._voters, self.reports, self.unlisted
+            )
             if current := change.current:
                 if change.is_current_latest:
                     yield from self._send_commit(current, self.reports)
                 yield from self._send_join_requests(current, change.has_join_requests(current))
             if not change.min_sizes:
                 continue
-            outcome = change.next_members() if history else change.first_members()
+            if history:
+                outcome = change.next_members()
+            elif unlisted and (survivors := self._sole_survivors(world)):
+                outcome = Blocked(f"{listing(survivors)} may go on with the last job", survivors)
+            else:
+                outcome = change.first_members()
             if not isinstance(outcome, Blocked):
                 yield from self._propose(world, change, outcome)
                 return
@@ -105,7 +130,10 @@ class LeaderState:
     ) -> _Sends:
         name = self._new_id()
         epoch = 1 + max((each.epoch for each in change.memberships), default=-1)
-        proposed = Membership(change.history or name, epoch, name, members)
+        unlisted = tuple(
+            (task, self.unlisted[task]) for task, _ in members if task in self.unlisted
+        )
+        proposed = Membership(change.history or name, epoch, name, members, unlisted=unlisted)
         asked = dict.fromkeys(task for task, _ in self._connected(self.reports))
         self._proposals[world] = _Proposal(proposed, asked)
         self._learn(proposed)
@@ -155,6 +183,8 @@ class LeaderState:
         self._histories[membership.history] = {
             name: each for name, each in known.items() if each.epoch >= floor
         }
+        for task, address in membership.unlisted if membership.epoch >= floor else ():
+            self.on_announce(task, address)
 
     def _forget_unused(self) -> None:
         used = {name for _, report in self._connected(self.reports) for name in report.accepted}
@@ -163,6 +193,31 @@ class LeaderState:
             del self._histories[history]
             for sent in (*self._commits.values(), *self._joins.values()):
                 sent.pop(history, None)
+
+    def _forget_departed(self) -> None:
+        """Forget each unlisted task that is gone and is no member. If it is back, it will say."""
+        members = {task for _, task in self._unlisted_members()}
+        for task in self.unlisted.keys() - members:
+            if self.reports[task] in (NoReport.DEAD, NoReport.UNREACHABLE):
+                del self.unlisted[task], self.reports[task], self._commits[task], self._joins[task]
+
+    def _sole_survivors(self, world: World) -> list[str]:
+        """Return the unlisted members that may be in a history which no listed task is in."""
+        shared = self._histories_of(world)
+        survivors = {
+            task
+            for history, task in self._unlisted_members()
+            if history not in shared
+            and (self.reports[task] is NoReport.PENDING or history in self._histories_of([task]))
+        }
+        return sorted(survivors)
+
+    def _unlisted_members(self) -> Iterator[tuple[str, str]]:
+        for history, known in self._histories.items():
+            yield from ((history, task) for each in known.values() for task, _ in each.unlisted)
+
+    def _histories_of(self, tasks: Iterable[str]) -> set[str]:
+        return {slot.history for _, report in self._connected(tasks) for slot in report.slots}
 
     def _has_reserved(self, task: str, proposed: Membership) -> bool:
         slots = (slot for _, report in self._connected([task]) for slot in report.slots)

@@ -43,14 +43,20 @@ class LeaderService:
         # Cuts every backoff short when a regroup begins, so that it includes whoever is back.
         self._reconnect = asyncio.Event()
         self._regrouping: set[str] = set()
-        self._tasks = [loop.spawn(self._stay_connected(task)) for task in self.state.reports]
-        self._tasks.append(loop.spawn(self._decide()))
+        self._streams: dict[str, asyncio.Task[None]] = {}
+        self._deciding = loop.spawn(self._decide())
+        self._match_streams()
+
+    def on_announce(self, task: str, address: str) -> None:
+        """Dial an unlisted task."""
+        self.state.on_announce(task, address)
+        self._changed.set()
 
     def check_term(self) -> bool:
         """Return whether this task still leads in its term. If it does not, stop for good."""
         if self._elector.leader != self._me or self._elector.term != self._term:
             self._term = -1
-            for task in self._tasks:
+            for task in (self._deciding, *self._streams.values()):
                 task.cancel()
         elif self._elector.retired != self._retired:
             self._retired = self._elector.retired
@@ -59,7 +65,7 @@ class LeaderService:
 
     async def close(self) -> None:
         """Stop, and wait until the streams have closed."""
-        await loop.cancel(*self._tasks)
+        await loop.cancel(self._deciding, *self._streams.values())
 
     async def _decide(self) -> None:
         # In a task of its own, so that a burst of reports leads to one decision.
@@ -67,12 +73,23 @@ class LeaderService:
             self._changed.clear()
             for task, message in self.state.decide(self._retired):
                 self._outboxes[task].put_nowait(message)
+            self._match_streams()
+
+    def _match_streams(self) -> None:
+        """Dial the tasks that the state has learned of, and hang up on those it has forgotten."""
+        for task in self._streams.keys() - self.state.reports.keys():
+            self._streams.pop(task).cancel()
+            self._outboxes.pop(task, None)
+        for task in self.state.reports:
+            if task not in self._streams:
+                self._streams[task] = loop.spawn(self._stay_connected(task))
 
     async def _stay_connected(self, task: str) -> None:
         backoff = Backoff()
         while True:
             async with self._watch(task) as call:
                 why = await self._run_stream(task, call)
+                loop.raise_if_cancelled()
                 if why is not (before := self.state.reports[task]):
                     _log.debug("%s: %s is %s", self._me, task, why.name.lower())
                     self.state.on_disconnect(task, why)
@@ -99,6 +116,7 @@ class LeaderService:
         sending = None
         try:
             async for report in call:
+                loop.raise_if_cancelled()
                 if sending is None:
                     self._outboxes[task] = asyncio.Queue()
                     sending = loop.spawn(_send(self._outboxes[task], call))

@@ -71,6 +71,11 @@ class MemberState:
         groups = (each.members for stored in self.histories.values() for each in stored)
         return {member for members in groups if self._me not in members for member in members}
 
+    def unlisted(self) -> dict[str, str]:
+        """Return the address of each unlisted member of the histories that this task is in."""
+        stored = (self.histories.get(slot.history, ()) for slot in self.slots)
+        return {task: address for each in sum(stored, ()) for task, address in each.unlisted}
+
     def request(self, slot: Slot, min_size: int) -> None:
         """Leave the slot's group, if it has one, and request the next."""
         self.withdraw(slot)

@@ -77,7 +77,7 @@ class MemberService:
                 self.state.unreachable.discard(task)
                 self._notify()
 
-        for task in self._tasks.intersection(tasks) - self._probes.keys():
+        for task in set(tasks) - self._probes.keys():
             self._probes[task] = loop.spawn(repeat(task))
 
     async def close(self) -> None:

@@ -20,6 +20,8 @@ class Membership(NamedTuple):
     id: str
     members: tuple[MemberId, ...]
     committed: bool = False
+    # Each member that the cluster does not list, with its address, in order of name.
+    unlisted: tuple[tuple[str, str], ...] = ()
 
 
 class SlotReport(NamedTuple):

@@ -45,7 +45,7 @@ def encode_message(message: LeaderMessage) -> membership_pb2.LeaderMessage:
     """Encode a leader's message, with the members only if the task is to store them."""
     action, membership, earlier = message
     if action not in (LeaderAction.PROPOSE, LeaderAction.COMMIT):
-        membership = membership._replace(members=())
+        membership = membership._replace(members=(), unlisted=())
     return membership_pb2.LeaderMessage(
         action=action.name, membership=_encode(membership), earlier=map(_encode, earlier)
     )
@@ -60,9 +60,11 @@ def decode_message(proto: membership_pb2.LeaderMessage) -> LeaderMessage:
 
 
 def _encode(membership: Membership) -> dict[str, Any]:
-    return membership._asdict() | {"members": [each._asdict() for each in membership.members]}
+    members = [each._asdict() for each in membership.members]
+    return membership._asdict() | {"members": members, "unlisted": dict(membership.unlisted)}
 
 
 def _decode(proto: membership_pb2.MembershipDef) -> Membership:
     members = tuple(MemberId(member.task, member.incarnation) for member in proto.members)
-    return Membership(proto.history, proto.epoch, proto.id, members, proto.committed)
+    unlisted = tuple(sorted(proto.unlisted.items()))
+    return Membership(proto.history, proto.epoch, proto.id, members, proto.committed, unlisted)

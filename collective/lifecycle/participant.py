@@ -188,7 +188,7 @@ class Participant:
         control_plane = self._plane.control_plane
         me = control_plane.identity
         rank = membership.members.index(MemberId(me.task, me.incarnation))
-        peers = [control_plane.peer(*member) for member in membership.members]
+        peers = control_plane.peers(membership)
         spec = GroupSpec(membership.id, f"epoch {membership.epoch}", peers, membership.epoch)
         communicator = create_communicator(self._plane, spec, rank, self._timeout, self._ordered)
         try:

@@ -11,8 +11,18 @@ class DescribeRequest(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 
+class AnnounceRequest(_message.Message):
+    __slots__ = ("address",)
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    address: str
+    def __init__(self, address: _Optional[str] = ...) -> None: ...
+
+class AnnounceReply(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
 class TaskDescription(_message.Message):
-    __slots__ = ("task", "incarnation", "cluster_id", "cluster", "cpu_count", "leader", "term", "transports", "wait_reasons", "resident_bytes", "clients", "tensors", "tensor_bytes", "queued_ops", "no_leader_reason", "filesystems", "blockers")
+    __slots__ = ("task", "incarnation", "cluster_id", "cluster", "cpu_count", "leader", "term", "transports", "wait_reasons", "resident_bytes", "clients", "tensors", "tensor_bytes", "queued_ops", "no_leader_reason", "filesystems", "blockers", "unlisted")
     class WaitReasonsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -21,6 +31,13 @@ class TaskDescription(_message.Message):
         value: str
         def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     class FilesystemsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class UnlistedEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
         VALUE_FIELD_NUMBER: _ClassVar[int]
@@ -44,6 +61,7 @@ class TaskDescription(_message.Message):
     NO_LEADER_REASON_FIELD_NUMBER: _ClassVar[int]
     FILESYSTEMS_FIELD_NUMBER: _ClassVar[int]
     BLOCKERS_FIELD_NUMBER: _ClassVar[int]
+    UNLISTED_FIELD_NUMBER: _ClassVar[int]
     task: str
     incarnation: str
     cluster_id: str
@@ -61,7 +79,8 @@ class TaskDescription(_message.Message):
     no_leader_reason: str
     filesystems: _containers.ScalarMap[str, str]
     blockers: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, task: _Optional[str] = ..., incarnation: _Optional[str] = ..., cluster_id: _Optional[str] = ..., cluster: _Optional[_Union[_server_def_pb2.ClusterDef, _Mapping]] = ..., cpu_count: _Optional[int] = ..., leader: _Optional[str] = ..., term: _Optional[int] = ..., transports: _Optional[_Iterable[str]] = ..., wait_reasons: _Optional[_Mapping[str, str]] = ..., resident_bytes: _Optional[int] = ..., clients: _Optional[int] = ..., tensors: _Optional[int] = ..., tensor_bytes: _Optional[int] = ..., queued_ops: _Optional[int] = ..., no_leader_reason: _Optional[str] = ..., filesystems: _Optional[_Mapping[str, str]] = ..., blockers: _Optional[_Iterable[str]] = ...) -> None: ...
+    unlisted: _containers.ScalarMap[str, str]
+    def __init__(self, task: _Optional[str] = ..., incarnation: _Optional[str] = ..., cluster_id: _Optional[str] = ..., cluster: _Optional[_Union[_server_def_pb2.ClusterDef, _Mapping]] = ..., cpu_count: _Optional[int] = ..., leader: _Optional[str] = ..., term: _Optional[int] = ..., transports: _Optional[_Iterable[str]] = ..., wait_reasons: _Optional[_Mapping[str, str]] = ..., resident_bytes: _Optional[int] = ..., clients: _Optional[int] = ..., tensors: _Optional[int] = ..., tensor_bytes: _Optional[int] = ..., queued_ops: _Optional[int] = ..., no_leader_reason: _Optional[str] = ..., filesystems: _Optional[_Mapping[str, str]] = ..., blockers: _Optional[_Iterable[str]] = ..., unlisted: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class VoteRequest(_message.Message):
     __slots__ = ("kind", "term", "incarnation")

@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class MembershipDef(_message.Message):
-    __slots__ = ("history", "epoch", "id", "members", "committed")
+    __slots__ = ("history", "epoch", "id", "members", "committed", "unlisted")
     class MemberId(_message.Message):
         __slots__ = ("task", "incarnation")
         TASK_FIELD_NUMBER: _ClassVar[int]
@@ -15,17 +15,26 @@ class MembershipDef(_message.Message):
         task: str
         incarnation: str
         def __init__(self, task: _Optional[str] = ..., incarnation: _Optional[str] = ...) -> None: ...
+    class UnlistedEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     HISTORY_FIELD_NUMBER: _ClassVar[int]
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
     MEMBERS_FIELD_NUMBER: _ClassVar[int]
     COMMITTED_FIELD_NUMBER: _ClassVar[int]
+    UNLISTED_FIELD_NUMBER: _ClassVar[int]
     history: str
     epoch: int
     id: str
     members: _containers.RepeatedCompositeFieldContainer[MembershipDef.MemberId]
     committed: bool
-    def __init__(self, history: _Optional[str] = ..., epoch: _Optional[int] = ..., id: _Optional[str] = ..., members: _Optional[_Iterable[_Union[MembershipDef.MemberId, _Mapping]]] = ..., committed: bool = ...) -> None: ...
+    unlisted: _containers.ScalarMap[str, str]
+    def __init__(self, history: _Optional[str] = ..., epoch: _Optional[int] = ..., id: _Optional[str] = ..., members: _Optional[_Iterable[_Union[MembershipDef.MemberId, _Mapping]]] = ..., committed: bool = ..., unlisted: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class MemberReport(_message.Message):
     __slots__ = ("incarnation", "slots", "accepted", "unreachable", "memberships")

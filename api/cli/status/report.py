@@ -1,11 +1,14 @@
 """Asks every task how it is, and puts the answers together as JSON values."""
 
 import asyncio
-from collections.abc import Iterator
+import dataclasses
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from ringleader.client.discovery import DiscoveredCluster
+from ringleader.cluster.rpc.channels import Peer
 from ringleader.cluster.rpc.cluster_client import Busy, Reply
+from ringleader.cluster.rpc.handshake import Identity
 from ringleader.collective.health import diagnosis
 from ringleader.collective.health.diagnosis import RankReport
 from ringleader.proto.cluster_pb2 import TaskDescription
@@ -14,10 +17,12 @@ from ringleader.proto.recorder_pb2 import Activity, Call, RankStatus
 
 async def gather(view: DiscoveredCluster, timeout: float) -> dict[str, Any]:
     """Return the cluster's status."""
-    replies, answers = await asyncio.gather(
-        view.cluster_client.ask_all(view.peers.values(), timeout),
-        diagnosis.inspect(view.cluster_client, view.peers.values(), timeout),
-    )
+    replies, answers = await _ask(view, view.peers.values(), timeout)
+    unlisted = _unlisted(replies)
+    others = {task: peer for task, peer in unlisted.items() if task not in view.peers}
+    more_replies, more_answers = await _ask(view, others.values(), timeout)
+    view = dataclasses.replace(view, peers=view.peers | others)
+    replies, answers = replies + more_replies, answers + more_answers
     heard = dict(zip(view.peers, answers, strict=True))
     described = [reply for reply in replies if isinstance(reply, TaskDescription)]
     # Followers go on naming a dead leader for a while, so only a task's own word counts.
@@ -34,17 +39,40 @@ async def gather(view: DiscoveredCluster, timeout: float) -> dict[str, Any]:
         "term": leader.term or max((reply.term for reply in described), default=0),
         "tasks": [
             _task(view, task, reply, leader.wait_reasons.get(task))
-            for task, reply in zip(view.peers, replies, strict=True)
+            for task, reply in sorted(
+                zip(view.peers, replies, strict=True),
+                key=lambda pair: pair[0] if pair[0] in unlisted else "",
+            )
         ],
         "groups": [_group([member for member, _ in members]) for members in groups.values()],
         "pending": [call for members in groups.values() for call in _pending(members, heard)],
     }
 
 
+async def _ask(
+    view: DiscoveredCluster, peers: Collection[Peer], timeout: float
+) -> tuple[list[Reply], list[RankReport]]:
+    client = view.cluster_client
+    return await asyncio.gather(
+        client.ask_all(peers, timeout), diagnosis.inspect(client, peers, timeout)
+    )
+
+
+def _unlisted(replies: list[Reply]) -> dict[str, Peer]:
+    """Return the tasks that have joined the cluster, or wait to, as far as any task knows."""
+    return {
+        task: Peer(address, Identity(reply.cluster_id, task))
+        for reply in replies
+        if isinstance(reply, TaskDescription)
+        for task, address in reply.unlisted.items()
+    }
+
+
 def _task(
     view: DiscoveredCluster, task: str, reply: Reply, wait_reason: str | None
 ) -> dict[str, Any]:
-    entry = {"name": task, "address": view.spec.address(task)}
+    address = view.spec.address(task) if task in view.spec.tasks else view.peers[task].address
+    entry = {"name": task, "address": address}
     if not isinstance(reply, TaskDescription):
         problem = str(reply).removeprefix(f"{view.peers[task]}: ")
         return entry | {"alive": isinstance(reply, Busy), "problem": problem}

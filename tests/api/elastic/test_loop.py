@@ -5,6 +5,7 @@ import json
 import signal
 import sys
 
+import psutil
 import pytest
 
 import ringleader as rl
@@ -52,6 +53,14 @@ def test_a_restarted_rank_gets_the_state_even_as_rank_0(program):
     command = program(faults=[[0, 3, "before", KILL]], size_at=[10, 3])
     launcher = cli("run", "-n", 3, "--min-size", 2, "--max-restarts", 1, *command)
     assert results(launcher) == [job.undisturbed(STEPS)] * 3
+
+
+def test_a_task_that_joins_gets_the_state_and_outlives_the_leader(program):
+    command = program(faults=[[0, 12, "before", KILL]], size_at=[10, 4])
+    with ranks(3, command) as processes:
+        address = psutil.Process(processes[0].pid).environ()["RINGLEADER_CLUSTER"].split(",")[0]
+        with started([sys.executable, *command], RINGLEADER_JOIN=address) as joiner:
+            assert [*map(finish, [*processes[1:], joiner])] == [job.undisturbed(STEPS)] * 3
 
 
 def test_a_death_in_the_last_step_leaves_nobody_behind(program):

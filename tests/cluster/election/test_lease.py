@@ -13,9 +13,19 @@ from ringleader.cluster.election.lease_store import LeaseRecord, LeaseStore
 from ringleader.cluster.rpc import loop
 from ringleader.core.deadline import Deadline
 from ringleader.errors import AbortedError, DeadlineExceededError
+from tests.cluster.bootstrap.test_running_job import PUPPET, regroup
 from tests.deploy.control_plane import control_plane
 from tests.harness.groups import ranks_of
-from tests.harness.processes import finish, frozen, hear, rank_processes, servers, tell
+from tests.harness.processes import (
+    finish,
+    frozen,
+    hear,
+    python,
+    rank_processes,
+    servers,
+    started,
+    tell,
+)
 from tests.harness.waiting import eventually
 
 pytestmark = pytest.mark.apiserver
@@ -98,6 +108,15 @@ def test_the_lease_remembers_an_eviction_for_a_leader_that_does_not(lease, plane
                 return "went on without it" in answer
 
             eventually(is_fenced)
+
+
+def test_the_lease_tells_a_restarted_leader_of_a_task_that_joined(lease):
+    with rank_processes(1, PUPPET) as ranks:
+        hear(ranks[0])
+        with started(python(PUPPET), RINGLEADER_JOIN=ranks.addresses[0]) as joiner:
+            both = regroup(ranks, [joiner])
+            ranks.restart(0)
+            assert regroup([joiner], ranks) == both
 
 
 def test_a_rank_that_just_exits_releases_the_lease_in_silence(lease, plane):
