@@ -6,6 +6,8 @@ import logging
 from collections.abc import AsyncIterator, Callable, Iterable
 from typing import Any
 
+from ringleader.cluster.bootstrap import rendezvous
+from ringleader.cluster.config import moves
 from ringleader.cluster.config.address import Address
 from ringleader.cluster.config.settings import Settings
 from ringleader.cluster.config.spec import encode_spec, worlds
@@ -21,6 +23,7 @@ from ringleader.cluster.membership.lease_voter import LeaseVoter
 from ringleader.cluster.membership.member import Slot
 from ringleader.cluster.membership.member_service import MemberService
 from ringleader.cluster.membership.messages import Membership
+from ringleader.cluster.membership.restarts import Restarts
 from ringleader.cluster.rpc import channels, loop
 from ringleader.cluster.rpc.cluster_client import (
     DIAGNOSIS_TIMEOUT,
@@ -33,6 +36,7 @@ from ringleader.cluster.rpc.handshake import Identity, random_id
 from ringleader.cluster.rpc.listener import Listener
 from ringleader.cluster.server_def import ServerDef, listed_tasks
 from ringleader.core.deadline import Deadline
+from ringleader.core.device_name import task_name
 from ringleader.core.errors import (
     DeadlineExceededError,
     FailedPreconditionError,
@@ -82,11 +86,22 @@ class ControlPlane:
         self.address = Address(written.host, self.listener.port)
         self._announcer = None
         if server_def.task not in self._listed_tasks:
-            self._announcer = Announcer(str(written), self._listed, self.cluster_client, self.peer)
+            self._announcer = Announcer(
+                str(written),
+                self._listed,
+                self.cluster_client,
+                self.peer,
+                self.member_service.learn,
+            )
+        self._restarts: Restarts | None = None
 
     async def start(self) -> None:
         """Answer calls, and join the election."""
         self._elector = self._choose_elector()
+        if job := rendezvous.job_of(self.identity.cluster_id, self.server_def.task_index):
+            self._restarts = Restarts(
+                job, self.member_service, self.cluster_client, self.peer, self.resign
+            )
         self.listener.mount(
             cluster_pb2.DESCRIPTOR.services_by_name["Cluster"],
             Describe=self._describe,
@@ -101,6 +116,8 @@ class ControlPlane:
 
     async def stop(self) -> None:
         """End every call and free the port."""
+        if self._restarts:
+            await self._restarts.close()
         await self._elector.close()
         await self.listener.stop()
         await self.member_service.close()
@@ -113,8 +130,7 @@ class ControlPlane:
         if task == self.identity.task:
             # Our own name may be a Service's, which need not lead back here.
             return channels.Peer(self._own_address(), who, certified_host=self.address.host)
-        address = "" if task in self._listed_tasks else self._unlisted().get(task)
-        return channels.Peer(address or self._listed.address(task), who)
+        return channels.Peer(self._address_of(task), who)
 
     def peers(self, membership: Membership) -> list[channels.Peer]:
         """Return where each member of a group is."""
@@ -128,17 +144,23 @@ class ControlPlane:
 
     def describe(self) -> TaskDescription:
         """Say who this task is, whom it follows and what it holds."""
+        moved = self.member_service.state.moves
         description = TaskDescription(
             task=self.identity.task,
             incarnation=self.identity.incarnation,
             cluster_id=self.identity.cluster_id,
             cluster=encode_spec(self.server_def.cluster),
+            moves=moves.encode(moved),
             cpu_count=self.server_def.cpu_count,
             unlisted=self._unlisted(),
             leader=self._elector.leader,
             term=self._elector.term,
             no_leader_reason="" if self._elector.leader else self._elector.no_leader_reason,
         )
+        for job in description.cluster.job if moved else ():
+            for index in list(job.tasks):
+                if move := moved.get(task_name(job.name, index)):
+                    job.tasks[index] = move.address
         for describe in self.describers:
             describe(description)
         return description
@@ -166,6 +188,8 @@ class ControlPlane:
         tasks: list[asyncio.Task[Any]] = [requesting]
         if self._announcer:
             tasks.append(asyncio.create_task(self._announcer.run(needs_running_job=not min_size)))
+        if self._restarts:
+            tasks.append(asyncio.create_task(self._restarts.fail_if_replaced()))
         try:
             done, _ = await asyncio.wait(
                 tasks, timeout=deadline.remaining, return_when=asyncio.FIRST_COMPLETED
@@ -239,6 +263,16 @@ class ControlPlane:
         return reason + unreachable(
             await asyncio.gather(*map(self.cluster_client.explain, peers, replies))
         )
+
+    def _address_of(self, task: str) -> str:
+        if task not in self._listed_tasks:
+            return self._unlisted().get(task) or self._listed.address(task)
+        # As the leader, we hear of a move before we tell it to ourselves.
+        as_leader = self._leader_service.state.moves if self._leader_service else {}
+        known = [
+            each[task] for each in (self.member_service.state.moves, as_leader) if task in each
+        ]
+        return max(known).address if known else self._listed.address(task)
 
     def _unlisted(self) -> dict[str, str]:
         """Return the address of each unlisted task that this one knows, itself included."""

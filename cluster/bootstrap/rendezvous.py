@@ -1,7 +1,8 @@
 """Turns one address into a whole cluster: every rank calls rank 0, which answers once all have.
 
 A process joins a rendezvous once and remembers the result, so from then on its launcher is like
-one that listed every address.
+one that listed every address. A restarted rank meets in the same way, and is told of the running
+job: see `membership/restarts.py`.
 """
 
 import asyncio
@@ -13,8 +14,10 @@ import sys
 import threading
 from typing import cast
 
+from ringleader.cluster.bootstrap.rendezvous_job import RendezvousJob
 from ringleader.cluster.bootstrap.rendezvous_service import SERVICE, RendezvousService
 from ringleader.cluster.bootstrap.rendezvous_spec import RendezvousSpec
+from ringleader.cluster.config import moves
 from ringleader.cluster.config.address import LOOPBACK, Address, hold_port, host_id, is_own_name
 from ringleader.cluster.config.settings import Settings
 from ringleader.cluster.config.spec import ClusterSpec, blame, encode_spec
@@ -47,6 +50,8 @@ _REFUSALS = (
 
 _lock = threading.Lock()
 _results: dict[RendezvousSpec, ServerDef] = {}
+# By cluster id and rank.
+_jobs: dict[tuple[str, int], RendezvousJob] = {}
 
 
 def join_once(spec: RendezvousSpec, settings: Settings, deadline: Deadline) -> ServerDef:
@@ -92,22 +97,50 @@ def join(spec: RendezvousSpec, settings: Settings, deadline: Deadline) -> Server
     _ = settings.required_secret
     with contextlib.ExitStack() as held, blame(spec.source):
         result = loop.run(_RendezvousClient(spec, host, hold_port(held), settings).run(deadline))
-        cluster = encode_spec(ClusterSpec({"worker": list(result.addresses)}))
+        job = _jobs[result.cluster_id, spec.rank] = RendezvousJob.decode(spec, host, result)
         # A worker may start on the port at any time, and more than once.
         atexit.register(held.pop_all().close)
     return ServerDef(
-        cluster=cluster, job_name="worker", task_index=spec.rank, cluster_id=result.cluster_id
+        cluster=encode_spec(job.cluster),
+        job_name="worker",
+        task_index=spec.rank,
+        cluster_id=result.cluster_id,
     )
 
 
+def job_of(cluster_id: str, rank: int) -> RendezvousJob | None:
+    """Return a task's job, if this process got the task from a rendezvous."""
+    return _jobs.get((cluster_id, rank))
+
+
+async def remind(job: RendezvousJob, settings: Settings, timeout: float) -> moves.Moves:
+    """Tell rank 0 of a running job, in case it has restarted, and return the known moves."""
+    spec, heard = job.spec, dict(job.moves)
+    request = RendezvousRequest(rank=spec.rank, size=spec.size, job=job.encode())
+    host = job.host
+
+    async def call(port: int) -> None:
+        address = Address(LOOPBACK if is_own_name(host) else host, port)
+        peer = channels.Peer(str(address), spec.server_identity(port))
+        async with channels.Channel(peer, Identity(spec.id), settings) as channel:
+            with contextlib.suppress(*channels.STREAM_ERRORS):
+                async for reply in channel.call(_MEET, request, timeout=timeout):
+                    moves.merge(heard, moves.decode(reply.moves))
+
+    await asyncio.gather(*map(call, spec.ports))
+    return heard
+
+
 def result_of(spec: RendezvousSpec) -> ServerDef:
-    """Return the result of a rendezvous that this process has joined."""
+    """Return the result of a rendezvous that this process has joined, with any moves since."""
     if spec not in _results:
         raise FailedPreconditionError(
             f"{spec.source} says only where ranks meet: call init first, "
             "or connect to a worker's address"
         )
-    return _results[spec]
+    job = _jobs[_results[spec].cluster_id, spec.rank]
+    cluster = ClusterSpec({"worker": [*map(job.address, job.cluster.tasks)]})
+    return ServerDef(cluster=encode_spec(cluster))
 
 
 class _RendezvousClient:

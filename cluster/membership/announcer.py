@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
+from ringleader.cluster.config import moves
 from ringleader.cluster.config.spec import ClusterSpec, worlds
 from ringleader.cluster.election.follower import Follower
 from ringleader.cluster.rpc import channels
@@ -27,6 +28,7 @@ class Announcer:
         listed: ClusterSpec,
         client: ClusterClient,
         peer: Callable[[str], channels.Peer],
+        learn: Callable[[moves.Moves], None],
     ) -> None:
         self.follower = Follower()
         # Why the leader did not take the last announcement, if it did not.
@@ -35,6 +37,7 @@ class Announcer:
         self._tasks, self._world = listed.tasks, worlds(listed)[0]
         self._client = client
         self._peer = peer
+        self._learn = learn
         # If another job's task answered for the cluster, the world's may not have started yet.
         self._has_seen_world = len(self._world) == len(self._tasks)
         self._silence = Deadline(client.settings.liveness_timeout)
@@ -57,6 +60,7 @@ class Announcer:
     def _follow(self, descriptions: list[TaskDescription]) -> None:
         self.follower.leader = None
         for each in descriptions:
+            self._learn(moves.decode(each.moves))
             # Followers go on naming a dead leader for a while, so only a task's own word counts.
             if each.leader == each.task:
                 self.follower.leader, self.follower.term = each.task, each.term

@@ -6,6 +6,7 @@ Make a new one for each term: between two, a task that was seen dead may have co
 import dataclasses
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
+from ringleader.cluster.config.moves import Move, Moves, merge
 from ringleader.cluster.membership.change import Blocked, MembershipChange
 from ringleader.cluster.membership.messages import (
     LeaderAction,
@@ -34,7 +35,7 @@ class LeaderState:
     """Call `decide` after `on_report` and `on_disconnect`, and send what it returns.
 
     Keep a stream open to each task in `reports`, which unlisted tasks enter and leave. They join
-    the first of `worlds`.
+    the first of `worlds`. When a task's entry in `moves` changes, dial it again at once.
     """
 
     def __init__(
@@ -46,6 +47,9 @@ class LeaderState:
         self.blocked: dict[str, Blocked] = {}
         # The address of each unlisted task that is a member, or that has announced itself.
         self.unlisted: dict[str, str] = {}
+        self.moves: dict[str, Move] = {}
+        # The tasks whose reports lack some of those, and whether each has been sent them.
+        self._behind: dict[str, bool] = {}
         self._worlds = worlds
         self._voters = voters
         self._new_id = new_id
@@ -75,19 +79,32 @@ class LeaderState:
             proposed = proposal.membership
             if task in proposal.asked and report.accepted.get(proposed.history) == proposed.id:
                 proposal.accepted.add(task)
+        if moved := merge(self.moves, report.moves):
+            self._behind = {other: False for other, _ in self._connected(self.reports)}
+        if report.moves == self.moves:
+            self._behind.pop(task, None)
+        else:
+            self._behind.setdefault(task, False)
+        for other in moved:
+            self.on_disconnect(other, NoReport.PENDING)
 
     def on_disconnect(self, task: str, why: NoReport) -> None:
         """Note that the stream to a task has ended, or will not open."""
         self.reports[task] = why
+        self._behind.pop(task, None)
         self._commits[task], self._joins[task] = {}, {}
         for proposal in self._proposals.values():
             proposal.asked.pop(task, None)
 
-    def decide(self, retired: Collection[str] = ()) -> list[tuple[str, LeaderMessage]]:
+    def decide(self, retired: Collection[str] = ()) -> list[tuple[str, LeaderMessage | Moves]]:
         """Return the messages to send, each with its task. `retired` tasks will never come."""
         self.blocked = {}
         self._forget_unused()
-        sends = [send for world in self._worlds for send in self._advance(world, retired)]
+        sends: list[tuple[str, LeaderMessage | Moves]] = [
+            (task, dict(self.moves)) for task, is_sent in self._behind.items() if not is_sent
+        ]
+        self._behind = dict.fromkeys(self._behind, True)
+        sends += [send for world in self._worlds for send in self._advance(world, retired)]
         self._forget_departed()
         return sends
 
@@ -99,11 +116,12 @@ class LeaderState:
         unlisted = self.unlisted if world == self._worlds[0] else {}
         eligible = [task for task in world if task not in retired] + sorted(unlisted)
         in_use = self._histories_of([*world, *unlisted])
+        reports = self._current_reports()
         # A task in `init` should join a running job rather than start another, so "" goes last.
         for history in sorted(in_use & {"", *self._histories}, reverse=True):
             known = list(self._histories.get(history, {}).values())
             change = MembershipChange(
-                history, known, eligible, self._voters, self.reports, self.unlisted
+                history, known, eligible, self._voters, reports, self.unlisted
             )
             if current := change.current:
                 if change.is_current_latest:
@@ -173,6 +191,10 @@ class LeaderState:
             if requested != (self._joins[task].get(membership.history) == membership.id):
                 self._joins[task][membership.history] = membership.id if requested else ""
                 yield task, LeaderMessage(action, membership)
+
+    def _current_reports(self) -> dict[str, MemberReport | NoReport]:
+        """Count a task only once it knows of every move, so that it dials nobody's old process."""
+        return self.reports | dict.fromkeys(self._behind, NoReport.PENDING)
 
     def _learn(self, membership: Membership) -> None:
         known = self._histories.setdefault(membership.history, {})

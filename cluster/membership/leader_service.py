@@ -10,6 +10,7 @@ import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ringleader.cluster.config.moves import Move, Moves, merge
 from ringleader.cluster.election.elector import LeaderElector
 from ringleader.cluster.membership import wire
 from ringleader.cluster.membership.leader import LeaderState, World
@@ -38,12 +39,14 @@ class LeaderService:
         self._term = elector.term
         self._retired = elector.retired
         self._watch = watch
-        self._outboxes: dict[str, asyncio.Queue[LeaderMessage]] = {}
+        self._outboxes: dict[str, asyncio.Queue[LeaderMessage | Moves]] = {}
         self._changed = asyncio.Event()
         # Cuts every backoff short when a regroup begins, so that it includes whoever is back.
         self._reconnect = asyncio.Event()
         self._regrouping: set[str] = set()
         self._streams: dict[str, asyncio.Task[None]] = {}
+        # The moves that the streams go by.
+        self._moves: dict[str, Move] = {}
         self._deciding = loop.spawn(self._decide())
         self._match_streams()
 
@@ -77,9 +80,11 @@ class LeaderService:
 
     def _match_streams(self) -> None:
         """Dial the tasks that the state has learned of, and hang up on those it has forgotten."""
-        for task in self._streams.keys() - self.state.reports.keys():
+        moved = merge(self._moves, self.state.moves)
+        for task in (self._streams.keys() - self.state.reports.keys()).union(moved):
             self._streams.pop(task).cancel()
             self._outboxes.pop(task, None)
+            self._regrouping.discard(task)
         for task in self.state.reports:
             if task not in self._streams:
                 self._streams[task] = loop.spawn(self._stay_connected(task))
@@ -102,6 +107,8 @@ class LeaderService:
 
     def _on_report(self, task: str, report: MemberReport) -> None:
         self.state.on_report(task, report)
+        if self.state.moves != self._moves:
+            self._match_streams()
         self._changed.set()
         if not any(slot.requesting and slot.min_size for slot in report.slots):
             self._regrouping.discard(task)
@@ -133,7 +140,7 @@ class LeaderService:
         return NoReport.PENDING
 
 
-async def _send(outbox: asyncio.Queue[LeaderMessage], call: Any) -> None:
+async def _send(outbox: asyncio.Queue[LeaderMessage | Moves], call: Any) -> None:
     # If a write fails, the reader learns why.
     with contextlib.suppress(*channels.STREAM_ERRORS):
         while True:

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 
+from ringleader.cluster.config.moves import Move, Moves, merge
 from ringleader.cluster.membership.messages import (
     LeaderAction,
     LeaderMessage,
@@ -53,6 +54,7 @@ class MemberState:
         self.histories: dict[str, tuple[Membership, ...]] = {}
         # Tasks that this one has failed to reach, and so cannot share a group with.
         self.unreachable: set[str] = set()
+        self.moves: dict[str, Move] = {}
         self._me = me
         self._on_leave = on_leave
 
@@ -64,6 +66,7 @@ class MemberState:
             {history: stored[-1].id for history, stored in self.histories.items()},
             frozenset(self.unreachable),
             sum(self.histories.values(), ()) if first else (),
+            dict(self.moves),
         )
 
     def members_of_other_groups(self) -> set[MemberId]:
@@ -86,9 +89,9 @@ class MemberState:
             slot.history = ""
 
     def time_out(self, slot: Slot) -> None:
-        """Ask that the members who are late be evicted, until the next stream or proposal.
+        """Ask that the members who are late be evicted, until the next stream, proposal or move.
 
-        Either makes punctual members look late for a moment, so wait a little before asking again.
+        Each makes punctual members look late for a moment, so wait a little before asking again.
         """
         slot.timed_out = slot.report().requesting
 
@@ -103,6 +106,11 @@ class MemberState:
         if slot in self.slots:
             self.slots.remove(slot)
 
+    def learn(self, moves: Moves) -> None:
+        """Take moves from any source."""
+        for slot in self.slots if merge(self.moves, moves) else ():
+            slot.timed_out = False
+
     def on_disconnect(self) -> None:
         """Note that the leader's stream has ended, or that another has opened."""
         for slot in self.slots:
@@ -110,8 +118,11 @@ class MemberState:
             if not slot.current:
                 self._release(slot)
 
-    def on_message(self, message: LeaderMessage) -> None:
+    def on_message(self, message: LeaderMessage | Moves) -> None:
         """Take a message from the newest stream."""
+        if not isinstance(message, LeaderMessage):
+            self.learn(message)
+            return
         action, membership, earlier = message
         if action in (LeaderAction.PROPOSE, LeaderAction.COMMIT):
             self._store(membership, earlier)

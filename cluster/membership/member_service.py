@@ -5,9 +5,10 @@ import contextlib
 from collections.abc import Awaitable, Callable, Collection, Iterable
 from typing import Any
 
+from ringleader.cluster.config.moves import Moves
 from ringleader.cluster.membership import wire
 from ringleader.cluster.membership.member import MemberState, Slot
-from ringleader.cluster.membership.messages import LeaderAction, MemberId, Membership
+from ringleader.cluster.membership.messages import MemberId, Membership
 from ringleader.cluster.rpc import channels, loop
 from ringleader.cluster.rpc.handshake import Identity
 from ringleader.core.deadline import Deadline
@@ -64,6 +65,14 @@ class MemberService:
         self.state.leave(slot)
         self._notify()
 
+    def learn(self, moves: Moves) -> None:
+        """Take moves that came some other way than from the leader, and pass them on to it."""
+        known = dict(self.state.moves)
+        self.state.learn(moves)
+        if self.state.moves != known:
+            self._grace = Deadline(GRACE_SECONDS)
+            self._notify()
+
     def probe(self, tasks: Iterable[str], is_unreachable: Callable[[str], Awaitable[bool]]) -> None:
         """Report each of these tasks to the leader for as long as we cannot reach it."""
 
@@ -108,7 +117,7 @@ class MemberService:
                 if replaced.done():
                     return
                 self.state.on_message(wire.decode_message(message))
-                if message.action in (LeaderAction.PROPOSE, LeaderAction.ABORT):
+                if message.moves or message.action in (message.PROPOSE, message.ABORT):
                     self._grace = Deadline(GRACE_SECONDS)
                 self._notify()
 

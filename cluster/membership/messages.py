@@ -1,8 +1,11 @@
 """What a leader and its tasks tell each other."""
 
 import enum
+import types
 from collections.abc import Mapping
 from typing import NamedTuple
+
+from ringleader.cluster.config.moves import Moves
 
 
 class MemberId(NamedTuple):
@@ -46,6 +49,7 @@ class MemberReport(NamedTuple):
     unreachable: frozenset[str]
     # Only in a stream's first report, since the leader itself sends any later ones.
     memberships: tuple[Membership, ...] = ()
+    moves: Moves = types.MappingProxyType({})
 
     def slot_in(self, history: str) -> SlotReport | None:
         """Return the task's slot in a history, or with "" the one that waits in `init`."""
@@ -75,7 +79,7 @@ class LeaderAction(enum.IntEnum):
 
 
 class LeaderMessage(NamedTuple):
-    """What a leader sends to a task."""
+    """What a leader sends to a task, other than `Moves`."""
 
     action: LeaderAction
     membership: Membership

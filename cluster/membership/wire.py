@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from ringleader.cluster.config import moves
+from ringleader.cluster.config.moves import Moves
 from ringleader.cluster.membership.messages import (
     LeaderAction,
     LeaderMessage,
@@ -24,6 +26,7 @@ def encode_report(report: MemberReport) -> membership_pb2.MemberReport:
         accepted=report.accepted,
         unreachable=report.unreachable,
         memberships=map(_encode, report.memberships),
+        moves=moves.encode(report.moves),
     )
 
 
@@ -38,11 +41,14 @@ def decode_report(proto: membership_pb2.MemberReport) -> MemberReport:
         dict(proto.accepted),
         frozenset(proto.unreachable),
         tuple(map(_decode, proto.memberships)),
+        moves.decode(proto.moves),
     )
 
 
-def encode_message(message: LeaderMessage) -> membership_pb2.LeaderMessage:
+def encode_message(message: LeaderMessage | Moves) -> membership_pb2.LeaderMessage:
     """Encode a leader's message, with the members only if the task is to store them."""
+    if not isinstance(message, LeaderMessage):
+        return membership_pb2.LeaderMessage(moves=moves.encode(message))
     action, membership, earlier = message
     if action not in (LeaderAction.PROPOSE, LeaderAction.COMMIT):
         membership = membership._replace(members=(), unlisted=())
@@ -51,8 +57,10 @@ def encode_message(message: LeaderMessage) -> membership_pb2.LeaderMessage:
     )
 
 
-def decode_message(proto: membership_pb2.LeaderMessage) -> LeaderMessage:
+def decode_message(proto: membership_pb2.LeaderMessage) -> LeaderMessage | Moves:
     """Invert `encode_message`."""
+    if proto.moves:
+        return moves.decode(proto.moves)
     if not 0 <= proto.action < len(LeaderAction):
         raise InvalidArgumentError(f"there is no leader action {proto.action}")
     earlier = tuple(map(_decode, proto.earlier))

@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!ringleader/proto/membership.proto\x12\rringleader.v1\"\xa4\x02\n\rMembershipDef\x12\x0f\n\x07history\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\x04\x12\n\n\x02id\x18\x03 \x01(\t\x12\x36\n\x07members\x18\x04 \x03(\x0b\x32%.ringleader.v1.MembershipDef.MemberId\x12\x11\n\tcommitted\x18\x05 \x01(\x08\x12<\n\x08unlisted\x18\x06 \x03(\x0b\x32*.ringleader.v1.MembershipDef.UnlistedEntry\x1a-\n\x08MemberId\x12\x0c\n\x04task\x18\x01 \x01(\t\x12\x13\n\x0bincarnation\x18\x02 \x01(\t\x1a/\n\rUnlistedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xfc\x02\n\x0cMemberReport\x12\x13\n\x0bincarnation\x18\x01 \x01(\t\x12\x35\n\x05slots\x18\x02 \x03(\x0b\x32&.ringleader.v1.MemberReport.SlotReport\x12;\n\x08\x61\x63\x63\x65pted\x18\x03 \x03(\x0b\x32).ringleader.v1.MemberReport.AcceptedEntry\x12\x13\n\x0bunreachable\x18\x04 \x03(\t\x12\x31\n\x0bmemberships\x18\x05 \x03(\x0b\x32\x1c.ringleader.v1.MembershipDef\x1aj\n\nSlotReport\x12\x0f\n\x07history\x18\x01 \x01(\t\x12\x12\n\nmembership\x18\x02 \x01(\t\x12\x12\n\nrequesting\x18\x03 \x01(\x08\x12\x10\n\x08min_size\x18\x04 \x01(\r\x12\x11\n\ttimed_out\x18\x05 \x01(\x08\x1a/\n\rAcceptedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xfb\x01\n\rLeaderMessage\x12\x33\n\x06\x61\x63tion\x18\x01 \x01(\x0e\x32#.ringleader.v1.LeaderMessage.Action\x12\x30\n\nmembership\x18\x02 \x01(\x0b\x32\x1c.ringleader.v1.MembershipDef\x12-\n\x07\x65\x61rlier\x18\x03 \x03(\x0b\x32\x1c.ringleader.v1.MembershipDef\"T\n\x06\x41\x63tion\x12\x0b\n\x07PROPOSE\x10\x00\x12\n\n\x06\x43OMMIT\x10\x01\x12\t\n\x05\x41\x42ORT\x10\x02\x12\x12\n\x0eJOIN_REQUESTED\x10\x03\x12\x12\n\x0eJOIN_WITHDRAWN\x10\x04\x32T\n\nMembership\x12\x46\n\x05Watch\x12\x1c.ringleader.v1.LeaderMessage\x1a\x1b.ringleader.v1.MemberReport(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!ringleader/proto/membership.proto\x12\rringleader.v1\"\'\n\x04Move\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\"\xa4\x02\n\rMembershipDef\x12\x0f\n\x07history\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\x04\x12\n\n\x02id\x18\x03 \x01(\t\x12\x36\n\x07members\x18\x04 \x03(\x0b\x32%.ringleader.v1.MembershipDef.MemberId\x12\x11\n\tcommitted\x18\x05 \x01(\x08\x12<\n\x08unlisted\x18\x06 \x03(\x0b\x32*.ringleader.v1.MembershipDef.UnlistedEntry\x1a-\n\x08MemberId\x12\x0c\n\x04task\x18\x01 \x01(\t\x12\x13\n\x0bincarnation\x18\x02 \x01(\t\x1a/\n\rUnlistedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xf6\x03\n\x0cMemberReport\x12\x13\n\x0bincarnation\x18\x01 \x01(\t\x12\x35\n\x05slots\x18\x02 \x03(\x0b\x32&.ringleader.v1.MemberReport.SlotReport\x12;\n\x08\x61\x63\x63\x65pted\x18\x03 \x03(\x0b\x32).ringleader.v1.MemberReport.AcceptedEntry\x12\x13\n\x0bunreachable\x18\x04 \x03(\t\x12\x31\n\x0bmemberships\x18\x05 \x03(\x0b\x32\x1c.ringleader.v1.MembershipDef\x12\x35\n\x05moves\x18\x06 \x03(\x0b\x32&.ringleader.v1.MemberReport.MovesEntry\x1aj\n\nSlotReport\x12\x0f\n\x07history\x18\x01 \x01(\t\x12\x12\n\nmembership\x18\x02 \x01(\t\x12\x12\n\nrequesting\x18\x03 \x01(\x08\x12\x10\n\x08min_size\x18\x04 \x01(\r\x12\x11\n\ttimed_out\x18\x05 \x01(\x08\x1a/\n\rAcceptedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x41\n\nMovesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\"\n\x05value\x18\x02 \x01(\x0b\x32\x13.ringleader.v1.Move:\x02\x38\x01\"\xf6\x02\n\rLeaderMessage\x12\x33\n\x06\x61\x63tion\x18\x01 \x01(\x0e\x32#.ringleader.v1.LeaderMessage.Action\x12\x30\n\nmembership\x18\x02 \x01(\x0b\x32\x1c.ringleader.v1.MembershipDef\x12-\n\x07\x65\x61rlier\x18\x03 \x03(\x0b\x32\x1c.ringleader.v1.MembershipDef\x12\x36\n\x05moves\x18\x04 \x03(\x0b\x32\'.ringleader.v1.LeaderMessage.MovesEntry\x1a\x41\n\nMovesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\"\n\x05value\x18\x02 \x01(\x0b\x32\x13.ringleader.v1.Move:\x02\x38\x01\"T\n\x06\x41\x63tion\x12\x0b\n\x07PROPOSE\x10\x00\x12\n\n\x06\x43OMMIT\x10\x01\x12\t\n\x05\x41\x42ORT\x10\x02\x12\x12\n\x0eJOIN_REQUESTED\x10\x03\x12\x12\n\x0eJOIN_WITHDRAWN\x10\x04\x32T\n\nMembership\x12\x46\n\x05Watch\x12\x1c.ringleader.v1.LeaderMessage\x1a\x1b.ringleader.v1.MemberReport(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -25,22 +25,32 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_MEMBERSHIPDEF_UNLISTEDENTRY']._serialized_options = b'8\001'
   _globals['_MEMBERREPORT_ACCEPTEDENTRY']._options = None
   _globals['_MEMBERREPORT_ACCEPTEDENTRY']._serialized_options = b'8\001'
-  _globals['_MEMBERSHIPDEF']._serialized_start=53
-  _globals['_MEMBERSHIPDEF']._serialized_end=345
-  _globals['_MEMBERSHIPDEF_MEMBERID']._serialized_start=251
-  _globals['_MEMBERSHIPDEF_MEMBERID']._serialized_end=296
-  _globals['_MEMBERSHIPDEF_UNLISTEDENTRY']._serialized_start=298
-  _globals['_MEMBERSHIPDEF_UNLISTEDENTRY']._serialized_end=345
-  _globals['_MEMBERREPORT']._serialized_start=348
-  _globals['_MEMBERREPORT']._serialized_end=728
-  _globals['_MEMBERREPORT_SLOTREPORT']._serialized_start=573
-  _globals['_MEMBERREPORT_SLOTREPORT']._serialized_end=679
-  _globals['_MEMBERREPORT_ACCEPTEDENTRY']._serialized_start=681
-  _globals['_MEMBERREPORT_ACCEPTEDENTRY']._serialized_end=728
-  _globals['_LEADERMESSAGE']._serialized_start=731
-  _globals['_LEADERMESSAGE']._serialized_end=982
-  _globals['_LEADERMESSAGE_ACTION']._serialized_start=898
-  _globals['_LEADERMESSAGE_ACTION']._serialized_end=982
-  _globals['_MEMBERSHIP']._serialized_start=984
-  _globals['_MEMBERSHIP']._serialized_end=1068
+  _globals['_MEMBERREPORT_MOVESENTRY']._options = None
+  _globals['_MEMBERREPORT_MOVESENTRY']._serialized_options = b'8\001'
+  _globals['_LEADERMESSAGE_MOVESENTRY']._options = None
+  _globals['_LEADERMESSAGE_MOVESENTRY']._serialized_options = b'8\001'
+  _globals['_MOVE']._serialized_start=52
+  _globals['_MOVE']._serialized_end=91
+  _globals['_MEMBERSHIPDEF']._serialized_start=94
+  _globals['_MEMBERSHIPDEF']._serialized_end=386
+  _globals['_MEMBERSHIPDEF_MEMBERID']._serialized_start=292
+  _globals['_MEMBERSHIPDEF_MEMBERID']._serialized_end=337
+  _globals['_MEMBERSHIPDEF_UNLISTEDENTRY']._serialized_start=339
+  _globals['_MEMBERSHIPDEF_UNLISTEDENTRY']._serialized_end=386
+  _globals['_MEMBERREPORT']._serialized_start=389
+  _globals['_MEMBERREPORT']._serialized_end=891
+  _globals['_MEMBERREPORT_SLOTREPORT']._serialized_start=669
+  _globals['_MEMBERREPORT_SLOTREPORT']._serialized_end=775
+  _globals['_MEMBERREPORT_ACCEPTEDENTRY']._serialized_start=777
+  _globals['_MEMBERREPORT_ACCEPTEDENTRY']._serialized_end=824
+  _globals['_MEMBERREPORT_MOVESENTRY']._serialized_start=826
+  _globals['_MEMBERREPORT_MOVESENTRY']._serialized_end=891
+  _globals['_LEADERMESSAGE']._serialized_start=894
+  _globals['_LEADERMESSAGE']._serialized_end=1268
+  _globals['_LEADERMESSAGE_MOVESENTRY']._serialized_start=826
+  _globals['_LEADERMESSAGE_MOVESENTRY']._serialized_end=891
+  _globals['_LEADERMESSAGE_ACTION']._serialized_start=1184
+  _globals['_LEADERMESSAGE_ACTION']._serialized_end=1268
+  _globals['_MEMBERSHIP']._serialized_start=1270
+  _globals['_MEMBERSHIP']._serialized_end=1354
 # @@protoc_insertion_point(module_scope)

@@ -6,6 +6,14 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class Move(_message.Message):
+    __slots__ = ("number", "address")
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    number: int
+    address: str
+    def __init__(self, number: _Optional[int] = ..., address: _Optional[str] = ...) -> None: ...
+
 class MembershipDef(_message.Message):
     __slots__ = ("history", "epoch", "id", "members", "committed", "unlisted")
     class MemberId(_message.Message):
@@ -37,7 +45,7 @@ class MembershipDef(_message.Message):
     def __init__(self, history: _Optional[str] = ..., epoch: _Optional[int] = ..., id: _Optional[str] = ..., members: _Optional[_Iterable[_Union[MembershipDef.MemberId, _Mapping]]] = ..., committed: bool = ..., unlisted: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class MemberReport(_message.Message):
-    __slots__ = ("incarnation", "slots", "accepted", "unreachable", "memberships")
+    __slots__ = ("incarnation", "slots", "accepted", "unreachable", "memberships", "moves")
     class SlotReport(_message.Message):
         __slots__ = ("history", "membership", "requesting", "min_size", "timed_out")
         HISTORY_FIELD_NUMBER: _ClassVar[int]
@@ -58,20 +66,29 @@ class MemberReport(_message.Message):
         key: str
         value: str
         def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class MovesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Move
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Move, _Mapping]] = ...) -> None: ...
     INCARNATION_FIELD_NUMBER: _ClassVar[int]
     SLOTS_FIELD_NUMBER: _ClassVar[int]
     ACCEPTED_FIELD_NUMBER: _ClassVar[int]
     UNREACHABLE_FIELD_NUMBER: _ClassVar[int]
     MEMBERSHIPS_FIELD_NUMBER: _ClassVar[int]
+    MOVES_FIELD_NUMBER: _ClassVar[int]
     incarnation: str
     slots: _containers.RepeatedCompositeFieldContainer[MemberReport.SlotReport]
     accepted: _containers.ScalarMap[str, str]
     unreachable: _containers.RepeatedScalarFieldContainer[str]
     memberships: _containers.RepeatedCompositeFieldContainer[MembershipDef]
-    def __init__(self, incarnation: _Optional[str] = ..., slots: _Optional[_Iterable[_Union[MemberReport.SlotReport, _Mapping]]] = ..., accepted: _Optional[_Mapping[str, str]] = ..., unreachable: _Optional[_Iterable[str]] = ..., memberships: _Optional[_Iterable[_Union[MembershipDef, _Mapping]]] = ...) -> None: ...
+    moves: _containers.MessageMap[str, Move]
+    def __init__(self, incarnation: _Optional[str] = ..., slots: _Optional[_Iterable[_Union[MemberReport.SlotReport, _Mapping]]] = ..., accepted: _Optional[_Mapping[str, str]] = ..., unreachable: _Optional[_Iterable[str]] = ..., memberships: _Optional[_Iterable[_Union[MembershipDef, _Mapping]]] = ..., moves: _Optional[_Mapping[str, Move]] = ...) -> None: ...
 
 class LeaderMessage(_message.Message):
-    __slots__ = ("action", "membership", "earlier")
+    __slots__ = ("action", "membership", "earlier", "moves")
     class Action(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         PROPOSE: _ClassVar[LeaderMessage.Action]
@@ -84,10 +101,19 @@ class LeaderMessage(_message.Message):
     ABORT: LeaderMessage.Action
     JOIN_REQUESTED: LeaderMessage.Action
     JOIN_WITHDRAWN: LeaderMessage.Action
+    class MovesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Move
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Move, _Mapping]] = ...) -> None: ...
     ACTION_FIELD_NUMBER: _ClassVar[int]
     MEMBERSHIP_FIELD_NUMBER: _ClassVar[int]
     EARLIER_FIELD_NUMBER: _ClassVar[int]
+    MOVES_FIELD_NUMBER: _ClassVar[int]
     action: LeaderMessage.Action
     membership: MembershipDef
     earlier: _containers.RepeatedCompositeFieldContainer[MembershipDef]
-    def __init__(self, action: _Optional[_Union[LeaderMessage.Action, str]] = ..., membership: _Optional[_Union[MembershipDef, _Mapping]] = ..., earlier: _Optional[_Iterable[_Union[MembershipDef, _Mapping]]] = ...) -> None: ...
+    moves: _containers.MessageMap[str, Move]
+    def __init__(self, action: _Optional[_Union[LeaderMessage.Action, str]] = ..., membership: _Optional[_Union[MembershipDef, _Mapping]] = ..., earlier: _Optional[_Iterable[_Union[MembershipDef, _Mapping]]] = ..., moves: _Optional[_Mapping[str, Move]] = ...) -> None: ...

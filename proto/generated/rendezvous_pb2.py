@@ -12,19 +12,24 @@ from google.protobuf.internal import builder as _builder
 _sym_db = _symbol_database.Default()
 
 
+from ringleader.proto import membership_pb2 as ringleader_dot_proto_dot_membership__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!ringleader/proto/rendezvous.proto\x12\rringleader.v1\"N\n\x11RendezvousRequest\x12\x0c\n\x04rank\x18\x01 \x01(\r\x12\x0c\n\x04size\x18\x02 \x01(\r\x12\x0f\n\x07host_id\x18\x03 \x01(\t\x12\x0c\n\x04port\x18\x04 \x01(\r\"I\n\x0fRendezvousReply\x12\x0f\n\x07missing\x18\x01 \x03(\r\x12\x11\n\taddresses\x18\x02 \x03(\t\x12\x12\n\ncluster_id\x18\x03 \x01(\t2X\n\nRendezvous\x12J\n\x04Meet\x12 .ringleader.v1.RendezvousRequest\x1a\x1e.ringleader.v1.RendezvousReply0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!ringleader/proto/rendezvous.proto\x12\rringleader.v1\x1a!ringleader/proto/membership.proto\"{\n\x11RendezvousRequest\x12\x0c\n\x04rank\x18\x01 \x01(\r\x12\x0c\n\x04size\x18\x02 \x01(\r\x12\x0f\n\x07host_id\x18\x03 \x01(\t\x12\x0c\n\x04port\x18\x04 \x01(\r\x12+\n\x03job\x18\x05 \x01(\x0b\x32\x1e.ringleader.v1.RendezvousReply\"\xc6\x01\n\x0fRendezvousReply\x12\x0f\n\x07missing\x18\x01 \x03(\r\x12\x11\n\taddresses\x18\x02 \x03(\t\x12\x12\n\ncluster_id\x18\x03 \x01(\t\x12\x38\n\x05moves\x18\x04 \x03(\x0b\x32).ringleader.v1.RendezvousReply.MovesEntry\x1a\x41\n\nMovesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\"\n\x05value\x18\x02 \x01(\x0b\x32\x13.ringleader.v1.Move:\x02\x38\x01\x32X\n\nRendezvous\x12J\n\x04Meet\x12 .ringleader.v1.RendezvousRequest\x1a\x1e.ringleader.v1.RendezvousReply0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'ringleader.proto.rendezvous_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
-  _globals['_RENDEZVOUSREQUEST']._serialized_start=52
-  _globals['_RENDEZVOUSREQUEST']._serialized_end=130
-  _globals['_RENDEZVOUSREPLY']._serialized_start=132
-  _globals['_RENDEZVOUSREPLY']._serialized_end=205
-  _globals['_RENDEZVOUS']._serialized_start=207
-  _globals['_RENDEZVOUS']._serialized_end=295
+  _globals['_RENDEZVOUSREPLY_MOVESENTRY']._options = None
+  _globals['_RENDEZVOUSREPLY_MOVESENTRY']._serialized_options = b'8\001'
+  _globals['_RENDEZVOUSREQUEST']._serialized_start=87
+  _globals['_RENDEZVOUSREQUEST']._serialized_end=210
+  _globals['_RENDEZVOUSREPLY']._serialized_start=213
+  _globals['_RENDEZVOUSREPLY']._serialized_end=411
+  _globals['_RENDEZVOUSREPLY_MOVESENTRY']._serialized_start=346
+  _globals['_RENDEZVOUSREPLY_MOVESENTRY']._serialized_end=411
+  _globals['_RENDEZVOUS']._serialized_start=413
+  _globals['_RENDEZVOUS']._serialized_end=501
 # @@protoc_insertion_point(module_scope)

@@ -10,6 +10,7 @@ import pytest
 
 import ringleader as rl
 from tests.api.elastic import job
+from tests.cluster.membership.test_restarts import met
 from tests.harness.processes import addresses, cli, finish, started
 from tests.harness.waiting import PATIENCE
 
@@ -61,6 +62,14 @@ def test_a_task_that_joins_gets_the_state_and_outlives_the_leader(program):
         address = psutil.Process(processes[0].pid).environ()["RINGLEADER_CLUSTER"].split(",")[0]
         with started([sys.executable, *command], RINGLEADER_JOIN=address) as joiner:
             assert [*map(finish, [*processes[1:], joiner])] == [job.undisturbed(STEPS)] * 3
+
+
+def test_rank_0_of_a_rendezvous_is_restarted_and_gets_the_state(program):
+    command = program(faults=[[0, 3, "before", KILL]], size_at=[10, 3])
+    with met(3, [sys.executable, *command]) as start:
+        first, *others = map(start, range(3))
+        first.wait(PATIENCE)
+        assert [*map(finish, [start(0), *others])] == [job.undisturbed(STEPS)] * 3
 
 
 def test_a_death_in_the_last_step_leaves_nobody_behind(program):

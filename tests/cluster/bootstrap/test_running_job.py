@@ -25,7 +25,7 @@ from tests.harness.waiting import PATIENCE
 
 # Says the tasks of each group that it is in, and obeys one line of input at a time.
 PUPPET = """
-    import sys, ringleader as rl
+    import sys, time, ringleader as rl
     world = rl.init()
     def regroup(size):
         global world
