@@ -31,5 +31,14 @@ An epoch has one membership and at most one successor, and two groups never run 
    left the old group, which cannot finish another call without it.
 
 If most voters have restarted, a leader goes on only when every task has either reported or is
-certainly dead. A membership that it then misses is known to no living process.
+certainly dead. A membership that it then misses is known to no living, listed task.
+
+An *unlisted* task is one that came by RINGLEADER_JOIN. It is a member like any other, except that
+it neither votes nor leads, and that no leader heeds the memberships that it stores. The leader
+learns of it from its `announcer`, or from a membership, which carries its address. Every group has
+a listed member, so none runs on while all the listed tasks are in `init`.
+
+A *move* is a listed task's new address, which `restarts` makes. Its old process may still be alive,
+and vote. So the leader counts a task only once it knows of every move: by rule 2, every majority
+with the old process then includes a voter that knows better.
 """

@@ -97,8 +97,8 @@ class MembershipChange:
             absent = [task for task in self.world if task not in chosen]
             rest = f", without {listing(absent)}" if absent else ""
             return Blocked(f"min_size is {needed}, and only {len(chosen)} can join{rest}", absent)
-        # Voters that all forgot the history would know nothing of a group of only unlisted tasks.
-        if not set(self.voters).isdisjoint(self.world) and set(chosen).isdisjoint(self._listed):
+        # Or else the listed tasks could all restart, and begin a new job beside this group.
+        if set(chosen).isdisjoint(self._listed):
             return Blocked(f"a group needs one of {listing(self._listed)}", self._listed)
         return members
 

@@ -100,6 +100,9 @@ class LeaderState:
         """Return the messages to send, each with its task. `retired` tasks will never come."""
         self.blocked = {}
         self._forget_unused()
+        # A history comes back into use if one of its members wakes.
+        for task, address in sorted(self._unlisted_in(self._histories_of(self.reports)).items()):
+            self.on_announce(task, address)
         sends: list[tuple[str, LeaderMessage | Moves]] = [
             (task, dict(self.moves)) for task, is_sent in self._behind.items() if not is_sent
         ]
@@ -218,25 +221,25 @@ class LeaderState:
 
     def _forget_departed(self) -> None:
         """Forget each unlisted task that is gone and is no member. If it is back, it will say."""
-        members = {task for _, task in self._unlisted_members()}
-        for task in self.unlisted.keys() - members:
+        members = self._unlisted_in(self._histories_of(self.reports))
+        for task in self.unlisted.keys() - members.keys():
             if self.reports[task] in (NoReport.DEAD, NoReport.UNREACHABLE):
                 del self.unlisted[task], self.reports[task], self._commits[task], self._joins[task]
 
     def _sole_survivors(self, world: World) -> list[str]:
         """Return the unlisted members that may be in a history which no listed task is in."""
-        shared = self._histories_of(world)
-        survivors = {
+        return [
             task
-            for history, task in self._unlisted_members()
-            if history not in shared
+            for history in sorted(self._histories.keys() - self._histories_of(world))
+            for task in self._unlisted_in([history])
+            if task in self.reports
             and (self.reports[task] is NoReport.PENDING or history in self._histories_of([task]))
-        }
-        return sorted(survivors)
+        ]
 
-    def _unlisted_members(self) -> Iterator[tuple[str, str]]:
-        for history, known in self._histories.items():
-            yield from ((history, task) for each in known.values() for task, _ in each.unlisted)
+    def _unlisted_in(self, histories: Iterable[str]) -> dict[str, str]:
+        """Return the unlisted members of some histories, with their addresses."""
+        known = (each for name in histories for each in self._histories.get(name, {}).values())
+        return {task: address for each in known for task, address in each.unlisted}
 
     def _histories_of(self, tasks: Iterable[str]) -> set[str]:
         return {slot.history for _, report in self._connected(tasks) for slot in report.slots}

@@ -4,6 +4,7 @@ import contextlib
 from unittest import mock
 
 from ringleader.cluster.election.vote import Election
+from ringleader.cluster.membership import leader
 from ringleader.cluster.membership.change import MembershipChange
 from ringleader.cluster.membership.leader import LeaderState
 from ringleader.cluster.membership.member import MemberState
@@ -43,6 +44,17 @@ BUGS = {
     ],
     "reservations-never-end": [(MemberState, "on_disconnect", _always(None))],
     "ignore-join-requests": [(MembershipChange, "has_join_requests", _always(False))],
+    "one-rank-evicts": [
+        (
+            MembershipChange,
+            "_may_evict",
+            lambda self, *_: any(s.timed_out for r in self.requesters.values() for s in r.slots),
+        )
+    ],
+    "wait-for-the-hung": [(MembershipChange, "_may_evict", _always(False))],
+    "unlisted-like-listed": [(MembershipChange, "_listed", property(lambda self: self.world))],
+    "remember-the-dead": [(LeaderState, "_forget_departed", _always(None))],
+    "deaf-to-moves": [(leader, "merge", _always([]))],
     "partial-sums": [(Group, "all_reduce", _partial_sum)],
     "deaf-to-losses": [(MeshState, "stream_ended", _always([]))],
     "minority-rules": [

@@ -1,16 +1,18 @@
 """The real `LeaderState` and `MemberState` on top of the election, joined by simulated streams.
 
 A stream keeps its order and loses nothing, but stalls under a cut and ends if either process dies.
-Its leader gives up on it after `LIVENESS` without an answer to a ping.
+Its leader gives up on it after `LIVENESS` without an answer to a ping. It reaches a task only if
+its leader knows of the task's latest move. Unlisted tasks have a process, and no election.
 """
 
 import collections
 import dataclasses
 import itertools
 
+from ringleader.cluster.config.moves import Move
 from ringleader.cluster.membership.leader import LeaderState
 from ringleader.cluster.membership.member import MemberState
-from ringleader.cluster.membership.messages import MemberId, NoReport
+from ringleader.cluster.membership.messages import LeaderMessage, MemberId, NoReport
 from tests.simulation.elections import Simulation
 
 LIVENESS = 2.0
@@ -26,6 +28,8 @@ class Process:
     stream: "Stream | None" = None
     reported: object = None
     leadership: "Leadership | None" = None
+    # When a new stream, or a message, last made punctual members look late.
+    disturbed_at: float = 0.0
 
 
 @dataclasses.dataclass(eq=False)
@@ -35,6 +39,8 @@ class Leadership:
     leader_state: LeaderState
     streams: dict = dataclasses.field(default_factory=dict)
     deciding: bool = False
+    # Each task that it keeps dialling, with the move that it goes by.
+    dialled: dict = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(eq=False)
@@ -42,27 +48,57 @@ class Stream:
     leadership: Leadership
     task: str
     pinged_at: float
+    move: Move | None
     target: Process | None = None
     down: collections.deque = dataclasses.field(default_factory=collections.deque)
     up: collections.deque = dataclasses.field(default_factory=collections.deque)
 
 
 class Cluster(Simulation):
-    """`world` are the tasks that form groups. The withdraw only vote, unless the `witness` does."""
+    """`world` are the tasks that form groups. The rest only vote, unless the `witness` does."""
 
     def __init__(self, seed, size, world_size, witness=False, log=None):
         super().__init__(seed, size, log=log)
         self.world = tuple(self.names[:world_size])
         self.voters = [WITNESS] if witness else self.names
         self.processes = {}
+        # While this is set, a task that restarts has a new address.
+        self.moving = False
+        self.moves = {}
         self.stopped_until = collections.defaultdict(float)
         self._ids = map(str, itertools.count())
         if witness:
             self.processes[WITNESS] = self._new_process(WITNESS)
 
     def start(self, name):
-        super().start(name)
-        self.processes[name], self.stopped_until[name] = self._new_process(name), 0.0
+        if name in self.names:
+            super().start(name)
+        else:
+            self.note(name, "starts")
+            self.frozen_until[name] = 0.0
+        others = [each for task, each in self.processes.items() if task in self.names]
+        process = self.processes[name] = self._new_process(name)
+        self.stopped_until[name] = 0.0
+        if self.moving:
+            # It hears of the job from a task that may be out of date.
+            contact = self.rng.choice(others) if others else None
+            process.state.learn(contact.state.moves if contact else self.moves)
+            if name in self.names:
+                self.moves[name] = Move(int(process.member.incarnation), process.member.incarnation)
+                process.state.learn({name: self.moves[name]})
+            if contact:
+                self.gossip(process, contact)
+
+    def gossip(self, source, target):
+        target.state.learn(source.state.moves)
+        self.publish(target)
+
+    def announce(self, name):
+        for leader, process in self.processes.items():
+            is_up = self.now >= self.frozen_until.get(leader, 0)
+            if process.leadership and is_up and self.can_ping(name, leader):
+                process.leadership.leader_state.on_announce(name, name)
+                self._decide_soon(process.leadership)
 
     def kill(self, name):
         super().kill(name)
@@ -117,8 +153,19 @@ class Cluster(Simulation):
             process.leadership = Leadership(
                 name, term, LeaderState(worlds, self.voters, self._ids.__next__)
             )
-            for task in process.leadership.leader_state.reports:
-                self._dial(name, process.leadership, task)
+            self._match_streams(process.leadership)
+
+    def _match_streams(self, leadership):
+        state, dialled = leadership.leader_state, leadership.dialled
+        for task, move in list(dialled.items()):
+            if task not in state.reports or move != state.moves.get(task):
+                del dialled[task]
+                if stream := leadership.streams.pop(task, None):
+                    self._send_down(stream, _END)
+        for task in state.reports:
+            if task not in dialled:
+                dialled[task] = state.moves.get(task)
+                self._dial(leadership.leader, leadership, task)
 
     def _step_down(self, process):
         leadership, process.leadership = process.leadership, None
@@ -137,8 +184,11 @@ class Cluster(Simulation):
         )
 
     def _dial(self, name, leadership, task):
-        if self._still_leads(leadership):
-            stream = leadership.streams[task] = Stream(leadership, task, self.now)
+        is_wanted = task in leadership.dialled and task not in leadership.streams
+        if is_wanted and self._still_leads(leadership):
+            known = leadership.dialled[task], self.processes[name].state.moves.get(task)
+            move = max(filter(None, known), default=None)
+            stream = leadership.streams[task] = Stream(leadership, task, self.now, move)
             self._send_down(stream, _OPEN)
             self._at(self.now + LIVENESS / 4, self._ping, name, stream)
 
@@ -164,6 +214,11 @@ class Cluster(Simulation):
             )
         else:
             leadership.leader_state.on_report(stream.task, message)
+            if message.moves:
+                self._match_streams(leadership)
+        self._decide_soon(leadership)
+
+    def _decide_soon(self, leadership):
         if not leadership.deciding:
             leadership.deciding = True
             self._at(self.now + 1e-3, self._decide, leadership.leader, leadership)
@@ -172,17 +227,19 @@ class Cluster(Simulation):
         leadership.deciding = False
         if self._still_leads(leadership):
             self._check_leader(name)
-        for task, message in (
-            leadership.leader_state.decide() if self._still_leads(leadership) else ()
-        ):
-            self.on_send(task, message)
+        if not self._still_leads(leadership):
+            return
+        for task, message in leadership.leader_state.decide():
+            if isinstance(message, LeaderMessage):
+                self.on_send(task, message)
             self._send_down(leadership.streams[task], message)
+        self._match_streams(leadership)
 
     # A task's side, as the `MemberService` does it.
 
     def _receive(self, stream, message):
         process = self.processes.get(stream.task)
-        if message is _OPEN and process is None:
+        if message is _OPEN and (process is None or stream.move != self.moves.get(stream.task)):
             self._send_up(stream, NoReport.DEAD)
         elif message is _OPEN:
             self._disconnect(process)
@@ -193,7 +250,9 @@ class Cluster(Simulation):
                 self._disconnect(process)
             else:
                 process.state.on_message(message)
-                self.on_receive(process, message)
+                process.disturbed_at = self.now
+                if isinstance(message, LeaderMessage):
+                    self.on_receive(process, message)
                 self.publish(process)
 
     def serves(self, process, stream):
@@ -202,8 +261,8 @@ class Cluster(Simulation):
     def _disconnect(self, process):
         if process.stream:
             self._send_up(process.stream, NoReport.PENDING)
-            process.stream = None
-            process.state.on_disconnect()
+        process.stream, process.disturbed_at = None, self.now
+        process.state.on_disconnect()
 
     # The wire.
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from ringleader.cluster.config.moves import Move
 from ringleader.cluster.membership.leader import LeaderState
 from ringleader.cluster.membership.member import MemberState, Slot
 from ringleader.cluster.membership.messages import (
@@ -70,6 +71,21 @@ def test_a_stale_proposal_of_a_later_epoch_does_not_hide_a_task_that_is_waiting(
     ]
 
 
+def test_a_task_counts_only_once_it_knows_of_a_move():
+    running = LeaderMessage(LeaderAction.COMMIT, membership(1, "ab", True))
+    states = {task: voter(task, running) for task in "ab"}
+    leader_state = LeaderState([TASKS], TASKS, lambda: "new")
+    moves = {"c": Move(1, "elsewhere")}
+    states["a"].learn(moves)
+    for task, state in states.items():
+        state.request(Slot("job"), 1)
+        leader_state.on_report(task, state.report(first=True))
+    assert leader_state.decide() == [("b", moves)] and leader_state.decide() == []
+    states["b"].on_message(moves)
+    leader_state.on_report("b", states["b"].report())
+    assert [message.action for _, message in leader_state.decide()] == [LeaderAction.PROPOSE] * 2
+
+
 @pytest.mark.parametrize(
     "seeds", [range(50), pytest.param(range(50, 300), marks=pytest.mark.slow)], ids=str
 )
@@ -87,6 +103,11 @@ def test_groups_form_one_line_under_faults_and_are_whole_after_healing(seeds):
         ("evict-the-slow", "was only slow"),
         ("reservations-never-end", "after healing"),
         ("ignore-join-requests", "after healing"),
+        ("one-rank-evicts", "was only slow"),
+        ("wait-for-the-hung", "still waited for"),
+        ("unlisted-like-listed", "unlisted task"),
+        ("remember-the-dead", "is remembered"),
+        ("deaf-to-moves", "after healing"),
     ],
 )
 @pytest.mark.slow

@@ -12,6 +12,10 @@ HISTORIES = {"a": (FIRST, Membership("a", 1, "b", FIRST.members[:1]))}
 STORED = "c eJzTkuFiTJRiTFTi4GLOz0sVYqwAsUrK84UYKzUYtYSAsgKMUoxJCHkA1lMIsw=="
 
 
+JOINED = {"a": (FIRST._replace(unlisted=(("two", "10.0.0.2:2222"),)),)}
+STORED_WITH_ADDRESS = "c eJzTMuJiTJRiTFTi4GLOz0sVYqwAsUrK84UYKzUYjUQgbF5DAz0QNLIyAgIA+4oJ2g=="
+
+
 def voter(annotation="", memberships=()):
     state = MemberState(MemberId("", ""), print)
     state.histories.update(memberships)
@@ -25,6 +29,11 @@ def test_memberships_come_back_from_the_annotation():
         == voter(STORED).histories
         == HISTORIES
     )
+
+
+def test_the_address_of_a_task_that_joined_comes_back_too():
+    assert voter(dump(voter(memberships=JOINED), "c")).histories == JOINED
+    assert voter(STORED_WITH_ADDRESS).histories == JOINED
 
 
 @pytest.mark.parametrize("annotation", ["", "c", "c ???", "c AAAA", "c é", f"other{STORED[1:]}"])

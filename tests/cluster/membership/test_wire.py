@@ -1,5 +1,6 @@
 import pytest
 
+from ringleader.cluster.config.moves import Move
 from ringleader.cluster.membership import wire
 from ringleader.cluster.membership.messages import (
     LeaderAction,
@@ -23,6 +24,14 @@ def test_a_report_and_a_proposal_survive_the_wire():
     assert wire.decode_report(wire.encode_report(report)) == report
     proposal = LeaderMessage(LeaderAction.PROPOSE, SECOND, (FIRST,))
     assert wire.decode_message(wire.encode_message(proposal)) == proposal
+
+
+def test_moves_and_unlisted_members_survive_the_wire():
+    moves, joined = {"one": Move(2**62, "h:1")}, FIRST._replace(unlisted=(("two", "h:2"),))
+    slot = SlotReport("a", "", True, 1, timed_out=True)
+    report = MemberReport("x", (slot,), {}, frozenset(), (joined,), moves)
+    assert wire.decode_report(wire.encode_report(report)) == report
+    assert wire.decode_message(wire.encode_message(moves)) == moves
 
 
 def test_an_unknown_action_is_refused():
