@@ -40,6 +40,7 @@ from ringleader.core.device_name import task_name
 from ringleader.core.errors import (
     DeadlineExceededError,
     FailedPreconditionError,
+    PermissionDeniedError,
     RingleaderError,
     UnavailableError,
 )
@@ -320,6 +321,8 @@ class ControlPlane:
         return str(Address("127.0.0.1" if host in ("::", "0.0.0.0") else host, self.address.port))
 
     async def _on_announce(self, request: Any, context: channels.Context, sender: Identity) -> Any:
+        if not sender.task:
+            raise PermissionDeniedError("only a task may announce itself")
         if self._leader_service and sender.task not in self._leader_service.state.reports:
             # Only now can the caller be told that its address or its certificate will not do.
             peer, client = channels.Peer(request.address, sender), self.cluster_client

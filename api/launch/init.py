@@ -37,7 +37,7 @@ def init(
     A task of any other job gets the group of its own job. Without `server_def` the environment
     is read, launchers' variables included; if it describes no cluster, the group has one rank.
 
-    In a task that was restarted, or with RINGLEADER_JOIN, it returns at the members' next `regroup`.
+    In a restarted task, or with RINGLEADER_JOIN, it returns at the members' next `regroup`.
 
     `timeout` bounds the wait for the other ranks, and is the default for each collective.
     `transport` is "auto", "shm", "tcp" or "grpc". With `ordered`, every reduction equals, bit for

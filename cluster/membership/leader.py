@@ -101,14 +101,15 @@ class LeaderState:
         self.blocked = {}
         self._forget_unused()
         # A history comes back into use if one of its members wakes.
-        for task, address in sorted(self._unlisted_in(self._histories_of(self.reports)).items()):
+        members = self._unlisted_in(self._histories_of(self.reports))
+        for task, address in members.items():
             self.on_announce(task, address)
         sends: list[tuple[str, LeaderMessage | Moves]] = [
             (task, dict(self.moves)) for task, is_sent in self._behind.items() if not is_sent
         ]
         self._behind = dict.fromkeys(self._behind, True)
         sends += [send for world in self._worlds for send in self._advance(world, retired)]
-        self._forget_departed()
+        self._forget_departed(members)
         return sends
 
     def _advance(self, world: World, retired: Collection[str]) -> _Sends:
@@ -219,10 +220,9 @@ class LeaderState:
             for sent in (*self._commits.values(), *self._joins.values()):
                 sent.pop(history, None)
 
-    def _forget_departed(self) -> None:
+    def _forget_departed(self, members: Collection[str]) -> None:
         """Forget each unlisted task that is gone and is no member. If it is back, it will say."""
-        members = self._unlisted_in(self._histories_of(self.reports))
-        for task in self.unlisted.keys() - members.keys():
+        for task in self.unlisted.keys() - members:
             if self.reports[task] in (NoReport.DEAD, NoReport.UNREACHABLE):
                 del self.unlisted[task], self.reports[task], self._commits[task], self._joins[task]
 

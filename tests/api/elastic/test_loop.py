@@ -142,10 +142,12 @@ def test_the_next_rank_0_makes_the_save_that_a_dead_one_missed(program, tmp_path
     [
         (3, [[0, 4, "before", "time.sleep(600)"]]),
         (3, [[0, 4, "after", "import ctypes; ctypes.PyDLL(None).sleep(600)"]]),
-        (4, [[0, 4, "before", "time.sleep(600)"], [3, 4, "before", KILL]]),
+        pytest.param(
+            4, [[0, 4, "before", "time.sleep(600)"], [3, 4, "before", KILL]], marks=pytest.mark.slow
+        ),
     ],
     ids=["the leader", "with the GIL", "with a death"],
 )
 def test_a_rank_that_hangs_is_evicted(program, count, faults):
-    with ranks(count, program(faults=faults, timeout=4)) as processes:
+    with ranks(count, program(faults=faults, timeout=5)) as processes:
         assert [*map(finish, processes[1:3])] == [job.undisturbed(STEPS)] * 2

@@ -4,6 +4,7 @@ import contextlib
 
 import pytest
 
+from benchmarks import namespaces
 from ringleader.cluster.config.address import hold_port
 from tests.cluster.bootstrap.test_running_job import PUPPET, WORKERS, regroup, status
 from tests.harness.processes import finish, frozen, hear, python, started, tell
@@ -85,6 +86,27 @@ def test_two_ranks_come_back_together_and_a_task_that_joined_finds_them():
         assert regroup(ranks[2:], [start(1), start(0)]) == everyone
 
 
+@pytest.mark.root
+def test_ranks_come_back_on_other_hosts_and_a_task_joins_from_one():
+    with namespaces.hosts(3) as hosts, contextlib.ExitStack() as running:
+
+        def start(host, **variables):
+            command = hosts[host].command(*python(PUPPET))
+            return running.enter_context(started(command, RINGLEADER_TOKEN="t", **variables))
+
+        job = {"WORLD_SIZE": "2", "MASTER_ADDR": hosts[0].ip, "MASTER_PORT": "29500"}
+        ranks = start_all(lambda rank: start(rank, RANK=str(rank), **job), 2)
+        for index, host in [(1, 2), (0, 0)]:
+            kill(ranks[index])
+            ranks[index] = start(host, RANK=str(index), **job)
+            assert regroup([ranks[1 - index]], [ranks[index]]) == WORKERS[:2]
+            assert own_address(ranks[index]).startswith(f"{hosts[host].ip}:")
+        joiner = start(1, RINGLEADER_JOIN=own_address(ranks[1]))
+        assert len(regroup(ranks, [joiner])) == 3
+        assert own_address(joiner).startswith(f"{hosts[1].ip}:")
+
+
+@pytest.mark.slow
 def test_a_living_rank_keeps_its_task_and_a_frozen_one_loses_it():
     with met(3, python(PUPPET), RINGLEADER_LIVENESS_TIMEOUT="2") as start:
         *others, old = start_all(start, 3)
