@@ -72,6 +72,8 @@ class Job(Cluster):
         ranks = [self.ranks.get(name) for name in names]
         if not all(rank and rank.running for rank in ranks):
             return False
+        if len(ranks[0].slot.current.members) != len(ranks):
+            return False
         return len({rank.slot.current.id for rank in ranks}) == 1 and not any(
             self._is_out(member, ranks[0].slot.current) for member in ranks[0].slot.current.members
         )
