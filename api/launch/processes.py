@@ -1,9 +1,10 @@
-"""What the launchers share: ports, tokens, cores, and the words for an exit."""
+"""What the launchers share: ports, tokens, cores, and the meaning of an exit."""
 
 import contextlib
 import signal
 import socket
 import sys
+from collections.abc import Iterable
 
 import portpicker
 
@@ -44,6 +45,12 @@ def own_ports(index: int) -> dict[str, str]:
     settings = Settings.resolve()
     first = {"HEALTH": settings.health_port, "METRICS": settings.metrics_port}
     return {f"RINGLEADER_{name}_PORT": str(port + index) for name, port in first.items() if port}
+
+
+def root_cause(statuses: Iterable[int | None]) -> int:
+    """Return the return code that best explains several, or 0 if none is a failure."""
+    # Python exits with 1 for any exception, such as the loss of the rank that really failed.
+    return min(filter(None, statuses), key=lambda status: status == 1, default=0)
 
 
 def describe_exit(status: int) -> str:

@@ -1,7 +1,7 @@
-"""How a rank reaches the `ringleader run --min-size` that started it.
+"""How a rank reaches the `ringleader run` that started it.
 
-A launcher that has every rank on its host sees each of them exit. So it can name the leader and
-be the only voter, and the job needs no majority.
+With `--min-size`, a launcher that has every rank on its host sees each of them exit. So it can name
+the leader and be the only voter, and the job needs no majority.
 """
 
 import asyncio
@@ -33,6 +33,7 @@ class SupervisorInfo:
     cluster_id: str
     # The launcher's own, since a job with certificates may have no token.
     secret: str = dataclasses.field(repr=False)
+    # 0 without `--min-size`.
     min_size: int
     elects: bool
 
@@ -61,8 +62,8 @@ class SupervisorInfo:
 
 def is_restarted(server_def: ServerDef) -> bool:
     """Whether a launcher started this task again, and left the others running."""
-    restarts = variable("RINGLEADER_RESTART_COUNT")
-    return restarts not in ("", "0") and SupervisorInfo.find(server_def) is not None
+    restarts, launcher = variable("RINGLEADER_RESTART_COUNT"), SupervisorInfo.find(server_def)
+    return restarts not in ("", "0") and bool(launcher and launcher.min_size)
 
 
 class LauncherElector:

@@ -7,11 +7,17 @@ import os
 from collections.abc import Sequence
 
 from ringleader.cluster.bootstrap import launchers
+from ringleader.cluster.config import user_secret
 from ringleader.cluster.config.address import LOOPBACK, Address, is_own_name
 from ringleader.cluster.config.settings import Settings
 from ringleader.cluster.config.spec import blame
 from ringleader.cluster.election import supervision
-from ringleader.core.errors import FailedPreconditionError, InvalidArgumentError
+from ringleader.cluster.server_def import ServerDef
+from ringleader.core.errors import (
+    FailedPreconditionError,
+    InvalidArgumentError,
+    PermissionDeniedError,
+)
 from ringleader.launch import processes
 
 DEFAULT_PORT = 29600
@@ -25,26 +31,48 @@ class JobAddresses:
     # Left free for the program, as torchrun's MASTER_ADDR and MASTER_PORT.
     master: Address
     token: str = dataclasses.field(repr=False)
+    # For each host, the port after its ranks'. The first is `master`; launchers listen on the rest.
+    hosts: Sequence[Address] = ()
+
+    @property
+    def server_def(self) -> ServerDef:
+        """The definition that rank 0 reads from its environment."""
+        return ServerDef({"worker": self.addresses}, task_index=0)
 
 
-def on_this_host(count: int, resources: contextlib.ExitStack) -> JobAddresses:
+def on_this_host(
+    count: int, resources: contextlib.ExitStack, *, is_elastic: bool = False
+) -> JobAddresses:
     """Pick loopback ports, and hold them until `resources` closes."""
     master, *ranks = (
         Address(LOOPBACK, processes.reserve_port(resources)) for _ in range(count + 1)
     )
-    return JobAddresses([str(address) for address in ranks], master, processes.token_for_children())
+    return JobAddresses([str(address) for address in ranks], master, _token(is_elastic))
 
 
-def across(hosts: Sequence[str], per_host: int) -> JobAddresses:
-    """Launchers do not talk to each other, so each works out the same ports."""
+def across(hosts: Sequence[str], per_host: int, *, is_elastic: bool) -> JobAddresses:
+    """Return the ports that every host's launcher works out alike."""
     with blame("--hosts"):
         starts = _first_addresses(hosts, per_host + 1)
     settings = Settings.resolve()
-    token = settings.token if len(hosts) > 1 else processes.token_for_children()
+    token = settings.token if len(hosts) > 1 else _token(is_elastic)
     if not (token or settings.may_face_network or starts[0].is_loopback):
         raise FailedPreconditionError("set RINGLEADER_TOKEN to the same secret on every host")
     addresses = [str(s._replace(port=s.port + i)) for s in starts for i in range(per_host)]
-    return JobAddresses(addresses, starts[0]._replace(port=starts[0].port + per_host), token)
+    spare = [start._replace(port=start.port + per_host) for start in starts]
+    return JobAddresses(addresses, spare[0], token, spare)
+
+
+def _token(is_elastic: bool) -> str:
+    """An elastic job goes by its user's secret, so that the user's other programs can join it."""
+    with contextlib.suppress(PermissionDeniedError, FailedPreconditionError):
+        if (
+            is_elastic
+            and not Settings.resolve().token
+            and user_secret.load() != user_secret._OF_THIS_PROCESS
+        ):
+            return ""
+    return processes.token_for_children()
 
 
 def _first_addresses(hosts: Sequence[str], ports_each: int) -> list[Address]:
@@ -75,23 +103,49 @@ def environment(
     job: JobAddresses, rank: int, per_host: int, restarts: int = 0, supervisor: str = ""
 ) -> dict[str, str]:
     """Return the variables of a rank that has been restarted `restarts` times."""
-    defaults = {"OMP_NUM_THREADS": processes.cores_each(per_host), "PYTHONUNBUFFERED": 1}
     ours = {
-        **launchers.hiding_outer_jobs(),
+        "RINGLEADER_JOIN": "",
         "RINGLEADER_CLUSTER": ",".join(job.addresses),
         "RINGLEADER_JOB": "worker",
         "RINGLEADER_TASK": rank,
         "RINGLEADER_TOKEN": job.token,
-        "RINGLEADER_RESTART_COUNT": restarts,
         supervision.VARIABLE: supervisor,
-        "TORCHELASTIC_RESTART_COUNT": restarts,
         "RANK": rank,
         "WORLD_SIZE": len(job.addresses),
-        "LOCAL_RANK": rank % per_host,
-        "LOCAL_WORLD_SIZE": per_host,
         "GROUP_RANK": rank // per_host,
         "MASTER_ADDR": job.master.host,
         "MASTER_PORT": job.master.port,
     }
-    variables = {**defaults, **os.environ, **processes.own_ports(rank % per_host), **ours}
-    return {name: str(value) for name, value in variables.items()}
+    return _inherited(rank % per_host, per_host, restarts) | {k: str(v) for k, v in ours.items()}
+
+
+def joiner_environment(
+    address: str, settings: Settings, index: int, count: int, restarts: int, supervisor: str
+) -> dict[str, str]:
+    """Return the variables of a process that joins a job, and has no rank until it is let in."""
+    variables = _inherited(index, count, restarts)
+    for name in ("RINGLEADER_CLUSTER", "RINGLEADER_JOB", "RINGLEADER_TASK", "RANK", "WORLD_SIZE"):
+        variables.pop(name, None)
+    # With `--join PID`, the credentials are those of the job's own processes.
+    if settings.token:
+        variables["RINGLEADER_TOKEN"] = settings.token
+    else:
+        variables.pop("RINGLEADER_TOKEN", None)
+    if tls := settings.tls:
+        files = {"CA": tls.ca, "CERT": tls.cert, "KEY": tls.key, "NAME": tls.server_name}
+        variables |= {f"RINGLEADER_TLS_{part}": value or "" for part, value in files.items()}
+    return variables | {"RINGLEADER_JOIN": address, supervision.VARIABLE: supervisor}
+
+
+def _inherited(local_rank: int, per_host: int, restarts: int) -> dict[str, str]:
+    """Return our own environment, with what any process that we start is told."""
+    defaults = {"OMP_NUM_THREADS": processes.cores_each(per_host), "PYTHONUNBUFFERED": 1}
+    ours = {
+        **launchers.hiding_outer_jobs(),
+        **processes.own_ports(local_rank),
+        "RINGLEADER_RESTART_COUNT": restarts,
+        "TORCHELASTIC_RESTART_COUNT": restarts,
+        "LOCAL_RANK": local_rank,
+        "LOCAL_WORLD_SIZE": per_host,
+    }
+    return {name: str(value) for name, value in {**defaults, **os.environ, **ours}.items()}

@@ -1,59 +1,74 @@
-"""`ringleader run`: starts this host's ranks of a program, and decides what a failure means."""
+"""`ringleader run`: starts this host's ranks of a program, and finds the job's exit status."""
 
-import collections
 import contextlib
 import os
 import shutil
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from ringleader.cluster.config.settings import Settings
+from ringleader.launch.job.joiners import Joiners
 
 from ringleader.core.errors import NotFoundError
-from ringleader.core.text import listing, quoted
+from ringleader.core.text import quoted
 from ringleader.launch.job import addressing
-from ringleader.launch.job.ranks import RankProcesses
-from ringleader.launch.job.supervisor import RankProcess, Supervisor
-
-# After a failure that ends the job, the other ranks get this long to report it themselves.
-_REPORT_SECONDS = 2.0
-
-# Starts a rank, given how often it has been restarted.
-Starter = Callable[[int, int], None]
+from ringleader.launch.job.elastic import ElasticJob
+from ringleader.launch.job.hosts import Hosts
+from ringleader.launch.job.ranks import REPORT_SECONDS, RankProcesses
+from ringleader.launch.job.restarts import Restarts
+from ringleader.launch.job.supervisor import JOB_FAILED, Supervisor
+from ringleader.launch.processes import root_cause
 
 
 def run(
     program: Sequence[str],
     per_host: int,
-    hosts: Sequence[str],
+    host_names: Sequence[str],
     host_index: int,
     max_restarts: int,
     min_size: int | None,
 ) -> int:
     """Run `per_host` ranks of a program on this host, and return the job's exit status."""
-    command = _command(program)
+    command, restarts, is_elastic = _command(program), Restarts(max_restarts), bool(min_size)
     ranks = range(host_index * per_host, (host_index + 1) * per_host)
     with contextlib.ExitStack() as resources:
-        if hosts:
-            job = addressing.across(hosts, per_host)
+        if host_names:
+            job = addressing.across(host_names, per_host, is_elastic=is_elastic)
         else:
-            job = addressing.on_this_host(per_host, resources)
+            job = addressing.on_this_host(per_host, resources, is_elastic=is_elastic)
         supervisor = None
-        if min_size:
-            supervisor = Supervisor(job, min_size, elects=len(hosts) <= 1)
+        if min_size or max_restarts:
+            elects = is_elastic and len(host_names) <= 1
+            supervisor = Supervisor(job.server_def, min_size or 0, elects=elects)
             resources.callback(supervisor.close)
+        hosts = Hosts(job, host_index, is_elastic=is_elastic)
+        resources.callback(hosts.close)
         children = resources.enter_context(contextlib.closing(RankProcesses(command)))
 
-        def start(rank: int, restarts: int) -> None:
+        def start(rank: int) -> None:
+            count = restarts.counts[rank] if is_elastic else restarts.counts.total()
             info = supervisor.info.encode() if supervisor else ""
-            children.start(rank, addressing.environment(job, rank, per_host, restarts, info))
+            children.start(rank, addressing.environment(job, rank, per_host, count, info))
 
-        if supervisor:
-            spare = len(job.addresses) - supervisor.info.min_size
-            status = _ElasticJob(children, supervisor, start, max_restarts, spare).run(ranks)
+        if supervisor and is_elastic:
+            elastic = ElasticJob(job, children, start, restarts, supervisor, hosts)
+            _conclude(children, hosts, status := elastic.run(ranks))
+            # A host with no rank in the last group may not know how that ended.
+            judges = {rank // per_host for rank in elastic.last_ranks()}
         else:
-            status = _all_or_nothing(children, start, ranks, max_restarts)
-        if children.stop_signal:
-            return 128 + children.stop_signal
-        return 128 - status if status < 0 else status
+            status = _all_or_nothing(children, start, ranks, restarts, supervisor, hosts)
+            _conclude(children, hosts, status)
+            judges = set()
+        return _exit_status(children, _agree(children, hosts.statuses(status), status, judges))
+
+
+def join(
+    program: Sequence[str], count: int, address: str, settings: Settings, max_restarts: int
+) -> int:
+    """Run processes that join the job at an address, and return their exit status."""
+    with contextlib.closing(RankProcesses(_command(program))) as children:
+        joiners = Joiners(children, count, address, settings, Restarts(max_restarts))
+        with contextlib.closing(joiners):
+            return _exit_status(children, joiners.run())
 
 
 def _command(program: Sequence[str]) -> list[str]:
@@ -65,125 +80,60 @@ def _command(program: Sequence[str]) -> list[str]:
     return [sys.executable, *program]
 
 
-def _root_cause(statuses: Iterable[int | None]) -> int:
-    # Python exits with 1 for any exception, such as the loss of the rank that really failed.
-    return min(filter(None, statuses), key=lambda status: status == 1, default=0)
-
-
 def _all_or_nothing(
-    children: RankProcesses, start: Starter, ranks: range, max_restarts: int
+    children: RankProcesses,
+    start: Callable[[int], None],
+    ranks: range,
+    restarts: Restarts,
+    supervisor: Supervisor | None,
+    hosts: Hosts,
 ) -> int:
     """One failure stops every rank, and a restart starts them all."""
-    for restarts in range(max_restarts + 1):
-        if restarts:
-            children.say(f"restarting every rank ({restarts} of {max_restarts} restarts)")
+    while True:
         for rank in ranks:
-            start(rank, restarts)
+            if supervisor:
+                supervisor.on_start(rank)
+            start(rank)
         statuses: list[int] = []
         while children.running:
             statuses += children.watch().values()
-            if any(statuses) and not children.stop_signal:
-                children.stop(_REPORT_SECONDS)
-        if children.stop_signal or not any(statuses):
-            break
-    return _root_cause(statuses)
-
-
-class _ElasticJob:
-    """With `--min-size`, ranks go on without a failed one, and up to `spare` may be lost for good.
-
-    Ranks tell the supervisor of each group that they enter. The last group gives the job's status.
-    """
-
-    def __init__(
-        self,
-        children: RankProcesses,
-        supervisor: Supervisor,
-        start: Starter,
-        max_restarts: int,
-        spare: int,
-    ) -> None:
-        self._children = children
-        self._supervisor = supervisor
-        self._start = start
-        self._max_restarts = max_restarts
-        self._spare = spare
-        self._lives: list[RankProcess] = []
-        self._restarts: collections.Counter[int] = collections.Counter()
-        self._losses: list[int] = []
-
-    def run(self, ranks: range) -> int:
-        for rank in ranks:
-            self._launch(rank)
-        status = None
-        while status is None and self._children.running:
-            status = self._handle_exits(self._children.watch())
-        if self._children.running and not status:
-            stragglers = listing(self._children.running)
-            self._children.say(f"the last group has finished; stopping the rest: {stragglers}")
-        self._children.stop(_REPORT_SECONDS if status else 0)
-        while self._children.running:
-            self._children.watch()
-        if status is not None:
+            if (any(statuses) or hosts.has_any_failed) and not children.stop_signal:
+                children.stop(REPORT_SECONDS)
+        status = root_cause(statuses)
+        if not (status and restarts.are_left) or children.stop_signal or hosts.has_any_failed:
             return status
-        # If no group ever formed, one rank's success is enough.
-        succeeded = any(life.status == 0 for life in self._lives)
-        judged = self._last_group() or ([] if succeeded else self._lives)
-        return _root_cause(life.status for life in judged)
+        if supervisor and supervisor.has_job_failed:
+            children.say(JOB_FAILED)
+            return status
+        children.say(restarts.schedule(ranks[0], "every rank"))
+        while not restarts.take_due():
+            children.watch()
+            if children.stop_signal or hosts.has_any_failed:
+                return status
 
-    def _handle_exits(self, ended: dict[int, int]) -> int | None:
-        """Act on some exits, and return the job's status if they settle it."""
-        for life in self._lives:
-            if life.status is None:
-                life.status = ended.get(life.rank)
-        last = self._last_group()
-        if self._children.stop_signal:
-            return self._wind_down(ended, last)
-        statuses = [life.status for life in last]
-        finished = 0 in statuses and None not in statuses
-        if finished and not self._is_anyone_finishing():
-            return _root_cause(statuses)
-        for rank, status in ended.items():
-            self._supervisor.on_exit(rank)
-            if status and not finished:
-                self._replace(rank, status)
-        # Joiners must still wait for a rank that succeeded in the last group: the job may be done.
-        latest = {life.rank: life for life in self._lives}.values()
-        gone = [life for life in latest if life.status or (life.status == 0 and life not in last)]
-        self._supervisor.retire(life.rank for life in gone)
-        # A group that has closed without a failure needs no more joiners.
-        needs_ranks = any(statuses) or not self._is_anyone_finishing()
-        if len(self._losses) > self._spare and needs_ranks:
-            self._children.say(f"fewer than {self._supervisor.info.min_size} ranks are left")
-            return _root_cause(self._losses)
-        return None
 
-    def _wind_down(self, ended: dict[int, int], last: list[RankProcess]) -> int | None:
-        """After a signal, wait for every rank except joiners whose group has gone."""
-        for rank in ended:
-            self._supervisor.on_exit(rank)
-        living = [life for life in self._lives if life.status is None]
-        if not last:
-            latest = {life.rank: life for life in self._lives}.values()
-            self._supervisor.retire(life.rank for life in latest if life not in living)
-        return 0 if last and not any(life.group for life in living) else None
+def _conclude(children: RankProcesses, hosts: Hosts, status: int) -> None:
+    """Tell the other hosts how the job ended here, and wait until they have said the same."""
+    # A signal is meant for this host, and an elastic job may go on without it.
+    if not children.stop_signal:
+        hosts.conclude(status)
+    while children.running or (hosts.is_any_awaited and not children.stop_signal):
+        children.watch()
 
-    def _is_anyone_finishing(self) -> bool:
-        return any(life.closed and life.status is None for life in self._lives)
 
-    def _replace(self, rank: int, status: int) -> None:
-        if self._children.stop_signal or self._restarts.total() >= self._max_restarts:
-            self._losses.append(status)
-            return
-        self._restarts[rank] += 1
-        used = f"{self._restarts.total()} of {self._max_restarts} restarts"
-        self._children.say(f"restarting rank {rank} ({used})")
-        self._launch(rank)
+def _agree(
+    children: RankProcesses, statuses: dict[int, int], own: int, judges: Collection[int]
+) -> int:
+    """Return the job's status from those of the hosts, or of the `judges` if any has sent one."""
+    statuses = {host: statuses[host] for host in statuses if host in judges} or statuses
+    status = root_cause(statuses.values())
+    if status and not (own or children.stop_signal):
+        host = next(host for host in statuses if statuses[host] == status)
+        children.say(f"the job has failed on host {host}")
+    return status
 
-    def _launch(self, rank: int) -> None:
-        self._lives.append(self._supervisor.on_start(rank))
-        self._start(rank, self._restarts[rank])
 
-    def _last_group(self) -> list[RankProcess]:
-        last = max((life.group for life in self._lives if life.group), default=None)
-        return [life for life in self._lives if last and life.group == last]
+def _exit_status(children: RankProcesses, status: int) -> int:
+    if children.stop_signal:
+        return 128 + children.stop_signal
+    return 128 - status if status < 0 else status

@@ -15,6 +15,8 @@ from ringleader.launch.output.tagging import TaggedOutput
 from ringleader.launch.process_tree import GRACE_SECONDS, ProcessTree
 from ringleader.launch.reaper import STOP_SIGNALS, USER_SIGNALS
 
+# After a failure that ends the job, the other ranks get this long to report it themselves.
+REPORT_SECONDS = 2.0
 _POLL_SECONDS = 0.02
 # One request may come as several signals: `timeout` sends one to us and one to our group.
 _DEBOUNCE_SECONDS = 0.05
@@ -77,6 +79,10 @@ class RankProcesses:
         """Send every rank SIGTERM after `delay`, and SIGKILL if that is not enough."""
         if not self._stopping:
             self._scheduled = self._scheduled or (signal.SIGTERM, Deadline(delay))
+
+    def kill(self, rank: int) -> None:
+        """Kill a rank and all that it started. `watch` reports that as any other death."""
+        self.running[rank].send_signal(signal.SIGKILL)
 
     def say(self, message: str) -> None:
         """Print a line of the launcher's own."""

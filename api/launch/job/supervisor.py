@@ -1,4 +1,4 @@
-"""The service of `ringleader run --min-size`: it hears of each group, and may name the leader."""
+"""The service that a launcher gives its ranks: it hears of each group, and may name the leader."""
 
 import dataclasses
 import time
@@ -11,12 +11,14 @@ from ringleader.cluster.election import supervision
 from ringleader.cluster.election.vote import Timing
 from ringleader.cluster.membership import wire
 from ringleader.cluster.membership.member_service import MemberService
+from ringleader.cluster.membership.messages import Membership
 from ringleader.cluster.rpc import channels, loop
 from ringleader.cluster.rpc.handshake import Identity, random_id
 from ringleader.cluster.rpc.listener import Listener
 from ringleader.cluster.server_def import ServerDef
-from ringleader.launch.job.addressing import JobAddresses
 from ringleader.proto import supervisor_pb2
+
+JOB_FAILED = "a rank has ended the job with an error, so none is restarted"
 
 
 @dataclasses.dataclass(eq=False)
@@ -25,21 +27,33 @@ class RankProcess:
 
     rank: int
     status: int | None = None
-    # The latest group that it entered: the number of its history, counted from 0, and its epoch.
-    group: tuple[int, int] | None = None
+    # The latest group that it entered, if any.
+    history: str = ""
+    epoch: int = 0
     # Whether it has closed that group, and so is busy with something of its own.
     closed: bool = False
+    has_job_failed: bool = False
+    # Whether it has failed, and will not be restarted.
+    is_lost: bool = False
+    # Whether nothing more can be heard of it, as when its host has gone.
+    is_missing: bool = False
+
+    @property
+    def is_alive(self) -> bool:
+        """Whether it is running, or is about to."""
+        return self.status is None and not self.is_missing
 
 
 class Supervisor:
     """Serves on loopback from when it is made until it is closed."""
 
-    def __init__(self, job: JobAddresses, min_size: int, *, elects: bool) -> None:
-        self._server_def = ServerDef({"worker": job.addresses}, task_index=0)
+    def __init__(self, server_def: ServerDef, min_size: int, *, elects: bool) -> None:
+        self._server_def = server_def
         self._tasks = self._server_def.cluster.tasks
         self._timing = Timing.among(len(self._tasks))
         self._processes: dict[str, RankProcess] = {}
-        self._histories: dict[str, int] = {}
+        # The latest words of each task that the ServerDef does not list.
+        self.unlisted: dict[str, supervisor_pb2.EnterRequest] = {}
         self._retired: list[str] = []
         self._leader, self._term, self._promised_until = Identity(), 0, 0.0
         self._head_start_ends: float | None = None
@@ -52,6 +66,22 @@ class Supervisor:
         """Note that a rank is about to start."""
         process = self._processes[self._tasks[rank]] = RankProcess(rank)
         return process
+
+    @property
+    def has_job_failed(self) -> bool:
+        """Whether a rank has met an error that a restart would only repeat."""
+        heard = [*self._processes.values(), *self.unlisted.copy().values()]
+        return any(each.has_job_failed for each in heard)
+
+    @property
+    def memberships(self) -> list[Membership]:
+        """The committed memberships that this launcher has stored as the voter, oldest first."""
+        stored = self._voter.state.histories.copy().values()
+        return [membership for each in stored for membership in each if membership.committed]
+
+    def mount(self, listener: Listener) -> None:
+        """Serve on a port."""
+        listener.mount(supervision.SERVICE, Renew=self._renew, Enter=self._enter)
 
     def retire(self, ranks: Iterable[int]) -> None:
         """Say which ranks nobody need wait for."""
@@ -68,8 +98,9 @@ class Supervisor:
     async def _start(self, settings: Settings) -> int:
         me = Identity(self._server_def.cluster_id, supervision.LAUNCHER)
         self._server = Listener(me, [LOOPBACK], 0, settings, settings.client_timeout)
-        self._server.mount(supervision.SERVICE, Renew=self._renew, Enter=self._enter)
-        self._server.mount(wire.SERVICE, Watch=MemberService(me, self._tasks).watch)
+        self._voter = MemberService(me, self._tasks)
+        self.mount(self._server)
+        self._server.mount(wire.SERVICE, Watch=self._voter.watch)
         await self._server.start()
         return self._server.port
 
@@ -92,11 +123,10 @@ class Supervisor:
         )
 
     async def _enter(self, request: Any, context: channels.Context, sender: Identity) -> Any:
-        process = self._processes.get(sender.task, RankProcess(-1))
-        process.closed = request.closed
-        if request.history:
-            number = self._histories.setdefault(request.history, len(self._histories))
-            process.group = number, request.epoch
-        elif not request.closed:
-            process.group = None
+        if process := self._processes.get(sender.task):
+            process.closed, process.has_job_failed = request.closed, request.has_job_failed
+            if not request.closed:
+                process.history, process.epoch = request.history, request.epoch
+        else:
+            self.unlisted[sender.task] = request
         return supervisor_pb2.EnterReply()

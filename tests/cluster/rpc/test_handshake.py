@@ -19,7 +19,9 @@ from ringleader.cluster.rpc.handshake import Identity
 from ringleader.launch.job.addressing import JobAddresses
 from ringleader.launch.job.supervisor import Supervisor
 from tests.harness.certificates import Authority
-from tests.harness.processes import servers
+from tests.harness.processes import addresses, servers
+from ringleader.launch.job.hosts import Hosts
+from ringleader.cluster.config.address import Address
 from tests.harness.waiting import PATIENCE
 
 TOKEN = "sécret token"
@@ -52,9 +54,19 @@ def hosts(address):
         return RendezvousService(rendezvous_spec, "127.0.0.1", Settings(token=TOKEN))
 
     service = loop.run(receive())
-    supervisor = Supervisor(JobAddresses(["127.0.0.1:1"], None, ""), 1, elects=True)
-    yield {"Rendezvous": f"127.0.0.1:{service.port}", "Supervisor": supervisor.info.address}
-    supervisor.close()
+    with addresses(3) as [rank, *spare], pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RINGLEADER_TOKEN", TOKEN)
+        job = JobAddresses([rank], None, TOKEN, [*map(Address.parse, spare)])
+        supervisor = Supervisor(job.server_def, 1, elects=True)
+        launcher = Hosts(job, 1, is_elastic=True)
+        patch.undo()
+        yield {
+            "Rendezvous": f"127.0.0.1:{service.port}",
+            "Supervisor": supervisor.info.address,
+            "Launcher": spare[1],
+        }
+        launcher.close()
+        supervisor.close()
     loop.run(service.stop())
 
 
@@ -106,7 +118,7 @@ def test_another_release_is_admitted_if_it_shares_a_version(address, oldest, new
     assert admitted or (f"'{newest}'" in details and "this worker speaks version 2" in details)
 
 
-@pytest.mark.parametrize("method", [m for m in METHODS if not re.search("Rendez|Superv", m)])
+@pytest.mark.parametrize("method", [m for m in METHODS if not re.search("Rendez|Superv|Launcher", m)])
 @pytest.mark.parametrize(
     ("metadata", "code", "reason"),
     [
