@@ -28,6 +28,8 @@ class MembershipChange:
     world: Sequence[str]
     voters: Sequence[str]
     reports: Mapping[str, MemberReport | NoReport]
+    # Those of `world` that the cluster does not list.
+    unlisted: Collection[str] = ()
 
     @functools.cached_property
     def requesters(self) -> dict[str, MemberReport]:
@@ -60,21 +62,22 @@ class MembershipChange:
 
     @functools.cached_property
     def knows_history(self) -> bool:
-        """Whether no living task knows of a later committed membership than we do."""
+        """Whether no living listed task knows of a later committed membership than we do."""
         reports = [self.reports[voter] for voter in self.voters]
         remember = sum(isinstance(r, MemberReport) and self.history in r.accepted for r in reports)
         return 2 * remember >= len(self.voters) or not self._unheard()
 
     def first_members(self) -> tuple[MemberId, ...] | Blocked:
         """Return the members of a new history."""
-        if missing := [task for task in self.world if task not in self.requesters]:
+        if missing := [task for task in self._listed if task not in self.requesters]:
             return Blocked(f"{listing(missing)} did not join", missing)
-        return self._no_quorum() or self._members(self.world)
+        return self._no_quorum() or self._members(self._listed)
 
     def next_members(self) -> tuple[MemberId, ...] | Blocked:
         """Return the members of the next epoch."""
         known = dict.fromkeys(member for each in self.memberships for member in each.members)
-        if late := [member.task for member in known if self._must_wait_for(member)]:
+        late = [member.task for member in known if self._must_wait_for(member)]
+        if late and not self._may_evict(late, known):
             return Blocked(f"{listing(late)} did not call regroup", late)
         if blocked := self._no_quorum():
             return blocked
@@ -94,6 +97,9 @@ class MembershipChange:
             absent = [task for task in self.world if task not in chosen]
             rest = f", without {listing(absent)}" if absent else ""
             return Blocked(f"min_size is {needed}, and only {len(chosen)} can join{rest}", absent)
+        # Voters that all forgot the history would know nothing of a group of only unlisted tasks.
+        if not set(self.voters).isdisjoint(self.world) and set(chosen).isdisjoint(self._listed):
+            return Blocked(f"a group needs one of {listing(self._listed)}", self._listed)
         return members
 
     def has_join_requests(self, membership: Membership) -> bool:
@@ -108,12 +114,16 @@ class MembershipChange:
             for task, report in self.requesters.items()
         )
 
+    @property
+    def _listed(self) -> list[str]:
+        return [task for task in self.world if task not in self.unlisted]
+
     def _members(self, tasks: Iterable[str]) -> tuple[MemberId, ...]:
         return tuple(MemberId(task, self.requesters[task].incarnation) for task in tasks)
 
     def _unheard(self) -> list[str]:
         uncertain = (NoReport.PENDING, NoReport.UNREACHABLE)
-        return [task for task, report in self.reports.items() if report in uncertain]
+        return [t for t, r in self.reports.items() if r in uncertain and t not in self.unlisted]
 
     def _no_quorum(self) -> Blocked | None:
         absent = [voter for voter in self.voters if isinstance(self.reports[voter], NoReport)]
@@ -127,13 +137,26 @@ class MembershipChange:
         return report.incarnation == member.incarnation and bool(report.slot_in(self.history))
 
     def _must_wait_for(self, member: MemberId) -> bool:
-        """A member that is alive and reachable is never left out, however late it is."""
+        """Whether a member is alive and reachable, and has not called `regroup`."""
         if member.task in self.requesters or not self._may_have_slot(member):
             return False
         if (report := self.reports[member.task]) is NoReport.PENDING:
             # A new leader need not sit out a timeout that every requester has sat out already.
             return not all(member.task in self.requesters[t].unreachable for t in self.min_sizes)
         return report is not NoReport.UNREACHABLE
+
+    def _may_evict(self, late: Collection[str], members: Iterable[MemberId]) -> bool:
+        """Whether a majority of each late member's living fellows have timed out."""
+        # A member that is reserved for an aborted proposal is about to request again.
+        proposals = {each.id for each in self.memberships if not each.committed}
+        for report in (self.reports[task] for task in late):
+            if isinstance(report, MemberReport) and proposals & {
+                s.membership for s in report.slots
+            }:
+                return False
+        reports = (self.requesters.get(task) for task in {member.task for member in members})
+        waiting = [slot for each in reports if each and (slot := each.slot_in(self.history))]
+        return 2 * sum(slot.timed_out for slot in waiting) > len(waiting) + len(late) - 1
 
     def _is_abandoned(self, membership: Membership) -> bool:
         """Whether a group may be followed by one that has none of its members.
@@ -143,7 +166,7 @@ class MembershipChange:
         """
         if any(map(self._may_have_slot, membership.members)):
             return False
-        return not membership.committed or len(self.requesters) == len(self.world)
+        return not membership.committed or self.requesters.keys() >= set(self._listed)
 
     def _mutually_reachable(self, members: Collection[str]) -> list[str]:
         """Drop requesters until all reach each other: joiners first, then the worst cut off."""

@@ -20,6 +20,8 @@ class Membership(NamedTuple):
     id: str
     members: tuple[MemberId, ...]
     committed: bool = False
+    # Each member that the cluster does not list, with its address, in order of name.
+    unlisted: tuple[tuple[str, str], ...] = ()
 
 
 class SlotReport(NamedTuple):
@@ -30,6 +32,8 @@ class SlotReport(NamedTuple):
     membership: str
     requesting: bool
     min_size: int
+    # It has waited too long for the members that have not called `regroup`, and would evict them.
+    timed_out: bool = False
 
 
 class MemberReport(NamedTuple):

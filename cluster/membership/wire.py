@@ -31,7 +31,10 @@ def decode_report(proto: membership_pb2.MemberReport) -> MemberReport:
     """Invert `encode_report`."""
     return MemberReport(
         proto.incarnation,
-        tuple(SlotReport(s.history, s.membership, s.requesting, s.min_size) for s in proto.slots),
+        tuple(
+            SlotReport(s.history, s.membership, s.requesting, s.min_size, s.timed_out)
+            for s in proto.slots
+        ),
         dict(proto.accepted),
         frozenset(proto.unreachable),
         tuple(map(_decode, proto.memberships)),
@@ -42,7 +45,7 @@ def encode_message(message: LeaderMessage) -> membership_pb2.LeaderMessage:
     """Encode a leader's message, with the members only if the task is to store them."""
     action, membership, earlier = message
     if action not in (LeaderAction.PROPOSE, LeaderAction.COMMIT):
-        membership = membership._replace(members=())
+        membership = membership._replace(members=(), unlisted=())
     return membership_pb2.LeaderMessage(
         action=action.name, membership=_encode(membership), earlier=map(_encode, earlier)
     )
@@ -57,9 +60,11 @@ def decode_message(proto: membership_pb2.LeaderMessage) -> LeaderMessage:
 
 
 def _encode(membership: Membership) -> dict[str, Any]:
-    return membership._asdict() | {"members": [each._asdict() for each in membership.members]}
+    members = [each._asdict() for each in membership.members]
+    return membership._asdict() | {"members": members, "unlisted": dict(membership.unlisted)}
 
 
 def _decode(proto: membership_pb2.MembershipDef) -> Membership:
     members = tuple(MemberId(member.task, member.incarnation) for member in proto.members)
-    return Membership(proto.history, proto.epoch, proto.id, members, proto.committed)
+    unlisted = tuple(sorted(proto.unlisted.items()))
+    return Membership(proto.history, proto.epoch, proto.id, members, proto.committed, unlisted)
