@@ -6,9 +6,9 @@ import click
 
 from ringleader.cli import target
 from ringleader.cluster.config.address import Address
+from ringleader.cluster.config.environment import split_addresses
 from ringleader.cluster.config.settings import Settings
 from ringleader.cluster.config.spec import blame
-from ringleader.cluster.config.environment import split_addresses
 from ringleader.launch.job import addressing, launcher
 from ringleader.launch.local_cluster import MAX_WORKERS
 

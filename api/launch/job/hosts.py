@@ -7,9 +7,7 @@ has heard.
 
 import asyncio
 import contextlib
-import dataclasses
 from collections.abc import Iterable, Iterator
-from ringleader.core.deadline import Deadline
 from typing import Any
 
 from ringleader.cluster.config.settings import Settings
@@ -17,6 +15,7 @@ from ringleader.cluster.rpc import channels, loop
 from ringleader.cluster.rpc.backoff import Backoff
 from ringleader.cluster.rpc.handshake import Identity, random_id
 from ringleader.cluster.rpc.listener import Listener
+from ringleader.core.deadline import Deadline
 from ringleader.core.errors import PermissionDeniedError
 from ringleader.launch.job.addressing import JobAddresses
 from ringleader.launch.job.supervisor import RankProcess

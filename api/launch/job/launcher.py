@@ -5,14 +5,14 @@ import os
 import shutil
 import sys
 from collections.abc import Callable, Collection, Sequence
-from ringleader.cluster.config.settings import Settings
-from ringleader.launch.job.joiners import Joiners
 
+from ringleader.cluster.config.settings import Settings
 from ringleader.core.errors import NotFoundError
 from ringleader.core.text import quoted
 from ringleader.launch.job import addressing
 from ringleader.launch.job.elastic import ElasticJob
 from ringleader.launch.job.hosts import Hosts
+from ringleader.launch.job.joiners import Joiners
 from ringleader.launch.job.ranks import REPORT_SECONDS, RankProcesses
 from ringleader.launch.job.restarts import Restarts
 from ringleader.launch.job.supervisor import JOB_FAILED, Supervisor

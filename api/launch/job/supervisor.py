@@ -70,8 +70,8 @@ class Supervisor:
     @property
     def has_job_failed(self) -> bool:
         """Whether a rank has met an error that a restart would only repeat."""
-        heard = [*self._processes.values(), *self.unlisted.copy().values()]
-        return any(each.has_job_failed for each in heard)
+        listed = any(process.has_job_failed for process in self._processes.values())
+        return listed or any(request.has_job_failed for request in self.unlisted.copy().values())
 
     @property
     def memberships(self) -> list[Membership]:

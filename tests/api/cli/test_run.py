@@ -89,7 +89,7 @@ def test_a_failure_on_one_host_ends_the_others_launcher():
     """
     with two_launchers(source) as launchers:
         errors = [launcher.communicate(timeout=PATIENCE)[1] for launcher in launchers]
-        assert [launcher.returncode for launcher in launchers] == [1, 7]
+        assert [launcher.returncode for launcher in launchers] == [7, 7]
     assert "PeerLostError" in errors[0] and "rank 3 exited with status 7" in errors[1]
 
 

@@ -13,15 +13,15 @@ import pytest
 import ringleader as rl
 from ringleader.cluster.bootstrap.rendezvous_service import RendezvousService
 from ringleader.cluster.bootstrap.rendezvous_spec import RendezvousSpec
+from ringleader.cluster.config.address import Address
 from ringleader.cluster.config.settings import Settings
 from ringleader.cluster.rpc import handshake, loop
 from ringleader.cluster.rpc.handshake import Identity
 from ringleader.launch.job.addressing import JobAddresses
+from ringleader.launch.job.hosts import Hosts
 from ringleader.launch.job.supervisor import Supervisor
 from tests.harness.certificates import Authority
 from tests.harness.processes import addresses, servers
-from ringleader.launch.job.hosts import Hosts
-from ringleader.cluster.config.address import Address
 from tests.harness.waiting import PATIENCE
 
 TOKEN = "sécret token"
@@ -118,7 +118,9 @@ def test_another_release_is_admitted_if_it_shares_a_version(address, oldest, new
     assert admitted or (f"'{newest}'" in details and "this worker speaks version 2" in details)
 
 
-@pytest.mark.parametrize("method", [m for m in METHODS if not re.search("Rendez|Superv|Launcher", m)])
+@pytest.mark.parametrize(
+    "method", [m for m in METHODS if not re.search("Rendez|Superv|Launcher", m)]
+)
 @pytest.mark.parametrize(
     ("metadata", "code", "reason"),
     [

@@ -1,27 +1,9 @@
 """`ringleader run` with `--max-restarts` and `--min-size`."""
 
-import textwrap
-
 import pytest
 
-from tests.harness.processes import cli, python, run_of_ports
-
-PRELUDE = """
-import os, signal, sys, ringleader as rl
-task, life = int(os.environ["RANK"]), int(os.environ["RINGLEADER_RESTART_COUNT"])
-
-def outlast_a_loss(world):
-    try:
-        while True:
-            world.barrier()
-    except rl.errors.PeerLostError:
-        return world.regroup()
-"""
-
-
-def run(flags, source, **variables):
-    result = cli("run", *flags.split(), *python(PRELUDE + textwrap.dedent(source)), **variables)
-    return result.returncode, sorted(result.stdout.splitlines()), result.stderr
+from tests.api.launch.job.jobs import run
+from tests.harness.processes import run_of_ports
 
 
 @pytest.mark.parametrize(("restarts", "status"), [(2, 0), (1, 7)])
@@ -166,3 +148,52 @@ def test_a_host_whose_ranks_all_fail_before_any_group_fails():
     with run_of_ports(2) as port:
         hosts = f"--hosts 127.0.0.1:{port},127.0.0.2:{port} --host-index 0"
         assert run(f"-n 1 --min-size 1 {hosts}", "sys.exit(6)")[0] == 6
+
+
+STEP_FAILS = """
+    def step(world, state, number):
+        world.barrier()
+        if task == 1:
+            raise KeyError("no such row")
+        if task == 2:
+            signal.pause()
+        return state
+    print(life)
+    rl.run_elastic(step, {}, steps=9)
+"""
+
+
+@pytest.mark.parametrize("flags", ["--min-size 1", pytest.param("", marks=pytest.mark.slow)])
+def test_an_exception_in_a_step_restarts_nothing_and_stops_a_stuck_rank(flags):
+    status, lines, errors = run(f"-n 3 --max-restarts 9 {flags}", STEP_FAILS)
+    assert (status, lines) == (1, ["[0] 0", "[1] 0", "[2] 0"]) and "restarting" not in errors
+    assert any(line.startswith("[0]") and "no such row" in line for line in errors.splitlines())
+
+
+@pytest.mark.parametrize("restarts", [1, pytest.param(0, marks=pytest.mark.slow)])
+def test_a_rank_that_leaves_after_sigterm_is_replaced_and_spoils_nothing(restarts):
+    source = f"""
+        def step(world, state, number):
+            if (task, life, number) == (0, 0, 1):
+                signal.raise_signal(signal.SIGTERM)
+            if number == 5 and world.size < 1 + {restarts}:
+                any(iter(world.should_regroup, None))
+            return {{"size": int(world.all_reduce(1))}}
+        print(life, rl.run_elastic(step, {{"size": 0}}, steps=9)["size"])
+    """
+    status, lines, errors = run(f"-n 2 --min-size 1 --max-restarts {restarts}", source)
+    assert (status, lines) == (0, ["[0] 1 2", "[1] 0 2"] if restarts else ["[1] 0 1"])
+    assert "rank 0 exited with status 143" in errors
+
+
+@pytest.mark.slow
+def test_too_few_ranks_do_not_end_one_that_is_saving():
+    source = """
+        import time
+        rl.init().close()
+        if task == 0:
+            time.sleep(3)  # The saving, which outlasts the time that ranks get to report.
+            print("saved")
+        sys.exit(143)
+    """
+    assert run("-n 2 --min-size 2", source)[:2] == (143, ["[0] saved"])

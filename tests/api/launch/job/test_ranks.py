@@ -11,6 +11,7 @@ import sys
 import psutil
 import pytest
 
+from tests.api.launch.job.jobs import await_news
 from tests.harness.processes import RINGLEADER, cli, hear, is_gone, python, started, tell
 from tests.harness.waiting import PATIENCE, eventually
 
@@ -52,10 +53,6 @@ def assert_saves(launcher, number):
     assert launcher.returncode == (
         0 if number in (signal.SIGUSR1, signal.SIGUSR2) else 128 + number
     )
-
-
-def await_news(launcher, text):
-    assert any(text in line for line in launcher.stderr)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,131 @@
+"""`ringleader run --join`, and the launcher of the job that it joins."""
+
+import contextlib
+
+import pytest
+
+from tests.api.launch.job.jobs import await_news, launcher, outcome, run
+from tests.harness.processes import addresses, cli, hear, tell
+
+slow = pytest.mark.slow
+START = """
+        world = rl.init()
+        if task == 0 and not life:
+            print(os.environ["RINGLEADER_CLUSTER"].split(",")[0])
+"""
+
+
+@contextlib.contextmanager
+def joined(flags, joiner_flags, source, by_pid=False):
+    """Give a job's launcher, and another that joins it. Neither is given a token."""
+    with launcher(flags, START + source, RINGLEADER_TOKEN="") as first:
+        address = hear(first).split()[1]
+        joiner_flags += f" --join {first.pid if by_pid else address}"
+        with launcher(joiner_flags, START + source, RINGLEADER_TOKEN="") as second:
+            yield first, second
+
+
+@pytest.mark.parametrize(
+    ("flags", "by_pid"), [("--min-size 1", False), pytest.param("", True, marks=slow)]
+)
+def test_a_job_grows_with_no_set_up(flags, by_pid):
+    source = "        print(grow(world, 3).all_reduce(1))"
+    with joined(f"-n 1 {flags}", "-n 2", source, by_pid) as (first, second):
+        assert outcome(second) == (0, ["[0] 3", "[1] 3"], "")
+        assert outcome(first)[0] == 0
+
+
+def test_the_processes_are_independent_and_each_is_restarted_alone():
+    source = """
+        local = int(os.environ["LOCAL_RANK"])
+        print(life, *(os.environ.get("RINGLEADER_" + n) for n in ("JOIN", "CLUSTER", "TOKEN")))
+        sys.exit(5 * local)
+    """
+    outer = {"RINGLEADER_CLUSTER": "127.0.0.1:1", "RINGLEADER_TOKEN": ""}
+    with addresses(1) as [address]:
+        status, lines, _ = run(f"-n 2 --max-restarts 1 --join {address}", source, **outer)
+    assert status == 5
+    assert lines == [f"{start} {address} None None" for start in ("[0] 0", "[1] 0", "[1] 1")]
+
+
+@pytest.mark.parametrize(
+    ("flags", "status", "reason"),
+    [
+        ("--join 127.0.0.1:1 --min-size 1", 2, "--join takes no"),
+        ("--join 127.0.0.1:1 --hosts 127.0.0.1", 2, "--join takes no"),
+        ("--join nowhere", 1, "ringleader: --join: "),
+    ],
+)
+def test_what_makes_no_sense_is_refused(flags, status, reason):
+    result = cli("run", "-n", 1, *flags.split(), "true")
+    assert result.returncode == status and reason in result.stderr
+
+
+@slow
+def test_joiners_count_towards_the_minimum():
+    source = """
+        import time
+        world = grow(world, 3)
+        world.barrier()
+        if task == 1:
+            os._exit(3)
+        world = outlast_a_loss(world)
+        time.sleep(3)  # Longer than ranks get once the launcher has given up.
+        print(world.all_reduce(1))
+    """
+    with joined("-n 2 --min-size 2", "-n 1", source) as (first, second):
+        assert outcome(second) == (0, ["[0] 2"], "")
+        assert outcome(first) == (0, ["[0] 2"], "ringleader: rank 1 exited with status 3\n")
+
+
+@slow
+def test_the_launcher_leads_joiners_when_its_own_ranks_have_gone():
+    source = """
+        world = grow(world, 3)
+        world.barrier()
+        for size in (3, 2):
+            if world.rank == 0:
+                os._exit(3)
+            world = outlast_a_loss(world)
+        print(world.size)
+    """
+    with joined("-n 1 --min-size 1", "-n 2", source) as (first, second):
+        assert [line.split()[1] for line in outcome(second)[1]] == ["1"]
+        assert outcome(first)[0] == 3
+
+
+@slow
+def test_a_restart_that_comes_too_late_is_stopped():
+    source = """
+        world = grow(world, 2)
+        world.barrier()
+        if task:
+            os._exit(3)
+        outlast_a_loss(world)
+        input()
+    """
+    with launcher("-n 1 --min-size 1", START + source) as first:
+        flags = f"-n 1 --max-restarts 9 --join {hear(first).split()[1]}"
+        with launcher(flags, "\n        life and signal.pause()" + START + source) as second:
+            await_news(second, "restarting rank 0")
+            tell(first)
+            await_news(second, "the job ended before it was let in")
+            assert (outcome(first)[0], outcome(second)[0]) == (0, 137)
+
+
+@slow
+def test_a_joiner_whose_step_raises_is_not_restarted():
+    source = """
+        def step(world, state, number):
+            if number == 0:
+                print(os.getppid())
+                any(iter(world.should_regroup, None))
+            world.barrier()
+            return 1 / 0 if task < 0 else state
+        rl.run_elastic(step, {}, steps=9)
+    """
+    with launcher("-n 1 --min-size 1 --max-restarts 9", source) as first:
+        hear(first)
+        with launcher(f"-n 1 --max-restarts 9 --join {first.pid}", source) as second:
+            for status, _, errors in map(outcome, (first, second)):
+                assert status == 1 and "ZeroDivision" in errors and "restarting" not in errors
