@@ -127,10 +127,10 @@ def joiner_environment(
     for name in ("RINGLEADER_CLUSTER", "RINGLEADER_JOB", "RINGLEADER_TASK", "RANK", "WORLD_SIZE"):
         variables.pop(name, None)
     # With `--join PID`, the credentials are those of the job's own processes.
+    variables.pop("RINGLEADER_TOKEN", None)
+    variables.pop("RINGLEADER_TOKEN_FILE", None)
     if settings.token:
         variables["RINGLEADER_TOKEN"] = settings.token
-    else:
-        variables.pop("RINGLEADER_TOKEN", None)
     if tls := settings.tls:
         files = {"CA": tls.ca, "CERT": tls.cert, "KEY": tls.key, "NAME": tls.server_name}
         variables |= {f"RINGLEADER_TLS_{part}": value or "" for part, value in files.items()}

@@ -10,7 +10,7 @@ from ringleader.launch.job.restarts import Restarts
 from ringleader.launch.job.supervisor import JOB_FAILED, RankProcess, Supervisor
 from ringleader.launch.job.unlisted import UnlistedRanks
 from ringleader.launch.job.watchdog import Watchdog
-from ringleader.launch.processes import root_cause
+from ringleader.launch.processes import describe_exit, root_cause
 
 
 class ElasticJob:
@@ -96,6 +96,9 @@ class ElasticJob:
         if any(process.closed and process.is_alive for process in processes):
             return None
         if _has_finished(last):
+            for other in last:
+                if other.status and other not in self._own:
+                    self._children.say(f"rank {other.rank} {describe_exit(other.status)}")
             return root_cause(process.status for process in last)
         losses = [process.status for process in processes if process.is_lost]
         # Only a launcher that names the leader can have `init` go on without a rank.

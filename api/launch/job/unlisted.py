@@ -31,7 +31,7 @@ class UnlistedRanks:
         self._client = ClusterClient(Identity(), Settings.resolve(token=job.token))
         self._addresses: dict[str, str] = {}
         self._needed = 0
-        self._counting: concurrent.futures.Future[None] | None = None
+        self._counting: concurrent.futures.Future[bool] | None = None
         self._control_plane: ControlPlane | None = None
 
     @property
@@ -55,7 +55,7 @@ class UnlistedRanks:
                 self._counting.cancel()
             self._needed = needed
             self._counting = loop.submit(self._wait_until_fewer(needed)) if needed else None
-        return bool(self._counting and self._counting.done())
+        return bool(self._counting and self._counting.done() and self._counting.result())
 
     def lead(self) -> None:
         """Stand in for rank 0, which has gone for good, if there is anybody to lead."""
@@ -75,10 +75,11 @@ class UnlistedRanks:
         await control_plane.start()
         return control_plane
 
-    async def _wait_until_fewer(self, needed: int) -> None:
+    async def _wait_until_fewer(self, needed: int) -> bool:
         # Twice, since calls that were under way when the launcher was suspended all time out.
         while await self._count() >= needed or await self._count() >= needed:
             await asyncio.sleep(_POLL_SECONDS)
+        return True
 
     async def _count(self) -> int:
         for membership in self._supervisor.memberships:

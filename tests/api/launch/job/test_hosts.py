@@ -3,7 +3,7 @@
 import pytest
 
 from tests.api.launch.job.jobs import launcher, launchers, outcome
-from tests.harness.certificates import Authority
+from tests.harness import certificates
 from tests.harness.processes import hear, run_of_ports, tell
 
 slow = pytest.mark.slow
@@ -43,8 +43,9 @@ def test_a_restart_that_comes_too_late_is_stopped():
 @pytest.mark.parametrize("flags", ["", pytest.param("--min-size 1", marks=slow)])
 def test_a_failure_after_the_last_call_fails_every_host(flags):
     with launchers(2, flags, "rl.init().close(); sys.exit(4 * task)") as hosts:
-        assert outcome(hosts[0]) == (4, [], "ringleader: the job has failed on host 1\n")
-        assert outcome(hosts[1])[0] == 4
+        (status, _, errors), (other, _, _) = map(outcome, hosts)
+    assert (status, other) == (4, 4)
+    assert ("rank 1 exited with status 4" if flags else "the job has failed on host 1") in errors
 
 
 @slow
@@ -55,7 +56,11 @@ def test_losses_on_several_hosts_add_up():
 
 @slow
 def test_a_failure_before_the_first_group_ends_the_others_wait():
-    assert statuses(2, "--min-size 1", "sys.exit(6) if task else rl.init()") == [6, 6]
+    source = "print('up'); sys.exit(int(input())) if task == 0 else rl.init()"
+    with launchers(2, "--min-size 1", source) as hosts:
+        assert [hear(host) for host in hosts] == ["[0] up", "[1] up"]
+        tell(hosts[0], "6")
+        assert [outcome(host)[0] for host in hosts] == [6, 6]
 
 
 @slow
@@ -83,10 +88,9 @@ def test_nobody_waits_for_a_dead_host():
 
 @slow
 def test_launchers_talk_under_mutual_tls(tmp_path):
-    tls = Authority(tmp_path).issue()
-    files = {"CA": tls.ca, "CERT": tls.cert, "KEY": tls.key, "NAME": "localhost"}
-    variables = {f"RINGLEADER_TLS_{part}": value for part, value in files.items()}
-    assert statuses(2, "", "sys.exit(4 * task)", **variables) == [4, 4]
+    variables = certificates.variables(certificates.Authority(tmp_path).issue())
+    variables["RINGLEADER_TLS_NAME"] = "127.0.0.1"
+    assert statuses(2, "", "rl.init().close(); sys.exit(4 * task)", **variables) == [4, 4]
 
 
 @slow
