@@ -65,7 +65,7 @@ class ElasticJob:
         return {process.rank for process in self._last_group(self._processes())}
 
     def _processes(self) -> list[RankProcess]:
-        return [*self._own, *self._hosts.processes, *self._unlisted.processes]
+        return [*self._own, *self._hosts.processes]
 
     def _last_group(self, processes: list[RankProcess]) -> list[RankProcess]:
         groups = {

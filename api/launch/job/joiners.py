@@ -98,7 +98,7 @@ class Joiners:
 
     async def _wait_for_end(self) -> None:
         timeout, silences = self._client.settings.liveness_timeout, 0
-        # More than one, since the job's own ranks may be between two lives.
+        # More than one, since the job's ranks may all be restarting.
         while silences < 3:
             await asyncio.sleep(_POLL_SECONDS)
             is_silent = not await self._is_job_running(timeout) and self._server_def
@@ -111,7 +111,7 @@ class Joiners:
             if isinstance(reply, TaskDescription):
                 cluster = decode_spec(reply.cluster)
                 known = [address, *self._addresses, *map(cluster.address, cluster.tasks)]
-                self._addresses = dict.fromkeys(known)
+                self._addresses = dict.fromkeys([*known, *reply.unlisted.values()])
                 self._server_def = ServerDef({"worker": [address]}, cluster_id=reply.cluster_id)
             if isinstance(reply, TaskDescription | Busy):
                 return True

@@ -15,7 +15,7 @@ from ringleader.cluster.rpc import channels, loop
 from ringleader.cluster.rpc.cluster_client import Busy, ClusterClient
 from ringleader.cluster.rpc.handshake import Identity
 from ringleader.launch.job.addressing import JobAddresses
-from ringleader.launch.job.supervisor import RankProcess, Supervisor
+from ringleader.launch.job.supervisor import Supervisor
 from ringleader.proto.cluster_pb2 import TaskDescription
 
 _POLL_SECONDS = 0.25
@@ -33,12 +33,6 @@ class UnlistedRanks:
         self._needed = 0
         self._counting: concurrent.futures.Future[bool] | None = None
         self._control_plane: ControlPlane | None = None
-
-    @property
-    def processes(self) -> list[RankProcess]:
-        """A process for each group that has unlisted ranks, since it may have no others."""
-        groups = (each for each in self._supervisor.memberships if each.unlisted)
-        return [RankProcess(-1, None, g.history, g.epoch, is_missing=True) for g in groups]
 
     @property
     def status(self) -> int | None:
@@ -59,7 +53,8 @@ class UnlistedRanks:
 
     def lead(self) -> None:
         """Stand in for rank 0, which has gone for good, if there is anybody to lead."""
-        if self.processes and not self._control_plane:
+        if any(each.unlisted for each in self._supervisor.memberships) and not self._control_plane:
+            # A control plane finds its elector as a rank's does.
             os.environ[supervision.VARIABLE] = self._supervisor.info.encode()
             self._control_plane = loop.run(self._start_control_plane())
 

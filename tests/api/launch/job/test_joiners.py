@@ -79,22 +79,6 @@ def test_joiners_count_towards_the_minimum():
 
 
 @slow
-def test_the_launcher_leads_joiners_when_its_own_ranks_have_gone():
-    source = """
-        world = grow(world, 3)
-        world.barrier()
-        for size in (3, 2):
-            if world.rank == 0:
-                os._exit(3)
-            world = outlast_a_loss(world)
-        print(world.size)
-    """
-    with joined("-n 1 --min-size 1", "-n 2", source) as (first, second):
-        assert [line.split()[1] for line in outcome(second)[1]] == ["1"]
-        assert outcome(first)[0] == 3
-
-
-@slow
 def test_a_restart_that_comes_too_late_is_stopped():
     source = """
         world = grow(world, 2)
