@@ -207,10 +207,17 @@ class ControlPlane:
         await self._tell_launcher(EnterRequest(history=membership.history, epoch=membership.epoch))
         return membership
 
-    async def leave(self, slot: Slot, has_job_failed: bool) -> None:
+    async def leave(self, slot: Slot, has_job_failed: bool, is_unfinished: bool) -> None:
         """Give a slot up for good. If the job has failed, a launcher is to restart nothing."""
         self.member_service.leave(slot)
-        await self._tell_launcher(EnterRequest(closed=True, has_job_failed=has_job_failed))
+        request = EnterRequest(
+            closed=True, has_job_failed=has_job_failed, is_unfinished=is_unfinished
+        )
+        await self._tell_launcher(request)
+        # A launcher that has lost its own ranks leads the rest, and learns only so how they ended.
+        if self._announcer and slot.history and (leader := self._elector.leader):
+            method = supervision.SERVICE.methods_by_name["Enter"]
+            await self.cluster_client.query(self.peer(leader), method, request, ASK_SECONDS)
 
     async def _tell_launcher(self, request: EnterRequest) -> None:
         if launcher := self._launcher:

@@ -66,13 +66,17 @@ def run(
     checkpoint_every = _within(1, math.inf, checkpoint_every, "checkpoint_every")
     if checkpoint is not None and not isinstance(checkpoint, Checkpoint):
         raise InvalidTypeError(f"checkpoint must be an rl.Checkpoint, not {quoted(checkpoint)}")
-    job = _Job(init(**options), trainer, steps, min_size, checkpoint, checkpoint_every)
+    world = init(**options)
+    participant = world._lifetime.participant
+    job = _Job(world, trainer, steps, min_size, checkpoint, checkpoint_every)
     with contextlib.ExitStack() as after:
         after.push(job.close)
         if threading.current_thread() is threading.main_thread():
             own_handler = signal.signal(signal.SIGTERM, job.note_sigterm)
             after.callback(signal.signal, signal.SIGTERM, own_handler or signal.SIG_DFL)
+        participant.is_unfinished = True
         if job.run():
+            participant.is_unfinished = False
             return
     if callable(own_handler):
         own_handler(signal.SIGTERM, None)

@@ -36,7 +36,8 @@ certainly dead. A membership that it then misses is known to no living, listed t
 An *unlisted* task is one that came by RINGLEADER_JOIN. It is a member like any other, except that
 it neither votes nor leads, and that no leader heeds the memberships that it stores. The leader
 learns of it from its `announcer`, or from a membership, which carries its address. Every group has
-a listed member, so none runs on while all the listed tasks are in `init`.
+a listed member, so none runs on while all the listed tasks are in `init`. Only if a launcher has
+retired them all, so that none will come again, may the unlisted tasks go on alone.
 
 A *move* is a listed task's new address, which `restarts` makes. Its old process may still be alive,
 and vote. So the leader counts a task only once it knows of every move: by rule 2, every majority

@@ -98,7 +98,7 @@ class MembershipChange:
             rest = f", without {listing(absent)}" if absent else ""
             return Blocked(f"min_size is {needed}, and only {len(chosen)} can join{rest}", absent)
         # Or else the listed tasks could all restart, and begin a new job beside this group.
-        if set(chosen).isdisjoint(self._listed):
+        if self._listed and set(chosen).isdisjoint(self._listed):
             return Blocked(f"a group needs one of {listing(self._listed)}", self._listed)
         return members
 

@@ -23,6 +23,7 @@ from ringleader.core.errors import (
     PeerLostError,
     RingleaderError,
 )
+from ringleader.core.process import exit_status
 from ringleader.proto.cluster_pb2 import TaskDescription
 
 # How long to wait for each task when asking whether the job still runs.
@@ -59,7 +60,7 @@ class Participant:
         # Until it has made a call with a running job, a process has none of that job's state. So
         # it may join a group, but must not continue the job without the others.
         self.is_joiner = True
-        self.has_job_failed = False
+        self.has_job_failed = self.is_unfinished = False
         # When to evict the last group's late members. It lasts through every call of `regroup`.
         self._patience: Deadline | None = None
         self._interrupt: Callable[[], object] | None = None
@@ -110,7 +111,9 @@ class Participant:
     def leave(self) -> None:
         """Have the others stop waiting for this process to regroup."""
         self.interrupt("the group was closed")
-        loop.run(self._plane.control_plane.leave(self._slot, self.has_job_failed))
+        error = sys.exception() or exit_status.fatal_exception()
+        is_unfinished = self.is_unfinished or not exit_status.is_success(error)
+        loop.run(self._plane.control_plane.leave(self._slot, self.has_job_failed, is_unfinished))
 
     def add(self, group: Closeable) -> None:
         """Keep the worker running for a group."""

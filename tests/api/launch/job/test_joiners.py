@@ -79,6 +79,24 @@ def test_joiners_count_towards_the_minimum():
 
 
 @slow
+@pytest.mark.parametrize(("end", "status"), [("pass", 0), ("1 / 0", 3)])
+def test_the_launcher_leads_joiners_when_its_own_ranks_have_gone(end, status):
+    source = f"""
+        world = grow(world, 3)
+        world.barrier()
+        for size in (3, 2):
+            if world.rank == 0:
+                os._exit(3)
+            world = outlast_a_loss(world)
+        print(world.size)
+        {end}
+    """
+    with joined("-n 1 --min-size 1", "-n 2", source) as (first, second):
+        assert [line.split()[1] for line in outcome(second)[1]] == ["1"]
+        assert outcome(first)[0] == status
+
+
+@slow
 def test_a_restart_that_comes_too_late_is_stopped():
     source = """
         world = grow(world, 2)
@@ -113,3 +131,25 @@ def test_a_joiner_whose_step_raises_is_not_restarted():
         with launcher(f"-n 1 --max-restarts 9 --join {first.pid}", source) as second:
             for status, _, errors in map(outcome, (first, second)):
                 assert status == 1 and "ZeroDivision" in errors and "restarting" not in errors
+
+
+@slow
+@pytest.mark.parametrize(("end", "status"), [("pass", 0), ("signal.raise_signal(15)", 3)])
+def test_an_elastic_job_that_only_a_joiner_is_left_in_gives_the_status(end, status):
+    source = f"""
+        def step(world, state, number):
+            if number == 0:
+                print("up")
+                any(iter(world.should_regroup, None))
+            if number == 3 and task == 0:
+                os._exit(3)
+            world.barrier()
+            if number == 5:
+                {end}
+            return state
+        rl.run_elastic(step, {{}}, steps=9)
+    """
+    with launcher("-n 1 --min-size 1", source) as first:
+        hear(first)
+        with launcher(f"-n 1 --join {first.pid}", source) as second:
+            assert (outcome(first)[0], outcome(second)[0]) == (status, status and 143)
