@@ -22,7 +22,7 @@ from ringleader.cluster.membership.leader_service import LeaderService
 from ringleader.cluster.membership.lease_voter import LeaseVoter
 from ringleader.cluster.membership.member import Slot
 from ringleader.cluster.membership.member_service import MemberService
-from ringleader.cluster.membership.messages import Membership
+from ringleader.cluster.membership.messages import IN_INIT, Membership
 from ringleader.cluster.membership.restarts import Restarts
 from ringleader.cluster.rpc import channels, loop
 from ringleader.cluster.rpc.cluster_client import (
@@ -176,13 +176,13 @@ class ControlPlane:
     async def join(
         self, slot: Slot, min_size: int, lost: Iterable[str], patience: Deadline, deadline: Deadline
     ) -> Membership:
-        """Have the leader put a slot in its next group. A `min_size` of 0 is for `init`.
+        """Have the leader put a slot in its next group. `min_size` may be `IN_INIT`.
 
         `lost` are the tasks that broke its last group. After `patience` it would evict the late.
         """
-        if self._launcher and min_size:
+        if self._launcher and min_size != IN_INIT:
             min_size = max(min_size, self._launcher.min_size)
-        if slot.history and not min_size:
+        if slot.history and min_size == IN_INIT:
             await self._tell_launcher(EnterRequest())
         self._probe(set(lost) - {self.identity.task})
         requesting = asyncio.create_task(self.member_service.request(slot, min_size, patience))

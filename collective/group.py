@@ -37,10 +37,10 @@ class Group:
 
     def __init__(self, lifetime: Lifetime) -> None:
         self._lifetime = lifetime
-        self._member = lifetime.communicator
-        self._topology, self._mailbox = self._member.topology, self._member.mailbox
+        self._communicator = lifetime.communicator
+        self._topology, self._mailbox = self._communicator.topology, self._communicator.mailbox
         # Each goes straight to the engine, which comes back to Python only for unusual arguments.
-        self._collective, self._message = self._member.lane.call, self._mailbox.lane.call
+        self._collective, self._message = self._communicator.lane.call, self._mailbox.lane.call
         self._subgroups: collections.Counter[str] = collections.Counter()
 
     def __del__(self) -> None:
@@ -50,12 +50,12 @@ class Group:
     @property
     def rank(self) -> int:
         """This process's place in the group. Ranks follow task order, whoever leads."""
-        return self._member.rank
+        return self._communicator.rank
 
     @property
     def size(self) -> int:
         """The number of ranks."""
-        return self._member.size
+        return self._communicator.size
 
     @property
     def local_rank(self) -> int:
@@ -71,15 +71,15 @@ class Group:
     @property
     def tasks(self) -> list[str]:
         """Each rank's task."""
-        return [peer.identity.task for peer in self._member.mesh.peers]
+        return [peer.identity.task for peer in self._communicator.mesh.peers]
 
     @property
     def leader(self) -> str:
         """The cluster's present leader, waiting for an election if need be."""
         if self._lifetime.is_closed:
             raise FailedPreconditionError("the group is closed")
-        control_plane = self._member.mesh.plane.control_plane
-        return loop.run(control_plane.find_leader(Deadline(self._member.timeout)))
+        control_plane = self._communicator.mesh.plane.control_plane
+        return loop.run(control_plane.find_leader(Deadline(self._communicator.timeout)))
 
     @property
     def epoch(self) -> int:
@@ -94,11 +94,11 @@ class Group:
     @property
     def timeout(self) -> float:
         """The default for each call, in seconds. It may be set, to None for no limit."""
-        return self._member.timeout
+        return self._communicator.timeout
 
     @timeout.setter
     def timeout(self, value: float | None) -> None:
-        self._member.timeout = seconds(value)
+        self._communicator.timeout = seconds(value)
 
     def all_reduce(
         self,
@@ -247,36 +247,40 @@ class Group:
 
     def _flat(self, kind: kinds.Kind, x: Any, out: Any, *rest: Any) -> Any:
         op, root, counts, timeout, async_op = rest
-        arguments = self._member.planner, kind, x, out, op, root, counts
-        return self._member.submit(flattening.prepare, arguments, timeout, async_op)
+        arguments = self._communicator.planner, kind, x, out, op, root, counts
+        return self._communicator.submit(flattening.prepare, arguments, timeout, async_op)
 
     def broadcast_object(
         self, v: Any, root: int = 0, *, timeout: float | None = None, async_op: bool = False
     ) -> Any:
         """Return a copy of the root's `v`, which is made of JSON values, bytes and arrays."""
-        member = self._member
-        return member.submit(objects.broadcast, (member.planner, v, root), timeout, async_op)
+        communicator = self._communicator
+        return communicator.submit(
+            objects.broadcast, (communicator.planner, v, root), timeout, async_op
+        )
 
     def all_gather_object(
         self, v: Any, *, timeout: float | None = None, async_op: bool = False
     ) -> Any:
         """Return a list of every rank's `v`, which is made of JSON values, bytes and arrays."""
-        arguments = self._member.planner, objects.ALL_GATHER, v
-        return self._member.submit(objects.gather, arguments, timeout, async_op)
+        arguments = self._communicator.planner, objects.ALL_GATHER, v
+        return self._communicator.submit(objects.gather, arguments, timeout, async_op)
 
     def gather_object(
         self, v: Any, root: int = 0, *, timeout: float | None = None, async_op: bool = False
     ) -> Any:
         """Like `all_gather_object`, but only the root gets the list. The others get None."""
-        arguments = self._member.planner, objects.GATHER, v, root
-        return self._member.submit(objects.gather, arguments, timeout, async_op)
+        arguments = self._communicator.planner, objects.GATHER, v, root
+        return self._communicator.submit(objects.gather, arguments, timeout, async_op)
 
     def scatter_object(
         self, values: Any, root: int = 0, *, timeout: float | None = None, async_op: bool = False
     ) -> Any:
         """Return a copy of this rank's item of the root's `values`, which elsewhere may be None."""
-        member = self._member
-        return member.submit(objects.scatter, (member.planner, values, root), timeout, async_op)
+        communicator = self._communicator
+        return communicator.submit(
+            objects.scatter, (communicator.planner, values, root), timeout, async_op
+        )
 
     def barrier(self, *, timeout: float | None = None, async_op: bool = False) -> Any:
         """Wait until every rank has made this call."""
@@ -384,7 +388,7 @@ class Group:
         A split that the program drops is closed once its asynchronous calls are done.
         """
         lifetime = self._lifetime
-        choices = self._member.submit(
+        choices = self._communicator.submit(
             subgroups.gather_choices, (lifetime, color, key), timeout, async_op
         )
         if not async_op:
@@ -396,7 +400,7 @@ class Group:
                 raise error
             return self._split(gathered, timeout)
 
-        forming = CompoundFuture(self._member.failures).following(in_background(form))
+        forming = CompoundFuture(self._communicator.failures).following(in_background(form))
         lifetime.forming.add(forming)
         forming.add_done_callback(lifetime.forming.discard)
         return forming
@@ -428,13 +432,15 @@ class Group:
 
     def abort(self, reason: str) -> None:
         """Break the group: on every rank, pending and later calls raise AbortedError."""
-        self._member.abort(f"aborted the group: {reason}")
+        self._communicator.abort(f"aborted the group: {reason}")
         if self._lifetime.regrouping.locked():
             self._lifetime.participant.interrupt(str(reason))
 
     def should_regroup(self, *, timeout: float | None = None, async_op: bool = False) -> Any:
         """Return, alike on every rank, whether a task is waiting for `regroup` to let it in."""
-        return self._member.submit(regroup.any_join_requests, (self._lifetime,), timeout, async_op)
+        return self._communicator.submit(
+            regroup.any_join_requests, (self._lifetime,), timeout, async_op
+        )
 
     def regroup(
         self,
@@ -455,7 +461,7 @@ class Group:
         """
         forking.refuse_child()
         if timeout is None:
-            timeout = self._member.timeout + (regroup.EVICTION_SECONDS if evict else 0)
+            timeout = self._communicator.timeout + (regroup.EVICTION_SECONDS if evict else 0)
         deadline = Deadline(timeout)
         if not 1 <= (min_size := integer(min_size, "min_size")) <= MAX_RANKS:
             raise InvalidArgumentError(f"min_size must be from 1 to {MAX_RANKS}, not {min_size}")
@@ -467,7 +473,9 @@ class Group:
 
         if not async_op:
             return call()
-        return CompoundFuture(self._member.failures, AbortedError).following(in_background(call))
+        return CompoundFuture(self._communicator.failures, AbortedError).following(
+            in_background(call)
+        )
 
     def close(self) -> None:
         """Finish the asynchronous calls, and leave. The worker stops with its last group.

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from ringleader.cluster.config.address import Address
 from ringleader.cluster.config.settings import Settings
 from ringleader.cluster.config.tls import TLS
+from ringleader.cluster.membership.messages import IN_INIT
 from ringleader.cluster.rpc import forking
 from ringleader.cluster.server_def import ServerDef, from_environment
 from ringleader.collective.group import Group
@@ -56,7 +57,7 @@ def init(
     worker = resources.enter_context(_shared_worker(server_def, settings))
     participant = Participant(worker.service.plane, call_timeout, bool(ordered), resources.close)
     try:
-        return Group(Lifetime(*participant.form(0, None, deadline), participant))
+        return Group(Lifetime(*participant.form(IN_INIT, None, deadline), participant))
     except BaseException:
         participant.leave()
         resources.close()

@@ -74,7 +74,7 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
                 steps()
                 return Work(self.group, [], outputs)
             self._backlog = backlog = self._backlog_ahead() or this_thread.backlog
-            future = CompoundFuture(self.group._member.failures)
+            future = CompoundFuture(self.group._communicator.failures)
             return Work(self.group, [future.following(backlog.add(steps, self.group))], outputs)
 
         return self._begin("sparse_all_reduce", begin)

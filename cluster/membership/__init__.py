@@ -7,10 +7,11 @@ in the history until it closes its group. The leader has a stream open to every 
 
 One regroup, after C has died in a group of A, B and C:
 
-1. On A and B, `Participant.form` calls `ControlPlane.join`, and that `MemberState.request`. The
-   slot leaves its group, and a `MemberReport` tells the leader that it requests the next.
-2. The leader's stream to C is refused, so C is dead. Were C only slow, the leader would wait,
-   until a majority of the other members had *timed out*, which takes `evict=True`.
+1. On A and B, `Participant.form` calls `ControlPlane.join`, which calls `MemberService.request`.
+   The slot leaves its group, and a `MemberReport` tells the leader that it requests the next.
+2. The leader's stream to C ends and its redial is refused, so C is dead. If C had stopped
+   answering pings it would be evicted. If it were only slow the leader would wait, unless with
+   `evict=True` a majority of the other members had *timed out*.
 3. `LeaderState.decide` gets the members A and B from `MembershipChange`, and sends PROPOSE.
 4. Each task stores the proposal and reports its id. A and B also reserve their slots for it.
 5. Once A, B and a majority of the voters have accepted, the leader sends COMMIT. If a member

@@ -44,7 +44,10 @@ class MembershipChange:
 
     @functools.cached_property
     def min_sizes(self) -> dict[str, int]:
-        """The size that each requester needs, other than the joiners."""
+        """The requesters that can start this change, each with the size that it needs.
+
+        They are the tasks in `regroup`, or with no history those in `init`.
+        """
         slots = {task: report.slot_in(self.history) for task, report in self.requesters.items()}
         return {task: slot.min_size for task, slot in slots.items() if slot}
 
@@ -169,7 +172,7 @@ class MembershipChange:
         return not membership.committed or self.requesters.keys() >= set(self._listed)
 
     def _mutually_reachable(self, members: Collection[str]) -> list[str]:
-        """Drop requesters until all reach each other: joiners first, then the worst cut off."""
+        """Drop requesters until all reach each other: new tasks first, then the worst cut off."""
         chosen = {task: rank for rank, task in enumerate(self.requesters)}
         while True:
             faults: collections.Counter[str] = collections.Counter()

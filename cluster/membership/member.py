@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from ringleader.cluster.config.moves import Move, Moves, merge
 from ringleader.cluster.membership.messages import (
+    IN_INIT,
     LeaderAction,
     LeaderMessage,
     MemberId,
@@ -23,8 +24,7 @@ class Slot:
 
     history: str = ""
     requesting: bool = False
-    # 0 in `init`, which leaves the size to the running members.
-    min_size: int = 0
+    min_size: int = IN_INIT
     # The proposal that the slot is reserved for, or else the group that it is in.
     membership: Membership | None = None
     has_join_requests: bool = False
@@ -45,10 +45,10 @@ class Slot:
 class MemberState:
     """One task's slots, and the memberships that it stores as a voter.
 
-    `on_leave` gets each membership that a slot gives up, since its other members may be waiting.
+    `on_release` gets each membership that a slot gives up, since its other members may be waiting.
     """
 
-    def __init__(self, me: MemberId, on_leave: Callable[[Membership], None]) -> None:
+    def __init__(self, me: MemberId, on_release: Callable[[Membership], None]) -> None:
         self.slots: list[Slot] = []
         # For each history, the latest membership, after any that it would succeed.
         self.histories: dict[str, tuple[Membership, ...]] = {}
@@ -56,7 +56,7 @@ class MemberState:
         self.unreachable: set[str] = set()
         self.moves: dict[str, Move] = {}
         self._me = me
-        self._on_leave = on_leave
+        self._on_release = on_release
 
     def report(self, *, first: bool = False) -> MemberReport:
         """Return what the leader should now be told."""
@@ -85,7 +85,7 @@ class MemberState:
         if slot not in self.slots:
             self.slots.append(slot)
         slot.requesting, slot.min_size = True, min_size
-        if not min_size:
+        if min_size == IN_INIT:
             slot.history = ""
 
     def time_out(self, slot: Slot) -> None:
@@ -159,5 +159,5 @@ class MemberState:
 
     def _release(self, slot: Slot) -> None:
         if slot.membership:
-            self._on_leave(slot.membership)
+            self._on_release(slot.membership)
             slot.membership = None

@@ -24,7 +24,7 @@ class MemberService:
 
     def __init__(self, me: Identity, tasks: Collection[str]) -> None:
         # Functions that are given the id, this task's rank and the epoch of each group left.
-        self.on_leave: list[Callable[[str, int, int], None]] = []
+        self.on_release: list[Callable[[str, int, int], None]] = []
         self.state = MemberState(MemberId(me.task, me.incarnation), self._left)
         self._task = me.task
         self._tasks = set(tasks)
@@ -141,7 +141,7 @@ class MemberService:
 
     def _left(self, membership: Membership) -> None:
         rank = [member.task for member in membership.members].index(self._task)
-        for callback in self.on_leave:
+        for callback in self.on_release:
             callback(membership.id, rank, membership.epoch)
 
     def _notify(self) -> None:

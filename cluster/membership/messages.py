@@ -7,6 +7,9 @@ from typing import NamedTuple
 
 from ringleader.cluster.config.moves import Moves
 
+# The `min_size` of a request from `init`, which leaves the size to the running members.
+IN_INIT = 0
+
 
 class MemberId(NamedTuple):
     """One process of one task. A restart gets a new incarnation."""

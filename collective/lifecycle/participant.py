@@ -4,12 +4,12 @@ import concurrent.futures
 import sys
 import threading
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from ringleader.cluster.election.supervision import is_restarted
 from ringleader.cluster.membership.member import Slot
 from ringleader.cluster.membership.member_service import GRACE_SECONDS
-from ringleader.cluster.membership.messages import MemberId, Membership
+from ringleader.cluster.membership.messages import IN_INIT, MemberId, Membership
 from ringleader.cluster.rpc import loop
 from ringleader.cluster.rpc.cluster_client import Busy
 from ringleader.collective.communicator import Communicator
@@ -39,13 +39,6 @@ class Formed(NamedTuple):
     epoch: int
 
 
-class Closeable(Protocol):
-    """A group."""
-
-    def close(self) -> None:
-        """Leave it."""
-
-
 class Participant:
     """Holds the slot, and the worker, which `stop` stops when the last group has closed."""
 
@@ -59,14 +52,14 @@ class Participant:
         self._slot = Slot()
         # Until it has made a call with a running job, a process has none of that job's state. So
         # it may join a group, but must not continue the job without the others.
-        self.is_joiner = True
+        self.has_job_state = False
         self.has_job_failed = self.is_unfinished = False
         # When to evict the last group's late members. It lasts through every call of `regroup`.
         self._patience: Deadline | None = None
         self._interrupt: Callable[[], object] | None = None
         self._interruption: AbortedError | None = None
         self._lock = threading.Lock()
-        self._groups: set[Closeable] = set()
+        self._communicators: set[Communicator] = set()
 
     @property
     def has_join_requests(self) -> bool:
@@ -80,17 +73,17 @@ class Participant:
         deadline: Deadline,
         evict: bool = False,
     ) -> Formed:
-        """Join the next group, however many members are lost meanwhile. A size of 0 is `init`.
+        """Join the next group, however many members are lost meanwhile.
 
-        `failure` is what broke the last group, if anything did.
+        `min_size` is `IN_INIT` for `init`. `failure` is what broke the last group, if anything did.
         """
-        call = f"regroup(min_size={min_size})" if min_size else "init()"
+        call = "init()" if min_size == IN_INIT else f"regroup(min_size={min_size})"
         entry = self._plane.recorder.begin("membership", call)
         try:
             formed = (
-                self._join_as_joiner(failure, deadline)
-                if self.is_joiner
-                else self._join(min_size, failure, deadline, evict)
+                self._join(min_size, failure, deadline, evict)
+                if self.has_job_state
+                else self._join_without_state(failure, deadline)
             )
         except BaseException as error:
             entry.end(error)
@@ -99,7 +92,7 @@ class Participant:
         finally:
             self._interrupt = self._interruption = None
         entry.end()
-        self.is_joiner = self.is_joiner and formed.epoch > 0
+        self.has_job_state |= formed.epoch == 0  # The first group starts the job.
         return formed
 
     def interrupt(self, reason: str) -> None:
@@ -115,16 +108,16 @@ class Participant:
         is_unfinished = self.is_unfinished or not exit_status.is_success(error)
         loop.run(self._plane.control_plane.leave(self._slot, self.has_job_failed, is_unfinished))
 
-    def add(self, group: Closeable) -> None:
+    def add(self, communicator: Communicator) -> None:
         """Keep the worker running for a group."""
         with self._lock:
-            self._groups.add(group)
+            self._communicators.add(communicator)
 
-    def remove(self, group: Closeable) -> None:
+    def remove(self, communicator: Communicator) -> None:
         """Note that a group has closed."""
         with self._lock:
-            self._groups.remove(group)
-            if self._groups:
+            self._communicators.remove(communicator)
+            if self._communicators:
                 return
             try:
                 # If the program has failed, its launcher should hear of that at once.
@@ -134,12 +127,16 @@ class Participant:
             finally:
                 self._stop()
 
-    def _join_as_joiner(self, failure: RingleaderError | None, deadline: Deadline) -> Formed:
-        """Ignore the deadline while the job runs, if failing would only get us restarted."""
+    def _join_without_state(self, failure: RingleaderError | None, deadline: Deadline) -> Formed:
+        """Join as `init` does.
+
+        A rank that the launcher has restarted waits past its deadline while the job runs, since
+        raising would only get it restarted again.
+        """
         discovery = Deadline(_DISCOVERY_SECONDS)
         while True:
             try:
-                return self._join(0, failure, deadline, evict=False)
+                return self._join(IN_INIT, failure, deadline, evict=False)
             except DeadlineExceededError:
                 if not is_restarted(self._plane.control_plane.server_def):
                     raise

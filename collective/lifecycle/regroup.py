@@ -37,8 +37,9 @@ def regroup(old: Lifetime, min_size: int, deadline: Deadline, evict: bool) -> Li
         communicator, participant = old.communicator, old.participant
         failure = old.failure
         _leave(old, deadline)
+        # Forming is call 0, so this asks whether the program has made a call of its own.
         if communicator.lane.last_success or communicator.mailbox.lane.submissions:
-            participant.is_joiner = False
+            participant.has_job_state = True
         new = Lifetime(*participant.form(min_size, failure, deadline, evict), participant)
         old.is_replaced = True
         writers.note_regroup()

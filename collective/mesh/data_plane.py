@@ -71,7 +71,7 @@ class DataPlane:
         control_plane.listener.mount(negotiation.SERVICE, Connect=self._connect)
         control_plane.listener.mount(recorder.SERVICE, Inspect=self._inspect)
         control_plane.describers.append(self._describe)
-        control_plane.member_service.on_leave.append(self._decline_group)
+        control_plane.member_service.on_release.append(self._decline_group)
         self._watching = loop.spawn(self._watch_for_stalls())
 
     @property

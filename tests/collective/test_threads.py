@@ -37,7 +37,7 @@ def test_calls_that_overlap_all_raise(world, pool, first, second):
     mine, theirs = world.results(lambda g: g.split(0))
     with mine, theirs:
         blocked = pool.submit(first, mine)
-        eventually(lambda: mine._member.lane.pending(1))
+        eventually(lambda: mine._communicator.lane.pending(1))
         with pytest.raises(FailedPreconditionError, match=r"rank 0 .* two threads .* split\(\)"):
             second(mine)
         assert isinstance(blocked.exception(PATIENCE), FailedPreconditionError)

@@ -209,7 +209,7 @@ class Job(Cluster):
     def on_receive(self, process, message):
         self._holders[message.membership.id].add(process.member.task)
 
-    def on_leave(self, member, membership):
+    def on_release(self, member, membership):
         self._left[membership.id].add(member)
 
     def _is_alive(self, member):

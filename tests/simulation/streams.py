@@ -125,7 +125,7 @@ class Cluster(Simulation):
             self._send_up(process.stream, process.state.report(first=not process.reported))
             process.reported = report
 
-    def on_leave(self, member, membership):
+    def on_release(self, member, membership):
         pass
 
     def on_send(self, task, message):
@@ -137,7 +137,7 @@ class Cluster(Simulation):
     def _new_process(self, name):
         member = MemberId(name, next(self._ids))
         return Process(
-            member, MemberState(member, lambda membership: self.on_leave(member, membership))
+            member, MemberState(member, lambda membership: self.on_release(member, membership))
         )
 
     # The leader's side, as the `LeaderService` does it.

@@ -21,7 +21,7 @@ def test_one_timeline_has_every_rank_and_lines_their_calls_up(tmp_path):
         ranks.groups[2].close()
         ranks.regroup([0, 1])
         (waiting,) = ranks.start(lambda g: g.barrier(), [0])
-        eventually(lambda: ranks.groups[0]._member.mesh.status().pending)
+        eventually(lambda: ranks.groups[0]._communicator.mesh.status().pending)
         result = cli("trace", ranks.addresses[1], "-o", tmp_path / "trace.json")
         ranks.groups[1].barrier()
         waiting.result(PATIENCE)

@@ -49,7 +49,7 @@ def test_ranks_reduce_and_regroup_under_mutual_tls(authority, transport):
             x = np.arange(length) * 1.0
             assert (group.all_reduce(x + group.rank) == 3 * x + 3).all()
             assert (group.sendrecv(x, (group.rank + 1) % 3, (group.rank - 1) % 3) == x).all()
-        return {type(link) for link in group._member.mesh.state.links.values()}
+        return {type(link) for link in group._communicator.mesh.state.links.values()}
 
     with ranks_of(3, transport, tls=authority.issue()) as ranks:
         assert {group.transport for group in ranks.regroup()} == {ranks.transport}

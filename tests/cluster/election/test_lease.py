@@ -159,7 +159,7 @@ def _leader(server, timeout):
 def test_without_the_api_server_nobody_leads_and_groups_go_on(lease, plane, caplog):
     with ranks_of(2) as ranks:
         with frozen(plane.apiserver.pid), caplog.at_level(logging.WARNING):
-            planes = [group._member.mesh.plane.control_plane for group in ranks.groups]
+            planes = [group._communicator.mesh.plane.control_plane for group in ranks.groups]
             eventually(lambda: not any(control_plane._elector.leader for control_plane in planes))
             eventually(
                 lambda: all(

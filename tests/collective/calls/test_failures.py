@@ -119,7 +119,7 @@ def test_a_spare_receive_is_not_raised_whichever_rank_leaves_first(pair):
     spare = pair[0].recv(1, async_op=True)
     assert not spare.done()
     pair[1].close()
-    eventually(lambda: pair[0]._member.mesh.failure)
+    eventually(lambda: pair[0]._communicator.mesh.failure)
     pair[0].close()
     assert isinstance(spare.exception(), PeerLostError)
 

@@ -96,7 +96,7 @@ def test_new_lengths_and_shapes_need_no_python_and_no_new_plan():
             yield lambda: group.sendrecv(x, other, other)
 
         [call() for call in of(1)]
-        plans, entered = group._member.planner.plan.cache_info().currsize, set()
+        plans, entered = group._communicator.planner.plan.cache_info().currsize, set()
         later = [call for n in range(2, 9000, 89) for call in of(n)]
         sys.setprofile(
             lambda frame, event, _: event == "call" and entered.add(frame.f_code.co_name)
@@ -105,7 +105,7 @@ def test_new_lengths_and_shapes_need_no_python_and_no_new_plan():
             call()
         sys.setprofile(None)
         assert entered == {"<lambda>", "all_reduce", "all_gather", "broadcast", "sendrecv"}
-        assert group._member.planner.plan.cache_info().currsize == plans
+        assert group._communicator.planner.plan.cache_info().currsize == plans
 
     with ranks_of(2, "shm") as pair:
         pair.results(calls)

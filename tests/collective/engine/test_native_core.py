@@ -83,7 +83,7 @@ def test_a_peers_random_writes_cannot_lead_outside_a_ring(seed):
 
 def test_parts_that_do_not_add_up_are_refused():
     with ranks_of(1) as alone:
-        member, x = alone.groups[0]._member, np.ones(8, "f4")
+        member, x = alone.groups[0]._communicator, np.ones(8, "f4")
         plan = member.planner.plan(ALL_REDUCE, x.dtype, "sum", 0)
         for part in [
             Part(plan),

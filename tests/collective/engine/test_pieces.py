@@ -57,7 +57,7 @@ def call(group, kind, inputs, outputs):
             return (pieces[0] if pieces else None), None
         return np.full(sum(map(len, pieces)), UNTOUCHED, "i4"), tuple(pieces)
 
-    (x, packed), (y, unpacked), member = joined(inputs), joined(outputs), group._member
+    (x, packed), (y, unpacked), member = joined(inputs), joined(outputs), group._communicator
     op, root = "sum" if "REDUCE" in kind else None, ROOT * (kind in ("GATHER", "SCATTER"))
     plan = member.planner.plan(getattr(kinds, kind), np.dtype("i4"), op, root)
     counts = packed and encode_counts([*map(len, packed)])
@@ -79,7 +79,7 @@ def check(world, kind, length, arrange=None, ragged=False):
         return untouched
 
     # The Python engine always copies.
-    in_c = [not isinstance(group._member.lane, Collectives) for group in world.groups]
+    in_c = [not isinstance(group._communicator.lane, Collectives) for group in world.groups]
     return np.array(world.results(program))[in_c]
 
 

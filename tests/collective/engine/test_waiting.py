@@ -22,7 +22,7 @@ def ranks(request):
 
 
 def is_waiting(group, count=1):
-    eventually(lambda: len(group._member.mesh.status().pending) >= count)
+    eventually(lambda: len(group._communicator.mesh.status().pending) >= count)
 
 
 def test_a_callback_runs_while_another_thread_is_blocked(ranks):

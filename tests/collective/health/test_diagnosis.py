@@ -11,7 +11,7 @@ from tests.harness.waiting import PATIENCE, eventually
 
 
 def is_waiting(group):
-    return eventually(lambda: group._member.mesh.status().pending)
+    return eventually(lambda: group._communicator.mesh.status().pending)
 
 
 @pytest.mark.parametrize("transport", ["shm", "tcp"])

@@ -11,7 +11,7 @@ from tests.harness.waiting import PATIENCE, eventually
 
 
 def history(group):
-    plane = group._member.mesh.plane
+    plane = group._communicator.mesh.plane
     return loop.run(plane._inspect(InspectRequest(history=True), None, None)).history
 
 

@@ -191,7 +191,7 @@ def test_ctrl_c_in_a_call_that_then_ends_still_breaks_the_group(call):
         {call}
         if world.rank == 0:
             def interrupt():
-                while not world._member.mesh.status().pending:
+                while not world._communicator.mesh.status().pending:
                     pass
                 signal.pthread_kill(threading.get_ident(), signal.SIGINT)
                 print("interrupted")
