@@ -1,14 +1,13 @@
-"""Linear regression that loses its leader in the middle of a step, and gets it back.
+"""Linear regression that ends with the same weights whichever ranks die or join.
 
     ringleader run -n 4 --min-size 2 --max-restarts 1 examples/elastic_training.py
 
-The leader kills itself once. The others regroup and go on, the launcher restarts it, and it
-catches up from them. Kill any rank yourself, or freeze one with SIGSTOP, to see the same.
-With --checkpoint, a run whose every rank was killed goes on from its last checkpoint.
+The leader kills itself once. The others go on, the launcher restarts it, and it catches up from
+them. Kill any rank yourself, or freeze one with SIGSTOP, to see the same. With --checkpoint, a run
+whose every rank was killed goes on from its last checkpoint.
 """
 
 import argparse
-import os
 import signal
 import time
 
@@ -24,50 +23,33 @@ parser.add_argument("--timeout", type=float, default=300, help="seconds to wait 
 options = parser.parse_args()
 
 rng = np.random.default_rng(0)
-features, truth = rng.normal(size=(1200, 10)), rng.normal(size=10)
-targets = features @ truth
+features = rng.normal(size=(1200, 10))
+targets = features @ np.arange(10) + rng.normal(scale=0.1, size=1200)
+batches = rl.Batches(len(features), 64)
+State = dict[str, np.ndarray]
 
 
-def gradient(weights: np.ndarray, world: rl.Group) -> np.ndarray:
-    """Return this rank's share of the gradient. Any number of ranks cover all the data."""
-    x, y = features[world.rank :: world.size], targets[world.rank :: world.size]
+def step(world: rl.Group, state: State, number: int) -> State:
+    """Take one step of gradient descent, on a batch that the ranks share out."""
+    is_doomed = number == options.kill_leader_at and world.epoch == 0
+    if is_doomed and world.leader == world.tasks[world.rank]:
+        signal.raise_signal(signal.SIGKILL)
+    if number % 100 == 0 and world.rank == 0:
+        print(f"step {number} on {world.size} ranks", flush=True)
     time.sleep(0.005)  # Stands for a real model's work.
-    return x.T @ (x @ weights - y) / len(features)
+
+    rows = batches.share(number, world)
+    x, y, weights = features[rows], targets[rows], state["weights"]
+    # Shares differ in length, so a mean of the ranks' means would weigh some samples more.
+    gradient = world.all_reduce(x.T @ (x @ weights - y)) / len(batches.batch(number))
+    return {"weights": weights - gradient / (number + 1)}
 
 
-def report(world: rl.Group, news: str) -> None:
-    """Print a line from one rank."""
-    if world.rank == 0:
-        print(f"epoch {world.epoch}, {world.size} ranks: {news}", flush=True)
-
-
-world = rl.init(timeout=options.timeout)
-doomed = world.epoch == 0 and world.leader == world.tasks[world.rank]
-step, weights, caught_up = 0, np.zeros(10), False
-checkpoint = rl.Checkpoint(options.checkpoint, keep=2) if options.checkpoint else None
-if checkpoint and checkpoint.steps():
-    step, saved = checkpoint.restore()
-    weights = saved["weights"]
-while step < options.steps or not caught_up:
-    try:
-        if not caught_up:
-            # A failed call may have completed on some ranks, and a new rank starts from nothing.
-            root = int(world.all_gather(step).argmax())
-            step, weights = int(world.broadcast(step, root)), world.broadcast(weights, root)
-            caught_up = True
-            report(world, f"going on from step {step}")
-            continue
-        if doomed and step == options.kill_leader_at:
-            os.kill(os.getpid(), signal.SIGKILL)
-        weights = weights - 0.05 * world.all_reduce(gradient(weights, world))
-        step += 1
-        if checkpoint and step % 100 == 0 and world.rank == 0:
-            checkpoint.save(step, {"weights": weights})
-            report(world, f"saved step {step}")
-        if world.should_regroup():
-            world, caught_up = world.regroup(min_size=2), False
-    except rl.errors.PeerLostError as error:
-        report(world, f"lost {', '.join(error.tasks)}")
-        world, caught_up = world.regroup(min_size=2), False
-
-report(world, f"done, with the weights off by {np.abs(weights - truth).max():.0e}")
+state = rl.run_elastic(
+    step,
+    {"weights": np.zeros(10)},
+    steps=options.steps,
+    checkpoint=rl.Checkpoint(options.checkpoint, keep=2) if options.checkpoint else None,
+    timeout=options.timeout,
+)
+print("weights:", state["weights"].round(10).tolist())

@@ -1,5 +1,6 @@
 """The manual's examples, and the demo, run as a user would run them."""
 
+import json
 import re
 import shlex
 import subprocess
@@ -109,13 +110,21 @@ def test_the_demo():
     assert story.count("CPU, shm") == 5
 
 
+def check_the_weights(output, steps):
+    """The ranks must have printed the weights of a lone process that nothing disturbed."""
+    alone = example("elastic_training", "--kill-leader-at=-1", "--steps", steps)
+    expected, *found = map(json.loads, re.findall(r"weights: (.*)", f"{alone}\n{output}"))
+    assert expected == pytest.approx(range(10), abs=0.05)
+    assert found and all(weights == pytest.approx(expected, abs=1e-9) for weights in found)
+
+
 @pytest.mark.slow
 def test_the_elastic_example():
-    flags = ["-n", 4, "--min-size", 2, "--max-restarts", 1]
-    result = cli("run", *flags, ROOT / "examples/elastic_training.py", "--steps", 400)
+    flags = ["-n", 3, "--min-size", 2, "--max-restarts", 1]
+    result = cli("run", *flags, ROOT / "examples/elastic_training.py")
     assert result.returncode == 0, result.stderr
-    assert "restarting rank" in result.stderr and "3 ranks: going on from step 50" in result.stdout
-    assert float(re.search(r"off by (\S+)", result.stdout)[1]) < 1e-6
+    assert "restarting rank" in result.stderr and result.stdout.count("step 0 on") == 1
+    check_the_weights(result.stdout, steps=600)
 
 
 @pytest.mark.slow
@@ -132,9 +141,10 @@ def test_the_elastic_example_resumes_after_every_rank_was_killed(tmp_path):
             rank.kill()
         launcher.communicate()
     step = rl.Checkpoint(tmp_path).steps()[-1]
-    result = cli("run", "-n", 3, *script, "--steps", step + 300)
-    assert f"3 ranks: going on from step {step}" in result.stdout
-    assert float(re.search(r"off by (\S+)", result.stdout)[1]) < 1e-6
+    result = cli("run", "-n", 3, *script, "--steps", step + 200)
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.startswith(f"[0] step {step} on 3 ranks")
+    check_the_weights(result.stdout, steps=step + 200)
 
 
 def example(name, *flags):
