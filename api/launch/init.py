@@ -37,7 +37,7 @@ def init(
     A task of any other job gets the group of its own job. Without `server_def` the environment
     is read, launchers' variables included; if it describes no cluster, the group has one rank.
 
-    In a task that was restarted, it returns at the members' next `regroup`.
+    In a task that was restarted, or with RINGLEADER_JOIN, it returns at the members' next `regroup`.
 
     `timeout` bounds the wait for the other ranks, and is the default for each collective.
     `transport` is "auto", "shm", "tcp" or "grpc". With `ordered`, every reduction equals, bit for
@@ -56,7 +56,7 @@ def init(
     worker = resources.enter_context(_shared_worker(server_def, settings))
     participant = Participant(worker.service.plane, call_timeout, bool(ordered), resources.close)
     try:
-        return Group(Lifetime(*participant.form(0, (), deadline), participant))
+        return Group(Lifetime(*participant.form(0, None, deadline), participant))
     except BaseException:
         participant.leave()
         resources.close()

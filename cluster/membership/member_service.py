@@ -5,13 +5,18 @@ import contextlib
 from collections.abc import Awaitable, Callable, Collection, Iterable
 from typing import Any
 
+from ringleader.cluster.config.moves import Moves
 from ringleader.cluster.membership import wire
 from ringleader.cluster.membership.member import MemberState, Slot
 from ringleader.cluster.membership.messages import MemberId, Membership
 from ringleader.cluster.rpc import channels, loop
 from ringleader.cluster.rpc.handshake import Identity
+from ringleader.core.deadline import Deadline
 from ringleader.core.errors import PermissionDeniedError
 from ringleader.proto import membership_pb2
+
+# How long a healthy member may take to learn that its group has broken, and to tell the leader.
+GRACE_SECONDS = 1.0
 
 
 class MemberService:
@@ -26,15 +31,25 @@ class MemberService:
         self._changed = asyncio.Event()
         # Resolved to end the current leader's stream.
         self._stream: asyncio.Future[None] | None = None
+        self._grace = Deadline(0)
         self._probes: dict[str, asyncio.Task[None]] = {}
 
-    async def request(self, slot: Slot, min_size: int) -> Membership:
-        """Leave the slot's group, and wait for its next. A `min_size` of 0 is for `init`."""
+    async def request(self, slot: Slot, min_size: int, patience: Deadline) -> Membership:
+        """Leave the slot's group, and wait for its next. A `min_size` of 0 is for `init`.
+
+        Once `patience` has expired, ask that the members who are late be evicted.
+        """
         self.state.request(slot, min_size)
         self._notify()
         try:
             while slot.current is None:
-                await self._changed.wait()
+                left = max(patience.remaining, self._grace.remaining)
+                if not (left or slot.timed_out or slot.membership):
+                    self.state.time_out(slot)
+                    self._notify()
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(left or None):
+                        await self._changed.wait()
         except asyncio.CancelledError:
             self.withdraw(slot)
             raise
@@ -50,6 +65,14 @@ class MemberService:
         self.state.leave(slot)
         self._notify()
 
+    def learn(self, moves: Moves) -> None:
+        """Take moves that came some other way than from the leader, and pass them on to it."""
+        known = dict(self.state.moves)
+        self.state.learn(moves)
+        if self.state.moves != known:
+            self._grace = Deadline(GRACE_SECONDS)
+            self._notify()
+
     def probe(self, tasks: Iterable[str], is_unreachable: Callable[[str], Awaitable[bool]]) -> None:
         """Report each of these tasks to the leader for as long as we cannot reach it."""
 
@@ -63,7 +86,7 @@ class MemberService:
                 self.state.unreachable.discard(task)
                 self._notify()
 
-        for task in self._tasks.intersection(tasks) - self._probes.keys():
+        for task in set(tasks) - self._probes.keys():
             self._probes[task] = loop.spawn(repeat(task))
 
     async def close(self) -> None:
@@ -94,6 +117,8 @@ class MemberService:
                 if replaced.done():
                     return
                 self.state.on_message(wire.decode_message(message))
+                if message.moves or message.action in (message.PROPOSE, message.ABORT):
+                    self._grace = Deadline(GRACE_SECONDS)
                 self._notify()
 
     async def _write(self, context: channels.Context) -> None:
@@ -110,7 +135,9 @@ class MemberService:
         if self._stream is not None:
             self._stream.set_result(None)
             self._stream = None
-            self.state.on_disconnect()
+        self.state.on_disconnect()
+        self._grace = Deadline(GRACE_SECONDS)
+        self._notify()
 
     def _left(self, membership: Membership) -> None:
         rank = [member.task for member in membership.members].index(self._task)

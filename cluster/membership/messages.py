@@ -1,8 +1,11 @@
 """What a leader and its tasks tell each other."""
 
 import enum
+import types
 from collections.abc import Mapping
 from typing import NamedTuple
+
+from ringleader.cluster.config.moves import Moves
 
 
 class MemberId(NamedTuple):
@@ -20,6 +23,8 @@ class Membership(NamedTuple):
     id: str
     members: tuple[MemberId, ...]
     committed: bool = False
+    # Each member that the cluster does not list, with its address, in order of name.
+    unlisted: tuple[tuple[str, str], ...] = ()
 
 
 class SlotReport(NamedTuple):
@@ -30,6 +35,8 @@ class SlotReport(NamedTuple):
     membership: str
     requesting: bool
     min_size: int
+    # It has waited too long for the members that have not called `regroup`, and would evict them.
+    timed_out: bool = False
 
 
 class MemberReport(NamedTuple):
@@ -42,6 +49,7 @@ class MemberReport(NamedTuple):
     unreachable: frozenset[str]
     # Only in a stream's first report, since the leader itself sends any later ones.
     memberships: tuple[Membership, ...] = ()
+    moves: Moves = types.MappingProxyType({})
 
     def slot_in(self, history: str) -> SlotReport | None:
         """Return the task's slot in a history, or with "" the one that waits in `init`."""
@@ -71,7 +79,7 @@ class LeaderAction(enum.IntEnum):
 
 
 class LeaderMessage(NamedTuple):
-    """What a leader sends to a task."""
+    """What a leader sends to a task, other than `Moves`."""
 
     action: LeaderAction
     membership: Membership

@@ -5,10 +5,12 @@ import json
 import signal
 import sys
 
+import psutil
 import pytest
 
 import ringleader as rl
 from tests.api.elastic import job
+from tests.cluster.membership.test_restarts import met
 from tests.harness.processes import addresses, cli, finish, started
 from tests.harness.waiting import PATIENCE
 
@@ -52,6 +54,22 @@ def test_a_restarted_rank_gets_the_state_even_as_rank_0(program):
     command = program(faults=[[0, 3, "before", KILL]], size_at=[10, 3])
     launcher = cli("run", "-n", 3, "--min-size", 2, "--max-restarts", 1, *command)
     assert results(launcher) == [job.undisturbed(STEPS)] * 3
+
+
+def test_a_task_that_joins_gets_the_state_and_outlives_the_leader(program):
+    command = program(faults=[[0, 12, "before", KILL]], size_at=[10, 4])
+    with ranks(3, command) as processes:
+        address = psutil.Process(processes[0].pid).environ()["RINGLEADER_CLUSTER"].split(",")[0]
+        with started([sys.executable, *command], RINGLEADER_JOIN=address) as joiner:
+            assert [*map(finish, [*processes[1:], joiner])] == [job.undisturbed(STEPS)] * 3
+
+
+def test_rank_0_of_a_rendezvous_is_restarted_and_gets_the_state(program):
+    command = program(faults=[[0, 3, "before", KILL]], size_at=[10, 3])
+    with met(3, [sys.executable, *command]) as start:
+        first, *others = map(start, range(3))
+        first.wait(PATIENCE)
+        assert [*map(finish, [start(0), *others])] == [job.undisturbed(STEPS)] * 3
 
 
 def test_a_death_in_the_last_step_leaves_nobody_behind(program):
@@ -117,3 +135,17 @@ def test_the_next_rank_0_makes_the_save_that_a_dead_one_missed(program, tmp_path
     with ranks(3, program(faults=faults, saves=True, checkpoint_every=10)) as processes:
         assert [*map(finish, processes[1:])] == [job.undisturbed(STEPS)] * 2
     assert rl.Checkpoint(tmp_path / "run").steps() == [10, STEPS]
+
+
+@pytest.mark.parametrize(
+    ("count", "faults"),
+    [
+        (3, [[0, 4, "before", "time.sleep(600)"]]),
+        (3, [[0, 4, "after", "import ctypes; ctypes.PyDLL(None).sleep(600)"]]),
+        (4, [[0, 4, "before", "time.sleep(600)"], [3, 4, "before", KILL]]),
+    ],
+    ids=["the leader", "with the GIL", "with a death"],
+)
+def test_a_rank_that_hangs_is_evicted(program, count, faults):
+    with ranks(count, program(faults=faults, timeout=4)) as processes:
+        assert [*map(finish, processes[1:3])] == [job.undisturbed(STEPS)] * 2
