@@ -59,6 +59,10 @@ class Tenant:
         made = json.loads(self.kubectl("apply", "--kustomize", folder, *flags))
         return {item["kind"]: item for item in made["items"]}
 
+    def resize_training(self, count):
+        patch = {"spec": {"completions": count, "parallelism": count}}
+        self.kubectl("patch", "job/ringleader-training", f"--patch={json.dumps(patch)}")
+
     def _add_secret(self, name, data):
         secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}}
         self.kubectl("create", "--filename=-", input=json.dumps(secret | {"stringData": data}))

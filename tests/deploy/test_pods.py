@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -16,10 +17,11 @@ import ringleader as rl
 from tests.deploy.node import one_node, process_of
 from tests.deploy.programs import run, until
 from tests.deploy.tenant import DEPLOY, Tenant
-from tests.harness.processes import is_gone
+from tests.harness.processes import is_gone, started
 
 pytestmark = [pytest.mark.pods, pytest.mark.timeout(900)]
 CLIENT, TRAINING = "job/ringleader-client", "job/ringleader-training"
+EXAMPLE = DEPLOY.parent / "examples/elastic_training.py"
 POD_LOGS = Path("/var/log/pods")
 
 
@@ -138,9 +140,7 @@ def test_nothing_starts_without_a_token(plane):
 
 def test_the_manual_leads_to_an_all_reduce(plane, tmp_path, monkeypatch):
     page = (DEPLOY.parent / "docs/kubernetes.md").read_text()
-    _build, prepare, start, _train, _own_volume, add_tls = re.findall(
-        r"```sh\n(.*?)```", page, re.S
-    )
+    _build, prepare, start, *_training, add_tls = re.findall(r"```sh\n(.*?)```", page, re.S)
     shutil.copytree(DEPLOY, tmp_path / "deploy")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path))
@@ -223,42 +223,80 @@ def test_a_pool_changes_its_size(tenant):
         check_the_client(tenant, "client", new)
 
 
-def train_and_delete_a_pod(tenant, overlay, steps):
+@contextlib.contextmanager
+def training(tenant, overlay, steps):
+    """Start the Job. At the end, wait for it, and compare its weights with a lone process's."""
     tenant.edit("base/training/job.yaml", "--steps=6000", f"--steps={steps}")
-    tenant.add_volume()
-    began = time.time()
-    tenant.apply(overlay)
-    until(lambda: "3 ranks: going on from step 0" in logs_of(tenant, TRAINING), "the first step")
+    checkpoint = rl.Checkpoint(tenant.add_volume() / "training")
+    with started([sys.executable, EXAMPLE, "--kill-leader-at=-1", f"--steps={steps}"]) as alone:
+        tenant.apply(overlay)
+        next_step(tenant, ranks=3, after=-1)
+        yield checkpoint
+        output = output_of(tenant, TRAINING)
+        expected = json.loads(alone.stdout.read().partition("weights:")[2])
+    assert "Traceback" not in output and "ssl_transport" not in output, output
+    assert all(pod["status"]["phase"] != "Running" for pod in pods(tenant, "training").values())
+    step, state = checkpoint.restore()
+    assert step == steps and state["weights"] == pytest.approx(expected, abs=1e-9)
+
+
+def next_step(tenant, ranks, after):
+    """Wait until so many ranks have taken a later step, and return its number."""
+
+    def numbers():
+        found = re.findall(rf"step (\d+) on {ranks} ranks", logs_of(tenant, TRAINING))
+        return [number for number in map(int, found) if number > after]
+
+    number = min(until(numbers, f"a step on {ranks} ranks"))
+    say(f"{ranks} ranks took step {number}")
+    return number
+
+
+def training_leader(tenant):
     holder = tenant.get("lease/ringleader-training")["spec"]["holderIdentity"]
-    index = re.search(r"task:(\d+)", holder)[1]
-    tenant.kubectl("delete", "pod", f"--selector=batch.kubernetes.io/job-completion-index={index}")
-    output = output_of(tenant, TRAINING)
-    say(f"rank {index}, the leader, was deleted; the Job took {time.time() - began:.0f} s")
-    say("\n    ".join(line for line in output.splitlines() if "saved step" not in line))
-    assert float(re.search(r"off by (\S+)", output)[1]) < 1e-6
-    assert "Traceback" not in output and "ssl_transport" not in output
-    return output
+    return int(re.search(r"task:(\d+)", holder)[1])
+
+
+def delete_ranks(tenant, *indices):
+    listed = ",".join(map(str, indices))
+    selector = f"--selector=batch.kubernetes.io/job-completion-index in ({listed})"
+    tenant.kubectl("delete", "pod", selector)
+    say(f"deleted the pods of index {listed}")
 
 
 @pytest.mark.parametrize("overlay", ["training", "training-tls"])
-def test_training_takes_back_a_deleted_rank(tenant, overlay):
-    output = train_and_delete_a_pod(tenant, overlay, steps=4000)
-    assert "2 ranks: going on" in output and "3 ranks: done" in output
+def test_training_loses_a_follower_and_its_leader_and_gains_a_pod(tenant, overlay):
+    with training(tenant, overlay, steps=10_000):
+        step = 0
+        for distance_from_leader in (1, 0):
+            delete_ranks(tenant, (training_leader(tenant) + distance_from_leader) % 3)
+            step = next_step(tenant, ranks=2, after=step)
+            step = next_step(tenant, ranks=3, after=step)
+        tenant.resize_training(4)
+        next_step(tenant, ranks=4, after=step)
+
+
+def test_an_added_pod_outlives_the_others_and_is_removed_again(tenant):
+    with training(tenant, "training", steps=4000):
+        tenant.resize_training(4)
+        step = next_step(tenant, ranks=4, after=0)
+        before = pods(tenant, "training")
+        delete_ranks(tenant, 0, 1, 2)
+        step = next_step(tenant, ranks=4, after=step)
+        (added,) = (pod for name, pod in pods(tenant, "training").items() if name in before)
+        assert added["status"]["phase"] == "Running"
+        tenant.resize_training(3)
+        next_step(tenant, ranks=3, after=step)
 
 
 def test_training_resumes_after_every_pod_was_deleted(tenant):
-    tenant.edit("base/training/job.yaml", "--steps=6000", "--steps=2000")
-    checkpoint = rl.Checkpoint(tenant.add_volume() / "training")
-    tenant.apply("training")
-    until(checkpoint.steps, "a checkpoint")
-    first = set(pods(tenant, "training"))
-    tenant.kubectl("delete", "pod", *first)
-    step, output = checkpoint.steps()[-1], output_of(tenant, TRAINING)
-    resumed = int(re.search(r"ranks: going on from step (\d+)", output)[1])
-    say(f"every pod was deleted, and new ones went on from step {resumed}")
-    assert 0 < resumed <= step and not first & set(pods(tenant, "training"))
-    assert float(re.search(r"off by (\S+)", output)[1]) < 1e-6
+    with training(tenant, "training", steps=2000) as checkpoint:
+        saved = until(checkpoint.steps, "a checkpoint")[-1]
+        delete_ranks(tenant, 0, 1, 2)
+        # The old pods' logs went with them.
+        assert next_step(tenant, ranks=3, after=-1) >= saved
 
 
 def test_training_does_not_wait_for_a_replacement_that_is_too_late(tenant):
-    assert "2 ranks: done" in train_and_delete_a_pod(tenant, "training", steps=600)
+    with training(tenant, "training", steps=600):
+        delete_ranks(tenant, training_leader(tenant))

@@ -82,6 +82,15 @@ def test_a_rank_that_keeps_crashing_fails_the_job(tenant):
     assert verdict(tenant) == "MaxFailedIndexesExceeded"
 
 
+def test_an_added_pod_does_not_keep_the_job_from_ending(tenant):
+    tenant.apply("training")
+    tenant.resize_training(4)
+    added = pod_of(tenant, 3)["name"]
+    end(tenant, 0, 0)
+    assert verdict(tenant) == "SuccessPolicy"
+    until(lambda: added not in tenant.kubectl("get", "pods"), "the added pod to be deleted")
+
+
 def container_of(job):
     return job["spec"]["template"]["spec"]["containers"][0]
 
@@ -94,6 +103,20 @@ def test_ranks_outwait_the_longest_backoff(tenant):
 
 def on_volume(command, volume):
     return [word.replace("/checkpoints", str(volume)) for word in command]
+
+
+def test_only_a_pod_that_was_added_joins(tenant, tmp_path):
+    objects = tenant.apply("training", "--dry-run=server")
+    container, service = container_of(objects["Job"]), objects["Service"]
+    command = [*on_volume(container["command"][:-2], tmp_path), "printenv", "RINGLEADER_JOIN"]
+    variables = {each["name"]: each["value"] for each in container["env"]} | {"PATH": os.defpath}
+
+    def address_for(index):
+        given = variables | {"JOB_COMPLETION_INDEX": str(index)}
+        return subprocess.run(command, env=given, stdout=subprocess.PIPE, text=True).stdout.strip()
+
+    address = f"{service['metadata']['name']}:{service['spec']['ports'][0]['port']}"
+    assert [address_for(index) for index in range(5)] == ["", "", "", address, address]
 
 
 def test_a_volume_that_cannot_be_written_fails_the_job_before_it_trains(tenant, tmp_path):

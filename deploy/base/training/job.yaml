@@ -4,10 +4,10 @@ metadata:
   name: ringleader-training
 spec:
   completionMode: Indexed
-  # An overlay sets these two and WORLD_SIZE together.
+  # An overlay sets these two and WORLD_SIZE together. Raising the two adds pods to a running Job.
   completions: 2
   parallelism: 2
-  # A rank ends only when the training does. A replacement that comes after that would wait in
+  # A rank succeeds only when the training is done. A pod that comes after that would wait in
   # `init` for ranks that have gone, so the first to succeed ends the Job.
   successPolicy:
     rules: [{succeededCount: 1}]
@@ -40,13 +40,17 @@ spec:
           command:
             - sh
             - -c
-            # Most drivers ignore fsGroup on a ReadWriteMany volume. Find out before any training.
             - |
+              # Most drivers ignore fsGroup on a ReadWriteMany volume. Find out before any training.
               folder=/checkpoints/training
               if [ -d /checkpoints ] && ! { mkdir -p $folder && [ -w $folder ]; }; then
                 echo "This pod's user cannot write to $folder, since the volume's driver ignores" \
                   "fsGroup. Apply deploy/volume-owner once: see docs/kubernetes.md." >&2
                 exit 73
+              fi
+              # A pod that was added is not in RINGLEADER_CLUSTER, so it joins through the Service.
+              if [ $JOB_COMPLETION_INDEX -ge $WORLD_SIZE ]; then
+                export RINGLEADER_JOIN=ringleader-training:2222
               fi
               exec "$@"
             - sh
