@@ -3,18 +3,26 @@
 from tests.chaos.fleet import LIVENESS, Violation, task
 
 
-def _others(fleet, victims):
+def others(fleet, victims):
     return [rank for rank in fleet.ranks if rank not in victims]
+
+
+def _blame(fleet, survivors, blameable):
+    """Every survivor must raise an error that blames one of some ranks."""
+    if not fleet.reports_errors:
+        return {}
+    losses = fleet.wait_for(survivors, "raised PeerLostError", lambda e: e["kind"] == "lost")
+    for loss in losses:
+        if not set(loss["lost"]) & {task(rank) for rank in blameable}:
+            raise Violation(f"the error should blame one of ranks {blameable}: {loss}")
+    return {"error": fleet.delay(losses)}
 
 
 def _survive(fleet, victims, blameable=None):
     """Every survivor must blame a victim, and then they must reduce without them."""
-    survivors = _others(fleet, victims)
-    losses = fleet.wait_for(survivors, "raised PeerLostError", lambda e: e["kind"] == "lost")
-    for loss in losses:
-        if not set(loss["lost"]) & {task(rank) for rank in blameable or victims}:
-            raise Violation(f"ranks {victims} were lost, and the error blames another: {loss}")
-    return {"error": fleet.delay(losses), "again": fleet.delay(fleet.wait_for_group(survivors))}
+    survivors = others(fleet, victims)
+    figures = _blame(fleet, survivors, blameable or victims)
+    return figures | {"again": fleet.delay(fleet.wait_for_group(survivors))}
 
 
 def _no_alarm(fleet):
@@ -22,8 +30,13 @@ def _no_alarm(fleet):
         raise Violation(f"a false alarm: {alarms[0]}")
 
 
-def _minority(fleet, rng):
+def minority(fleet, rng):
     return rng.sample(fleet.ranks, rng.randint(1, (len(fleet.ranks) - 1) // 2))
+
+
+def any_rank(fleet, rng):
+    """Return the leader, more often than not."""
+    return fleet.leader() if rng.random() < 0.5 else rng.choice(fleet.ranks)
 
 
 def _host_of(fleet, rank):
@@ -42,18 +55,18 @@ def kill_the_leader(fleet, rng):
 
 
 def kill_a_minority(fleet, rng):
-    return _strike(fleet, fleet.kill, _minority(fleet, rng))
+    return _strike(fleet, fleet.kill, minority(fleet, rng))
 
 
 def kill_during_a_regroup(fleet, rng):
     """Times count from the second kill."""
-    first = fleet.leader() if rng.random() < 0.5 else rng.choice(fleet.ranks)
-    second = rng.choice(_others(fleet, [first]))
+    first = any_rank(fleet, rng)
+    second = rng.choice(others(fleet, [first]))
     fleet.kill(first)
     fleet.watch(rng.choice([0.3, 0.305, 0.31, 0.32, rng.uniform(0.9, 1.4)]))
     fleet.mark()
     fleet.kill(second)
-    return {"again": fleet.delay(fleet.wait_for_group(_others(fleet, [first, second])))}
+    return {"again": fleet.delay(fleet.wait_for_group(others(fleet, [first, second])))}
 
 
 def kill_a_majority(fleet, rng):
@@ -62,12 +75,12 @@ def kill_a_majority(fleet, rng):
     fleet.mark()
     for rank in victims:
         fleet.kill(rank)
-    survivors = _others(fleet, victims)
-    losses = fleet.wait_for(survivors, "raised PeerLostError", lambda e: e["kind"] == "lost")
+    survivors = others(fleet, victims)
+    epoch, figures = fleet.epoch, _blame(fleet, survivors, victims)
     fleet.watch(3)
-    if any(event["epoch"] > losses[0]["epoch"] for event in fleet.events):
+    if fleet.epoch > epoch:
         raise Violation(f"a split: the minority {survivors} formed a group")
-    return {"error": fleet.delay(losses)}
+    return figures
 
 
 def freeze_the_leader(fleet, rng):
@@ -75,7 +88,7 @@ def freeze_the_leader(fleet, rng):
 
 
 def freeze_a_minority(fleet, rng):
-    return _strike(fleet, fleet.freeze, _minority(fleet, rng))
+    return _strike(fleet, fleet.freeze, minority(fleet, rng))
 
 
 def freeze_briefly(fleet, rng):
@@ -89,9 +102,9 @@ def freeze_briefly(fleet, rng):
 
 
 def _partition(fleet, rng, directions):
-    victims = _host_of(fleet, fleet.leader() if rng.random() < 0.5 else rng.choice(fleet.ranks))
+    victims = _host_of(fleet, any_rank(fleet, rng))
     fleet.mark()
-    for sides in directions([victims, _others(fleet, victims)]):
+    for sides in directions([victims, others(fleet, victims)]):
         fleet.cut(*sides)
     # The far side's errors may get through, and they blame this side.
     return _survive(fleet, victims, None if len(directions([0, 1])) == 2 else fleet.ranks)
@@ -112,7 +125,7 @@ def cut_one_link(fleet, rng):
     fleet.mark()
     fleet.cut(one, other)
     fleet.cut(other, one)
-    bystanders = _others(fleet, one + other)
+    bystanders = others(fleet, one + other)
     steps = fleet.wait_for(
         bystanders,
         "reduced without one end",
@@ -123,11 +136,11 @@ def cut_one_link(fleet, rng):
 
 def hold_the_gil(fleet, rng):
     """A slow rank is not lost, and those who wait for it use next to no CPU."""
-    slow = fleet.leader() if rng.random() < 0.5 else rng.choice(fleet.ranks)
+    slow = any_rank(fleet, rng)
     fleet.mark()
     fleet.order(slow, f"hog {3 * LIVENESS}")
     fleet.watch(LIVENESS)
-    before = {rank: fleet.cpu_seconds(rank) for rank in _others(fleet, [slow])}
+    before = {rank: fleet.cpu_seconds(rank) for rank in others(fleet, [slow])}
     fleet.watch(waited := 1.75 * LIVENESS)
     used = max(fleet.cpu_seconds(rank) - seconds for rank, seconds in before.items())
     fleet.wait_for([slow], "come back", lambda event: event["kind"] == "hogged")
@@ -177,5 +190,5 @@ def inflict(fleet, fault, rng):
     fleet.heal()
     fleet.wait_for_group(fleet.ranks)
     # A task that has just started counts towards no majority for a second.
-    fleet.watch(1 if fault.__name__.startswith("kill") else 0.1)
+    fleet.watch(1 if fault.__name__.startswith(("kill", "preempt")) else 0.1)
     return figures

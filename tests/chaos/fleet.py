@@ -3,21 +3,19 @@
 import collections
 import contextlib
 import json
-import os
 import select
 import signal
 import subprocess
-import sys
 import time
 from pathlib import Path
 
 import psutil
 
 from benchmarks import namespaces
+from tests.chaos.fork_server import fork_server
 
 LIVENESS = 2
 PATIENCE = 30
-_ROOT = Path(__file__).parents[2]
 
 
 class Violation(AssertionError):
@@ -31,7 +29,12 @@ def task(rank):
 class Fleet:
     """`placement` gives each rank's host."""
 
-    def __init__(self, hosts, placement, transport, bug):
+    program = ("tests.chaos.collectives",)
+    liveness = LIVENESS
+    # `run_elastic` keeps its errors to itself.
+    reports_errors = True
+
+    def __init__(self, start, hosts, placement, transport, bug):
         self.hosts = [hosts[index] for index in placement]
         self.ranks = range(len(placement))
         self.processes = {}
@@ -39,34 +42,42 @@ class Fleet:
         self.events = []
         self.steps = 0
         self.marked_at = time.monotonic()
-        addresses = [f"{host.ip}:{2222 + rank}" for rank, host in enumerate(self.hosts)]
-        self._environment = os.environ | {
-            "RINGLEADER_CLUSTER": ",".join(addresses),
+        self._start = start
+        self._addresses = [f"{host.ip}:{2222 + rank}" for rank, host in enumerate(self.hosts)]
+        self._variables = {
             "RINGLEADER_TOKEN": "chaos",
             "RINGLEADER_TRANSPORT": transport,
-            "RINGLEADER_LIVENESS_TIMEOUT": str(LIVENESS),
-            "OMP_NUM_THREADS": "1",
+            "RINGLEADER_LIVENESS_TIMEOUT": str(self.liveness),
             "PLANTED_BUG": bug or "",
         }
-        self._status = [sys.executable, "-m", "ringleader", "status", addresses[0], "--json"]
         self._unread = collections.defaultdict(bytes)
-        self._members, self._first_ended, self._last_began = {}, {}, {}
+        # The ranks that have said that they are about to go.
+        self._going = set()
         self._cut_hosts = set()
+        self.forget_epochs()
+
+    def forget_epochs(self):
+        """A job that has lost every rank counts its epochs from 0 again."""
+        self._members, self._first_ended, self._last_began = {}, {}, {}
+
+    @property
+    def epoch(self):
+        return max(self._members)
 
     def start(self, rank):
-        self.processes[rank] = subprocess.Popen(
-            self.hosts[rank].command(sys.executable, "-m", "tests.chaos.rank"),
-            env=self._environment | {"RINGLEADER_TASK": str(rank)},
-            cwd=_ROOT,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            bufsize=0,
-        )
+        place = {"RINGLEADER_CLUSTER": ",".join(self._addresses), "RINGLEADER_TASK": str(rank)}
+        self.processes[rank] = self._start(self.hosts[rank], self._variables | place, *self.program)
+
+    def join(self, rank, contact):
+        """Start a rank that the cluster does not list, on the first host."""
+        variables = self._variables | {"RINGLEADER_JOIN": self._addresses[contact]}
+        self.processes[rank] = self._start(self.hosts[0], variables, *self.program)
 
     def kill(self, rank):
-        with self.processes.pop(rank) as process:
-            process.kill()
+        if process := self.processes.pop(rank, None):
+            process.close()
         self._unread.pop(rank, None)
+        self._going.discard(rank)
 
     def freeze(self, rank):
         self.processes[rank].send_signal(signal.SIGSTOP)
@@ -93,12 +104,12 @@ class Fleet:
                 self.start(rank)
 
     def leader(self):
-        command = self.hosts[0].command(*self._status)
+        command = "ringleader", "status", self._addresses[0], "--json"
         deadline = time.monotonic() + PATIENCE
         while time.monotonic() < deadline:
-            status = subprocess.run(command, env=self._environment, capture_output=True, check=True)
-            if name := json.loads(status.stdout)["leader"]:
-                return int(name.rpartition(":")[2])
+            with contextlib.closing(self._start(self.hosts[0], self._variables, *command)) as status:
+                if name := json.loads(status.stdout.read())["leader"]:
+                    return int(name.rpartition(":")[2])
         raise Violation("a whole cluster has no leader")
 
     def cpu_seconds(self, rank):
@@ -133,6 +144,15 @@ class Fleet:
             seen = len(self.events)
             self._read(0.1)
 
+    def wait_until(self, complaint, condition):
+        """Return the condition's first true value."""
+        deadline = time.monotonic() + PATIENCE
+        while not (value := condition()):
+            if time.monotonic() > deadline:
+                raise Violation(f"a hang: after {PATIENCE} s, {complaint}")
+            self._read(0.1)
+        return value
+
     def wait_for_group(self, ranks):
         """Wait until exactly these ranks are reducing together."""
         tasks = [task(rank) for rank in sorted(ranks)]
@@ -147,15 +167,23 @@ class Fleet:
         pipes = {process.stdout: rank for rank, process in self.processes.items()}
         ready = select.select(list(pipes), [], [], timeout)[0]
         for pipe in ready:
+            rank = pipes[pipe]
             if not (data := pipe.read(1 << 16)):
-                raise Violation(f"rank {pipes[pipe]} exited")
-            *lines, self._unread[pipes[pipe]] = (self._unread[pipes[pipe]] + data).split(b"\n")
+                if rank not in self._going:
+                    raise Violation(f"rank {rank} exited")
+                self.kill(rank)
+                self.events.append({"kind": "gone", "rank": rank, "at": time.monotonic()})
+                continue
+            *lines, self._unread[rank] = (self._unread[rank] + data).split(b"\n")
             for line in lines:
-                self._check(json.loads(line) | {"rank": pipes[pipe]})
+                self._check(json.loads(line) | {"rank": rank})
         return bool(ready)
 
     def _check(self, event):
         self.events.append(event)
+        if event["kind"] in ("exit", "trapped"):
+            self._going.add(event["rank"])
+            return
         epoch = event["epoch"]
         if event["kind"] == "wrong":
             raise Violation(f"a wrong result: {event}")
@@ -173,9 +201,10 @@ class Fleet:
 
 
 @contextlib.contextmanager
-def fleet_of(placement, transport, bug=None):
+def running(make, start, placement, transport, bug):
+    """Yield the fleet that `make` returns, once its ranks have taken a step together."""
     with namespaces.hosts(max(placement) + 1) as hosts:
-        fleet = Fleet(hosts, placement, transport, bug)
+        fleet = make(start, hosts, placement, transport, bug)
         try:
             fleet.heal()
             fleet.wait_for_group(fleet.ranks)
@@ -183,3 +212,12 @@ def fleet_of(placement, transport, bug=None):
         finally:
             for rank in list(fleet.processes):
                 fleet.kill(rank)
+
+
+@contextlib.contextmanager
+def fleet_of(placement, transport, bug=None):
+    with (
+        fork_server("tests.harness.planted", "ringleader.cli") as start,
+        running(Fleet, start, placement, transport, bug) as fleet,
+    ):
+        yield fleet

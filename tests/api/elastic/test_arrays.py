@@ -157,3 +157,9 @@ def test_a_checkpoint_that_cannot_be_written_ends_the_job(tmp_path):
 def test_a_bad_argument_is_named(step, state, options, message):
     with pytest.raises(InvalidArgumentError, match=message):
         rl.run_elastic(step, state, **{"steps": 1} | options)
+
+
+def test_with_no_steps_every_rank_returns_rank_0s_state(tmp_path):
+    checkpoint = rl.Checkpoint(tmp_path)
+    futures = on_ranks(2, pytest.fail, lambda rank: [rank], steps=0, checkpoint=checkpoint)
+    assert [future.result() for future in futures] == [[0]] * 2

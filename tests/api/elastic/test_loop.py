@@ -117,3 +117,79 @@ def test_the_next_rank_0_makes_the_save_that_a_dead_one_missed(program, tmp_path
     with ranks(3, program(faults=faults, saves=True, checkpoint_every=10)) as processes:
         assert [*map(finish, processes[1:])] == [job.undisturbed(STEPS)] * 2
     assert rl.Checkpoint(tmp_path / "run").steps() == [10, STEPS]
+
+
+def assert_outlived(processes, victim):
+    others = [process for task, process in enumerate(processes) if task != victim]
+    assert [*map(finish, others)] == [job.undisturbed(STEPS)] * len(others)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", [KILL, TERM], ids=["kill", "term"])
+@pytest.mark.parametrize(
+    ("task", "point"), [(0, "report"), (0, "send"), (1, "receive"), (0, "save"), (1, "barrier")]
+)
+def test_it_outlives_a_rank_that_goes_between_steps(program, tmp_path, task, point, fault):
+    with ranks(3, program(faults=[[task, None, point, fault]], saves=True)) as processes:
+        assert_outlived(processes, task)
+        assert processes[task].wait(PATIENCE) in (0, -signal.SIGKILL, 128 + signal.SIGTERM)
+    assert (tmp_path / "fault-0").exists()
+    assert rl.Checkpoint(tmp_path / "run").steps()[-1] == STEPS
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", [KILL, TERM], ids=["kill", "term"])
+@pytest.mark.parametrize("way", ["split", "async", "messages", "alone"])
+def test_a_step_may_make_any_calls_or_none(program, way, fault):
+    faults = [[0, 5, "after" if way == "alone" else "inside", fault]]
+    with ranks(3, program(faults=faults, way=way)) as processes:
+        assert_outlived(processes, 0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("way", ["split", "async", "messages", "alone"])
+def test_an_exception_reaches_ranks_that_make_any_calls_or_none(program, way):
+    faults = [[1, 5, "after" if way == "alone" else "inside", "raise KeyError('no such row')"]]
+    with ranks(3, program(faults=faults, way=way, steps=10**9)) as processes:
+        for process in processes:
+            assert "KeyError: 'no such row'" in process.communicate(timeout=PATIENCE)[1]
+
+
+@pytest.mark.slow
+def test_a_rank_whose_last_call_fails_does_not_wait_long_for_those_that_finished(program):
+    last = "rl.Group.barrier = lambda *_, **__: {}"
+    fails = last.format("exec('raise rl.errors.PeerLostError(str())')")
+    faults = [[0, 9, "after", fails], [1, 9, "after", last.format(None)]]
+    with ranks(2, program(faults=faults, saves=True)) as processes:
+        assert_outlived(processes, None)
+
+
+@pytest.mark.slow
+def test_the_job_outlives_a_preempted_rank_that_gave_up_waiting_for_it(program):
+    # Rank 1 goes on only once rank 0 has left by itself.
+    saved = "while not options['checkpoint'].steps(): time.sleep(0.01)"
+    faults = [[0, 6, "before", TERM], [1, 6, "after", saved]]
+    with ranks(3, program(faults=faults, saves=True)) as processes:
+        assert_outlived(processes, 0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [STEPS - 2, STEPS - 1])
+def test_a_rank_that_restarts_at_the_very_end_does_not_hold_the_job_up(program, number):
+    command = program(faults=[[1, number, "after", KILL]])
+    launcher = cli("run", "-n", 3, "--min-size", 2, "--max-restarts", 1, *command)
+    assert set(results(launcher)) == {job.undisturbed(STEPS)}
+
+
+def test_the_programs_own_handler_hears_of_a_sigterm_in_the_last_step():
+    heard = []
+
+    def step(world, state, number):
+        signal.raise_signal(signal.SIGTERM)
+        return [len(heard)]
+
+    before = signal.signal(signal.SIGTERM, lambda *_: heard.append(True))
+    try:
+        assert (rl.run_elastic(step, [], steps=1), heard) == ([0], [True])
+    finally:
+        signal.signal(signal.SIGTERM, before)
