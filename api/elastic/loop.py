@@ -14,6 +14,7 @@ from ringleader.client.io.checkpoint import Checkpoint
 from ringleader.cluster.config.environment import MAX_RANKS
 from ringleader.collective.group import Group
 from ringleader.core.arguments import integer
+from ringleader.core.deadline import Deadline
 from ringleader.core.errors import (
     AbortedError,
     DataLossError,
@@ -33,6 +34,10 @@ from ringleader.launch.init import init
 _MIN_PATIENCE = 300.0
 # After SIGTERM, how long a rank waits for the others before it saves and leaves by itself.
 _HANDOVER_SECONDS = 2.0
+# How long a rank that knows the job to be over waits for others that may not know it yet.
+_LINGER_SECONDS = 10.0
+# How long the loss of a rank from a split may go unexplained in the group itself.
+_EXPLANATION_SECONDS = 1.0
 # A step that fails this often among the same ranks has a bug, such as a deadlock.
 _MAX_TRIES = 3
 
@@ -49,7 +54,7 @@ class _Report(NamedTuple):
 
 def patience(world: Group) -> float:
     """Return the timeout for a call that waits while some rank moves or stores the whole state."""
-    return max(world._member.timeout, _MIN_PATIENCE)
+    return max(world.timeout, _MIN_PATIENCE)
 
 
 def run(
@@ -72,12 +77,12 @@ def run(
         if threading.current_thread() is threading.main_thread():
             own_handler = signal.signal(signal.SIGTERM, job.note_sigterm)
             after.callback(signal.signal, signal.SIGTERM, own_handler or signal.SIG_DFL)
-        if job.run():
-            return
-    if callable(own_handler):
+        is_finished = job.run()
+    if job.has_sigterm and callable(own_handler):
         own_handler(signal.SIGTERM, None)
-    # Not 0, which would tell a scheduler that this rank need never run again.
-    raise SystemExit(128 + signal.SIGTERM)
+    if not is_finished:
+        # Not 0, which would tell a scheduler that this rank need never run again.
+        raise SystemExit(128 + signal.SIGTERM)
 
 
 def _within(lowest: int, highest: float, value: Any, name: str) -> int:
@@ -108,7 +113,9 @@ class _Job:
         self._checkpoint, self._every = checkpoint, checkpoint_every
         self._saver = Saver(checkpoint) if checkpoint else None
         self._process = secrets.token_hex(8)
-        self._sigterm_at: float | None = None
+        self.has_sigterm = False
+        # Whether every rank of some group is known to have the last state.
+        self._is_over = False
         # The group's processes, once they have one state.
         self._processes: list[str] = []
         # The step and the processes of the latest try that failed, and how often it has.
@@ -116,7 +123,7 @@ class _Job:
         self._failures = 0
 
     def note_sigterm(self, number: int, frame: object) -> None:
-        self._sigterm_at = self._sigterm_at or time.monotonic()
+        self.has_sigterm = True
 
     def run(self) -> bool:
         """Return True once the last step has taken effect, or False to leave after SIGTERM."""
@@ -127,8 +134,10 @@ class _Job:
                 if (finished := self._work()) is not None:
                     return finished
             except Exception as error:
-                if not self._can_retry(error):
+                if not self._can_retry(error, cause := self._root_cause(error)):
                     self._world._lifetime.fail_job(f"{type(error).__name__}: {error}")
+                    if isinstance(error, PeerLostError) and isinstance(cause, AbortedError):
+                        raise cause from None
                     raise
             self._trainer.recover()
         return self._is_finished
@@ -162,16 +171,17 @@ class _Job:
             return None
         # It also shows that every rank has the last state, and so no longer needs this one.
         self._trainer.finish(world)
-        if self._saver:
-            if world.rank == 0:
-                self._save_now()
-            world.barrier(timeout=patience(world))
+        self._is_over = True
+        if world.rank == 0:
+            self._save_now()
+        # Until every rank knows that, it may need this one for a majority.
+        world.barrier(timeout=patience(world))
         return True
 
     def _synchronize(self) -> list[int]:
         """Bring every rank to the most advanced state, and return the ranks that are leaving."""
         world, trainer = self._world, self._trainer
-        own = _Report(trainer.revision, self._sigterm_at is not None, self._process)
+        own = _Report(trainer.revision, self.has_sigterm, self._process)
         gathered = world.all_gather_object(own, timeout=patience(world))
         reports = [_Report(Revision(*revision), *rest) for revision, *rest in gathered]
         best = max(report.revision for report in reports)
@@ -215,9 +225,12 @@ class _Job:
         participant, saver = world._lifetime.participant, self._saver if world.rank == 0 else None
         # The last rank 0 may have died before it had saved, so begin with the save that was due.
         due = trainer.revision.steps // every * every or every
-        first = trainer.revision.steps
+        first, mesh = trainer.revision.steps, world._member.mesh
         while True:
             number, _, has_stopped = trainer.revision
+            # One step in each group at least, or a joiner that keeps failing would stall the job.
+            if number > first and participant.has_join_requests:
+                return False
             if has_stopped or number >= steps:
                 return True
             if saver and number >= due and (snapshot := trainer.snapshot()) is not None:
@@ -225,15 +238,24 @@ class _Job:
                 due, snapshot = (number // every + 1) * every, None
             if saver and saver.error:
                 raise saver.error
-            # One step in each group at least, or a joiner that keeps failing would stall the job.
-            if self._sigterm_at or (number > first and participant.has_join_requests):
+            if self.has_sigterm:
                 return False
+            if mesh.failure:
+                world.barrier()  # It raises, which steps that make no calls never would.
             trainer.step(world)
 
-    def _can_retry(self, error: Exception) -> bool:
+    def _root_cause(self, error: Exception) -> Exception:
+        """A step may wrap the cause in an error of its own, as torch's `backward` does."""
+        lifetime, deadline = self._world._lifetime, Deadline(_EXPLANATION_SECONDS)
+        # A rank that raises in a split's `with` block leaves the split before it can say why.
+        while isinstance(error, PeerLostError) and not deadline.expired:
+            if (mesh := lifetime.communicator.mesh).failure or mesh.state.departed:
+                break
+            time.sleep(0.005)
+        return lifetime.failure or error
+
+    def _can_retry(self, error: Exception, cause: Exception) -> bool:
         """Whether a try failed for the loss or the delay of a rank, and not once too often."""
-        # The step may have wrapped the error in one of its own, as torch's `backward` does.
-        cause = self._world._lifetime.failure or error
         if not isinstance(cause, PeerLostError | DeadlineExceededError):
             return False
         number = self._trainer.revision.steps
@@ -250,15 +272,16 @@ class _Job:
     def _regroup(self) -> bool:
         """Join the next group. If there is none, save, and return False or raise."""
         world = self._world
-        future = world.regroup(self._min_size, evict=True, async_op=True)
+        timeout = _LINGER_SECONDS if self._is_over else None
+        future = world.regroup(self._min_size, evict=True, timeout=timeout, async_op=True)
         while concurrent.futures.wait([future], 0.1).not_done:
-            if self._sigterm_at and time.monotonic() > self._sigterm_at + _HANDOVER_SECONDS:
+            if self.has_sigterm and concurrent.futures.wait([future], _HANDOVER_SECONDS).not_done:
                 world.abort("it got SIGTERM")
         try:
             self._world = future.result()
         except (DeadlineExceededError, AbortedError):
             self._save_now()
-            if self._sigterm_at or self._is_finished:
+            if self.has_sigterm or self._is_finished:
                 return False
             raise
         return True

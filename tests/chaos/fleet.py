@@ -107,7 +107,9 @@ class Fleet:
         command = "ringleader", "status", self._addresses[0], "--json"
         deadline = time.monotonic() + PATIENCE
         while time.monotonic() < deadline:
-            with contextlib.closing(self._start(self.hosts[0], self._variables, *command)) as status:
+            with contextlib.closing(
+                self._start(self.hosts[0], self._variables, *command)
+            ) as status:
                 if name := json.loads(status.stdout.read())["leader"]:
                     return int(name.rpartition(":")[2])
         raise Violation("a whole cluster has no leader")

@@ -47,7 +47,9 @@ def fork_server(*imports):
         socket.send_fds(ours, [request], [stdin, stdout])
         os.close(stdin)
         os.close(stdout)
-        return Child(int(ours.recv(20)), os.fdopen(to_child, "wb", 0), os.fdopen(from_child, "rb", 0))
+        return Child(
+            int(ours.recv(20)), os.fdopen(to_child, "wb", 0), os.fdopen(from_child, "rb", 0)
+        )
 
     with theirs:
         server = subprocess.Popen(

@@ -53,7 +53,10 @@ def run(train):
     """Be a rank. `train` takes `run_elastic`'s options, and returns a summary of the last state."""
     for trap in (rl.Group, "send"), (rl.Group, "recv"), (rl.Checkpoint, "save"):
         _set_trap(*trap)
-    options = {"checkpoint": rl.Checkpoint(Path(sys.argv[1], "run"), keep=2), "checkpoint_every": 10}
+    options = {
+        "checkpoint": rl.Checkpoint(Path(sys.argv[1], "run"), keep=2),
+        "checkpoint_every": 10,
+    }
     if cluster := os.environ.get("RINGLEADER_CLUSTER"):
         # Unlike `timeout`, this bounds the calls and not the wait to join.
         options["server_def"] = rl.ServerDef(

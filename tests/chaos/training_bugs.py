@@ -15,7 +15,10 @@ def _drop_the_remainder(batches, number, world):
 
 # Each with what it replaces. torch is imported only for a bug that names it.
 BUGS = {
-    "step-applied-twice": ("ringleader.elastic.arrays._ArrayTrainer.recover", _repeat_the_last_step),
+    "step-applied-twice": (
+        "ringleader.elastic.arrays._ArrayTrainer.recover",
+        _repeat_the_last_step,
+    ),
     "samples-dropped": ("ringleader.Batches.share", _drop_the_remainder),
     "failed-step-not-undone": (
         "ringleader.torch._elastic._ModelTrainer.recover",

@@ -207,3 +207,14 @@ def test_the_programs_own_handler_hears_of_a_sigterm_in_the_last_step():
 def test_a_rank_that_hangs_is_evicted(program, count, faults):
     with ranks(count, program(faults=faults, timeout=4)) as processes:
         assert [*map(finish, processes[1:3])] == [job.undisturbed(STEPS)] * 2
+
+
+@pytest.mark.slow
+def test_a_rank_that_asks_to_join_in_the_last_step_gets_the_last_state(program):
+    asked = "while not world._lifetime.participant.has_join_requests: time.sleep(0.01)"
+    faults = [
+        [1, STEPS - 1, "before", KILL],
+        *([task, STEPS - 1, "after", asked] for task in (0, 2)),
+    ]
+    launcher = cli("run", "-n", 3, "--min-size", 2, "--max-restarts", 1, *program(faults=faults))
+    assert results(launcher) == [job.undisturbed(STEPS)] * 3
