@@ -219,7 +219,7 @@ def running(make, start, placement, transport, bug):
 @contextlib.contextmanager
 def fleet_of(placement, transport, bug=None):
     with (
-        fork_server("tests.harness.planted", "ringleader.cli") as start,
+        fork_server("tests.harness.planted", "ringleader.launch.init", "ringleader.cli") as start,
         running(Fleet, start, placement, transport, bug) as fleet,
     ):
         yield fleet

@@ -14,7 +14,7 @@ from tests.chaos.fleet import Fleet, Violation, running
 from tests.chaos.fork_server import fork_server
 
 # Each kind of training, and what is slow for its ranks to import.
-TRAININGS = {"numpy": [], "torch": ["ringleader.torch", "torch._dynamo"]}
+TRAININGS = {"numpy": ["ringleader.elastic.arrays"], "torch": ["ringleader.torch", "torch._dynamo"]}
 # The training is in float64, and one step more or less moves a weight by about 1e-3.
 ROUNDING = 1e-9
 
