@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import importlib
 import json
 import os
@@ -85,6 +86,7 @@ def _serve():
 def main():
     for name in sys.argv[1:]:
         importlib.import_module(name)
+    gc.freeze()  # Or a collection in a child would copy every page.
     host, variables, sys.argv[:] = _serve()
     with open(f"/run/netns/{host}") as namespace:
         if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), _CLONE_NEWNET):

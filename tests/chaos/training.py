@@ -25,7 +25,7 @@ TIMEOUT = 3
 
 def pause(world):
     """Let a fault strike at this point of the step, and obey any order to hang here."""
-    match next_order(0.02):
+    match next_order(0.04):
         case ["hang"]:
             report("hung", world)
             next_order(None)
@@ -55,7 +55,7 @@ def run(train):
         _set_trap(*trap)
     options = {
         "checkpoint": rl.Checkpoint(Path(sys.argv[1], "run"), keep=2),
-        "checkpoint_every": 10,
+        "checkpoint_every": 5,
     }
     if cluster := os.environ.get("RINGLEADER_CLUSTER"):
         # Unlike `timeout`, this bounds the calls and not the wait to join.
