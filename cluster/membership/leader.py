@@ -6,6 +6,7 @@ Make a new one for each term: between two, a task that was seen dead may have co
 import dataclasses
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
+from ringleader.cluster.config.moves import Move, Moves, merge
 from ringleader.cluster.membership.change import Blocked, MembershipChange
 from ringleader.cluster.membership.messages import (
     LeaderAction,
@@ -34,7 +35,7 @@ class LeaderState:
     """Call `decide` after `on_report` and `on_disconnect`, and send what it returns.
 
     Keep a stream open to each task in `reports`, which unlisted tasks enter and leave. They join
-    the first of `worlds`.
+    the first of `worlds`. When a task's entry in `moves` changes, dial it again at once.
     """
 
     def __init__(
@@ -46,6 +47,9 @@ class LeaderState:
         self.blocked: dict[str, Blocked] = {}
         # The address of each unlisted task that is a member, or that has announced itself.
         self.unlisted: dict[str, str] = {}
+        self.moves: dict[str, Move] = {}
+        # The tasks whose reports lack some of those, and whether each has been sent them.
+        self._behind: dict[str, bool] = {}
         self._worlds = worlds
         self._voters = voters
         self._new_id = new_id
@@ -75,19 +79,35 @@ class LeaderState:
             proposed = proposal.membership
             if task in proposal.asked and report.accepted.get(proposed.history) == proposed.id:
                 proposal.accepted.add(task)
+        if moved := merge(self.moves, report.moves):
+            self._behind = {other: False for other, _ in self._connected(self.reports)}
+        if report.moves == self.moves:
+            self._behind.pop(task, None)
+        else:
+            self._behind.setdefault(task, False)
+        for other in moved:
+            self.on_disconnect(other, NoReport.PENDING)
 
     def on_disconnect(self, task: str, why: NoReport) -> None:
         """Note that the stream to a task has ended, or will not open."""
         self.reports[task] = why
+        self._behind.pop(task, None)
         self._commits[task], self._joins[task] = {}, {}
         for proposal in self._proposals.values():
             proposal.asked.pop(task, None)
 
-    def decide(self, retired: Collection[str] = ()) -> list[tuple[str, LeaderMessage]]:
+    def decide(self, retired: Collection[str] = ()) -> list[tuple[str, LeaderMessage | Moves]]:
         """Return the messages to send, each with its task. `retired` tasks will never come."""
         self.blocked = {}
         self._forget_unused()
-        sends = [send for world in self._worlds for send in self._advance(world, retired)]
+        # A history comes back into use if one of its members wakes.
+        for task, address in sorted(self._unlisted_in(self._histories_of(self.reports)).items()):
+            self.on_announce(task, address)
+        sends: list[tuple[str, LeaderMessage | Moves]] = [
+            (task, dict(self.moves)) for task, is_sent in self._behind.items() if not is_sent
+        ]
+        self._behind = dict.fromkeys(self._behind, True)
+        sends += [send for world in self._worlds for send in self._advance(world, retired)]
         self._forget_departed()
         return sends
 
@@ -99,11 +119,12 @@ class LeaderState:
         unlisted = self.unlisted if world == self._worlds[0] else {}
         eligible = [task for task in world if task not in retired] + sorted(unlisted)
         in_use = self._histories_of([*world, *unlisted])
+        reports = self._current_reports()
         # A task in `init` should join a running job rather than start another, so "" goes last.
         for history in sorted(in_use & {"", *self._histories}, reverse=True):
             known = list(self._histories.get(history, {}).values())
             change = MembershipChange(
-                history, known, eligible, self._voters, self.reports, self.unlisted
+                history, known, eligible, self._voters, reports, self.unlisted
             )
             if current := change.current:
                 if change.is_current_latest:
@@ -174,6 +195,10 @@ class LeaderState:
                 self._joins[task][membership.history] = membership.id if requested else ""
                 yield task, LeaderMessage(action, membership)
 
+    def _current_reports(self) -> dict[str, MemberReport | NoReport]:
+        """Count a task only once it knows of every move, so that it dials nobody's old process."""
+        return self.reports | dict.fromkeys(self._behind, NoReport.PENDING)
+
     def _learn(self, membership: Membership) -> None:
         known = self._histories.setdefault(membership.history, {})
         if membership.committed or membership.id not in known:
@@ -196,25 +221,25 @@ class LeaderState:
 
     def _forget_departed(self) -> None:
         """Forget each unlisted task that is gone and is no member. If it is back, it will say."""
-        members = {task for _, task in self._unlisted_members()}
-        for task in self.unlisted.keys() - members:
+        members = self._unlisted_in(self._histories_of(self.reports))
+        for task in self.unlisted.keys() - members.keys():
             if self.reports[task] in (NoReport.DEAD, NoReport.UNREACHABLE):
                 del self.unlisted[task], self.reports[task], self._commits[task], self._joins[task]
 
     def _sole_survivors(self, world: World) -> list[str]:
         """Return the unlisted members that may be in a history which no listed task is in."""
-        shared = self._histories_of(world)
-        survivors = {
+        return [
             task
-            for history, task in self._unlisted_members()
-            if history not in shared
+            for history in sorted(self._histories.keys() - self._histories_of(world))
+            for task in self._unlisted_in([history])
+            if task in self.reports
             and (self.reports[task] is NoReport.PENDING or history in self._histories_of([task]))
-        }
-        return sorted(survivors)
+        ]
 
-    def _unlisted_members(self) -> Iterator[tuple[str, str]]:
-        for history, known in self._histories.items():
-            yield from ((history, task) for each in known.values() for task, _ in each.unlisted)
+    def _unlisted_in(self, histories: Iterable[str]) -> dict[str, str]:
+        """Return the unlisted members of some histories, with their addresses."""
+        known = (each for name in histories for each in self._histories.get(name, {}).values())
+        return {task: address for each in known for task, address in each.unlisted}
 
     def _histories_of(self, tasks: Iterable[str]) -> set[str]:
         return {slot.history for _, report in self._connected(tasks) for slot in report.slots}
