@@ -77,6 +77,7 @@ def test_a_death_in_the_last_step_leaves_nobody_behind(program):
         assert [finish(processes[task]) for task in (0, 2)] == [job.undisturbed(STEPS)] * 2
 
 
+@pytest.mark.slow
 def test_a_frozen_rank_is_left_out_and_catches_up_when_it_wakes(program, tmp_path):
     wake = f"os.kill(int(Path({str(tmp_path)!r}, 'pid').read_text()), signal.SIGCONT)"
     freeze = (
@@ -122,6 +123,7 @@ def test_the_last_ranks_save_and_the_job_resumes_on_another_number(program, tmp_
         assert [*map(finish, processes)] == [job.undisturbed(STEPS)] * 2
 
 
+@pytest.mark.slow
 def test_a_rank_that_waits_for_a_majority_saves_on_sigterm(program, tmp_path):
     faults = [[1, 6, "before", KILL], [0, 6, "before", TERM]]
     with ranks(2, program(faults=faults, saves=True)) as processes:
