@@ -110,7 +110,8 @@ class Fleet:
             with contextlib.closing(
                 self._start(self.hosts[0], self._variables, *command)
             ) as status:
-                if name := json.loads(status.stdout.read())["leader"]:
+                # It prints nothing if a busy host was too slow to answer.
+                if name := json.loads(status.stdout.read() or "{}").get("leader"):
                     return int(name.rpartition(":")[2])
         raise Violation("a whole cluster has no leader")
 

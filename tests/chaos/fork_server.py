@@ -91,6 +91,7 @@ def main():
     with open(f"/run/netns/{host}") as namespace:
         if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), _CLONE_NEWNET):
             raise OSError(ctypes.get_errno(), f"cannot enter {host}")
+    os.setsid()  # As a launcher's ranks do. Linux shares the processor out by session.
     os.environ.update(variables)
     runpy.run_module(sys.argv[0], run_name="__main__")
 
