@@ -22,7 +22,7 @@ from ringleader.cluster.membership.leader_service import LeaderService
 from ringleader.cluster.membership.lease_voter import LeaseVoter
 from ringleader.cluster.membership.member import Slot
 from ringleader.cluster.membership.member_service import MemberService
-from ringleader.cluster.membership.messages import Membership
+from ringleader.cluster.membership.messages import IN_INIT, Membership
 from ringleader.cluster.membership.restarts import Restarts
 from ringleader.cluster.rpc import channels, loop
 from ringleader.cluster.rpc.cluster_client import (
@@ -176,13 +176,13 @@ class ControlPlane:
     async def join(
         self, slot: Slot, min_size: int, lost: Iterable[str], patience: Deadline, deadline: Deadline
     ) -> Membership:
-        """Have the leader put a slot in its next group. A `min_size` of 0 is for `init`.
+        """Have the leader put a slot in its next group. `min_size` may be `IN_INIT`.
 
         `lost` are the tasks that broke its last group. After `patience` it would evict the late.
         """
-        if self._launcher and min_size:
+        if self._launcher and min_size != IN_INIT:
             min_size = max(min_size, self._launcher.min_size)
-        if slot.history and not min_size:
+        if slot.history and min_size == IN_INIT:
             await self._tell_launcher(EnterRequest())
         self._probe(set(lost) - {self.identity.task})
         requesting = asyncio.create_task(self.member_service.request(slot, min_size, patience))
@@ -207,10 +207,17 @@ class ControlPlane:
         await self._tell_launcher(EnterRequest(history=membership.history, epoch=membership.epoch))
         return membership
 
-    async def leave(self, slot: Slot, has_job_failed: bool) -> None:
+    async def leave(self, slot: Slot, has_job_failed: bool, is_unfinished: bool) -> None:
         """Give a slot up for good. If the job has failed, a launcher is to restart nothing."""
         self.member_service.leave(slot)
-        await self._tell_launcher(EnterRequest(closed=True, has_job_failed=has_job_failed))
+        request = EnterRequest(
+            closed=True, has_job_failed=has_job_failed, is_unfinished=is_unfinished
+        )
+        await self._tell_launcher(request)
+        # A launcher that has lost its own ranks leads the rest, and learns only so how they ended.
+        if self._announcer and slot.history and (leader := self._elector.leader):
+            method = supervision.SERVICE.methods_by_name["Enter"]
+            await self.cluster_client.query(self.peer(leader), method, request, ASK_SECONDS)
 
     async def _tell_launcher(self, request: EnterRequest) -> None:
         if launcher := self._launcher:

@@ -35,7 +35,12 @@ def up(workers: int) -> None:
         tempfile.NamedTemporaryFile("w", prefix="ringleader-", suffix=".token") as token_file,
     ):
         addresses = [cluster.spec.address(task) for task in cluster.spec.tasks]
-        lines = [f"{len(addresses)} workers are up. Ctrl-C stops them.", ""]
+        lines = [
+            f"{len(addresses)} workers are up. Ctrl-C stops them."
+            if addresses[1:]
+            else "1 worker is up. Ctrl-C stops it.",
+            "",
+        ]
         for task, address, pid in zip(cluster.spec.tasks, addresses, cluster.pids, strict=True):
             lines.append(f"  {task}  {address}  pid {pid}")
         lines += ["", "To connect from another terminal:", ""]
@@ -46,10 +51,8 @@ def up(workers: int) -> None:
             print(cluster.token, file=token_file, flush=True)
             path = shlex.quote(os.path.abspath(token_file.name))
             lines.append(f"  export RINGLEADER_TOKEN=$(cat {path})")
-        lines.append(f"  ringleader status {addresses[0]}")
-        lines.append(
-            f"""  python -c 'import ringleader as rl; print(rl.connect("{addresses[0]}").tasks)'"""
-        )
+        program = f'import ringleader as rl; print(rl.connect("{addresses[0]}").tasks)'
+        lines += [f"  ringleader status {addresses[0]}", f"  python -c '{program}'"]
         signal.signal(signal.SIGTSTP, lambda *_: cluster._suspend())
         # A blocked standard output must not keep us from noticing a signal.
         writer = StreamWriter(

@@ -71,13 +71,17 @@ def run(
     checkpoint_every = _within(1, math.inf, checkpoint_every, "checkpoint_every")
     if checkpoint is not None and not isinstance(checkpoint, Checkpoint):
         raise InvalidTypeError(f"checkpoint must be an rl.Checkpoint, not {quoted(checkpoint)}")
-    job = _Job(init(**options), trainer, steps, min_size, checkpoint, checkpoint_every)
+    world = init(**options)
+    participant = world._lifetime.participant
+    job = _Job(world, trainer, steps, min_size, checkpoint, checkpoint_every)
     with contextlib.ExitStack() as after:
         after.push(job.close)
         if threading.current_thread() is threading.main_thread():
             own_handler = signal.signal(signal.SIGTERM, job.note_sigterm)
             after.callback(signal.signal, signal.SIGTERM, own_handler or signal.SIG_DFL)
+        participant.is_unfinished = True
         is_finished = job.run()
+        participant.is_unfinished = not is_finished
     if job.has_sigterm and callable(own_handler):
         own_handler(signal.SIGTERM, None)
     if not is_finished:

@@ -7,10 +7,11 @@ in the history until it closes its group. The leader has a stream open to every 
 
 One regroup, after C has died in a group of A, B and C:
 
-1. On A and B, `Participant.form` calls `ControlPlane.join`, and that `MemberState.request`. The
-   slot leaves its group, and a `MemberReport` tells the leader that it requests the next.
-2. The leader's stream to C is refused, so C is dead. Were C only slow, the leader would wait,
-   until a majority of the other members had *timed out*, which takes `evict=True`.
+1. On A and B, `Participant.form` calls `ControlPlane.join`, which calls `MemberService.request`.
+   The slot leaves its group, and a `MemberReport` tells the leader that it requests the next.
+2. The leader's stream to C ends and its redial is refused, so C is dead. If C had stopped
+   answering pings it would be evicted. If it were only slow the leader would wait, unless with
+   `evict=True` a majority of the other members had *timed out*.
 3. `LeaderState.decide` gets the members A and B from `MembershipChange`, and sends PROPOSE.
 4. Each task stores the proposal and reports its id. A and B also reserve their slots for it.
 5. Once A, B and a majority of the voters have accepted, the leader sends COMMIT. If a member
@@ -36,7 +37,8 @@ certainly dead. A membership that it then misses is known to no living, listed t
 An *unlisted* task is one that came by RINGLEADER_JOIN. It is a member like any other, except that
 it neither votes nor leads, and that no leader heeds the memberships that it stores. The leader
 learns of it from its `announcer`, or from a membership, which carries its address. Every group has
-a listed member, so none runs on while all the listed tasks are in `init`.
+a listed member, so none runs on while all the listed tasks are in `init`. Only if a launcher has
+retired them all, so that none will come again, may the unlisted tasks go on alone.
 
 A *move* is a listed task's new address, which `restarts` makes. Its old process may still be alive,
 and vote. So the leader counts a task only once it knows of every move: by rule 2, every majority

@@ -1,5 +1,6 @@
 """A `Plan` is what a lane needs to know of one kind of call, and a `Part` holds a call's arrays."""
 
+import dataclasses
 import functools
 import hashlib
 from collections.abc import Sequence
@@ -14,7 +15,7 @@ from ringleader.core.dtypes import Array, DType
 FROM_ROOT = 1  # Only the root sends, so only it knows the dtype and the shape.
 TO_ROOT = 2  # Only the root receives.
 SPLITS = 4  # Each receiver gets its own share of the rows, rather than all of them.
-FOLDS = 8  # The blocks are reduced to one.
+REDUCES = 8  # The blocks are reduced to one.
 STACKS = 16  # A whole input counts as one row.
 PREFIX = 32  # A rank receives from itself and the ranks before it,
 EXCLUSIVE = 64  # or from those before it alone.
@@ -24,7 +25,7 @@ REJECTS = 256  # This rank cannot make the call, and joins the header exchange t
 OF_MESSAGE, OF_OBJECT = 512, 1024
 
 
-class Choice(NamedTuple):
+class CompiledVariant(NamedTuple):
     """A compiled schedule, for calls whose largest block has up to `max_block_bytes`."""
 
     max_block_bytes: int
@@ -33,6 +34,7 @@ class Choice(NamedTuple):
     in_place_code: bytes | None = None
 
 
+@dataclasses.dataclass(eq=False)
 class Plan:
     """One kind of call on one dtype, at any shape.
 
@@ -41,27 +43,19 @@ class Plan:
     runs.
     """
 
-    def __init__(
-        self,
-        signature: bytes,
-        flags: int,
-        dtype: DType | None,
-        *,
-        root: int = 0,
-        reduction: Reduction | None = None,
-        inline_bytes: int = 0,
-        choices: Sequence[Choice] = (),
-    ) -> None:
-        self.signature = signature
-        self.digest = int.from_bytes(hashlib.sha256(signature).digest()[:8], "little")
-        self.flags = flags
-        self.dtype = dtype
-        self.dtype_name = b"" if dtype is None else dtype_names.encode(dtype)
-        self.root = root
-        self.reduction = reduction
-        self.identity = reduction.identity() if reduction and flags & EXCLUSIVE else b""
-        self.inline_bytes = inline_bytes
-        self.choices = tuple(choices)
+    signature: bytes
+    flags: int
+    dtype: DType | None
+    root: int = 0
+    reduction: Reduction | None = None
+    inline_bytes: int = 0
+    choices: Sequence[CompiledVariant] = ()
+
+    def __post_init__(self) -> None:
+        self.digest = int.from_bytes(hashlib.sha256(self.signature).digest()[:8], "little")
+        self.dtype_name = b"" if self.dtype is None else dtype_names.encode(self.dtype)
+        reduction = self.reduction
+        self.identity = reduction.identity() if reduction and self.flags & EXCLUSIVE else b""
 
     @functools.cached_property
     def native(self) -> Any:
@@ -69,7 +63,7 @@ class Plan:
         core, reduction = native_core.native, self.reduction
         return core.Plan(
             *(self.signature, self.digest, self.flags, self.root, self.dtype, self.dtype_name),
-            *(self.inline_bytes, self.choices),
+            *(self.inline_bytes, tuple(self.choices)),
             core.find_kernel(self.dtype_name.decode(), reduction.op) if reduction else -1,
             reduction.reduce_raw if reduction else None,
             reduction.wide.itemsize if reduction else 1,

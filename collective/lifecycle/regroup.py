@@ -1,7 +1,8 @@
 """Replaces a group by the next one of its job.
 
 The old group and its splits are left first, so that no task is in two groups. Then the
-`Participant` asks the leader for a place in the next, and waits until that has formed.
+`Participant` marks its slot as requesting. The leader sees that on the stream that it holds open to
+every task, and forms the next group.
 """
 
 from ringleader.cluster.rpc import loop
@@ -36,8 +37,9 @@ def regroup(old: Lifetime, min_size: int, deadline: Deadline, evict: bool) -> Li
         communicator, participant = old.communicator, old.participant
         failure = old.failure
         _leave(old, deadline)
+        # Forming is call 0, so this asks whether the program has made a call of its own.
         if communicator.lane.last_success or communicator.mailbox.lane.submissions:
-            participant.is_joiner = False
+            participant.has_job_state = True
         new = Lifetime(*participant.form(min_size, failure, deadline, evict), participant)
         old.is_replaced = True
         writers.note_regroup()
@@ -64,7 +66,7 @@ def _leave(group: Lifetime, deadline: Deadline) -> None:
 
     loop.enforce(deadline, left := started_future(), give_up)
     try:
-        group.finish_calls()
+        group.finish_and_disconnect()
         # A split that is closing may finish forming another.
         while splits := [*group.splits]:
             for split in splits:

@@ -72,6 +72,8 @@ class Job(Cluster):
         ranks = [self.ranks.get(name) for name in names]
         if not all(rank and rank.running for rank in ranks):
             return False
+        if len(ranks[0].slot.current.members) != len(ranks):
+            return False
         return len({rank.slot.current.id for rank in ranks}) == 1 and not any(
             self._is_out(member, ranks[0].slot.current) for member in ranks[0].slot.current.members
         )
@@ -207,7 +209,7 @@ class Job(Cluster):
     def on_receive(self, process, message):
         self._holders[message.membership.id].add(process.member.task)
 
-    def on_leave(self, member, membership):
+    def on_release(self, member, membership):
         self._left[membership.id].add(member)
 
     def _is_alive(self, member):

@@ -111,7 +111,7 @@ static bool lock_and_submit(lane *self, request *r) {
 PyObject *lane_start(lane *self, request *r) {
     if (!lock_and_submit(self, r)) return NULL;
     /* Send a small call's first frames now, so that peers need not wait for the progress thread. */
-    if (self->failure || !(r->outcome || r->is_large)) lane_advance(self);
+    if (self->failure || !(r->outcome || r->is_streaming)) lane_advance(self);
     lane_leave(self);
     return Py_NewRef(r);
 }
@@ -237,11 +237,6 @@ static PyObject *Lane_pending(lane *self, PyObject *argument) {
         if (PyList_Append(requests, (PyObject *)ITEM(at, request, in_lane)) < 0) Py_CLEAR(requests);
     lane_unlock(self);
     return requests;
-}
-
-static PyObject *Lane_next_finished(lane *self, PyObject *unused) {
-    request *r = lane_next_finished(self);
-    return r ? (PyObject *)r : Py_NewRef(Py_None);
 }
 
 PyObject *list_ranks(const lane *self, const bool *marks) {

@@ -13,19 +13,21 @@ import pytest
 import ringleader as rl
 from ringleader.cluster.bootstrap.rendezvous_service import RendezvousService
 from ringleader.cluster.bootstrap.rendezvous_spec import RendezvousSpec
+from ringleader.cluster.config.address import Address
 from ringleader.cluster.config.settings import Settings
 from ringleader.cluster.rpc import handshake, loop
 from ringleader.cluster.rpc.handshake import Identity
 from ringleader.launch.job.addressing import JobAddresses
+from ringleader.launch.job.hosts import Hosts
 from ringleader.launch.job.supervisor import Supervisor
 from tests.harness.certificates import Authority
-from tests.harness.processes import servers
+from tests.harness.processes import addresses, servers
 from tests.harness.waiting import PATIENCE
 
 TOKEN = "sécret token"
 SCHEMAS = [
     importlib.import_module(f"ringleader.proto.{path.stem}_pb2")
-    for path in sorted(Path(__file__).parents[2].glob("proto/*.proto"))
+    for path in sorted(Path(__file__).parents[3].glob("proto/*.proto"))
 ]
 METHODS = {
     f"/{service.full_name}/{method.name}": service.name
@@ -52,9 +54,19 @@ def hosts(address):
         return RendezvousService(rendezvous_spec, "127.0.0.1", Settings(token=TOKEN))
 
     service = loop.run(receive())
-    supervisor = Supervisor(JobAddresses(["127.0.0.1:1"], None, ""), 1, elects=True)
-    yield {"Rendezvous": f"127.0.0.1:{service.port}", "Supervisor": supervisor.info.address}
-    supervisor.close()
+    with addresses(3) as [rank, *spare], pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RINGLEADER_TOKEN", TOKEN)
+        job = JobAddresses([rank], None, TOKEN, [*map(Address.parse, spare)])
+        supervisor = Supervisor(job.server_def, 1, elects=True)
+        launcher = Hosts(job, 1, is_elastic=True)
+        patch.undo()
+        yield {
+            "Rendezvous": f"127.0.0.1:{service.port}",
+            "Supervisor": supervisor.info.address,
+            "Launcher": spare[1],
+        }
+        launcher.close()
+        supervisor.close()
     loop.run(service.stop())
 
 
@@ -106,7 +118,9 @@ def test_another_release_is_admitted_if_it_shares_a_version(address, oldest, new
     assert admitted or (f"'{newest}'" in details and "this worker speaks version 2" in details)
 
 
-@pytest.mark.parametrize("method", [m for m in METHODS if not re.search("Rendez|Superv", m)])
+@pytest.mark.parametrize(
+    "method", [m for m in METHODS if not re.search("Rendez|Superv|Launcher", m)]
+)
 @pytest.mark.parametrize(
     ("metadata", "code", "reason"),
     [
