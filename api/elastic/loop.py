@@ -229,7 +229,7 @@ class _Job:
         participant, saver = world._lifetime.participant, self._saver if world.rank == 0 else None
         # The last rank 0 may have died before it had saved, so begin with the save that was due.
         due = trainer.revision.steps // every * every or every
-        first, mesh = trainer.revision.steps, world._member.mesh
+        first, mesh = trainer.revision.steps, world._lifetime.communicator.mesh
         while True:
             number, _, has_stopped = trainer.revision
             # One step in each group at least, or a joiner that keeps failing would stall the job.
