@@ -75,7 +75,7 @@ def add_up(way, world, number, strike):
 
 def main(folder, faults=(), size_at=None, way="all_reduce", **options):
     def strike(world, number, when):
-        task = int(os.environ["RINGLEADER_TASK"])
+        task = int(os.environ.get("RINGLEADER_TASK") or os.environ.get("RANK", -1))
         for index, (*place, statement) in enumerate(faults):
             if place == [task, number, when]:
                 with contextlib.suppress(FileExistsError):
