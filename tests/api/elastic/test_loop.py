@@ -215,6 +215,7 @@ def test_the_programs_own_handler_hears_of_a_sigterm_in_the_last_step():
         signal.signal(signal.SIGTERM, before)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("count", "faults"),
     [
