@@ -77,6 +77,7 @@ def test_a_death_in_the_last_step_leaves_nobody_behind(program):
         assert [finish(processes[task]) for task in (0, 2)] == [job.undisturbed(STEPS)] * 2
 
 
+@pytest.mark.slow
 def test_a_frozen_rank_is_left_out_and_catches_up_when_it_wakes(program, tmp_path):
     wake = f"os.kill(int(Path({str(tmp_path)!r}, 'pid').read_text()), signal.SIGCONT)"
     freeze = (
@@ -122,6 +123,7 @@ def test_the_last_ranks_save_and_the_job_resumes_on_another_number(program, tmp_
         assert [*map(finish, processes)] == [job.undisturbed(STEPS)] * 2
 
 
+@pytest.mark.slow
 def test_a_rank_that_waits_for_a_majority_saves_on_sigterm(program, tmp_path):
     faults = [[1, 6, "before", KILL], [0, 6, "before", TERM]]
     with ranks(2, program(faults=faults, saves=True)) as processes:
@@ -137,6 +139,83 @@ def test_the_next_rank_0_makes_the_save_that_a_dead_one_missed(program, tmp_path
     assert rl.Checkpoint(tmp_path / "run").steps() == [10, STEPS]
 
 
+def assert_outlived(processes, victim):
+    others = [process for task, process in enumerate(processes) if task != victim]
+    assert [*map(finish, others)] == [job.undisturbed(STEPS)] * len(others)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", [KILL, TERM], ids=["kill", "term"])
+@pytest.mark.parametrize(
+    ("task", "point"), [(0, "report"), (0, "send"), (1, "receive"), (0, "save"), (1, "barrier")]
+)
+def test_it_outlives_a_rank_that_goes_between_steps(program, tmp_path, task, point, fault):
+    with ranks(3, program(faults=[[task, None, point, fault]], saves=True)) as processes:
+        assert_outlived(processes, task)
+        assert processes[task].wait(PATIENCE) in (0, -signal.SIGKILL, 128 + signal.SIGTERM)
+    assert (tmp_path / "fault-0").exists()
+    assert rl.Checkpoint(tmp_path / "run").steps()[-1] == STEPS
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", [KILL, TERM], ids=["kill", "term"])
+@pytest.mark.parametrize("way", ["split", "async", "messages", "alone"])
+def test_a_step_may_make_any_calls_or_none(program, way, fault):
+    faults = [[0, 5, "after" if way == "alone" else "inside", fault]]
+    with ranks(3, program(faults=faults, way=way)) as processes:
+        assert_outlived(processes, 0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("way", ["split", "async", "messages", "alone"])
+def test_an_exception_reaches_ranks_that_make_any_calls_or_none(program, way):
+    faults = [[1, 5, "after" if way == "alone" else "inside", "raise KeyError('no such row')"]]
+    with ranks(3, program(faults=faults, way=way, steps=10**9)) as processes:
+        for process in processes:
+            assert "KeyError: 'no such row'" in process.communicate(timeout=PATIENCE)[1]
+
+
+@pytest.mark.slow
+def test_a_rank_whose_last_call_fails_does_not_wait_long_for_those_that_finished(program):
+    last = "rl.Group.barrier = lambda *_, **__: {}"
+    fails = last.format("exec('raise rl.errors.PeerLostError(str())')")
+    faults = [[0, 9, "after", fails], [1, 9, "after", last.format(None)]]
+    with ranks(2, program(faults=faults, saves=True)) as processes:
+        assert_outlived(processes, None)
+
+
+@pytest.mark.slow
+def test_the_job_outlives_a_preempted_rank_that_gave_up_waiting_for_it(program):
+    # Rank 1 goes on only once rank 0 has left by itself.
+    saved = "while not options['checkpoint'].steps(): time.sleep(0.01)"
+    faults = [[0, 6, "before", TERM], [1, 6, "after", saved]]
+    with ranks(3, program(faults=faults, saves=True)) as processes:
+        assert_outlived(processes, 0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [STEPS - 2, STEPS - 1])
+def test_a_rank_that_restarts_at_the_very_end_does_not_hold_the_job_up(program, number):
+    command = program(faults=[[1, number, "after", KILL]])
+    launcher = cli("run", "-n", 3, "--min-size", 2, "--max-restarts", 1, *command)
+    assert set(results(launcher)) == {job.undisturbed(STEPS)}
+
+
+def test_the_programs_own_handler_hears_of_a_sigterm_in_the_last_step():
+    heard = []
+
+    def step(world, state, number):
+        signal.raise_signal(signal.SIGTERM)
+        return [len(heard)]
+
+    before = signal.signal(signal.SIGTERM, lambda *_: heard.append(True))
+    try:
+        assert (rl.run_elastic(step, [], steps=1), heard) == ([0], [True])
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("count", "faults"),
     [
@@ -151,3 +230,14 @@ def test_the_next_rank_0_makes_the_save_that_a_dead_one_missed(program, tmp_path
 def test_a_rank_that_hangs_is_evicted(program, count, faults):
     with ranks(count, program(faults=faults, timeout=5)) as processes:
         assert [*map(finish, processes[1:3])] == [job.undisturbed(STEPS)] * 2
+
+
+@pytest.mark.slow
+def test_a_rank_that_asks_to_join_in_the_last_step_gets_the_last_state(program):
+    asked = "while not world._lifetime.participant.has_join_requests: time.sleep(0.01)"
+    faults = [
+        [1, STEPS - 1, "before", KILL],
+        *([task, STEPS - 1, "after", asked] for task in (0, 2)),
+    ]
+    launcher = cli("run", "-n", 3, "--min-size", 2, "--max-restarts", 1, *program(faults=faults))
+    assert results(launcher) == [job.undisturbed(STEPS)] * 3
