@@ -44,12 +44,12 @@ test-large: $(VENV)/extra-test bytecode
 test-ecosystem: $(VENV)/extra-test bytecode
 	$(BIN)/python -m tests.ecosystem $(ARGS)
 
-## Groups, partitions and host names across network namespaces (root, iproute2, nftables)
-test-hosts: $(VENV)/extra-test bytecode
+## Groups, partitions and host names across network namespaces (root, iproute2, nftables; installs torch)
+test-hosts: $(VENV)/extra-test $(VENV)/extra-bench bytecode
 	$(BIN)/pytest -m root $(ARGS)
 
-## Five real ranks through 200 kills, freezes and partitions (root, iproute2, nftables)
-chaos: $(VENV)/extra-test bytecode
+## Five real ranks through 1,000 faults in training and 200 in collectives (as test-hosts)
+chaos: $(VENV)/extra-test $(VENV)/extra-bench bytecode
 	$(BIN)/python -m tests.chaos $(ARGS)
 
 ## A million mutated inputs through each of our parsers
@@ -62,7 +62,7 @@ simulate: $(VENV)/extra-test
 
 ## torchrun, mpirun, Hydra and the torch backend (installs torch, Open MPI and MPICH)
 test-peers: $(VENV)/extra-test $(VENV)/extra-bench build/mpich/installed
-	$(BIN)/pytest -m peers $(ARGS)
+	$(BIN)/pytest -m 'peers and not root' $(ARGS)
 
 ## The manifests and the Lease against a real kube-apiserver and etcd (micromamba)
 test-apiserver: $(VENV)/extra-test $(VENV)/extra-kubernetes build/control-plane/installed

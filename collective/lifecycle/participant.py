@@ -192,7 +192,9 @@ class Participant:
         spec = GroupSpec(membership.id, f"epoch {membership.epoch}", peers, membership.epoch)
         communicator = create_communicator(self._plane, spec, rank, self._timeout, self._ordered)
         try:
-            self._interrupt = lambda: communicator.mesh.abort("gave up on the regroup")
+            # To the others this is a loss, which they can regroup after. An abort would end them.
+            gave_up = PeerLostError(f"rank {rank} gave up on the regroup", tasks=[me.task])
+            self._interrupt = lambda: communicator.mesh.fail(gave_up)
             # The others have the membership too, so a late one is worth a moment past the deadline.
             bootstrap(communicator, round(max(deadline.remaining, 1.0), 3))
         except BaseException:
