@@ -12,7 +12,8 @@ How that stream ends says what became of the peer:
    when we first dial it for messages may just have finished, so it counts as departed. If it
    crashed, its neighbours will say so.
 
-A closed link or a missed deadline is only a symptom, so it too waits for a better explanation.
+A closed link or a missed deadline is only a symptom, so it too waits for a better explanation. But
+once a call has failed on a rank whose streams have all ended with no GoAway, none can come.
 """
 
 import collections
@@ -117,6 +118,8 @@ class MeshState:
         self._dialled: set[Dial] = set()
         # For each rank, how many streams may yet produce a link.
         self._negotiating: collections.Counter[int] = collections.Counter()
+        # For each rank, how many streams have yet to be reported to `stream_ended`.
+        self._streams: collections.Counter[int] = collections.Counter()
         # The ranks that are waiting for us to dial them for messages.
         self._callers: set[int] = set()
         # For each rank that has departed, when to stop expecting a link from it.
@@ -153,6 +156,7 @@ class MeshState:
             self._callers.discard(rank)
         elif purpose != Hello.WATCH:
             # A gRPC server is patient with callers, so only our own dial notices a freeze in time.
+            self._streams[rank] += link is not None
             watch = [] if link is None else self._dial(Hello.WATCH, rank)
             return watch + self.negotiated(purpose, rank, link)
         return []
@@ -169,11 +173,12 @@ class MeshState:
 
     def stream_ended(self, rank: int, end: GoAway | RingleaderError, now: float) -> list[Action]:
         """A stream that we dialled, or that has a link, has ended."""
+        self._streams[rank] -= 1
         if self._goaway is not None:
             return []
         if isinstance(end, RingleaderError):
             self._suspicions.append(_Suspicion(now + GRACE, end, rank, is_fatal=False))
-            return []
+            return self._skip_grace(rank)
         if end.HasField("calls"):
             return self._depart(rank, end, now)
         cause = decode_error(end.error)
@@ -200,7 +205,7 @@ class MeshState:
             return self.fail(self._postponed or self.departed[rank])
         lost = self._peers[rank].lost()
         self._suspicions.append(_Suspicion(now + _CLOSED_LINK_TIMEOUT, lost, rank))
-        return []
+        return self._skip_grace(rank)
 
     def timed_out(self, call: Diagnose, now: float) -> list[Action]:
         """A call has run out of time."""
@@ -258,7 +263,14 @@ class MeshState:
             return []
         self._dialled.add(dial)
         self._negotiating[rank] += 1
+        self._streams[rank] += 1
         return [dial]
+
+    def _skip_grace(self, rank: int) -> list[Action]:
+        """Break the group now if a rank is lost and a call has failed for it."""
+        # Its link has been read to the end, so nothing is on its way. An earlier loss still wins.
+        due = {each.is_fatal: each.due for each in self._suspicions if each.rank == rank}
+        return self.tick(due[False]) if len(due) == 2 and not self._streams[rank] else []
 
     def _is_lost(self, rank: int, error: RingleaderError) -> bool:
         """Whether a stream that ended with no GoAway breaks the group."""

@@ -55,3 +55,16 @@ def test_a_rank_that_cannot_be_dialled_is_lost_once_it_waits_for_us():
     assert state.accepted(Hello.CALL_BACK, 1) == [Dial(Hello.MESSAGES, 1)]
     fail_to_dial(1)
     assert state.failure.tasks == ["task1"]
+
+
+@pytest.mark.parametrize("last_words", [None, GoAway(error=encode_error(AbortedError("why")))])
+def test_a_closed_link_waits_for_the_last_stream_to_its_rank_and_no_longer(last_words):
+    state = MeshState(0, PEERS)
+    for purpose in (Hello.COLLECTIVE, Hello.MESSAGES):
+        state.need_link(purpose, 1)
+        state.negotiated(purpose, 1, object())
+    state.link_closed(1, 0)
+    state.stream_ended(1, lost := PEERS[1].lost(), 0)
+    assert not state.failure
+    state.stream_ended(1, last_words or lost, 0)
+    assert str(state.failure) == ("why" if last_words else str(lost))
