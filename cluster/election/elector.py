@@ -7,7 +7,8 @@ from typing import Protocol
 class LeaderElector(Protocol):
     """Lets at most one task lead at any moment. Use it on the event loop.
 
-    Each kind takes an `on_change`, which it calls whenever a property may have changed.
+    Each kind takes an `on_change`, which it calls whenever a property may have changed. If a task
+    loses the lead and regains it, either `term` changes or `on_change` is called in between.
     """
 
     @property
@@ -16,7 +17,7 @@ class LeaderElector(Protocol):
 
     @property
     def term(self) -> int:
-        """A number that changes if a leader loses the lead and regains it."""
+        """The number of the latest election that this task knows of."""
 
     @property
     def voters(self) -> Sequence[str]:

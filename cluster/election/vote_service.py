@@ -13,9 +13,11 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from ringleader.cluster.election.vote import Election, Timing, VoteKind, VoteReply, VoteRequest
+from ringleader.cluster.election.committees import create_election
+from ringleader.cluster.election.vote import VoteKind, VoteReply, VoteRequest
 from ringleader.cluster.rpc import channels, loop
 from ringleader.cluster.rpc.backoff import Backoff
+from ringleader.cluster.rpc.disconnects import Disconnect, classify
 from ringleader.cluster.rpc.handshake import Identity
 from ringleader.cluster.server_def import ServerDef
 from ringleader.core.deadline import Deadline
@@ -32,6 +34,8 @@ _METHOD = SERVICE.methods_by_name["RequestVote"]
 # A reply to any earlier request than these would come too late to count.
 _MAX_UNANSWERED = 4
 _RESIGNATION_SECONDS = 0.2
+# How long a voter whose leader has hung up looks for proof that it is dead.
+_PROBE_SECONDS = 1.0
 
 _log = logging.getLogger(__name__)
 
@@ -73,7 +77,10 @@ class _VoterStream:
                     self._next = None
                     self._unanswered.append(request)
                     message = cluster_pb2.VoteRequest(
-                        kind=request.kind.name, term=request.term, incarnation=request.incarnation
+                        kind=request.kind.name,
+                        term=request.term,
+                        incarnation=request.incarnation,
+                        in_committee=request.in_committee,
                     )
                     await call.write(message)
                 await self._work.wait()
@@ -93,17 +100,15 @@ class VoteElector:
         self.voters = server_def.cluster.tasks
         self.retired: frozenset[str] = frozenset()
         self._me = server_def.task
-        self._election = Election(
-            self._me,
-            self.voters,
-            server_def.group_leader,
-            Timing.among(len(self.voters)),
-            time.monotonic(),
-            random.Random(),
+        self._election = create_election(
+            self._me, self.voters, server_def.group_leader, time.monotonic(), random.Random()
         )
         self._connect = connect
         self._on_change = on_change
-        self._streams: dict[str, _VoterStream] = {}
+        # By voter and `VoteRequest.in_committee`.
+        self._streams: dict[tuple[str, bool], _VoterStream] = {}
+        self._dialling = asyncio.Lock()
+        self._probes: set[asyncio.Task[None]] = set()
         self._problems: dict[str, str] = {}
         self._backoffs: dict[str, Backoff] = {}
         self._timer = asyncio.get_running_loop().call_later(0, self._tick)
@@ -116,28 +121,30 @@ class VoteElector:
 
     @property
     def term(self) -> int:
-        """The number of the latest election that this task knows of."""
+        """See `LeaderElector.term`."""
         return self._election.term
 
     async def serve(self, _: Any, context: channels.Context, sender: Identity) -> None:
         """Serve `Election.RequestVote`."""
         if sender.task == self._me or sender.task not in self.voters:
             raise PermissionDeniedError("only the cluster's other tasks may stand for election")
-        while isinstance(message := await context.read(), cluster_pb2.VoteRequest):
-            if not 0 <= message.kind < len(VoteKind):
-                raise InvalidArgumentError(f"there is no vote request of kind {message.kind}")
-            kind, incarnation = VoteKind(message.kind), message.incarnation
-            request = VoteRequest(kind, sender.task, self._me, message.term, 0.0, incarnation)
-            reply = self._election.on_request(request, time.monotonic())
-            self._send(())
-            await context.write(cluster_pb2.VoteReply(**reply._asdict()))
+        request = None
+        try:
+            while isinstance(message := await context.read(), cluster_pb2.VoteRequest):
+                request = _decode(message, sender.task, self._me)
+                reply = self._on_request(request)
+                await context.write(cluster_pb2.VoteReply(**reply._asdict()))
+        finally:
+            if request and not self._closed:
+                self._probes.add(probe := loop.spawn(self._probe(request)))
+                probe.add_done_callback(self._probes.discard)
 
     async def resign(self) -> None:
         """See `LeaderElector.resign`."""
         deadline = Deadline(_RESIGNATION_SECONDS)
         self._send(requests := self._election.resign(time.monotonic()))
         while requests and not deadline.expired:
-            if all(s.is_idle for v, s in self._streams.items() if v not in self._backoffs):
+            if all(s.is_idle for (v, _), s in self._streams.items() if v not in self._backoffs):
                 break
             await asyncio.sleep(0.002)
 
@@ -145,7 +152,9 @@ class VoteElector:
         """See `LeaderElector.close`."""
         self._closed = True
         self._timer.cancel()
-        await loop.cancel(*(stream.task for stream in self._streams.values()))
+        # The port is about to refuse connections, which will free the voters.
+        self._election.resign(time.monotonic())
+        await loop.cancel(*self._probes, *(stream.task for stream in self._streams.values()))
 
     def _tick(self) -> None:
         requests = self._election.tick(time.monotonic())
@@ -164,26 +173,55 @@ class VoteElector:
             self._set_timer()
         self._on_change()
         for request in requests:
-            if (voter := request.voter) not in self._streams:
-                self._streams[voter] = _VoterStream(loop.spawn(self._run_stream(voter)))
-            self._streams[voter].send(request)
+            if (key := (request.voter, request.in_committee)) not in self._streams:
+                self._streams[key] = _VoterStream(loop.spawn(self._run_stream(key)))
+            self._streams[key].send(request)
 
-    async def _run_stream(self, voter: str) -> None:
+    async def _probe(self, last: VoteRequest) -> None:
+        """Take it as a resignation if the sender's port refuses a connection.
+
+        A task listens for as long as it may lead, so that proves its death. A stream that ends
+        proves nothing, and a dying process may close its port a moment after its streams.
+        """
+        backoff = Backoff()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_PROBE_SECONDS):
+                while self._election.is_bound_by(last, time.monotonic()):
+                    async with self._connect(last.sender) as channel:
+                        try:
+                            await channel.call(_METHOD).read()
+                        except channels.STREAM_ERRORS as error:
+                            if classify(error) is Disconnect.REFUSED:
+                                self._on_request(last._replace(kind=VoteKind.RESIGN))
+                    await asyncio.sleep(backoff.pause)
+
+    async def _run_stream(self, key: tuple[str, bool]) -> None:
+        voter, _ = key
         try:
+            # One at each turn of the loop, or a thousand handshakes would hold up the heartbeats.
+            async with self._dialling:
+                await asyncio.sleep(0)
             async with self._connect(voter) as channel:
                 try:
-                    await self._streams[voter].run(channel.call(_METHOD), self._on_reply)
+                    await self._streams[key].run(channel.call(_METHOD), self._on_reply)
                 except channels.STREAM_ERRORS as error:
                     self._log_problem(voter, channel.peer.explain(error))
             # Only a leader backs off: a candidate may need this very voter.
             backoff = self._backoffs.setdefault(voter, Backoff())
             await asyncio.sleep(backoff.pause if self.leader == self._me else 0)
         finally:
-            del self._streams[voter]
+            del self._streams[key]
+
+    def _on_request(self, request: VoteRequest) -> VoteReply:
+        reply = self._election.on_request(request, time.monotonic())
+        self._send(())
+        return reply
 
     def _on_reply(self, request: VoteRequest, reply: VoteReply) -> None:
         self._problems.pop(request.voter, None)
         self._backoffs.pop(request.voter, None)
+        # If the lease has run out, that must be seen before this reply renews it.
+        self._on_change()
         self._send(self._election.on_reply(request, reply, time.monotonic()))
 
     def _log_problem(self, voter: str, problem: RingleaderError) -> None:
@@ -192,3 +230,10 @@ class VoteElector:
             # Tasks come and go, but a refusal is a mistake in someone's configuration.
             ordinary = isinstance(problem, UnavailableError)
             _log.log(logging.DEBUG if ordinary else logging.WARNING, "no vote from %s", problem)
+
+
+def _decode(message: cluster_pb2.VoteRequest, sender: str, voter: str) -> VoteRequest:
+    if not 0 <= message.kind < len(VoteKind):
+        raise InvalidArgumentError(f"there is no vote request of kind {message.kind}")
+    kind, incarnation = VoteKind(message.kind), message.incarnation
+    return VoteRequest(kind, sender, voter, message.term, 0.0, incarnation, message.in_committee)

@@ -15,7 +15,7 @@ _sym_db = _symbol_database.Default()
 from ringleader.proto import server_def_pb2 as ringleader_dot_proto_dot_server__def__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1eringleader/proto/cluster.proto\x12\rringleader.v1\x1a!ringleader/proto/server_def.proto\"\x11\n\x0f\x44\x65scribeRequest\"\xbe\x04\n\x0fTaskDescription\x12\x0c\n\x04task\x18\x01 \x01(\t\x12\x13\n\x0bincarnation\x18\x02 \x01(\t\x12\x12\n\ncluster_id\x18\x03 \x01(\t\x12*\n\x07\x63luster\x18\x04 \x01(\x0b\x32\x19.ringleader.v1.ClusterDef\x12\x11\n\tcpu_count\x18\x05 \x01(\r\x12\x0e\n\x06leader\x18\x06 \x01(\t\x12\x0c\n\x04term\x18\x07 \x01(\x04\x12\x12\n\ntransports\x18\x08 \x03(\t\x12\x45\n\x0cwait_reasons\x18\t \x03(\x0b\x32/.ringleader.v1.TaskDescription.WaitReasonsEntry\x12\x16\n\x0eresident_bytes\x18\n \x01(\x04\x12\x0f\n\x07\x63lients\x18\x0b \x01(\r\x12\x0f\n\x07tensors\x18\x0c \x01(\x04\x12\x14\n\x0ctensor_bytes\x18\r \x01(\x04\x12\x12\n\nqueued_ops\x18\x0e \x01(\x04\x12\x18\n\x10no_leader_reason\x18\x0f \x01(\t\x12\x44\n\x0b\x66ilesystems\x18\x10 \x03(\x0b\x32/.ringleader.v1.TaskDescription.FilesystemsEntry\x12\x10\n\x08\x62lockers\x18\x11 \x03(\t\x1a\x32\n\x10WaitReasonsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x32\n\x10\x46ilesystemsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x9a\x01\n\x0bVoteRequest\x12-\n\x04kind\x18\x01 \x01(\x0e\x32\x1f.ringleader.v1.VoteRequest.Kind\x12\x0c\n\x04term\x18\x02 \x01(\x04\x12\x13\n\x0bincarnation\x18\x03 \x01(\x04\"9\n\x04Kind\x12\x0c\n\x08PRE_VOTE\x10\x00\x12\x08\n\x04VOTE\x10\x01\x12\r\n\tHEARTBEAT\x10\x02\x12\n\n\x06RESIGN\x10\x03\"=\n\tVoteReply\x12\x0f\n\x07granted\x18\x01 \x01(\x08\x12\x0c\n\x04term\x18\x02 \x01(\x04\x12\x11\n\trecovered\x18\x03 \x01(\x08\x32U\n\x07\x43luster\x12J\n\x08\x44\x65scribe\x12\x1e.ringleader.v1.DescribeRequest\x1a\x1e.ringleader.v1.TaskDescription2S\n\x08\x45lection\x12G\n\x0bRequestVote\x12\x1a.ringleader.v1.VoteRequest\x1a\x18.ringleader.v1.VoteReply(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1eringleader/proto/cluster.proto\x12\rringleader.v1\x1a!ringleader/proto/server_def.proto\"\x11\n\x0f\x44\x65scribeRequest\"\xbe\x04\n\x0fTaskDescription\x12\x0c\n\x04task\x18\x01 \x01(\t\x12\x13\n\x0bincarnation\x18\x02 \x01(\t\x12\x12\n\ncluster_id\x18\x03 \x01(\t\x12*\n\x07\x63luster\x18\x04 \x01(\x0b\x32\x19.ringleader.v1.ClusterDef\x12\x11\n\tcpu_count\x18\x05 \x01(\r\x12\x0e\n\x06leader\x18\x06 \x01(\t\x12\x0c\n\x04term\x18\x07 \x01(\x04\x12\x12\n\ntransports\x18\x08 \x03(\t\x12\x45\n\x0cwait_reasons\x18\t \x03(\x0b\x32/.ringleader.v1.TaskDescription.WaitReasonsEntry\x12\x16\n\x0eresident_bytes\x18\n \x01(\x04\x12\x0f\n\x07\x63lients\x18\x0b \x01(\r\x12\x0f\n\x07tensors\x18\x0c \x01(\x04\x12\x14\n\x0ctensor_bytes\x18\r \x01(\x04\x12\x12\n\nqueued_ops\x18\x0e \x01(\x04\x12\x18\n\x10no_leader_reason\x18\x0f \x01(\t\x12\x44\n\x0b\x66ilesystems\x18\x10 \x03(\x0b\x32/.ringleader.v1.TaskDescription.FilesystemsEntry\x12\x10\n\x08\x62lockers\x18\x11 \x03(\t\x1a\x32\n\x10WaitReasonsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x32\n\x10\x46ilesystemsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xb0\x01\n\x0bVoteRequest\x12-\n\x04kind\x18\x01 \x01(\x0e\x32\x1f.ringleader.v1.VoteRequest.Kind\x12\x0c\n\x04term\x18\x02 \x01(\x04\x12\x13\n\x0bincarnation\x18\x03 \x01(\x04\x12\x14\n\x0cin_committee\x18\x04 \x01(\x08\"9\n\x04Kind\x12\x0c\n\x08PRE_VOTE\x10\x00\x12\x08\n\x04VOTE\x10\x01\x12\r\n\tHEARTBEAT\x10\x02\x12\n\n\x06RESIGN\x10\x03\"=\n\tVoteReply\x12\x0f\n\x07granted\x18\x01 \x01(\x08\x12\x0c\n\x04term\x18\x02 \x01(\x04\x12\x11\n\trecovered\x18\x03 \x01(\x08\x32U\n\x07\x43luster\x12J\n\x08\x44\x65scribe\x12\x1e.ringleader.v1.DescribeRequest\x1a\x1e.ringleader.v1.TaskDescription2S\n\x08\x45lection\x12G\n\x0bRequestVote\x12\x1a.ringleader.v1.VoteRequest\x1a\x18.ringleader.v1.VoteReply(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,13 +35,13 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_TASKDESCRIPTION_FILESYSTEMSENTRY']._serialized_start=628
   _globals['_TASKDESCRIPTION_FILESYSTEMSENTRY']._serialized_end=678
   _globals['_VOTEREQUEST']._serialized_start=681
-  _globals['_VOTEREQUEST']._serialized_end=835
-  _globals['_VOTEREQUEST_KIND']._serialized_start=778
-  _globals['_VOTEREQUEST_KIND']._serialized_end=835
-  _globals['_VOTEREPLY']._serialized_start=837
-  _globals['_VOTEREPLY']._serialized_end=898
-  _globals['_CLUSTER']._serialized_start=900
-  _globals['_CLUSTER']._serialized_end=985
-  _globals['_ELECTION']._serialized_start=987
-  _globals['_ELECTION']._serialized_end=1070
+  _globals['_VOTEREQUEST']._serialized_end=857
+  _globals['_VOTEREQUEST_KIND']._serialized_start=800
+  _globals['_VOTEREQUEST_KIND']._serialized_end=857
+  _globals['_VOTEREPLY']._serialized_start=859
+  _globals['_VOTEREPLY']._serialized_end=920
+  _globals['_CLUSTER']._serialized_start=922
+  _globals['_CLUSTER']._serialized_end=1007
+  _globals['_ELECTION']._serialized_start=1009
+  _globals['_ELECTION']._serialized_end=1092
 # @@protoc_insertion_point(module_scope)

@@ -64,7 +64,7 @@ class TaskDescription(_message.Message):
     def __init__(self, task: _Optional[str] = ..., incarnation: _Optional[str] = ..., cluster_id: _Optional[str] = ..., cluster: _Optional[_Union[_server_def_pb2.ClusterDef, _Mapping]] = ..., cpu_count: _Optional[int] = ..., leader: _Optional[str] = ..., term: _Optional[int] = ..., transports: _Optional[_Iterable[str]] = ..., wait_reasons: _Optional[_Mapping[str, str]] = ..., resident_bytes: _Optional[int] = ..., clients: _Optional[int] = ..., tensors: _Optional[int] = ..., tensor_bytes: _Optional[int] = ..., queued_ops: _Optional[int] = ..., no_leader_reason: _Optional[str] = ..., filesystems: _Optional[_Mapping[str, str]] = ..., blockers: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class VoteRequest(_message.Message):
-    __slots__ = ("kind", "term", "incarnation")
+    __slots__ = ("kind", "term", "incarnation", "in_committee")
     class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         PRE_VOTE: _ClassVar[VoteRequest.Kind]
@@ -78,10 +78,12 @@ class VoteRequest(_message.Message):
     KIND_FIELD_NUMBER: _ClassVar[int]
     TERM_FIELD_NUMBER: _ClassVar[int]
     INCARNATION_FIELD_NUMBER: _ClassVar[int]
+    IN_COMMITTEE_FIELD_NUMBER: _ClassVar[int]
     kind: VoteRequest.Kind
     term: int
     incarnation: int
-    def __init__(self, kind: _Optional[_Union[VoteRequest.Kind, str]] = ..., term: _Optional[int] = ..., incarnation: _Optional[int] = ...) -> None: ...
+    in_committee: bool
+    def __init__(self, kind: _Optional[_Union[VoteRequest.Kind, str]] = ..., term: _Optional[int] = ..., incarnation: _Optional[int] = ..., in_committee: bool = ...) -> None: ...
 
 class VoteReply(_message.Message):
     __slots__ = ("granted", "term", "recovered")

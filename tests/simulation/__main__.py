@@ -52,11 +52,11 @@ def sweep(name, bug, seeds):
 
 
 def show_scale():
-    sizes = [4, 16, 64, 256]
+    sizes = [4, 16, 64, 256, 1024]
     tables.show(
-        "Simulated seconds, and messages for each member",
-        ["members", "start, s", "messages", "in each heartbeat", "leader killed, s", "messages"],
-        ([str(size), *map(tables.figures, scale.measure(size))] for size in sizes),
+        "Simulated seconds, the leader's share of a core, and messages for each member",
+        ["members", *(field.replace("_", " ") for field in scale.Cost._fields)],
+        ([f"{size:,}", *map(tables.figures, scale.measure(size))] for size in sizes),
     )
 
 

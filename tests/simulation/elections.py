@@ -2,9 +2,11 @@
 
 import heapq
 import itertools
+import math
 import random
 
-from ringleader.cluster.election.vote import Election, Timing
+from ringleader.cluster.election.committees import create_election
+from ringleader.cluster.election.vote import Timing, VoteKind
 
 TIMING = Timing()
 
@@ -12,7 +14,7 @@ TIMING = Timing()
 class Simulation:
     """Checks, whenever a task may have gained the lead, that no other believes that it leads."""
 
-    def __init__(self, seed, size, election_class=Election, log=None):
+    def __init__(self, seed, size, log=None):
         self.rng = random.Random(seed)
         self.names = [f"n{i}" for i in range(size)]
         self.timing = Timing.among(size)
@@ -23,7 +25,9 @@ class Simulation:
         self.loss, self.max_delay = 0.0, 0.01
         self.cut = set()  # Directed pairs that carry nothing.
         self.frozen_until = dict.fromkeys(self.names, 0.0)
-        self._election_class, self._clocks = election_class, {}
+        self._clocks, self._timers = {}, {}
+        # For each task, the latest request to arrive on each of its streams.
+        self._arrived = {}
         self._events, self._order = [], itertools.count()
         self._seed, self._log = seed, log
         self._leading = {}
@@ -35,15 +39,18 @@ class Simulation:
         self.resigned.discard(name)
         self._clocks[name] = self.rng.uniform(0, 1e3), self.rng.uniform(0.95, 1.05)
         rng = random.Random(self.rng.random())
-        election = self._election_class(
-            name, self.names, self.names[0], self.timing, self._clock(name), rng
-        )
+        election = create_election(name, self.names, self.names[0], self._clock(name), rng)
         self.elections[name], self.frozen_until[name] = election, 0.0
-        self._at(self.now, self._tick, name, election)
+        self._arrived[name], self._timers[name] = {}, math.inf
+        self._set_timer(name, election)
 
     def kill(self, name):
+        """End a task's process, which its voters notice unless they are cut off from it."""
         if self.elections.pop(name, None):
             self.note(name, "dies")
+            for request in self._arrived[name].values():
+                when = self.now + self._delay() + self._delay() + self._delay()
+                self._at(when, self._probe, request.voter, request)
 
     def resign(self, name):
         if election := self.elections.get(name):
@@ -142,21 +149,38 @@ class Simulation:
     def _send(self, name, election, requests):
         for request in requests:
             self._transmit(request.sender, request.voter, self._on_request, election, request)
+        self._set_timer(name, election)
         self._check_leader(name)
 
-    def _tick(self, name, election):
-        if self.elections.get(name) is election:
+    def _set_timer(self, name, election):
+        offset, rate = self._clocks[name]
+        when = max((election.wake_at - offset) / rate, self.now) + 1e-4
+        if when < self._timers[name]:
+            self._timers[name] = when
+            self._at(when, self._tick, name, election, when)
+
+    def _tick(self, name, election, when):
+        if self.elections.get(name) is election and self._timers[name] == when:
+            self._timers[name] = math.inf
             self._send(name, election, election.tick(self._clock(name)))
-            wait = min(election.wake_at - self._clock(name), self.timing.unit)
-            self._at(self.now + max(wait, 1e-3), self._tick, name, election)
+
+    def _probe(self, name, last):
+        is_refused = last.sender not in self.elections and (name, last.sender) not in self.cut
+        election = self.elections.get(name)
+        if election and is_refused and election.is_bound_by(last, self._clock(name)):
+            election.on_request(last._replace(kind=VoteKind.RESIGN), self._clock(name))
+            self._send(name, election, [])
 
     def _on_request(self, name, sender, request):
-        if name in self.elections:
-            reply = self.elections[name].on_request(request, self._clock(name))
+        if election := self.elections.get(name):
+            if self.elections.get(request.sender) is sender:
+                self._arrived[request.sender][name, request.in_committee] = request
+            reply = election.on_request(request, self._clock(name))
             self._transmit(name, request.sender, self._on_reply, sender, request, reply)
-            self._check_leader(name)
+            self._send(name, election, [])
 
     def _on_reply(self, name, election, request, reply):
         # A reply comes back on its own call, so it cannot reach a later incarnation of the sender.
         if self.elections.get(name) is election:
+            self._check_leader(name)
             self._send(name, election, election.on_reply(request, reply, self._clock(name)))

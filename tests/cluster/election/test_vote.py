@@ -11,8 +11,8 @@ def settled(seed, size):
     return simulation
 
 
-def storm(seed, election=Election):
-    simulation = Simulation(seed, [1, 2, 3, 3, 4, 5, 5, 7][seed % 8], election)
+def storm(seed):
+    simulation = Simulation(seed, [1, 2, 3, 3, 4, 5, 5, 7][seed % 8])
     simulation.heal()
     for _ in range(30):
         simulation.run(simulation.rng.choice([0.05, 0.3, 1, 2]))
@@ -30,23 +30,22 @@ def test_one_leader_at_most_under_faults_and_one_after_healing(first_seed):
         assert set(simulation.known_leaders().values()) == {leader}, f"seed {seed}"
 
 
-class Forgetful(Election):
-    def __init__(self, *arguments):
-        super().__init__(*arguments)
-        self._recovered_at -= TIMING.promise
+def forgetful(election, *arguments, start=Election.__init__):
+    start(election, *arguments)
+    election._recovered_at -= TIMING.promise
 
 
-class Faithless(Election):
-    def _may_grant(self, request, now):
-        self._promised_until = 0
-        return super()._may_grant(request, now)
+def faithless(election, request, now, may_grant=Election._may_grant):
+    election._promised_until = 0
+    return may_grant(election, request, now)
 
 
-@pytest.mark.parametrize("broken", [Forgetful, Faithless])
-def test_the_simulation_catches_a_broken_rule(broken):
+@pytest.mark.parametrize(("name", "broken"), [("__init__", forgetful), ("_may_grant", faithless)])
+def test_the_simulation_catches_a_broken_rule(monkeypatch, name, broken):
+    monkeypatch.setattr(Election, name, broken)
     with pytest.raises(AssertionError, match="lead at once"):
         for seed in range(400):
-            storm(seed, broken)
+            storm(seed)
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 7])
@@ -58,11 +57,15 @@ def test_a_cold_start_elects_the_preferred_task_without_waiting_out_a_promise(si
 
 
 @pytest.mark.parametrize("size", [3, 4, 5, 9])
-def test_a_dead_leader_is_replaced_within_two_seconds_and_stays_replaced(size):
+@pytest.mark.parametrize(("fault", "limit"), [("kill", 0.6), ("freeze", 2)])
+def test_a_lost_leader_is_replaced_and_stays_replaced(size, fault, limit):
     for seed in range(50):
         simulation = settled(seed, size)
-        simulation.kill("n0")
-        simulation.run(2)
+        if fault == "kill":
+            simulation.kill("n0")
+        else:
+            simulation.freeze("n0", 10)
+        simulation.run(limit)
         (successor,) = simulation.leaders()
         term = simulation.elections[successor].term
         simulation.start("n0")
@@ -114,3 +117,50 @@ def test_a_late_resignation_does_not_free_the_supporters_of_a_restarted_task():
     for request in late:
         simulation.elections[request.voter].on_request(request, simulation._clock(request.voter))
     assert set(simulation.known_leaders().values()) == {"n0"}
+
+
+def load(simulation, longest):
+    """Stall the whole host, and then each task again and again, as a high load does."""
+    rng, first = simulation.rng, simulation.rng.uniform(longest / 2, longest)
+    for name in simulation.names:
+        simulation.freeze(name, first + rng.uniform(0, 0.4))
+    for _ in range(1000):
+        simulation.run(0.03)
+        for name in simulation.names:
+            if simulation.now > simulation.frozen_until[name] + 0.05:
+                simulation.freeze(name, rng.uniform(0, longest))
+    simulation.run(longest + 1)
+
+
+@pytest.mark.parametrize("size", [2, 3, 5, 20])
+@pytest.mark.parametrize("longest", [1.5, 2])
+def test_a_busy_host_keeps_its_leader(size, longest):
+    for seed in range(10):
+        simulation = settled(seed, size)
+        simulation.run(simulation.rng.random())
+        load(simulation, longest)
+        assert set(simulation.known_leaders().values()) == {"n0"}, f"seed {seed}"
+        assert {election.term for election in simulation.elections.values()} == {1}, f"seed {seed}"
+
+
+@pytest.mark.parametrize("seconds", [0.7, 1, 1.3, 5, 600])
+def test_a_host_that_is_suspended_keeps_its_leader(seconds):
+    for seed in range(30):
+        simulation = settled(seed, 4)
+        simulation.run(simulation.rng.random())
+        for name in simulation.names:
+            simulation.freeze(name, seconds + (0.2 if name == "n0" else 0))
+        simulation.run(seconds + 2)
+        assert simulation.leaders() == ["n0"] and simulation.elections["n0"].term == 1
+
+
+def test_patience_spares_no_dead_leader_and_wears_off():
+    simulation = settled(0, 5)
+    load(simulation, 2)
+    simulation.kill("n0")
+    simulation.run(0.6)
+    (successor,) = simulation.leaders()
+    simulation.run(120)
+    simulation.freeze(successor, 10)
+    simulation.run(2)
+    assert simulation.leaders()

@@ -4,6 +4,8 @@ import itertools
 import pytest
 
 import ringleader as rl
+from ringleader.cluster.election.vote import Election, Timing
+from ringleader.cluster.election.vote_service import VoteElector
 from tests.harness.processes import addresses, frozen, servers
 from tests.harness.waiting import eventually
 
@@ -43,3 +45,33 @@ def test_a_killed_or_frozen_leader_is_replaced():
         with frozen(cluster.pids[ctx.tasks.index(second)]):
             third = eventually(lambda: ctx.leader != second and ctx.leader)
         assert ctx.leader == third
+
+
+def test_a_refused_connection_frees_the_voters_of_a_leader_that_never_resigned(monkeypatch):
+    def recovered_at_once(election, *arguments, start=Election.__init__):
+        start(election, *arguments)
+        election._recovered_at = 0
+
+    async def say_nothing(elector):
+        pass
+
+    monkeypatch.setattr(Timing, "promise", 1e6)
+    monkeypatch.setattr(Election, "__init__", recovered_at_once)
+    monkeypatch.setattr(VoteElector, "resign", say_nothing)
+    with servers(3) as (spec, running):
+        with rl.connect(spec) as ctx:
+            assert ctx.leader == ctx.tasks[0]
+        eventually(lambda: all(each._worker.control_plane.describe().leader for each in running))
+        running[0].stop()
+        with rl.connect(spec, min_tasks=2) as ctx:
+            assert ctx.leader in ctx.tasks[1:]
+
+
+@pytest.mark.slow
+def test_a_large_cluster_elects_through_committees():
+    with servers(18) as (spec, running):
+        with rl.connect(spec) as ctx:
+            first = ctx.tasks.index(ctx.leader)
+        running[first].stop()
+        with rl.connect(spec, min_tasks=17) as ctx:
+            assert ctx.leader != ctx.tasks[first]

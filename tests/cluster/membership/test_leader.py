@@ -111,6 +111,6 @@ def test_a_seed_replays_alike_in_any_process():
 @pytest.mark.slow
 def test_256_members_settle_and_each_costs_no_more_than_one_of_16():
     few, many = scale.measure(16), scale.measure(256)
-    assert many.heartbeat_messages < 2.2
+    assert many.idle_messages <= few.idle_messages
     assert many.start_messages < 1.2 * few.start_messages
-    assert many.failover_messages < 1.2 * few.failover_messages
+    assert many.regroup_messages < 1.2 * few.regroup_messages
