@@ -17,6 +17,7 @@ DEFAULT = [
     "functions",
     "storage",
     "ddp",
+    "elastic",
     "cluster",
     "clients",
     "tls",
