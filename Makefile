@@ -110,8 +110,9 @@ lint: $(VENV)/extra-lint tree
 	cd build/tree && ../../$(BIN)/mypy --config-file ../../pyproject.toml --strict -p ringleader
 	cd build/tree && ../../$(BIN)/lint-imports --no-cache --config ../../pyproject.toml
 
-## The benchmarks of docs/performance.md (installs torch, TensorFlow, Open MPI and MPICH)
-bench: $(VENV)/extra-bench bytecode build/tensorflow/installed build/mpich/installed
+## The benchmarks of docs/performance.md (installs torch, torchft, TensorFlow, Open MPI and MPICH)
+bench: $(VENV)/extra-bench bytecode build/tensorflow/installed build/mpich/installed \
+		build/torchft/installed
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # Generated code refuses a protobuf older than its generator, so use none newer than our oldest.
@@ -159,6 +160,15 @@ $(VENV)/extra-%: $(BUILT_FROM) | $(BIN)/python
 build/tensorflow/installed:
 	$(PYTHON) -m venv build/tensorflow
 	build/tensorflow/bin/python -m pip install --quiet tensorflow-cpu
+	@touch $@
+
+build/torchft/installed: $(VENV)/extra-bench
+	$(PYTHON) -m venv build/torchft
+	build/torchft/bin/python -m pip install --quiet --no-deps torchft==0.2.0
+	build/torchft/bin/python -m pip install --quiet 'opentelemetry-sdk==1.39.*' \
+		'opentelemetry-exporter-otlp-proto-http==1.39.*'
+	$(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("purelib"))' \
+		> $$(echo build/torchft/lib/python*/site-packages)/torch.pth
 	@touch $@
 
 build/mpich/installed:

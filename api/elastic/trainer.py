@@ -87,7 +87,9 @@ def rebuilt(item: Any, convert: Callable[[Any], Any]) -> Any:
     if isinstance(item, dict):
         result = item.copy() if kind is dict else copy.copy(item)
         for key, value in item.items():
-            if type(value) not in _SCALARS:
+            if type(value) is np.ndarray:
+                result[key] = convert(value)
+            elif type(value) not in _SCALARS:
                 result[key] = rebuilt(value, convert)
         return result
     if isinstance(item, list | tuple):

@@ -12,6 +12,8 @@ from ringleader.core.arrays.conversion import to_array
 from ringleader.core.dtypes import Array
 
 _CHUNK_BYTES = 8 << 20
+# Most chunks that differ do so within this many bytes.
+_GLANCE_BYTES = 4096
 
 
 def pairs(holders: Sequence[int], size: int) -> Iterator[tuple[int, int]]:
@@ -82,7 +84,7 @@ def _while_equal(old: Array, new: Array, fill: Callable[[Array], None]) -> tuple
     for index, expected in enumerate(olds):
         # The first chunk of `new` is the scratch space, so its other pages stay untouched.
         fill(arrived := news[0][: len(expected)])
-        if not np.array_equal(arrived, expected):
+        if not all(np.array_equal(arrived[:end], expected[:end]) for end in (_GLANCE_BYTES, None)):
             news[index][:] = arrived
             for earlier in range(index):
                 news[earlier][:] = olds[earlier]

@@ -24,7 +24,7 @@ from ringleader.errors import InvalidArgumentError
 from ringleader.torch import _default_group
 
 # The share of the time that goes into snapshots.
-_SNAPSHOT_BUDGET = 0.01
+_SNAPSHOT_BUDGET = 0.005
 
 
 def run_elastic(

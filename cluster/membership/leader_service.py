@@ -41,6 +41,7 @@ class LeaderService:
         self._watch = watch
         self._outboxes: dict[str, asyncio.Queue[LeaderMessage | Moves]] = {}
         self._changed = asyncio.Event()
+        self._turns = asyncio.Lock()
         # Cuts every backoff short when a regroup begins, so that it includes whoever is back.
         self._reconnect = asyncio.Event()
         self._regrouping: set[str] = set()
@@ -92,6 +93,7 @@ class LeaderService:
     async def _stay_connected(self, task: str) -> None:
         backoff = Backoff()
         while True:
+            await _take_turn(self._turns)
             async with self._watch(task) as call:
                 why = await self._run_stream(task, call)
                 loop.raise_if_cancelled()
@@ -126,7 +128,7 @@ class LeaderService:
                 loop.raise_if_cancelled()
                 if sending is None:
                     self._outboxes[task] = asyncio.Queue()
-                    sending = loop.spawn(_send(self._outboxes[task], call))
+                    sending = loop.spawn(_send(self._outboxes[task], call, self._turns))
                 self._on_report(task, wire.decode_report(report))
         except channels.STREAM_ERRORS as error:
             if (cause := classify(error)) is Disconnect.REFUSED:
@@ -140,8 +142,18 @@ class LeaderService:
         return NoReport.PENDING
 
 
-async def _send(outbox: asyncio.Queue[LeaderMessage | Moves], call: Any) -> None:
+async def _send(
+    outbox: asyncio.Queue[LeaderMessage | Moves], call: Any, turns: asyncio.Lock
+) -> None:
     # If a write fails, the reader learns why.
     with contextlib.suppress(*channels.STREAM_ERRORS):
         while True:
-            await call.write(wire.encode_message(await outbox.get()))
+            message = await outbox.get()
+            await _take_turn(turns)
+            await call.write(wire.encode_message(message))
+
+
+async def _take_turn(turns: asyncio.Lock) -> None:
+    """Let one stream go at each turn of the loop, or a thousand would hold up the heartbeats."""
+    async with turns:
+        await asyncio.sleep(0)

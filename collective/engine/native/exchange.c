@@ -127,7 +127,14 @@ bool pass_barrier(collectives *self) {
         board_post(&self->board);
         lane->moved = lane->in_barrier = true;
     }
-    if (!board_is_complete(&self->board)) return false;
+    if (!board_is_complete(&self->board)) {
+        for (int i = 0; i < lane->used_count; i++) {
+            const link_end *link = lane->used[i];
+            if (link->read_closed && !board_has_arrived(&self->board, link->rank))
+                lane_fail(lane, LINK_CLOSED, link->rank);
+        }
+        return false;
+    }
     /* A rank has no link to most others, so each that passes the barrier wakes its peers. */
     for (int i = 0; i < lane->used_count; i++) wake_peer(lane->used[i]);
     lane->in_barrier = false;
