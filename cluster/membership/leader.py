@@ -101,15 +101,16 @@ class LeaderState:
         self.blocked = {}
         self._forget_unused()
         # A history comes back into use if one of its members wakes.
-        members = self._unlisted_in(self._histories_of(self.reports))
-        for task, address in members.items():
+        in_use = self._histories_of(self.reports)
+        for task, address in self._unlisted_in(in_use).items():
             self.on_announce(task, address)
         sends: list[tuple[str, LeaderMessage | Moves]] = [
             (task, dict(self.moves)) for task, is_sent in self._behind.items() if not is_sent
         ]
         self._behind = dict.fromkeys(self._behind, True)
         sends += [send for world in self._worlds for send in self._advance(world, retired)]
-        self._forget_departed(members)
+        # Asked again, since a commit may just have left one out, and no report need follow it.
+        self._forget_departed(self._unlisted_in(in_use))
         return sends
 
     def _advance(self, world: World, retired: Collection[str]) -> _Sends:
