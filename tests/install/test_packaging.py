@@ -36,7 +36,8 @@ def examples():
 
 def check_examples(user, transport="shm"):
     ranks, client = examples()
-    outputs = [user.run(client), user.run(ranks + "    print('over', world.transport)", ranks=4)]
+    ranks += "with rl.init() as world: print('over', world.transport)"
+    outputs = [user.run(client), user.run(ranks, ranks=4)]
     assert outputs[1].count(f"over {transport}") == 4
     for output in outputs:
         assert (NO_CORE in output) == (transport == "tcp"), output
