@@ -215,9 +215,12 @@ class ControlPlane:
         )
         await self._tell_launcher(request)
         # A launcher that has lost its own ranks leads the rest, and learns only so how they ended.
-        if self._announcer and slot.history and (leader := self._elector.leader):
-            method = supervision.SERVICE.methods_by_name["Enter"]
-            await self.cluster_client.query(self.peer(leader), method, request, ASK_SECONDS)
+        if self._announcer and slot.history:
+            with contextlib.suppress(DeadlineExceededError):
+                # A new leader may have dialled this task before it has learned who that is.
+                leader = self._elector.leader or await self.find_leader(Deadline(ASK_SECONDS))
+                method = supervision.SERVICE.methods_by_name["Enter"]
+                await self.cluster_client.query(self.peer(leader), method, request, ASK_SECONDS)
 
     async def _tell_launcher(self, request: EnterRequest) -> None:
         if launcher := self._launcher:
