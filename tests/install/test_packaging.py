@@ -66,10 +66,11 @@ def test_the_wheel_installs_and_is_typed(user, wheel):
     check_examples(user)
 
     # Strict mypy objects to an untyped import, and to an `ignore` that has nothing to ignore.
-    mistake = "rank: str = world.rank  # type: ignore[assignment]"
+    mistake = "rank: str = rl.init().rank  # type: ignore[assignment]"
     (user.folder / "typed.py").write_text("\n".join([*examples(), mistake]))
     mypy = [sys.executable, "-m", "mypy", "--strict", "--python-executable", user.python]
-    run(*mypy, "typed.py", cwd=user.folder)
+    # The README's own `step` has no annotations.
+    run(*mypy, "--allow-untyped-defs", "typed.py", cwd=user.folder)
 
 
 def test_the_tutorial_installs_this_version(user, source):
