@@ -9,7 +9,7 @@ from ringleader.client.io import state as states
 from ringleader.collective.engine import dtype_names
 from ringleader.collective.group import Group
 from ringleader.core.arrays.conversion import to_array
-from ringleader.core.dtypes import Array
+from ringleader.core.dtypes import Array, bytes_of
 
 _CHUNK_BYTES = 8 << 20
 # Most chunks that differ do so within this many bytes.
@@ -67,7 +67,7 @@ def receive(world: Group, source: int, own: dict[str, Any], in_place: bool, time
 
 def chunks(array: Array) -> list[Array]:
     """Cut a contiguous array's bytes into views."""
-    data = array.reshape(-1).view(np.uint8) if array.nbytes else np.empty(0, np.uint8)
+    data = np.asarray(bytes_of(array))
     return [data[start : start + _CHUNK_BYTES] for start in range(0, len(data), _CHUNK_BYTES)]
 
 

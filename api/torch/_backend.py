@@ -15,12 +15,6 @@ from ringleader.torch._shortcuts import ProcessGroupWithShortcuts
 from ringleader.torch._work import complete_handles, for_torch
 
 
-def process_group_of(group: Group, store: Any = None) -> ProcessGroup:
-    """Return a torch process group that makes its calls on `group`, and closes it when done."""
-    _extend_torch()
-    return ProcessGroupWithShortcuts(group, store)
-
-
 def create(options: Any, backend_options: Any = None) -> ProcessGroup:
     """Make the default group, or a subgroup. Only a subgroup's own members call this."""
     timeout, ranks = options.timeout.total_seconds(), list(options.global_ranks_in_group)
@@ -35,7 +29,8 @@ def create(options: Any, backend_options: Any = None) -> ProcessGroup:
             group = rendezvous(options.store, options.group_rank, options.group_size, timeout)
     except RingleaderError as error:
         raise for_torch(error) from error
-    return process_group_of(group, options.store)
+    _extend_torch()
+    return ProcessGroupWithShortcuts(group, options.store)
 
 
 @functools.cache
