@@ -32,6 +32,7 @@ from ringleader.server.server import Server
 if _typing.TYPE_CHECKING:
     from ringleader.client.devices.logging_device import LoggingDevice
     from ringleader.client.devices.parallel import ParallelDevice
+    from ringleader.client.devices.sharded.device import ShardedDevice
     from ringleader.client.functions.control import case, cond, while_loop
     from ringleader.client.functions.custom_gradients import custom_gradient
     from ringleader.client.functions.function import function
@@ -55,6 +56,7 @@ _ON_FIRST_USE = {
     "LoggingDevice": "client.devices.logging_device",
     "ParallelDevice": "client.devices.parallel",
     "Session": "client.functions.session",
+    "ShardedDevice": "client.devices.sharded.device",
     "Stop": "elastic.trainer",
     "Variable": "client.tensors.variable",
     "case": "client.functions.control",
@@ -91,6 +93,7 @@ __all__ = [
     "Server",
     "ServerDef",
     "Session",
+    "ShardedDevice",
     "Stop",
     "Tensor",
     "Variable",

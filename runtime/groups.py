@@ -9,8 +9,8 @@ import contextlib
 import dataclasses
 import functools
 import threading
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from ringleader.collective.calls.mailbox import Mailbox
 from ringleader.collective.communicator import Communicator
@@ -23,6 +23,10 @@ from ringleader.core.deadline import Deadline
 from ringleader.core.errors import InvalidArgumentError, RingleaderError
 from ringleader.core.process.threads import CallQueue
 from ringleader.runtime.contacts import Contacts, find_peer
+
+T = TypeVar("T")
+# Gets a rank's communicator, its index among the task's own, and what is left of the timeout.
+_Work: TypeAlias = Callable[[Communicator, int, float], T]
 
 
 class GroupRef(NamedTuple):
@@ -47,18 +51,18 @@ class _LocalRanks:
         self._threads = [CallQueue("ringleader-group") for _ in ranks[1:]]
         self.mailbox = self.communicators[0].mailbox
 
-    def perform(self, kind: Kind, arguments: Sequence[dict[str, Any]], timeout: float) -> list[Any]:
+    def run(self, work: _Work[T], timeout: float) -> list[T]:
         formed, self.formed = self.formed, True
 
-        def run(communicator: Communicator, own: dict[str, Any]) -> Any:
+        def run(index: int, communicator: Communicator) -> T:
             left = timeout
             if not formed:
                 deadline = Deadline(timeout)
                 bootstrap(communicator, timeout)
                 left = round(deadline.remaining, 3)
-            return communicator.perform(kind, **own, timeout=left)
+            return work(communicator, index, left)
 
-        first, *rest = zip(self.communicators, arguments, strict=True)
+        first, *rest = enumerate(self.communicators)
         others = [
             thread.submit(functools.partial(run, *call))
             for thread, call in zip(self._threads, rest, strict=True)
@@ -90,19 +94,27 @@ class ClientGroups:
         self, group_ref: GroupRef, kind: Kind, arguments: Sequence[dict[str, Any]], timeout: float
     ) -> list[Any]:
         """Call `Communicator.perform` for each of this task's ranks, in order."""
-        return self._local(group_ref).perform(kind, arguments, timeout)
+        return self.run(
+            group_ref,
+            lambda each, i, left: each.perform(kind, **arguments[i], timeout=left),
+            timeout,
+        )
+
+    def run(self, group_ref: GroupRef, work: _Work[T], timeout: float) -> list[T]:
+        """Call `work` for each of this task's ranks at once."""
+        return self._local(group_ref).run(work, timeout)
 
     @contextlib.contextmanager
     def all_or_none(self, group_ref: GroupRef, timeout: float) -> Iterator[Mailbox]:
         """Run a block that one rank on each task runs, and that succeeds on all or on none."""
         if not (local := self._local(group_ref)).formed:
-            local.perform(kinds.BARRIER, [{}], timeout)
+            self.perform(group_ref, kinds.BARRIER, [{}], timeout)
         mesh = local.communicators[0].mesh
         mesh.needs_next_call = True
         mesh.check_next_call()
         yield local.mailbox
         mesh.needs_next_call = False
-        local.perform(kinds.BARRIER, [{}], timeout)
+        self.perform(group_ref, kinds.BARRIER, [{}], timeout)
 
     def check(self, group_ref: GroupRef) -> None:
         """Raise if the group's next call is sure to fail."""

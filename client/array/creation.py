@@ -76,7 +76,8 @@ def full_like(x: Tensor, /, fill_value: Any, *, dtype: Any = None, device: Any =
     """Make a tensor like `x` with one value everywhere."""
     like = x._described if isinstance(x, Tensor) else tensor_of(x)._value
     dtype, target = dtype_or(dtype, like.dtype), placement.place([like], device)
-    if like.spec.known:
+    # A sharded one is split as `x` is.
+    if like.spec.known and not (like.is_sharded and like.device is target):
         return full(like.spec.shape, fill_value, dtype=dtype, device=target)
     return apply(calculus.broadcast_like, _filling(fill_value, dtype), x, device=target)
 

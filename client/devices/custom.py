@@ -26,7 +26,7 @@ from ringleader.core.text import listing, quoted
 _numbers = itertools.count()
 
 
-class _CustomValue(Value):
+class CustomValue(Value):
     """A tensor of a custom device, made of `parts` that are on other devices."""
 
     def __init__(
@@ -38,6 +38,7 @@ class _CustomValue(Value):
 
     @property
     def dtype(self) -> DType:
+        """See `Value.dtype`."""
         return self.parts[0].dtype if self._dtype is None else self._dtype
 
     @property
@@ -52,22 +53,27 @@ class _CustomValue(Value):
         return Spec(self.dtype, tuple(each.pop() if len(each) == 1 else None for each in lengths))
 
     def leaves(self) -> list[Value]:
+        """See `Value.leaves`."""
         return [leaf for part in self.parts for leaf in part.leaves()]
 
     def with_leaves(self, leaves: Iterator[Value]) -> Value:
+        """See `Value.with_leaves`."""
         parts = [part.with_leaves(leaves) for part in self.parts]
-        return _CustomValue(self.device, parts, self._dtype, self._shape)
+        return CustomValue(self.device, parts, self._dtype, self._shape)
 
     def settle(self) -> Spec:
+        """See `Value.settle`."""
         for part in self.parts:
             part.settle()
         return self.spec
 
     def read(self, deadline: Deadline = FOREVER) -> Array:
+        """See `Value.read`."""
         copy: Value = self.device.copy(self, self.device.devices.local)
         return copy.read(deadline)
 
     def describe(self) -> str:
+        """See `Value.describe`."""
         return f"on {self.device} of [{'; '.join(part.describe() for part in self.parts)}]"
 
 
@@ -130,17 +136,17 @@ class CustomDevice:
 
     def wrap(self, *parts: Tensor, dtype: Any = None, shape: Dims | None = None) -> Tensor:
         """Make a tensor of this device. By default its dtype and shape are those of its parts."""
-        values = [*map(_own, parts)]
+        values = [*map(own_value, parts)]
         if dtype is None and len({value.dtype for value in values}) != 1:
             raise InvalidArgumentError(f"dtypes {listing(v.dtype for v in values)} are not one")
         dtype = None if dtype is None else as_dtype(dtype)
         shape = None if shape is None else tuple(shape)
-        return Tensor(_CustomValue(self._device, values, dtype, shape))
+        return Tensor(CustomValue(self._device, values, dtype, shape))
 
     def unwrap(self, tensor: Tensor) -> list[Tensor]:
         """Return the parts that `wrap` was given."""
-        value = _own(tensor)
-        if not isinstance(value, _CustomValue) or value.device is not self._device:
+        value = own_value(tensor)
+        if not isinstance(value, CustomValue) or value.device is not self._device:
             raise InvalidArgumentError(f"a tensor on {Tensor(value).device} is not on {self.name}")
         return [*map(Tensor, value.parts)]
 
@@ -165,14 +171,14 @@ class _Adapter(InterceptingDevice):
     def execute(
         self, op: OpDef, inputs: Sequence[Value], attributes: Mapping[str, Any]
     ) -> list[Value]:
-        with _outside():
+        with outside():
             outputs = self.custom.execute(OpCall(op.name, attributes, op), [*map(Tensor, inputs)])
         if not isinstance(outputs, list | tuple) or not (op.many_outputs or len(outputs) == 1):
             raise InternalError(f"{self.custom!r} must return a list with each output of {op.name}")
         return [*map(value_of, outputs)]
 
     def copy(self, value: Value, target: Device) -> Value:
-        with _outside():
+        with outside():
             if target is self:
                 return value_of(self.custom.copy_on(Tensor(value)))
             off = self.custom.copy_off(Tensor(value), target)
@@ -180,11 +186,12 @@ class _Adapter(InterceptingDevice):
             return apply(identity, off, device=target)._value
 
 
-def _own(tensor: Tensor) -> Value:
-    """A trace captures a custom tensor whole, so that a tape can still tell what it was."""
+def own_value(tensor: Tensor) -> Value:
+    """Return a tensor's value. A trace captures it whole, so that a tape can tell what it was."""
     value, trace = value_of(tensor), scope.trace
     return trace.own(value) if trace else value
 
 
-def _outside() -> contextlib.AbstractContextManager[None]:
+def outside() -> contextlib.AbstractContextManager[None]:
+    """Leave every scope and tape for a block, as a device does to run its own ops."""
     return scope.changed(device=None, policy="silent", tapes=())

@@ -68,8 +68,9 @@ def submit(
 def submit_collective(
     op: OpDef, inputs: Sequence[Value], attributes: Mapping[str, Any]
 ) -> Sequence[Value]:
-    """Submit a collective, with one input and one output for each of its `devices`, or none."""
-    devices, options, timeout = attributes["devices"], attributes["options"], attributes["timeout"]
+    """Submit a collective. Its inputs, and its outputs, go round its `devices`."""
+    devices = attributes["devices"][: attributes.get("size")]
+    options, timeout, size = attributes["options"], attributes["timeout"], len(devices)
     specs, site = predict_collective(op, inputs, attributes), calling_line()
     if devices[0].client.logs_placement:
         placement.log(op.name, ", ".join(devices))
@@ -79,21 +80,20 @@ def submit_collective(
         return submission.run(collective_ops.in_one_process, inputs, here, devices[0])
     # Workers cannot dial the client, so the local device takes part from a worker.
     places = [host if device.is_local else device for device in devices]
-    brought = [submission.bring(value, at, site) for value, at in zip(inputs, places, strict=False)]
-    ranks: dict[str, list[int]] = {}
-    for rank, place in enumerate(places):
-        ranks.setdefault(place.task, []).append(rank)
-    calls = []
-    for own in ranks.values():
-        device, own = places[own[0]], own if inputs else []
-        data = [brought[r] for r in own], [specs[r] for r in own], [places[r] for r in own]
-        calls.append(TaskCall(device, *data))
+    brought = [submission.bring(value, places[i % size], site) for i, value in enumerate(inputs)]
+    calls, positions = [], []
+    for task, device in {place.task: place for place in places}.items():
+        own = [i for i in range(len(specs)) if places[i % size].task == task]
+        given = [value for i, value in enumerate(brought) if places[i % size].task == task]
+        homes = [places[i % size] for i in own]
+        calls.append(TaskCall([*homes, device][0], given, [specs[i] for i in own], homes))
+        positions += own
     settings = {"options": options, "timeout": None if timeout is None else seconds(timeout)}
     if not all(spec.known for spec in specs):
         settings["dynamic"] = True
     results = submit(op, calls, settings, [[place.task for place in places]])
-    outputs = dict(zip(itertools.chain(*ranks.values()), itertools.chain(*results), strict=False))
+    outputs = dict(zip(positions, itertools.chain(*results), strict=True))
     return [
-        submission.copy(outputs[rank], device) if device.is_local else outputs[rank]
-        for rank, device in enumerate(devices[: len(outputs)])
+        submission.copy(outputs[i], device) if device.is_local else outputs[i]
+        for i, device in zip(range(len(specs)), itertools.cycle(devices))
     ]

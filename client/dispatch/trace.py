@@ -138,7 +138,10 @@ class Trace:
         inputs = [self.own(value) for value in inputs]
         specs = predict_collective(op, inputs, attributes)
         settings = {name: value for name, value in attributes.items() if name != "devices"}
-        return self.add_node(op, inputs, settings, specs, attributes["devices"])
+        devices = attributes["devices"]
+        return self.add_node(
+            op, inputs, settings, specs, devices * max(1, len(specs) // len(devices))
+        )
 
     def add_node(
         self,

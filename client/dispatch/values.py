@@ -38,6 +38,9 @@ class Value:
     writes = 0
     # Set if the value is a node's output in a function that is being traced.
     edge: Edge | None = None
+    # Whether the value is on a sharded device, and if so its split axis.
+    is_sharded = False
+    axis: int | None = None
 
     @property
     def dtype(self) -> DType:

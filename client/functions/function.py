@@ -175,7 +175,7 @@ class Function:
             call.values.append(value)
             call.roots.append(value.device and value.device.custom)
             leaves = [(self._spec(x), x.device, x.accesses is None) for x in value.leaves()]
-            return value.device, *leaves
+            return value.device, value.axis, *leaves
         if isinstance(item, Mapping):
             call.roots += item
             return dict, *((key, type(key), self._describe(x, call)) for key, x in item.items())

@@ -111,11 +111,12 @@ class _Cutter:
         return Node(self._names.new_name(op), op, inputs, attributes, outputs, (device,))
 
     def _share_collective(self, node: Node) -> None:
-        tasks, group_tasks = tuple(device.task for device in node.devices), self._whole.group_tasks
+        tasks = tuple(device.task for device in node.devices[: node.attributes.get("size")])
+        group_tasks = self._whole.group_tasks
         if node.devices[0].is_local:
             here = {"collective": node.op, "options": node.attributes["options"]}
-            kept = range(len(node.outputs))
-            self._put(tasks[0], node, node.inputs, kept, op=in_one_process.name, attributes=here)
+            every = range(len(node.outputs))
+            self._put(tasks[0], node, node.inputs, every, op=in_one_process.name, attributes=here)
             return
         if tasks not in group_tasks:
             group_tasks.append(tasks)
@@ -123,9 +124,9 @@ class _Cutter:
         if not all(spec.known for spec in node.outputs):
             call["dynamic"] = True
         for task in dict.fromkeys(tasks):
-            ranks = [rank for rank in range(len(node.inputs)) if tasks[rank] == task]
-            inputs = [node.inputs[rank] for rank in ranks]
-            self._put(task, node, inputs, ranks, op=ops.take_part.name, attributes=call)
+            inputs = [edge for i, edge in enumerate(node.inputs) if tasks[i % len(tasks)] == task]
+            kept = [i for i in range(len(node.outputs)) if tasks[i % len(tasks)] == task]
+            self._put(task, node, inputs, kept, op=ops.take_part.name, attributes=call)
 
     def _copy_control(self, node: Node) -> None:
         count, widest = node.attributes.get("deciders", 0), node.graphs[-1]

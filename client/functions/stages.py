@@ -93,7 +93,9 @@ def _stage(graph: Graph, nodes: list[Node], is_local: bool, leaving: set[Edge]) 
                 continue
             device = graph.device(edge)
             if device.is_local != is_local:
-                device = node.devices[position if node._definition.collective else 0]
+                device = node.devices[
+                    position % len(node.devices) if node._definition.collective else 0
+                ]
             sources[edge] = builder.feed(graph, edge, device)
         builder.keep(node)
     results = [edge for node in nodes for edge in node.edges if edge in leaving]

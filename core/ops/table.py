@@ -82,6 +82,8 @@ class OpDef:
     takes_context: bool = False
     # The op runs on several tasks at once.
     collective: bool = False
+    # A collective's kernel for when every rank is in the client, if it is not one of `Group`'s.
+    in_one_process: Callable[..., Any] | None = None
     # Tells the other tasks that the kernel will not run. Gets the context, error and attributes.
     on_skip: Callable[..., None] | None = None
     # Given the kernel's arguments, finds an output length that depends on data, so that memory

@@ -3,6 +3,9 @@
 The client sees one op with an input and an output on each of `devices`, and `options` such as the
 reduction. It sends one op to each task that takes part. There, `groups` holds the group's id and
 each rank's task, and the inputs and outputs are those of the task's own ranks.
+
+An op with several inputs or outputs on each device lists them device by device, and then again. It
+has a `size`, the number of ranks.
 """
 
 import itertools
@@ -189,7 +192,9 @@ def _broadcast_gradient(xp: Any, g: Any, y: Any, *inputs: Any, options: Any, **c
 
 
 def _in_one_process(*inputs: Array, collective: str, options: tuple[Any, ...]) -> list[Array]:
-    """Run a collective on local inputs. Only a parallel device has several, for an all-reduce."""
+    """Run a collective on local inputs. Only a custom device has several."""
+    if kernel := find_op(collective).in_one_process:
+        return list(kernel(*inputs, options=options))
     if collective == all_gather.name:
         return [np.concatenate([np.atleast_1d(x) for x in inputs])] * len(inputs)
     if len(inputs) == 1:

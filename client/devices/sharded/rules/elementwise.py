@@ -1,0 +1,64 @@
+"""Ops that broadcast their inputs, and treat each element or each matrix of a stack alone."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ringleader.client.devices.sharded import shards
+from ringleader.client.devices.sharded.table import Call, rule
+from ringleader.client.devices.sharded.value import Placement, ShardedValue, Sharding
+from ringleader.core.ops import Dims, OpDef, elementwise, manipulation, rules
+
+_ELEMENTWISE = [op for op in vars(elementwise).values() if isinstance(op, OpDef)]
+
+
+def spread(placement: Placement, shape: Dims) -> Sharding:
+    """Split a result that no input decides: by rows, if there is one for each device."""
+    if not shape or None in shape or shape[0] >= len(placement.components):
+        return placement.even(shape)
+    return placement.even(shape, shape.index(max(shape)))
+
+
+def broadcast_together(
+    inputs: Sequence[ShardedValue], shape: Dims
+) -> tuple[list[ShardedValue], int | None]:
+    """Split inputs that broadcast to `shape` as the largest is, and return them and the axis."""
+
+    def own_axis(x: ShardedValue, axis: int | None) -> int | None:
+        """Return the axis of `x` that runs along one of the result's, unless it is broadcast."""
+        if axis is None or (own := axis - len(shape) + x.ndim) < 0:
+            return None
+        return None if x.shape[own] == 1 != shape[axis] else own
+
+    def result_axis(x: ShardedValue) -> int | None:
+        return None if x.axis is None else x.axis + len(shape) - x.ndim
+
+    if deciding := [x for x in inputs if own_axis(x, result_axis(x)) is not None]:
+        largest = max(deciding, key=_size)
+        sharding = largest.sharding.along(result_axis(largest))
+    else:
+        sharding = spread(inputs[0].placement, shape)
+    axes = [own_axis(x, sharding.axis) for x in inputs]
+    return shards.aligned(inputs, axes, sharding), sharding.axis
+
+
+def _size(x: ShardedValue) -> float:
+    size: int | None = rules.product(x.shape)
+    return float("inf") if size is None else size
+
+
+@rule(
+    *_ELEMENTWISE,
+    manipulation.identity,
+    manipulation.stop_gradient,
+    manipulation.astype,
+    dynamic=True,
+)
+def _elementwise(call: Call, *inputs: ShardedValue, **attributes: Any) -> list[ShardedValue]:
+    if len(inputs) == 1:
+        return shards.on_each(call.op, inputs, inputs[0].axis, **attributes)
+    return shards.on_each(call.op, *broadcast_together(inputs, call.outputs[0].shape))
+
+
+@rule(manipulation.replace, dynamic=True)
+def _replace(call: Call, old: ShardedValue, new: ShardedValue) -> list[ShardedValue]:
+    return [new]
