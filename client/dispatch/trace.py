@@ -111,8 +111,9 @@ class Trace:
         return like.with_leaves(iter(leaves))
 
     def owns(self, value: Value) -> bool:
-        """Whether `value` was made in this trace."""
-        return all(isinstance(x, TracedValue) and x.trace is self for x in value.leaves())
+        """Whether `value` was made in this trace, but for any constants in it."""
+        leaves = (x for x in value.leaves() if x.device is not None or x is value)
+        return all(isinstance(x, TracedValue) and x.trace is self for x in leaves)
 
     def own(self, value: Value) -> Value:
         """Return `value` as this graph knows it."""

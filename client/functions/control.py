@@ -1,13 +1,15 @@
 """cond, case and while_loop: branches and loops that run where their tensors are."""
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ringleader.client.devices.sharded.value import ShardedValue
 from ringleader.client.dispatch.scopes import scope
 from ringleader.client.dispatch.trace import TracedValue
 from ringleader.client.dispatch.values import Value
-from ringleader.client.functions import packing
+from ringleader.client.functions import packing, sharded_values
 from ringleader.client.functions.concrete import call_once
 from ringleader.client.functions.replay import add_control, loosen
 from ringleader.client.functions.tracing import Traced, trace
@@ -56,17 +58,26 @@ def while_loop(cond: Callable[..., Any], body: Callable[..., Any], loop_vars: An
     ]
 
     def run_condition(*values: Value) -> Any:
-        return cond(*nests.fill(form, map(Tensor, values)))
+        return sharded_values.replicated(cond(*nests.fill(form, map(Tensor, values))))
 
     def run_body(*values: Value) -> list[Any]:
         result = body(*nests.fill(form, map(Tensor, values)))
         bare = len(form) == 1 and not (isinstance(result, list | tuple) and len(result) == 1)
-        return nests.flatten_like(form, (result,) if bare else result)
+        results = nests.flatten_like(form, (result,) if bare else result)
+        return [*map(sharded_values.split_as, values, results)]
 
     likes = start
     while True:
         test = trace("condition", run_condition, likes, to_tensors=True)
         after = trace("body", run_body, likes, captures=test.captures, to_tensors=True)
+        # A loop variable that the body makes sharded must start so.
+        moved = [
+            x if x.is_sharded else sharded_values.split_as(y, Tensor(x))._value
+            for x, y in zip(start, after.returned, strict=False)
+        ]
+        if any(map(operator.is_not, moved, start)):
+            likes = start = moved
+            continue
         _check_alike("while_loop's body", [*map(Tensor, likes)], after.result)
         looser = [_covering(*pair) for pair in zip(likes, after.returned, strict=True)]
         if _specs(looser) == _specs(likes):
@@ -86,15 +97,16 @@ def _branch(name: str, index: Tensor, kinds: str, branches: Sequence[Callable[[]
     _check_decider(f"{name}'s first argument", index, kinds)
     if scope.trace is None:
         return call_once(name, lambda: _branch(name, index, kinds, branches))
-    deciders = scope.trace.own(index._value).leaves()
+    deciders = scope.trace.own(sharded_values.replicated(index)._value).leaves()
     first = trace("branch_0", branches[0], [], to_tensors=True)
     traces = [first]
     for number, branch in enumerate(branches[1:], 1):
         traces.append(_trace_like(first, f"branch_{number}", branch, traces[-1].captures))
+    traces = _sharded_alike(traces, branches)
     traces = [_with_numbers_like(traces, each) for each in traces]
     first, form = traces[0], nests.flatten(traces[0].result)
     for other in traces[1:]:
-        _check_alike(f"a branch of {name}", form, other.result)
+        _check_alike(f"a branch of {name}", form, nests.flatten(other.result))
     homes = _homes([[*map(each.graph.device, each.graph.outputs)] for each in traces])
     graphs = [_placed(each.graph, [], homes) for each in traces]
     operands = packing.unpack(traces[-1].captures)
@@ -108,6 +120,31 @@ def _trace_like(
 ) -> Traced:
     return trace(
         name, lambda: nests.flatten_like(first.result, f()), [], captures=captures, to_tensors=True
+    )
+
+
+def _sharded_alike(traces: list[Traced], branches: Sequence[Callable[[], Any]]) -> list[Traced]:
+    """Trace the branches again if need be, so that each result is split alike in all of them."""
+    first, again = traces[0], list[Traced]()
+    columns = [*zip(*(nests.flatten(each.result) for each in traces), strict=True)]
+    if all(len(set(map(_sharding, column))) == 1 for column in columns):
+        return traces
+    models = [next((x._value for x in column if _sharding(x)), Value()) for column in columns]
+
+    def split_alike(branch: Callable[[], Any]) -> Any:
+        results = nests.flatten_like(first.result, branch())
+        return nests.fill(first.result, map(sharded_values.split_as, models, results))
+
+    for old, branch in zip(traces, branches, strict=True):
+        run, captures = functools.partial(split_alike, branch), (again or traces)[-1].captures
+        new = trace(old.graph.name, run, [], captures=captures, to_tensors=True)
+        again.append(new._replace(numbers=old.numbers))
+    return again
+
+
+def _sharding(x: Any) -> Any:
+    return (
+        x._value.sharding if isinstance(x, Tensor) and isinstance(x._value, ShardedValue) else None
     )
 
 
@@ -139,7 +176,7 @@ def _outline(x: Any) -> Any:
     if not isinstance(x, Tensor):
         return x
     custom = x.device if x._value.device.custom else None
-    return custom, x.dtype, [leaf.spec.ndim for leaf in x._value.leaves()]
+    return custom, x.dtype, x._value.axis, [leaf.spec.ndim for leaf in x._value.leaves()]
 
 
 def _check_alike(what: str, expected: Sequence[Any], found: Sequence[Any]) -> None:

@@ -9,13 +9,13 @@ from ringleader.client.dispatch.recording import function_op, other_origins
 from ringleader.client.dispatch.scopes import scope
 from ringleader.client.dispatch.trace import Trace
 from ringleader.client.dispatch.values import Value
-from ringleader.client.functions import tracing
+from ringleader.client.functions import packing, tracing
 from ringleader.client.gradients.tape import stop_gradient
 from ringleader.client.tensors import nests
-from ringleader.client.tensors.tensor import Tensor, tensor_of
+from ringleader.client.tensors.tensor import Tensor, apply, asarray, tensor_of
 from ringleader.core.errors import InternalError, InvalidTypeError
 from ringleader.core.graphs import ops
-from ringleader.core.ops import OpDef
+from ringleader.core.ops import OpDef, calculus
 from ringleader.core.ops.table import Gradient
 
 
@@ -86,19 +86,34 @@ def _add_node(
     arguments = [trace.own(value).leaves() for value in inputs]
     attributes: dict[str, Any] = {"name": name, "results": len(leaves)}
     captured: list[Value] = []
+
+    def of_leaves(*g: Value) -> list[Tensor | None]:
+        given = gradients([packing.whole_gradient(each, each.leaves()) for each in g])
+        return [
+            leaf for x, each in zip(inputs, given, strict=True) for leaf in _shared_out(x, each)
+        ]
+
     try:
-        traced = tracing.trace(
-            name, lambda *g: gradients([*map(Tensor, g)]), results, to_tensors=True
-        )
+        traced = tracing.trace(name, of_leaves, results)
     except Exception as error:
         # Raised only if the gradient is ever needed.
         attributes["problem"] = f"it could not be traced: {error}"
-        given = [False] * len(inputs)
+        given = [False] * sum(map(len, arguments))
     else:
         attributes["graphs"], given = (traced.graph,), [g is not None for g in traced.result]
         captured = [leaf for value in traced.captures for leaf in trace.own(value).leaves()]
-    attributes["given"] = tuple(has for has, own in zip(given, arguments, strict=True) for _ in own)
+    attributes["given"] = tuple(given)
     operands = [*leaves, *itertools.chain(*arguments), *captured]
     specs, devices = [leaf.spec for leaf in leaves], [leaf.device for leaf in leaves]
     outputs = iter(trace.add_node(ops.custom_gradient, operands, attributes, specs, devices))
     return [value.with_leaves(outputs) for value in results]
+
+
+def _shared_out(x: Value, gradient: Any) -> list[Tensor | None]:
+    """Return the gradients of an argument's leaves."""
+    if gradient is None:
+        return [None] * len(x.leaves())
+    g = asarray(gradient)
+    if x.is_sharded and x.spec.known and g.shape != x.spec.shape:
+        g = apply(calculus.sum_to, g, shape=x.spec.shape)
+    return packing.leaf_gradients(x)(g)

@@ -11,12 +11,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ringleader.client.array.creation import zeros_like
-from ringleader.client.dispatch.dispatcher import dispatch, move
+from ringleader.client.devices.sharded.tracing import noted
+from ringleader.client.devices.sharded.value import ShardedValue
+from ringleader.client.dispatch.dispatcher import dispatch, move, recorded
 from ringleader.client.dispatch.scopes import scope
 from ringleader.client.dispatch.trace import TracedValue
 from ringleader.client.dispatch.values import LocalValue, Value
 from ringleader.client.execution import ordering
-from ringleader.client.functions import custom_gradients
+from ringleader.client.functions import custom_gradients, packing, sharded_values
 from ringleader.client.functions.executable import Executable, local_frame
 from ringleader.client.functions.tracing import trace
 from ringleader.client.gradients.tape import GradientTape
@@ -26,7 +28,7 @@ from ringleader.core.errors import UnimplementedError
 from ringleader.core.graphs import analysis, ops
 from ringleader.core.graphs.graph import Graph, with_graphs
 from ringleader.core.graphs.nodes import Edge, Node
-from ringleader.core.ops import OpDef, Spec, manipulation, variables
+from ringleader.core.ops import OpDef, Spec, find_op, manipulation, variables
 
 
 def replay(graph: Graph, inputs: Sequence[Value]) -> list[Value]:
@@ -60,6 +62,8 @@ def _submit(node: Node, inputs: list[Value]) -> Sequence[Value]:
         return [LocalValue.of(node.attributes["value"])]
     if op is ops.custom_gradient:
         return _attach_gradient(node, inputs)
+    if op is ops.whole_op:
+        return _record_whole_op(node, inputs)
     if node.op in ops.CONTROL:
         inputs = [_placed(value, node.devices[0]) for value in inputs]
         return _trace_control(node, inputs) if scope.trace else _run_control(node, inputs)
@@ -106,6 +110,18 @@ def _attach_gradient(node: Node, inputs: list[Value]) -> Sequence[Value]:
         return [next(gradients) if has else None for has in given]
 
     return custom_gradients.attach(name, backward, arguments, inputs[:count])
+
+
+def _record_whole_op(node: Node, leaves: list[Value]) -> Sequence[Value]:
+    """Show the tapes the op on sharded arrays that made a node's first inputs."""
+    op, attributes = find_op(node.attributes["op"]), dict(node.attributes["attributes"])
+    forms, results = sharded_values.forms_of(node, leaves), node.attributes["results"]
+    count = results // len(forms[0].parts)
+    outputs: Sequence[ShardedValue] = forms[:count]
+    if scope.trace:
+        outputs = noted(scope.trace, op, forms[count:], attributes, outputs)
+    inputs = packing.pack(forms[count:], leaves[results:])
+    return packing.unpack(recorded(op, inputs, attributes, outputs, outputs[0].device))
 
 
 def add_control(

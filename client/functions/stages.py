@@ -31,10 +31,10 @@ def relocated(node: Node, new_device: Callable[[Any], Any]) -> Node:
 
 
 def without_gradients(graph: Graph) -> Graph:
-    """Drop the custom gradients, which only a tape needs."""
+    """Drop the nodes that only a tape needs."""
     builder = Builder(graph)
     for node in graph.nodes:
-        if node.op == ops.custom_gradient.name:
+        if node.op in ops.FOR_TAPES:
             builder.forward(node.edges, builder.edges(node.inputs[: len(node.outputs)]))
         else:
             builder.keep(with_graphs(node, without_gradients))

@@ -101,6 +101,8 @@ while_gradient = _control("while_gradient", _while_gradient)
 custom_gradient = define(
     "custom_gradient", lambda *inputs, results, **_: inputs[:results], declared, many_outputs=True
 )
+# Its inputs are the shards of a sharded op's results, and then those of its arguments.
+whole_op = define("whole_op", custom_gradient.kernel, declared, many_outputs=True)
 bucket: OpDef = define(
     "bucket",
     lambda *parts: np.concatenate(parts, axis=None),
@@ -123,4 +125,6 @@ receive = _control("receive", lambda frame, *, peer, tag: frame.receive(peer, ta
 take_part = _control("take_part", lambda frame, *inputs, **call: frame.take_part(inputs, **call))
 
 CONTROL = {case.name, while_loop.name, while_gradient.name}
+# These only tell a tape how to differentiate their first inputs.
+FOR_TAPES = {custom_gradient.name, whole_op.name}
 EXCHANGES = {send.name, receive.name, take_part.name}

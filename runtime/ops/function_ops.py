@@ -43,7 +43,7 @@ class Compiled:
 def _register(context: KernelContext, definition: Array, *, engine: str) -> list[Any]:
     graph = parse(definition.tobytes())
     for node in analysis.all_nodes(graph.nodes):
-        if node._definition.collective or node.op == ops.custom_gradient.name:
+        if node._definition.collective or node.op in ops.FOR_TAPES:
             raise InvalidArgumentError(f"{node.op} cannot be in one task's part of a function")
     return [Compiled(graph, engine, definition.nbytes)]
 

@@ -1,12 +1,13 @@
 """ShardedDevice: whole arrays, each split over several devices."""
 
+import functools
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from ringleader.client.devices.custom import CustomDevice, OpCall, outside, own_value
-from ringleader.client.devices.sharded import rules, shards, table  # noqa: F401 (declare rules)
-from ringleader.client.devices.sharded.value import REPLICATED, Placement, ShardedValue
+from ringleader.client.devices.sharded import rules, shards, table, tracing  # noqa: F401 (declare rules)
+from ringleader.client.devices.sharded.value import REPLICATED, Placement, ShardedValue, Sharding
 from ringleader.client.dispatch import dispatcher, placement
 from ringleader.client.dispatch.inference import predict
 from ringleader.client.dispatch.recording import function_op
@@ -17,7 +18,7 @@ from ringleader.client.tensors.tensor import Tensor, apply, asarray, tensor_of
 from ringleader.core.arguments import integer
 from ringleader.core.encoding import MAX_INLINE_BYTES
 from ringleader.core.errors import InvalidArgumentError, InvalidTypeError, PeerLostError
-from ringleader.core.ops import manipulation
+from ringleader.core.ops import OpDef, manipulation
 from ringleader.core.ops.rules import axis_of
 from ringleader.core.text import listing
 
@@ -112,12 +113,9 @@ class ShardedDevice(CustomDevice):
 
     def execute(self, op: OpCall, inputs: list[Tensor]) -> list[Tensor]:
         """Run an op by its sharding rule."""
-        try:
-            with defer_waits():
-                outputs = table.run(self._placement, op._op, self._admit(inputs), op.attributes)
-                return [Tensor(shards.placed(output)) for output in outputs]
-        except PeerLostError as error:
-            raise self._placement.naming_shards(error) from None
+        wholes, attributes = self._admit(inputs), op.attributes
+        run = functools.partial(table.run, self._placement, op._op, wholes, attributes)
+        return [*map(Tensor, self._submit(op._op, wholes, attributes, run))]
 
     def copy_on(self, tensor: Tensor) -> Tensor:
         """Split another device's tensor by rows."""
@@ -137,10 +135,32 @@ class ShardedDevice(CustomDevice):
             raise InvalidArgumentError(f"a tensor on {Tensor(value).device} is not on {self.name}")
         return value
 
-    def _split(self, tensor: Tensor, sharding: Any) -> Tensor:
+    def _submit(
+        self,
+        op: OpDef,
+        inputs: Sequence[ShardedValue],
+        attributes: Mapping[str, Any],
+        run: Callable[[], Sequence[ShardedValue]],
+    ) -> Sequence[ShardedValue]:
+        """Return the outputs of `run`, which carries out an op."""
+        trace = scope.trace
+        nodes = len(trace.builder.nodes) if trace else 0
+        try:
+            with defer_waits():
+                outputs = [*map(shards.placed, run())]
+        except PeerLostError as error:
+            raise self._placement.naming_shards(error) from None
+        if trace and tracing.crossed_shards(trace, nodes):
+            return tracing.noted(trace, op, inputs, attributes, outputs)
+        return outputs
+
+    def _split(self, tensor: Tensor, sharding: Sharding) -> Tensor:
         source = tensor._value
-        with outside(), defer_waits():
-            result = shards.placed(shards.redistributed(self._whole(tensor), sharding))
+        with outside():
+            x = self._whole(Tensor(source))
+            (result,) = self._submit(
+                manipulation.identity, [x], {}, lambda: [shards.redistributed(x, sharding)]
+            )
         recorded = dispatcher.recorded(manipulation.identity, [source], {}, [result], self._device)
         return Tensor(recorded[0])
 

@@ -92,7 +92,7 @@ class ShardedValue(CustomValue):
             return REPLICATED
         return Sharding(axis, tuple(part.spec.shape[axis] for part in self.parts))
 
-    def with_leaves(self, leaves: Iterator[Value]) -> Value:
+    def with_leaves(self, leaves: Iterator[Value]) -> "ShardedValue":
         """See `Value.with_leaves`."""
         return ShardedValue(self.placement, [next(leaves) for _ in self.parts], self.axis)
 

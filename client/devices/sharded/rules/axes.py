@@ -50,5 +50,8 @@ def _broadcast_to(call: Call, x: ShardedValue, *, shape: Shape) -> list[ShardedV
 
 @rule(calculus.broadcast_like, dynamic=True)
 def _broadcast_like(call: Call, x: ShardedValue, like: ShardedValue) -> list[ShardedValue]:
-    (like, x), axis = broadcast_together([like, x], like.shape)
-    return shards.on_each(call.op, [x, like], axis)
+    axis = None if like.axis is None else like.axis - like.ndim + x.ndim
+    if axis is not None and (axis < 0 or x.shape[axis] == 1):
+        axis = None
+    like, x = shards.aligned([like, x], [like.axis, axis], like.sharding)
+    return shards.on_each(call.op, [x, like], like.axis)

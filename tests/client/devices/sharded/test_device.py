@@ -101,3 +101,20 @@ def test_bad_arguments_are_named(sharded):
         sharded.reshard(X, 2)
     with pytest.raises(TypeError, match="list of devices"):
         rl.ShardedDevice("/task:0")
+
+
+@pytest.mark.parametrize("mode", ["async", "sync"])
+def test_a_lost_worker_is_an_error_that_names_its_shard(mode):
+    with rl.LocalCluster(3) as cluster, rl.connect(cluster, mode=mode) as ctx:
+        sharded = rl.ShardedDevice(ctx.tasks)
+        x, v = xp.asarray(X, device=sharded), rl.Variable(X, device=sharded)
+        total, transposed = rl.function(xp.sum), x.T
+        assert float(total(x)) == X.sum()
+        cluster.kill(1)
+        uses = [lambda: xp.sum(x), lambda: x, lambda: x + 1, lambda: total(x), lambda: transposed]
+        for use in [*uses, lambda: v, lambda: x.to_device("/task:0"), lambda: sharded.reshard(x, 1)]:
+            with pytest.raises(rl.errors.PeerLostError, match="shard 1 .*task:1") as caught:
+                use().numpy()
+            assert caught.value.tasks == ["/job:worker/task:1"]
+            ctx.executor.clear_error()
+        assert (sharded.shards(x)[2].numpy() == X[5:]).all()
