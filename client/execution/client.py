@@ -9,6 +9,7 @@ from typing import Any
 from ringleader.client.discovery import DiscoveredCluster, rediscover
 from ringleader.client.execution.connection import Connection
 from ringleader.client.execution.executor import Executor, check_mode
+from ringleader.client.execution.holdings import Holdings
 from ringleader.client.execution.operation import failed_owners
 from ringleader.client.execution.scheduler import Scheduler
 from ringleader.cluster.rpc import forking
@@ -35,6 +36,7 @@ class Client:
     def __init__(self, cluster: DiscoveredCluster | None, mode: str) -> None:
         self.cluster = cluster
         self.local_counter = MemoryCounter()
+        self.holdings = Holdings()
         self.logs_placement = self.closed = False
         self._mode = check_mode(mode)
         self._lock = threading.RLock()
@@ -84,7 +86,7 @@ class Client:
             if connection is None or connection.lost:
                 replaces = connection.id if connection else ""
                 self._connections[task] = Connection(
-                    cluster.peers[task], cluster.me, cluster.settings, replaces
+                    cluster.peers[task], cluster.me, cluster.settings, replaces, self.holdings
                 )
             return self._connections[task]
 

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from ringleader.client.execution.holdings import Holdings
 from ringleader.client.execution.remote_stream import RemoteStream
 from ringleader.cluster.config.settings import Settings
 from ringleader.cluster.rpc import channels, loop
@@ -29,8 +30,14 @@ class Connection:
     """Starts connecting when made. Ops may be queued meanwhile, and fail if it cannot."""
 
     def __init__(
-        self, peer: channels.Peer, me: Identity, settings: Settings, replaces: str
+        self,
+        peer: channels.Peer,
+        me: Identity,
+        settings: Settings,
+        replaces: str,
+        holdings: Holdings,
     ) -> None:
+        self._holdings = holdings
         self.id = random_id()
         self.peer = peer
         self.transfers = TransferClient(peer, me, settings)
@@ -59,7 +66,7 @@ class Connection:
         with self._lock:
             if self._spare:
                 return self._spare.pop()
-            stream = RemoteStream(self._start)
+            stream = RemoteStream(self._start, self._holdings)
             self._streams.append(stream)
             return stream
 
@@ -155,7 +162,7 @@ class Connection:
     def _end(self, reason: RingleaderError) -> None:
         if self.lost:
             return
-        self.lost = reason
+        self.lost = reason = self._holdings.explain(reason)
         self._ending.set()
         self._attached.set()
         for task in self._tasks:

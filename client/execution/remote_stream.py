@@ -16,6 +16,7 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
+from ringleader.client.execution.holdings import Holdings
 from ringleader.client.execution.operation import Generation, Operation
 from ringleader.cluster.rpc import channels, loop
 from ringleader.core import encoding
@@ -33,7 +34,8 @@ _MAX_BATCH_CONSTANT_BYTES = 1 << 20
 class RemoteStream:
     """A `Stream` to a worker. `start` is called with it once, on the loop, when it has work."""
 
-    def __init__(self, start: Callable[["RemoteStream"], None]) -> None:
+    def __init__(self, start: Callable[["RemoteStream"], None], holdings: Holdings) -> None:
+        self._holdings = holdings
         # In order: ops, handles to release, and the names of groups to close.
         self.outbox: collections.deque[Operation | int | str] = collections.deque()
         self._urgent: collections.deque[Callable[[Batch], object]] = collections.deque()
@@ -174,7 +176,8 @@ class RemoteStream:
 
     def _on_progress(self, progress: Progress) -> None:
         for failure in progress.failures:
-            self._failures.update(dict.fromkeys(failure.ops, encoding.decode_error(failure.error)))
+            error = self._holdings.explain(encoding.decode_error(failure.error))
+            self._failures.update(dict.fromkeys(failure.ops, error))
         for outputs in progress.outputs:
             self._shapes[outputs.op] = [tuple(layout.shape) for layout in outputs.layouts]
         ended = [self._sent.popleft() for _ in range(progress.finished)]

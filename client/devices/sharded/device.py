@@ -17,7 +17,7 @@ from ringleader.client.execution.scheduler import defer_waits
 from ringleader.client.tensors.tensor import Tensor, apply, asarray, tensor_of
 from ringleader.core.arguments import integer
 from ringleader.core.encoding import MAX_INLINE_BYTES
-from ringleader.core.errors import InvalidArgumentError, InvalidTypeError, PeerLostError
+from ringleader.core.errors import InvalidArgumentError, InvalidTypeError
 from ringleader.core.ops import OpDef, manipulation
 from ringleader.core.ops.rules import axis_of
 from ringleader.core.text import listing
@@ -48,6 +48,7 @@ class ShardedDevice(CustomDevice):
         with scope.changed(device=components[0]):
             super().__init__()
         self._placement = Placement(self._device, components)
+        self._device.client.holdings.add(self._device, [device.task for device in components])
         _existing[key] = self
 
     @property
@@ -145,11 +146,8 @@ class ShardedDevice(CustomDevice):
         """Return the outputs of `run`, which carries out an op."""
         trace = scope.trace
         nodes = len(trace.builder.nodes) if trace else 0
-        try:
-            with defer_waits():
-                outputs = [*map(shards.placed, run())]
-        except PeerLostError as error:
-            raise self._placement.naming_shards(error) from None
+        with defer_waits():
+            outputs = [*map(shards.placed, run())]
         if trace and tracing.crossed_shards(trace, nodes):
             return tracing.noted(trace, op, inputs, attributes, outputs)
         return outputs

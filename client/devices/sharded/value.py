@@ -11,9 +11,7 @@ from ringleader.client.dispatch.values import Value
 from ringleader.client.execution.operation import FOREVER
 from ringleader.core.deadline import Deadline
 from ringleader.core.dtypes import Array
-from ringleader.core.errors import PeerLostError
 from ringleader.core.ops import Dims, Spec, rules
-from ringleader.core.text import listing
 from ringleader.runtime.ops.sharded.redistribution import along, even, spans
 
 
@@ -43,16 +41,6 @@ class Placement(NamedTuple):
             return REPLICATED
         size, total = len(self.components), shape[axis]
         return Sharding(axis, (None,) * size if total is None else tuple(even(total, size)))
-
-    def naming_shards(self, error: PeerLostError) -> PeerLostError:
-        """Add to an error which shards went with the lost workers."""
-        lost = [i for i, device in enumerate(self.components) if device.task in error.tasks]
-        if not lost or str(error).startswith("shard"):
-            return error
-        which = f"shard {lost[0]} is" if len(lost) == 1 else f"shards {listing(lost)} are"
-        return error.reworded(
-            f"{which} lost, of the {len(self.components)} on {self.device}: {error}"
-        )
 
 
 class ShardedValue(CustomValue):
@@ -99,27 +87,21 @@ class ShardedValue(CustomValue):
     def settle(self) -> Spec:
         """See `Value.settle`."""
         if not self._spec.known:
-            try:
-                for part in self.parts:
-                    part.settle()
-            except PeerLostError as error:
-                raise self.placement.naming_shards(error) from None
+            for part in self.parts:
+                part.settle()
             self._measure()
         return self._spec
 
     def read(self, deadline: Deadline = FOREVER) -> Array:
         """Fetch the whole array, with no more than one shard in memory beside it."""
-        try:
-            if self.axis is None:
-                return self.parts[0].read(deadline)
-            if not self._spec.known or self.is_traced:
-                return np.concatenate([part.read(deadline) for part in self.parts], self.axis)
-            whole = np.empty(self.shape, self.dtype)
-            for part, span in zip(self.parts, spans(self.sharding.lengths), strict=True):
-                along(whole, self.axis, span)[...] = part.read(deadline)
-            return whole
-        except PeerLostError as error:
-            raise self.placement.naming_shards(error) from None
+        if self.axis is None:
+            return self.parts[0].read(deadline)
+        if not self._spec.known or self.is_traced:
+            return np.concatenate([part.read(deadline) for part in self.parts], self.axis)
+        whole = np.empty(self.shape, self.dtype)
+        for part, span in zip(self.parts, spans(self.sharding.lengths), strict=True):
+            along(whole, self.axis, span)[...] = part.read(deadline)
+        return whole
 
     def describe(self) -> str:
         """See `Value.describe`."""

@@ -87,7 +87,11 @@ def _state(tensor: Tensor) -> Value:
 
 def _traced_form(tensor: Tensor) -> list[Any] | None:
     value = tensor._described
-    return [(leaf.spec, leaf.device, value.axis) for leaf in value.leaves()] if value.is_traced else None
+    return (
+        [(leaf.spec, leaf.device, value.axis) for leaf in value.leaves()]
+        if value.is_traced
+        else None
+    )
 
 
 def of_plain_items(items: Sequence[Any]) -> Snapshot:

@@ -27,6 +27,12 @@ def with_gradients(f):
     return run
 
 
+WRAPS = [
+    with_gradients,
+    pytest.param(lambda f: rl.function(with_gradients(f)), marks=pytest.mark.slow),
+]
+
+
 def standardise(x, v):
     return (x - xp.mean(x, axis=0) * v) / xp.std(x) + xp.max(v)
 
@@ -57,7 +63,7 @@ def test_a_variable_in_a_watched_function(sharded, axis):
     np.testing.assert_allclose(tape.gradient(loss, v).numpy(), X.sum(0) + 1)
 
 
-@pytest.mark.parametrize("wrap", [with_gradients, lambda f: rl.function(with_gradients(f))])
+@pytest.mark.parametrize("wrap", WRAPS)
 def test_branches_that_split_their_results_differently(sharded, wrap):
     def f(x):
         return [
@@ -72,7 +78,7 @@ def test_branches_that_split_their_results_differently(sharded, wrap):
     check(sharded, wrap(lambda x: xp.add(*f(x))), X)
 
 
-@pytest.mark.parametrize("wrap", [with_gradients, lambda f: rl.function(with_gradients(f))])
+@pytest.mark.parametrize("wrap", WRAPS)
 def test_a_loop_whose_body_splits_its_variables_differently(sharded, wrap):
     def f(x, v):
         def body(total, v):

@@ -112,9 +112,14 @@ def test_a_lost_worker_is_an_error_that_names_its_shard(mode):
         assert float(total(x)) == X.sum()
         cluster.kill(1)
         uses = [lambda: xp.sum(x), lambda: x, lambda: x + 1, lambda: total(x), lambda: transposed]
-        for use in [*uses, lambda: v, lambda: x.to_device("/task:0"), lambda: sharded.reshard(x, 1)]:
-            with pytest.raises(rl.errors.PeerLostError, match="shard 1 .*task:1") as caught:
+        for use in [
+            *uses,
+            lambda: v,
+            lambda: x.to_device("/task:0"),
+            lambda: sharded.reshard(x, 1),
+        ]:
+            with pytest.raises(rl.errors.PeerLostError, match="task:1.* held shard 1 of") as caught:
                 use().numpy()
-            assert caught.value.tasks == ["/job:worker/task:1"]
+            assert caught.value.tasks == [ctx.tasks[1]]
             ctx.executor.clear_error()
         assert (sharded.shards(x)[2].numpy() == X[5:]).all()
