@@ -42,6 +42,7 @@ def test_ops_variables_tapes_and_functions_on_any_devices(cluster, devices, mode
 def test_new_arrays_are_split_by_rows(sharded):
     with sharded:
         made = [xp.asarray(X), xp.ones((7, 5)), xp.add(X, 1)]
+        assert sharded.name in xp.__array_namespace_info__().devices()
     made += [xp.asarray(X, device=at).to_device(sharded) for at in (None, "/task:1")]
     for x in made:
         assert x.shape == (7, 5) and sharded.split_axis(x) == 0
