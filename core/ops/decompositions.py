@@ -4,6 +4,7 @@ Eigenvectors and singular vectors are defined only up to a phase, so their gradi
 results that do not depend on it, and infinite where two eigenvalues or singular values are equal.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -182,9 +183,13 @@ def _qr_gradient(xp: Any, g: Any, y: Any, x: Any, mode: str) -> Any:
 
 
 def _pinv_gradient(xp: Any, g: Any, y: Any, x: Any, rtol: Any) -> Any:
+    rows, columns = (math.inf if length is None else length for length in x.shape[-2:])
+    if rows < columns:
+        return _pinv_gradient(xp, g.mT, y.mT, x.mT, rtol).mT
+    # In this order, no product has the long side twice.
     gh, yh = adjoint(xp, g), adjoint(xp, y)
-    left, right = gh @ y @ yh, yh @ y @ gh
-    return left - x @ (y @ left) + right - (right @ y) @ x - yh @ g @ yh
+    left, right = gh @ (y @ yh), yh @ (y @ gh)
+    return left - x @ (y @ left) + right - right @ (y @ x) - yh @ (g @ yh)
 
 
 inv = _lapack("inv", np.linalg.inv, _same, lambda xp, g, y, x: -adjoint(xp, y) @ g @ adjoint(xp, y))

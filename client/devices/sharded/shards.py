@@ -78,7 +78,11 @@ def redistributed(x: ShardedValue, sharding: Sharding) -> ShardedValue:
 
 
 def aligned(
-    inputs: Sequence[ShardedValue], axes: Sequence[int | None], sharding: Sharding
+    inputs: Sequence[ShardedValue],
+    axes: Sequence[int | None],
+    sharding: Sharding,
+    *,
+    broadcasts: bool = True,
 ) -> list[ShardedValue]:
     """Split each input along its one of `axes` with the lengths of `sharding`, or replicate it."""
     pairs = list(zip(inputs, axes, strict=True))
@@ -105,7 +109,12 @@ def aligned(
         ]
         split = tuple(x.axis is not None for x in given)
         results = on_all(
-            redistribution.align, given, outputs, axes=tuple(cut.values()), split=split
+            redistribution.align,
+            given,
+            outputs,
+            axes=tuple(cut.values()),
+            split=split,
+            broadcasts=broadcasts,
         )
         for i, result in zip(cut, results, strict=True):
             moved[i] = result

@@ -108,14 +108,17 @@ def replicate(ranks: Ranks, *inputs: Array) -> list[Array]:
 
 
 @spmd
-def align(ranks: Ranks, *inputs: Array, axes: Sequence[int], split: Sequence[bool]) -> list[Array]:
-    """Split inputs alike along `axes`, whose lengths depend on data. One of length 1 broadcasts."""
+def align(
+    ranks: Ranks, *inputs: Array, axes: Sequence[int], split: Sequence[bool], broadcasts: bool
+) -> list[Array]:
+    """Split inputs alike along `axes`, whose lengths depend on data. A length 1 may broadcast."""
     present = [
         ranks.lengths(x.shape[axis]) if is_split else even(x.shape[axis], ranks.size)
         for x, axis, is_split in zip(inputs, axes, split, strict=True)
     ]
-    if len(totals := {sum(lengths) for lengths in present} - {1}) > 1:
-        raise InvalidArgumentError(f"lengths {listing(sorted(totals))} do not broadcast")
+    if len(totals := {sum(lengths) for lengths in present} - ({1} if broadcasts else set())) > 1:
+        verb = "broadcast" if broadcasts else "match"
+        raise InvalidArgumentError(f"lengths {listing(sorted(totals))} do not {verb}")
     wanted = next((lengths for lengths in present if sum(lengths) != 1), present[0])
 
     def aligned(x: Array, axis: int, is_split: bool, lengths: list[int]) -> Array:

@@ -3,7 +3,9 @@
 from ringleader.client.devices.sharded.rules import (  # noqa: F401
     axes,
     creation,
+    decompositions,
     elementwise,
+    products,
     reductions,
     variables,
 )
