@@ -10,7 +10,7 @@ rows, and see the others only through inner products, so B's factors have the si
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -32,12 +32,12 @@ _Expand: TypeAlias = Callable[[Array], Array]
 
 
 @spmd
-def qr(ranks: Ranks, x: Array, *, wide: bool, mode: str) -> list[Array]:
+def qr(ranks: Ranks, x: Array, *, wide: bool, mode: Any) -> list[Array]:
     """Return Q and R. Like each result here, one that has the long side is split as `x` is."""
     if wide:
         return _wide_qr(ranks, x)
     short, expand = _shortened(ranks, x)
-    q, r = _on_first(ranks, 2, lambda: np.linalg.qr(short, mode))  # type: ignore[arg-type]
+    q, r = _on_first(ranks, 2, lambda: np.linalg.qr(short, mode))
     if mode == "complete":
         own = r[..., _start(ranks, x.shape[-2]) :, :][..., : x.shape[-2], :]
         q, r = _completed(ranks, q, expand), np.zeros(x.shape, x.dtype)

@@ -19,7 +19,7 @@ def complete(x):
     return [*linalg.qr(x, mode="complete"), *linalg.svd(x)]
 
 
-@pytest.mark.parametrize("shape", [(500, 3), (4, 300), (200, 40), (7, 3), (2, 150, 2)])
+@pytest.mark.parametrize("shape", [(500, 3), (4, 300), (200, 40), (9, 3), (2, 150, 2)])
 def test_factors_have_numpys_signs(sharded, shape):
     check(sharded, reduced, rng.normal(size=shape), rtol=1e-9)
 
