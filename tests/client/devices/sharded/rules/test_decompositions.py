@@ -11,7 +11,8 @@ rng = np.random.default_rng(0)
 
 
 def reduced(x):
-    return [*linalg.qr(x), *linalg.svd(x, full_matrices=False), linalg.svdvals(x), linalg.pinv(x)]
+    factors = [*linalg.qr(x), *linalg.svd(x, full_matrices=False)]
+    return [*factors, linalg.svdvals(x), linalg.pinv(x, rtol=1e-13)]
 
 
 def complete(x):
