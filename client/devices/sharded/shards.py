@@ -1,6 +1,6 @@
 """What sharding rules are made of: moving shards, and running ops on them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ringleader.client.devices.sharded.value import REPLICATED, Placement, ShardedValue, Sharding
@@ -27,6 +27,21 @@ def on_each(
         for rank, device in enumerate(placement.components)
     ]
     return [ShardedValue(placement, parts, axis) for parts in zip(*rows, strict=True)]
+
+
+def on_each_with(
+    op: OpDef,
+    inputs: Sequence[ShardedValue],
+    axis: int | None,
+    attributes: Sequence[Mapping[str, Any]],
+) -> ShardedValue:
+    """Like `on_each`, for an op with one output and other attributes on each device."""
+    placement = inputs[0].placement
+    parts = [
+        dispatch(op, [x.parts[rank] for x in inputs], attributes[rank], device)[0]
+        for rank, device in enumerate(placement.components)
+    ]
+    return ShardedValue(placement, parts, axis)
 
 
 def on_all(
@@ -75,6 +90,13 @@ def redistributed(x: ShardedValue, sharding: Sharding) -> ShardedValue:
         return ShardedValue(x.placement, [_slice(part, axis, span) for part, span in pairs], axis)
     moves = {"source": x.axis, "target": axis, "lengths": lengths if known else None}
     return on_all(redistribution.redistribute, [x], [(x.spec, sharding)], **moves)[0]
+
+
+def split_as(x: ShardedValue, like: ShardedValue) -> ShardedValue:
+    """Give `x` the split of an array of its shape, or only the axis if the lengths are unknown."""
+    if x.axis == like.axis and None in like.sharding.lengths:
+        return x
+    return redistributed(x, like.sharding)
 
 
 def aligned(

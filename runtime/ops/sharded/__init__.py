@@ -1,3 +1,12 @@
 """The kernels that a sharded array's devices run together. Importing this defines their ops."""
 
-from ringleader.runtime.ops.sharded import redistribution, reductions  # noqa: F401
+from ringleader.runtime.ops.sharded import (  # noqa: F401
+    calculus,
+    joining,
+    picking,
+    slicing,
+    redistribution,
+    reductions,
+    repetition,
+    reshaping,
+)

@@ -2,12 +2,14 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from ringleader.collective.operations.arguments import row_counts
-from ringleader.core.dtypes import Array
+from ringleader.core.dtypes import Array, Shape
 from ringleader.core.errors import InvalidArgumentError, UnimplementedError
+from ringleader.core.ops.rules import replaced
 from ringleader.core.text import listing, mebibytes
 from ringleader.runtime.ops.sharded.ranks import Ranks
 from ringleader.runtime.ops.sharded.spmd import spmd
@@ -80,9 +82,8 @@ def own_part(ranks: Ranks, x: Array, axis: int, lengths: Sequence[int] | None = 
     return along(x, axis, spans(lengths or even(x.shape[axis], ranks.size))[ranks.rank]).copy()
 
 
-@spmd
-def redistribute(
-    ranks: Ranks, x: Array, *, source: int | None, target: int | None, lengths: Sequence[int] | None
+def redistributed(
+    ranks: Ranks, x: Array, source: int | None, target: int | None, lengths: Sequence[int] | None
 ) -> Array:
     """Change the split axis or the lengths. An axis of None means replicated."""
     if target is None:
@@ -92,6 +93,20 @@ def redistribute(
     if source == target:
         return rebalanced(ranks, x, target, lengths)
     return resplit(ranks, x, source, target, lengths)
+
+
+def layout(ranks: Ranks, x: Array, axis: int | None) -> tuple[Shape, list[int]]:
+    """Return the whole array's shape, and the shards' lengths, of which a replica has none."""
+    if axis is None:
+        return x.shape, []
+    lengths = ranks.lengths(x.shape[axis])
+    return replaced(x.shape, axis, sum(lengths)), lengths
+
+
+@spmd
+def redistribute(ranks: Ranks, x: Array, **moves: Any) -> Array:
+    """See `redistributed`."""
+    return redistributed(ranks, x, **moves)
 
 
 @spmd

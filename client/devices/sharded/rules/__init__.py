@@ -1,9 +1,17 @@
 """The sharding rules, a module for each family of ops. Importing this declares them."""
 
 from ringleader.client.devices.sharded.rules import (  # noqa: F401
+    along_axis,
     axes,
+    reading,
+    writing,
+    calculus,
     creation,
     elementwise,
+    joining,
     reductions,
+    repetition,
+    reshaping,
+    triangles,
     variables,
 )

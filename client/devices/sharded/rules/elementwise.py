@@ -18,26 +18,27 @@ def spread(placement: Placement, shape: Dims) -> Sharding:
     return placement.even(shape, shape.index(max(shape)))
 
 
+def own_axis(x: ShardedValue, shape: Dims, axis: int | None) -> int | None:
+    """Return the axis of `x` that runs along one of `shape`, unless it is broadcast."""
+    if axis is None or (own := axis - len(shape) + x.ndim) < 0:
+        return None
+    return None if x.shape[own] == 1 != shape[axis] else own
+
+
 def broadcast_together(
     inputs: Sequence[ShardedValue], shape: Dims
 ) -> tuple[list[ShardedValue], int | None]:
     """Split inputs that broadcast to `shape` as the largest is, and return them and the axis."""
 
-    def own_axis(x: ShardedValue, axis: int | None) -> int | None:
-        """Return the axis of `x` that runs along one of the result's, unless it is broadcast."""
-        if axis is None or (own := axis - len(shape) + x.ndim) < 0:
-            return None
-        return None if x.shape[own] == 1 != shape[axis] else own
-
     def result_axis(x: ShardedValue) -> int | None:
         return None if x.axis is None else x.axis + len(shape) - x.ndim
 
-    if deciding := [x for x in inputs if own_axis(x, result_axis(x)) is not None]:
+    if deciding := [x for x in inputs if own_axis(x, shape, result_axis(x)) is not None]:
         largest = max(deciding, key=_size)
         sharding = largest.sharding.along(result_axis(largest))
     else:
         sharding = spread(inputs[0].placement, shape)
-    axes = [own_axis(x, sharding.axis) for x in inputs]
+    axes = [own_axis(x, shape, sharding.axis) for x in inputs]
     return shards.aligned(inputs, axes, sharding), sharding.axis
 
 

@@ -34,9 +34,8 @@ def _reduce(
     return shards.on_all(reductions.reduce, [x], [(spec, REPLICATED)], **options)
 
 
-@rule(calculus.sum_to, calculus.sum_like)
-def _sum_to(call: Call, x: ShardedValue, *like: ShardedValue, **_: Shape) -> list[ShardedValue]:
-    shape = call.outputs[0].shape
+@rule(calculus.sum_to, dynamic=True)
+def _sum_to(call: Call, x: ShardedValue, *, shape: Shape) -> list[ShardedValue]:
     padded = ((1,) * x.ndim + shape)[len(shape) :]
     if axes := tuple(i for i in range(x.ndim) if padded[i] == 1 != x.shape[i]):
         (x,) = shards.on_whole(ops.sum, x, axis=axes, keepdims=True, dtype=x.dtype)

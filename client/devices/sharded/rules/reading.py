@@ -1,0 +1,73 @@
+"""Indexing. A slice or a mask leaves elements where they are, and arrays of integers fetch them."""
+
+from ringleader.client.devices.sharded import shards
+from ringleader.client.devices.sharded.rules import indices as prepare
+from ringleader.client.devices.sharded.rules.elementwise import spread
+from ringleader.client.devices.sharded.table import Call, rule
+from ringleader.client.devices.sharded.value import REPLICATED, ShardedValue, Sharding
+from ringleader.core.ops import find_op, indexing
+from ringleader.core.ops.indexing import ALL, Key
+from ringleader.runtime.ops.sharded import picking, slicing
+from ringleader.runtime.ops.sharded.redistribution import spans
+from ringleader.runtime.ops.sharded.selection import Selection, as_slice, is_backwards, own_indices
+
+
+@rule(indexing.getitem, find_op("last_writes"), dynamic=True)
+def _read(call: Call, x: ShardedValue, *indices: ShardedValue, key: Key) -> list[ShardedValue] | None:
+    (spec,), selection = call.outputs, Selection(x.ndim, key, indices)
+    if prepare.works_on_each(x, selection, spec):
+        return [_sliced(call, x, selection)]
+    if not selection.picked_ndim:
+        sharding = spread(call.placement, spec.shape) if spec.nbytes > prepare.SMALL_BYTES else REPLICATED
+        options = {"op": call.op.name, "key": key, "axis": x.axis, "target": sharding.axis}
+        return shards.on_all(slicing.read_row, [x, *indices], [(spec, sharding)], **options)
+    if not selection.masks:
+        return _picked(call, x, selection)
+    if not all(mask.ndim for mask in selection.masks.values()):
+        return None
+    if prepare.is_filter(selection):
+        return _filtered(call, x, selection)
+    key, integers = prepare.without_masks(selection)
+    return shards.on_whole(call.op, x, *integers, key=key)
+
+
+def _sliced(call: Call, x: ShardedValue, selection: Selection) -> ShardedValue:
+    (spec,), axis = call.outputs, x.axis
+    assert axis is not None
+    if prepare.grows(x, spec):
+        x = shards.redistributed(x, call.placement.even(x.shape, axis))
+    inputs, lengths = [x, *map(shards.replicated, selection.tensors.values())], x.sharding.lengths
+    item, split = selection.item(axis), selection.result_axis(axis)
+    backwards = is_backwards(item)
+    if item == ALL:
+        (result,) = shards.on_each(call.op, inputs, split, key=selection.key)
+    elif None in lengths:
+        options = {"op": call.op.name, "key": selection.key, "axis": axis}
+        (result,) = shards.on_all(slicing.read_slice, inputs, [(spec, Sharding(split))], **options)
+    else:
+        owns = (own_indices(item, span, x.shape[axis]) for span in spans(lengths))
+        keys = (selection.replacing(axis, as_slice(own, backwards=backwards))[0] for own in owns)
+        result = shards.on_each_with(call.op, inputs, split, [{"key": key} for key in keys])
+    # Backwards, the parts change places, as the device copies each to where it belongs.
+    return ShardedValue(call.placement, result.parts[::-1], split) if backwards else result
+
+
+def _filtered(call: Call, x: ShardedValue, selection: Selection) -> list[ShardedValue] | None:
+    x, indices, first = prepare.with_mask(x, selection)
+    if x.axis == first:
+        return shards.on_each(call.op, [x, *indices], selection.at, key=selection.key)
+    flat = prepare.with_flat_mask(x, indices, first)
+    return flat and shards.on_whole(call.op, *flat, key=selection.key)
+
+
+def _picked(call: Call, x: ShardedValue, selection: Selection) -> list[ShardedValue]:
+    (spec,), at = call.outputs, selection.at
+    sharding = spread(call.placement, shape := spec.shape[at : at + selection.picked_ndim])
+    indices = prepare.evenly([*selection.tensors.values()], shape, sharding)
+    split = sharding.axis or 0
+    if x.axis is None and call.op is indexing.getitem:
+        return shards.on_each(call.op, [x, *indices], at + split, key=selection.key)
+    x = prepare.along_a_pick(x, selection)
+    options = {"op": call.op.name, "key": selection.key, "axis": x.axis, "split": split}
+    outputs = [(spec, sharding.along(at + split))]
+    return shards.on_all(picking.read_picks, [x, *indices], outputs, **options)
