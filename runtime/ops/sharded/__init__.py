@@ -4,9 +4,9 @@ from ringleader.runtime.ops.sharded import (  # noqa: F401
     calculus,
     joining,
     picking,
-    slicing,
     redistribution,
     reductions,
     repetition,
     reshaping,
+    slicing,
 )

@@ -92,7 +92,13 @@ class _Picks:
     """This rank's picks. A row is what one pick selects, which has the axes of the slices."""
 
     def __init__(
-        self, ranks: Ranks, x: Array, indices: Sequence[Array], key: Key | int, axis: int, split: int
+        self,
+        ranks: Ranks,
+        x: Array,
+        indices: Sequence[Array],
+        key: Key | int,
+        axis: int,
+        split: int,
     ) -> None:
         self._ranks, self._split = ranks, split
         whole, lengths = layout(ranks, x, axis)
@@ -116,18 +122,19 @@ class _Picks:
         budget, size = max(_ROUND_BYTES, largest // 2) // ranks.size, math.prod(row) * x.itemsize
         self._step = max(1, budget // (size + _PICK_BYTES * len(picked)))
         # Indices that cut a row into blocks, if it is too large for a round.
-        self.columns: list[tuple[slice, ...]] = [()]
+        self.columns: list[tuple[Any, ...]] = [()]
         if size > budget and row:
             width, before = max(1, max(row) * budget // size), [slice(None)] * row.index(max(row))
             self.columns = [(*before, slice(i, i + width)) for i in range(0, max(row), width)]
 
     def rows(self, x: Array) -> Array:
-        """Return a sliced view of a shard, with the picked axes first and the split one foremost."""
+        """Return a sliced view of a shard: the split axis first, and then the other picked ones."""
         selection = self._selection
         key = tuple(ALL if p in selection.picks else i for p, i in enumerate(selection.key))
         places = [p for p, item in enumerate(key) if item != ELLIPSIS]
         picked = [places.index(selection.positions[axis]) for axis in self._axes]
-        return np.moveaxis(x[indexing.numpy_index(key, ())], picked, range(len(picked)))
+        sliced: Array = x[indexing.numpy_index(key, ())]
+        return np.moveaxis(sliced, picked, range(len(picked)))
 
     def in_front(self, selected: Array) -> Array:
         """Return a view of a selection with the axes of the picks first."""

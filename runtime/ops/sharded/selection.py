@@ -28,7 +28,9 @@ class Selection:
         self.positions = [
             p
             for p, item in enumerate(key)
-            for _ in range(_span(self.tensors[p]) if item == TENSOR else item not in (None, ELLIPSIS))
+            for _ in range(
+                _span(self.tensors[p]) if item == TENSOR else item not in (None, ELLIPSIS)
+            )
         ]
         self.kept = [p for p, item in enumerate(key) if item is None or isinstance(item, tuple)]
         self.picks = picks = [p for p, i in enumerate(key) if i == TENSOR or isinstance(i, int)]
@@ -51,7 +53,7 @@ class Selection:
         return place if place < self.at else place + self.picked_ndim
 
     def value_axis(self, axis: int, value: Any) -> int | None:
-        """Return the axis of a written value that runs along one of the selection's, if any does."""
+        """Return the axis of a value that runs along one of the selection's, if one does."""
         own: int = axis - self.ndim + value.ndim
         return None if own < 0 or value.shape[own] == 1 else own
 

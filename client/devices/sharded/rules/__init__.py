@@ -3,15 +3,15 @@
 from ringleader.client.devices.sharded.rules import (  # noqa: F401
     along_axis,
     axes,
-    reading,
-    writing,
     calculus,
     creation,
     elementwise,
     joining,
+    reading,
     reductions,
     repetition,
     reshaping,
     triangles,
     variables,
+    writing,
 )

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from ringleader.client.devices.sharded import shards
 from ringleader.client.devices.sharded.rules import indices as prepare
 from ringleader.client.devices.sharded.rules.elementwise import own_axis, spread
@@ -11,8 +13,6 @@ from ringleader.client.dispatch.inference import predict
 from ringleader.client.dispatch.values import LocalValue
 from ringleader.core.ops import Dims, calculus, elementwise, indexing
 from ringleader.runtime.ops.sharded import picking
-
-import numpy as np
 
 
 @rule(indexing.take_along_axis, dynamic=True)
@@ -43,14 +43,18 @@ def _add(
         inputs, outputs = [x, updates, indices], [(x.spec, x.sharding)]
         (result,) = shards.on_all(picking.write_picks, inputs, outputs, **options)
     elif x.spec.known:
-        (result,) = shards.on_each(call.op, _beside(x, [updates, indices], shape), x.axis, axis=axis)
+        (result,) = shards.on_each(
+            call.op, _beside(x, [updates, indices], shape), x.axis, axis=axis
+        )
     else:
         # The split axis may turn out to be broadcast, and each shard then has a part of the sum.
         like, *operands = _beside(x, [updates, indices], shape)
         zero = shards.shared(call.placement, LocalValue.of(np.zeros((), x.dtype)))
         (zeros,) = shards.on_each(calculus.broadcast_like, [zero, like], x.axis)
         (added,) = shards.on_each(call.op, [zeros, *operands], x.axis, axis=axis)
-        (result,) = shards.on_whole(elementwise.add, x, *shards.on_whole(calculus.sum_like, added, x))
+        (result,) = shards.on_whole(
+            elementwise.add, x, *shards.on_whole(calculus.sum_like, added, x)
+        )
     return [shards.split_as(result, old)]
 
 

@@ -34,7 +34,9 @@ def is_filter(selection: Selection) -> bool:
     return len(arrays) == len(selection.masks) == 1 and 0 not in arrays[0].shape
 
 
-def with_mask(x: ShardedValue, selection: Selection) -> tuple[ShardedValue, list[ShardedValue], int]:
+def with_mask(
+    x: ShardedValue, selection: Selection
+) -> tuple[ShardedValue, list[ShardedValue], int]:
     """Split `x` and its one mask alike. Return them, and the mask's first axis in `x`."""
     ((position, mask),) = selection.masks.items()
     first = selection.positions.index(position)
@@ -47,14 +49,18 @@ def with_mask(x: ShardedValue, selection: Selection) -> tuple[ShardedValue, list
     return x, [moved if p == position else i for p, i in selection.tensors.items()], first
 
 
-def with_flat_mask(x: ShardedValue, indices: Sequence[ShardedValue], first: int) -> list[ShardedValue] | None:
+def with_flat_mask(
+    x: ShardedValue, indices: Sequence[ShardedValue], first: int
+) -> list[ShardedValue] | None:
     """Merge the axes of a mask, and those of `x` from `first` that it covers."""
     (mask,) = (index for index in indices if index.ndim)
     end = first + mask.ndim
     shape = (*x.shape[:first], rules.product(x.shape[first:end]), *x.shape[end:])
-    if shape.count(None) > 1:
+    if None in shape and shape.count(None) + shape.count(0) > 1:
         return None
-    (x,) = shards.on_whole(manipulation.reshape, x, shape=tuple(-1 if n is None else n for n in shape))
+    (x,) = shards.on_whole(
+        manipulation.reshape, x, shape=tuple(-1 if n is None else n for n in shape)
+    )
     (flat,) = shards.on_whole(manipulation.reshape, mask, shape=(-1,))
     return [x, *(flat if index is mask else index for index in indices)]
 
@@ -86,7 +92,9 @@ def evenly(indices: Sequence[ShardedValue], shape: Dims, sharding: Sharding) -> 
     """Split tensors that broadcast to `shape`, given an even split of that."""
     axes = [own_axis(index, shape, sharding.axis) for index in indices]
     moved = [
-        index if axis is None else shards.redistributed(index, index.placement.even(index.shape, axis))
+        index
+        if axis is None
+        else shards.redistributed(index, index.placement.even(index.shape, axis))
         for index, axis in zip(indices, axes, strict=True)
     ]
     return shards.aligned(moved, axes, sharding)

@@ -13,12 +13,16 @@ from ringleader.runtime.ops.sharded.selection import Selection, as_slice, is_bac
 
 
 @rule(indexing.getitem, find_op("last_writes"), dynamic=True)
-def _read(call: Call, x: ShardedValue, *indices: ShardedValue, key: Key) -> list[ShardedValue] | None:
+def _read(
+    call: Call, x: ShardedValue, *indices: ShardedValue, key: Key
+) -> list[ShardedValue] | None:
     (spec,), selection = call.outputs, Selection(x.ndim, key, indices)
     if prepare.works_on_each(x, selection, spec):
         return [_sliced(call, x, selection)]
     if not selection.picked_ndim:
-        sharding = spread(call.placement, spec.shape) if spec.nbytes > prepare.SMALL_BYTES else REPLICATED
+        sharding = (
+            spread(call.placement, spec.shape) if spec.nbytes > prepare.SMALL_BYTES else REPLICATED
+        )
         options = {"op": call.op.name, "key": key, "axis": x.axis, "target": sharding.axis}
         return shards.on_all(slicing.read_row, [x, *indices], [(spec, sharding)], **options)
     if not selection.masks:

@@ -69,7 +69,9 @@ def _through_slice(
         # With nothing to write, the op must still check the other indices.
         if own or not any(owns):
             key, _ = selection.replacing(axis, as_slice(own) if is_slice else own.start)
-            (parts[rank],) = dispatch(call.op, [y.parts[rank] for y in inputs], {"key": key}, device)
+            (parts[rank],) = dispatch(
+                call.op, [y.parts[rank] for y in inputs], {"key": key}, device
+            )
     return ShardedValue(call.placement, parts, axis)
 
 

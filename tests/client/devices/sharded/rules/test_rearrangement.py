@@ -79,7 +79,7 @@ def gradients(x, y):
     with rl.GradientTape() as tape:
         tape.watch([x, y])
         z = xp.concat([x * y, xp.roll(x, 3), xp.roll(y, 1, axis=1)])
-        z = xp.reshape(xp.stack([z, xp.tile(z, (1, 1))], axis=1), (-1, 2))
+        z = xp.reshape(xp.stack([z, -z], axis=1), (-1, 2))
         loss = xp.mean(z * z * np.array([1, 2]))
     return [z, *tape.gradient(loss, [x, y])]
 
