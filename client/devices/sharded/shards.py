@@ -100,7 +100,11 @@ def split_as(x: ShardedValue, like: ShardedValue) -> ShardedValue:
 
 
 def aligned(
-    inputs: Sequence[ShardedValue], axes: Sequence[int | None], sharding: Sharding
+    inputs: Sequence[ShardedValue],
+    axes: Sequence[int | None],
+    sharding: Sharding,
+    *,
+    broadcasts: bool = True,
 ) -> list[ShardedValue]:
     """Split each input along its one of `axes` with the lengths of `sharding`, or replicate it."""
     pairs = list(zip(inputs, axes, strict=True))
@@ -127,7 +131,12 @@ def aligned(
         ]
         split = tuple(x.axis is not None for x in given)
         results = on_all(
-            redistribution.align, given, outputs, axes=tuple(cut.values()), split=split
+            redistribution.align,
+            given,
+            outputs,
+            axes=tuple(cut.values()),
+            split=split,
+            broadcasts=broadcasts,
         )
         for i, result in zip(cut, results, strict=True):
             moved[i] = result

@@ -2,8 +2,10 @@
 
 from ringleader.runtime.ops.sharded import (  # noqa: F401
     calculus,
+    decompositions,
     joining,
     picking,
+    products,
     redistribution,
     reductions,
     repetition,
