@@ -1,4 +1,4 @@
-"""Makes a case's call with NumPy's arrays and with a worker's tensors, and compares."""
+"""Makes a case's call with NumPy's arrays and with a device's tensors, and compares."""
 
 import contextlib
 import dataclasses
@@ -19,7 +19,7 @@ from tests.ecosystem.case import XP
 _KNOWN_RELEASES = scipy.__version__.startswith("1.17.") and sklearn.__version__.startswith("1.9.")
 
 
-def judge(case, ctx):
+def judge(case, ctx, device):
     """Return a verdict, and its reason or the devices that held the results."""
     try:
         expected = _outcome(case, np, None)
@@ -28,7 +28,7 @@ def judge(case, ctx):
             return "FAILED", traceback.format_exc()
         return "not in this release", repr(error)
     try:
-        devices = _compare_remotely(case, ctx, expected)
+        devices = _compare_remotely(case, ctx, device, expected)
     except Exception:
         failure = traceback.format_exc()
         with contextlib.suppress(rl.errors.RingleaderError):
@@ -39,12 +39,11 @@ def judge(case, ctx):
     return "passed", " ".join(sorted(devices))
 
 
-def _compare_remotely(case, ctx, expected):
+def _compare_remotely(case, ctx, device, expected):
     """Without a scope, what the library makes with no `device=` stays on the client."""
-    worker = ctx.devices[0]
-    for scope in (ctx.device(worker), contextlib.nullcontext()):
+    for scope in (ctx.device(device), contextlib.nullcontext()):
         with scope:
-            actual = _outcome(case, xp, worker)
+            actual = _outcome(case, xp, device)
             _compare(actual, expected, case.tolerance)
         ctx.wait()
     return {leaf.device for path, leaf in actual.items() if _is_result(path, leaf)}
