@@ -7,6 +7,7 @@ from typing import Any
 
 from ringleader.client.devices.custom import CustomDevice, OpCall, outside, own_value
 from ringleader.client.devices.sharded import rules, shards, table, tracing  # noqa: F401 (declare rules)
+from ringleader.client.devices.sharded.element import Element, is_element
 from ringleader.client.devices.sharded.value import REPLICATED, Placement, ShardedValue, Sharding
 from ringleader.client.dispatch import dispatcher, placement
 from ringleader.client.dispatch.inference import predict
@@ -18,7 +19,7 @@ from ringleader.client.tensors.tensor import Tensor, apply, asarray, tensor_of
 from ringleader.core.arguments import integer
 from ringleader.core.encoding import MAX_INLINE_BYTES
 from ringleader.core.errors import InvalidArgumentError, InvalidTypeError
-from ringleader.core.ops import OpDef, manipulation
+from ringleader.core.ops import OpDef, indexing, manipulation
 from ringleader.core.ops.rules import axis_of
 from ringleader.core.text import listing
 
@@ -115,6 +116,8 @@ class ShardedDevice(CustomDevice):
     def execute(self, op: OpCall, inputs: list[Tensor]) -> list[Tensor]:
         """Run an op by its sharding rule."""
         wholes, attributes = self._admit(inputs), op.attributes
+        if op._op is indexing.getitem and is_element(wholes[0], attributes["key"]):
+            return [Tensor(Element(wholes[0], attributes["key"]))]
         run = functools.partial(table.run, self._placement, op._op, wholes, attributes)
         return [*map(Tensor, self._submit(op._op, wholes, attributes, run))]
 
