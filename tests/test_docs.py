@@ -165,6 +165,14 @@ def test_the_digits_example():
 
 
 @pytest.mark.slow
+def test_the_sharded_digits_example():
+    story = example("sharded_digits")
+    assert story.count("has read 449 of the 1797") == 3
+    assert float(re.search(r"accuracy: (\S+)%", story)[1]) > 90
+    assert "differ from NumPy's: 0" in story
+
+
+@pytest.mark.slow
 def test_the_parameter_server_example():
     story = example("parameter_server")
     assert "after 300 updates on /job:ps" in story

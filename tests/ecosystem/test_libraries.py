@@ -1,6 +1,8 @@
 import re
 import sys
 
+import pytest
+
 from tests.harness.processes import finish, started
 
 # Each pattern, and whether the library computes with the namespace and so leaves its result there.
@@ -19,10 +21,14 @@ QUICK = {
 }
 
 
-def test_scipy_and_scikit_learn_compute_on_a_worker():
-    with started([sys.executable, "-m", "tests.ecosystem", "--verbose", *QUICK]) as program:
+@pytest.mark.parametrize(
+    ("flags", "device"),
+    [([], "/job:worker/"), pytest.param(["--shards", 3], "CUSTOM", marks=pytest.mark.slow)],
+)
+def test_scipy_and_scikit_learn_compute_on_the_workers(flags, device):
+    with started([sys.executable, "-m", "tests.ecosystem", "--verbose", *flags, *QUICK]) as program:
         report = finish(program).splitlines()
     for pattern, stays in QUICK.items():
         assert (lines := [line for line in report if re.search(pattern, line)])
         assert all(line.startswith("passed") for line in lines), lines
-        assert not stays or all("/job:worker/" in line for line in lines), lines
+        assert not stays or all(device in line for line in lines), lines
