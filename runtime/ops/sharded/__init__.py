@@ -1,3 +1,11 @@
 """The kernels that a sharded array's devices run together. Importing this defines their ops."""
 
-from ringleader.runtime.ops.sharded import redistribution, reductions  # noqa: F401
+from ringleader.runtime.ops.sharded import (  # noqa: F401
+    fft,
+    redistribution,
+    reductions,
+    scans,
+    searching,
+    sorting,
+    unique,
+)

@@ -11,8 +11,9 @@ import numpy as np
 
 from ringleader.core.dtypes import Array, DType, Shape, accumulator, is_inexact
 from ringleader.core.errors import InvalidArgumentError
-from ringleader.core.ops import linalg
+from ringleader.core.ops import Spec, linalg, rules
 from ringleader.runtime.ops.sharded.ranks import Ranks
+from ringleader.runtime.ops.sharded.redistribution import resplit
 from ringleader.runtime.ops.sharded.spmd import spmd
 
 _NOWHERE = np.iinfo(np.intp).max
@@ -88,6 +89,12 @@ def _var(ranks: Ranks, x: Array, axes: Shape, dtype: DType, correction: float) -
 def _extreme(ranks: Ranks, x: Array, axes: Shape, op: str) -> Array:
     if not _count(ranks, x, axes):
         raise InvalidArgumentError("there are no elements to choose from")
+    if x.dtype.kind == "c":
+        # An all-reduce does not order complex numbers, so each rank compares some of the results.
+        best, shape = getattr(np, op), rules.reduced(Spec(x.dtype, x.shape), axes, keepdims=True)
+        own = best(x, axes).reshape(1, -1) if x.size else np.empty((0, math.prod(shape)), x.dtype)
+        offers = resplit(ranks, own, 0, 1)
+        return ranks.all_gather(best(offers, 0) if offers.size else offers.ravel()).reshape(shape)
     # An empty shard offers the value that any other beats.
     least, greatest = _limits(x.dtype)
     ufunc, initial = (np.maximum, least) if op == "max" else (np.minimum, greatest)

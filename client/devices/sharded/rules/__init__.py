@@ -2,8 +2,11 @@
 
 from ringleader.client.devices.sharded.rules import (  # noqa: F401
     axes,
+    columns,
     creation,
     elementwise,
     reductions,
+    scans,
+    searching,
     variables,
 )

@@ -18,6 +18,11 @@ def spread(placement: Placement, shape: Dims) -> Sharding:
     return placement.even(shape, shape.index(max(shape)))
 
 
+def split(x: ShardedValue) -> ShardedValue:
+    """Split an input that is replicated, for an op whose result is too large to be."""
+    return shards.redistributed(x, spread(x.placement, x.shape)) if x.axis is None else x
+
+
 def broadcast_together(
     inputs: Sequence[ShardedValue], shape: Dims
 ) -> tuple[list[ShardedValue], int | None]:

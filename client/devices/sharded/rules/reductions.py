@@ -18,13 +18,11 @@ _OTHERS = (ops.sum, ops.prod, ops.mean, ops.var, ops.std, ops.all, ops.any, ops.
 @rule(*_ORDERED, *_OTHERS, linalg.vector_norm, dynamic=True)
 def _reduce(
     call: Call, x: ShardedValue, *, axis: Shape | None, keepdims: bool, **options: Any
-) -> list[ShardedValue] | None:
+) -> list[ShardedValue]:
     axes, (spec,), split = rules.axes_of(x.ndim, axis), call.outputs, x.axis
     if split is None or split not in axes:
         kept = split if keepdims or split is None else split - sum(i < split for i in axes)
         return shards.on_each(call.op, [x], kept, axis=axis, keepdims=keepdims, **options)
-    if call.op in _ORDERED and x.dtype.kind == "c":
-        return None  # An all-reduce does not order complex numbers.
     if call.op in _POSITIONS:
         options = {"op": _POSITIONS[call.op], "split": split, "axis": axis and split}
         return shards.on_all(

@@ -1,0 +1,24 @@
+"""Sorts and Fourier transforms. Along the split axis, the result is split evenly along it again."""
+
+from typing import Any
+
+from ringleader.client.devices.sharded import shards
+from ringleader.client.devices.sharded.rules.elementwise import split
+from ringleader.client.devices.sharded.table import Call, rule
+from ringleader.client.devices.sharded.value import ShardedValue
+from ringleader.core.ops import fft, rules, searching
+from ringleader.runtime.ops.sharded import sorting
+from ringleader.runtime.ops.sharded.fft import transform
+
+_SORTS = {searching.sort: sorting.sort, searching.argsort: sorting.argsort}
+
+
+@rule(*_SORTS, fft.fft, fft.ifft, fft.rfft, fft.irfft, dynamic=True)
+def _by_column(call: Call, x: ShardedValue, *, axis: int, **options: Any) -> list[ShardedValue]:
+    x, axis, (spec,) = split(x), rules.axis_of(x.ndim, axis), call.outputs
+    if x.axis != axis:
+        return shards.on_each(call.op, [x], x.axis, axis=axis, **options)
+    outputs = [(spec, call.placement.even(spec.shape, axis))]
+    if call.op in _SORTS:
+        return shards.on_all(_SORTS[call.op], [x], outputs, axis=axis, **options)
+    return shards.on_all(transform, [x], outputs, op=call.op.name, axis=axis, **options)
