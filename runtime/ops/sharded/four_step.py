@@ -30,10 +30,10 @@ from ringleader.runtime.ops.sharded.redistribution import (
 Map: TypeAlias = Callable[[Array], Array]
 Chirp: TypeAlias = Callable[[slice, Array], Array]
 
-# Rows travel in this many rounds, so that there is never a second copy of the matrix.
-_ROUNDS = 16
+# Rows travel in up to this many rounds, so that there is never a second copy of the matrix.
+_ROUNDS = 32
 # The chirp's spectrum is made in this many parts, each of which takes a pass over the whole chirp.
-_PASSES = 2
+_PASSES = 4
 # Columns are transformed about this many elements at a time, which stay in the cache.
 _STRIP = 1 << 15
 
@@ -46,7 +46,7 @@ def dft(ranks: Ranks, x: Array, n: int, length: int, dtype: DType, finished: Map
     wide = rules.with_imaginary_part(dtype)
     height = max(i for i in range(1, math.isqrt(n) + 1) if n % i == 0)
     # With few long rows, one of them and NumPy's working memory for it would be more than a shard.
-    if height >= 2 * _ROUNDS * ranks.size or n // height <= _STRIP // 4:
+    if height >= _ROUNDS * ranks.size or n // height <= _STRIP // 4:
         matrix = _Matrix(ranks, height, n // height, wide)
         x = matrix.own_columns(x)
         x = matrix.column_spectra(lambda strip: x[strip])
@@ -105,7 +105,7 @@ class _Matrix:
     def rounds(self) -> list[tuple[Array, list[int], slice]]:
         """For each round: its rows, how many each rank takes, and their place in a rank's share."""
         shares = spans(even(self.height, self.ranks.size))
-        step = -(-len(shares[0]) // _ROUNDS)
+        step = max(-(-len(shares[0]) // _ROUNDS), _STRIP // 4 // self.width)
         rounds = []
         for start in range(0, len(shares[0]), step):
             place = slice(start, start + step)

@@ -89,11 +89,17 @@ def _scattered(x: Array, indices: Array) -> Array:
 
 
 def sorted_here(x: Array, descending: bool = False, stable: bool = False) -> Array:
-    """Sort along the first axis as the op does, but with fewer copies."""
+    """Sort along the first axis as the op does, but faster, and with fewer copies."""
     step = -1 if descending else 1
     y = x[::step].astype(accumulator(x.dtype))
-    y.sort(0, stable=stable)
-    return np.ascontiguousarray(y[::step], x.dtype)
+    # NumPy's stable sort is many times slower, except for short integers, which it sorts by radix.
+    y.sort(0, stable=y.itemsize <= 2 or (stable and y.dtype.kind == "c"))
+    y = np.ascontiguousarray(y[::step], x.dtype)
+    if stable and accumulator(x.dtype).kind == "f":
+        # Of equal real numbers, only zeros and NaNs can be told apart.
+        for is_tied in (np.logical_not, np.isnan):
+            y.T[is_tied(y).T] = x.T[is_tied(x).T]
+    return y
 
 
 def _order(x: Array, descending: bool = False, stable: bool = True) -> Array:

@@ -39,3 +39,7 @@ def test_sums_neither_round_early_nor_cancel(sharded):
     check(sharded, xp.mean, np.full(6, 60000, np.float16))
     check(sharded, xp.var, 1e9 + np.arange(5.0))
     check(sharded, lambda x: xp.sum(x, dtype=xp.int8), np.full(5, 100, np.int8))
+
+
+def test_complex_numbers_are_ordered_by_real_part_first(sharded):
+    check(sharded, each(ORDERED), rng.integers(0, 2, (4, 2)) + 1j * rng.integers(0, 3, (4, 2)))
