@@ -160,7 +160,9 @@ def _chirp(matrix: _Matrix, n: int) -> Chirp:
 
     def chirp(strip: slice, rows: Array) -> Array:
         columns = matrix.columns[strip]
-        return roots((squares.take(np.abs(rows)) + (2 * matrix.width * rows + columns) * columns) % (2 * n))
+        return roots(
+            (squares.take(np.abs(rows)) + (2 * matrix.width * rows + columns) * columns) % (2 * n)
+        )
 
     return chirp
 

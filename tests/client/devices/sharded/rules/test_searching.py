@@ -53,7 +53,9 @@ def test_look_ups_in_a_small_table(sharded):
     check(sharded, lambda x, members: xp.isin(x, members, invert=True), np.eye(2), np.array(1))
 
 
-@pytest.mark.parametrize("shape", [(), (LONG + 9,), pytest.param((LONG, 2), marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "shape", [(), (LONG + 9,), pytest.param((LONG, 2), marks=pytest.mark.slow)]
+)
 def test_look_ups_in_a_large_table(sharded, shape):
     # The repeated element spans a whole shard.
     table = np.sort([*range(0, 2 * LONG, 2), *[LONG + 1] * 2 * LONG, np.nan])
