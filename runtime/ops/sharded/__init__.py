@@ -1,11 +1,19 @@
 """The kernels that a sharded array's devices run together. Importing this defines their ops."""
 
 from ringleader.runtime.ops.sharded import (  # noqa: F401
+    calculus,
+    decompositions,
     fft,
+    joining,
+    picking,
+    products,
     redistribution,
     reductions,
+    repetition,
+    reshaping,
     scans,
     searching,
+    slicing,
     sorting,
     unique,
 )

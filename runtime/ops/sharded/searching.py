@@ -15,6 +15,7 @@ from ringleader.runtime.ops.sharded.ranks import Ranks
 from ringleader.runtime.ops.sharded.redistribution import (
     along,
     even,
+    layout,
     overlap,
     own_part,
     rebalanced,
@@ -27,7 +28,7 @@ from ringleader.runtime.ops.sharded.unique import distinct
 @spmd
 def nonzero(ranks: Ranks, x: Array, flat: Array, *, axis: int) -> list[Array]:
     """Run `nonzero` on `x`, given also in `flat` shards that follow each other in C order."""
-    shape = rules.replaced(x.shape, axis, sum(ranks.lengths(x.shape[axis])))
+    shape, _ = layout(ranks, x, axis)
     start, chunks = sum(ranks.lengths(flat.size)[: ranks.rank]), _chunks(ranks, flat)
     counts = ranks.all_gather(np.array([*map(np.count_nonzero, chunks)])).tolist()
     found, shares = spans(counts), spans(even(sum(counts), ranks.size))

@@ -90,7 +90,13 @@ def test_long_transforms_are_as_accurate_as_numpys(sharded, shape, n):
             assert np.linalg.norm(found.numpy() - wanted) <= bound
 
 
-def test_lengths_that_a_trace_does_not_know(sharded):
+def test_a_long_row_is_shared_out(sharded):
+    y = xp.fft.fft(xp.ones((1, 1), device=sharded), n=3 * LONG)
+    assert_same(sharded, y, np.ones((1, 3 * LONG), complex))
+    assert [shard.shape for shard in sharded.shards(y)] == [(1, LONG)] * 3
+
+
+def test_lengths_that_a_trace_does_not_know(ctx, sharded):
     def f(x):
         return [xp.cumulative_sum(x, include_initial=True), *sorts(x), *transforms(x)]
 
@@ -98,7 +104,8 @@ def test_lengths_that_a_trace_does_not_know(sharded):
     for found, wanted in zip(traced(sharded.reshard(array, 0)), f(xp.asarray(array)), strict=True):
         assert_same(sharded, found, wanted.numpy())
     with pytest.raises(ValueError, match="cannot transform 0 points"):
-        traced(sharded.reshard(array[:1], 0))[-1].numpy()
+        traced(sharded.reshard(array[:1], 0))
+        ctx.wait()
 
 
 def test_gradients(sharded):
