@@ -3,7 +3,8 @@
 Where it can, the worker sees to that: the output of a failed write is the old value. The client
 cannot simply hold each old value until its write has succeeded, since a loop that runs ahead of
 the worker would then fill the worker's memory with them. It does so only where the worker lacks
-the old value, as when a write takes a tensor to another device.
+the old value, as when a write takes a tensor to another device, and for a sharded tensor, where no
+worker knows whether the others succeeded. Sharded writes may therefore run only a little ahead.
 """
 
 import dataclasses
@@ -15,6 +16,7 @@ from ringleader.client.dispatch import placement, submission
 from ringleader.client.dispatch.dispatcher import dispatch, recorded
 from ringleader.client.dispatch.scopes import scope
 from ringleader.client.dispatch.values import LocalValue, RemoteValue, Value
+from ringleader.client.tensors.views import backlog
 from ringleader.core.dtypes import is_string
 from ringleader.core.ops import OpDef, manipulation
 from ringleader.core.references import has_one_holder, is_private
@@ -65,6 +67,8 @@ def submit(write: Write, held: Callable[[], Value]) -> tuple[Value, Undo | None]
 
     `held` is a function because any further reference to the old value rules out a write in place.
     """
+    if held().is_sharded:
+        return _submit_sharded(write, held())
     op = write.op
     donated = op.in_place is not None and _can_donate(held, write.operands)
     old = held()
@@ -83,6 +87,24 @@ def submit(write: Write, held: Callable[[], Value]) -> tuple[Value, Undo | None]
             guarded = new.with_leaves(_replace(*pair) for pair in pairs)
             return recorded(manipulation.identity, [new], {}, [guarded], new.device)[0], None
     return new, Undo(new, lambda: old)
+
+
+def _submit_sharded(write: Write, old: Value) -> tuple[Value, Undo | None]:
+    """Keep the tensor's split, and hold all of the old value until every shard has the new one."""
+    scheduler = old.device.client.scheduler()
+    if not scope.trace:
+        backlog.wait(scheduler)
+    new = write.result(old)
+    if new.device is old.device and _split(new) != _split(old):
+        (new,) = dispatch(manipulation.replace, [old, new], {}, old.device)
+    if new.is_ready or scope.trace:
+        return new, None
+    backlog.add(scheduler, old, new)
+    return new, Undo(new, lambda: old)
+
+
+def _split(value: Value) -> object:
+    return value.axis, [leaf.spec.shape for leaf in value.leaves()]
 
 
 def _worker_can_restore(old: Value) -> bool:

@@ -11,4 +11,5 @@ from ringleader.runtime.ops.sharded import (  # noqa: F401
     repetition,
     reshaping,
     slicing,
+    variables,
 )

@@ -189,8 +189,7 @@ class _Picks:
 
 def checked(indices: Array, length: int) -> Array:
     """Return indices counted from the front, or raise if one is out of range."""
-    indices = indices.astype(np.intp)
+    indices = indices.astype(np.intp, copy=False)
     if (bad := indices[(indices < -length) | (indices >= length)]).size:
         raise OutOfRangeError(f"index {bad[0]} is out of bounds for length {length}")
-    indices[indices < 0] += length
-    return indices
+    return np.where(indices < 0, indices + length, indices)

@@ -17,7 +17,7 @@ class Selection:
     """
 
     def __init__(self, ndim: int, key: Key, indices: Sequence[Any]) -> None:
-        used = sum(item not in (None, ELLIPSIS, TENSOR) for item in key) + sum(map(_span, indices))
+        used = sum(map(_axes_used, [*indices, *(item for item in key if item != TENSOR)]))
         # The ellipsis stays, though it stands for no axis now, because it parts the picks.
         end = key.index(ELLIPSIS) if ELLIPSIS in key else len(key)
         self.key = key = (*key[:end], *[ALL] * (ndim - used), *key[end:])
@@ -25,13 +25,8 @@ class Selection:
         self.tensors: dict[int, Any] = dict(zip(given, indices, strict=True))
         self.masks = {p: index for p, index in self.tensors.items() if index.dtype.kind == "b"}
         # For each axis of the array, the position of its item.
-        self.positions = [
-            p
-            for p, item in enumerate(key)
-            for _ in range(
-                _span(self.tensors[p]) if item == TENSOR else item not in (None, ELLIPSIS)
-            )
-        ]
+        items = enumerate(self.tensors.get(p, item) for p, item in enumerate(key))
+        self.positions = [position for position, item in items for _ in range(_axes_used(item))]
         self.kept = [p for p, item in enumerate(key) if item is None or isinstance(item, tuple)]
         self.picks = picks = [p for p, i in enumerate(key) if i == TENSOR or isinstance(i, int)]
         ndims = (1 if p in self.masks else index.ndim for p, index in self.tensors.items())
@@ -64,8 +59,10 @@ class Selection:
         return key, [index for p, index in self.tensors.items() if p != position]
 
 
-def _span(index: Any) -> int:
-    return int(index.ndim) if index.dtype.kind == "b" else 1
+def _axes_used(item: Any) -> int:
+    if item is None or isinstance(item, int | tuple | str):
+        return int(item not in (None, ELLIPSIS))
+    return int(item.ndim) if item.dtype.kind == "b" else 1
 
 
 def own_indices(item: Any, span: range, length: int) -> range:

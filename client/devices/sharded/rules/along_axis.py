@@ -42,20 +42,19 @@ def _add(
         options |= {"source": updates.axis, "along": own_axis(updates, shape, sharding.axis)}
         inputs, outputs = [x, updates, indices], [(x.spec, x.sharding)]
         (result,) = shards.on_all(picking.write_picks, inputs, outputs, **options)
-    elif x.spec.known:
-        (result,) = shards.on_each(
-            call.op, _beside(x, [updates, indices], shape), x.axis, axis=axis
-        )
     else:
-        # The split axis may turn out to be broadcast, and each shard then has a part of the sum.
-        like, *operands = _beside(x, [updates, indices], shape)
-        zero = shards.shared(call.placement, LocalValue.of(np.zeros((), x.dtype)))
-        (zeros,) = shards.on_each(calculus.broadcast_like, [zero, like], x.axis)
-        (added,) = shards.on_each(call.op, [zeros, *operands], x.axis, axis=axis)
-        (result,) = shards.on_whole(
-            elementwise.add, x, *shards.on_whole(calculus.sum_like, added, x)
-        )
+        result = _add_within_shards(x, _beside(x, [updates, indices], shape), axis)
     return [shards.split_as(result, old)]
+
+
+def _add_within_shards(x: ShardedValue, inputs: list[ShardedValue], axis: int) -> ShardedValue:
+    if x.spec.known:
+        return shards.on_each(indexing.add_along_axis, inputs, x.axis, axis=axis)[0]
+    # The split axis may turn out to be broadcast, and each shard then has a part of the sum.
+    zero = shards.shared(x.placement, LocalValue.of(np.zeros((), x.dtype)))
+    zeros = shards.on_each(calculus.broadcast_like, [zero, inputs[0]], x.axis)
+    added = shards.on_each(indexing.add_along_axis, [*zeros, *inputs[1:]], x.axis, axis=axis)
+    return shards.on_whole(elementwise.add, x, *shards.on_whole(calculus.sum_like, *added, x))[0]
 
 
 def _is_within_shards(x: ShardedValue, shape: Dims, axis: int) -> bool:

@@ -62,4 +62,4 @@ def _elementwise(call: Call, *inputs: ShardedValue, **attributes: Any) -> list[S
 
 @rule(manipulation.replace, dynamic=True)
 def _replace(call: Call, old: ShardedValue, new: ShardedValue) -> list[ShardedValue]:
-    return [new]
+    return [shards.split_as(new, old)]

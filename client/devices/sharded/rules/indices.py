@@ -57,10 +57,9 @@ def with_flat_mask(
     end = first + mask.ndim
     shape = (*x.shape[:first], rules.product(x.shape[first:end]), *x.shape[end:])
     if None in shape and shape.count(None) + shape.count(0) > 1:
-        return None
-    (x,) = shards.on_whole(
-        manipulation.reshape, x, shape=tuple(-1 if n is None else n for n in shape)
-    )
+        return None  # A reshape can infer only one length.
+    shape = tuple(-1 if length is None else length for length in shape)
+    (x,) = shards.on_whole(manipulation.reshape, x, shape=shape)
     (flat,) = shards.on_whole(manipulation.reshape, mask, shape=(-1,))
     return [x, *(flat if index is mask else index for index in indices)]
 

@@ -69,8 +69,10 @@ def _picked(call: Call, x: ShardedValue, selection: Selection) -> list[ShardedVa
     sharding = spread(call.placement, shape := spec.shape[at : at + selection.picked_ndim])
     indices = prepare.evenly([*selection.tensors.values()], shape, sharding)
     split = sharding.axis or 0
-    if x.axis is None and call.op is indexing.getitem:
-        return shards.on_each(call.op, [x, *indices], at + split, key=selection.key)
+    is_small = x.spec.known and x.spec.nbytes * len(x.parts) <= spec.nbytes
+    if call.op is indexing.getitem and (x.axis is None or is_small):
+        inputs = [shards.replicated(x), *indices]
+        return shards.on_each(call.op, inputs, at + split, key=selection.key)
     x = prepare.along_a_pick(x, selection)
     options = {"op": call.op.name, "key": selection.key, "axis": x.axis, "split": split}
     outputs = [(spec, sharding.along(at + split))]
