@@ -16,4 +16,5 @@ from ringleader.runtime.ops.sharded import (  # noqa: F401
     slicing,
     sorting,
     unique,
+    variables,
 )
