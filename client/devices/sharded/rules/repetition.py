@@ -49,6 +49,8 @@ def _stretched(call: Call, x: ShardedValue, axes: list[tuple[int, int]]) -> list
     (spec,), axes = call.outputs, [pair for pair in axes if pair != (1, 1)]
     if spec.nbytes >= x.spec.nbytes * len(x.parts):
         x = shards.replicated(x)  # It is no larger than a shard of the result.
+    elif x.axis is not None:
+        x = shards.redistributed(x, call.placement.even(x.shape, x.axis))
     (x,) = shards.on_whole(ops.reshape, x, shape=tuple(before for before, _ in axes))
     (x,) = shards.on_whole(ops.broadcast_to, x, shape=tuple(after for _, after in axes))
     return shards.on_whole(ops.reshape, x, shape=spec.shape)

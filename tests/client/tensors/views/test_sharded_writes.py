@@ -33,7 +33,9 @@ def write(x, y, xp):
     return row
 
 
-@pytest.mark.parametrize("how", ["eager", "traced", "variable"])
+@pytest.mark.parametrize(
+    "how", ["eager", pytest.param("traced", marks=pytest.mark.slow), "variable"]
+)
 def test_writes_are_numpys_and_keep_the_split(sharded, how):
     row = write(expected := X.copy(), X, np)
     for x in splits(sharded, X):
@@ -50,7 +52,7 @@ def refused(x):
 
 
 @pytest.mark.parametrize("kind", [xp.asarray, rl.Variable])
-@pytest.mark.parametrize("mode", ["async", "sync"])
+@pytest.mark.parametrize("mode", ["async", pytest.param("sync", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("devices", [(0, 1, 2), (1, 0, 1), (None, 2)], ids=str)
 def test_a_write_that_fails_on_one_shard_leaves_all_the_old_value(cluster, kind, mode, devices):
     with rl.connect(cluster, mode=mode) as ctx:

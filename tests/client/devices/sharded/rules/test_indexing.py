@@ -43,6 +43,7 @@ def test_writes(sharded):
     check(sharded, f, X)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("index", [ROWS, ROWS.reshape(2, 2), MASK[:, 0, :2], np.array(3)])
 def test_a_sharded_index_and_value(sharded, index):
     def f(x, index):
@@ -60,7 +61,9 @@ def gradients(x, rows, along):
     return y, tape.gradient(loss, x)
 
 
-@pytest.mark.parametrize("how", ["eager", "traced", "in rounds"])
+@pytest.mark.parametrize(
+    "how", ["eager", pytest.param("traced", marks=pytest.mark.slow), "in rounds"]
+)
 def test_gradients(sharded, how, monkeypatch):
     arrays = X[:, 0], ROWS, np.array([[0, 3, 3, 1]] * 5)
     f = rl.function(gradients, unknown_axes=(0,)) if how == "traced" else gradients

@@ -19,7 +19,7 @@ def lengths(sharded, x):
     return [shard.shape[sharded.split_axis(x)] for shard in sharded.shards(x)]
 
 
-@pytest.mark.parametrize("dtype", [float, "U2"])
+@pytest.mark.parametrize("dtype", [float, pytest.param("U2", marks=pytest.mark.slow)])
 def test_reshape(sharded, dtype):
     shapes = [(-1,), (4, 6), (3, 1, 8), (2, 3, 2, 2), (1, 2, 12), (8, 3)]
     check(sharded, lambda x: [xp.reshape(x, s) for s in shapes], numbered(2, 3, 4, dtype=dtype))
@@ -42,6 +42,7 @@ def test_concat_and_stack(sharded):
     check(sharded, f, numbered(4, 2, dtype="i1"), numbered(4, 2))
 
 
+@pytest.mark.slow
 def test_unstack_roll_and_triangles(sharded):
     def f(x):
         yield from (*xp.unstack(x, axis=1), *xp.unstack(xp.sum(x, axis=(0, 1))))
@@ -84,11 +85,12 @@ def gradients(x, y):
     return [z, *tape.gradient(loss, [x, y])]
 
 
+@pytest.mark.slow
 def test_gradients(sharded):
     check(sharded, gradients, numbered(4, 3), numbered(1, 3))
 
 
-@pytest.mark.parametrize("rows", [1, 4])
+@pytest.mark.parametrize("rows", [1, pytest.param(4, marks=pytest.mark.slow)])
 def test_gradients_with_lengths_that_a_trace_does_not_know(sharded, rows):
     x, y = numbered(4, 3), numbered(rows, 3)
     f, expected = rl.function(gradients, unknown_axes=(0,)), gradients(*map(xp.asarray, (x, y)))
