@@ -3,6 +3,7 @@
 from ringleader.runtime.ops.sharded import (  # noqa: F401
     calculus,
     decompositions,
+    fft,
     joining,
     picking,
     products,
@@ -10,5 +11,10 @@ from ringleader.runtime.ops.sharded import (  # noqa: F401
     reductions,
     repetition,
     reshaping,
+    scans,
+    searching,
     slicing,
+    sorting,
+    unique,
+    variables,
 )
