@@ -1,17 +1,23 @@
 """`ringleader up`."""
 
+import contextlib
 import os
 import shlex
 import signal
 import sys
 import tempfile
+import threading
+from collections.abc import Iterator
 
 import click
 
 from ringleader.cluster.config.environment import variable
 from ringleader.launch.local_cluster import MAX_WORKERS, LocalCluster
 from ringleader.launch.output.writer import StreamWriter
+from ringleader.launch.processes import describe_exit
 from ringleader.launch.worker_process import stop_requests
+
+_POLL_SECONDS = 0.1
 
 
 @click.command()
@@ -27,7 +33,8 @@ from ringleader.launch.worker_process import stop_requests
 def up(workers: int) -> None:
     """Run N workers on this machine until Ctrl-C, and print how to connect.
 
-    They read the same variables as `ringleader worker`, such as RINGLEADER_DATA_ROOT.
+    They read the same variables as `ringleader worker`, such as RINGLEADER_DATA_ROOT. If one
+    dies, it says how, and the others carry on.
     """
     with (
         stop_requests() as wait_for_stop,
@@ -59,5 +66,31 @@ def up(workers: int) -> None:
             sys.stdout, "standard output", lambda message: click.echo(message, err=True)
         )
         writer.write(os.fsencode("\n".join(lines) + "\n"))
-        wait_for_stop()
+        with _reporting_exits(cluster):
+            wait_for_stop()
+        writer.close(hurry=lambda: True)
+
+
+@contextlib.contextmanager
+def _reporting_exits(cluster: LocalCluster) -> Iterator[None]:
+    """Say on standard error when a worker ends during a block, and how."""
+    writer, stopping = StreamWriter(sys.stderr, "standard error", lambda _: None), threading.Event()
+
+    def watch() -> None:
+        running = dict(cluster._children)
+        while running and not stopping.wait(_POLL_SECONDS):
+            for task, child in list(running.items()):
+                if (status := child.poll()) is not None:
+                    del running[task]
+                    news = f"{task} (pid {child.pid}) {describe_exit(status)}"
+                    left = f"workers up: {len(running)} of {len(cluster.pids)}"
+                    writer.write(f"ringleader: {news}; {left}\n".encode())
+
+    watcher = threading.Thread(target=watch, name="ringleader-up")
+    watcher.start()
+    try:
+        yield
+    finally:
+        stopping.set()
+        watcher.join()
         writer.close(hurry=lambda: True)
