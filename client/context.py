@@ -16,6 +16,7 @@ from ringleader.client.execution.client import Client
 from ringleader.client.execution.executor import Executor, check_mode
 from ringleader.client.execution.operation import Operation
 from ringleader.client.execution.scheduler import Scheduler
+from ringleader.client.publishing import names
 from ringleader.client.tensors import ragged
 from ringleader.client.tensors.operands import value_of
 from ringleader.client.tensors.ragged import RaggedTensor
@@ -176,6 +177,26 @@ class Context:
         if members := tuple(device for device in self._devices.remote if device.cpu == 0):
             call = {"devices": members, "options": (), "timeout": timeout}
             dispatch(collective_ops.barrier, [], call)
+
+    def publish(self, name: str, value: Any) -> None:
+        """Keep a tensor or a variable on its workers under a name, after this context has closed.
+
+        It waits until the value has been computed. A tensor is published as it is now, and a
+        variable is shared. Data in this process goes to the scope's device, or to the first worker.
+        """
+        names.publish(self._devices, name, value)
+
+    def lookup(self, name: str) -> Any:
+        """Return the tensor or variable that any client has published under a name, uncopied."""
+        return names.lookup(self._devices, name)
+
+    def unpublish(self, name: str) -> None:
+        """Free a name. Clients that hold its tensor or variable keep it."""
+        names.unpublish(self._devices, name)
+
+    def published(self) -> list[str]:
+        """Return the names that `lookup` would find, sorted."""
+        return names.published(self._devices)
 
     def update_cluster(self, spec: Any, *, timeout: float | None = 20) -> None:
         """Change which workers this context uses, and no other context's view.

@@ -11,6 +11,8 @@ from ringleader.proto.worker_pb2 import Batch, Op
 
 MAX_BATCH_OPS = 4096
 _MAX_PROGRAM_LENGTH = 1 << 20
+# Names and sites are kept after their ops, so their length is bounded.
+MAX_LABEL_LENGTH = 256
 _TOO_MANY = f"a batch may have at most {MAX_BATCH_OPS:,} ops"
 
 
@@ -19,6 +21,7 @@ class DecodedOp:
 
     def __init__(self, message: Op) -> None:
         self.message = message
+        self.name, self.site = message.name[:MAX_LABEL_LENGTH], message.site[-MAX_LABEL_LENGTH:]
         self.generation, self.trivial = message.generation, message.trivial
         self.donates = message.donates
         self.devices = list(message.devices)

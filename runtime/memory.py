@@ -3,9 +3,12 @@
 import contextlib
 import ctypes
 import gc
+import itertools
 import mmap
+import threading
+import weakref
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -21,6 +24,8 @@ from ringleader.core.text import mebibytes
 
 # A handle is an op's id, followed by this many bits for the index of one of its outputs.
 OUTPUT_BITS = 20
+
+_keys = itertools.count(1)
 
 
 class MemoryUsage(NamedTuple):
@@ -77,6 +82,8 @@ class Budget:
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self.used = 0
+        self.shared: weakref.WeakSet[SharedTensor] = weakref.WeakSet()
+        self.shared_counter = MemoryCounter()
 
     def charge(self, size: int) -> None:
         """Count bytes that are about to be used, or refuse them."""
@@ -93,6 +100,27 @@ class Budget:
         self.used -= size
 
 
+class SharedTensor:
+    """A tensor that any number of names and clients hold.
+
+    It takes over bytes that have been charged, and refunds them when the last holder drops it.
+    """
+
+    def __init__(self, array: Array, device: int, site: str, budget: Budget) -> None:
+        self.array, self.device, self.site, self.key = array, device, site, next(_keys)
+        self._budget = budget
+        budget.shared_counter.add(array.nbytes)
+        budget.shared.add(self)
+
+    def __del__(self) -> None:
+        self._budget.shared_counter.remove(self.array.nbytes)
+        self._budget.refund(self.array.nbytes)
+
+
+# A tensor, the counter that has its bytes, the line that made it, and its owner if it is shared.
+_Entry: TypeAlias = tuple[Array, MemoryCounter | None, str, SharedTensor | None]
+
+
 class TensorStore:
     """Tensors by handle. The output of a failed op is stored as its error."""
 
@@ -100,8 +128,12 @@ class TensorStore:
         self._counters = [MemoryCounter() for _ in range(cpu_count)]
         # A function is stored like a tensor, but is on no device.
         self.functions = MemoryCounter()
+        # Those of the devices' tensors that are shared, and so may be in other stores too.
+        self.shared_counter = MemoryCounter()
         self._budget = budget
-        self._tensors: dict[int, tuple[Array, MemoryCounter | None]] = {}
+        self._tensors: dict[int, _Entry] = {}
+        # Held to change an entry, since `share` comes from another thread than the tensor's ops.
+        self._lock = threading.Lock()
         self._reserved: dict[int, int] = {}
         self._errors: dict[int, RingleaderError] = {}
         self._closed = False
@@ -145,18 +177,50 @@ class TensorStore:
             self.counter(device).remove(size)
             self._budget.refund(more)
 
-    def put(self, handle: int, array: Array, device: int) -> None:
-        """Store a tensor, which nobody may change afterwards."""
+    def put(self, handle: int, array: Array, device: int, site: str) -> int:
+        """Store a tensor, which nobody may change afterwards, and return its size."""
         counter = self.counter(device) if hasattr(array, "dtype") else self.functions
         if handle in self._tensors:
             raise InvalidArgumentError(f"handle {handle} is in use")
-        if (reserved := self._reserved.pop(handle, 0)) != array.nbytes:
+        if (reserved := self._reserved.pop(handle, 0)) != (size := array.nbytes):
             self._budget.refund(reserved)
-            self._budget.charge(array.nbytes)
-        counter.add(array.nbytes)
-        self._tensors[handle] = array, counter
+            self._budget.charge(size)
+        counter.add(size)
+        self._tensors[handle] = array, counter, site, None
         if self._closed:
             self.release(handle)
+        return size
+
+    def share(self, handle: int, device: int) -> SharedTensor:
+        """Let others hold a tensor too, at no cost in memory."""
+        with self._lock:
+            if not hasattr(self.get(handle), "dtype"):
+                raise InvalidArgumentError("a function cannot be shared")
+            array, counter, site, shared = self._tensors[handle]
+            if shared is None:
+                if counter:
+                    self.shared_counter.add(array.nbytes)
+                else:
+                    self._budget.charge(array.nbytes)  # Its bytes went with `hand_over`.
+                shared = SharedTensor(array, device, site, self._budget)
+                self._tensors[handle] = array, counter, site, shared
+            return shared
+
+    def put_shared(self, handle: int, shared: SharedTensor) -> None:
+        """Hold a tensor that another store has shared."""
+        counter = self.counter(shared.device)
+        if handle in self._tensors:
+            raise InvalidArgumentError(f"handle {handle} is in use")
+        counter.add(shared.array.nbytes)
+        self.shared_counter.add(shared.array.nbytes)
+        self._tensors[handle] = shared.array, counter, shared.site, shared
+
+    def unshared(self) -> Iterator[tuple[Array, int, str]]:
+        """Give each tensor that only this store holds, with its device and its line."""
+        devices = {counter: device for device, counter in enumerate(self._counters)}
+        for array, counter, site, shared in self._tensors.copy().values():
+            if counter in devices and not shared:
+                yield array, devices[counter], site
 
     def is_private(self, handle: int) -> bool:
         """Whether a tensor exists, and no other tensor and no transfer uses its memory."""
@@ -165,8 +229,9 @@ class TensorStore:
     def hand_over(self, old: int, new: int) -> None:
         """Give a tensor a second handle. Its bytes count once, under the new one."""
         self.release(new)
-        self._tensors[new] = self._tensors[old]
-        self._tensors[old] = self.get(old), None
+        with self._lock:
+            array, _, site, shared = self._tensors[new] = self._tensors[old]
+            self._tensors[old] = array, None, site, shared
 
     def poison(self, handle: int, error: RingleaderError) -> None:
         """Store the error of the op that should have made a tensor."""
@@ -191,11 +256,16 @@ class TensorStore:
 
     def release(self, handle: int) -> None:
         """Forget a handle, whatever became of its op."""
-        if entry := self._tensors.pop(handle, None):
-            array, counter = entry
+        with self._lock:
+            entry = self._tensors.pop(handle, None)
+        if entry:
+            array, counter, _, shared = entry
             if counter:
-                counter.remove(array.nbytes)
-                self._budget.refund(array.nbytes)
+                counter.remove(size := array.nbytes)
+                if shared:
+                    self.shared_counter.remove(size)
+                else:
+                    self._budget.refund(size)
         else:
             self._budget.refund(self._reserved.pop(handle, 0))
             self._errors.pop(handle, None)

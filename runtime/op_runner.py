@@ -9,15 +9,17 @@ import collections
 import contextlib
 import queue
 import threading
+import time
 from collections.abc import Callable
 
 import numpy as np
 
+from ringleader.collective.health.recorder import RecordedOp, describe_error
 from ringleader.core import encoding
 from ringleader.core.device_name import cpu_name
 from ringleader.core.dtypes import Array
 from ringleader.core.errors import NotFoundError, ResourceExhaustedError, RingleaderError
-from ringleader.proto.worker_pb2 import Batch, Op, Progress
+from ringleader.proto.worker_pb2 import Batch, Progress
 from ringleader.runtime.batches import DecodedOp, Instruction, read_program
 from ringleader.runtime.execution import compute, evaluate, located, output_sizes
 from ringleader.runtime.kernel_context import KernelContext
@@ -29,17 +31,27 @@ _MAX_TRIVIAL_OPS = 8
 
 
 class OpRunner:
-    """`notify` is called after each op, with True if the client should hear at once."""
+    """`notify` is called after each op, with True if the client should hear at once.
 
-    def __init__(self, context: KernelContext, notify: Callable[[bool], None]) -> None:
+    Each op that was not dropped is also given to `record`, under the name `client`.
+    """
+
+    def __init__(
+        self,
+        context: KernelContext,
+        notify: Callable[[bool], None],
+        client: str,
+        record: Callable[[RecordedOp], None],
+    ) -> None:
         # Both are appended to before `finished` counts the op, so reports never run ahead of them.
         self.failures: collections.deque[tuple[int, RingleaderError]] = collections.deque()
         self.outputs: collections.deque[Progress.Outputs] = collections.deque()
         self.finished = self.failed = 0
-        self.current: Op | None = None
+        self._current: tuple[DecodedOp, float] | None = None
+        self._output_bytes = 0
         self._accepted = self._bytes_queued = self._bytes_run = 0
         self._context, self._store, self._cores = context, context.store, context.cores
-        self._notify = notify
+        self._notify, self._client, self._record = notify, client, record
         context.interruption = lambda: self._stopped or self._halts.get(self._generation)
         self._halts: dict[int, RingleaderError] = {}
         self._generation = 0
@@ -52,6 +64,14 @@ class OpRunner:
     def pending(self) -> int:
         """The number of ops that are queued or running."""
         return 0 if self._stopped else self._accepted - self.finished
+
+    @property
+    def running(self) -> RecordedOp | None:
+        """The op that has begun and not ended."""
+        if (current := self._current) is None:
+            return None
+        op, began = current
+        return self._client, op.name, op.site, began, None, 0, ""
 
     def accept(self, batch: Batch) -> None:
         """Apply a batch's halts and aborts now, and run or queue its ops."""
@@ -111,9 +131,7 @@ class OpRunner:
                 continue
             if self._stopped:
                 return
-            self.current = instruction[0].message
             first_failure = self._run_or_drop(*instruction)
-            self.current = None
             self.finished += 1
             self._notify(first_failure or self.finished == self._accepted)
 
@@ -123,8 +141,15 @@ class OpRunner:
             self._generation = op.generation
             for generation in [g for g in list(self._halts) if g < op.generation]:
                 del self._halts[generation]
-        halted = self._halts.get(op.generation) if self._halts else None
-        error = halted or self._run(op, number, handles)
+        error = halted = self._halts.get(op.generation) if self._halts else None
+        if not halted:
+            began = time.monotonic()
+            self._current, self._output_bytes = (op, began), 0
+            error = self._run(op, number, handles)
+            self._current = None
+            why = "" if error is None else describe_error(error)
+            size = self._output_bytes
+            self._record((self._client, op.name, op.site, began, time.monotonic(), size, why))
         if error is None:
             return False
         if not op.message.independent:
@@ -154,13 +179,15 @@ class OpRunner:
                 with self._cores or contextlib.nullcontext():
                     kernel(*inputs, **op.attributes)
                 self._store.hand_over(handles[0], number << OUTPUT_BITS)
+                self._output_bytes = inputs[0].nbytes
                 return None
             if op.trivial and not self._cores:
                 outputs = evaluate(op.definition, inputs, op.attributes)
             else:
                 outputs = self._compute(op, number, inputs)
             for index, device in enumerate(op.devices):
-                self._store.put(number << OUTPUT_BITS | index, outputs[index], device)
+                handle = number << OUTPUT_BITS | index
+                self._output_bytes += self._store.put(handle, outputs[index], device, op.site)
         except Exception as error:
             return self._locate(op, error)
         return None

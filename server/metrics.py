@@ -17,6 +17,7 @@ from prometheus_client.registry import Collector
 from ringleader.cluster.config.address import listen
 from ringleader.cluster.control_plane import ControlPlane
 from ringleader.cluster.rpc import forking, loop
+from ringleader.collective.transport import traffic
 from ringleader.server.worker_service import WorkerService
 
 MAX_SCRAPERS = 16
@@ -77,6 +78,11 @@ class Metrics(Collector):
         for name, meaning, value in loop.run(self._measure()):
             kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
             yield kind(f"ringleader_{name}", meaning, value)
+        meaning = "Bytes that this process has sent on the data plane."
+        sent = CounterMetricFamily("ringleader_sent_bytes_total", meaning, labels=["transport"])
+        for transport, size in traffic.sent_bytes().items():
+            sent.add_metric([transport], size)
+        yield sent
 
     def close(self) -> None:
         """Free the port."""
@@ -99,8 +105,9 @@ class Metrics(Collector):
             ("epoch", "The epoch of its group.", max((w.epoch for w in worlds), default=0)),
             ("group_size", "Ranks in its group.", max((len(w.tasks) for w in worlds), default=0)),
             ("clients", "Contexts that are attached.", me.clients),
-            ("tensors", "Tensors that it holds for them.", me.tensors),
+            ("tensors", "Tensors that it holds, for them or under a name.", me.tensors),
             ("tensor_bytes", "The size of those tensors.", me.tensor_bytes),
+            ("published", "Names of which it holds a part.", len(service.publications)),
             ("memory_limit_bytes", "The most that they may take.", service.budget.limit),
             ("compute_threads", "Threads that one kernel may use.", self._threads),
             ("cache_bytes", "Remote files' blocks that it holds.", cache.size),

@@ -4,10 +4,12 @@ import asyncio
 import contextlib
 import itertools
 import threading
+from collections.abc import Callable
 
 import numpy as np
 
 from ringleader.cluster.rpc import channels, loop
+from ringleader.collective.health.recorder import RecordedOp
 from ringleader.core import encoding
 from ringleader.proto.worker_pb2 import Batch, Progress
 from ringleader.runtime.kernel_context import KernelContext
@@ -22,14 +24,16 @@ _MAX_ENTRIES_PER_REPORT = 512
 class OpStream:
     """Feeds an `OpRunner` and reports its progress. Use it on the event loop."""
 
-    def __init__(self, kernel_context: KernelContext) -> None:
+    def __init__(
+        self, kernel_context: KernelContext, client: str, record: Callable[[RecordedOp], None]
+    ) -> None:
         self._store = kernel_context.store
         self._wanted: set[int] = set()
         self._reported = 0
         self._loop_thread = threading.get_ident()
         self._has_progress = asyncio.Event()
         self._report_due = False
-        self.runner = OpRunner(kernel_context, self._notify)
+        self.runner = OpRunner(kernel_context, self._notify, client, record)
 
     async def serve(self, batch: Batch, context: channels.Context) -> None:
         """Serve the call, whose first batch has been read, until the client ends it."""

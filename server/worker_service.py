@@ -2,6 +2,8 @@
 
 import asyncio
 import dataclasses
+import heapq
+import itertools
 import threading
 import time
 from typing import Any
@@ -14,6 +16,7 @@ from ringleader.cluster.rpc.handshake import Identity
 from ringleader.collective.mesh.data_plane import DataPlane
 from ringleader.collective.transport import transfer
 from ringleader.collective.transport.control_stream import ControlStream
+from ringleader.core import encoding
 from ringleader.core.deadline import Deadline
 from ringleader.core.dtypes import Array
 from ringleader.core.errors import (
@@ -25,11 +28,12 @@ from ringleader.core.errors import (
     RingleaderError,
     UnavailableError,
 )
-from ringleader.core.ops import OPS
+from ringleader.core.ops.variables import Cell
 from ringleader.core.process import container
 from ringleader.proto import worker_pb2
 from ringleader.proto.cluster_pb2 import TaskDescription
 from ringleader.proto.data_plane_pb2 import Transfer
+from ringleader.runtime.batches import MAX_LABEL_LENGTH
 from ringleader.runtime.contacts import Contacts, find_peer
 from ringleader.runtime.groups import ClientGroups
 from ringleader.runtime.kernel_context import KernelContext
@@ -37,6 +41,7 @@ from ringleader.runtime.memory import Budget, TensorStore, resident_bytes, retur
 from ringleader.runtime.op_runner import OpRunner
 from ringleader.runtime.ops import function_ops, storage_ops, stream_ops  # noqa: F401 (define ops)
 from ringleader.server.op_stream import OpStream
+from ringleader.server.publications import Publications
 from ringleader.storage.files import Files
 from ringleader.storage.plugins import connections
 
@@ -49,12 +54,15 @@ _MEMORY_SHARE = 0.8
 _RELEASE_SECONDS = 0.5
 _TIDY_SECONDS = 1.0
 _QUIET_SECONDS = 0.25
+_MAX_LISTED_TENSORS = 1000
 
 
 @dataclasses.dataclass
 class _Connection:
     # The client's name for this task.
     task: str
+    # The client's name in a trace, which is the same on every worker.
+    client: str
     store: TensorStore
     replaced: asyncio.Event = dataclasses.field(default_factory=asyncio.Event)
     runners: list[OpRunner] = dataclasses.field(default_factory=list)
@@ -69,7 +77,9 @@ class WorkerService:
             control_plane.settings.memory_limit or int(_MEMORY_SHARE * container.memory())
         )
         self.files = Files(control_plane.settings.storage, confined=True)
+        self.publications = Publications(control_plane, lambda name: self._connection(name).store)
         self._control_plane = control_plane
+        self._upload = threading.local()
         self._draining = False
         self._downloads: set[ControlStream] = set()
         self._tidying: asyncio.TimerHandle | None = None
@@ -85,9 +95,10 @@ class WorkerService:
             Attach=self._attach,
             Execute=self._execute,
             MeasureMemory=self._measure_memory,
+            ListTensors=self._list_tensors,
         )
         control_plane.describers.append(self._describe)
-        self.plane.recorder.running = self._running
+        self.plane.recorder.running = lambda: filter(None, [r.running for r in self._runners])
 
     def op_counts(self) -> tuple[int, int]:
         """Return how many ops have ever ended, and how many of those failed."""
@@ -117,6 +128,7 @@ class WorkerService:
             await asyncio.sleep(0.002)
         await self.plane.close()
         self.files.cache.close()
+        self.publications.clear()
 
     async def _attach(self, request: Any, context: channels.Context, sender: Identity) -> None:
         if request.connection in self._connections:
@@ -128,7 +140,7 @@ class WorkerService:
         _check_room(len(self._connections), MAX_CONTEXTS, "contexts")
         store = TensorStore(self._control_plane.server_def.cpu_count, self.budget)
         connection = self._connections[request.connection] = _Connection(
-            request.task or self._task, store
+            request.task or self._task, f"client {sender.incarnation[:6]}", store
         )
         try:
             await context.write(worker_pb2.Attached())
@@ -157,7 +169,9 @@ class WorkerService:
                 self.files,
                 connection.store,
                 self._cores,
-            )
+            ),
+            connection.client,
+            self.plane.recorder.ops.append,
         )
         connection.runners.append(stream.runner)
         self._runners.append(stream.runner)
@@ -172,6 +186,31 @@ class WorkerService:
         usage = self._connection(request.connection).store.counter(request.device).usage
         return worker_pb2.MemoryUsage(**usage._asdict())
 
+    async def _list_tensors(self, request: Any, context: channels.Context, sender: Identity) -> Any:
+        names = self.publications.names()
+        shared = [(t.array, t.device, t.site, names.get(t.key, ())) for t in self.budget.shared]
+        stores = [connection.store for connection in self._connections.values()]
+        others = ((*tensor, ()) for store in stores for tensor in store.unshared())
+        # On a thread, since there may be millions.
+        largest = await asyncio.to_thread(
+            heapq.nlargest,
+            min(request.limit, _MAX_LISTED_TENSORS),
+            itertools.chain(shared, others),
+            key=lambda tensor: tensor[0].nbytes,
+        )
+        return worker_pb2.Tensors(
+            entries=[
+                worker_pb2.Tensors.Entry(
+                    spec=encoding.encode_layout(array),
+                    device=device,
+                    site=site,
+                    is_variable=isinstance(array, Cell),
+                    names=published,
+                )
+                for array, device, site, published in largest
+            ]
+        )
+
     async def _serve_transfers(self, stream: ControlStream) -> None:
         if self._transfers >= MAX_TRANSFERS and stream.link:
             stream.link.close()
@@ -184,7 +223,7 @@ class WorkerService:
 
     def _reserve(self, request: Transfer, size: int) -> None:
         """An upload may overtake the releases that make room for it, so wait briefly for those."""
-        store = self._connection(request.connection).store
+        store, self._upload.began = self._connection(request.connection).store, time.monotonic()
         deadline = Deadline(_RELEASE_SECONDS if size <= self.budget.limit else 0)
         while self.budget.used + size > self.budget.limit and not deadline.expired:
             time.sleep(0.005)
@@ -210,12 +249,14 @@ class WorkerService:
             self._past_failures += runner.failed
 
     def _transfer(self, request: Transfer, array: Array | None) -> Array | None:
-        store = self._connection(request.connection).store
+        connection = self._connection(request.connection)
         if array is None:
-            if not isinstance(found := store.get(request.handle), np.ndarray):
+            if not isinstance(found := connection.store.get(request.handle), np.ndarray):
                 raise InvalidArgumentError("a variable or a function cannot be downloaded")
             return found
-        store.put(request.handle, array, request.device)
+        site, times = request.site[-MAX_LABEL_LENGTH:], (self._upload.began, time.monotonic())
+        size = connection.store.put(request.handle, array, request.device, site)
+        self.plane.recorder.ops.append((connection.client, "upload", site, *times, size, ""))
         return None
 
     def _connection(self, name: str) -> _Connection:
@@ -237,19 +278,16 @@ class WorkerService:
         while self._transfer_clients:
             self._transfer_clients.popitem()[1].close(reason)
 
-    def _running(self) -> list[str]:
-        ops = filter(None, [runner.current for runner in self._runners])
-        # The flight recorder lists collectives already.
-        others = (op for op in ops if op.name not in OPS or not OPS[op.name].collective)
-        return [f"{op.name}, submitted at {op.site}" for op in others]
-
     def _describe(self, description: TaskDescription) -> None:
-        usages = [usage for each in self._connections.values() for usage in each.store.usages]
+        stores = [connection.store for connection in self._connections.values()]
+        # A shared tensor counts once, however many clients hold it.
+        held = [self.budget.shared_counter.usage, *(u for store in stores for u in store.usages)]
+        repeats = [store.shared_counter.usage for store in stores]
         description.resident_bytes = resident_bytes()
         description.filesystems.update({"file": "built in", **connections.installed()})
         description.clients = len(self._connections)
-        description.tensors = sum(usage.tensors for usage in usages)
-        description.tensor_bytes = sum(usage.current for usage in usages)
+        description.tensors = sum(u.tensors for u in held) - sum(u.tensors for u in repeats)
+        description.tensor_bytes = sum(u.current for u in held) - sum(u.current for u in repeats)
         description.queued_ops = sum(runner.pending for runner in self._runners)
 
 

@@ -1,5 +1,6 @@
 """`ringleader trace`: every task's flight recorder as one timeline, in Chrome's JSON format."""
 
+import dataclasses
 import json
 import time
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from typing import IO, Any, NamedTuple
 import click
 
 from ringleader.cli import target
+from ringleader.cli.status.report import find_unlisted
 from ringleader.client.discovery import DiscoveredCluster
 from ringleader.cluster.rpc import channels, loop
 from ringleader.collective.health.recorder import SERVICE
@@ -35,12 +37,17 @@ class _TaskRecord(NamedTuple):
     "-o", "output", type=click.File("w"), required=True, metavar="FILE", help="Where to write it."
 )
 def trace(address: str, timeout: float, output: IO[str]) -> None:
-    """Write every task's latest calls as one timeline, for Perfetto's trace viewer.
+    """Write every task's latest calls and ops as one timeline, for Perfetto's trace viewer.
 
     Give any worker's ADDRESS, or the PID of a worker or of what started it: `run`, `up` or a
     program with a LocalCluster.
     """
     cluster = target.find(address, timeout)
+    unlisted = find_unlisted(
+        loop.run(cluster.cluster_client.ask_all(cluster.peers.values(), timeout))
+    )
+    others = {task: peer for task, peer in unlisted.items() if task not in cluster.peers}
+    cluster = dataclasses.replace(cluster, peers=cluster.peers | others)
     fetches = {task: loop.submit(_fetch(cluster, task, timeout)) for task in cluster.peers}
     records = {}
     for task, fetch in fetches.items():
@@ -49,8 +56,10 @@ def trace(address: str, timeout: float, output: IO[str]) -> None:
         except channels.STREAM_ERRORS as error:
             click.echo(f"ringleader: no record from {cluster.peers[task].explain(error)}", err=True)
     json.dump({"traceEvents": list(_events(records)), "displayTimeUnit": "ms"}, output)
-    calls = sum(len(record.activity.history) for record in records.values())
-    click.echo(f"{calls} calls from {len(records)} of {len(fetches)} tasks", err=True)
+    history = [call for record in records.values() for call in record.activity.history]
+    ops = sum(call.HasField("site") for call in history)
+    counts = f"{len(history) - ops} calls" + (f" and {ops} ops" if ops else "")
+    click.echo(f"{counts} from {len(records)} of {len(fetches)} tasks", err=True)
 
 
 async def _fetch(cluster: DiscoveredCluster, task: str, timeout: float) -> _TaskRecord:
@@ -84,7 +93,7 @@ def _events(records: dict[str, _TaskRecord]) -> Iterator[dict[str, Any]]:
 
 
 def _tracks(activity: Activity) -> Iterator[tuple[str, list[Call]]]:
-    """Sort calls by group, with as many tracks for each as keep them from overlapping."""
+    """Sort calls by group or client, with as many tracks for each as keep them from overlapping."""
     tracks: dict[str, list[list[Call]]] = {}
     for call in activity.history:
         own = tracks.setdefault(call.label, [])
@@ -102,6 +111,8 @@ def _end(call: Call, now: float) -> float:
 def _slice(call: Call, now: float, shift: float) -> dict[str, Any]:
     state = "failed" if call.error else "done" if call.HasField("ended") else "pending"
     details: dict[str, Any] = {"call": call.signature, "group": call.label, "state": state}
+    if call.HasField("site"):
+        details = {"op": call.signature, "line": call.site, "bytes": call.bytes, "state": state}
     if call.HasField("number"):
         details["number"] = call.number
     if call.error:

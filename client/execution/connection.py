@@ -5,6 +5,7 @@ import collections
 import contextlib
 import threading
 import time
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -37,6 +38,8 @@ class Connection:
         self.lost: RingleaderError | None = None
         # Called on the loop when the connection is lost, before its ops fail.
         self.on_lost: set[Callable[[RingleaderError], None]] = set()
+        # The values of the published variables that this client holds, by the worker's keys.
+        self.shared_cells: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._lock = threading.Lock()
         self._streams: list[RemoteStream] = []
         self._spare: list[RemoteStream] = []
@@ -84,11 +87,14 @@ class Connection:
             raise
         return MemoryUsage(usage.current, usage.peak, usage.tensors)
 
-    def upload(self, handle: int, device: int, array: Array) -> None:
-        """Store a tensor on the worker."""
-        # An upload has its own link, and could overtake the call that opens the connection.
+    def wait_until_attached(self) -> None:
+        """Wait for the call that opens the connection, which another channel's could overtake."""
         if not self._attached.is_set():
             loop.run(self._attached.wait())
+
+    def upload(self, handle: int, device: int, array: Array) -> None:
+        """Store a tensor on the worker."""
+        self.wait_until_attached()
         self.transfers.upload(self.id, handle, device, array)
 
     def is_alive(self) -> bool:

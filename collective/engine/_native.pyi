@@ -22,6 +22,9 @@ def board_memory(size: int, /) -> int:
 def Board(fd: int, rank: int, size: int, /) -> Any:
     """Map memory that a whole group shares, for a native lane to take over."""
 
+def sent_bytes() -> dict[str, int]:
+    """Return what this process's lanes have ever sent by themselves, over "shm" and "tcp"."""
+
 def find_kernel(dtype: str, op: str, /) -> int:
     """Return the number of the vectorised kernel for a dtype and a reduction, or -1."""
 

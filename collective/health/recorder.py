@@ -9,12 +9,13 @@ import sysconfig
 import threading
 import time
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 from ringleader.cluster.config.address import host_id
 from ringleader.collective.engine.header import Layout
 from ringleader.collective.engine.lanes import Lane, Record, RequestKind
 from ringleader.collective.operations import signatures
+from ringleader.core.ops import OPS
 from ringleader.core.text import listing, printable
 from ringleader.proto import recorder_pb2
 from ringleader.proto.recorder_pb2 import Activity, Call, RankStatus
@@ -25,8 +26,30 @@ _MAX_ERROR_LENGTH = 1000
 # A rank may have any number of messages pending. The oldest say the most.
 _MAX_PENDING = 256
 
+# A client's op: the client, the op's name and line, its start and end, the bytes of its outputs,
+# and its error. It is a plain tuple because every op makes one.
+RecordedOp: TypeAlias = tuple[str, str, str, float, float | None, int, str]
+
 _began = operator.attrgetter("began")
 _log = logging.getLogger(__name__)
+
+
+def describe_error(error: BaseException) -> str:
+    """Return what the record keeps of an error."""
+    return f"{type(error).__name__}: {error}"[:_MAX_ERROR_LENGTH]
+
+
+def _encode_op(op: RecordedOp) -> Call:
+    client, name, site, began, ended, size, error = op
+    return Call(
+        label=printable(client),
+        signature=printable(name),
+        site=printable(site),
+        began=began,
+        ended=ended,
+        bytes=size,
+        error=printable(error),
+    )
 
 
 def _format_call(record: Record) -> str:
@@ -68,7 +91,7 @@ class RecordedCall:
         """Note that the call is over."""
         if self.ended is None:
             if error is not None:
-                self.error = f"{type(error).__name__}: {error}"[:_MAX_ERROR_LENGTH]
+                self.error = describe_error(error)
             self.ended = time.monotonic()
 
     def encode(self, waiting_for: Iterable[int] = ()) -> Call:
@@ -149,14 +172,16 @@ class FlightRecorder:
 
 
 class TaskRecorder:
-    """One task's record: the last `CAPACITY` calls of all its groups."""
+    """One task's record: the last `CAPACITY` calls of all its groups, and as many clients' ops."""
 
     def __init__(self) -> None:
         self.history: collections.deque[RecordedCall] = collections.deque(maxlen=CAPACITY)
         # From closed groups. Kept apart, since they come late and would push newer calls out.
         self.closed_history: collections.deque[RecordedCall] = collections.deque(maxlen=CAPACITY)
+        # Apart too, since ops are many and would push the calls out.
+        self.ops: collections.deque[RecordedOp] = collections.deque(maxlen=CAPACITY)
         # Gives the clients' ops that this task is running.
-        self.running: Callable[[], Iterable[str]] = list
+        self.running: Callable[[], Iterable[RecordedOp]] = list
 
     def begin(self, label: str, name: str) -> RecordedCall:
         """Record the start of something that is no group's call, such as a regroup."""
@@ -166,13 +191,23 @@ class TaskRecorder:
 
     def activity(self, ranks: list[RankStatus], recorders: list[FlightRecorder] | None) -> Activity:
         """Return a snapshot, with the history if it is given the open groups' recorders."""
-        entries = [] if recorders is None else self._latest(recorders)
+        # The ops that have ended are read first, so that none is also listed as running.
+        ended, running = () if recorders is None else self.ops.copy(), list(self.running())
+        history = []
+        if recorders is not None:
+            history = [entry.encode() for entry in self._latest(recorders)]
+            history += map(_encode_op, [*ended, *running])
         return Activity(
             host=host_id().partition("/")[0],
             ranks=ranks,
-            history=[entry.encode() for entry in entries],
+            history=sorted(history, key=_began),
             site=_users_line() if any(each.HasField("epoch") for each in ranks) else "",
-            running=map(printable, self.running()),
+            running=[
+                printable(f"{name}, submitted at {site}")
+                for _, name, site, *_ in running
+                # `ranks` shows the collectives already.
+                if name not in OPS or not OPS[name].collective
+            ],
             now=time.monotonic(),
         )
 

@@ -12,6 +12,7 @@ import sys
 import termios
 
 from ringleader.collective.engine.header import Buffer
+from ringleader.collective.transport import traffic
 
 # Well under every system's IOV_MAX.
 _MAX_BUFFERS = 64
@@ -66,7 +67,7 @@ class TcpLink:
 
     def send(self, buffers: list[Buffer]) -> int:
         try:
-            return self._socket.sendmsg(buffers[:_MAX_BUFFERS])
+            return traffic.count(self.transport, self._socket.sendmsg(buffers[:_MAX_BUFFERS]))
         except BlockingIOError:
             return 0
         except OSError:

@@ -5,6 +5,7 @@ import ssl
 
 from ringleader.collective.engine.header import Buffer
 from ringleader.collective.engine.link import join_prefix
+from ringleader.collective.transport import traffic
 from ringleader.collective.transport.tcp import TcpLink
 
 # OpenSSL moves one record of this size in each call.
@@ -26,14 +27,14 @@ class TlsLink(TcpLink):
         try:
             if len(first) < _RECORD_BYTES:
                 # Each small buffer would otherwise cost a record and a packet.
-                return self._socket.send(join_prefix(buffers, _RECORD_BYTES))
+                total = self._socket.send(join_prefix(buffers, _RECORD_BYTES))
             while total + _RECORD_BYTES <= min(len(first), _MAX_BURST_BYTES):
                 total += self._socket.send(first[total : total + _RECORD_BYTES])
         except _BLOCKED:
             pass
         except OSError as error:
             _end(error, total)
-        return total
+        return traffic.count(self.transport, total)
 
     def receive(self, into: memoryview) -> int:
         total, wanted = 0, min(len(into), _MAX_BURST_BYTES)

@@ -12,6 +12,7 @@ from typing import Any
 from ringleader.cluster.rpc import loop
 from ringleader.collective.engine.header import Buffer
 from ringleader.collective.engine.link import Doorbell, join_prefix
+from ringleader.collective.transport import traffic
 from ringleader.proto.data_plane_pb2 import ControlMessage
 
 _CHUNK_BYTES = 1 << 20
@@ -53,7 +54,7 @@ class TunnelLink:
         if self._writing.cancelled() or not self._writing.result():
             raise EOFError
         self._writing = None
-        return self._writing_bytes
+        return traffic.count(self.transport, self._writing_bytes)
 
     def receive(self, into: memoryview) -> int:
         ended = self._ended  # Read first: a last chunk may arrive between the two tests.

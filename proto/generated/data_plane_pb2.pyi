@@ -76,15 +76,17 @@ class GoAway(_message.Message):
     def __init__(self, error: _Optional[_Union[_core_pb2.Error, _Mapping]] = ..., calls: _Optional[int] = ..., formed: bool = ..., regrouping: bool = ...) -> None: ...
 
 class Transfer(_message.Message):
-    __slots__ = ("connection", "handle", "device", "tensor", "error")
+    __slots__ = ("connection", "handle", "device", "tensor", "error", "site")
     CONNECTION_FIELD_NUMBER: _ClassVar[int]
     HANDLE_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     TENSOR_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
+    SITE_FIELD_NUMBER: _ClassVar[int]
     connection: str
     handle: int
     device: int
     tensor: _core_pb2.Tensor
     error: _core_pb2.Error
-    def __init__(self, connection: _Optional[str] = ..., handle: _Optional[int] = ..., device: _Optional[int] = ..., tensor: _Optional[_Union[_core_pb2.Tensor, _Mapping]] = ..., error: _Optional[_Union[_core_pb2.Error, _Mapping]] = ...) -> None: ...
+    site: str
+    def __init__(self, connection: _Optional[str] = ..., handle: _Optional[int] = ..., device: _Optional[int] = ..., tensor: _Optional[_Union[_core_pb2.Tensor, _Mapping]] = ..., error: _Optional[_Union[_core_pb2.Error, _Mapping]] = ..., site: _Optional[str] = ...) -> None: ...

@@ -50,7 +50,7 @@ class RankStatus(_message.Message):
     def __init__(self, group: _Optional[str] = ..., label: _Optional[str] = ..., rank: _Optional[int] = ..., tasks: _Optional[_Iterable[str]] = ..., transports: _Optional[_Iterable[str]] = ..., failure: _Optional[str] = ..., pending: _Optional[_Iterable[_Union[Call, _Mapping]]] = ..., latest: _Optional[_Union[Call, _Mapping]] = ..., epoch: _Optional[int] = ...) -> None: ...
 
 class Call(_message.Message):
-    __slots__ = ("label", "number", "signature", "began", "ended", "error", "waiting_for")
+    __slots__ = ("label", "number", "signature", "began", "ended", "error", "waiting_for", "site", "bytes")
     LABEL_FIELD_NUMBER: _ClassVar[int]
     NUMBER_FIELD_NUMBER: _ClassVar[int]
     SIGNATURE_FIELD_NUMBER: _ClassVar[int]
@@ -58,6 +58,8 @@ class Call(_message.Message):
     ENDED_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     WAITING_FOR_FIELD_NUMBER: _ClassVar[int]
+    SITE_FIELD_NUMBER: _ClassVar[int]
+    BYTES_FIELD_NUMBER: _ClassVar[int]
     label: str
     number: int
     signature: str
@@ -65,4 +67,6 @@ class Call(_message.Message):
     ended: float
     error: str
     waiting_for: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, label: _Optional[str] = ..., number: _Optional[int] = ..., signature: _Optional[str] = ..., began: _Optional[float] = ..., ended: _Optional[float] = ..., error: _Optional[str] = ..., waiting_for: _Optional[_Iterable[int]] = ...) -> None: ...
+    site: str
+    bytes: int
+    def __init__(self, label: _Optional[str] = ..., number: _Optional[int] = ..., signature: _Optional[str] = ..., began: _Optional[float] = ..., ended: _Optional[float] = ..., error: _Optional[str] = ..., waiting_for: _Optional[_Iterable[int]] = ..., site: _Optional[str] = ..., bytes: _Optional[int] = ...) -> None: ...

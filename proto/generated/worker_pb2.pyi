@@ -143,3 +143,28 @@ class MemoryUsage(_message.Message):
     peak: int
     tensors: int
     def __init__(self, current: _Optional[int] = ..., peak: _Optional[int] = ..., tensors: _Optional[int] = ...) -> None: ...
+
+class TensorsRequest(_message.Message):
+    __slots__ = ("limit",)
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    limit: int
+    def __init__(self, limit: _Optional[int] = ...) -> None: ...
+
+class Tensors(_message.Message):
+    __slots__ = ("entries",)
+    class Entry(_message.Message):
+        __slots__ = ("spec", "device", "site", "is_variable", "names")
+        SPEC_FIELD_NUMBER: _ClassVar[int]
+        DEVICE_FIELD_NUMBER: _ClassVar[int]
+        SITE_FIELD_NUMBER: _ClassVar[int]
+        IS_VARIABLE_FIELD_NUMBER: _ClassVar[int]
+        NAMES_FIELD_NUMBER: _ClassVar[int]
+        spec: _core_pb2.Tensor
+        device: int
+        site: str
+        is_variable: bool
+        names: _containers.RepeatedScalarFieldContainer[str]
+        def __init__(self, spec: _Optional[_Union[_core_pb2.Tensor, _Mapping]] = ..., device: _Optional[int] = ..., site: _Optional[str] = ..., is_variable: bool = ..., names: _Optional[_Iterable[str]] = ...) -> None: ...
+    ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    entries: _containers.RepeatedCompositeFieldContainer[Tensors.Entry]
+    def __init__(self, entries: _Optional[_Iterable[_Union[Tensors.Entry, _Mapping]]] = ...) -> None: ...

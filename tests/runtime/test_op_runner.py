@@ -31,7 +31,7 @@ def run(*ops):
     """Return the store, and each failed op's error."""
     store, ended = TensorStore(1, Budget(1 << 30)), queue.SimpleQueue()
     context = KernelContext("/job:w", ClientGroups(None), None, None, None, store, None)
-    runner = OpRunner(context, ended.put)
+    runner = OpRunner(context, ended.put, "a client", [].append)
     program = [word for n, (_, words) in enumerate(ops, 1) for word in (n, *words)]
     runner.accept(Batch(ops=[message for message, _ in ops], program=program))
     for _ in ops:

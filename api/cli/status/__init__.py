@@ -22,7 +22,7 @@ _REFRESH_SECONDS = 1.0
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of tables.")
 @click.option("--watch", is_flag=True, help="Refresh every second until Ctrl-C.")
 def status(address: str, timeout: float, as_json: bool, watch: bool) -> None:
-    """Show a cluster's leader, tasks and groups, and who is waiting for whom.
+    """Show a cluster's leader, tasks, groups and tensors, and who is waiting for whom.
 
     Give any worker's ADDRESS, or the PID of a worker or of what started it: `run`, `up` or a
     program with a LocalCluster.

@@ -12,6 +12,7 @@ from rich.text import Text
 from ringleader.core.text import listing, mebibytes, printable
 
 _MAX_MISSING = 16
+_MAX_PUBLISHED = 32
 
 
 def show(reports: Iterable[dict[str, Any]], watch: bool) -> None:
@@ -21,7 +22,7 @@ def show(reports: Iterable[dict[str, Any]], watch: bool) -> None:
         console.width = 1000  # A line that is broken in two cannot be searched for.
     if not (watch and console.is_terminal):
         for number, report in enumerate(reports):
-            parts = *_headline(report), "", _tasks(report), *_groups(report), *_waits(report)
+            parts = *_headline(report), *_tables(report), *_waits(report)
             console.print(Group(*[""] * bool(number), *parts))
         return
     # SIGTERM must unwind `Live`, or the cursor stays hidden.
@@ -29,7 +30,7 @@ def show(reports: Iterable[dict[str, Any]], watch: bool) -> None:
     with Live(console=console, auto_refresh=False) as live:
         for report in reports:
             # What does not fit is cut from the end, so the waits go first.
-            parts = *_headline(report), *_waits(report), "", _tasks(report), *_groups(report)
+            parts = *_headline(report), *_waits(report), *_tables(report)
             live.update(Group(*parts), refresh=True)
 
 
@@ -49,6 +50,16 @@ def _filesystems(report: dict[str, Any]) -> Iterator[RenderableType]:
         owners.setdefault(listing(plugins, 32), []).append(_short(task["name"]))
     for schemes, tasks in owners.items():
         yield _text(f"Filesystems{f' of {listing(tasks)}' if len(owners) > 1 else ''}: {schemes}")
+
+
+def _tables(report: dict[str, Any]) -> Iterator[RenderableType]:
+    yield from ("", _tasks(report), *_groups(report))
+    if published := report["published"]:
+        yield from ("", _published(published[:_MAX_PUBLISHED]))
+    if (more := len(published) - _MAX_PUBLISHED) > 0:
+        yield f"and {more} more, which --json lists"
+    if report["largest_tensors"]:
+        yield from ("", _largest(report["largest_tensors"]))
 
 
 def _groups(report: dict[str, Any]) -> Iterator[RenderableType]:
@@ -71,8 +82,7 @@ def _waits(report: dict[str, Any]) -> Iterator[RenderableType]:
 
 
 def _tasks(report: dict[str, Any]) -> Table:
-    titles = ("task", "address", "state", "memory", "")
-    table = Table(*(Column(title, overflow="fold") for title in titles), box=None, pad_edge=False)
+    table = _table("task", "address", "state", "memory", "")
     for task in report["tasks"]:
         if "problem" in task:
             state = Text("busy", "yellow") if task["alive"] else Text("down", "red")
@@ -90,11 +100,32 @@ def _tasks(report: dict[str, Any]) -> Table:
 
 def _usage(task: dict[str, Any]) -> Iterator[str]:
     if task["clients"]:
-        memory = task["memory"]
         yield _count(task["clients"], "client")
+    if (memory := task["memory"])["tensors"] or task["clients"]:
         yield f"{mebibytes(memory['current'])} in {_count(memory['tensors'], 'tensor')}"
     if task["queued_ops"]:
         yield f"{_count(task['queued_ops'], 'op')} queued"
+
+
+def _published(publications: list[dict[str, Any]]) -> Table:
+    table = _table("published", "size", "devices", "")
+    for each in publications:
+        details = [_spec(each["parts"][0]) if each["kind"] == "tensor" else each["kind"]]
+        details += ["variable"] * each["variable"] + [each["state"]] * (each["state"] != "whole")
+        devices = listing(dict.fromkeys(_short(part["device"]) for part in each["parts"]), 2)
+        table.add_row(*map(_cell, (each["name"], _size(each["bytes"]), devices, listing(details))))
+    return table
+
+
+def _largest(tensors: list[dict[str, Any]]) -> Table:
+    table = _table("largest tensors", "size", "device", "made at", "")
+    for each in tensors:
+        details = ["variable"] * each["variable"]
+        if each["names"]:
+            details.append(f"published as {listing(each['names'], 2)}")
+        cells = _spec(each), _size(each["bytes"]), _short(each["device"]), each["line"]
+        table.add_row(*map(_cell, (*cells, listing(details))))
+    return table
 
 
 def _pending(call: dict[str, Any]) -> Iterator[Text]:
@@ -108,6 +139,23 @@ def _pending(call: dict[str, Any]) -> Iterator[Text]:
         yield _text(f"  rank {late['rank']} ({late['task']}), which {late['state']}", "yellow")
     if (more := len(call["missing"]) - _MAX_MISSING) > 0:
         yield _text(f"  and {more} more", "yellow")
+
+
+def _table(*titles: str) -> Table:
+    return Table(*(Column(title, overflow="fold") for title in titles), box=None, pad_edge=False)
+
+
+def _cell(text: str) -> Text:
+    """A line break in a name could pass for another row."""
+    return _text(text.replace("\n", "\\n"))
+
+
+def _spec(tensor: dict[str, Any]) -> str:
+    return f"{tensor['dtype']}{list(tensor['shape'])}"
+
+
+def _size(size: int) -> str:
+    return mebibytes(size) if size >= 100_000 else f"{size:,} B"
 
 
 def _text(text: str, style: str = "") -> Text:

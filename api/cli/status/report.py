@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Collection, Iterator
 from typing import Any
 
+from ringleader.cli.status import tensors
 from ringleader.client.discovery import DiscoveredCluster
 from ringleader.cluster.rpc.channels import Peer
 from ringleader.cluster.rpc.cluster_client import Busy, Reply
@@ -18,7 +19,7 @@ from ringleader.proto.recorder_pb2 import Activity, Call, RankStatus
 async def gather(view: DiscoveredCluster, timeout: float) -> dict[str, Any]:
     """Return the cluster's status."""
     replies, answers = await _ask(view, view.peers.values(), timeout)
-    unlisted = _unlisted(replies)
+    unlisted = find_unlisted(replies)
     others = {task: peer for task, peer in unlisted.items() if task not in view.peers}
     more_replies, more_answers = await _ask(view, others.values(), timeout)
     view = dataclasses.replace(view, peers=view.peers | others)
@@ -33,6 +34,10 @@ async def gather(view: DiscoveredCluster, timeout: float) -> dict[str, Any]:
         if isinstance(activity, Activity):
             for member in activity.ranks:
                 groups.setdefault(member.group, []).append((member, activity.now))
+    holders = [reply.task for reply in described if reply.tensors]
+    largest, published = await asyncio.gather(
+        tensors.largest(view, holders, timeout), tensors.published(view, holders, timeout)
+    )
     return {
         "leader": leader.task or None,
         "vacancy": None if leader.task else next(filter(None, reasons), None),
@@ -46,6 +51,8 @@ async def gather(view: DiscoveredCluster, timeout: float) -> dict[str, Any]:
         ],
         "groups": [_group([member for member, _ in members]) for members in groups.values()],
         "pending": [call for members in groups.values() for call in _pending(members, heard)],
+        "largest_tensors": largest,
+        "published": published,
     }
 
 
@@ -58,7 +65,7 @@ async def _ask(
     )
 
 
-def _unlisted(replies: list[Reply]) -> dict[str, Peer]:
+def find_unlisted(replies: list[Reply]) -> dict[str, Peer]:
     """Return the tasks that have joined the cluster, or wait to, as far as any task knows."""
     return {
         task: Peer(address, Identity(reply.cluster_id, task))

@@ -149,6 +149,7 @@ static bool exchange_on_board(collectives *self) {
         char *place = mempcpy(board_next_area(&self->board), &mine->header, sizeof(header));
         place = mempcpy(place, mine->descriptor_data, mine->header.descriptor_bytes);
         copy_for_peer(&self->board.writer, place, mine->body, mine->header.body_bytes);
+        count_sent(&self->lane.sent.shm, frame_bytes(&mine->header));
     }
     if (!pass_barrier(self)) return false;
     for (int rank = 0; rank < self->lane.size; rank++) {

@@ -123,6 +123,7 @@ static bool copy(collectives *self, region to, region from) {
     else
         copy_to_result(to.data + self->done, from.data + self->done, bytes,
                        self->lane.bypasses_cache);
+    if (to.is_shared) count_sent(&self->lane.sent.shm, bytes);
     return advance_by(self, bytes, total);
 }
 
@@ -158,6 +159,7 @@ static bool reduce(collectives *self, const region *r, const instruction *i) {
     if (!count) return false;
     operand out = {slice(to, self->done, count).data, to.itemsize != p->itemsize};
     reduce_operands(self, out, i->b, count, i->c);
+    if (to.is_shared) count_sent(&self->lane.sent.shm, count * to.itemsize);
     for (const instruction *o = i + 1; o <= i + i->b; o++)
         if (o->b >= 0)
             link_consume(&self->lane.links[o->b], count * (o->c ? p->wide_itemsize : p->itemsize));

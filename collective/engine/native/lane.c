@@ -276,8 +276,22 @@ static PyObject *Lane_close(lane *self, PyObject *unused) {
     Py_RETURN_NONE;
 }
 
+static list_head all_lanes = {&all_lanes, &all_lanes};
+static sent_bytes sent_by_past_lanes;
+
+PyObject *py_sent_bytes(PyObject *module, PyObject *unused) {
+    unsigned long long shm = sent_by_past_lanes.shm, tcp = sent_by_past_lanes.tcp;
+    EACH_ENTRY(at, &all_lanes) {
+        const sent_bytes *sent = &ITEM(at, lane, in_all_lanes)->sent;
+        shm += sent->shm;
+        tcp += sent->tcp;
+    }
+    return Py_BuildValue("{sKsK}", "shm", shm, "tcp", tcp);
+}
+
 bool lane_init(lane *self, const lane_methods *methods, PyObject *arguments) {
     PyObject *owner;
+    list_append(&all_lanes, &self->in_all_lanes);
     self->interrupt_fd = self->spare_wakeup_fd = self->own_core = -1;
     list_init(&self->pending);
     list_init(&self->finished);
@@ -317,6 +331,9 @@ static int Lane_traverse(lane *self, visitproc visit, void *arg) {
 static void Lane_dealloc(lane *self) {
     PyObject_GC_UnTrack(self);
     release(self);
+    list_remove(&self->in_all_lanes);
+    sent_by_past_lanes.shm += self->sent.shm;
+    sent_by_past_lanes.tcp += self->sent.tcp;
     for (size_t i = 0; self->records && i < smaller(self->recorded, RECORDS); i++)
         forget_record(&self->records[i]);
     free(self->records);

@@ -29,6 +29,18 @@ typedef struct {
     double began, ended;
 } record;
 
+/* What a lane has written to rings and its board, and to the sockets that C drives. Only the lock's
+ * holder adds to these, and any thread may read them. */
+typedef struct {
+    _Atomic uint64_t shm, tcp;
+} sent_bytes;
+
+/* Not an atomic addition, which would wait for the bytes just written to reach the peer's core. */
+static inline void count_sent(_Atomic uint64_t *total, size_t bytes) {
+    uint64_t before = atomic_load_explicit(total, memory_order_relaxed);
+    atomic_store_explicit(total, before + bytes, memory_order_relaxed);
+}
+
 /* What each kind of lane implements. All are called with the lock. */
 typedef struct {
     /* Makes one pass: a bounded amount of the work that needs no waiting. */
@@ -54,6 +66,8 @@ typedef struct lane {
     plan_cache plans;
     record *records; /* A circular buffer, used under the GIL. */
     size_t recorded;
+    list_head in_all_lanes; /* Used under the GIL. */
+    sent_bytes sent;
 
     atomic_bool interrupted;
     int interrupt_fd; /* Stays readable once `interrupted` is set. */
@@ -112,6 +126,9 @@ static inline bool is_inherited(const lane *self) { return self->fork_depth != f
 /* ---- With the GIL ---- */
 
 bool lane_init(lane *self, const lane_methods *methods, PyObject *arguments);
+
+/* Returns the sums of `sent` over every lane that this process has had. */
+PyObject *py_sent_bytes(PyObject *module, PyObject *unused);
 
 /* Whether a call may bypass Python's checks. */
 bool lane_is_ready(const lane *self, bool blocking);

@@ -199,6 +199,8 @@ bool link_flush(link_end *self) {
     if (sent) self->lane->moved = true;
     if (sent < 0) self->write_closed = true;
     if (sent > 0) pop(queue, sent);
+    if (sent > 0 && self->kind != OVER_PYTHON)
+        count_sent(self->ring ? &self->lane->sent.shm : &self->lane->sent.tcp, sent);
     return is_empty(queue);
 }
 

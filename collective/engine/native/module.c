@@ -143,6 +143,7 @@ static PyModuleDef definition = {
             {"parse_frame", py_parse_frame, METH_VARARGS},
             FAST_METHOD("fingerprint", py_fingerprint),
             {"empty_like", py_empty_like, METH_O},
+            {"sent_bytes", py_sent_bytes, METH_NOARGS},
             {NULL},
         },
 };

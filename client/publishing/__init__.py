@@ -1,0 +1,1 @@
+"""Tensors and variables that outlive their client, and that other clients find by name."""
