@@ -11,10 +11,11 @@ from ringleader.cluster.rpc import channels
 from ringleader.cluster.rpc.handshake import Identity
 from ringleader.core.errors import InvalidArgumentError, ResourceExhaustedError
 from ringleader.proto import publication_pb2
-from ringleader.proto.publication_pb2 import ClaimRequest, Holding, Publication
+from ringleader.proto.publication_pb2 import ClaimRequest, Holding, ListReply, Publication
 from ringleader.runtime.memory import SharedTensor, TensorStore
 
 MAX_PUBLICATIONS = 16384
+_PAGE_BYTES = 1 << 20
 
 
 class _Held(NamedTuple):
@@ -70,9 +71,15 @@ class Publications:
                 await context.write(self._held[name].encode() if name in self._held else Holding())
                 request = await context.read()
 
-    async def _list(self, _: Any, context: channels.Context, sender: Identity) -> None:
-        for holding in [held.encode() for held in self._held.values()]:
-            await context.write(holding)
+    async def _list(self, request: Any, context: channels.Context, sender: Identity) -> ListReply:
+        reply, size = ListReply(), 0
+        for name in sorted(name for name in self._held if name > request.after):
+            if size > _PAGE_BYTES:
+                reply.has_more = True
+                break
+            reply.holdings.append(self._held[name].encode())
+            size += reply.holdings[-1].ByteSize()
+        return reply
 
     def _publish(self, name: str, request: ClaimRequest) -> None:
         if len(self._held) >= MAX_PUBLICATIONS:

@@ -154,11 +154,17 @@ async def survey(
     async def ask(task: str) -> None:
         peer, limit = cluster.peers[task], timeout or _timeout(cluster)
         async with channels.Channel(peer, cluster.me, cluster.settings) as channel:
-            try:
-                async for holding in channel.call(_METHODS["List"], ListRequest(), timeout=limit):
+            request, has_more = ListRequest(), True
+            while has_more:
+                try:
+                    page = await channel.call(_METHODS["List"], request, timeout=limit)
+                except channels.STREAM_ERRORS as error:
+                    problems.append(_explain(peer, error))
+                    return
+                has_more = page.has_more
+                for holding in page.holdings:
                     result.add(task, holding)
-            except channels.STREAM_ERRORS as error:
-                problems.append(_explain(peer, error))
+                    request.after = holding.publication.name
 
     await asyncio.gather(*map(ask, tasks))
     return result, problems

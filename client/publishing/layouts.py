@@ -1,10 +1,12 @@
 """Takes what a user publishes apart into values on workers, and puts it together again.
 
-The layout is a JSON object that says how: `kind` is "tensor" or "ragged".
+The layout, a JSON object, says how. Its `kind` is "tensor", "ragged", or "sharded" with an `axis`.
 """
 
 from typing import Any
 
+from ringleader.client.devices.sharded.device import ShardedDevice
+from ringleader.client.devices.sharded.value import ShardedValue
 from ringleader.client.dispatch.device import DeviceSet
 from ringleader.client.dispatch.scopes import scope
 from ringleader.client.dispatch.values import RemoteValue, Value
@@ -20,15 +22,20 @@ def take_apart(subject: Any, devices: DeviceSet) -> tuple[dict[str, Any], list[R
     if isinstance(subject, RaggedTensor):
         layout = {"kind": "ragged"}
         values = [_value(each, devices) for each in (subject.values, subject._row_splits)]
+    elif (whole := _value(subject, devices)).is_sharded:
+        layout, values = {"kind": "sharded", "axis": whole.axis}, whole.leaves()
     else:
-        layout, values = {"kind": "tensor"}, [_value(subject, devices)]
+        layout, values = {"kind": "tensor"}, [whole]
     return layout, [_checked(value, devices) for value in values]
 
 
-def put_together(layout: dict[str, Any], parts: list[RemoteValue], devices: DeviceSet) -> Any:
+def put_together(layout: dict[str, Any], parts: list[RemoteValue]) -> Any:
     """Invert `take_apart`."""
     if layout["kind"] == "ragged":
         return RaggedTensor(*map(Tensor, parts))
+    if layout["kind"] == "sharded":
+        sharded = ShardedDevice([part.device for part in parts])
+        return tensor_or_variable(ShardedValue(sharded._placement, parts, layout["axis"]))
     return tensor_or_variable(parts[0])
 
 
@@ -50,7 +57,7 @@ def _checked(value: Value, devices: DeviceSet) -> RemoteValue:
     if value.device.custom:
         raise InvalidArgumentError(
             f"a tensor on {value.device} cannot be published, since other clients do not have "
-            "that device: publish its components"
+            "that device: publish the tensors that it is made of"
         )
     if not isinstance(value, RemoteValue):
         raise InvalidArgumentError(

@@ -72,7 +72,7 @@ def lookup(devices: DeviceSet, name: str) -> Any:
                 )
             parts.append(_new_value(devices, task, part, publication.is_variable))
         parts = _exchange(claim, ClaimRequest(lookup=True), parts)
-    return layouts.put_together(json.loads(publication.layout), parts, devices)
+    return layouts.put_together(json.loads(publication.layout), parts)
 
 
 def unpublish(devices: DeviceSet, name: str) -> None:

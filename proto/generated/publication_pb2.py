@@ -15,7 +15,7 @@ _sym_db = _symbol_database.Default()
 from ringleader.proto import core_pb2 as ringleader_dot_proto_dot_core__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"ringleader/proto/publication.proto\x12\rringleader.v1\x1a\x1bringleader/proto/core.proto\"\xdb\x01\n\x0bPublication\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12.\n\x05parts\x18\x03 \x03(\x0b\x32\x1f.ringleader.v1.Publication.Part\x12\x0e\n\x06layout\x18\x04 \x01(\t\x12\x13\n\x0bis_variable\x18\x05 \x01(\x08\x1a]\n\x04Part\x12\x12\n\ncluster_id\x18\x01 \x01(\t\x12\x0c\n\x04task\x18\x02 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x03 \x01(\r\x12#\n\x04spec\x18\x04 \x01(\x0b\x32\x15.ringleader.v1.Tensor\"U\n\x07Holding\x12/\n\x0bpublication\x18\x01 \x01(\x0b\x32\x1a.ringleader.v1.Publication\x12\x0b\n\x03\x61ge\x18\x02 \x01(\x01\x12\x0c\n\x04keys\x18\x03 \x03(\x04\"\xa1\x01\n\x0c\x43laimRequest\x12\x0e\n\x04name\x18\x01 \x01(\tH\x00\x12-\n\x07publish\x18\x02 \x01(\x0b\x32\x1a.ringleader.v1.PublicationH\x00\x12\x10\n\x06lookup\x18\x03 \x01(\x08H\x00\x12\x13\n\tunpublish\x18\x04 \x01(\x08H\x00\x12\x12\n\nconnection\x18\x05 \x01(\t\x12\x0f\n\x07handles\x18\x06 \x03(\x04\x42\x06\n\x04step\"\r\n\x0bListRequest2\x8e\x01\n\x0cPublications\x12@\n\x05\x43laim\x12\x1b.ringleader.v1.ClaimRequest\x1a\x16.ringleader.v1.Holding(\x01\x30\x01\x12<\n\x04List\x12\x1a.ringleader.v1.ListRequest\x1a\x16.ringleader.v1.Holding0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"ringleader/proto/publication.proto\x12\rringleader.v1\x1a\x1bringleader/proto/core.proto\"\xdb\x01\n\x0bPublication\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12.\n\x05parts\x18\x03 \x03(\x0b\x32\x1f.ringleader.v1.Publication.Part\x12\x0e\n\x06layout\x18\x04 \x01(\t\x12\x13\n\x0bis_variable\x18\x05 \x01(\x08\x1a]\n\x04Part\x12\x12\n\ncluster_id\x18\x01 \x01(\t\x12\x0c\n\x04task\x18\x02 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x03 \x01(\r\x12#\n\x04spec\x18\x04 \x01(\x0b\x32\x15.ringleader.v1.Tensor\"U\n\x07Holding\x12/\n\x0bpublication\x18\x01 \x01(\x0b\x32\x1a.ringleader.v1.Publication\x12\x0b\n\x03\x61ge\x18\x02 \x01(\x01\x12\x0c\n\x04keys\x18\x03 \x03(\x04\"\xa1\x01\n\x0c\x43laimRequest\x12\x0e\n\x04name\x18\x01 \x01(\tH\x00\x12-\n\x07publish\x18\x02 \x01(\x0b\x32\x1a.ringleader.v1.PublicationH\x00\x12\x10\n\x06lookup\x18\x03 \x01(\x08H\x00\x12\x13\n\tunpublish\x18\x04 \x01(\x08H\x00\x12\x12\n\nconnection\x18\x05 \x01(\t\x12\x0f\n\x07handles\x18\x06 \x03(\x04\x42\x06\n\x04step\"\x1c\n\x0bListRequest\x12\r\n\x05\x61\x66ter\x18\x01 \x01(\t\"G\n\tListReply\x12(\n\x08holdings\x18\x01 \x03(\x0b\x32\x16.ringleader.v1.Holding\x12\x10\n\x08has_more\x18\x02 \x01(\x08\x32\x8e\x01\n\x0cPublications\x12@\n\x05\x43laim\x12\x1b.ringleader.v1.ClaimRequest\x1a\x16.ringleader.v1.Holding(\x01\x30\x01\x12<\n\x04List\x12\x1a.ringleader.v1.ListRequest\x1a\x18.ringleader.v1.ListReplyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -31,7 +31,9 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_CLAIMREQUEST']._serialized_start=392
   _globals['_CLAIMREQUEST']._serialized_end=553
   _globals['_LISTREQUEST']._serialized_start=555
-  _globals['_LISTREQUEST']._serialized_end=568
-  _globals['_PUBLICATIONS']._serialized_start=571
-  _globals['_PUBLICATIONS']._serialized_end=713
+  _globals['_LISTREQUEST']._serialized_end=583
+  _globals['_LISTREPLY']._serialized_start=585
+  _globals['_LISTREPLY']._serialized_end=656
+  _globals['_PUBLICATIONS']._serialized_start=659
+  _globals['_PUBLICATIONS']._serialized_end=801
 # @@protoc_insertion_point(module_scope)

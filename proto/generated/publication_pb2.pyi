@@ -58,5 +58,15 @@ class ClaimRequest(_message.Message):
     def __init__(self, name: _Optional[str] = ..., publish: _Optional[_Union[Publication, _Mapping]] = ..., lookup: bool = ..., unpublish: bool = ..., connection: _Optional[str] = ..., handles: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class ListRequest(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("after",)
+    AFTER_FIELD_NUMBER: _ClassVar[int]
+    after: str
+    def __init__(self, after: _Optional[str] = ...) -> None: ...
+
+class ListReply(_message.Message):
+    __slots__ = ("holdings", "has_more")
+    HOLDINGS_FIELD_NUMBER: _ClassVar[int]
+    HAS_MORE_FIELD_NUMBER: _ClassVar[int]
+    holdings: _containers.RepeatedCompositeFieldContainer[Holding]
+    has_more: bool
+    def __init__(self, holdings: _Optional[_Iterable[_Union[Holding, _Mapping]]] = ..., has_more: bool = ...) -> None: ...

@@ -3,6 +3,7 @@ import socket
 import threading
 import urllib.request
 
+import numpy as np
 from prometheus_client.parser import text_string_to_metric_families
 
 import ringleader as rl
@@ -18,7 +19,8 @@ def scrape(address):
         f"http://{address}/metrics"
     ) as page:
         families = text_string_to_metric_families(page.read().decode())
-    return {sample.name: sample.value for family in families for sample in family.samples}
+    samples = [sample for family in families for sample in family.samples]
+    return {" ".join([sample.name, *sample.labels.values()]): sample.value for sample in samples}
 
 
 def test_metrics_follow_the_work(monkeypatch):
@@ -34,6 +36,19 @@ def test_metrics_follow_the_work(monkeypatch):
             expected |= {"memory_limit_bytes": 3 << 29, "failed_ops_total": 0, "pending_calls": 0}
             assert {name: metrics[f"ringleader_{name}"] for name in expected} == expected
             assert metrics["ringleader_ops_total"] >= 2 and metrics["process_open_fds"]
+
+
+def test_metrics_count_names_and_what_is_sent(monkeypatch):
+    with addresses(1) as [address]:
+        monkeypatch.setenv("RINGLEADER_METRICS_PORT", address.rpartition(":")[2])
+        with rl.LocalCluster(1) as cluster, rl.connect(cluster) as ctx:
+            ctx.publish("x", np.ones(100_000))
+            ctx.lookup("x").numpy()
+            eventually(lambda: scrape(address)["ringleader_sent_bytes_total shm"] >= 800_000)
+            metrics = scrape(address)
+    sent = [metrics[f"ringleader_sent_bytes_total {name}"] for name in ("shm", "tcp", "grpc")]
+    assert sent[0] < 801_000 and sent[1:] == [0, 0]
+    assert (metrics["ringleader_published"], metrics["ringleader_tensor_bytes"]) == (1, 800_000)
 
 
 def test_idle_strangers_get_only_so_many_threads(monkeypatch):

@@ -88,6 +88,36 @@ def test_watching_follows_memory_and_outlives_the_worker_that_it_was_given():
             assert (watcher.wait(PATIENCE), watcher.stderr.read()) == (0, "")
 
 
+def test_it_lists_the_largest_tensors_and_the_published_ones_as_text():
+    name, file = "[red]\x1b[2J\n:smile:", "\x1b[bold].py"
+    source = """
+small = [xp.zeros(n, dtype=xp.uint8, device="/task:0") for n in range(20)]
+ctx.publish(name, xp.ones((1000, 3), device=rl.ShardedDevice(ctx.tasks)))
+ctx.publish("v", rl.Variable(xp.ones(100_000, device="/task:1")))
+held = [ctx.lookup("v"), ctx.lookup(name)]
+"""
+    with rl.LocalCluster(2) as cluster:
+        with rl.connect(cluster, mode="sync") as ctx:
+            exec(compile(source, file, "exec"), names := globals() | {"ctx": ctx, "name": name})
+            counts = [ctx.memory_usage(task).tensors for task in ctx.tasks]
+            report = json.loads(cli("status", cluster.pids[0], "--json").stdout)
+        text = cli("status", cluster.pids[0]).stdout
+
+    assert counts == [len(names["small"]) + 1, 2]
+    assert [task["memory"]["current"] for task in report["tasks"]] == [12_190, 812_000]
+    largest = report["largest_tensors"]
+    assert [each["bytes"] for each in largest] == [800_000, 12_000, 12_000, *range(19, 12, -1)]
+    assert [each["line"] for each in largest[:4]] == [f"{file}:{n}" for n in (4, 3, 3, 2)]
+    assert [each["names"] for each in largest[:4]] == [["v"], [name], [name], []]
+    assert (largest[0]["variable"], largest[0]["shape"]) == (True, [100_000])
+    assert [(each["name"], each["bytes"], each["state"]) for each in report["published"]] == [
+        (name, 24_000, "whole"),
+        ("v", 800_000, "whole"),
+    ]
+    assert "\n[red]\\x1b[2J\\n:smile:  24,000 B" in text and "\x1b" not in text
+    assert "\\x1b[bold].py:4  variable, published as v" in text and "0.8 MiB in 2 tensors" in text
+
+
 @pytest.mark.parametrize("pid", ["99999999", "self"])
 def test_a_pid_that_is_no_job_is_one_line(pid):
     with started(["sleep", 1000]) as stranger:
