@@ -134,6 +134,7 @@ class TensorStore:
         self._tensors: dict[int, _Entry] = {}
         # Held to change an entry, since `share` comes from another thread than the tensor's ops.
         self._lock = threading.Lock()
+        self._has_shared = False
         self._reserved: dict[int, int] = {}
         self._errors: dict[int, RingleaderError] = {}
         self._closed = False
@@ -183,7 +184,8 @@ class TensorStore:
         if handle in self._tensors:
             raise InvalidArgumentError(f"handle {handle} is in use")
         if (reserved := self._reserved.pop(handle, 0)) != (size := array.nbytes):
-            self._budget.refund(reserved)
+            if reserved:
+                self._budget.refund(reserved)
             self._budget.charge(size)
         counter.add(size)
         self._tensors[handle] = array, counter, site, None
@@ -194,9 +196,10 @@ class TensorStore:
     def share(self, handle: int, device: int) -> SharedTensor:
         """Let others hold a tensor too, at no cost in memory."""
         with self._lock:
-            if not hasattr(self.get(handle), "dtype"):
-                raise InvalidArgumentError("a function cannot be shared")
-            array, counter, site, shared = self._tensors[handle]
+            self._has_shared = True
+            if not (entry := self._tensors.get(handle)) or not hasattr(entry[0], "dtype"):
+                raise NotFoundError(f"there is no tensor with handle {handle}")
+            array, counter, site, shared = entry
             if shared is None:
                 if counter:
                     self.shared_counter.add(array.nbytes)
@@ -256,8 +259,11 @@ class TensorStore:
 
     def release(self, handle: int) -> None:
         """Forget a handle, whatever became of its op."""
-        with self._lock:
-            entry = self._tensors.pop(handle, None)
+        entry = self._tensors.pop(handle, None)
+        if self._has_shared:
+            # `share` may be putting the entry back. Other stores skip the lock, which is slow.
+            with self._lock:
+                entry = self._tensors.pop(handle, entry)
         if entry:
             array, counter, _, shared = entry
             if counter:
