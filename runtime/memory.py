@@ -267,11 +267,12 @@ class TensorStore:
         if entry:
             array, counter, _, shared = entry
             if counter:
-                counter.remove(size := array.nbytes)
+                size = array.nbytes
                 if shared:
                     self.shared_counter.remove(size)
                 else:
                     self._budget.refund(size)
+                counter.remove(size)
         else:
             self._budget.refund(self._reserved.pop(handle, 0))
             self._errors.pop(handle, None)
