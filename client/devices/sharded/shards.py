@@ -1,6 +1,6 @@
 """What sharding rules are made of: moving shards, and running ops on them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ringleader.client.devices.sharded.value import REPLICATED, Placement, ShardedValue, Sharding
@@ -27,6 +27,21 @@ def on_each(
         for rank, device in enumerate(placement.components)
     ]
     return [ShardedValue(placement, parts, axis) for parts in zip(*rows, strict=True)]
+
+
+def on_each_with(
+    op: OpDef,
+    inputs: Sequence[ShardedValue],
+    axis: int | None,
+    attributes: Sequence[Mapping[str, Any]],
+) -> ShardedValue:
+    """Like `on_each`, for an op with one output and other attributes on each device."""
+    placement = inputs[0].placement
+    parts = [
+        dispatch(op, [x.parts[rank] for x in inputs], attributes[rank], device)[0]
+        for rank, device in enumerate(placement.components)
+    ]
+    return ShardedValue(placement, parts, axis)
 
 
 def on_all(
@@ -77,8 +92,19 @@ def redistributed(x: ShardedValue, sharding: Sharding) -> ShardedValue:
     return on_all(redistribution.redistribute, [x], [(x.spec, sharding)], **moves)[0]
 
 
+def split_as(x: ShardedValue, like: ShardedValue) -> ShardedValue:
+    """Give `x` the split of an array of its shape, or only the axis if the lengths are unknown."""
+    if x.axis == like.axis and None in like.sharding.lengths:
+        return x
+    return redistributed(x, like.sharding)
+
+
 def aligned(
-    inputs: Sequence[ShardedValue], axes: Sequence[int | None], sharding: Sharding
+    inputs: Sequence[ShardedValue],
+    axes: Sequence[int | None],
+    sharding: Sharding,
+    *,
+    broadcasts: bool = True,
 ) -> list[ShardedValue]:
     """Split each input along its one of `axes` with the lengths of `sharding`, or replicate it."""
     pairs = list(zip(inputs, axes, strict=True))
@@ -105,7 +131,12 @@ def aligned(
         ]
         split = tuple(x.axis is not None for x in given)
         results = on_all(
-            redistribution.align, given, outputs, axes=tuple(cut.values()), split=split
+            redistribution.align,
+            given,
+            outputs,
+            axes=tuple(cut.values()),
+            split=split,
+            broadcasts=broadcasts,
         )
         for i, result in zip(cut, results, strict=True):
             moved[i] = result

@@ -1,9 +1,19 @@
 """The sharding rules, a module for each family of ops. Importing this declares them."""
 
 from ringleader.client.devices.sharded.rules import (  # noqa: F401
+    along_axis,
     axes,
+    calculus,
     creation,
+    decompositions,
     elementwise,
+    joining,
+    products,
+    reading,
     reductions,
+    repetition,
+    reshaping,
+    triangles,
     variables,
+    writing,
 )
