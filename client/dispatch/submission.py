@@ -224,7 +224,7 @@ def _upload(value: Value, target: Device, site: str) -> RemoteValue:
     home = scheduler.remote.stream(connection)
     output = RemoteValue(value.spec, target, connection, home, operation)
     operation.queued_bytes = value.spec.nbytes
-    store = functools.partial(connection.upload, output.handle, target.cpu)
+    store = functools.partial(connection.upload, output.handle, target.cpu, site)
 
     def upload(array: Array) -> None:
         operation.shapes = [array.shape]

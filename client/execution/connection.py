@@ -99,10 +99,10 @@ class Connection:
         if not self._attached.is_set():
             loop.run(self._attached.wait())
 
-    def upload(self, handle: int, device: int, array: Array) -> None:
+    def upload(self, handle: int, device: int, site: str, array: Array) -> None:
         """Store a tensor on the worker."""
         self.wait_until_attached()
-        self.transfers.upload(self.id, handle, device, array)
+        self.transfers.upload(self.id, handle, device, array, site)
 
     def is_alive(self) -> bool:
         """Whether the worker says, now, that it still has this connection."""

@@ -232,9 +232,11 @@ class TransferClient:
             raise DataLossError("a download came back without its tensor")
         return array
 
-    def upload(self, connection: str, handle: int, device: int, array: Array) -> None:
-        """Store a tensor under a new handle."""
-        request = Transfer(connection=connection, handle=handle, device=device)
+    def upload(
+        self, connection: str, handle: int, device: int, array: Array, site: str = ""
+    ) -> None:
+        """Store a tensor under a new handle. `site` is the user's line that asked for it."""
+        request = Transfer(connection=connection, handle=handle, device=device, site=site)
         self._ask(request, array, Deadline(None))
 
     def close(self, reason: RingleaderError) -> None:

@@ -2,6 +2,7 @@
 
 import functools
 import threading
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from ringleader.core.dtypes import Array
 from ringleader.core.errors import InvalidArgumentError
 from ringleader.core.ops import indexing, rules
 from ringleader.core.ops.calculus import same
-from ringleader.core.ops.table import OpDef, Spec, define
+from ringleader.core.ops.table import OpDef, Spec, define, find_op
 from ringleader.core.references import is_private
 
 
@@ -80,6 +81,31 @@ def _scatter_add_rule(variable: Spec, indices: Spec, updates: Spec) -> list[Spec
     return []
 
 
+def _apply(cell: Cell, *operands: Array, key: indexing.Key, op: str, options: Any) -> list[Array]:
+    definition, index = _pure(op), indexing.numpy_index(key, ())
+    with cell.lock:
+        # Without an ellipsis, NumPy would copy a single element.
+        part = cell.private()[index if indexing.ELLIPSIS in key else (*index, ...)]
+        if definition.in_place:
+            definition.in_place(part, *operands, **dict(options))
+        else:
+            part[...] = definition.kernel(part, *operands, **dict(options))
+    return []
+
+
+def _apply_rule(
+    variable: Spec, *operands: Spec, key: indexing.Key, op: str, options: Any
+) -> list[Spec]:
+    (part,) = indexing.getitem.infer([variable], {"key": key})
+    return _assign_rule(part, *_pure(op).infer([part, *operands], dict(options)))
+
+
+def _pure(name: str) -> OpDef:
+    if (op := find_op(name)).stateful or op.takes_context or op.many_outputs:
+        raise InvalidArgumentError(f"{name} cannot give a variable its value")
+    return op
+
+
 _writer = functools.partial(define, stateful=True, many_outputs=True)
 
 create = define("variable", Cell, _create_rule, stateful=True, takes_strings=True)
@@ -95,4 +121,6 @@ assign = _writer(
 )
 assign_add = _update("variable.assign_add", np.add)
 assign_sub = _update("variable.assign_sub", np.subtract)
+# `variable[key] = op(variable[key], *operands, **options)`, with no other write in between.
+apply = _writer("variable.apply", _apply, _apply_rule, access="assign", takes_strings=True)
 scatter_add = _writer("variable.scatter_add", _scatter_add, _scatter_add_rule, access="update")

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ringleader.client.dispatch import placement
+from ringleader.client.dispatch.dispatcher import dispatch
 from ringleader.client.dispatch.inference import predict
 from ringleader.client.dispatch.scopes import scope
 from ringleader.client.dispatch.trace import Trace
@@ -25,8 +26,8 @@ from ringleader.client.tensors.views.writes import Undo, Write
 from ringleader.core.deadline import Deadline
 from ringleader.core.dtypes import is_inexact
 from ringleader.core.errors import InvalidArgumentError, RingleaderError
-from ringleader.core.ops import manipulation
-from ringleader.core.ops.indexing import getitem, setitem
+from ringleader.core.ops import manipulation, variables
+from ringleader.core.ops.indexing import Key, getitem, setitem
 from ringleader.core.references import has_one_holder
 
 # A view that is not yet derived holds its parent, which may not be either. This bounds the chain.
@@ -273,7 +274,22 @@ class View:
                 # Watched views go into their base first, so that the tape tracks them from there.
                 for view, value in [(v, v.read()) for v in tape.watched_views.pop(base, ())]:
                     view.assign(value)
-            base.write(self._through_ops(write) if self.ops else write)
+            if (key := self._key_in_cell()) is None or write.op is manipulation.replace:
+                base.write(self._through_ops(write) if self.ops else write)
+            else:
+                # One op, so that other clients' writes to a published variable are not lost.
+                call = {"key": key, "op": write.op.name, "options": (*write.attributes.items(),)}
+                dispatch(variables.apply, [base.value, *write.operands], call)
+
+    def _key_in_cell(self) -> Key | None:
+        """Return the view's index, if it is all or a slice of a real device's variable."""
+        if not self.base.is_variable or self.base.value.device.custom:
+            return None
+        if not self.ops:
+            return ()
+        (first, *others) = self.ops
+        is_slice = first.op is getitem and not (first.operands or others)
+        return first.attributes["key"] if is_slice else None
 
     def _through_ops(self, write: Write) -> Write:
         """Return the write to the base that a write to the view amounts to."""

@@ -57,7 +57,7 @@ def traced(address, folder):
 
 
 def test_a_clients_latest_ops_have_their_lines_and_bytes(tmp_path, gate):
-    source = """
+    source = """xp.asarray([0.0] * 10_000, device="/task:0").numpy()
 parts = [xp.ones(1000, device=task) for task in ctx.tasks]
 total, _ = ctx.all_reduce(parts)
 xp.linalg.inv(xp.reshape(total, (10, 10, 10))) + 1
@@ -77,6 +77,7 @@ xp.linalg.inv(xp.reshape(total, (10, 10, 10))) + 1
     ops = {e["name"]: e for e in first if "op" in e["args"]}
     assert [*ops][-2:] == ["linalg.inv (failed)", "gate (pending)"]
     assert [(e["args"]["line"], e["args"]["bytes"]) for e in ops.values()][:-1] == [
+        ("train.py:1", 80_000),
         *[(f"train.py:{line}", 8000) for line in (2, 3, 4)],
         ("train.py:4", 0),
     ]

@@ -69,6 +69,9 @@ def test_processes_that_share_a_variable_lose_no_addition(cluster, ctx, other):
             total.assign_add(1)
             step()
             total.scatter_add([0], [1])
+            total[1:2] += 1
+            total[2] = 0
+            total *= 1
     """
     ctx.publish("total", total := rl.Variable(np.zeros(50_000, int), device="/task:1"))
     with contextlib.ExitStack() as running:
@@ -76,7 +79,7 @@ def test_processes_that_share_a_variable_lose_no_addition(cluster, ctx, other):
         assert [*map(hear, trainers)] == ["ready"] * 2
         for step in (tell, finish):
             [*map(step, trainers)]
-    assert total.numpy().tolist() == [600] + [400] * 49_999
+    assert total.numpy().tolist() == [600, 600, 0] + [400] * 49_997
 
 
 def test_a_variable_is_published_after_its_writes_and_is_one_variable_to_a_tape(ctx, other):
