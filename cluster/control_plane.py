@@ -238,7 +238,8 @@ class ControlPlane:
             return LeaseElector(self._lease, self.identity, timing, preferred, changed)
         if self._launcher and self._launcher.elects:
             return supervision.LauncherElector(timing, self._connect, changed)
-        vote = vote_service.VoteElector(self.server_def, self._connect, changed)
+        timeout = self.settings.liveness_timeout
+        vote = vote_service.VoteElector(self.server_def, timeout, self._connect, changed)
         self.listener.mount(vote_service.SERVICE, RequestVote=vote.serve)
         return vote
 

@@ -34,19 +34,25 @@ _MIN_SLOWDOWN = 3
 
 
 def create_election(
-    me: str, voters: Sequence[str], preferred: str, now: float, rng: random.Random
+    me: str,
+    voters: Sequence[str],
+    preferred: str,
+    liveness_timeout: float,
+    now: float,
+    rng: random.Random,
 ) -> "Election | CommitteeElection":
     """Return a task's part in the kind of election that suits the number of voters."""
+    fast = Timing.among(VOTERS_AT_FULL_SPEED, liveness_timeout)
     if len(voters) <= VOTERS_AT_FULL_SPEED:
-        return Election(me, voters, preferred, Timing(), now, rng)
+        return Election(me, voters, preferred, fast, now, rng)
     count = math.ceil(len(voters) / VOTERS_AT_FULL_SPEED)
     # Dealt like cards, since neighbours in the list often share a host.
     committees = [voters[first::count] for first in range(count)]
-    timing = Timing.among(max(len(voters), _MIN_SLOWDOWN * VOTERS_AT_FULL_SPEED))
+    slow = Timing.among(max(len(voters), _MIN_SLOWDOWN * VOTERS_AT_FULL_SPEED), liveness_timeout)
     own = next(committee for committee in committees if me in committee)
     return CommitteeElection(
-        _GeneralElection(committees, me, voters, preferred, timing, now, rng),
-        Election(me, own, preferred, Timing(), now, rng),
+        _GeneralElection(committees, me, voters, preferred, slow, now, rng),
+        Election(me, own, preferred, fast, now, rng),
     )
 
 

@@ -36,22 +36,26 @@ from typing import NamedTuple
 
 # Past this many voters everything slows in proportion, so a leader's load stays the same.
 VOTERS_AT_FULL_SPEED = 16
-# Patience is this many times the worst delay of late, up to a limit. The last two are in seconds.
-_PATIENCE_FACTOR, _MAX_PATIENCE, _PATIENCE_HALF_LIFE = 4, 4.0, 15.0
+# Patience is this many times the worst delay of late, and halves in this many seconds.
+_PATIENCE_FACTOR, _PATIENCE_HALF_LIFE = 4, 15.0
 # A leader has this many times as much: replies that are late for it may be as late for any other.
 _LEADER_PATIENCE = 10
 
 
 @dataclasses.dataclass(frozen=True)
 class Timing:
-    """The election's durations, in seconds, as multiples of `unit`."""
+    """The election's durations, in seconds. Most are multiples of `unit`."""
 
     unit: float = 0.2
+    max_patience: float = 4.0
 
     @classmethod
-    def among(cls, voters: int) -> "Timing":
+    def among(cls, voters: int, liveness_timeout: float = math.inf) -> "Timing":
         """Return the durations for a cluster of this many tasks."""
-        return cls(cls.unit * max(1, voters / VOTERS_AT_FULL_SPEED))
+        # A freeze or a cut makes a task as patient as load does. But groups give a silent leader up
+        # at the liveness timeout, and any more patience would only hold up their regroup.
+        max_patience = min(cls.max_patience, max(0, liveness_timeout - cls().promise))
+        return cls(cls.unit * max(1, voters / VOTERS_AT_FULL_SPEED), max_patience)
 
     @property
     def heartbeat(self) -> float:
@@ -281,7 +285,8 @@ class Election:
 
     def _note_delay(self, seconds: float, now: float) -> None:
         # The promise itself allows for some.
-        wanted = min(_PATIENCE_FACTOR * (seconds - self._timing.unit / 4), _MAX_PATIENCE)
+        excess = seconds - self._timing.unit / 4
+        wanted = min(_PATIENCE_FACTOR * excess, self._timing.max_patience)
         self._peak_patience, self._peak_at = max(self._patience(now), wanted), now
 
     def _become(self, role: Role, now: float) -> list[VoteRequest]:

@@ -94,14 +94,16 @@ class VoteElector:
     def __init__(
         self,
         server_def: ServerDef,
+        liveness_timeout: float,
         connect: Callable[[str], channels.Channel],
         on_change: Callable[[], None],
     ) -> None:
         self.voters = server_def.cluster.tasks
         self.retired: frozenset[str] = frozenset()
         self._me = server_def.task
+        preferred, now = server_def.group_leader, time.monotonic()
         self._election = create_election(
-            self._me, self.voters, server_def.group_leader, time.monotonic(), random.Random()
+            self._me, self.voters, preferred, liveness_timeout, now, random.Random()
         )
         self._connect = connect
         self._on_change = on_change

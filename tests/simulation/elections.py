@@ -14,6 +14,8 @@ TIMING = Timing()
 class Simulation:
     """Checks, whenever a task may have gained the lead, that no other believes that it leads."""
 
+    liveness = 10.0
+
     def __init__(self, seed, size, log=None):
         self.rng = random.Random(seed)
         self.names = [f"n{i}" for i in range(size)]
@@ -39,7 +41,8 @@ class Simulation:
         self.resigned.discard(name)
         self._clocks[name] = self.rng.uniform(0, 1e3), self.rng.uniform(0.95, 1.05)
         rng = random.Random(self.rng.random())
-        election = create_election(name, self.names, self.names[0], self._clock(name), rng)
+        now = self._clock(name)
+        election = create_election(name, self.names, self.names[0], self.liveness, now, rng)
         self.elections[name], self.frozen_until[name] = election, 0.0
         self._arrived[name], self._timers[name] = {}, math.inf
         self._set_timer(name, election)

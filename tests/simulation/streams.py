@@ -57,6 +57,8 @@ class Stream:
 class Cluster(Simulation):
     """`world` are the tasks that form groups. The rest only vote, unless the `witness` does."""
 
+    liveness = LIVENESS
+
     def __init__(self, seed, size, world_size, witness=False, log=None):
         super().__init__(seed, size, log=log)
         self.world = tuple(self.names[:world_size])

@@ -164,3 +164,16 @@ def test_patience_spares_no_dead_leader_and_wears_off():
     simulation.freeze(successor, 10)
     simulation.run(2)
     assert simulation.leaders()
+
+
+@pytest.mark.parametrize("size", [5, 20])
+def test_patience_ends_at_the_liveness_timeout(size, monkeypatch):
+    monkeypatch.setattr(Simulation, "liveness", 2)
+    for seed in range(10):
+        simulation = settled(seed, size)
+        for _ in range(6):
+            (leader,) = simulation.leaders()
+            simulation.freeze(leader, 3)
+            simulation.run(2.7)
+            assert simulation.leaders() not in ([], [leader]), f"seed {seed}"
+            simulation.run(1)
