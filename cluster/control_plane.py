@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Collection
 from typing import Any
 
 from ringleader.cluster.bootstrap import rendezvous
@@ -18,18 +18,18 @@ from ringleader.cluster.election.lease_store import LeaseStore
 from ringleader.cluster.election.vote import Timing
 from ringleader.cluster.membership import wire
 from ringleader.cluster.membership.announcer import ASK_SECONDS, Announcer
+from ringleader.cluster.membership.directory import Directory
 from ringleader.cluster.membership.leader_service import LeaderService
 from ringleader.cluster.membership.lease_voter import LeaseVoter
 from ringleader.cluster.membership.member import Slot
 from ringleader.cluster.membership.member_service import MemberService
 from ringleader.cluster.membership.messages import IN_INIT, Membership
+from ringleader.cluster.membership.probes import Probes
 from ringleader.cluster.membership.restarts import Restarts
 from ringleader.cluster.rpc import channels, loop
 from ringleader.cluster.rpc.cluster_client import (
     DIAGNOSIS_TIMEOUT,
-    Busy,
     ClusterClient,
-    Refused,
     unreachable,
 )
 from ringleader.cluster.rpc.handshake import Identity, random_id
@@ -48,9 +48,6 @@ from ringleader.proto import cluster_pb2
 from ringleader.proto.cluster_pb2 import TaskDescription
 from ringleader.proto.supervisor_pb2 import EnterRequest
 
-_PROBE_TIMEOUT = 1.0
-# An unlisted task whose host has gone never comes back, and never refuses a connection.
-_MAX_PROBE_SECONDS = 600.0
 _MAX_BLOCKERS = 8
 
 _log = logging.getLogger(__name__)
@@ -67,8 +64,7 @@ class ControlPlane:
         self.describers: list[Callable[[TaskDescription], None]] = []
         self.cluster_client = ClusterClient(self.identity, settings)
         self._listed = listed_tasks(server_def)
-        self._listed_tasks = set(self._listed.tasks)
-        self.member_service = MemberService(self.identity, self._listed_tasks)
+        self.member_service = MemberService(self.identity, self._listed.tasks)
         self._launcher = supervision.SupervisorInfo.find(server_def)
         self._lease = lease
         self._leader_service: LeaderService | None = None
@@ -85,8 +81,12 @@ class ControlPlane:
         port, timeout = server_def.port or written.port, settings.client_timeout
         self.listener = Listener(self.identity, self.interfaces, port, settings, timeout)
         self.address = Address(written.host, self.listener.port)
+        self.directory = Directory(
+            self.identity, self.address, self.interfaces[0], self._listed, self.member_service.state
+        )
+        self._probes = Probes(self.directory, self.cluster_client, self.member_service)
         self._announcer = None
-        if server_def.task not in self._listed_tasks:
+        if not self.directory.is_listed(server_def.task):
             self._announcer = Announcer(
                 str(written),
                 self._listed,
@@ -121,27 +121,17 @@ class ControlPlane:
             await self._restarts.close()
         await self._elector.close()
         await self.listener.stop()
-        await self.member_service.close()
+        await self._probes.close()
         if self._leader_service:
             await self._leader_service.close()
 
-    def peer(self, task: str, incarnation: str = "") -> channels.Peer:
+    def peer(self, task: str) -> channels.Peer:
         """Return where a task of the cluster is, and who it must be."""
-        who = Identity(self.identity.cluster_id, task, incarnation)
-        if task == self.identity.task:
-            # Our own name may be a Service's, which need not lead back here.
-            return channels.Peer(self._own_address(), who, certified_host=self.address.host)
-        return channels.Peer(self._address_of(task), who)
+        return self.directory.peer(task)
 
     def peers(self, membership: Membership) -> list[channels.Peer]:
         """Return where each member of a group is."""
-        unlisted = dict(membership.unlisted)
-        return [
-            channels.Peer(unlisted[task], Identity(self.identity.cluster_id, task, incarnation))
-            if task in unlisted
-            else self.peer(task, incarnation)
-            for task, incarnation in membership.members
-        ]
+        return self.directory.peers(membership)
 
     def describe(self) -> TaskDescription:
         """Say who this task is, whom it follows and what it holds."""
@@ -153,7 +143,7 @@ class ControlPlane:
             cluster=encode_spec(self.server_def.cluster),
             moves=moves.encode(moved),
             cpu_count=self.server_def.cpu_count,
-            unlisted=self._unlisted(),
+            unlisted=self.directory.unlisted(),
             leader=self._elector.leader,
             term=self._elector.term,
             no_leader_reason="" if self._elector.leader else self._elector.no_leader_reason,
@@ -174,7 +164,12 @@ class ControlPlane:
         return await self.cluster_client.find_leader(peers, deadline)
 
     async def join(
-        self, slot: Slot, min_size: int, lost: Iterable[str], patience: Deadline, deadline: Deadline
+        self,
+        slot: Slot,
+        min_size: int,
+        lost: Collection[str],
+        patience: Deadline,
+        deadline: Deadline,
     ) -> Membership:
         """Have the leader put a slot in its next group. `min_size` may be `IN_INIT`.
 
@@ -184,7 +179,7 @@ class ControlPlane:
             min_size = max(min_size, self._launcher.min_size)
         if slot.history and min_size == IN_INIT:
             await self._tell_launcher(EnterRequest())
-        self._probe(set(lost) - {self.identity.task})
+        self._probes.start(lost, slot.current)
         requesting = asyncio.create_task(self.member_service.request(slot, min_size, patience))
         tasks: list[asyncio.Task[Any]] = [requesting]
         if self._announcer:
@@ -237,7 +232,7 @@ class ControlPlane:
             preferred = self.server_def.group_leader == self.identity.task
             return LeaseElector(self._lease, self.identity, timing, preferred, changed)
         if self._launcher and self._launcher.elects:
-            return supervision.LauncherElector(timing, self._connect, changed)
+            return supervision.LauncherElector(self.identity.task, timing, self._connect, changed)
         timeout = self.settings.liveness_timeout
         vote = vote_service.VoteElector(self.server_def, timeout, self._connect, changed)
         self.listener.mount(vote_service.SERVICE, RequestVote=vote.serve)
@@ -250,9 +245,10 @@ class ControlPlane:
             _log.info("%s: the leader of term %d is %s", me, self._elector.term, leader or "gone")
         if self._leader_service and not self._leader_service.check_term():
             self._leader_service = None
-        if leader == me and not self._leader_service:
+        if not self._leader_service and self._elector.is_elected:
             tasks = worlds(self.server_def.cluster)
             self._leader_service = LeaderService(me, tasks, self._elector, self._watch)
+        self.directory.leader = self._leader_service.state if self._leader_service else None
 
     async def _ask_leader(self) -> TaskDescription | None:
         if hint := self._elector.leader:
@@ -276,44 +272,6 @@ class ControlPlane:
             await asyncio.gather(*map(self.cluster_client.explain, peers, replies))
         )
 
-    def _address_of(self, task: str) -> str:
-        if task not in self._listed_tasks:
-            return self._unlisted().get(task) or self._listed.address(task)
-        # As the leader, we hear of a move before we tell it to ourselves.
-        as_leader = self._leader_service.state.moves if self._leader_service else {}
-        known = [
-            each[task] for each in (self.member_service.state.moves, as_leader) if task in each
-        ]
-        return max(known).address if known else self._listed.address(task)
-
-    def _unlisted(self) -> dict[str, str]:
-        """Return the address of each unlisted task that this one knows, itself included."""
-        known = self.member_service.state.unlisted()
-        if self._leader_service:
-            known |= self._leader_service.state.unlisted
-        if self._announcer:
-            known[self.identity.task] = str(self.address)
-        return known
-
-    def _probe(self, tasks: set[str]) -> None:
-        unlisted = {task: self.peer(task) for task in tasks & self._unlisted().keys()}
-        limit = Deadline(_MAX_PROBE_SECONDS)
-
-        async def is_unreachable(task: str) -> bool:
-            if task in unlisted:
-                return not limit.expired and await self._is_unreachable(unlisted[task])
-            return await self._is_unreachable(self.peer(task))
-
-        self.member_service.probe(tasks & self._listed_tasks | unlisted.keys(), is_unreachable)
-
-    async def _is_unreachable(self, peer: channels.Peer) -> bool:
-        """Whether an attempt to connect got no reply of any kind, not even a refusal."""
-        pace = Deadline(_PROBE_TIMEOUT)
-        reply = await self.cluster_client.ask(peer, pace.timeout)
-        unanswered = isinstance(reply, UnavailableError) and not isinstance(reply, Busy | Refused)
-        await asyncio.sleep(pace.remaining if unanswered else 0)
-        return unanswered
-
     def _connect(self, task: str) -> channels.Channel:
         if (launcher := self._launcher) and task == supervision.LAUNCHER:
             return channels.Channel(launcher.peer, self.identity, launcher.settings(self.settings))
@@ -326,10 +284,6 @@ class ControlPlane:
         else:
             async with self._connect(task) as channel:
                 yield channel.call(wire.SERVICE.methods_by_name["Watch"])
-
-    def _own_address(self) -> str:
-        host = self.interfaces[0]
-        return str(Address("127.0.0.1" if host in ("::", "0.0.0.0") else host, self.address.port))
 
     async def _on_announce(self, request: Any, context: channels.Context, sender: Identity) -> Any:
         if not sender.task:

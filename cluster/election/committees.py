@@ -84,8 +84,8 @@ class _GeneralElection(Election):
 
     def take_over(self, now: float) -> list[VoteRequest]:
         """As the chair, claim what the committee has been promised, if anything."""
-        is_elected = now < self._promised_until and self._is_promised_to(self.me)
-        if self.role is not Role.FOLLOWER or not is_elected:
+        is_promised = now < self._promised_until and self._is_promised_to(self.me)
+        if self.role is not Role.FOLLOWER or not is_promised:
             return []
         self.term += 1
         return self._become(Role.LEADER, now)
@@ -138,6 +138,10 @@ class CommitteeElection:
             return None
         return leader
 
+    def is_elected(self, now: float) -> bool:
+        """See `Election.is_elected`."""
+        return self._general.is_elected(now) and self._committee.is_elected(now)
+
     def tick(self, now: float) -> list[VoteRequest]:
         """See `Election.tick`."""
         inner = self._committee.tick(now, may_stand=self._general.needs_chair)
@@ -152,6 +156,11 @@ class CommitteeElection:
     def is_bound_by(self, request: VoteRequest, now: float) -> bool:
         """See `Election.is_bound_by`. A promise to a committee outlives the member that asked."""
         return request.in_committee and self._committee.is_bound_by(request, now)
+
+    def on_refusal(self, request: VoteRequest, now: float) -> None:
+        """See `Election.on_refusal`."""
+        if request.in_committee:
+            self._committee.on_refusal(request, now)
 
     def on_request(self, request: VoteRequest, now: float) -> VoteReply:
         """See `Election.on_request`."""

@@ -8,12 +8,16 @@ class LeaderElector(Protocol):
     """Lets at most one task lead at any moment. Use it on the event loop.
 
     Each kind takes an `on_change`, which it calls whenever a property may have changed. If a task
-    loses the lead and regains it, either `term` changes or `on_change` is called in between.
+    is elected twice, either `term` changes or `on_change` is called in between.
     """
 
     @property
     def leader(self) -> str | None:
         """The leader's task, or None while there is none. Only a task that names itself is sure."""
+
+    @property
+    def is_elected(self) -> bool:
+        """Whether this task is to form groups: it is the leader, or the leader-elect."""
 
     @property
     def term(self) -> int:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 class Follower:
     """The `LeaderElector` of a task that neither votes nor leads, and is told who does."""
 
+    is_elected = False
     voters: Sequence[str] = ()
     retired: frozenset[str] = frozenset()
     no_leader_reason = "none of the listed tasks names one"

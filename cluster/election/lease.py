@@ -72,6 +72,11 @@ class LeaseElector:
         return task if other and now < self._seen_at + self._record.duration else None
 
     @property
+    def is_elected(self) -> bool:
+        """See `LeaderElector.is_elected`."""
+        return self._record.holder == self._name and time.monotonic() < self._leads_until
+
+    @property
     def term(self) -> int:
         """See `LeaderElector.term`."""
         return self._record.transitions + 1

@@ -74,13 +74,14 @@ class LauncherElector:
 
     def __init__(
         self,
+        me: str,
         timing: Timing,
         connect: Callable[[str], channels.Channel],
         on_change: Callable[[], None],
     ) -> None:
         self.term = 0
         self.retired: frozenset[str] = frozenset()
-        self._timing = timing
+        self._me, self._timing = me, timing
         self._leader, self._good_until = "", 0.0
         self._on_change = on_change
         self._renewing = loop.spawn(self._renew(connect))
@@ -89,6 +90,11 @@ class LauncherElector:
     def leader(self) -> str | None:
         """See `LeaderElector.leader`."""
         return self._leader if self._leader and time.monotonic() < self._good_until else None
+
+    @property
+    def is_elected(self) -> bool:
+        """See `LeaderElector.is_elected`."""
+        return self.leader == self._me
 
     async def resign(self) -> None:
         """See `LeaderElector.resign`. The launcher hands the lead on as soon as we exit."""

@@ -18,9 +18,14 @@ Raft allows one leader in a term. This allows one at any moment, and so rests on
    have run out, and until then counts towards no majority. A unanimous vote needs no such wait,
    since it includes every possible rival's.
 
-A leader that is stopping resigns, which frees its voters. So does its death, if a voter has proof
-of it, and so does a candidate that gives way. A promise names the incarnation that it was made to,
-so a late resignation cannot free the voters of a task that has restarted or stands again.
+A leader that is stopping resigns, which frees its voters. So does a candidate that gives way. A
+promise names the incarnation that it was made to, so a late resignation cannot free the voters of
+a task that has restarted or stands again.
+
+A leader whose port refuses connections is probably dead, but may be behind a firewall. Its voters
+break their promises at once, and say in each reply how long those would still have lasted. The
+winner is the *leader-elect* until then, and only afterwards the leader. It may already form groups,
+since `cluster/membership/` is safe however many try.
 
 Those rules say when a leader may be replaced. Whether it should be is a matter of *patience*, on
 which no safety rests. A task does not count time in which it stood still itself, and waits longer
@@ -70,7 +75,7 @@ class Timing:
     @property
     def promise(self) -> float:
         """How long a voter is bound by one grant. The excess over a lease allows for drift."""
-        return 5 * self.unit
+        return 4.5 * self.unit
 
     def stagger(self, place: int, voters: int) -> float:
         """How long a free follower waits to campaign. If all did at once, the vote would split."""
@@ -116,6 +121,8 @@ class VoteReply(NamedTuple):
     granted: bool
     term: int
     recovered: bool
+    # The seconds for which another task may still lead on a promise that has been broken.
+    bound_for: float
 
 
 class _Grant(NamedTuple):
@@ -150,6 +157,8 @@ class Election:
         self._promised_incarnation = 0
         self._promised_until = now
         self._following = False
+        # The end of the latest promise that this task, or a voter of its, has broken.
+        self._bound_until = now
 
         # As a candidate or leader: since when, who has agreed, and until when that is enough.
         self.role = Role.FOLLOWER
@@ -165,10 +174,14 @@ class Election:
 
     def leader(self, now: float) -> str | None:
         """Return this task if it leads, or else the one that it has lately heard from."""
-        if self._leads(now):
-            return self.me
+        if self.is_elected(now):
+            return self.me if now >= self._bound_until else None
         is_waiting = now < max(self._promised_until, self._gives_up_at(now))
         return self._promised_to if self._following and is_waiting else None
+
+    def is_elected(self, now: float) -> bool:
+        """Whether this task is the leader or the leader-elect."""
+        return self.role is Role.LEADER and self._has_quorum(now)
 
     def is_bound_by(self, request: VoteRequest, now: float) -> bool:
         """Whether it would make a difference if the sender of an earlier request resigned."""
@@ -198,7 +211,7 @@ class Election:
             return self._requests(VoteKind.PRE_VOTE, now)
         if self.role is not Role.LEADER:
             return self._become(Role.PRE_CANDIDATE, now)
-        if self._leads(now):
+        if self.is_elected(now):
             self._deadline = now + self._timing.lease
         elif now > self._gives_up_at(now):
             # Our heartbeats may be arriving unanswered, and binding voters to us.
@@ -219,13 +232,18 @@ class Election:
         self._become_follower(now, now)
         return self._requests(VoteKind.RESIGN, now) if has_voters else []
 
+    def on_refusal(self, request: VoteRequest, now: float) -> None:
+        """Note that the sender of an earlier request now refuses connections."""
+        if self.is_bound_by(request, now):
+            self._bound_until = max(self._bound_until, self._promised_until)
+            self._end_promise(now)
+
     def on_request(self, request: VoteRequest, now: float) -> VoteReply:
         """Decide on another task's request."""
         if request.kind is VoteKind.RESIGN:
             if self.is_bound_by(request, now):
-                self._promised_until, self._following = now, False
-                self._become_follower(now, now)
-            return VoteReply(False, self.term, now >= self._recovered_at)
+                self._end_promise(now)
+            return self._reply(False, now)
         granted = self._may_grant(request, now)
         if granted and request.kind is not VoteKind.PRE_VOTE:
             if self.role is Role.CANDIDATE:
@@ -238,7 +256,7 @@ class Election:
             self._promised_until = now + self._timing.promise
             self._following = request.kind is VoteKind.HEARTBEAT
             self._become_follower(self._promised_until, now)
-        return VoteReply(granted, self.term, now >= self._recovered_at)
+        return self._reply(granted, now)
 
     def on_reply(self, request: VoteRequest, reply: VoteReply, now: float) -> list[VoteRequest]:
         """Take in the reply to one of this task's requests."""
@@ -247,14 +265,23 @@ class Election:
         if request.kind is VoteKind.PRE_VOTE:
             self.term = max(self.term, reply.term)
         if reply.granted:
-            if not self._leads(now):
+            if not self.is_elected(now):
                 self._note_delay(now - request.sent_at, now)
+            self._bound_until = max(self._bound_until, now + reply.bound_for)
             grant = _Grant(request.sent_at, reply.recovered)
             self._grants[request.voter] = max(grant, self._grants.get(request.voter, grant))
         return self._advance(now)
 
+    def _reply(self, granted: bool, now: float) -> VoteReply:
+        bound_for = max(self._bound_until - now, 0.0)
+        return VoteReply(granted, self.term, now >= self._recovered_at, bound_for)
+
+    def _end_promise(self, now: float) -> None:
+        self._promised_until, self._following = now, False
+        self._become_follower(now, now)
+
     def _may_grant(self, request: VoteRequest, now: float) -> bool:
-        if self._leads(now) or (now < self._promised_until and not self._is_promised(request)):
+        if self.is_elected(now) or (now < self._promised_until and not self._is_promised(request)):
             return False
         if request.kind is VoteKind.PRE_VOTE:
             has_leader = self._following or self.role is Role.LEADER
@@ -313,9 +340,6 @@ class Election:
         self._deadline = deadline
         overdue = now + self._timing.heartbeat + self._timing.unit
         self.wake_at = now if self._unsent else max(now, min(deadline, overdue))
-
-    def _leads(self, now: float) -> bool:
-        return self.role is Role.LEADER and self._has_quorum(now)
 
     def _has_quorum(self, now: float) -> bool:
         # The first two tests save a large cluster's leader from counting at every reply.

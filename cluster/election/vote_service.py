@@ -34,7 +34,7 @@ _METHOD = SERVICE.methods_by_name["RequestVote"]
 # A reply to any earlier request than these would come too late to count.
 _MAX_UNANSWERED = 4
 _RESIGNATION_SECONDS = 0.2
-# How long a voter whose leader has hung up looks for proof that it is dead.
+# How long a voter whose leader has hung up checks whether its port is closed.
 _PROBE_SECONDS = 1.0
 
 _log = logging.getLogger(__name__)
@@ -62,7 +62,9 @@ class _VoterStream:
         try:
             async for reply in call:
                 request = self._unanswered.popleft()
-                on_reply(request, VoteReply(reply.granted, reply.term, reply.recovered))
+                on_reply(
+                    request, VoteReply(reply.granted, reply.term, reply.recovered, reply.bound_for)
+                )
                 if self._next:
                     self._work.set()
         finally:
@@ -88,8 +90,6 @@ class _VoterStream:
 
 class VoteElector:
     """The `LeaderElector` that is a vote among the cluster's tasks. Use it on the event loop."""
-
-    no_leader_reason = "an election needs a majority of the tasks"
 
     def __init__(
         self,
@@ -120,6 +120,18 @@ class VoteElector:
     def leader(self) -> str | None:
         """See `LeaderElector.leader`."""
         return self._election.leader(time.monotonic())
+
+    @property
+    def is_elected(self) -> bool:
+        """See `LeaderElector.is_elected`."""
+        return self._election.is_elected(time.monotonic())
+
+    @property
+    def no_leader_reason(self) -> str:
+        """See `LeaderElector.no_leader_reason`."""
+        if self.is_elected:
+            return f"{self._me} is elected, and is waiting for the last leader's lease to end"
+        return "an election needs a majority of the tasks"
 
     @property
     def term(self) -> int:
@@ -154,7 +166,6 @@ class VoteElector:
         """See `LeaderElector.close`."""
         self._closed = True
         self._timer.cancel()
-        # The port is about to refuse connections, which will free the voters.
         self._election.resign(time.monotonic())
         await loop.cancel(*self._probes, *(stream.task for stream in self._streams.values()))
 
@@ -180,10 +191,9 @@ class VoteElector:
             self._streams[key].send(request)
 
     async def _probe(self, last: VoteRequest) -> None:
-        """Take it as a resignation if the sender's port refuses a connection.
+        """Tell the election if the sender's port refuses a connection.
 
-        A task listens for as long as it may lead, so that proves its death. A stream that ends
-        proves nothing, and a dying process may close its port a moment after its streams.
+        A stream may end for many reasons, and a dying process may close its port a moment later.
         """
         backoff = Backoff()
         with contextlib.suppress(TimeoutError):
@@ -194,7 +204,9 @@ class VoteElector:
                             await channel.call(_METHOD).read()
                         except channels.STREAM_ERRORS as error:
                             if classify(error) is Disconnect.REFUSED:
-                                self._on_request(last._replace(kind=VoteKind.RESIGN))
+                                self._election.on_refusal(last, time.monotonic())
+                                self._send(())
+                                return
                     await asyncio.sleep(backoff.pause)
 
     async def _run_stream(self, key: tuple[str, bool]) -> None:
@@ -210,7 +222,7 @@ class VoteElector:
                     self._log_problem(voter, channel.peer.explain(error))
             # Only a leader backs off: a candidate may need this very voter.
             backoff = self._backoffs.setdefault(voter, Backoff())
-            await asyncio.sleep(backoff.pause if self.leader == self._me else 0)
+            await asyncio.sleep(backoff.pause if self.is_elected else 0)
         finally:
             del self._streams[key]
 

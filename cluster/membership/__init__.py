@@ -31,8 +31,11 @@ An epoch has one membership and at most one successor, and two groups never run 
 3. A new membership shares a member with each earlier one that may be running. That member has
    left the old group, which cannot finish another call without it.
 
-If most voters have restarted, a leader goes on only when every task has either reported or is
-certainly dead. A membership that it then misses is known to no living, listed task.
+None of this needs the leader to be the only one, so a leader-elect may form groups.
+
+If most voters have restarted, a leader goes on only when every task has either reported or refuses
+connections. A membership that it then misses is known to no living, listed task, unless a firewall
+does the refusing. To allow for that, it would have to wait for ever for a task that is dead.
 
 An *unlisted* task is one that came by RINGLEADER_JOIN. It is a member like any other, except that
 it neither votes nor leads, and that no leader heeds the memberships that it stores. The leader

@@ -165,11 +165,15 @@ class MembershipChange:
         """Whether a group may be followed by one that has none of its members.
 
         A committed group may have finished the job. An evicted task must not then go on from
-        stale state, unless every task is here to start again.
+        stale state, unless every task is here to start again. A proposal may have been committed
+        too, so its listed members must answer for themselves: a refusal may be a firewall's.
         """
         if any(map(self._may_have_slot, membership.members)):
             return False
-        return not membership.committed or self.requesters.keys() >= set(self._listed)
+        if membership.committed:
+            return self.requesters.keys() >= set(self._listed)
+        listed = {member.task for member in membership.members}.intersection(self._listed)
+        return all(isinstance(self.reports[task], MemberReport) for task in listed)
 
     def _mutually_reachable(self, members: Collection[str]) -> list[str]:
         """Drop requesters until all reach each other: new tasks first, then the worst cut off."""

@@ -57,8 +57,8 @@ class LeaderService:
         self._changed.set()
 
     def check_term(self) -> bool:
-        """Return whether this task still leads in its term. If it does not, stop for good."""
-        if self._elector.leader != self._me or self._elector.term != self._term:
+        """Return whether this task is still elected in its term. If it is not, stop for good."""
+        if not self._elector.is_elected or self._elector.term != self._term:
             self._term = -1
             for task in (self._deciding, *self._streams.values()):
                 task.cancel()

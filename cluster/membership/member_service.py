@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from ringleader.cluster.config.moves import Moves
@@ -32,7 +32,6 @@ class MemberService:
         # Resolved to end the current leader's stream.
         self._stream: asyncio.Future[None] | None = None
         self._grace = Deadline(0)
-        self._probes: dict[str, asyncio.Task[None]] = {}
 
     async def request(self, slot: Slot, min_size: int, patience: Deadline) -> Membership:
         """Leave the slot's group, and wait for its next. A `min_size` of 0 is for `init`.
@@ -73,25 +72,10 @@ class MemberService:
             self._grace = Deadline(GRACE_SECONDS)
             self._notify()
 
-    def probe(self, tasks: Iterable[str], is_unreachable: Callable[[str], Awaitable[bool]]) -> None:
-        """Report each of these tasks to the leader for as long as we cannot reach it."""
-
-        async def repeat(task: str) -> None:
-            try:
-                while await is_unreachable(task):
-                    self.state.unreachable.add(task)
-                    self._notify()
-            finally:
-                del self._probes[task]
-                self.state.unreachable.discard(task)
-                self._notify()
-
-        for task in set(tasks) - self._probes.keys():
-            self._probes[task] = loop.spawn(repeat(task))
-
-    async def close(self) -> None:
-        """Stop probing."""
-        await loop.cancel(*self._probes.values())
+    def set_unreachable(self, task: str, is_unreachable: bool) -> None:
+        """Tell the leader that this task cannot reach another, or now can."""
+        (self.state.unreachable.add if is_unreachable else self.state.unreachable.discard)(task)
+        self._notify()
 
     async def watch(self, _: Any, context: channels.Context, sender: Identity) -> None:
         """Serve `Membership.Watch`."""

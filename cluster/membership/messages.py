@@ -64,7 +64,7 @@ class NoReport(enum.Enum):
 
     # It is too soon to tell, or the task is connected and busy.
     PENDING = enum.auto()
-    # Nothing listens on its port.
+    # Its port refuses connections. Rarely, that is a firewall's doing.
     DEAD = enum.auto()
     # It is frozen, cut off or dead, and may yet come back with its state.
     UNREACHABLE = enum.auto()

@@ -115,11 +115,13 @@ class VoteRequest(_message.Message):
     def __init__(self, kind: _Optional[_Union[VoteRequest.Kind, str]] = ..., term: _Optional[int] = ..., incarnation: _Optional[int] = ..., in_committee: bool = ...) -> None: ...
 
 class VoteReply(_message.Message):
-    __slots__ = ("granted", "term", "recovered")
+    __slots__ = ("granted", "term", "recovered", "bound_for")
     GRANTED_FIELD_NUMBER: _ClassVar[int]
     TERM_FIELD_NUMBER: _ClassVar[int]
     RECOVERED_FIELD_NUMBER: _ClassVar[int]
+    BOUND_FOR_FIELD_NUMBER: _ClassVar[int]
     granted: bool
     term: int
     recovered: bool
-    def __init__(self, granted: bool = ..., term: _Optional[int] = ..., recovered: bool = ...) -> None: ...
+    bound_for: float
+    def __init__(self, granted: bool = ..., term: _Optional[int] = ..., recovered: bool = ..., bound_for: _Optional[float] = ...) -> None: ...

@@ -1,5 +1,6 @@
 """Each fault: what is done to a whole fleet, what must follow, and how long that took."""
 
+from tests.chaos import firewall
 from tests.chaos.fleet import LIVENESS, Violation, task
 
 
@@ -101,13 +102,14 @@ def freeze_briefly(fleet, rng):
     return {}
 
 
-def _partition(fleet, rng, directions):
+def _partition(fleet, rng, directions, rule=firewall.DROP):
     victims = _host_of(fleet, any_rank(fleet, rng))
     fleet.mark()
     for sides in directions([victims, others(fleet, victims)]):
-        fleet.cut(*sides)
+        fleet.cut(*sides, rule)
     # The far side's errors may get through, and they blame this side.
-    return _survive(fleet, victims, None if len(directions([0, 1])) == 2 else fleet.ranks)
+    is_silent = rule == firewall.DROP and len(directions([0, 1])) == 2
+    return _survive(fleet, victims, None if is_silent else fleet.ranks)
 
 
 def cut_off_a_host(fleet, rng):
@@ -119,12 +121,26 @@ def cut_off_a_host_one_way(fleet, rng):
     return _partition(fleet, rng, lambda sides: [sides[::step]])
 
 
-def cut_one_link(fleet, rng):
+def _rejection(rng):
+    return rng.choice([*firewall.REJECTIONS.values()])
+
+
+def reject_a_host(fleet, rng):
+    """A firewall refuses connections, one way or both, so that living ranks seem dead."""
+    ways = rng.choice([slice(0, 1), slice(1, 2), slice(0, 2)])
+    return _partition(fleet, rng, lambda sides: [sides, sides[::-1]][ways], _rejection(rng))
+
+
+def reject_one_link(fleet, rng):
+    return cut_one_link(fleet, rng, _rejection(rng))
+
+
+def cut_one_link(fleet, rng, rule=firewall.DROP):
     """Both ends still reach everyone else, so either may be the one to go."""
     one, other = (_host_of(fleet, host) for host in (fleet.ranks[0], fleet.ranks[-1]))
     fleet.mark()
-    fleet.cut(one, other)
-    fleet.cut(other, one)
+    fleet.cut(one, other, rule)
+    fleet.cut(other, one, rule)
     bystanders = others(fleet, one + other)
     steps = fleet.wait_for(
         bystanders,
@@ -170,10 +186,12 @@ FAULTS = {
     cut_off_a_host: (3, _FREEZE),
     cut_off_a_host_one_way: (3, _FREEZE),
     cut_one_link: (1, {}),
+    reject_a_host: (2, _FREEZE),
+    reject_one_link: (1, {}),
     hold_the_gil: (1, {"cpu": 0.02}),
     make_another_call: (1, {"error": 1}),
 }
-NEED_HOSTS = (cut_off_a_host, cut_off_a_host_one_way, cut_one_link)
+NEED_HOSTS = (cut_off_a_host, cut_off_a_host_one_way, cut_one_link, reject_a_host, reject_one_link)
 # Each rank's host, and the transport that it is told to use.
 LAYOUTS = {
     "shm": ([0, 0, 0, 0, 0], "auto"),

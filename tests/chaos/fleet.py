@@ -5,13 +5,13 @@ import contextlib
 import json
 import select
 import signal
-import subprocess
 import time
 from pathlib import Path
 
 import psutil
 
 from benchmarks import namespaces
+from tests.chaos import firewall
 from tests.chaos.fork_server import fork_server
 
 LIVENESS = 2
@@ -85,18 +85,15 @@ class Fleet:
     def order(self, rank, words):
         self.processes[rank].stdin.write(f"{words}\n".encode())
 
-    def cut(self, sources, targets):
-        """Drop every packet from some ranks' hosts to others'."""
-        addresses = ", ".join({self.hosts[rank].ip for rank in sources})
-        rules = f"""table ip chaos {{ chain input {{
-            type filter hook input priority 0; ip saddr {{ {addresses} }} drop; }}; }}"""
+    def cut(self, sources, targets, rule=firewall.DROP):
+        """Stop every packet from some ranks' hosts to others'."""
         for host in {self.hosts[rank] for rank in targets}:
-            subprocess.run(host.command("nft", rules), check=True)
+            firewall.block(host, {self.hosts[rank] for rank in sources}, rule)
             self._cut_hosts.add(host)
 
     def heal(self):
         while self._cut_hosts:
-            subprocess.run(self._cut_hosts.pop().command("nft", "flush ruleset"), check=True)
+            firewall.clear(self._cut_hosts.pop())
         for rank in self.ranks:
             if rank in self.processes:
                 self.processes[rank].send_signal(signal.SIGCONT)

@@ -122,6 +122,8 @@ FAULTS = {
     faults.cut_off_a_host: 3,
     faults.cut_off_a_host_one_way: 3,
     faults.cut_one_link: 1,
+    faults.reject_a_host: 2,
+    faults.reject_one_link: 1,
     hang_in_a_step: 2,
     hang_holding_the_gil: 1,
     join_and_leave: 4,

@@ -6,7 +6,7 @@ import math
 import random
 
 from ringleader.cluster.election.committees import create_election
-from ringleader.cluster.election.vote import Timing, VoteKind
+from ringleader.cluster.election.vote import Timing
 
 TIMING = Timing()
 
@@ -26,13 +26,15 @@ class Simulation:
         self.messages = 0
         self.loss, self.max_delay = 0.0, 0.01
         self.cut = set()  # Directed pairs that carry nothing.
+        # While this is set, a cut is a firewall that resets and refuses connections.
+        self.rejecting = False
         self.frozen_until = dict.fromkeys(self.names, 0.0)
         self._clocks, self._timers = {}, {}
         # For each task, the latest request to arrive on each of its streams.
         self._arrived = {}
         self._events, self._order = [], itertools.count()
         self._seed, self._log = seed, log
-        self._leading = {}
+        self._elected = {}
 
     def start(self, name):
         """Start a task with no memory, and a clock of its own."""
@@ -52,8 +54,7 @@ class Simulation:
         if self.elections.pop(name, None):
             self.note(name, "dies")
             for request in self._arrived[name].values():
-                when = self.now + self._delay() + self._delay() + self._delay()
-                self._at(when, self._probe, request.voter, request)
+                self._hang_up(request)
 
     def resign(self, name):
         if election := self.elections.get(name):
@@ -68,6 +69,13 @@ class Simulation:
     def partition(self, pairs):
         self.note("cut:", *(f"{a}>{b}" for a, b in sorted(pairs)))
         self.cut = pairs
+        for requests in self._arrived.values():
+            for request in requests.values():
+                if self.is_rejected(request.voter, request.sender):
+                    self._hang_up(request)
+
+    def is_rejected(self, one, other):
+        return self.rejecting and ((one, other) in self.cut or (other, one) in self.cut)
 
     def heal(self):
         self.loss, self.max_delay = 0.0, 0.01
@@ -78,7 +86,7 @@ class Simulation:
 
     def misbehave(self):
         """Inject one random fault."""
-        rng, name = self.rng, self.rng.choice(self.names + self.leaders())
+        rng, name = self.rng, self.rng.choice(self.names + self.elected())
         pairs = itertools.permutations(self.names, 2)
         match rng.randrange(8):
             case 0:
@@ -121,6 +129,12 @@ class Simulation:
     def leads(self, name):
         return name in self.elections and self.elections[name].leader(self._clock(name)) == name
 
+    def elected(self):
+        return [name for name in self.elections if self.is_elected(name)]
+
+    def is_elected(self, name):
+        return name in self.elections and self.elections[name].is_elected(self._clock(name))
+
     def require(self, condition, claim):
         assert condition, f"seed {self._seed}, at {self.now:.3f} s: {claim}"
 
@@ -129,10 +143,12 @@ class Simulation:
             self._log(f"{self.now:8.3f}", *words)
 
     def _check_leader(self, name):
-        """A task has handled an event, which is the only way to gain the lead."""
-        if self.leads(name):
-            self._leading = {n: None for n in (*self._leading, name) if self.leads(n)}
-            self.require(len(self._leading) == 1, f"{[*self._leading]} lead at once")
+        """A task has handled an event, which is the only way to be elected."""
+        self._elected = {n: None for n in (*self._elected, name) if self.is_elected(n)}
+        if len(self._elected) > 1:
+            self.require(self.rejecting, f"{[*self._elected]} lead at once")
+            leaders = [*filter(self.leads, self._elected)]
+            self.require(len(leaders) < 2, f"{leaders} lead at once")
 
     def _clock(self, name):
         offset, rate = self._clocks[name]
@@ -167,17 +183,23 @@ class Simulation:
             self._timers[name] = math.inf
             self._send(name, election, election.tick(self._clock(name)))
 
+    def _hang_up(self, last):
+        when = self.now + self._delay() + self._delay() + self._delay()
+        self._at(when, self._probe, last.voter, last)
+
     def _probe(self, name, last):
-        is_refused = last.sender not in self.elections and (name, last.sender) not in self.cut
+        is_dead = last.sender not in self.elections and (name, last.sender) not in self.cut
         election = self.elections.get(name)
-        if election and is_refused and election.is_bound_by(last, self._clock(name)):
-            election.on_request(last._replace(kind=VoteKind.RESIGN), self._clock(name))
+        if election and (is_dead or self.is_rejected(name, last.sender)):
+            election.on_refusal(last, self._clock(name))
             self._send(name, election, [])
 
     def _on_request(self, name, sender, request):
         if election := self.elections.get(name):
             if self.elections.get(request.sender) is sender:
                 self._arrived[request.sender][name, request.in_committee] = request
+            if request.sender not in self.elections or self.is_rejected(name, request.sender):
+                self._hang_up(request)  # A stream ends only after its last message.
             reply = election.on_request(request, self._clock(name))
             self._transmit(name, request.sender, self._on_reply, sender, request, reply)
             self._send(name, election, [])

@@ -115,7 +115,7 @@ class Job(Cluster):
 
     def misbehave(self, *_):
         """Inject one fault, aimed more often than not at the leader or the latest group."""
-        rng, name = self.rng, self.rng.choice(self.names + self.leaders() + self._latest)
+        rng, name = self.rng, self.rng.choice(self.names + self.elected() + self._latest)
         if self.growing and rng.random() < 0.4:
             is_full = len(self.unlisted) >= _MAX_UNLISTED
             self.kill(rng.choice(self.unlisted)) if is_full else self.start("")
@@ -316,6 +316,7 @@ def storm(seed, log=None):
     job = Job(seed, size, world_size, witness=seed % 5 == 4, log=log)
     job.min_size, job.restless = job.rng.randint(1, (world_size + 1) // 2), seed % 3 == 0
     job.stormy, job.growing, job.evicting = True, seed % 7 in (1, 2, 3), seed % 7 in (3, 4, 5)
+    job.rejecting = seed % 11 < 4
     job.heal()
     job.moving = size == world_size and seed % 7 in (2, 5, 6)
     for _ in range(20):

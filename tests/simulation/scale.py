@@ -37,13 +37,13 @@ class CostlyElection(Simulation):
         return self.now - began
 
     def replace_leader(self, fault):
-        """Return the seconds from the leader's "kill" or "freeze" until another task leads."""
+        """Return the seconds from the leader's "kill" or "freeze" until another task is elected."""
         (leader,) = self.leaders()
         if fault == "kill":
             self.kill(leader)
         else:
             self.freeze(leader, 1e6)
-        return self.wait_for(lambda: set(self.leaders()) - {leader})
+        return self.wait_for(lambda: set(self.elected()) - {leader})
 
     def _work(self, name, seconds):
         """Return when a task will have done this much more."""

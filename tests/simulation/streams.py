@@ -146,7 +146,11 @@ class Cluster(Simulation):
 
     def _check_leader(self, name):
         super()._check_leader(name)
-        process, leads, term = self.processes[name], self.leads(name), self.elections[name].term
+        process, leads, term = (
+            self.processes[name],
+            self.is_elected(name),
+            self.elections[name].term,
+        )
         if process.leadership and not (leads and process.leadership.term == term):
             self._step_down(process)
         if leads and not process.leadership:
@@ -192,14 +196,19 @@ class Cluster(Simulation):
             move = max(filter(None, known), default=None)
             stream = leadership.streams[task] = Stream(leadership, task, self.now, move)
             self._send_down(stream, _OPEN)
-            self._at(self.now + LIVENESS / 4, self._ping, name, stream)
+            is_refused = self.is_rejected(name, task)
+            self._at(
+                self.now + (self._delay() if is_refused else LIVENESS / 4), self._ping, name, stream
+            )
 
     def _ping(self, name, stream):
         if not self._is_open(stream):
             return
         if self.can_ping(name, stream.task):
             stream.pinged_at = self.now
-        if self.now - stream.pinged_at >= LIVENESS:
+        if self.is_rejected(name, stream.task):
+            self._on_upstream(stream, NoReport.DEAD)
+        elif self.now - stream.pinged_at >= LIVENESS:
             self._on_upstream(stream, NoReport.UNREACHABLE)
         else:
             self._at(self.now + LIVENESS / 4, self._ping, name, stream)
@@ -231,11 +240,23 @@ class Cluster(Simulation):
             self._check_leader(name)
         if not self._still_leads(leadership):
             return
+        if self.rejecting:
+            self._drop_instead(leadership.leader_state)
         for task, message in leadership.leader_state.decide():
             if isinstance(message, LeaderMessage):
                 self.on_send(task, message)
             self._send_down(leadership.streams[task], message)
         self._match_streams(leadership)
+
+    def _drop_instead(self, state):
+        """Keep to what is promised: no firewall rejects while most voters have forgotten a job."""
+        reports = (state.reports[voter] for voter in self.voters)
+        stored = [report.accepted for report in reports if not isinstance(report, NoReport)]
+        remembered = collections.Counter(history for each in stored for history in each)
+        if any(2 * count < len(self.voters) for count in remembered.values()):
+            for task, report in state.reports.items():
+                if report is NoReport.DEAD and task in self.processes:
+                    state.on_disconnect(task, NoReport.UNREACHABLE)
 
     # A task's side, as the `MemberService` does it.
 

@@ -15,6 +15,7 @@ def small_committees(monkeypatch):
 
 def storm(seed):
     simulation = Simulation(seed, [4, 6, 7, 9][seed % 4])
+    simulation.rejecting = seed % 3 == 0
     simulation.heal()
     for _ in range(30):
         simulation.run(simulation.rng.choice([0.05, 0.3, 1, 2, 5]))
@@ -33,7 +34,9 @@ def test_one_leader_at_most_under_faults_and_one_after_healing(small_committees)
 
 @pytest.mark.parametrize("level", ["_general", "_committee"])
 def test_the_simulation_catches_a_leader_with_one_lease(small_committees, monkeypatch, level):
-    monkeypatch.setattr(CommitteeElection, "leader", lambda e, now: getattr(e, level).leader(now))
+    monkeypatch.setattr(
+        CommitteeElection, "is_elected", lambda e, now: getattr(e, level).is_elected(now)
+    )
     with pytest.raises(AssertionError, match="lead at once"):
         for seed in range(100):
             storm(seed)

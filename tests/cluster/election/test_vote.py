@@ -1,6 +1,6 @@
 import pytest
 
-from ringleader.cluster.election.vote import Election
+from ringleader.cluster.election.vote import Election, VoteKind
 from tests.simulation.elections import TIMING, Simulation
 
 
@@ -13,6 +13,7 @@ def settled(seed, size):
 
 def storm(seed):
     simulation = Simulation(seed, [1, 2, 3, 3, 4, 5, 5, 7][seed % 8])
+    simulation.rejecting = seed % 3 == 0
     simulation.heal()
     for _ in range(30):
         simulation.run(simulation.rng.choice([0.05, 0.3, 1, 2]))
@@ -40,7 +41,14 @@ def faithless(election, request, now, may_grant=Election._may_grant):
     return may_grant(election, request, now)
 
 
-@pytest.mark.parametrize(("name", "broken"), [("__init__", forgetful), ("_may_grant", faithless)])
+def credulous(election, request, now):
+    election.on_request(request._replace(kind=VoteKind.RESIGN), now)
+
+
+@pytest.mark.parametrize(
+    ("name", "broken"),
+    [("__init__", forgetful), ("_may_grant", faithless), ("on_refusal", credulous)],
+)
 def test_the_simulation_catches_a_broken_rule(monkeypatch, name, broken):
     monkeypatch.setattr(Election, name, broken)
     with pytest.raises(AssertionError, match="lead at once"):
@@ -66,12 +74,31 @@ def test_a_lost_leader_is_replaced_and_stays_replaced(size, fault, limit):
         else:
             simulation.freeze("n0", 10)
         simulation.run(limit)
-        (successor,) = simulation.leaders()
+        (successor,) = simulation.elected()
         term = simulation.elections[successor].term
         simulation.start("n0")
         simulation.run(3)
         assert set(simulation.known_leaders().values()) == {successor}
         assert simulation.elections[successor].term == term
+
+
+@pytest.mark.parametrize("size", [3, 5, 20])
+@pytest.mark.parametrize("fault", ["kill", "firewall"])
+def test_a_leader_that_refuses_connections_is_replaced_within_a_second(size, fault):
+    for seed in range(30):
+        simulation = settled(seed, size)
+        simulation.run(simulation.rng.random() + 2)
+        simulation.rejecting = True
+        if fault == "kill":
+            simulation.kill("n0")
+        else:
+            simulation.partition(
+                {pair for n in simulation.names for pair in [("n0", n), (n, "n0")]}
+            )
+        simulation.run(0.4)
+        (successor,) = set(simulation.elected()) - {"n0"}
+        simulation.run(0.6)
+        assert simulation.leaders() == [successor]
 
 
 def test_a_follower_that_dies_at_once_does_not_cost_the_leader_its_place():
@@ -159,7 +186,7 @@ def test_patience_spares_no_dead_leader_and_wears_off():
     load(simulation, 2)
     simulation.kill("n0")
     simulation.run(0.6)
-    (successor,) = simulation.leaders()
+    (successor,) = simulation.elected()
     simulation.run(120)
     simulation.freeze(successor, 10)
     simulation.run(2)

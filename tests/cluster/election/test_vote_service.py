@@ -47,7 +47,7 @@ def test_a_killed_or_frozen_leader_is_replaced():
         assert ctx.leader == third
 
 
-def test_a_refused_connection_frees_the_voters_of_a_leader_that_never_resigned(monkeypatch):
+def test_a_refused_connection_lets_the_voters_elect_another_but_not_name_it_yet(monkeypatch):
     def recovered_at_once(election, *arguments, start=Election.__init__):
         start(election, *arguments)
         election._recovered_at = 0
@@ -63,8 +63,10 @@ def test_a_refused_connection_frees_the_voters_of_a_leader_that_never_resigned(m
             assert ctx.leader == ctx.tasks[0]
         eventually(lambda: all(each._worker.control_plane.describe().leader for each in running))
         running[0].stop()
-        with rl.connect(spec, min_tasks=2) as ctx:
-            assert ctx.leader in ctx.tasks[1:]
+        planes = [each._worker.control_plane for each in running[1:]]
+        (elected,) = eventually(lambda: [plane for plane in planes if plane._leader_service])
+        assert not elected.describe().leader
+        assert "the last leader's lease" in elected.describe().no_leader_reason
 
 
 @pytest.mark.slow

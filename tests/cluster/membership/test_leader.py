@@ -35,10 +35,10 @@ def voter(task, *messages):
     return state
 
 
-def decide(states):
+def decide(states, absence=NoReport.UNREACHABLE):
     leader_state = LeaderState([TASKS], TASKS, lambda: "new")
     for task in TASKS:
-        leader_state.on_disconnect(task, NoReport.UNREACHABLE)
+        leader_state.on_disconnect(task, absence)
     for task, state in states.items():
         leader_state.on_report(task, state.report(first=True))
     return [(task, message.action) for task, message in leader_state.decide()], leader_state.blocked
@@ -56,6 +56,17 @@ def test_an_aborted_proposal_does_not_let_an_evicted_task_take_over():
         and "epoch 1 went on without it" in blocked["c"].reason
         and blocked["c"].tasks == ["a"]
     )
+
+
+def test_a_refusal_does_not_show_that_a_proposal_was_never_committed():
+    proposal = LeaderMessage(
+        LeaderAction.PROPOSE, membership(1, "a", False), (membership(0, "abc", True),)
+    )
+    states = {task: voter(task, proposal) for task in "bc"}
+    for state in states.values():
+        state.request(Slot("job"), 1)
+    messages, blocked = decide(states, NoReport.DEAD)
+    assert not messages and blocked["b"].tasks == ["a"]
 
 
 def test_a_stale_proposal_of_a_later_epoch_does_not_hide_a_task_that_is_waiting():
