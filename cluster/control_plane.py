@@ -1,56 +1,40 @@
-"""One task's control plane: its gRPC server, its leader elector and its membership services."""
+"""One task's control plane: its gRPC server, and what the layers above may ask of the cluster."""
 
 import asyncio
 import contextlib
-import logging
-from collections.abc import AsyncIterator, Callable, Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 from ringleader.cluster.bootstrap import rendezvous
 from ringleader.cluster.config import moves
 from ringleader.cluster.config.address import Address
 from ringleader.cluster.config.settings import Settings
-from ringleader.cluster.config.spec import encode_spec, worlds
-from ringleader.cluster.election import supervision, vote_service
+from ringleader.cluster.config.spec import encode_spec
+from ringleader.cluster.election import supervision
 from ringleader.cluster.election.elector import LeaderElector
-from ringleader.cluster.election.lease import LEASE, LeaseElector
 from ringleader.cluster.election.lease_store import LeaseStore
-from ringleader.cluster.election.vote import Timing
+from ringleader.cluster.leadership import Leadership
 from ringleader.cluster.membership import wire
 from ringleader.cluster.membership.announcer import ASK_SECONDS, Announcer
 from ringleader.cluster.membership.directory import Directory
-from ringleader.cluster.membership.leader_service import LeaderService
-from ringleader.cluster.membership.lease_voter import LeaseVoter
 from ringleader.cluster.membership.member import Slot
 from ringleader.cluster.membership.member_service import MemberService
 from ringleader.cluster.membership.messages import IN_INIT, Membership
 from ringleader.cluster.membership.probes import Probes
 from ringleader.cluster.membership.restarts import Restarts
 from ringleader.cluster.rpc import channels, loop
-from ringleader.cluster.rpc.cluster_client import (
-    DIAGNOSIS_TIMEOUT,
-    ClusterClient,
-    unreachable,
-)
+from ringleader.cluster.rpc.cluster_client import DIAGNOSIS_TIMEOUT, ClusterClient, unreachable
 from ringleader.cluster.rpc.handshake import Identity, random_id
 from ringleader.cluster.rpc.listener import Listener
 from ringleader.cluster.server_def import ServerDef, listed_tasks
 from ringleader.core.deadline import Deadline
 from ringleader.core.device_name import task_name
-from ringleader.core.errors import (
-    DeadlineExceededError,
-    FailedPreconditionError,
-    PermissionDeniedError,
-    RingleaderError,
-    UnavailableError,
-)
+from ringleader.core.errors import DeadlineExceededError, FailedPreconditionError
 from ringleader.proto import cluster_pb2
 from ringleader.proto.cluster_pb2 import TaskDescription
 from ringleader.proto.supervisor_pb2 import EnterRequest
 
 _MAX_BLOCKERS = 8
-
-_log = logging.getLogger(__name__)
 
 
 class ControlPlane:
@@ -67,8 +51,6 @@ class ControlPlane:
         self.member_service = MemberService(self.identity, self._listed.tasks)
         self._launcher = supervision.SupervisorInfo.find(server_def)
         self._lease = lease
-        self._leader_service: LeaderService | None = None
-        self._logged_leader: str | None = None
 
         written = Address.parse(server_def.cluster.address(server_def.task))
         if not (written.is_loopback or settings.may_face_network):
@@ -81,12 +63,14 @@ class ControlPlane:
         port, timeout = server_def.port or written.port, settings.client_timeout
         self.listener = Listener(self.identity, self.interfaces, port, settings, timeout)
         self.address = Address(written.host, self.listener.port)
-        self.directory = Directory(
+        directory = self._directory = Directory(
             self.identity, self.address, self.interfaces[0], self._listed, self.member_service.state
         )
-        self._probes = Probes(self.directory, self.cluster_client, self.member_service)
+        self.peer, self.peers = directory.peer, directory.peers
+        self._leadership = Leadership(server_def, directory, self.cluster_client, self._launcher)
+        self._probes = Probes(directory, self.cluster_client, self.member_service)
         self._announcer = None
-        if not self.directory.is_listed(server_def.task):
+        if not directory.is_listed(server_def.task):
             self._announcer = Announcer(
                 str(written),
                 self._listed,
@@ -98,7 +82,10 @@ class ControlPlane:
 
     async def start(self) -> None:
         """Answer calls, and join the election."""
-        self._elector = self._choose_elector()
+        if self._announcer:
+            self._leadership.elector = self._announcer.follower
+        else:
+            self._leadership.stand(self._lease, self.listener)
         if job := rendezvous.job_of(self.identity.cluster_id, self.server_def.task_index):
             self._restarts = Restarts(
                 job, self.member_service, self.cluster_client, self.peer, self.resign
@@ -106,7 +93,7 @@ class ControlPlane:
         self.listener.mount(
             cluster_pb2.DESCRIPTOR.services_by_name["Cluster"],
             Describe=self._describe,
-            Announce=self._on_announce,
+            Announce=self._leadership.on_announce,
         )
         self.listener.mount(wire.SERVICE, Watch=self.member_service.watch)
         await self.listener.start()
@@ -122,16 +109,8 @@ class ControlPlane:
         await self._elector.close()
         await self.listener.stop()
         await self._probes.close()
-        if self._leader_service:
-            await self._leader_service.close()
-
-    def peer(self, task: str) -> channels.Peer:
-        """Return where a task of the cluster is, and who it must be."""
-        return self.directory.peer(task)
-
-    def peers(self, membership: Membership) -> list[channels.Peer]:
-        """Return where each member of a group is."""
-        return self.directory.peers(membership)
+        if self._leadership.service:
+            await self._leadership.service.close()
 
     def describe(self) -> TaskDescription:
         """Say who this task is, whom it follows and what it holds."""
@@ -143,7 +122,7 @@ class ControlPlane:
             cluster=encode_spec(self.server_def.cluster),
             moves=moves.encode(moved),
             cpu_count=self.server_def.cpu_count,
-            unlisted=self.directory.unlisted(),
+            unlisted=self._directory.unlisted(),
             leader=self._elector.leader,
             term=self._elector.term,
             no_leader_reason="" if self._elector.leader else self._elector.no_leader_reason,
@@ -217,38 +196,15 @@ class ControlPlane:
                 method = supervision.SERVICE.methods_by_name["Enter"]
                 await self.cluster_client.query(self.peer(leader), method, request, ASK_SECONDS)
 
+    @property
+    def _elector(self) -> LeaderElector:
+        return self._leadership.elector
+
     async def _tell_launcher(self, request: EnterRequest) -> None:
         if launcher := self._launcher:
             caller = ClusterClient(self.identity, launcher.settings(self.settings))
             method = supervision.SERVICE.methods_by_name["Enter"]
             await caller.query(launcher.peer, method, request, self.settings.liveness_timeout)
-
-    def _choose_elector(self) -> LeaderElector:
-        if self._announcer:
-            return self._announcer.follower
-        timing = Timing.among(len(self.server_def.cluster.tasks))
-        changed = self._on_leader_change
-        if self._lease:
-            preferred = self.server_def.group_leader == self.identity.task
-            return LeaseElector(self._lease, self.identity, timing, preferred, changed)
-        if self._launcher and self._launcher.elects:
-            return supervision.LauncherElector(self.identity.task, timing, self._connect, changed)
-        timeout = self.settings.liveness_timeout
-        vote = vote_service.VoteElector(self.server_def, timeout, self._connect, changed)
-        self.listener.mount(vote_service.SERVICE, RequestVote=vote.serve)
-        return vote
-
-    def _on_leader_change(self) -> None:
-        me, leader = self.identity.task, self._elector.leader
-        if leader != self._logged_leader:
-            self._logged_leader = leader
-            _log.info("%s: the leader of term %d is %s", me, self._elector.term, leader or "gone")
-        if self._leader_service and not self._leader_service.check_term():
-            self._leader_service = None
-        if not self._leader_service and self._elector.is_elected:
-            tasks = worlds(self.server_def.cluster)
-            self._leader_service = LeaderService(me, tasks, self._elector, self._watch)
-        self.directory.leader = self._leader_service.state if self._leader_service else None
 
     async def _ask_leader(self) -> TaskDescription | None:
         if hint := self._elector.leader:
@@ -272,37 +228,10 @@ class ControlPlane:
             await asyncio.gather(*map(self.cluster_client.explain, peers, replies))
         )
 
-    def _connect(self, task: str) -> channels.Channel:
-        if (launcher := self._launcher) and task == supervision.LAUNCHER:
-            return channels.Channel(launcher.peer, self.identity, launcher.settings(self.settings))
-        return channels.Channel(self.peer(task), self.identity, self.settings)
-
-    @contextlib.asynccontextmanager
-    async def _watch(self, task: str) -> AsyncIterator[Any]:
-        if isinstance(self._elector, LeaseElector) and task == LEASE:
-            yield LeaseVoter(self._elector)
-        else:
-            async with self._connect(task) as channel:
-                yield channel.call(wire.SERVICE.methods_by_name["Watch"])
-
-    async def _on_announce(self, request: Any, context: channels.Context, sender: Identity) -> Any:
-        if not sender.task:
-            raise PermissionDeniedError("only a task may announce itself")
-        if self._leader_service and sender.task not in self._leader_service.state.reports:
-            # Only now can the caller be told that its address or its certificate will not do.
-            peer, client = channels.Peer(request.address, sender), self.cluster_client
-            reply = await client.explain(peer, await client.ask(peer, ASK_SECONDS))
-            if isinstance(reply, RingleaderError):
-                raise reply.reworded(f"the leader cannot call {reply}")
-        if not self._leader_service:
-            raise UnavailableError("it no longer leads")
-        self._leader_service.on_announce(sender.task, request.address)
-        return cluster_pb2.AnnounceReply()
-
     async def _describe(self, request: Any, context: channels.Context, sender: Identity) -> Any:
         description = self.describe()
-        if self._leader_service:
-            for task, blocked in self._leader_service.state.blocked.items():
+        if self._leadership.service:
+            for task, blocked in self._leadership.service.state.blocked.items():
                 description.wait_reasons[task] = blocked.reason
                 if task == sender.task:
                     description.blockers.extend(blocked.tasks)

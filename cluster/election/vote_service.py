@@ -62,9 +62,8 @@ class _VoterStream:
         try:
             async for reply in call:
                 request = self._unanswered.popleft()
-                on_reply(
-                    request, VoteReply(reply.granted, reply.term, reply.recovered, reply.bound_for)
-                )
+                vote = VoteReply(reply.granted, reply.term, reply.recovered, reply.bound_for)
+                on_reply(request, vote)
                 if self._next:
                     self._work.set()
         finally:

@@ -20,10 +20,9 @@ class Directory:
         listed: ClusterSpec,
         member: MemberState,
     ) -> None:
-        self.listed = listed
         # While this task leads, it hears of addresses before it tells them to itself.
         self.leader: LeaderState | None = None
-        self._me, self._address, self._member = me, address, member
+        self._me, self._address, self._listed, self._member = me, address, listed, member
         self._interface = "127.0.0.1" if interface in ("::", "0.0.0.0") else interface
         self._listed_tasks = set(listed.tasks)
 
@@ -59,7 +58,7 @@ class Directory:
 
     def _address_of(self, task: str) -> str:
         if not self.is_listed(task):
-            return self.unlisted().get(task) or self.listed.address(task)
+            return self.unlisted().get(task) or self._listed.address(task)
         sources = self._member.moves, self.leader.moves if self.leader else {}
         known = [moves[task] for moves in sources if task in moves]
-        return max(known).address if known else self.listed.address(task)
+        return max(known).address if known else self._listed.address(task)

@@ -64,7 +64,7 @@ def test_a_refused_connection_lets_the_voters_elect_another_but_not_name_it_yet(
         eventually(lambda: all(each._worker.control_plane.describe().leader for each in running))
         running[0].stop()
         planes = [each._worker.control_plane for each in running[1:]]
-        (elected,) = eventually(lambda: [plane for plane in planes if plane._leader_service])
+        (elected,) = eventually(lambda: [plane for plane in planes if plane._leadership.service])
         assert not elected.describe().leader
         assert "the last leader's lease" in elected.describe().no_leader_reason
 
