@@ -107,13 +107,14 @@ class MembershipChange:
 
     def has_join_requests(self, membership: Membership) -> bool:
         """Whether a task outside `membership` would be let in if its members regrouped."""
-        tasks = {member.task for member in membership.members}
+        members = set(membership.members)
+        tasks = {member.task for member in members}
         reports = (self.reports[task] for task in tasks)
         cut_off = {task for r in reports if isinstance(r, MemberReport) for task in r.unreachable}
         return any(
             task not in cut_off
             and tasks.isdisjoint(report.unreachable)
-            and MemberId(task, report.incarnation) not in membership.members
+            and MemberId(task, report.incarnation) not in members
             for task, report in self.requesters.items()
         )
 

@@ -20,6 +20,9 @@ from ringleader.cluster.rpc.backoff import Backoff
 from ringleader.cluster.rpc.disconnects import Disconnect, classify
 from ringleader.cluster.rpc.handshake import random_id
 
+# A decision looks at every task, so one for each report would be most of a large cluster's regroup.
+PAUSE_PER_TASK = 50e-6
+
 _log = logging.getLogger(__name__)
 
 
@@ -78,6 +81,7 @@ class LeaderService:
             for task, message in self.state.decide(self._retired):
                 self._outboxes[task].put_nowait(message)
             self._match_streams()
+            await asyncio.sleep(PAUSE_PER_TASK * len(self.state.reports))
 
     def _match_streams(self) -> None:
         """Dial the tasks that the state has learned of, and hang up on those it has forgotten."""

@@ -1,5 +1,6 @@
 """The membership messages, to and from their protobuf form."""
 
+import functools
 from typing import Any
 
 from ringleader.cluster.config import moves
@@ -16,6 +17,9 @@ from ringleader.core.errors import InvalidArgumentError
 from ringleader.proto import membership_pb2
 
 SERVICE = membership_pb2.DESCRIPTOR.services_by_name["Membership"]
+# A leader sends every task the same few memberships, and hears them from each. Converting them
+# anew for each task would be most of its work in a large cluster.
+_CACHED = 4
 
 
 def encode_report(report: MemberReport) -> membership_pb2.MemberReport:
@@ -49,12 +53,7 @@ def encode_message(message: LeaderMessage | Moves) -> membership_pb2.LeaderMessa
     """Encode a leader's message, with the members only if the task is to store them."""
     if not isinstance(message, LeaderMessage):
         return membership_pb2.LeaderMessage(moves=moves.encode(message))
-    action, membership, earlier = message
-    if action not in (LeaderAction.PROPOSE, LeaderAction.COMMIT):
-        membership = membership._replace(members=(), unlisted=())
-    return membership_pb2.LeaderMessage(
-        action=action.name, membership=_encode(membership), earlier=map(_encode, earlier)
-    )
+    return _encode_action(message)
 
 
 def decode_message(proto: membership_pb2.LeaderMessage) -> LeaderMessage | Moves:
@@ -67,12 +66,28 @@ def decode_message(proto: membership_pb2.LeaderMessage) -> LeaderMessage | Moves
     return LeaderMessage(LeaderAction(proto.action), _decode(proto.membership), earlier)
 
 
+@functools.lru_cache(_CACHED)
+def _encode_action(message: LeaderMessage) -> membership_pb2.LeaderMessage:
+    action, membership, earlier = message
+    if action not in (LeaderAction.PROPOSE, LeaderAction.COMMIT):
+        membership = membership._replace(members=(), unlisted=())
+    return membership_pb2.LeaderMessage(
+        action=action.name, membership=_encode(membership), earlier=map(_encode, earlier)
+    )
+
+
 def _encode(membership: Membership) -> dict[str, Any]:
     members = [each._asdict() for each in membership.members]
     return membership._asdict() | {"members": members, "unlisted": dict(membership.unlisted)}
 
 
 def _decode(proto: membership_pb2.MembershipDef) -> Membership:
+    return _parse(proto.SerializeToString(deterministic=True))
+
+
+@functools.lru_cache(_CACHED)
+def _parse(data: bytes) -> Membership:
+    proto = membership_pb2.MembershipDef.FromString(data)
     members = tuple(MemberId(member.task, member.incarnation) for member in proto.members)
     unlisted = tuple(sorted(proto.unlisted.items()))
     return Membership(proto.history, proto.epoch, proto.id, members, proto.committed, unlisted)

@@ -56,7 +56,8 @@ class Job(Cluster):
 
     @property
     def unlisted(self):
-        return [name for name in self.ranks if name not in self.names]
+        listed = set(self.names)
+        return [name for name in self.ranks if name not in listed]
 
     @property
     def remembers_unlisted(self):
@@ -93,7 +94,8 @@ class Job(Cluster):
         super().kill(name)
         self.ranks.pop(name, None)
         # No process has a disk, so forget a membership that no living, listed one holds.
-        listed = [process for task, process in self.processes.items() if task not in self.unlisted]
+        unlisted = self.unlisted
+        listed = [process for task, process in self.processes.items() if task not in unlisted]
         for history, memberships in self.committed.items():
             held = (process.state.histories.get(history) for process in listed)
             remembered = max((its_own[-1].epoch for its_own in held if its_own), default=-1)

@@ -6,9 +6,12 @@ from typing import NamedTuple
 from tests.simulation.elections import Simulation
 from tests.simulation.jobs import Job
 
-# Seconds of a core at each end, rounded up from real workers': for a message, for a connection with
-# its handshake, and for each member that a message lists or that the leader's decision looks at.
-MESSAGE, CONNECTION, MEMBER = 100e-6, 1.5e-3, 3e-6
+# Seconds of a core at each end, rounded up from real workers': for a message, and for a connection
+# with its handshake.
+MESSAGE, CONNECTION = 100e-6, 1.5e-3
+# And for each member: that a message lists, the same at the leader, which converts each list only
+# once, and that the leader's decision looks at.
+MEMBER, CACHED_MEMBER, DECISION = 3e-6, 0.3e-6, 5e-6
 # TCP's handshake, HTTP/2's, and the token's challenge.
 _TRIPS_TO_CONNECT = 6
 
@@ -100,30 +103,31 @@ class CostlyJob(CostlyElection, Job):
             self._request(name, rank)
 
     def has_epoch(self, epoch):
-        memberships = (rank.slot.membership for rank in self.ranks.values())
+        memberships = (rank.slot.current for rank in self.ranks.values())
         return all(membership and membership.epoch >= epoch for membership in memberships)
 
     def _step(self, name, rank):
         pass
 
     def _decide(self, name, leadership):
-        self._work(name, MEMBER * len(self.names))
+        self._work(name, DECISION * len(self.names))
         super()._decide(name, leadership)
 
     def _post(self, stream, queue, source, target, take, message):
         self.messages += 1
-        cost, delay = MESSAGE + MEMBER * _members_in(message), self._delay()
+        at_leader, at_task = (MESSAGE + c * _members_in(message) for c in (CACHED_MEMBER, MEMBER))
+        delay = self._delay()
         if message == "open":
-            cost, delay = CONNECTION, delay + self._connecting()
+            at_leader, at_task, delay = CONNECTION, CONNECTION, delay + self._connecting()
 
-        def send(when):
+        def send(when, cost):
             queue.append(message)
             self._at(when + delay, self._deliver, target, stream, queue, source, take, cost=cost)
 
         if queue is stream.down:
-            self._take_turn(source, cost, lambda: send(self.now))
+            self._take_turn(source, at_leader, lambda: send(self.now, at_task))
         else:
-            send(self._work(source, cost))
+            send(self._work(source, at_task), at_leader)
 
 
 def _members_in(message):

@@ -11,6 +11,7 @@ import itertools
 
 from ringleader.cluster.config.moves import Move
 from ringleader.cluster.membership.leader import LeaderState
+from ringleader.cluster.membership.leader_service import PAUSE_PER_TASK
 from ringleader.cluster.membership.member import MemberState
 from ringleader.cluster.membership.messages import LeaderMessage, MemberId, NoReport
 from tests.simulation.elections import Simulation
@@ -232,7 +233,8 @@ class Cluster(Simulation):
     def _decide_soon(self, leadership):
         if not leadership.deciding:
             leadership.deciding = True
-            self._at(self.now + 1e-3, self._decide, leadership.leader, leadership)
+            pause = 1e-3 + PAUSE_PER_TASK * len(self.names)
+            self._at(self.now + pause, self._decide, leadership.leader, leadership)
 
     def _decide(self, name, leadership):
         leadership.deciding = False
