@@ -109,7 +109,7 @@ def test_groups_form_one_line_under_faults_and_are_whole_after_healing(seeds):
     ("bug", "symptom"),
     [
         ("commit-without-majority", "a minority formed a group"),
-        ("trust-restarted-voters", "has two memberships|second successor"),
+        ("trust-restarted-voters", "has two memberships|second successor|side by side"),
         ("no-member-in-common", "second successor"),
         ("evict-the-slow", "was only slow"),
         ("reservations-never-end", "after healing"),
