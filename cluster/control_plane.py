@@ -1,59 +1,40 @@
-"""One task's control plane: its gRPC server, its leader elector and its membership services."""
+"""One task's control plane: its gRPC server, and what the layers above may ask of the cluster."""
 
 import asyncio
 import contextlib
-import logging
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from ringleader.cluster.bootstrap import rendezvous
 from ringleader.cluster.config import moves
 from ringleader.cluster.config.address import Address
 from ringleader.cluster.config.settings import Settings
-from ringleader.cluster.config.spec import encode_spec, worlds
-from ringleader.cluster.election import supervision, vote_service
+from ringleader.cluster.config.spec import encode_spec
+from ringleader.cluster.election import supervision
 from ringleader.cluster.election.elector import LeaderElector
-from ringleader.cluster.election.lease import LEASE, LeaseElector
 from ringleader.cluster.election.lease_store import LeaseStore
-from ringleader.cluster.election.vote import Timing
+from ringleader.cluster.leadership import Leadership
 from ringleader.cluster.membership import wire
 from ringleader.cluster.membership.announcer import ASK_SECONDS, Announcer
-from ringleader.cluster.membership.leader_service import LeaderService
-from ringleader.cluster.membership.lease_voter import LeaseVoter
+from ringleader.cluster.membership.directory import Directory
 from ringleader.cluster.membership.member import Slot
 from ringleader.cluster.membership.member_service import MemberService
 from ringleader.cluster.membership.messages import IN_INIT, Membership
+from ringleader.cluster.membership.probes import Probes
 from ringleader.cluster.membership.restarts import Restarts
 from ringleader.cluster.rpc import channels, loop
-from ringleader.cluster.rpc.cluster_client import (
-    DIAGNOSIS_TIMEOUT,
-    Busy,
-    ClusterClient,
-    Refused,
-    unreachable,
-)
+from ringleader.cluster.rpc.cluster_client import DIAGNOSIS_TIMEOUT, ClusterClient, unreachable
 from ringleader.cluster.rpc.handshake import Identity, random_id
 from ringleader.cluster.rpc.listener import Listener
 from ringleader.cluster.server_def import ServerDef, listed_tasks
 from ringleader.core.deadline import Deadline
 from ringleader.core.device_name import task_name
-from ringleader.core.errors import (
-    DeadlineExceededError,
-    FailedPreconditionError,
-    PermissionDeniedError,
-    RingleaderError,
-    UnavailableError,
-)
+from ringleader.core.errors import DeadlineExceededError, FailedPreconditionError
 from ringleader.proto import cluster_pb2
 from ringleader.proto.cluster_pb2 import TaskDescription
 from ringleader.proto.supervisor_pb2 import EnterRequest
 
-_PROBE_TIMEOUT = 1.0
-# An unlisted task whose host has gone never comes back, and never refuses a connection.
-_MAX_PROBE_SECONDS = 600.0
 _MAX_BLOCKERS = 8
-
-_log = logging.getLogger(__name__)
 
 
 class ControlPlane:
@@ -67,12 +48,9 @@ class ControlPlane:
         self.describers: list[Callable[[TaskDescription], None]] = []
         self.cluster_client = ClusterClient(self.identity, settings)
         self._listed = listed_tasks(server_def)
-        self._listed_tasks = set(self._listed.tasks)
-        self.member_service = MemberService(self.identity, self._listed_tasks)
+        self.member_service = MemberService(self.identity, self._listed.tasks)
         self._launcher = supervision.SupervisorInfo.find(server_def)
         self._lease = lease
-        self._leader_service: LeaderService | None = None
-        self._logged_leader: str | None = None
 
         written = Address.parse(server_def.cluster.address(server_def.task))
         if not (written.is_loopback or settings.may_face_network):
@@ -85,8 +63,14 @@ class ControlPlane:
         port, timeout = server_def.port or written.port, settings.client_timeout
         self.listener = Listener(self.identity, self.interfaces, port, settings, timeout)
         self.address = Address(written.host, self.listener.port)
+        directory = self._directory = Directory(
+            self.identity, self.address, self.interfaces[0], self._listed, self.member_service.state
+        )
+        self.peer, self.peers = directory.peer, directory.peers
+        self._leadership = Leadership(server_def, directory, self.cluster_client, self._launcher)
+        self._probes = Probes(directory, self.cluster_client, self.member_service)
         self._announcer = None
-        if server_def.task not in self._listed_tasks:
+        if not directory.is_listed(server_def.task):
             self._announcer = Announcer(
                 str(written),
                 self._listed,
@@ -98,7 +82,10 @@ class ControlPlane:
 
     async def start(self) -> None:
         """Answer calls, and join the election."""
-        self._elector = self._choose_elector()
+        if self._announcer:
+            self._leadership.elector = self._announcer.follower
+        else:
+            self._leadership.stand(self._lease, self.listener)
         if job := rendezvous.job_of(self.identity.cluster_id, self.server_def.task_index):
             self._restarts = Restarts(
                 job, self.member_service, self.cluster_client, self.peer, self.resign
@@ -106,7 +93,7 @@ class ControlPlane:
         self.listener.mount(
             cluster_pb2.DESCRIPTOR.services_by_name["Cluster"],
             Describe=self._describe,
-            Announce=self._on_announce,
+            Announce=self._leadership.on_announce,
         )
         self.listener.mount(wire.SERVICE, Watch=self.member_service.watch)
         await self.listener.start()
@@ -121,27 +108,9 @@ class ControlPlane:
             await self._restarts.close()
         await self._elector.close()
         await self.listener.stop()
-        await self.member_service.close()
-        if self._leader_service:
-            await self._leader_service.close()
-
-    def peer(self, task: str, incarnation: str = "") -> channels.Peer:
-        """Return where a task of the cluster is, and who it must be."""
-        who = Identity(self.identity.cluster_id, task, incarnation)
-        if task == self.identity.task:
-            # Our own name may be a Service's, which need not lead back here.
-            return channels.Peer(self._own_address(), who, certified_host=self.address.host)
-        return channels.Peer(self._address_of(task), who)
-
-    def peers(self, membership: Membership) -> list[channels.Peer]:
-        """Return where each member of a group is."""
-        unlisted = dict(membership.unlisted)
-        return [
-            channels.Peer(unlisted[task], Identity(self.identity.cluster_id, task, incarnation))
-            if task in unlisted
-            else self.peer(task, incarnation)
-            for task, incarnation in membership.members
-        ]
+        await self._probes.close()
+        if self._leadership.service:
+            await self._leadership.service.close()
 
     def describe(self) -> TaskDescription:
         """Say who this task is, whom it follows and what it holds."""
@@ -153,7 +122,7 @@ class ControlPlane:
             cluster=encode_spec(self.server_def.cluster),
             moves=moves.encode(moved),
             cpu_count=self.server_def.cpu_count,
-            unlisted=self._unlisted(),
+            unlisted=self._directory.unlisted(),
             leader=self._elector.leader,
             term=self._elector.term,
             no_leader_reason="" if self._elector.leader else self._elector.no_leader_reason,
@@ -174,7 +143,12 @@ class ControlPlane:
         return await self.cluster_client.find_leader(peers, deadline)
 
     async def join(
-        self, slot: Slot, min_size: int, lost: Iterable[str], patience: Deadline, deadline: Deadline
+        self,
+        slot: Slot,
+        min_size: int,
+        lost: Collection[str],
+        patience: Deadline,
+        deadline: Deadline,
     ) -> Membership:
         """Have the leader put a slot in its next group. `min_size` may be `IN_INIT`.
 
@@ -184,7 +158,7 @@ class ControlPlane:
             min_size = max(min_size, self._launcher.min_size)
         if slot.history and min_size == IN_INIT:
             await self._tell_launcher(EnterRequest())
-        self._probe(set(lost) - {self.identity.task})
+        self._probes.start(lost, slot.current)
         requesting = asyncio.create_task(self.member_service.request(slot, min_size, patience))
         tasks: list[asyncio.Task[Any]] = [requesting]
         if self._announcer:
@@ -222,36 +196,15 @@ class ControlPlane:
                 method = supervision.SERVICE.methods_by_name["Enter"]
                 await self.cluster_client.query(self.peer(leader), method, request, ASK_SECONDS)
 
+    @property
+    def _elector(self) -> LeaderElector:
+        return self._leadership.elector
+
     async def _tell_launcher(self, request: EnterRequest) -> None:
         if launcher := self._launcher:
             caller = ClusterClient(self.identity, launcher.settings(self.settings))
             method = supervision.SERVICE.methods_by_name["Enter"]
             await caller.query(launcher.peer, method, request, self.settings.liveness_timeout)
-
-    def _choose_elector(self) -> LeaderElector:
-        if self._announcer:
-            return self._announcer.follower
-        timing = Timing.among(len(self.server_def.cluster.tasks))
-        changed = self._on_leader_change
-        if self._lease:
-            preferred = self.server_def.group_leader == self.identity.task
-            return LeaseElector(self._lease, self.identity, timing, preferred, changed)
-        if self._launcher and self._launcher.elects:
-            return supervision.LauncherElector(timing, self._connect, changed)
-        vote = vote_service.VoteElector(self.server_def, self._connect, changed)
-        self.listener.mount(vote_service.SERVICE, RequestVote=vote.serve)
-        return vote
-
-    def _on_leader_change(self) -> None:
-        me, leader = self.identity.task, self._elector.leader
-        if leader != self._logged_leader:
-            self._logged_leader = leader
-            _log.info("%s: the leader of term %d is %s", me, self._elector.term, leader or "gone")
-        if self._leader_service and not self._leader_service.check_term():
-            self._leader_service = None
-        if leader == me and not self._leader_service:
-            tasks = worlds(self.server_def.cluster)
-            self._leader_service = LeaderService(me, tasks, self._elector, self._watch)
 
     async def _ask_leader(self) -> TaskDescription | None:
         if hint := self._elector.leader:
@@ -275,79 +228,10 @@ class ControlPlane:
             await asyncio.gather(*map(self.cluster_client.explain, peers, replies))
         )
 
-    def _address_of(self, task: str) -> str:
-        if task not in self._listed_tasks:
-            return self._unlisted().get(task) or self._listed.address(task)
-        # As the leader, we hear of a move before we tell it to ourselves.
-        as_leader = self._leader_service.state.moves if self._leader_service else {}
-        known = [
-            each[task] for each in (self.member_service.state.moves, as_leader) if task in each
-        ]
-        return max(known).address if known else self._listed.address(task)
-
-    def _unlisted(self) -> dict[str, str]:
-        """Return the address of each unlisted task that this one knows, itself included."""
-        known = self.member_service.state.unlisted()
-        if self._leader_service:
-            known |= self._leader_service.state.unlisted
-        if self._announcer:
-            known[self.identity.task] = str(self.address)
-        return known
-
-    def _probe(self, tasks: set[str]) -> None:
-        unlisted = {task: self.peer(task) for task in tasks & self._unlisted().keys()}
-        limit = Deadline(_MAX_PROBE_SECONDS)
-
-        async def is_unreachable(task: str) -> bool:
-            if task in unlisted:
-                return not limit.expired and await self._is_unreachable(unlisted[task])
-            return await self._is_unreachable(self.peer(task))
-
-        self.member_service.probe(tasks & self._listed_tasks | unlisted.keys(), is_unreachable)
-
-    async def _is_unreachable(self, peer: channels.Peer) -> bool:
-        """Whether an attempt to connect got no reply of any kind, not even a refusal."""
-        pace = Deadline(_PROBE_TIMEOUT)
-        reply = await self.cluster_client.ask(peer, pace.timeout)
-        unanswered = isinstance(reply, UnavailableError) and not isinstance(reply, Busy | Refused)
-        await asyncio.sleep(pace.remaining if unanswered else 0)
-        return unanswered
-
-    def _connect(self, task: str) -> channels.Channel:
-        if (launcher := self._launcher) and task == supervision.LAUNCHER:
-            return channels.Channel(launcher.peer, self.identity, launcher.settings(self.settings))
-        return channels.Channel(self.peer(task), self.identity, self.settings)
-
-    @contextlib.asynccontextmanager
-    async def _watch(self, task: str) -> AsyncIterator[Any]:
-        if isinstance(self._elector, LeaseElector) and task == LEASE:
-            yield LeaseVoter(self._elector)
-        else:
-            async with self._connect(task) as channel:
-                yield channel.call(wire.SERVICE.methods_by_name["Watch"])
-
-    def _own_address(self) -> str:
-        host = self.interfaces[0]
-        return str(Address("127.0.0.1" if host in ("::", "0.0.0.0") else host, self.address.port))
-
-    async def _on_announce(self, request: Any, context: channels.Context, sender: Identity) -> Any:
-        if not sender.task:
-            raise PermissionDeniedError("only a task may announce itself")
-        if self._leader_service and sender.task not in self._leader_service.state.reports:
-            # Only now can the caller be told that its address or its certificate will not do.
-            peer, client = channels.Peer(request.address, sender), self.cluster_client
-            reply = await client.explain(peer, await client.ask(peer, ASK_SECONDS))
-            if isinstance(reply, RingleaderError):
-                raise reply.reworded(f"the leader cannot call {reply}")
-        if not self._leader_service:
-            raise UnavailableError("it no longer leads")
-        self._leader_service.on_announce(sender.task, request.address)
-        return cluster_pb2.AnnounceReply()
-
     async def _describe(self, request: Any, context: channels.Context, sender: Identity) -> Any:
         description = self.describe()
-        if self._leader_service:
-            for task, blocked in self._leader_service.state.blocked.items():
+        if self._leadership.service:
+            for task, blocked in self._leadership.service.state.blocked.items():
                 description.wait_reasons[task] = blocked.reason
                 if task == sender.task:
                     description.blockers.extend(blocked.tasks)

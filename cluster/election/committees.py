@@ -34,19 +34,25 @@ _MIN_SLOWDOWN = 3
 
 
 def create_election(
-    me: str, voters: Sequence[str], preferred: str, now: float, rng: random.Random
+    me: str,
+    voters: Sequence[str],
+    preferred: str,
+    liveness_timeout: float,
+    now: float,
+    rng: random.Random,
 ) -> "Election | CommitteeElection":
     """Return a task's part in the kind of election that suits the number of voters."""
+    fast = Timing.among(VOTERS_AT_FULL_SPEED, liveness_timeout)
     if len(voters) <= VOTERS_AT_FULL_SPEED:
-        return Election(me, voters, preferred, Timing(), now, rng)
+        return Election(me, voters, preferred, fast, now, rng)
     count = math.ceil(len(voters) / VOTERS_AT_FULL_SPEED)
     # Dealt like cards, since neighbours in the list often share a host.
     committees = [voters[first::count] for first in range(count)]
-    timing = Timing.among(max(len(voters), _MIN_SLOWDOWN * VOTERS_AT_FULL_SPEED))
+    slow = Timing.among(max(len(voters), _MIN_SLOWDOWN * VOTERS_AT_FULL_SPEED), liveness_timeout)
     own = next(committee for committee in committees if me in committee)
     return CommitteeElection(
-        _GeneralElection(committees, me, voters, preferred, timing, now, rng),
-        Election(me, own, preferred, Timing(), now, rng),
+        _GeneralElection(committees, me, voters, preferred, slow, now, rng),
+        Election(me, own, preferred, fast, now, rng),
     )
 
 
@@ -78,8 +84,8 @@ class _GeneralElection(Election):
 
     def take_over(self, now: float) -> list[VoteRequest]:
         """As the chair, claim what the committee has been promised, if anything."""
-        is_elected = now < self._promised_until and self._is_promised_to(self.me)
-        if self.role is not Role.FOLLOWER or not is_elected:
+        is_promised = now < self._promised_until and self._is_promised_to(self.me)
+        if self.role is not Role.FOLLOWER or not is_promised:
             return []
         self.term += 1
         return self._become(Role.LEADER, now)
@@ -132,6 +138,10 @@ class CommitteeElection:
             return None
         return leader
 
+    def is_elected(self, now: float) -> bool:
+        """See `Election.is_elected`."""
+        return self._general.is_elected(now) and self._committee.is_elected(now)
+
     def tick(self, now: float) -> list[VoteRequest]:
         """See `Election.tick`."""
         inner = self._committee.tick(now, may_stand=self._general.needs_chair)
@@ -146,6 +156,11 @@ class CommitteeElection:
     def is_bound_by(self, request: VoteRequest, now: float) -> bool:
         """See `Election.is_bound_by`. A promise to a committee outlives the member that asked."""
         return request.in_committee and self._committee.is_bound_by(request, now)
+
+    def on_refusal(self, request: VoteRequest, now: float) -> None:
+        """See `Election.on_refusal`."""
+        if request.in_committee:
+            self._committee.on_refusal(request, now)
 
     def on_request(self, request: VoteRequest, now: float) -> VoteReply:
         """See `Election.on_request`."""

@@ -107,13 +107,14 @@ class MembershipChange:
 
     def has_join_requests(self, membership: Membership) -> bool:
         """Whether a task outside `membership` would be let in if its members regrouped."""
-        tasks = {member.task for member in membership.members}
+        members = set(membership.members)
+        tasks = {member.task for member in members}
         reports = (self.reports[task] for task in tasks)
         cut_off = {task for r in reports if isinstance(r, MemberReport) for task in r.unreachable}
         return any(
             task not in cut_off
             and tasks.isdisjoint(report.unreachable)
-            and MemberId(task, report.incarnation) not in membership.members
+            and MemberId(task, report.incarnation) not in members
             for task, report in self.requesters.items()
         )
 
@@ -165,11 +166,15 @@ class MembershipChange:
         """Whether a group may be followed by one that has none of its members.
 
         A committed group may have finished the job. An evicted task must not then go on from
-        stale state, unless every task is here to start again.
+        stale state, unless every task is here to start again. A proposal may have been committed
+        too, so its listed members must answer for themselves: a refusal may be a firewall's.
         """
         if any(map(self._may_have_slot, membership.members)):
             return False
-        return not membership.committed or self.requesters.keys() >= set(self._listed)
+        if membership.committed:
+            return self.requesters.keys() >= set(self._listed)
+        listed = {member.task for member in membership.members}.intersection(self._listed)
+        return all(isinstance(self.reports[task], MemberReport) for task in listed)
 
     def _mutually_reachable(self, members: Collection[str]) -> list[str]:
         """Drop requesters until all reach each other: new tasks first, then the worst cut off."""
