@@ -1,11 +1,13 @@
 """Writes to a sharded variable, which must reach every shard or none."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ringleader.core.dtypes import Array, Shape
+from ringleader.core.errors import RingleaderError
 from ringleader.core.ops import Spec, find_op
 from ringleader.runtime.ops.sharded.picking import checked
 from ringleader.runtime.ops.sharded.ranks import Ranks
@@ -19,6 +21,10 @@ def commit(ranks: Ranks, *inputs: Any, op: str) -> Array:
     find_op(op).infer([Spec(x.dtype, x.shape) for x in inputs], {})
     _barrier(ranks)
     find_op(op).kernel(*inputs)
+    # A rank that went on and failed would break the group, perhaps under one that is still in the
+    # first barrier. It may break the second, but by then every rank has written.
+    with contextlib.suppress(RingleaderError):
+        _barrier(ranks)
     return np.empty(0, bool)
 
 

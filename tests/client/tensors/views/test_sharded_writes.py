@@ -90,6 +90,21 @@ def test_writes_that_one_worker_never_starts_are_made_on_none(gate, kind):
         assert_same(sharded, x, X)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", [xp.asarray, rl.Variable])
+def test_a_failure_in_a_loop_stops_every_shard_at_the_same_write(ctx, sharded, kind):
+    exponents = xp.asarray([99, 99, 3], device=sharded)
+    for _ in range(15):
+        x = kind(xp.zeros(3, dtype=int, device=sharded))
+        ctx.wait()
+        with contextlib.suppress(ValueError):
+            for step in range(8):
+                x += 1 ** (exponents - step)
+        with pytest.raises(ValueError):
+            ctx.wait()
+        assert len(set(x.numpy())) == 1
+
+
 def test_a_loop_of_writes_holds_few_old_values(ctx, sharded):
     x = xp.zeros(3 * SHARD, device=sharded)
     for _ in range(30):
