@@ -29,8 +29,10 @@ def _draw(op: OpDef, shape: Any, seed: Any, device: Any, **attributes: Any) -> T
         words = read_integers(seed, "seed")
         if not all(-(2**63) <= word < 2**64 for word in words):
             raise InvalidArgumentError("each number of a seed must fit in 64 bits")
-        seed = np.array([word % 2**64 for word in words], np.uint64)
-    return apply(op, seed, shape=read_integers(shape, "shape"), device=device, **attributes)
+        # A sharded device would split a vector of one, and then have to join it again.
+        seed = np.array([word % 2**64 for word in words], np.uint64).squeeze()
+    shape = read_integers(shape, "shape")
+    return apply(op, seed, shape=shape, block=ops.BLOCK, device=device, **attributes)
 
 
 def uniform(shape: Any = (), *, seed: Any = None, dtype: Any = None, device: Any = None) -> Tensor:

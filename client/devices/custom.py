@@ -150,6 +150,10 @@ class CustomDevice:
             raise InvalidArgumentError(f"a tensor on {Tensor(value).device} is not on {self.name}")
         return [*map(Tensor, value.parts)]
 
+    def _upload(self, source: Any, dtype: DType | None) -> Value | None:
+        """See `InterceptingDevice.upload`."""
+        return None
+
     def __enter__(self) -> Self:
         block = scope.changed(device=self._device)
         block.__enter__()
@@ -184,6 +188,9 @@ class _Adapter(InterceptingDevice):
             off = self.custom.copy_off(Tensor(value), target)
             # A value of its own, so that a tape can tell the copy from the part.
             return apply(identity, off, device=target)._value
+
+    def upload(self, source: Any, dtype: DType | None) -> Value | None:
+        return self.custom._upload(source, dtype)
 
 
 def own_value(tensor: Tensor) -> Value:

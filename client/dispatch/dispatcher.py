@@ -9,7 +9,7 @@ from ringleader.client.dispatch.scopes import scope
 from ringleader.client.dispatch.values import BorrowedValue, Value
 from ringleader.client.execution import ordering
 from ringleader.client.execution.call_site import calling_line
-from ringleader.core.dtypes import is_inexact
+from ringleader.core.dtypes import DType, is_inexact
 from ringleader.core.errors import InvalidArgumentError
 from ringleader.core.ops import OpDef
 from ringleader.core.ops.manipulation import identity
@@ -26,6 +26,10 @@ class InterceptingDevice(Device):
 
     def copy(self, value: Value, target: Device) -> Value:
         """Copy a value onto this device, or off it to a real one."""
+        raise NotImplementedError
+
+    def upload(self, source: Any, dtype: DType | None) -> Value | None:
+        """Make a value of what `source` holds now, or return None to be given a snapshot."""
         raise NotImplementedError
 
 

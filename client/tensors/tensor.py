@@ -350,6 +350,8 @@ def asarray(
     target = placement.place([], device)
     if target.is_local and not scope.trace:
         return Tensor(LocalValue.of(snapshot(obj, dtype), target))
+    if isinstance(target, dispatcher.InterceptingDevice) and (value := target.upload(obj, dtype)):
+        return Tensor(value)
     return Tensor(dispatcher.move(LocalValue.of(snapshot(obj, dtype)), target))
 
 

@@ -1,11 +1,24 @@
-"""Ops that make a tensor from a few numbers. A number whose dtype matters is a 0-d input."""
+"""Ops that make a tensor from a few numbers. A number whose dtype matters is a 0-d input.
+
+With `rows`, a start and a stop, an op makes only those rows of the tensor, for a shard of it.
+"""
+
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from ringleader.core.dtypes import Array, DType, Shape
 from ringleader.core.ops.calculus import same
 from ringleader.core.ops.rules import new_tensor
-from ringleader.core.ops.table import copying, define
+from ringleader.core.ops.table import Spec, copying, define
+
+Rows: TypeAlias = tuple[int, int] | None
+
+
+def new_rows(dtype: DType, shape: Shape, rows: Rows) -> Spec:
+    """Check a new tensor's dtype and shape, and return the spec of the rows that are made."""
+    whole = new_tensor(dtype, shape)
+    return Spec(dtype, (rows[1] - rows[0], *shape[1:])) if rows else whole
 
 
 def _full(value: Array, *, shape: Shape) -> Array:
@@ -13,31 +26,59 @@ def _full(value: Array, *, shape: Shape) -> Array:
     return np.full(shape, value) if any(value.tobytes()) else np.zeros(shape, value.dtype)
 
 
-def _arange(*, start: float, step: float, count: int, dtype: DType) -> Array:
+def _arange(*, start: float, step: float, count: int, dtype: DType, rows: Rows = None) -> Array:
     # Count in 64 bits: steps in a narrow dtype drift. The step is rounded as NumPy's is.
-    numbers: Array = np.arange(count, dtype=np.int64 if isinstance(step, int) else np.float64)
+    wide = np.int64 if isinstance(step, int) else np.float64
+    numbers: Array = np.arange(*(rows or (0, count)), dtype=wide)
     numbers *= (start + step) - start if count > 1 else 0
     numbers += start
     return numbers.astype(dtype, copy=False)
 
 
-def _linspace(start: Array, stop: Array, *, num: int, endpoint: bool, dtype: DType) -> Array:
-    numbers: Array = np.linspace(start, stop, num, endpoint=endpoint)
-    return (np.floor(numbers) if dtype.kind in "iu" else numbers).astype(dtype, copy=False)
+def _linspace(
+    start: Array, stop: Array, *, num: int, endpoint: bool, dtype: DType, rows: Rows = None
+) -> Array:
+    """Round as `numpy.linspace` does, which cannot make a part."""
+    first, last = rows or (0, num)
+    numbers, steps = np.arange(first, last, dtype=start.dtype), num - endpoint
+    if steps < 1:
+        numbers *= stop - start
+    elif step := (stop - start) / steps:
+        numbers *= step
+    else:  # The step may have underflowed.
+        numbers /= steps
+        numbers *= stop - start
+    numbers += start
+    if endpoint and last == num > 1:
+        numbers[-1:] = stop
+    if dtype.kind in "iu":
+        np.floor(numbers, out=numbers)
+    return numbers.astype(dtype, copy=False)
+
+
+def _eye(*, shape: Shape, k: int, dtype: DType, rows: Rows = None) -> Array:
+    first, last = rows or (0, shape[0])
+    return np.eye(last - first, shape[1], k + first, dtype)
+
+
+def _ramp(xp: Any, *ends: int, num: int, endpoint: bool, rows: Rows = None, **_: Any) -> Any:
+    """Return how much each number of a linspace depends on the end that is 1 in `ends`."""
+    settings = {"num": num, "endpoint": endpoint, "dtype": np.dtype(np.float64), "rows": rows}
+    return xp.apply(linspace, *np.array(ends, np.float64), **settings)
 
 
 full = copying("full", _full, lambda value, *, shape: new_tensor(value.dtype, shape), same)
-arange = define("arange", _arange, lambda *, start, step, count, dtype: new_tensor(dtype, (count,)))
+arange = define(
+    "arange",
+    _arange,
+    lambda *, start, step, count, dtype, rows=None: new_rows(dtype, (count,), rows),
+)
 linspace = define(
     "linspace",
     _linspace,
-    lambda *ends, num, endpoint, dtype: new_tensor(dtype, (num,)),
-    lambda xp, g, y, start, stop, num, endpoint, **_: g * xp.linspace(1, 0, num, endpoint=endpoint),
-    lambda xp, g, y, start, stop, num, endpoint, **_: g * xp.linspace(0, 1, num, endpoint=endpoint),
+    lambda *ends, num, endpoint, dtype, rows=None: new_rows(dtype, (num,), rows),
+    lambda xp, g, y, start, stop, **attributes: g * _ramp(xp, 1, 0, **attributes),
+    lambda xp, g, y, start, stop, **attributes: g * _ramp(xp, 0, 1, **attributes),
     linear=True,
 )
-eye = define(
-    "eye",
-    lambda *, shape, k, dtype: np.eye(shape[0], shape[1], k, dtype),
-    lambda *, shape, k, dtype: new_tensor(dtype, shape),
-)
+eye = define("eye", _eye, lambda *, shape, k, dtype, rows=None: new_rows(dtype, shape, rows))

@@ -4,6 +4,8 @@ import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from ringleader.client.devices.custom import CustomDevice, OpCall, outside, own_value
 from ringleader.client.devices.sharded import rules, shards, table  # noqa: F401 (declare rules)
 from ringleader.client.devices.sharded.value import REPLICATED, Placement, ShardedValue
@@ -11,15 +13,19 @@ from ringleader.client.dispatch import dispatcher, placement
 from ringleader.client.dispatch.inference import predict
 from ringleader.client.dispatch.recording import function_op
 from ringleader.client.dispatch.scopes import scope
-from ringleader.client.dispatch.values import Value
+from ringleader.client.dispatch.values import LocalValue, Value
 from ringleader.client.execution.scheduler import defer_waits
+from ringleader.client.tensors.operands import snapshot
 from ringleader.client.tensors.tensor import Tensor, apply, asarray, tensor_of
 from ringleader.core.arguments import integer
+from ringleader.core.dtypes import DType, is_packed, is_string
 from ringleader.core.encoding import MAX_INLINE_BYTES
 from ringleader.core.errors import InvalidArgumentError, InvalidTypeError, PeerLostError
 from ringleader.core.ops import manipulation
 from ringleader.core.ops.rules import axis_of
 from ringleader.core.text import listing
+
+_MAX_SNAPSHOT_BYTES = 8 << 20
 
 _existing = weakref.WeakValueDictionary[Any, "ShardedDevice"]()
 
@@ -129,6 +135,31 @@ class ShardedDevice(CustomDevice):
         if x.axis is None:
             return Tensor(next((p for p in x.parts if p.device == device), x.parts[0]))
         return apply(manipulation.concat, *map(Tensor, x.parts), axis=x.axis, device=device)
+
+    def _upload(self, source: Any, dtype: DType | None) -> Value | None:
+        """Send a large array one shard at a time. The caller waits, so it needs no snapshot."""
+        large = type(source) in (np.ndarray, np.memmap) and source.nbytes > _MAX_SNAPSHOT_BYTES
+        # The width of strings could differ between shards.
+        if (
+            not large
+            or scope.trace
+            or not source.ndim
+            or source.dtype.kind in "OT"
+            or (dtype is not None and is_string(dtype))
+        ):
+            return None
+        parts, components = [], self._placement.components
+        for rows, device in zip(np.array_split(source, len(components)), components, strict=True):
+            as_it_is = (
+                not device.is_local and is_packed(rows) and (dtype is None or dtype == rows.dtype)
+            )
+            shard = LocalValue.of(np.asarray(rows) if as_it_is else snapshot(rows, dtype))
+            with outside():
+                parts.append(part := dispatcher.move(shard, device))
+            for producer in part.producers():
+                producer.join()
+            del shard
+        return ShardedValue(self._placement, parts, 0)
 
     def _own(self, value: Any) -> ShardedValue:
         if not isinstance(value, Value):

@@ -1,7 +1,10 @@
+import collections
+
 import numpy as np
 import pytest
 
 import ringleader.array as xp
+from ringleader.core.ops import random
 
 DRAWS = [
     lambda **options: xp.random.uniform((50, 2), **options),
@@ -19,6 +22,38 @@ def test_a_seed_decides_the_numbers_wherever_they_are_made(ctx, draw):
         assert np.array_equal(draw(seed=seed).numpy(), there.numpy())
     others = [draw(seed=seed, device="/task:1") for seed in (8, (7, 0), -7, None, None)]
     assert len({x.numpy().tobytes() for x in (there, *others)}) == 6
+
+
+def generator(seed):
+    return np.random.default_rng([seed, 0, 1, 0])
+
+
+def test_the_first_block_and_all_uniform_numbers_are_one_stream(monkeypatch):
+    monkeypatch.setattr(random, "BLOCK", 7)
+    for dtype in (np.float32, np.float64):
+        found = xp.random.uniform(30, seed=3, dtype=dtype).numpy()
+        assert np.array_equal(found, generator(3).random(30, dtype))
+    found = xp.random.uniform(30, seed=3, dtype=xp.float16).numpy()
+    assert np.array_equal(found, generator(3).integers(2048, size=30) / 2048)
+    normal = xp.random.normal(30, seed=3).numpy()
+    assert np.array_equal(normal[:7], generator(3).standard_normal(7)) and len({*normal}) == 30
+    assert np.array_equal(xp.random.permutation(7, seed=3).numpy(), generator(3).permutation(7))
+
+
+def test_a_stored_op_with_no_block_is_one_stream():
+    size, seed = random.BLOCK + 9, np.array([3], np.uint64)
+    found = random.normal.kernel(seed, shape=(size,), dtype=np.dtype(float))
+    assert np.array_equal(found, generator(3).standard_normal(size))
+    found = random.permutation.kernel(seed, shape=(size,), dtype=np.dtype(int))
+    assert np.array_equal(found, generator(3).permutation(size))
+
+
+def test_every_order_of_several_blocks_is_as_likely(monkeypatch):
+    monkeypatch.setattr(random, "BLOCK", 2)
+    monkeypatch.setattr(random, "_BUCKETS_PER_BLOCK", 1)
+    orders = (tuple(xp.random.permutation(3, seed=seed).numpy()) for seed in range(900))
+    counts = collections.Counter(orders).values()
+    assert len(counts) == 6 and min(counts) > 115 and max(counts) < 185
 
 
 def test_the_distributions():
