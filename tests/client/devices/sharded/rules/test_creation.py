@@ -53,6 +53,7 @@ def test_a_mapped_array_is_sent_one_shard_at_a_time(sharded, tmp_path, dtype, co
     expected = np.arange(1_200_002.0).reshape(-1, 2)
     np.save(tmp_path / "x.npy", expected)
     mapped = np.load(tmp_path / "x.npy", mmap_mode="r+")
+    xp.asarray(mapped[:1], dtype=dtype, device=sharded)  # The first call imports modules.
     tracemalloc.start()
     x = xp.asarray(mapped, dtype=dtype, device=sharded)
     _, peak = tracemalloc.get_traced_memory()
