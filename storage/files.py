@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import hashlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from ringleader.cluster.config.settings import StorageSettings
 from ringleader.storage import progress, urls
@@ -58,7 +58,7 @@ class Files:
     def write(
         self,
         url: Url,
-        parts: Sequence[bytes | memoryview],
+        parts: Iterable[bytes | memoryview],
         advance: progress.Advance = progress.ignore,
     ) -> None:
         """Make a file appear whole or not at all, and return once it is durable."""

@@ -71,16 +71,22 @@ class FileNames:
         home = _device_of(use, device)
         if home is None or not (theirs := self._ask(home, url)):
             if use.saved and use.file and mine.version and not _may_have_replaced(mine, use.file):
-                raise _two_files(url, use, use.file, device, mine)
+                raise _two_files(url, use.device, use.file, device, mine, saved=True)
             return device
         if not mine.version:
             return home if use.saved and theirs.version else device
-        if self._differ(url, use, home, theirs, mine) and not (
-            mine.size == theirs.size
-            and self._cached_digest(device, url, mine) == self._cached_digest(home, url, theirs)
-        ):
-            raise _two_files(url, use, theirs, device, mine)
+        if self._differ(url, use, home, theirs, mine):
+            self.check_copy(url, home, theirs, device, mine, saved=use.saved)
         return device
+
+    def check_copy(
+        self, url: Url, home: Device, theirs: FileId, device: Device, mine: FileId, *, saved: bool
+    ) -> None:
+        """Raise unless two devices' files have the same bytes."""
+        if mine.size != theirs.size or (
+            self._cached_digest(device, url, mine) != self._cached_digest(home, url, theirs)
+        ):
+            raise _two_files(url, str(home), theirs, device, mine, saved=saved)
 
     def check_writer(self, url: Url, device: Device, *, meant_here: bool) -> None:
         """Refuse to make a second file of a name. With `meant_here`, it is this process's too."""
@@ -91,7 +97,7 @@ class FileNames:
             return
         theirs, mine = self._ask(home, url), self._ask(device, url)
         if theirs and mine and self._differ(url, use, home, theirs, mine):
-            raise _two_files(url, use, theirs, device, mine)
+            raise _two_files(url, use.device, theirs, device, mine, saved=use.saved)
 
     def _differ(self, url: Url, use: _Use, home: Device, theirs: FileId, mine: FileId) -> bool:
         if not theirs.version:
@@ -156,11 +162,11 @@ def _may_have_replaced(file: FileId, saved: FileId) -> bool:
 
 
 def _two_files(
-    url: Url, use: _Use, theirs: FileId, device: Device, mine: FileId
+    url: Url, home: str, theirs: FileId, device: Device, mine: FileId, *, saved: bool
 ) -> FailedPreconditionError:
     other = "another file" if mine.version else "where there is no file"
     return FailedPreconditionError(
-        f"one name would mean two files: {url} is {theirs.path} on {use.device}"
-        f"{', which saved it' * use.saved}, but on {device} it is {mine.path}, {other}; "
+        f"one name would mean two files: {url} is {theirs.path} on {home}"
+        f"{', which saved it' * saved}, but on {device} it is {mine.path}, {other}; "
         "use the same device=, a folder that both share, or another name"
     )

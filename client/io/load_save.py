@@ -6,8 +6,11 @@ import itertools
 import json
 import weakref
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
+from ringleader.client.devices.custom import outside
+from ringleader.client.devices.sharded.device import ShardedDevice
+from ringleader.client.devices.sharded.value import Placement, ShardedValue
 from ringleader.client.dispatch import placement
 from ringleader.client.dispatch.device import Device
 from ringleader.client.dispatch.dispatcher import dispatch, move
@@ -15,14 +18,23 @@ from ringleader.client.dispatch.scopes import scope
 from ringleader.client.dispatch.values import Value
 from ringleader.client.execution.client import Client
 from ringleader.client.execution.operation import Operation, reported
+from ringleader.client.execution.scheduler import defer_waits
+from ringleader.client.io import sharded_saves
 from ringleader.client.io.file_names import FileNames
 from ringleader.client.tensors.operands import value_of
 from ringleader.client.tensors.tensor import Tensor, apply
 from ringleader.core import dtypes
 from ringleader.core.arrays import array_likes
-from ringleader.core.errors import InvalidArgumentError, InvalidTypeError, RingleaderError
-from ringleader.core.ops import OpDef
+from ringleader.core.errors import (
+    AbortedError,
+    InvalidArgumentError,
+    InvalidTypeError,
+    RingleaderError,
+)
+from ringleader.core.graphs.nodes import Node
+from ringleader.core.ops import OpDef, Spec
 from ringleader.runtime.ops import storage_ops
+from ringleader.runtime.ops.sharded import storage as sharded_ops
 from ringleader.storage import progress
 from ringleader.storage.arrays import array_files, stored_array
 from ringleader.storage.filesystems.identity import FileId
@@ -43,31 +55,85 @@ def load(
     """Have the current device read a .npy, .npz or safetensors file, perhaps after this returns.
 
     `key` chooses among a file's tensors. `shard=(i, n)` reads only part `i` of the rows, split as
-    `numpy.array_split` does. `mmap` maps a local file as read-only memory.
+    `numpy.array_split` does. `mmap` maps a local file as read-only memory. On a sharded device,
+    each component reads its own rows.
     """
     if not isinstance(key, str | None):
         raise InvalidTypeError(f"key must be a string, not a {type(key).__name__}")
     name, shard = Url.parse(url), stored_array.check_shard(shard)
     target = placement.place([], device)
-    host = target.host
-    if error := _follow_traced_functions(host):
+    if error := _follow_traced_functions(target.host):
         raise reported(error).reworded()
-    if (reader := _names.reader_for(name, host)) is not host:
-        return load(url, key=key, shard=shard, mmap=mmap, device=reader).to_device(target)
-    source: dict[str, Any] = {"key": key, "shard": shard, "revision": _revision[0]}
-    dtype, shape, described = _ask(storage_ops.describe, host, name, **source)
-    file = FileId(*described)
-    source |= {"dtype": dtypes.named(dtype), "shape": tuple(shape), "mmap": bool(mmap)}
-    source["url"] = _as_seen_from(host, name)
-    _check_traced_order(source["url"], host)
-    _names.note(name, host, file, saved=False)
+    source = _find(name, key, shard, target.host)
+    if isinstance(target.custom, ShardedDevice):
+        return _load_shards(source, bool(mmap), target.custom._placement)
+    return _load(source, bool(mmap), target)
+
+
+class _Source(NamedTuple):
+    """An array in a file, and the device that can read it."""
+
+    name: Url
+    key: str | None
+    shard: Any
+    spec: Spec
+    file: FileId
+    reader: Device
+
+
+def _find(name: Url, key: str | None, shard: Any, host: Device) -> _Source:
+    reader = _names.reader_for(name, host)
+    options = {"key": key, "shard": shard, "revision": _revision[0]}
+    dtype, shape, described = _ask(storage_ops.describe, reader, name, **options)
+    _names.note(name, reader, file := FileId(*described), saved=False)
+    return _Source(name, key, shard, Spec(dtypes.named(dtype), tuple(shape)), file, reader)
+
+
+def _load(source: _Source, mmap: bool, target: Device) -> Tensor:
+    if source.reader is not target.host:
+        return _load(source, mmap, source.reader).to_device(target)
+    url = _as_seen_from(source.reader, source.name)
+    _check_traced_order(url, source.reader)
+    options = {"url": url, "key": source.key, "shard": source.shard, "revision": _revision[0]}
+    options |= {"dtype": source.spec.dtype, "shape": source.spec.shape, "mmap": mmap}
     if scope.trace:
         # Each call of the function reads the file as it is then.
-        return apply(storage_ops.load, device=target, **source)
+        return apply(storage_ops.load, device=target, **options)
     with running_now(target) if target.is_local else contextlib.nullcontext():
-        loaded = apply(storage_ops.load, device=target, version=file.version, **source)
+        loaded = apply(storage_ops.load, device=target, version=source.file.version, **options)
     _loads.update(leaf.producer for leaf in loaded._value.leaves() if leaf.producer)
     return loaded
+
+
+def _load_shards(first: _Source, mmap: bool, sharded: Placement) -> Tensor:
+    """Have each device read its own rows. A scalar is replicated."""
+    devices, parts = sharded.components, []
+    # All are found before any is read, so that a change of the file fails the first's read.
+    sources = [first, *(_find_again(first, device) for device in devices[1:])]
+    with outside(), defer_waits():
+        for index, (source, device) in enumerate(zip(sources, devices, strict=True)):
+            if first.spec.shape:
+                spec = stored_array.StoredArray(*first.spec, 0).spec((index, len(devices)))
+                shard = stored_array.subdivided(first.shard, index, len(devices))
+                source = source._replace(shard=shard, spec=spec)
+            parts.append(part := _load(source, mmap, device)._value)
+            if source.reader is not device and part.producer:
+                # Or the device that has the file would run ahead, and hold every shard.
+                part.producer.join()
+    return Tensor(ShardedValue(sharded, parts, 0 if first.spec.shape else None))
+
+
+def _find_again(first: _Source, device: Device) -> _Source:
+    """Find on another device the same file, or a copy of it."""
+    name, key, shard, _, file, reader = first
+    if _identify(device, name).is_same(file):
+        return first._replace(reader=device)
+    source = _find(name, key, shard, device)
+    if _identify(reader, name) != file:
+        raise AbortedError(f"cannot read {name}: it has changed since load was called")
+    if not source.file.is_same(file):
+        _names.check_copy(name, reader, file, source.reader, source.file, saved=False)
+    return source
 
 
 def save(url: Any, t: Any, *, key: str | None = None, device: Any = None) -> None:
@@ -93,15 +159,17 @@ def save(url: Any, t: Any, *, key: str | None = None, device: Any = None) -> Non
     unplaced = device is None and scope.device is None
     if unplaced and name.is_private and not _names.is_on_a_worker(name, host):
         host = host.devices.local
-        values = [move(x, host) if x.device else x for x in values]
-    values = [move(x, host) if x.device and x.device.custom else x for x in values]
+        values = [move(x, host) if x.device and x.axis is None else x for x in values]
+    values = [
+        move(x, host) if x.device and x.device.custom and x.axis is None else x for x in values
+    ]
     _follow_traced_functions(host)
     _names.check_writer(name, host, meant_here=unplaced and not name.scheme)
     attributes = {"url": _as_seen_from(host, name), "keys": tuple(tensors) if default_key else None}
     file = None
     if scope.trace:
         _check_traced_order(attributes["url"], host)
-        dispatch(storage_ops.save, values, attributes, host)
+        _submit_save(values, attributes, host)
     else:
         _write(values, attributes, host)
         # The device may be allowed to write but not to read.
@@ -114,7 +182,9 @@ def _stored(x: Any) -> Value:
     """Refuse a pandas frame with column names, which the file would lose."""
     if array_likes.is_pandas(x):
         array_likes.check_pandas(x, column_names=False)
-    return value_of(x)
+    if (value := value_of(x)).is_sharded:
+        value.settle()
+    return value
 
 
 def _write(values: list[Value], attributes: dict[str, Any], host: Device) -> None:
@@ -124,9 +194,16 @@ def _write(values: list[Value], attributes: dict[str, Any], host: Device) -> Non
     title = f"saving {Url.parse(attributes['url'])}"
     try:
         with running_now(host), progress.shown(title, total) if total else contextlib.nullcontext():
-            dispatch(storage_ops.save, values, attributes, host)
+            _submit_save(values, attributes, host)
     finally:
         _revision[0] = next(_saves)
+
+
+def _submit_save(values: list[Value], attributes: dict[str, Any], host: Device) -> None:
+    if any(x.is_sharded for x in values):
+        sharded_saves.save(values, host, **attributes)
+    else:
+        dispatch(storage_ops.save, values, attributes, host)
 
 
 @contextlib.contextmanager
@@ -171,9 +248,15 @@ def _follow_traced_functions(host: Device) -> RingleaderError | None:
 def _check_traced_order(url: Any, device: Device) -> None:
     """In a graph, only the ops of one task are in order."""
     for node in scope.trace.builder.nodes.values() if scope.trace else ():
-        same_file = node.op == storage_ops.save.name and node.attributes["url"] == url
-        if same_file and node.devices[0].task != device.task:
+        if _saved_by(node) == url and node.devices[0].task != device.task:
             raise InvalidArgumentError(
                 f"a traced function saves {Url.parse(url)} on {node.devices[0]}, so it cannot also "
                 f"use it on {device}"
             )
+
+
+def _saved_by(node: Node) -> Any:
+    """Return the URL that a node writes, if any. Its first device is the writer."""
+    if node.op == sharded_ops.save.name:
+        return dict(node.attributes["options"][1])["url"]
+    return node.attributes["url"] if node.op == storage_ops.save.name else None

@@ -2,6 +2,7 @@
 
 import functools
 import json
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,10 @@ from ringleader.core.dtypes import Array, DType, Shape
 from ringleader.core.errors import AbortedError
 from ringleader.core.ops import Spec, define, rules
 from ringleader.storage.arrays import array_files
+from ringleader.storage.arrays.slabs import Streamed
 from ringleader.storage.checkpoints import parts
 from ringleader.storage.checkpoints.manifest import Manifest
+from ringleader.storage.files import Files
 from ringleader.storage.urls import Url
 
 _JSON = [Spec(np.dtype(np.uint8), (None,))]
@@ -67,10 +70,15 @@ def _load(
         return [array_files.read(reader, key, shard, spec, mmap=mmap, advance=advance)]
 
 
+def write(files: Files, url: Url, keys: Any, arrays: Sequence[Array | Streamed]) -> None:
+    """Write a file of arrays."""
+    data = array_files.parts(url, keys, arrays)
+    with files.progress_bar("saving", url, sum(array.nbytes for array in arrays)) as advance:
+        files.write(url, data, advance)
+
+
 def _save(context: Any, *arrays: Array, url: str, keys: tuple[str, ...] | None) -> list[Array]:
-    data = array_files.parts(target := Url.parse(url), keys, arrays)
-    with context.files.progress_bar("saving", target, sum(map(len, data))) as advance:
-        context.files.write(target, data, advance)
+    write(context.files, Url.parse(url), keys, arrays)
     return []
 
 

@@ -11,6 +11,7 @@ from ringleader.core.ops import Spec
 from ringleader.core.text import quoted
 from ringleader.storage import progress
 from ringleader.storage.arrays import formats, npz, stored_array
+from ringleader.storage.arrays.slabs import Streamed
 from ringleader.storage.arrays.stored_array import StoredArray
 from ringleader.storage.filesystems.backend import Reader
 from ringleader.storage.urls import Url
@@ -34,7 +35,9 @@ def format_named(url: Url) -> str:
     return extension.lower()
 
 
-def parts(url: Url, keys: Sequence[str] | None, arrays: Sequence[Array]) -> list[Any]:
+def parts(
+    url: Url, keys: Sequence[str] | None, arrays: Sequence[Array | Streamed]
+) -> formats.Parts:
     """Return a file's bytes as buffers, without copying the arrays."""
     if (name := format_named(url)) == "npy":
         return formats.npy_parts(*arrays)

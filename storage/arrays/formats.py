@@ -5,12 +5,13 @@ because the library can neither read part of a remote file nor write one as a st
 """
 
 import io
+import itertools
 import json
 import math
 import re
 import struct
-from collections.abc import Mapping
-from typing import Any, TypeVar
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeAlias, TypeVar
 
 from numpy.lib import format as npy
 
@@ -23,10 +24,13 @@ from ringleader.core.errors import (
     NotFoundError,
 )
 from ringleader.core.text import listing, printable, quoted
+from ringleader.storage.arrays.slabs import Streamed, data_of
 from ringleader.storage.arrays.stored_array import StoredArray
 from ringleader.storage.filesystems.backend import Reader
 
 T = TypeVar("T")
+# A file's bytes, which are made as they are written.
+Parts: TypeAlias = Iterator[bytes | memoryview]
 
 SAFETENSORS_CODES = {
     "bool": "BOOL",
@@ -131,21 +135,23 @@ def _find_in_safetensors(reader: Reader, start: bytes, key: str | None) -> Store
     raise damaged
 
 
-def npy_parts(array: Array) -> list[bytes | memoryview]:
+def npy_parts(array: Array | Streamed) -> Parts:
     """Return a .npy file's header and data."""
     if dtypes.is_bfloat16(array.dtype):
         raise InvalidTypeError(".npy has no bfloat16: use a .safetensors file")
-    header, array = io.BytesIO(), dtypes.packed(array)
-    npy.write_array_header_1_0(header, npy.header_data_from_array_1_0(array))
-    return [header.getvalue(), dtypes.bytes_of(array)]
+    header, descr = io.BytesIO(), npy.dtype_to_descr(dtypes.as_dtype(array.dtype))
+    npy.write_array_header_1_0(
+        header, {"descr": descr, "fortran_order": False, "shape": array.shape}
+    )
+    return itertools.chain([header.getvalue()], data_of(array))
 
 
-def safetensors_header(arrays: Mapping[str, Array]) -> tuple[bytes, dict[str, int]]:
+def safetensors_header(arrays: Mapping[str, Array | Streamed]) -> tuple[bytes, dict[str, int]]:
     """Return a file's header, and each array's offset in the file, in the order to write them."""
     entries: dict[str, Any] = {}
     end = 0
     # The widest go first, so that all are aligned.
-    for key, array in sorted(arrays.items(), key=lambda item: -item[1].itemsize):
+    for key, array in sorted(arrays.items(), key=lambda item: -item[1].dtype.itemsize):
         if (name := dtypes.name_of(array.dtype)) not in SAFETENSORS_CODES:
             raise InvalidTypeError(f"safetensors has no {array.dtype}: use a .npy file")
         if key == METADATA:
@@ -161,7 +167,7 @@ def safetensors_header(arrays: Mapping[str, Array]) -> tuple[bytes, dict[str, in
     return header, {key: len(header) + entry["data_offsets"][0] for key, entry in entries.items()}
 
 
-def safetensors_parts(arrays: Mapping[str, Array]) -> list[bytes | memoryview]:
+def safetensors_parts(arrays: Mapping[str, Array | Streamed]) -> Parts:
     """Return a safetensors file's header and data."""
     header, offsets = safetensors_header(arrays)
-    return [header, *(dtypes.bytes_of(dtypes.packed(arrays[key])) for key in offsets)]
+    return itertools.chain([header], *(data_of(arrays[key]) for key in offsets))

@@ -15,6 +15,7 @@ from ringleader.core.errors import DataLossError, InvalidArgumentError, Ringlead
 from ringleader.core.text import printable, quoted
 from ringleader.storage import progress
 from ringleader.storage.arrays import formats
+from ringleader.storage.arrays.slabs import Streamed
 from ringleader.storage.filesystems.backend import Reader
 
 _MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
@@ -33,17 +34,24 @@ def is_archive(start: bytes) -> bool:
     return start.startswith(_MAGIC) and start[8:9] != b"{"
 
 
-def parts(arrays: Mapping[str, Array]) -> list[bytes | memoryview]:
+def parts(arrays: Mapping[str, Array | Streamed]) -> formats.Parts:
     """Return the buffers of an archive like `numpy.savez`'s. The arrays are not copied."""
+    for key in arrays:
+        if "\0" in key or len(key.encode()) > _MAX_KEY_BYTES:
+            raise InvalidArgumentError(f"{quoted(key)} cannot be a name in a .npz file")
+    return _archived({f"{key}.npy": formats.npy_parts(array) for key, array in arrays.items()})
+
+
+def _archived(files: Mapping[str, formats.Parts]) -> formats.Parts:
     buffers = _Buffers()
     with zipfile.ZipFile(cast(IO[bytes], buffers), "w") as archive:
-        for key, array in arrays.items():
-            if "\0" in key or len(key.encode()) > _MAX_KEY_BYTES:
-                raise InvalidArgumentError(f"{quoted(key)} cannot be a name in a .npz file")
-            with archive.open(zipfile.ZipInfo(f"{key}.npy"), "w", force_zip64=True) as file:
-                for part in formats.npy_parts(array):
+        for name, data in files.items():
+            with archive.open(zipfile.ZipInfo(name), "w", force_zip64=True) as file:
+                for part in data:
                     file.write(part)
-    return buffers
+                    yield from buffers
+                    buffers.clear()
+    yield from buffers
 
 
 class _Buffers(list[bytes | memoryview]):

@@ -1,6 +1,7 @@
 """Where an array lies in a file, and how to read some of its rows."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from ringleader.core.errors import DataLossError, InvalidArgumentError, InvalidT
 from ringleader.core.ops import Spec, rules
 from ringleader.core.text import quoted
 from ringleader.storage import parallel
+from ringleader.storage.arrays.slabs import Box
 from ringleader.storage.filesystems.backend import Reader
 from ringleader.storage.filesystems.local import LocalReader
 
@@ -60,12 +62,26 @@ def check_shard(shard: Any) -> tuple[int, int] | None:
     return int(shard[0]), int(shard[1])
 
 
-def rows_of(shape: Shape, shard: tuple[int, int]) -> range:
+def rows_of(shape: Shape, shard: Sequence[int]) -> range:
     """Return the rows that `numpy.array_split` would give to a shard."""
+    return box_of(shape, shard)[0]
+
+
+def box_of(shape: Shape, shard: Sequence[int], axis: int = 0) -> Box:
+    """Return a shard's indices. `(i, n, j, m)` cuts shard `(i, n)` again, along `axis`."""
     if not shape:
         raise InvalidArgumentError("a scalar has no rows to shard")
-    index, (each, extra) = shard[0], divmod(shape[0], shard[1])
-    return range(index * each + min(index, extra), (index + 1) * each + min(index + 1, extra))
+    box = [*map(range, shape)]
+    for along, index, count in zip((0, axis), shard[::2], shard[1::2], strict=False):
+        each, extra = divmod(len(box[along]), count)
+        start, stop = (i * each + min(i, extra) for i in (index, index + 1))
+        box[along] = box[along][start:stop]
+    return tuple(box)
+
+
+def subdivided(shard: tuple[int, int] | None, index: int, count: int) -> tuple[int, ...]:
+    """Name one of `count` parts of a shard, or with None of the whole."""
+    return (*(shard or (0, 1)), index, count)
 
 
 def read(reader: Reader, stored: StoredArray, shard: Any) -> Array:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import operator
 import re
 import zlib
 from collections.abc import Mapping, Sequence
@@ -16,7 +17,7 @@ from ringleader.storage.checkpoints.writers import Writer
 from ringleader.storage.files import Files
 from ringleader.storage.urls import Url
 
-FORMAT, VERSION = "ringleader-checkpoint", 2
+FORMAT, VERSION = "ringleader-checkpoint", 3
 CHUNK_BYTES = 4 << 20
 NAME = "manifest.json"
 MAX_BYTES = 256 << 20
@@ -42,10 +43,17 @@ class Piece(NamedTuple):
 
 
 class SavedTensor(NamedTuple):
-    """One tensor."""
+    """One tensor. Unless `axis` is 0, each piece is a shard along it, which needs version 3."""
 
     spec: Spec
     pieces: Sequence[Piece]
+    axis: int = 0
+
+    def lengths(self) -> list[int]:
+        """Return each shard's length along the axis."""
+        return [
+            piece.size * self.spec.shape[self.axis] // self.spec.nbytes for piece in self.pieces
+        ]
 
 
 class Manifest(NamedTuple):
@@ -65,14 +73,16 @@ class Manifest(NamedTuple):
     def digest(self) -> bytes:
         """Return a hash of the step's number and values, whoever wrote them and when."""
         tensors = [
-            (name, dtypes.name_of(spec.dtype), spec.shape, [piece.crc32 for piece in pieces])
-            for name, (spec, pieces) in sorted(self.tensors.items())
+            (name, dtypes.name_of(spec.dtype), spec.shape, [piece.crc32 for piece in pieces], axis)
+            for name, (spec, pieces, axis) in sorted(self.tensors.items())
         ]
         return hashlib.sha256(json.dumps([self.step, self.structures, tensors]).encode()).digest()
 
     def encode(self) -> bytes:
         """Return the file."""
-        body = {"format": FORMAT, "version": VERSION, **self._asdict()}
+        # The earliest version that will do, so that more releases can read it.
+        version = VERSION if any(entry.axis for entry in self.tensors.values()) else 2
+        body = {"format": FORMAT, "version": version, **self._asdict()}
         body["writer"] = self.writer and self.writer._asdict()
         body["parts"] = {name: part._asdict() for name, part in self.parts.items()}
         body["tensors"] = {
@@ -80,8 +90,9 @@ class Manifest(NamedTuple):
                 "dtype": dtypes.name_of(spec.dtype),
                 "shape": spec.shape,
                 "pieces": [piece._asdict() for piece in pieces],
+                **({"axis": axis} if axis else {}),
             }
-            for name, (spec, pieces) in self.tensors.items()
+            for name, (spec, pieces, axis) in self.tensors.items()
         }
         return json.dumps(body | {"crc32": _checksum(body)}, separators=(",", ":")).encode()
 
@@ -136,4 +147,9 @@ def _entry(entry: Any, parts: Mapping[str, PartFile]) -> SavedTensor:
             raise ValueError
     if sum(piece.size for piece in pieces) != spec.nbytes:
         raise ValueError
-    return SavedTensor(spec, pieces)
+    saved = SavedTensor(spec, pieces, operator.index(entry.get("axis", 0)))
+    if saved.axis and not (
+        saved.axis > 0 and spec.nbytes and sum(saved.lengths()) == spec.shape[saved.axis]
+    ):
+        raise ValueError
+    return saved

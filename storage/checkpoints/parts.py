@@ -1,10 +1,11 @@
 """Writes one process's share of a checkpoint, and reads tensors from all the shares."""
 
 import contextlib
+import functools
 import math
 import threading
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from ringleader.core.dtypes import Array
 from ringleader.core.errors import DataLossError, NotFoundError, PermissionDeniedError
 from ringleader.core.ops import Spec
 from ringleader.storage import parallel, progress
-from ringleader.storage.arrays import formats, stored_array
+from ringleader.storage.arrays import formats, slabs, stored_array
 from ringleader.storage.checkpoints.manifest import (
     CHUNK_BYTES,
     Manifest,
@@ -68,28 +69,34 @@ def _checksums(data: memoryview) -> list[int]:
     return [zlib.crc32(data[at : at + CHUNK_BYTES]) for at in range(0, len(data), CHUNK_BYTES)]
 
 
+def _box_of(entry: SavedTensor, shard: Any) -> slabs.Box:
+    """Every shard has the whole of a scalar."""
+    shape = entry.spec.shape
+    return stored_array.box_of(shape, shard or (), entry.axis) if shape else ()
+
+
 def spec_of(entry: SavedTensor, shard: Any) -> Spec:
-    """Return what `read` gives for a tensor. Every shard has the whole of a scalar."""
-    dtype, shape = entry.spec
-    return stored_array.StoredArray(dtype, shape, 0).spec(shard if shape else None)
+    """Return what `read` gives for a tensor."""
+    return Spec(entry.spec.dtype, slabs.shape_of(_box_of(entry, shard)))
 
 
 def read(files: Files, folder: Url, manifest: Manifest, shard: Any) -> list[Array]:
-    """Return each of the manifest's tensors, or a shard of each, once its checksums match."""
+    """Return each of the manifest's tensors, or a shard of each, once its checksums match.
+
+    A shard that is `subdivided` is cut along the axis on which each tensor was saved.
+    """
     entries = list(manifest.tensors.values())
     arrays = [np.empty(spec.shape, spec.dtype) for spec in (spec_of(e, shard) for e in entries)]
-    chunks: dict[str, list[_Chunk]] = {piece.file: [] for e in entries for piece in e.pieces}
+    reads: dict[str, list[_Read]] = {piece.file: [] for e in entries for piece in e.pieces}
     for entry, array in zip(entries, arrays, strict=True):
-        shape = entry.spec.shape
-        first = stored_array.rows_of(shape, shard).start if shard and shape else 0
-        start = first * math.prod(shape[1:]) * array.itemsize
-        for chunk in _chunks(entry, start, dtypes.bytes_of(array)):
-            chunks[chunk[0].file].append(chunk)
+        plan = _slab_reads if entry.axis else _row_reads
+        for file, step in plan(entry, _box_of(entry, shard), array):
+            reads[file].append(step)
 
     with files.progress_bar("restoring", folder, sum(array.nbytes for array in arrays)) as advance:
-        for file, own in chunks.items():
+        for file, own in reads.items():
             with _opened(files, folder.child(file), manifest.parts[file]) as reader:
-                parallel.each(lambda chunk, reader=reader: advance(_fill(reader, *chunk)), own)  # type: ignore[misc]
+                parallel.each(lambda step, reader=reader: advance(step(reader)), own)  # type: ignore[misc]
     return arrays
 
 
@@ -105,13 +112,45 @@ def check(files: Files, folder: Url, manifest: Manifest, *, thoroughly: bool) ->
                         _fill(reader, piece, number, 0, memoryview(bytearray()))
 
 
-# A piece, the number of one of its chunks, how much of that to skip, and where the rest goes.
-_Chunk = tuple[Piece, int, int, memoryview]
+# Fills part of an array from a file, and returns how many bytes that is.
+_Read = Callable[[Reader], int]
 
 
-def _chunks(entry: SavedTensor, start: int, space: memoryview) -> Iterator[_Chunk]:
+def _row_reads(entry: SavedTensor, box: slabs.Box, out: Array) -> Iterator[tuple[str, _Read]]:
+    """Read rows in place, since they are one run of the pieces' bytes."""
+    start = box[0].start * math.prod(out.shape[1:]) * out.itemsize if box else 0
+    for piece, number, skipped, space in _chunks(entry.pieces, start, dtypes.bytes_of(out)):
+        yield (
+            piece.file,
+            functools.partial(_fill, piece=piece, number=number, skipped=skipped, space=space),
+        )
+
+
+def _slab_reads(entry: SavedTensor, box: slabs.Box, out: Array) -> Iterator[tuple[str, _Read]]:
+    """Read each slab of a piece that overlaps the box, and keep that part of it."""
+
+    def read_slab(piece: Piece, start: int, held: slabs.Box, reader: Reader) -> int:
+        slab = np.empty(slabs.shape_of(held), out.dtype)
+        for chunk in _chunks([piece], start, dtypes.bytes_of(slab)):
+            _fill(reader, *chunk)
+        out[slabs.within(box, held)] = wanted = slab[slabs.within(held, box)]
+        return wanted.nbytes
+
+    shards = slabs.shard_boxes(entry.spec.shape, entry.axis, entry.lengths())
+    for piece, shard in zip(entry.pieces, shards, strict=True):
+        start = 0
+        for held in slabs.cut(out.itemsize, shard):
+            if slabs.overlap(held, box):
+                yield piece.file, functools.partial(read_slab, piece, start, held)
+            start += math.prod(slabs.shape_of(held)) * out.itemsize
+
+
+def _chunks(
+    pieces: Sequence[Piece], start: int, space: memoryview
+) -> Iterator[tuple[Piece, int, int, memoryview]]:
+    """Yield a piece, the number of a chunk, how much of that to skip, and where the rest goes."""
     at = 0
-    for piece in entry.pieces:
+    for piece in pieces:
         for number in range(len(piece.crc32)):
             size = min(CHUNK_BYTES, piece.size - number * CHUNK_BYTES)
             first, last = max(at, start), min(at + size, start + len(space))

@@ -48,6 +48,16 @@ def cluster(store):
         yield shared
 
 
+def test_a_sharded_array_goes_to_a_bucket_and_back(store, ctx):
+    url, sharded = f"{store[0]}/ours/sharded", rl.ShardedDevice(ctx.tasks)
+    x, checkpoint = sharded.reshard(DATA, 1), rl.Checkpoint(url)
+    rl.save(f"{url}.npz", x)
+    checkpoint.save(1, [x])
+    with sharded:
+        for found in (rl.load(f"{url}.npz"), *checkpoint.restore()[1]):
+            assert found.device == sharded.name and np.array_equal(found.numpy(), DATA)
+
+
 def test_workers_read_their_shards_once(store, ctx):
     url, _, proxy = store
     rl.save(f"{url}/ours/a [1].npy", DATA, device=ctx.tasks[0])

@@ -55,6 +55,7 @@ class ShardedDevice(CustomDevice):
             super().__init__()
         self._placement = Placement(self._device, components)
         self._device.client.holdings.add(self._device, [device.task for device in components])
+        self._device.host = components[0]
         _existing[key] = self
 
     @property

@@ -6,6 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ringleader.client.devices.sharded.device import ShardedDevice
+from ringleader.client.devices.sharded.value import ShardedValue
+from ringleader.client.dispatch.device import Device
 from ringleader.client.dispatch.dispatcher import dispatch
 from ringleader.client.dispatch.scopes import scope
 from ringleader.client.dispatch.values import RemoteValue
@@ -22,10 +25,10 @@ from ringleader.core.errors import (
     RingleaderError,
     translate,
 )
-from ringleader.core.ops import Spec
+from ringleader.core.ops import Spec, rules
 from ringleader.core.text import listing, quoted
 from ringleader.runtime.ops import storage_ops
-from ringleader.storage.arrays import formats
+from ringleader.storage.arrays import formats, stored_array
 from ringleader.storage.checkpoints import parts
 from ringleader.storage.checkpoints.manifest import Manifest, PartFile, Piece, SavedTensor
 from ringleader.storage.files import own_files
@@ -47,8 +50,10 @@ class Values:
 
         prefix = f"rank-{rank}/" if self._by_rank else ""
         self._structure, leaves = state.flatten(values, prefix=prefix, is_leaf=is_leaf)
-        self._shards = {name: _shards(name, leaf) for name, leaf in leaves.items()}
-        self._specs = {name: _joined(name, own) for name, own in self._shards.items()}
+        self._axes, self._shards, self._specs = {}, {}, {}
+        for name, leaf in leaves.items():
+            self._axes[name], self._shards[name] = axis, own = _shards(name, leaf)
+            self._specs[name] = _joined(name, own, axis)
         self._shares = _by_holder(self._shards)
         self.file_count = len(self._shares)
 
@@ -85,7 +90,11 @@ class Values:
             for (_, name, index, _), piece in zip(own, results[holder][1], strict=True)
         }
         tensors = {
-            name: SavedTensor(self._specs[name], [pieces[name, i] for i in range(len(own))])
+            name: SavedTensor(
+                self._specs[name],
+                [pieces[name, i] for i in range(len(own))],
+                self._axes[name] if self._specs[name].nbytes else 0,
+            )
             for name, own in self._shards.items()
         }
         written = {files[holder]: PartFile(*results[holder][0]) for holder in shares}
@@ -112,57 +121,80 @@ def read(
 def _read_arrays(folder: Url, manifest: Manifest, shard: Any) -> Sequence[Any]:
     if scope.device is None or not manifest.tensors:
         return parts.read(own_files(), folder, manifest, shard)
-    specs = tuple(parts.spec_of(entry, shard) for entry in manifest.tensors.values())
-    total = sum(spec.nbytes for spec in specs)
+    total = sum(parts.spec_of(entry, shard).nbytes for entry in manifest.tensors.values())
     # The local device's kernel shows a bar of its own.
     bar = None if scope.device.is_local else own_files().progress_bar("restoring", folder, total)
+    plan = np.frombuffer(manifest.encode(), np.uint8)
+
+    def read_on(device: Device, shard: Any) -> list[Tensor]:
+        specs = tuple(parts.spec_of(entry, shard) for entry in manifest.tensors.values())
+        options = {"url": folder.whole, "shard": shard, "specs": specs}
+        return apply_all(storage_ops.restore, plan, device=device, **options)
+
     with load_save.running_now(scope.device), bar or contextlib.nullcontext():
-        plan = np.frombuffer(manifest.encode(), np.uint8)
-        return apply_all(storage_ops.restore, plan, url=folder.whole, shard=shard, specs=specs)
+        if not isinstance(custom := scope.device.custom, ShardedDevice):
+            return read_on(scope.device, shard)
+        sharded, count = custom._placement, len(custom.components)
+        with defer_waits():
+            rows = [
+                read_on(device, stored_array.subdivided(shard, index, count))
+                for index, device in enumerate(sharded.components)
+            ]
+    return [
+        Tensor(
+            ShardedValue(sharded, [x._value for x in own], entry.axis if entry.spec.shape else None)
+        )
+        for entry, *own in zip(manifest.tensors.values(), *rows, strict=True)
+    ]
 
 
 def _is_sharded(value: Any) -> bool:
     """A list of one remote tensor counts, so that a program also works with one worker."""
-    if not isinstance(value, list) or not all(isinstance(x, Tensor) for x in value):
+    if not isinstance(value, list):
+        return False
+    if not all(isinstance(x, Tensor) and not x._described.is_sharded for x in value):
         return False
     if len(value) == 1:
         return bool(value[0].ndim) and not value[0].device.is_local
     return len({x.device for x in value}) == len(value) > 1
 
 
-def _shards(name: str, value: Any) -> list[Any]:
-    """Return a value's shards, each an array here or a tensor on a worker."""
+def _shards(name: str, value: Any) -> tuple[int, list[Any]]:
+    """Return an axis, and a value's shards along it, each an array here or a tensor on a worker."""
     if isinstance(value, list):
         if not all(x.ndim for x in value):
             raise InvalidArgumentError(f"the shards of {quoted(name)} must each have rows{_APART}")
-        return [shard for x in value for shard in _shards(name, x)]
+        return 0, [shard for x in value for shard in _shards(name, x)[1]]
     if not isinstance(value, Tensor):
         value = value.detach() if torch_tensors.is_tensor(value) else value
         try:
             # The caller waits, so an array needs no snapshot.
-            return [dtypes.packed(convert(value))]
+            return 0, [dtypes.packed(convert(value))]
         except (TypeError, ValueError) as error:
             raise translate(error).reworded(f"cannot save {quoted(name)}: {error}") from None
     held = value._fetched()
-    if len(held.leaves()) > 1:
+    if isinstance(held, ShardedValue):
+        own = held.parts[:1] if held.axis is None else held.parts
+    elif len(held.leaves()) > 1:
         raise InvalidArgumentError(
             f"{quoted(name)} is a parallel tensor: save parallel.unpack(t)[0] if its components "
             "are copies, or parallel.unpack(t) if they are shards"
         )
-    if held.device.custom:
-        held = Tensor(held).to_device(held.device.host)._value
-    held.settle()
-    return [held if isinstance(held, RemoteValue) else held.read()]
+    else:
+        own = [Tensor(held).to_device(held.device.host)._value if held.device.custom else held]
+    for shard in own:
+        shard.settle()
+    return held.axis or 0, [x if isinstance(x, RemoteValue) else x.read() for x in own]
 
 
-def _joined(name: str, shards: Sequence[Any]) -> Spec:
+def _joined(name: str, shards: Sequence[Any], axis: int) -> Spec:
     specs = [x.spec if isinstance(x, RemoteValue) else Spec(x.dtype, x.shape) for x in shards]
-    if len({(dtype, shape[1:]) for dtype, shape in specs}) > 1:
+    if len({(dtype, shape[:axis], shape[axis + 1 :]) for dtype, shape in specs}) > 1:
         raise InvalidArgumentError(
             f"the shards of {quoted(name)} do not fit together: {listing(specs)}{_APART}"
         )
     dtype, shape = specs[0]
-    return Spec(dtype, shape and (sum(spec.shape[0] for spec in specs), *shape[1:]))
+    return Spec(dtype, shape and rules.replaced(shape, axis, sum(x.shape[axis] for x in specs)))
 
 
 def _by_holder(shards: Mapping[str, list[Any]]) -> dict[Any, list[tuple[str, str, int, Any]]]:

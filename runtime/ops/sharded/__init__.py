@@ -6,4 +6,5 @@ from ringleader.runtime.ops.sharded import (  # noqa: F401
     random,
     redistribution,
     reductions,
+    storage,
 )

@@ -11,6 +11,7 @@ from ringleader.collective.engine.reduction import reduction_for
 from ringleader.collective.operations import kinds
 from ringleader.collective.operations.kinds import Kind
 from ringleader.core.dtypes import Array
+from ringleader.storage.files import Files, own_files
 
 Counts: TypeAlias = Sequence[int] | None
 # Makes a collective, given its kind, an array, a reduction, a root and counts of rows.
@@ -20,7 +21,8 @@ Collective: TypeAlias = Callable[[Kind, Array | None, str | None, int, Counts], 
 class Ranks:
     """One rank for each shard. The collectives are `Group`'s, and all ranks must make the same."""
 
-    def __init__(self, rank: int, size: int, collective: Collective) -> None:
+    def __init__(self, rank: int, size: int, collective: Collective, files: Files) -> None:
+        self.files = files
         self.rank, self.size, self._collective = rank, size, collective
 
     def all_reduce(self, x: Array, op: str = "sum") -> Array:
@@ -65,7 +67,7 @@ def run_in_threads(size: int, work: Callable[[Ranks], list[Array]]) -> list[list
             return total
 
         try:
-            return work(Ranks(rank, size, collective))
+            return work(Ranks(rank, size, collective, own_files()))
         except Exception as error:
             errors.append(error)
             barrier.abort()

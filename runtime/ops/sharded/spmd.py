@@ -8,7 +8,6 @@ which the sharding rule states, and the kernel's keywords.
 import contextlib
 import itertools
 import math
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -58,7 +57,7 @@ def spmd(kernel: Callable[..., Any]) -> OpDef:
 
         def run_rank(communicator: Communicator, index: int, timeout: float) -> list[Array]:
             try:
-                with _ranks_of(communicator, timeout, context.cores) as ranks:
+                with _ranks_of(communicator, timeout, context) as ranks:
                     return run(ranks, inputs[index::own], options)
             except Exception as error:
                 # The other ranks may be waiting in the kernel's next collective.
@@ -105,9 +104,10 @@ def _in_turn(outputs: Sequence[list[Array]]) -> list[Array]:
 
 @contextlib.contextmanager
 def _ranks_of(
-    communicator: Communicator, timeout: float, cores: threading.Semaphore | None
+    communicator: Communicator, timeout: float, context: KernelContext
 ) -> Iterator[Ranks]:
     """Hold one of the worker's cores, except while waiting for a rank that may need it."""
+    cores = context.cores
 
     def collective(kind: Kind, x: Array | None, op: str | None, root: int, counts: Counts) -> Array:
         if cores:
@@ -120,4 +120,4 @@ def _ranks_of(
                 cores.acquire()
 
     with cores or contextlib.nullcontext():
-        yield Ranks(communicator.rank, communicator.size, collective)
+        yield Ranks(communicator.rank, communicator.size, collective, context.files)

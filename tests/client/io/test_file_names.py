@@ -64,6 +64,18 @@ def test_a_saved_file_is_read_from_where_it_is(ctx, name, writer):
         assert loaded.numpy().tolist() == [2, 3] and loaded.device.startswith(device)
 
 
+def test_shards_on_workers_that_share_no_disk(ctx, roots):
+    sharded, data = rl.ShardedDevice(ctx.tasks), np.arange(8).reshape(4, 2)
+    rl.save("a.npy", sharded.reshard(data, 1), device=sharded)
+    assert np.array_equal(np.load(roots[0] / "a.npy"), data) and not os.listdir(roots[1])
+    assert np.array_equal(rl.load("a.npy", device=sharded).numpy(), data)
+    np.save(roots[0] / "b.npy", data), np.save(roots[1] / "b.npy", data)
+    assert np.array_equal(rl.load("b.npy", device=sharded).numpy(), data)
+    np.save(roots[1] / "b.npy", -data)
+    with two_files("b.npy"):
+        rl.load("b.npy", device=sharded)
+
+
 def test_another_file_of_a_saved_name_is_not_loaded(cluster, roots):
     np.save("a.npy", 1), np.save(roots[1] / "a.npy", 2)
     with rl.connect(cluster) as ctx:

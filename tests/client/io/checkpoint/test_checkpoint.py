@@ -103,9 +103,10 @@ def test_any_damage_is_named_and_never_read(tmp_path):
 
 def test_a_later_format_is_refused(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(manifest, "VERSION", 3)
-        rl.Checkpoint(tmp_path).save(1, {})
-    with pytest.raises(RuntimeError, match="format version 3, and this release reads up to 2"):
+        patch.setattr(manifest, "VERSION", 4)
+        columns = rl.ShardedDevice(["/job:localhost"]).reshard(np.eye(2), 1)
+        rl.Checkpoint(tmp_path).save(1, {"x": columns})
+    with pytest.raises(RuntimeError, match="format version 4, and this release reads up to 3"):
         rl.Checkpoint(tmp_path).restore()
 
 
