@@ -1,10 +1,16 @@
 """The kernels that a sharded array's devices run together. Importing this defines their ops."""
 
 from ringleader.runtime.ops.sharded import (  # noqa: F401
+    calculus,
     decompositions,
+    joining,
+    picking,
     products,
     random,
     redistribution,
     reductions,
+    repetition,
+    reshaping,
+    slicing,
     storage,
 )
