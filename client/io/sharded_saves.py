@@ -29,11 +29,16 @@ def save(values: Sequence[Value], host: Device, *, url: str, keys: Any) -> None:
         arrays = [_streamed(x) if isinstance(x, ShardedValue) else x.read() for x in values]
         storage_ops.write(own_files(), Url.parse(url), keys, arrays)
     else:
-        # A graph's local op gets whole arrays.
-        total = sum(x.spec.nbytes for x in values if x.is_sharded)
-        redistribution.check_gatherable("a traced save by the client", total)
-        wholes = [move(x, host) if x.is_sharded else x for x in values]
+        wholes = [_gathered(x, host) if isinstance(x, ShardedValue) else x for x in values]
         dispatch(storage_ops.save, wholes, {"url": url, "keys": keys}, host)
+
+
+def _gathered(x: ShardedValue, host: Device) -> Value:
+    """A graph's op in the client gets whole arrays. Only the workers may know how large one is."""
+    redistribution.check_gatherable(op := "a traced save by the client", x.spec.nbytes)
+    if not x.spec.known:
+        (x,) = shards.on_all(redistribution.gather, [x], [(x.spec, REPLICATED)], axis=x.axis, op=op)
+    return move(x, host)
 
 
 def _save_on_worker(values: Sequence[Value], host: Device, **keywords: Any) -> None:

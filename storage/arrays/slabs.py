@@ -14,7 +14,7 @@ from ringleader.core.ops import Spec
 
 Box: TypeAlias = tuple[range, ...]
 
-SLAB_BYTES = 8 << 20
+SLAB_BYTES = 4 << 20
 
 
 class Streamed(NamedTuple):

@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ringleader.client.devices.sharded.value import REPLICATED, Placement, ShardedValue, Sharding
+from ringleader.client.dispatch.device import Device
 from ringleader.client.dispatch.dispatcher import dispatch, move
+from ringleader.client.dispatch.scopes import scope
 from ringleader.client.dispatch.values import LocalValue, Value
 from ringleader.core import dtypes
 from ringleader.core.ops import OpDef, Spec, indexing, rules
@@ -86,8 +88,10 @@ def redistributed(x: ShardedValue, sharding: Sharding) -> ShardedValue:
     if known and x.sharding == sharding:
         return x
     if known and x.axis is None and axis is not None:
-        pairs = zip(x.parts, redistribution.spans(lengths), strict=True)
-        return ShardedValue(x.placement, [_slice(part, axis, span) for part, span in pairs], axis)
+        cuts = zip(x.parts, redistribution.spans(lengths), x.placement.components, strict=True)
+        return ShardedValue(
+            x.placement, [_slice(part, axis, span, to) for part, span, to in cuts], axis
+        )
     moves = {"source": x.axis, "target": axis, "lengths": lengths if known else None}
     return on_all(redistribution.redistribute, [x], [(x.spec, sharding)], **moves)[0]
 
@@ -143,9 +147,11 @@ def aligned(
     return moved
 
 
-def _slice(whole: Value, axis: int, span: range) -> Value:
+def _slice(whole: Value, axis: int, span: range, to: Device) -> Value:
     """Slice where the array is, so that only the shard travels."""
     if whole.array is not None:
-        return LocalValue.of(dtypes.packed(redistribution.along(whole.array, axis, span).copy()))
+        view = redistribution.along(whole.array, axis, span)
+        # A view that outlasted its upload would keep the whole array alive.
+        return LocalValue.of(dtypes.packed(view.copy() if to.is_local or scope.trace else view))
     key = (*[indexing.ALL] * axis, (span.start, span.stop, None))
     return dispatch(indexing.getitem, [whole], {"key": key})[0]

@@ -9,9 +9,9 @@ import ringleader as rl
 import ringleader.array as xp
 from ringleader.errors import (
     InvalidArgumentError,
-    InvalidTypeError,
     PermissionDeniedError,
     ResourceExhaustedError,
+    UnimplementedError,
 )
 from ringleader.storage.arrays import slabs
 from tests.harness.sharding import assert_same, splits
@@ -26,7 +26,10 @@ def root(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def cluster(root):
-    with rl.LocalCluster(3, data_root=root, memory_limit=16 << 20) as shared:
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RINGLEADER_MEMORY_LIMIT", "16M")
+        shared = rl.LocalCluster(3, data_root=root)
+    with shared:
         yield shared
 
 
@@ -93,7 +96,7 @@ def test_a_failed_save_leaves_the_old_file_and_a_working_device(sharded, root, t
     rl.save(root / "kept" / "x.npy", x)
     with pytest.raises(PermissionDeniedError, match="data roots"):
         rl.save(tmp_path / "x.npy", x, device=sharded)
-    with pytest.raises(InvalidTypeError, match="safetensors has no"):
+    with pytest.raises(TypeError, match="safetensors has no"):
         rl.save(root / "kept" / "x.safetensors", x * 1j)
     np.save(tmp_path / "outside.npy", DATA)
     with pytest.raises(PermissionDeniedError, match="data roots"):
@@ -114,3 +117,12 @@ def test_in_a_traced_function(sharded, root):
         assert_same(sharded, rl.load("out.npy", device=sharded), 2 * array)
     with pytest.raises(InvalidArgumentError, match="cannot also use it"):
         rl.function(lambda: [double(), rl.load("out.npy", device=sharded)])()
+
+
+def test_a_traced_save_by_the_client_gathers_only_what_is_small(sharded, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    x = xp.asarray(DATA, device=sharded)
+    rl.function(lambda x: rl.save("some.npy", x[x > 9]))(x)
+    assert np.array_equal(rl.load("some.npy").numpy(), DATA[DATA > 9])
+    with pytest.raises(UnimplementedError, match="traced save"):
+        rl.function(lambda: rl.save("big.npy", xp.ones(10**7, device=sharded)))()
