@@ -79,6 +79,5 @@ def _streamed(x: ShardedValue) -> slabs.Streamed:
             slab[key] = piece.read()
         return slab
 
-    return slabs.Streamed(
-        x.dtype, x.shape, map(fetched, slabs.cut(x.dtype.itemsize, slabs.whole(x.shape)))
-    )
+    in_order = slabs.cut(x.dtype.itemsize, slabs.whole(x.shape))
+    return slabs.Streamed(x.dtype, x.shape, map(fetched, in_order))

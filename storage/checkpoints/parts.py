@@ -119,11 +119,8 @@ _Read = Callable[[Reader], int]
 def _row_reads(entry: SavedTensor, box: slabs.Box, out: Array) -> Iterator[tuple[str, _Read]]:
     """Read rows in place, since they are one run of the pieces' bytes."""
     start = box[0].start * math.prod(out.shape[1:]) * out.itemsize if box else 0
-    for piece, number, skipped, space in _chunks(entry.pieces, start, dtypes.bytes_of(out)):
-        yield (
-            piece.file,
-            functools.partial(_fill, piece=piece, number=number, skipped=skipped, space=space),
-        )
+    for chunk in _chunks(entry.pieces, start, dtypes.bytes_of(out)):
+        yield chunk[0].file, lambda reader, chunk=chunk: _fill(reader, *chunk)  # type: ignore[misc]
 
 
 def _slab_reads(entry: SavedTensor, box: slabs.Box, out: Array) -> Iterator[tuple[str, _Read]]:

@@ -141,15 +141,11 @@ class ShardedDevice(CustomDevice):
 
     def _upload(self, source: Any, dtype: DType | None) -> Value | None:
         """Send a large array one shard at a time. The caller waits, so it needs no snapshot."""
-        large = type(source) in (np.ndarray, np.memmap) and source.nbytes > _MAX_SNAPSHOT_BYTES
-        # The width of strings could differ between shards.
-        if (
-            not large
-            or scope.trace
-            or not source.ndim
-            or source.dtype.kind in "OT"
-            or (dtype is not None and is_string(dtype))
-        ):
+        if type(source) not in (np.ndarray, np.memmap) or source.nbytes <= _MAX_SNAPSHOT_BYTES:
+            return None
+        # Converting to strings could give each shard another width.
+        converts = source.dtype.kind in "OT" or (dtype is not None and is_string(dtype))
+        if converts or not source.ndim or scope.trace:
             return None
         parts, components = [], self._placement.components
         for rows, device in zip(np.array_split(source, len(components)), components, strict=True):

@@ -89,9 +89,8 @@ def redistributed(x: ShardedValue, sharding: Sharding) -> ShardedValue:
         return x
     if known and x.axis is None and axis is not None:
         cuts = zip(x.parts, redistribution.spans(lengths), x.placement.components, strict=True)
-        return ShardedValue(
-            x.placement, [_slice(part, axis, span, to) for part, span, to in cuts], axis
-        )
+        parts = [_slice(part, axis, span, to) for part, span, to in cuts]
+        return ShardedValue(x.placement, parts, axis)
     moves = {"source": x.axis, "target": axis, "lengths": lengths if known else None}
     return on_all(redistribution.redistribute, [x], [(x.spec, sharding)], **moves)[0]
 

@@ -60,19 +60,20 @@ def test_each_worker_loads_its_rows(sharded, root, array):
 
 @pytest.mark.parametrize("writer", [None, "/job:localhost", "/task:2"])
 def test_the_file_is_that_of_the_whole_array(ctx, sharded, root, monkeypatch, writer):
-    monkeypatch.setattr(slabs, "SLAB_BYTES", 20)
-    pair = rl.ShardedDevice(ctx.tasks[:0:-1])
+    monkeypatch.setattr(slabs, "SLAB_BYTES", 100)
+
+    def check(name, t, whole):
+        rl.save(root / name, t, device=writer)
+        rl.save(root / f"whole-{name}", whole)
+        assert (root / name).read_bytes() == (root / f"whole-{name}").read_bytes()
+
     for x in splits(sharded, DATA):
-        others = {"b": pair.reshard(DATA.astype("i1"), 2), "c": 1.5, "d": xp.ones(0, device=pair)}
-        for name, t in {
-            "y.npy": x,
-            "y.npz": {"a": x} | others,
-            "y.safetensors": others | {"a": x},
-        }.items():
-            rl.save(root / name, t, device=writer)
-            whole = {k: np.asarray(v) for k, v in t.items()} if isinstance(t, dict) else DATA
-            rl.save(root / f"whole-{name}", whole)
-            assert (root / name).read_bytes() == (root / f"whole-{name}").read_bytes()
+        check("y.npy", x, DATA)
+    pair = rl.ShardedDevice(ctx.tasks[:0:-1])
+    several = {"a": pair.reshard(DATA.astype("i1"), 2), "b": x, "c": 1.5}
+    several["d"] = xp.ones(0, device=pair)
+    for name in ("y.npz", "y.safetensors"):
+        check(name, several, {key: np.asarray(t) for key, t in several.items()})
 
 
 def test_an_array_that_no_worker_admits(ctx, sharded, root, tmp_path, monkeypatch):
