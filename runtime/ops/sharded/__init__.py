@@ -13,4 +13,5 @@ from ringleader.runtime.ops.sharded import (  # noqa: F401
     reshaping,
     slicing,
     storage,
+    variables,
 )
