@@ -3,6 +3,7 @@
 from ringleader.runtime.ops.sharded import (  # noqa: F401
     calculus,
     decompositions,
+    fft,
     joining,
     picking,
     products,
@@ -11,7 +12,11 @@ from ringleader.runtime.ops.sharded import (  # noqa: F401
     reductions,
     repetition,
     reshaping,
+    scans,
+    searching,
     slicing,
+    sorting,
     storage,
+    unique,
     variables,
 )
