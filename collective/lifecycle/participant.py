@@ -1,17 +1,19 @@
 """A process's place in a job's groups: the one from `init`, and each from `regroup`."""
 
+import asyncio
 import concurrent.futures
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
-from ringleader.cluster.election.supervision import is_restarted
+from ringleader.cluster.election import supervision
+from ringleader.cluster.membership.announcer import ASK_SECONDS
 from ringleader.cluster.membership.member import Slot
 from ringleader.cluster.membership.member_service import GRACE_SECONDS
 from ringleader.cluster.membership.messages import IN_INIT, MemberId, Membership
 from ringleader.cluster.rpc import loop
-from ringleader.cluster.rpc.cluster_client import Busy
+from ringleader.cluster.rpc.cluster_client import Busy, ClusterClient
 from ringleader.collective.communicator import Communicator
 from ringleader.collective.lifecycle.bootstrap import bootstrap, create_communicator
 from ringleader.collective.mesh.data_plane import DataPlane
@@ -25,9 +27,8 @@ from ringleader.core.errors import (
 )
 from ringleader.core.process import exit_status
 from ringleader.proto.cluster_pb2 import TaskDescription
+from ringleader.proto.supervisor_pb2 import GiveUpRequest
 
-# How long to wait for each task when asking whether the job still runs.
-_ASK_SECONDS = 2.0
 # The leader may take this long to find a restarted task, and tell it who the members are.
 _DISCOVERY_SECONDS = 5.0
 
@@ -50,10 +51,13 @@ class Participant:
         self._ordered = ordered
         self._stop = stop
         self._slot = Slot()
+        self._last: Membership | None = None
         # Until it has made a call with a running job, a process has none of that job's state. So
         # it may join a group, but must not continue the job without the others.
         self.has_job_state = False
         self.has_job_failed = self.is_unfinished = False
+        # Until when to wait for a running job to let this process in, whatever the deadline.
+        self.admission = Deadline(0)
         # When to evict the last group's late members. It lasts through every call of `regroup`.
         self._patience: Deadline | None = None
         self._interrupt: Callable[[], object] | None = None
@@ -133,12 +137,12 @@ class Participant:
         A rank that the launcher has restarted waits past its deadline while the job runs, since
         raising would only get it restarted again.
         """
-        discovery = Deadline(_DISCOVERY_SECONDS)
+        discovery, server_def = Deadline(_DISCOVERY_SECONDS), self._plane.control_plane.server_def
         while True:
             try:
                 return self._join(IN_INIT, failure, deadline, evict=False)
             except DeadlineExceededError:
-                if not is_restarted(self._plane.control_plane.server_def):
+                if self.admission.expired and not supervision.is_restarted(server_def):
                     raise
                 if discovery.expired and not loop.run(self._is_job_running()):
                     raise
@@ -150,7 +154,7 @@ class Participant:
         """Whether a member of a group without us is alive. A task that is busy may be one."""
         control_plane = self._plane.control_plane
         peers = [control_plane.peer(task) for task in control_plane.server_def.cluster.tasks]
-        replies = await control_plane.cluster_client.ask_all(peers, _ASK_SECONDS)
+        replies = await control_plane.cluster_client.ask_all(peers, ASK_SECONDS)
         alive = {MemberId(r.task, r.incarnation) for r in replies if isinstance(r, TaskDescription)}
         members = control_plane.member_service.state.members_of_other_groups()
         return bool(alive & members) or any(isinstance(r, Busy) for r in replies)
@@ -167,13 +171,15 @@ class Participant:
             joining = loop.submit(
                 self._plane.control_plane.join(self._slot, min_size, lost, patience, deadline)
             )
+            giving_up = loop.submit(self._give_up(lost, patience))
             try:
                 self._interrupt = joining.cancel
-                membership = joining.result()
+                membership = self._last = joining.result()
             except concurrent.futures.CancelledError:
                 raise self._interruption or AbortedError("the worker has stopped") from None
             finally:
                 joining.cancel()
+                giving_up.cancel()
             self._patience = None
             try:
                 return self._bootstrap(membership, deadline)
@@ -183,6 +189,18 @@ class Participant:
                 if deadline.expired:
                     raise DeadlineExceededError(f"no group after {deadline}: {error}") from None
                 failure = error
+
+    async def _give_up(self, lost: Collection[str], patience: Deadline) -> None:
+        """Tell a launcher whom to replace, in case no group can form until it has."""
+        plane, last = self._plane.control_plane, self._last
+        if not (last and (launcher := supervision.SupervisorInfo.find(plane.server_def))):
+            return
+        client = ClusterClient(plane.identity, launcher.settings(plane.settings))
+        method, members = supervision.SERVICE.methods_by_name["GiveUp"], dict(last.members)
+        for tasks, deadline in ((lost, Deadline(GRACE_SECONDS)), (members, patience)):
+            await asyncio.sleep(deadline.remaining)
+            request = GiveUpRequest(epoch=last.epoch, tasks=[*tasks])
+            await client.query(launcher.peer, method, request, plane.settings.liveness_timeout)
 
     def _bootstrap(self, membership: Membership, deadline: Deadline) -> Formed:
         control_plane = self._plane.control_plane

@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!ringleader/proto/supervisor.proto\x12\rringleader.v1\"\x0e\n\x0cRenewRequest\";\n\nRenewReply\x12\x0e\n\x06leader\x18\x01 \x01(\t\x12\x0c\n\x04term\x18\x02 \x01(\x04\x12\x0f\n\x07retired\x18\x03 \x03(\t\"m\n\x0c\x45nterRequest\x12\x0f\n\x07history\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\x04\x12\x0e\n\x06\x63losed\x18\x03 \x01(\x08\x12\x16\n\x0ehas_job_failed\x18\x04 \x01(\x08\x12\x15\n\ris_unfinished\x18\x05 \x01(\x08\"\x0c\n\nEnterReply\"\x92\x02\n\nHostReport\x12\x13\n\x0bincarnation\x18\x01 \x01(\t\x12\x38\n\tprocesses\x18\x02 \x03(\x0b\x32%.ringleader.v1.HostReport.RankProcess\x12\x13\n\x06status\x18\x03 \x01(\x11H\x00\x88\x01\x01\x1a\x94\x01\n\x0bRankProcess\x12\x0c\n\x04rank\x18\x01 \x01(\r\x12\x13\n\x06status\x18\x02 \x01(\x11H\x00\x88\x01\x01\x12\x0f\n\x07history\x18\x03 \x01(\t\x12\r\n\x05\x65poch\x18\x04 \x01(\x04\x12\x0e\n\x06\x63losed\x18\x05 \x01(\x08\x12\x16\n\x0ehas_job_failed\x18\x06 \x01(\x08\x12\x0f\n\x07is_lost\x18\x07 \x01(\x08\x42\t\n\x07_statusB\t\n\x07_status2\x8e\x01\n\nSupervisor\x12?\n\x05Renew\x12\x1b.ringleader.v1.RenewRequest\x1a\x19.ringleader.v1.RenewReply\x12?\n\x05\x45nter\x12\x1b.ringleader.v1.EnterRequest\x1a\x19.ringleader.v1.EnterReply2P\n\x08Launcher\x12\x44\n\x08\x45xchange\x12\x19.ringleader.v1.HostReport\x1a\x19.ringleader.v1.HostReport(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!ringleader/proto/supervisor.proto\x12\rringleader.v1\"\x0e\n\x0cRenewRequest\";\n\nRenewReply\x12\x0e\n\x06leader\x18\x01 \x01(\t\x12\x0c\n\x04term\x18\x02 \x01(\x04\x12\x0f\n\x07retired\x18\x03 \x03(\t\"m\n\x0c\x45nterRequest\x12\x0f\n\x07history\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\x04\x12\x0e\n\x06\x63losed\x18\x03 \x01(\x08\x12\x16\n\x0ehas_job_failed\x18\x04 \x01(\x08\x12\x15\n\ris_unfinished\x18\x05 \x01(\x08\"\x0c\n\nEnterReply\"-\n\rGiveUpRequest\x12\r\n\x05\x65poch\x18\x01 \x01(\x04\x12\r\n\x05tasks\x18\x02 \x03(\t\"\r\n\x0bGiveUpReply\"\xa4\x02\n\nHostReport\x12\x13\n\x0bincarnation\x18\x01 \x01(\t\x12\x38\n\tprocesses\x18\x02 \x03(\x0b\x32%.ringleader.v1.HostReport.RankProcess\x12\x13\n\x06status\x18\x03 \x01(\x11H\x00\x88\x01\x01\x1a\xa6\x01\n\x0bRankProcess\x12\x0c\n\x04rank\x18\x01 \x01(\r\x12\x13\n\x06status\x18\x02 \x01(\x11H\x00\x88\x01\x01\x12\x0f\n\x07history\x18\x03 \x01(\t\x12\r\n\x05\x65poch\x18\x04 \x01(\x04\x12\x0e\n\x06\x63losed\x18\x05 \x01(\x08\x12\x16\n\x0ehas_job_failed\x18\x06 \x01(\x08\x12\x0f\n\x07is_lost\x18\x07 \x01(\x08\x12\x10\n\x08given_up\x18\x08 \x03(\tB\t\n\x07_statusB\t\n\x07_status2\xd2\x01\n\nSupervisor\x12?\n\x05Renew\x12\x1b.ringleader.v1.RenewRequest\x1a\x19.ringleader.v1.RenewReply\x12?\n\x05\x45nter\x12\x1b.ringleader.v1.EnterRequest\x1a\x19.ringleader.v1.EnterReply\x12\x42\n\x06GiveUp\x12\x1c.ringleader.v1.GiveUpRequest\x1a\x1a.ringleader.v1.GiveUpReply2P\n\x08Launcher\x12\x44\n\x08\x45xchange\x12\x19.ringleader.v1.HostReport\x1a\x19.ringleader.v1.HostReport(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -29,12 +29,16 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_ENTERREQUEST']._serialized_end=238
   _globals['_ENTERREPLY']._serialized_start=240
   _globals['_ENTERREPLY']._serialized_end=252
-  _globals['_HOSTREPORT']._serialized_start=255
-  _globals['_HOSTREPORT']._serialized_end=529
-  _globals['_HOSTREPORT_RANKPROCESS']._serialized_start=370
-  _globals['_HOSTREPORT_RANKPROCESS']._serialized_end=518
-  _globals['_SUPERVISOR']._serialized_start=532
-  _globals['_SUPERVISOR']._serialized_end=674
-  _globals['_LAUNCHER']._serialized_start=676
-  _globals['_LAUNCHER']._serialized_end=756
+  _globals['_GIVEUPREQUEST']._serialized_start=254
+  _globals['_GIVEUPREQUEST']._serialized_end=299
+  _globals['_GIVEUPREPLY']._serialized_start=301
+  _globals['_GIVEUPREPLY']._serialized_end=314
+  _globals['_HOSTREPORT']._serialized_start=317
+  _globals['_HOSTREPORT']._serialized_end=609
+  _globals['_HOSTREPORT_RANKPROCESS']._serialized_start=432
+  _globals['_HOSTREPORT_RANKPROCESS']._serialized_end=598
+  _globals['_SUPERVISOR']._serialized_start=612
+  _globals['_SUPERVISOR']._serialized_end=822
+  _globals['_LAUNCHER']._serialized_start=824
+  _globals['_LAUNCHER']._serialized_end=904
 # @@protoc_insertion_point(module_scope)

@@ -37,10 +37,22 @@ class EnterReply(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 
+class GiveUpRequest(_message.Message):
+    __slots__ = ("epoch", "tasks")
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    TASKS_FIELD_NUMBER: _ClassVar[int]
+    epoch: int
+    tasks: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, epoch: _Optional[int] = ..., tasks: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class GiveUpReply(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
 class HostReport(_message.Message):
     __slots__ = ("incarnation", "processes", "status")
     class RankProcess(_message.Message):
-        __slots__ = ("rank", "status", "history", "epoch", "closed", "has_job_failed", "is_lost")
+        __slots__ = ("rank", "status", "history", "epoch", "closed", "has_job_failed", "is_lost", "given_up")
         RANK_FIELD_NUMBER: _ClassVar[int]
         STATUS_FIELD_NUMBER: _ClassVar[int]
         HISTORY_FIELD_NUMBER: _ClassVar[int]
@@ -48,6 +60,7 @@ class HostReport(_message.Message):
         CLOSED_FIELD_NUMBER: _ClassVar[int]
         HAS_JOB_FAILED_FIELD_NUMBER: _ClassVar[int]
         IS_LOST_FIELD_NUMBER: _ClassVar[int]
+        GIVEN_UP_FIELD_NUMBER: _ClassVar[int]
         rank: int
         status: int
         history: str
@@ -55,7 +68,8 @@ class HostReport(_message.Message):
         closed: bool
         has_job_failed: bool
         is_lost: bool
-        def __init__(self, rank: _Optional[int] = ..., status: _Optional[int] = ..., history: _Optional[str] = ..., epoch: _Optional[int] = ..., closed: bool = ..., has_job_failed: bool = ..., is_lost: bool = ...) -> None: ...
+        given_up: _containers.RepeatedScalarFieldContainer[str]
+        def __init__(self, rank: _Optional[int] = ..., status: _Optional[int] = ..., history: _Optional[str] = ..., epoch: _Optional[int] = ..., closed: bool = ..., has_job_failed: bool = ..., is_lost: bool = ..., given_up: _Optional[_Iterable[str]] = ...) -> None: ...
     INCARNATION_FIELD_NUMBER: _ClassVar[int]
     PROCESSES_FIELD_NUMBER: _ClassVar[int]
     STATUS_FIELD_NUMBER: _ClassVar[int]

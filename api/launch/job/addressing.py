@@ -12,6 +12,8 @@ from ringleader.cluster.config.address import LOOPBACK, Address, is_own_name
 from ringleader.cluster.config.settings import Settings
 from ringleader.cluster.config.spec import blame
 from ringleader.cluster.election import supervision
+from ringleader.cluster.rpc import channels
+from ringleader.cluster.rpc.handshake import Identity
 from ringleader.cluster.server_def import ServerDef
 from ringleader.core.errors import (
     FailedPreconditionError,
@@ -38,6 +40,14 @@ class JobAddresses:
     def server_def(self) -> ServerDef:
         """The definition that rank 0 reads from its environment."""
         return ServerDef({"worker": self.addresses}, task_index=0)
+
+    def local_peer(self, rank: int) -> channels.Peer:
+        """Return where a rank of this host is. The host's name may be a Service's, and not do."""
+        server_def, written = self.server_def, Address.parse(self.addresses[rank])
+        host = written.interfaces()[0]
+        local = Address(LOOPBACK if host in ("::", "0.0.0.0") else host, written.port)
+        identity = Identity(server_def.cluster_id, server_def.cluster.tasks[rank])
+        return channels.Peer(str(local), identity, certified_host=written.host)
 
 
 def on_this_host(
@@ -100,9 +110,13 @@ def _first_addresses(hosts: Sequence[str], ports_each: int) -> list[Address]:
 
 
 def environment(
-    job: JobAddresses, rank: int, per_host: int, restarts: int = 0, supervisor: str = ""
+    job: JobAddresses,
+    rank: int,
+    per_host: int,
+    restarts: tuple[int, int] = (0, 0),
+    supervisor: str = "",
 ) -> dict[str, str]:
-    """Return the variables of a rank that has been restarted `restarts` times."""
+    """Return the variables of a rank. `restarts` are its count of them, and the limit."""
     ours = {
         "RINGLEADER_JOIN": "",
         "RINGLEADER_CLUSTER": ",".join(job.addresses),
@@ -120,12 +134,21 @@ def environment(
 
 
 def joiner_environment(
-    address: str, settings: Settings, index: int, count: int, restarts: int, supervisor: str
+    address: str,
+    listed: Sequence[str],
+    settings: Settings,
+    index: int,
+    count: int,
+    restarts: tuple[int, int],
+    supervisor: str,
 ) -> dict[str, str]:
     """Return the variables of a process that joins a job, and has no rank until it is let in."""
     variables = _inherited(index, count, restarts)
     for name in ("RINGLEADER_CLUSTER", "RINGLEADER_JOB", "RINGLEADER_TASK", "RANK", "WORLD_SIZE"):
         variables.pop(name, None)
+    # `init` goes by RINGLEADER_JOIN. This is for `connect` and `ringleader status`, as in any rank.
+    if listed:
+        variables["RINGLEADER_CLUSTER"] = ",".join(listed)
     # With `--join PID`, the credentials are those of the job's own processes.
     variables.pop("RINGLEADER_TOKEN", None)
     variables.pop("RINGLEADER_TOKEN_FILE", None)
@@ -137,14 +160,15 @@ def joiner_environment(
     return variables | {"RINGLEADER_JOIN": address, supervision.VARIABLE: supervisor}
 
 
-def _inherited(local_rank: int, per_host: int, restarts: int) -> dict[str, str]:
+def _inherited(local_rank: int, per_host: int, restarts: tuple[int, int]) -> dict[str, str]:
     """Return our own environment, with what any process that we start is told."""
     defaults = {"OMP_NUM_THREADS": processes.cores_each(per_host), "PYTHONUNBUFFERED": 1}
     ours = {
         **launchers.hiding_outer_jobs(),
         **processes.own_ports(local_rank),
-        "RINGLEADER_RESTART_COUNT": restarts,
-        "TORCHELASTIC_RESTART_COUNT": restarts,
+        "RINGLEADER_RESTART_COUNT": restarts[0],
+        "TORCHELASTIC_RESTART_COUNT": restarts[0],
+        "TORCHELASTIC_MAX_RESTARTS": restarts[1],
         "LOCAL_RANK": local_rank,
         "LOCAL_WORLD_SIZE": per_host,
     }

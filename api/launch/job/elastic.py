@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
+from ringleader.cluster.config.settings import Settings
 from ringleader.core.text import listing
 from ringleader.launch.job.addressing import JobAddresses
 from ringleader.launch.job.hosts import Hosts
@@ -31,12 +32,13 @@ class ElasticJob:
         self._size = len(job.addresses)
         self._children, self._start, self._restarts = children, start, restarts
         self._supervisor, self._hosts = supervisor, hosts
-        self._watchdog = Watchdog(job)
+        self._watchdog = Watchdog(
+            Settings.resolve(token=job.token), lambda p: job.local_peer(p.rank)
+        )
         self._unlisted = UnlistedRanks(job, supervisor)
         self._own: list[RankProcess] = []
         # Each history's number, in the order in which they began.
         self._histories: dict[str, int] = {}
-        self._killed: RankProcess | None = None
 
     def run(self, ranks: Iterable[int]) -> int:
         """Run this host's ranks until the job has ended, and return its status as seen here."""
@@ -52,7 +54,7 @@ class ElasticJob:
                 self._replace_failed_ranks()
                 self._kill_stuck_rank()
             self._hosts.publish(self._own)
-        self._watchdog.check(())
+        self._watchdog.choose(())
         self._unlisted.close()
         if self._children.running and not status:
             stragglers = listing(self._children.running)
@@ -149,20 +151,17 @@ class ElasticJob:
         )
 
     def _kill_stuck_rank(self) -> None:
-        """One at a time, so that each is sure of its restart."""
         last = self._last_group(self._processes())
         left_out = [
             process
             for process in self._own
-            if last and process.history == last[0].history and process not in last
+            if last and process.history == last[0].history
+            if process not in last or _is_given_up(process, last)
             if process.is_alive and not process.closed and self._restarts.are_left
         ]
-        for process, symptom in self._watchdog.check(left_out).items():
-            if not (self._killed and self._killed.is_alive):
-                why = f"which {symptom}: epoch {last[0].epoch} has gone on without it"
-                self._children.say(f"killing rank {process.rank}, {why}")
-                self._children.kill(process.rank)
-                self._killed = process
+        if stuck := self._watchdog.choose(left_out):
+            self._children.say(f"killing rank {stuck[0].rank}, which {stuck[1]}")
+            self._children.kill(stuck[0].rank)
 
     def _wind_down(self) -> int | None:
         """After a signal, wait for every rank except joiners whose group has gone."""
@@ -171,6 +170,12 @@ class ElasticJob:
             self._supervisor.retire(rank for rank in latest if rank not in running)
             return None if running else 0
         return None if any(latest[rank].history for rank in running) else 0
+
+
+def _is_given_up(process: RankProcess, group: list[RankProcess]) -> bool:
+    """Whether most of the others would go on without it, though they may be too few to."""
+    others = [each for each in group if each.is_alive and each is not process]
+    return 2 * sum(process.task in each.given_up for each in others) > len(others)
 
 
 def _has_finished(group: list[RankProcess]) -> bool:

@@ -47,7 +47,8 @@ def run(
         def start(rank: int) -> None:
             count = restarts.counts[rank] if is_elastic else restarts.counts.total()
             info = supervisor.info.encode() if supervisor else ""
-            children.start(rank, addressing.environment(job, rank, per_host, count, info))
+            variables = addressing.environment(job, rank, per_host, (count, max_restarts), info)
+            children.start(rank, variables)
 
         if supervisor and is_elastic:
             elastic = ElasticJob(job, children, start, restarts, supervisor, hosts)

@@ -16,14 +16,14 @@ class Restarts:
         self.counts: collections.Counter[int] = collections.Counter()
         # The ranks whose restart is still to come.
         self.pending: dict[int, Deadline] = {}
-        self._limit = limit
+        self.limit = limit
         self._streaks: collections.Counter[int] = collections.Counter()
         self._has_run_well: dict[int, Deadline] = {}
 
     @property
     def are_left(self) -> bool:
         """Whether another may be scheduled."""
-        return self.counts.total() < self._limit
+        return self.counts.total() < self.limit
 
     def schedule(self, rank: int, name: str) -> str:
         """Spend one on a rank that has failed, and return a line that says so."""
@@ -33,7 +33,7 @@ class Restarts:
         self._streaks[rank] += 1
         self.counts[rank] += 1
         when = f" in {delay}" if delay.timeout else ""
-        return f"restarting {name}{when} ({self.counts.total()} of {self._limit} restarts)"
+        return f"restarting {name}{when} ({self.counts.total()} of {self.limit} restarts)"
 
     def take_due(self) -> list[int]:
         """Return the ranks to start now."""

@@ -2,7 +2,7 @@
 
 import dataclasses
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ringleader.cluster.config.address import LOOPBACK
@@ -27,12 +27,16 @@ class RankProcess:
 
     rank: int
     status: int | None = None
+    # Known only on its own host, and for a process that joins, only once it has been let in.
+    task: str = ""
     # The latest group that it entered, if any.
     history: str = ""
     epoch: int = 0
     # Whether it has closed that group, and so is busy with something of its own.
     closed: bool = False
     has_job_failed: bool = False
+    # The members of that group that it would regroup without.
+    given_up: Sequence[str] = ()
     # Whether it has failed, and will not be restarted.
     is_lost: bool = False
     # Whether nothing more can be heard of it, as when its host has gone.
@@ -54,6 +58,7 @@ class Supervisor:
         self._processes: dict[str, RankProcess] = {}
         # The latest words of each task that the ServerDef does not list.
         self.unlisted: dict[str, supervisor_pb2.EnterRequest] = {}
+        self._joiner: RankProcess | None = None
         self._retired: list[str] = []
         self._leader, self._term, self._promised_until = Identity(), 0, 0.0
         self._head_start_ends: float | None = None
@@ -64,8 +69,13 @@ class Supervisor:
 
     def on_start(self, rank: int) -> RankProcess:
         """Note that a rank is about to start."""
-        process = self._processes[self._tasks[rank]] = RankProcess(rank)
+        process = self._processes[self._tasks[rank]] = RankProcess(rank, task=self._tasks[rank])
         return process
+
+    def on_join(self, index: int) -> RankProcess:
+        """Note that a process is about to start that will join, under a name of its own choice."""
+        self._joiner = RankProcess(index)
+        return self._joiner
 
     @property
     def has_job_failed(self) -> bool:
@@ -81,7 +91,9 @@ class Supervisor:
 
     def mount(self, listener: Listener) -> None:
         """Serve on a port."""
-        listener.mount(supervision.SERVICE, Renew=self._renew, Enter=self._enter)
+        listener.mount(
+            supervision.SERVICE, Renew=self._renew, Enter=self._enter, GiveUp=self._give_up
+        )
 
     def retire(self, ranks: Iterable[int]) -> None:
         """Say which ranks nobody need wait for."""
@@ -123,10 +135,18 @@ class Supervisor:
         )
 
     async def _enter(self, request: Any, context: channels.Context, sender: Identity) -> Any:
+        if self._joiner:
+            self._joiner.task, self._processes = sender.task, {sender.task: self._joiner}
         if process := self._processes.get(sender.task):
+            process.given_up = ()
             process.closed, process.has_job_failed = request.closed, request.has_job_failed
             if not request.closed:
                 process.history, process.epoch = request.history, request.epoch
         else:
             self.unlisted[sender.task] = request
         return supervisor_pb2.EnterReply()
+
+    async def _give_up(self, request: Any, context: channels.Context, sender: Identity) -> Any:
+        if (process := self._processes.get(sender.task)) and process.epoch == request.epoch:
+            process.given_up = tuple(request.tasks)
+        return supervisor_pb2.GiveUpReply()

@@ -11,6 +11,7 @@ import os
 from ringleader.cluster.config.settings import Settings
 from ringleader.cluster.control_plane import ControlPlane
 from ringleader.cluster.election import supervision
+from ringleader.cluster.membership.announcer import ASK_SECONDS
 from ringleader.cluster.rpc import channels, loop
 from ringleader.cluster.rpc.cluster_client import Busy, ClusterClient
 from ringleader.cluster.rpc.handshake import Identity
@@ -19,7 +20,6 @@ from ringleader.launch.job.supervisor import Supervisor
 from ringleader.proto.cluster_pb2 import TaskDescription
 
 _POLL_SECONDS = 0.25
-_ASK_SECONDS = 1.0
 
 
 class UnlistedRanks:
@@ -80,7 +80,7 @@ class UnlistedRanks:
         for membership in self._supervisor.memberships:
             self._addresses.update(membership.unlisted)
         listed = map(channels.Peer, self._job.addresses)
-        for reply in await self._client.ask_all(listed, _ASK_SECONDS):
+        for reply in await self._client.ask_all(listed, ASK_SECONDS):
             if isinstance(reply, TaskDescription):
                 self._addresses.update(reply.unlisted)
         peers = [channels.Peer(at, Identity(task=task)) for task, at in self._addresses.items()]

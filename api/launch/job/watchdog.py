@@ -7,9 +7,8 @@ fail. The first answers nothing, or still holds its old group while it runs code
 import asyncio
 import concurrent.futures
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
-from ringleader.cluster.config.address import LOOPBACK, Address
 from ringleader.cluster.config.settings import Settings
 from ringleader.cluster.rpc import channels, loop
 from ringleader.cluster.rpc.cluster_client import Busy, ClusterClient
@@ -17,7 +16,6 @@ from ringleader.cluster.rpc.handshake import Identity
 from ringleader.collective.health import diagnosis
 from ringleader.core.deadline import Deadline
 from ringleader.core.errors import UnavailableError
-from ringleader.launch.job.addressing import JobAddresses
 from ringleader.launch.job.supervisor import RankProcess
 from ringleader.proto.recorder_pb2 import Activity
 
@@ -30,16 +28,19 @@ _MAX_ALLOWANCE = 300.0
 
 
 class Watchdog:
-    """Call `check` many times a second."""
+    """Call `choose` many times a second. `peer` says where a process is."""
 
-    def __init__(self, job: JobAddresses) -> None:
-        self._server_def = job.server_def
-        self._client = ClusterClient(Identity(), Settings.resolve(token=job.token))
+    def __init__(self, settings: Settings, peer: Callable[[RankProcess], channels.Peer]) -> None:
+        self._client, self._peer = ClusterClient(Identity(), settings), peer
         self._probes: dict[RankProcess, concurrent.futures.Future[str]] = {}
         self._checked_at = self._resumes_at = time.monotonic()
+        self._chosen: RankProcess | None = None
 
-    def check(self, left_out: Collection[RankProcess]) -> dict[RankProcess, str]:
-        """Watch these processes of this host, and return those that are stuck, each with why."""
+    def choose(self, left_out: Collection[RankProcess]) -> tuple[RankProcess, str] | None:
+        """Watch these processes of this host, and return one that is to be killed, with why.
+
+        It gives one at a time, so that each is sure of its restart.
+        """
         now, before = time.monotonic(), self._checked_at
         self._checked_at = now
         # Timeouts run on in a suspended job, so a healthy rank may be late by as long as that took.
@@ -51,10 +52,14 @@ class Watchdog:
         for process in watched:
             if process not in self._probes:
                 self._probes[process] = loop.submit(self._wait_until_stuck(process))
-        return {process: probe.result() for process, probe in self._probes.items() if probe.done()}
+        for process, probe in self._probes.items():
+            if probe.done() and not (self._chosen and self._chosen.is_alive):
+                self._chosen = process
+                return process, probe.result()
+        return None
 
     async def _wait_until_stuck(self, process: RankProcess) -> str:
-        peer, patience = self._peer(process.rank), Deadline(_STUCK_SECONDS)
+        peer, patience = self._peer(process), Deadline(_STUCK_SECONDS)
         while True:
             (report,) = await diagnosis.inspect(self._client, [peer], patience.timeout)
             if not (symptom := _symptom(report, process.epoch)):
@@ -62,15 +67,6 @@ class Watchdog:
             elif patience.expired:
                 return symptom
             await asyncio.sleep(_POLL_SECONDS)
-
-    def _peer(self, rank: int) -> channels.Peer:
-        task = self._server_def.cluster.tasks[rank]
-        written = Address.parse(self._server_def.cluster.address(task))
-        # This host's name may be a Service's, which need not lead back here.
-        host = written.interfaces()[0]
-        local = Address(LOOPBACK if host in ("::", "0.0.0.0") else host, written.port)
-        identity = Identity(self._server_def.cluster_id, task)
-        return channels.Peer(str(local), identity, certified_host=written.host)
 
 
 def _symptom(report: diagnosis.RankReport, epoch: int) -> str:

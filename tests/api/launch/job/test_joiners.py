@@ -16,12 +16,13 @@ START = """
 
 
 @contextlib.contextmanager
-def joined(flags, joiner_flags, source, by_pid=False):
+def joined(flags, joiner_flags, source, by_pid=False, **variables):
     """Give a job's launcher, and another that joins it. Neither is given a token."""
-    with launcher(flags, START + source, RINGLEADER_TOKEN="") as first:
+    variables |= {"RINGLEADER_TOKEN": ""}
+    with launcher(flags, START + source, **variables) as first:
         address = hear(first).split()[1]
         joiner_flags += f" --join {first.pid if by_pid else address}"
-        with launcher(joiner_flags, START + source, RINGLEADER_TOKEN="") as second:
+        with launcher(joiner_flags, START + source, **variables) as second:
             yield first, second
 
 
@@ -113,6 +114,58 @@ def test_a_restart_that_comes_too_late_is_stopped():
             tell(first)
             await_news(second, "the job ended before it was let in")
             assert (outcome(first)[0], outcome(second)[0]) == (0, 137)
+
+
+def evicting(fault, then):
+    return f"""
+        if not life:
+            world = grow(world, 2)
+            world.barrier()
+            if task < 0:
+                {fault}
+            try:
+                world.barrier(timeout=1)
+            except rl.errors.DeadlineExceededError:
+                world = world.regroup(evict=True)
+            {then}
+        print(life, world.size)
+    """
+
+
+@slow
+@pytest.mark.parametrize(
+    ("fault", "why"),
+    [("signal.pause()", "is stuck at"), ("os.kill(os.getpid(), signal.SIGSTOP)", "is frozen")],
+)
+def test_a_joiner_that_is_stuck_is_replaced(fault, why):
+    source, brisk = evicting(fault, "world = grow(world, 2)"), {"RINGLEADER_LIVENESS_TIMEOUT": "2"}
+    with joined("-n 1 --min-size 1", "-n 1 --max-restarts 1", source, **brisk) as (first, second):
+        status, lines, errors = outcome(second)
+        assert (status, lines) == (0, ["[0] 1 2"]) and f"killing rank 0, which {why}" in errors
+        assert outcome(first)[0] == 0
+
+
+@slow
+def test_a_stuck_joiner_with_no_restart_left_ends_with_the_job():
+    source = evicting("signal.pause()", "import time; time.sleep(3)")
+    with joined("-n 1 --min-size 1", "-n 1", source) as (first, second):
+        await_news(second, "the job ended without it")
+        assert (outcome(first)[0], outcome(second)[0]) == (0, 137)
+
+
+@slow
+def test_status_finds_the_job_by_a_joining_launchers_process_id():
+    source = """
+        world = grow(world, 2)
+        print("in") if task else input()
+        world.barrier()
+    """
+    with joined("-n 1", "-n 1", source, by_pid=True) as (first, second):
+        hear(second)
+        status = cli("status", second.pid)
+        assert status.returncode == 0 and "/job:worker" in status.stdout, status.stderr
+        tell(first)
+        assert (outcome(first)[0], outcome(second)[0]) == (0, 0)
 
 
 @slow

@@ -14,7 +14,7 @@ FREEZE = "os.kill(os.getpid(), signal.SIGSTOP)"
 HOLD_THE_GIL = "import ctypes; ctypes.PyDLL(None).pause()"
 
 
-def job(fault, size):
+def job(fault, size, min_size=1):
     """Rank 1 has the fault, and the job ends when it has all its ranks again."""
     return f"""
         world = rl.init()
@@ -25,7 +25,7 @@ def job(fault, size):
             try:
                 world.barrier(timeout=1)
             except rl.errors.DeadlineExceededError:
-                world = grow(world.regroup(evict=True), {size})
+                world = grow(world.regroup({min_size}, evict=True), {size})
         print(life, world.size)
     """
 
@@ -45,6 +45,30 @@ def test_a_stuck_rank_is_killed_with_its_children_and_replaced(fault, why):
     (pid,) = (line for line in lines if line.count(" ") == 1)
     assert (status, sorted({*lines} - {pid})) == (0, ["[0] 0 2", "[1] 1 2"]), errors
     assert f"killing rank 1, which {why}" in errors and is_gone(int(pid.split()[1]))
+
+
+@slow
+@pytest.mark.parametrize("fault", ["signal.pause()", FREEZE])
+def test_it_is_replaced_even_if_the_others_are_too_few_to_go_on(fault):
+    source = job(fault, 2, min_size=2)
+    status, lines, errors = run("-n 2 --min-size 2 --max-restarts 1", source, **BRISK)
+    assert (status, lines) == (0, ["[0] 0 2", "[1] 1 2"]), errors
+
+
+@slow
+def test_a_frozen_rank_that_is_needed_is_replaced_before_any_call_times_out():
+    source = f"""
+        world = rl.init()
+        if not life:
+            world.barrier()
+            if task == 1:
+                {FREEZE}
+            world = outlast_a_loss(world)
+        print(life, world.size)
+    """
+    with launchers(3, "--min-size 3 --max-restarts 1", source, **BRISK) as hosts:
+        results = [outcome(host)[:2] for host in hosts]
+    assert results == [(0, ["[0] 0 3"]), (0, ["[1] 1 3"]), (0, ["[2] 0 3"])]
 
 
 @slow
