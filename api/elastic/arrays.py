@@ -15,7 +15,7 @@ from ringleader.core import dtypes
 from ringleader.core.errors import InvalidTypeError, MismatchError
 from ringleader.core.text import quoted
 from ringleader.elastic import loop, transfer
-from ringleader.elastic.trainer import MISSING, Revision, Stop, Trainer, rebuilt
+from ringleader.elastic.trainer import MISSING, Revision, Stop, Trainer, rebuilder, rebuilt
 
 # Ranks whose floats differ by less than this, relative to an array's largest, have only rounded
 # differently, as processors of two makes may.
@@ -30,6 +30,7 @@ def run_elastic(
     min_size: int = 1,
     checkpoint: Checkpoint | None = None,
     checkpoint_every: int = 100,
+    join_timeout: float | None = None,
     **options: Any,
 ) -> Any:
     """Call `init(**options)`, then `state = step(world, state, number)` for `steps` numbers from 0.
@@ -38,45 +39,45 @@ def run_elastic(
     the same last state. The state is dicts, lists and tuples of arrays and JSON values, and rank
     0's is the first. Its arrays are read-only in `step`, which may return `Stop(state)` to end
     early. With `checkpoint` the job resumes from the highest step there, and saves as it goes.
+
+    A rank that the others wait `timeout` seconds for is evicted. `join_timeout` bounds the wait for
+    a group of `min_size` ranks: by default 10 s more, or at least 300 if a launcher restarts ranks.
     """
     if checkpoint is not None and not isinstance(state, dict | list | tuple):
         raise InvalidTypeError("a state that is saved must be a dict, a list or a tuple")
     trainer = _ArrayTrainer(step, state)
     del state  # Or the initial arrays would stay in memory to the end.
-    loop.run(trainer, steps, min_size, checkpoint, checkpoint_every, options)
+    loop.run(trainer, steps, min_size, checkpoint, checkpoint_every, join_timeout, options)
     return rebuilt(trainer.state, _thaw)
 
 
 class _ArrayTrainer(Trainer):
     """A step cannot change the state that it is given, so one that fails needs no undoing."""
 
+    state: Any
+    _argument: Any
+
     def __init__(self, step: Callable[[Group, Any, int], Any], state: Any) -> None:
         if not callable(step):
             raise InvalidTypeError(f"step must be a function, not {quoted(step)}")
         self._step = step
         # Views, so that the caller's own arrays stay writable.
-        self.state = rebuilt(state, _read_only_view)
-        # The same arrays in other dicts and lists, which the next step may do with as it likes.
-        self._argument: Any = None
-
-    def begin(self, world: Group) -> None:
-        self._argument = rebuilt(self.state, _freeze)
+        self._adopt(rebuilt(state, _read_only_view))
 
     def step(self, world: Group) -> None:
         number = self.revision.steps
         result = self._step(world, self._argument, number)
         if has_stopped := type(result) is Stop:
             result = result.state
-        if result is None:
+        if result is None and self.state is not None:
             raise InvalidTypeError(f"step {number} returned no state")
-        state = rebuilt(result, _freeze)
         if number == 0:  # A step that forgot its all-reduce is better found now than at the end.
-            result = rebuilt(state := _alike(world, state), _freeze)
-        self.state, self._argument = state, result
+            result = _alike(world, _frozen(result))
+        self._adopt(result)
         self.revision = Revision(number + 1, world.epoch, has_stopped)
 
     def recover(self) -> None:
-        self._argument = None
+        self._adopt(self.state)
 
     def finish(self, world: Group) -> None:
         self.state = _alike(world, self.state)
@@ -85,7 +86,8 @@ class _ArrayTrainer(Trainer):
         return self.state
 
     def load(self, state: Any, revision: Revision) -> None:
-        self.state, self.revision = rebuilt(state, _freeze), revision
+        self._adopt(state)
+        self.revision = revision
 
     def send(self, world: Group, destination: int) -> None:
         transfer.send(world, self.state, destination, loop.patience(world))
@@ -97,6 +99,10 @@ class _ArrayTrainer(Trainer):
             self.state, self.revision = None, MISSING
         self.load(transfer.receive(world, source, own, False, loop.patience(world)), revision)
 
+    def _adopt(self, state: Any) -> None:
+        """The next step gets the arrays in dicts and lists of its own, to do with as it likes."""
+        self.state, self._argument = _frozen(state), state
+
 
 def _freeze(array: Any) -> Any:
     if type(array) is not np.ndarray:
@@ -107,6 +113,9 @@ def _freeze(array: Any) -> Any:
         if type(array.base) is np.ndarray:
             _freeze(array.base)
     return array
+
+
+_frozen = rebuilder(_freeze, freezes=True)
 
 
 def _read_only_view(array: Any) -> Any:
@@ -144,11 +153,12 @@ def _alike(world: Group, state: Any) -> Any:
         return state
     holders = [rank for rank, each in enumerate(checksums) if each == checksums[0]]
     first, timeout = state, loop.patience(world)
-    for source, destination in transfer.pairs(holders, world.size):
-        if world.rank == source:
-            transfer.send(world, first, destination, timeout)
-        elif world.rank == destination:
-            first = rebuilt(transfer.receive(world, source, leaves, False, timeout), _freeze)
+
+    def take(source: int) -> None:
+        nonlocal first
+        first = _frozen(transfer.receive(world, source, leaves, False, timeout))
+
+    transfer.spread(world, holders, lambda rank: transfer.send(world, first, rank, timeout), take)
     paths = world.all_gather_object(_difference(first, state, "state"), timeout=timeout)
     for rank, path in enumerate(paths):
         if path:

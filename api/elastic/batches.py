@@ -7,14 +7,14 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ringleader.core.arguments import integer
-from ringleader.core.errors import InvalidArgumentError
+from ringleader.core.arguments import integer, integer_within
 
 Indices = np.ndarray[Any, np.dtype[np.int64]]
 
 # Indices are shuffled about this many at a time, which spreads the cost over small batches.
 _BLOCK = 1 << 16
 _ROUNDS = 8
+_MAX_LENGTH = 2**62 - 1
 
 
 class Ranked(Protocol):
@@ -39,8 +39,8 @@ class Batches:
     def __init__(
         self, length: int, batch_size: int, *, seed: int = 0, shuffle: bool = True
     ) -> None:
-        self._length = _at_least(1, length, "length")
-        self._batch_size = min(_at_least(1, batch_size, "batch_size"), self._length)
+        self._length = integer_within(length, "length", 1, _MAX_LENGTH)
+        self._batch_size = min(integer_within(batch_size, "batch_size", 1), self._length)
         self._seed = integer(seed, "seed") if shuffle else None
         self._per_block = max(1, _BLOCK // self._batch_size)
 
@@ -51,7 +51,7 @@ class Batches:
 
     def batch(self, number: int) -> Indices:
         """Return the indices of step `number`, over all the ranks."""
-        epoch, batch = divmod(_at_least(0, number, "number"), self.per_epoch)
+        epoch, batch = divmod(integer_within(number, "number", 0), self.per_epoch)
         block, batch = divmod(batch, self._per_block)
         size = self._batch_size
         start = block * self._per_block * size
@@ -69,12 +69,6 @@ class Batches:
     def __repr__(self) -> str:
         order = "shuffle=False" if self._seed is None else f"seed={self._seed}"
         return f"Batches({self._length}, {self._batch_size}, {order})"
-
-
-def _at_least(lowest: int, value: Any, name: str) -> int:
-    if not lowest <= (number := integer(value, name)) < 2**62:
-        raise InvalidArgumentError(f"{name} must be from {lowest} to 2**62 - 1, not {number}")
-    return number
 
 
 @functools.lru_cache(maxsize=8)

@@ -3,11 +3,13 @@
 import abc
 import copy
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ringleader.collective.engine import native_core
 from ringleader.collective.group import Group
 
 _SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})
@@ -42,8 +44,7 @@ class Trainer(abc.ABC):
 
     revision = INITIAL
 
-    @abc.abstractmethod
-    def begin(self, world: Group) -> None:
+    def begin(self, world: Group) -> None:  # noqa: B027
         """Prepare to take steps in a new group, whose ranks all have the same revision."""
 
     @abc.abstractmethod
@@ -76,24 +77,26 @@ class Trainer(abc.ABC):
 
 
 def rebuilt(item: Any, convert: Callable[[Any], Any]) -> Any:
-    """Return a state in new dicts, lists and tuples, with all but its scalars converted.
-
-    It runs at every step, so the commonest types come first.
-    """
+    """Return a state in new dicts, lists and tuples, with all but its scalars converted."""
     if (kind := type(item)) in _SCALARS:
         return item
-    if kind is np.ndarray:
-        return convert(item)
     if isinstance(item, dict):
         result = item.copy() if kind is dict else copy.copy(item)
         for key, value in item.items():
-            if type(value) is np.ndarray:
-                result[key] = convert(value)
-            elif type(value) not in _SCALARS:
-                result[key] = rebuilt(value, convert)
+            result[key] = rebuilt(value, convert)
         return result
     if isinstance(item, list | tuple):
-        is_flat = _SCALARS.issuperset(map(type, item))
-        items = item if is_flat else [rebuilt(each, convert) for each in item]
+        items = [rebuilt(each, convert) for each in item]
         return kind._make(items) if hasattr(kind, "_fields") else kind(items)
     return item if isinstance(item, np.generic | int | float | str) else convert(item)
+
+
+def rebuilder(convert: Callable[[Any], Any], *, freezes: bool = False) -> Callable[[Any], Any]:
+    """Return `rebuilt` for one conversion, fast enough for every step if there is a native core.
+
+    `freezes` says that the conversion only makes an array read-only, which C can do by itself.
+    """
+    in_python = functools.partial(rebuilt, convert=convert)
+    if not native_core.AVAILABLE:
+        return in_python
+    return functools.partial(native_core.native.copy_state, in_python, freezes)

@@ -1,6 +1,6 @@
 """Moves a state between ranks as messages: its structure, and then each array in chunks."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,12 +16,21 @@ _CHUNK_BYTES = 8 << 20
 _GLANCE_BYTES = 4096
 
 
-def pairs(holders: Sequence[int], size: int) -> Iterator[tuple[int, int]]:
-    """Yield each source and destination. A rank passes on what it got, so the holders double."""
-    holders, lacking = list(holders), sorted(set(range(size)).difference(holders))
+def spread(
+    world: Group, holders: Sequence[int], send: Callable[[int], None], take: Callable[[int], None]
+) -> None:
+    """Get a state from the ranks that hold it to the rest. Each function is given its peer.
+
+    A rank passes on what it got, so the holders double in each round.
+    """
+    holders, lacking = list(holders), sorted(set(range(world.size)).difference(holders))
     while lacking:
         served, lacking = lacking[: len(holders)], lacking[len(holders) :]
-        yield from zip(holders, served, strict=False)
+        for source, destination in zip(holders, served, strict=False):
+            if world.rank == source:
+                send(destination)
+            elif world.rank == destination:
+                take(source)
         holders += served
 
 

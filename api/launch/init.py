@@ -2,8 +2,11 @@
 
 import collections
 import contextlib
+import inspect
+import math
 import threading
 from collections.abc import Iterator
+from typing import Any
 
 from ringleader.cluster.config.address import Address
 from ringleader.cluster.config.settings import Settings
@@ -14,7 +17,7 @@ from ringleader.cluster.server_def import ServerDef, from_environment
 from ringleader.collective.group import Group
 from ringleader.collective.lifecycle.lifetime import Lifetime
 from ringleader.collective.lifecycle.participant import Participant
-from ringleader.core.deadline import Deadline
+from ringleader.core.deadline import Deadline, seconds
 from ringleader.core.errors import FailedPreconditionError, InvalidTypeError
 from ringleader.launch import logs
 from ringleader.server.worker import Worker
@@ -44,18 +47,40 @@ def init(
     `transport` is "auto", "shm", "tcp" or "grpc". With `ordered`, every reduction equals, bit for
     bit, the left-to-right fold in rank order.
     """
-    deadline = Deadline(timeout)
+    return _init(
+        Deadline(timeout), Deadline(0), server_def, timeout, transport, ordered, token, tls
+    )
+
+
+def init_within(deadline: Deadline, admission: Deadline, options: dict[str, Any]) -> Group:
+    """Do as `init(**options)`, but wait until `deadline`, or if a job runs until `admission`."""
+    arguments = inspect.signature(init).bind(**options)
+    arguments.apply_defaults()
+    return _init(deadline, admission, **arguments.arguments)
+
+
+def _init(
+    deadline: Deadline,
+    admission: Deadline,
+    server_def: ServerDef | None,
+    timeout: float | None,
+    transport: str,
+    ordered: bool,
+    token: str | None,
+    tls: TLS | None,
+) -> Group:
     logs.show()
     settings = Settings.resolve(token=token, tls=tls, transport=transport)
     if server_def is None:
         server_def = from_environment(settings, deadline) or ServerDef({"worker": ["127.0.0.1:0"]})
     if not isinstance(server_def, ServerDef):
         raise InvalidTypeError(f"expected a ServerDef, not {type(server_def).__name__}")
-    call_timeout = min(deadline.timeout, server_def.operation_timeout or deadline.timeout)
+    call_timeout = min(seconds(timeout), server_def.operation_timeout or math.inf)
 
     resources = contextlib.ExitStack()
     worker = resources.enter_context(_shared_worker(server_def, settings))
     participant = Participant(worker.service.plane, call_timeout, bool(ordered), resources.close)
+    participant.admission = admission
     try:
         return Group(Lifetime(*participant.form(IN_INIT, None, deadline), participant))
     except BaseException:

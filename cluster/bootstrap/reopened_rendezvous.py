@@ -14,7 +14,7 @@ from ringleader.proto.cluster_pb2 import TaskDescription
 from ringleader.proto.rendezvous_pb2 import RendezvousRequest
 
 # A rank's earlier process is taken to be gone if it is silent for this long.
-_ASK_SECONDS = 2.0
+_SILENCE_SECONDS = 2.0
 
 
 class ReopenedRendezvous(RendezvousServer):
@@ -49,7 +49,7 @@ class ReopenedRendezvous(RendezvousServer):
 
     async def _refuse_if_alive(self, rank: int, task: str) -> None:
         peer = channels.Peer(self._job.address(task), Identity(self._job.cluster_id, task))
-        if isinstance(await self._client.ask(peer, _ASK_SECONDS), TaskDescription | Busy):
+        if isinstance(await self._client.ask(peer, _SILENCE_SECONDS), TaskDescription | Busy):
             raise AlreadyExistsError(
                 f"another process, at {peer.address}, is running as rank {rank}: stop it first"
             )

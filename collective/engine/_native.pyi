@@ -1,5 +1,6 @@
 """The native core. Its source is in `native/`, and `lanes.py` describes its lanes."""
 
+from collections.abc import Callable
 from typing import Any
 
 from ringleader.collective.engine.lanes import CollectiveLane, MessageLane
@@ -37,3 +38,9 @@ def fingerprint(arrays: tuple[Any, ...], writable: bool, /) -> bytes | None:
 
 def empty_like(arrays: dict[Any, Array], /) -> dict[Any, Array]:
     """Return a dict with a new contiguous array like each."""
+
+def copy_state(other: Callable[[Any], Any], freezes: bool, state: Any, /) -> Any:
+    """Return a state in new dicts, lists and tuples, with `other` applied to all but its scalars.
+
+    With `freezes`, its NumPy arrays are instead made read-only.
+    """

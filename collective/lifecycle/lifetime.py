@@ -57,12 +57,10 @@ class Lifetime:
         causes = (each.communicator.mesh.failure for each in (self, *self.splits))
         return next(filter(None, causes), None)
 
-    def fail_job(self, reason: str) -> None:
-        """Break the group for a reason that no regroup and no restart would mend."""
-        if not self.is_closed:
-            self.participant.has_job_failed = True
-            for each in (self, *self.splits):
-                each.communicator.abort(f"ended the job with {reason}")
+    def abort(self, reason: str) -> None:
+        """Break the group and its splits."""
+        for each in () if self.is_closed else (self, *self.splits):
+            each.communicator.abort(reason)
 
     def drop(self) -> None:
         """Close a split that the program has dropped. It takes no lock, so a finalizer may."""

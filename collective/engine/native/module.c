@@ -9,6 +9,7 @@
 
 #include "arrays.h"
 #include "call.h"
+#include "state.h"
 
 struct names names;
 
@@ -143,6 +144,7 @@ static PyModuleDef definition = {
             {"parse_frame", py_parse_frame, METH_VARARGS},
             FAST_METHOD("fingerprint", py_fingerprint),
             {"empty_like", py_empty_like, METH_O},
+            FAST_METHOD("copy_state", py_copy_state),
             {NULL},
         },
 };

@@ -9,8 +9,12 @@ import numpy as np
 import pytest
 
 import ringleader as rl
+from ringleader.collective.engine import native_core
+from ringleader.elastic import arrays
+from ringleader.elastic.trainer import rebuilder
 from ringleader.errors import (
     AbortedError,
+    DeadlineExceededError,
     FailedPreconditionError,
     InvalidArgumentError,
     MismatchError,
@@ -88,6 +92,49 @@ def test_stop_ends_the_job_early():
     assert [future.result() for future in futures] == [{"x": 4}] * 2
 
 
+def test_a_job_that_resumes_from_a_stop_takes_no_more_steps_unless_it_is_rewound(tmp_path):
+    def stop_at_7(world, state, number):
+        state = add_one(world, state, number)
+        return rl.Stop(state) if state["x"] == 7 else state
+
+    def run(step, steps):
+        return rl.run_elastic(step, {"x": 0}, steps=steps, checkpoint=checkpoint)
+
+    checkpoint = rl.Checkpoint(tmp_path / "run")
+    assert run(stop_at_7, 99) == run(pytest.fail, 99) == {"x": 7}
+    assert checkpoint.restore() == (7, {"x": 7})
+    checkpoint.rewind(-1)
+    assert (run(add_one, 7), run(add_one, 9)) == ({"x": 7}, {"x": 9})
+
+
+def test_a_job_need_have_no_state():
+    assert rl.run_elastic(lambda world, *_: world.barrier(), None, steps=2) is None
+
+
+@pytest.mark.parametrize("has_native_core", {False, native_core.AVAILABLE})
+def test_a_state_is_frozen_alike_in_c_and_in_python(monkeypatch, has_native_core):
+    monkeypatch.setattr(native_core, "AVAILABLE", has_native_core)
+    frozen = rebuilder(arrays._freeze, freezes=True)
+    held = [np.zeros(2) for _ in range(4)]
+    ordered = collections.OrderedDict(a=[held[1]])
+    state = {"a": ([held[0][:1]], b"", np.int8(1)), 2: ordered, None: Pair(held[2], {0: held[3]})}
+    copy, before = frozen(state), repr(state)
+    for changed in (state["a"][0], ordered["a"], state[None].second, state):
+        changed.clear()
+    assert repr(copy) == before and copy[None].first is held[2]
+    assert not any(array.flags.writeable for array in held)
+    with pytest.raises(InvalidArgumentError, match=r"cannot hold a builtins\.set"):
+        frozen({"a": [set()]})
+    state["itself"] = [state]
+    with pytest.raises(RecursionError):
+        frozen(state)
+
+
+def test_join_timeout_bounds_the_wait_for_ranks_and_timeout_does_not():
+    with pytest.raises(DeadlineExceededError, match=r"no group after 0\.2 s: min_size is 2"):
+        rl.run_elastic(pytest.fail, {}, steps=1, min_size=2, join_timeout=0.2)
+
+
 @pytest.mark.parametrize("wrong_from", [0, 3])
 def test_states_that_differ_between_ranks_are_an_error(wrong_from):
     def step(world, state, number):
@@ -151,6 +198,7 @@ def test_a_checkpoint_that_cannot_be_written_ends_the_job(tmp_path):
         (add_one, {}, {"steps": -1}, "steps must be 0 or more"),
         (add_one, {}, {"min_size": 0}, "min_size must be from 1"),
         (add_one, {}, {"checkpoint_every": 0}, "checkpoint_every must be 1 or more"),
+        (add_one, {}, {"join_timeout": -1}, "join_timeout: .* 0 or more seconds"),
         (add_one, {}, {"checkpoint": "run"}, "checkpoint must be an rl.Checkpoint"),
     ],
 )

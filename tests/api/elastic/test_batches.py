@@ -59,10 +59,10 @@ def test_a_batch_is_the_callers_own_and_a_huge_data_set_takes_no_memory():
     ("call", "message"),
     [
         (lambda: rl.Batches(0, 1), "length must be from 1"),
-        (lambda: rl.Batches(5, 0), "batch_size must be from 1"),
+        (lambda: rl.Batches(5, 0), "batch_size must be 1 or more"),
         (lambda: rl.Batches(5, 2.5), "batch_size must be an integer"),
         (lambda: rl.Batches(5, 1, seed=None), "seed must be an integer"),
-        (lambda: rl.Batches(5, 1).batch(-1), "number must be from 0"),
+        (lambda: rl.Batches(5, 1).batch(-1), "number must be 0 or more"),
     ],
 )
 def test_a_bad_argument_is_named(call, message):

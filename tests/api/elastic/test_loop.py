@@ -17,6 +17,10 @@ from tests.harness.waiting import PATIENCE
 STEPS = 20
 KILL = "os.kill(os.getpid(), signal.SIGKILL)"
 TERM = "os.kill(os.getpid(), signal.SIGTERM)"
+RAISE = "raise KeyError('no such row')"
+# These wait until another rank has left the group, and until the group is broken.
+AWAIT_DEPARTURE = "while not world._lifetime.communicator.mesh.state.departed: time.sleep(0.01)\n"
+AWAIT_FAILURE = "while not world._lifetime.failure: time.sleep(0.01)\n"
 
 
 @pytest.fixture
@@ -95,6 +99,56 @@ def test_an_exception_ends_the_job_on_every_rank_with_its_text(program):
             out, err = process.communicate(timeout=PATIENCE)
             assert (process.returncode, out) == (1, "")
             assert "KeyError: 'no such row'" in err.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    "faults",
+    [
+        [[1, 4, "before", AWAIT_FAILURE + RAISE], [3, 4, "before", KILL]],
+        pytest.param(
+            [[1, 4, "after", AWAIT_FAILURE + RAISE], [3, 4, "after", KILL]], marks=pytest.mark.slow
+        ),
+        [[1, 4, "after", AWAIT_DEPARTURE + RAISE]]
+        + [[task, 4, "before", TERM] for task in (0, 2, 3)],
+    ],
+    ids=["after a death", "a step behind", "after a preemption"],
+)
+def test_an_exception_reaches_ranks_that_are_already_regrouping(program, faults):
+    with ranks(4, program(faults=faults)) as processes:
+        for process in processes[:3]:
+            out, err = process.communicate(timeout=PATIENCE)
+            assert (process.returncode, out) == (1, ""), err
+            assert "KeyError: 'no such row'" in err.splitlines()[-1]
+
+
+@pytest.mark.slow
+def test_an_exception_in_a_rank_that_has_been_evicted_does_not_end_the_job(program, tmp_path):
+    gone_on = f"Path({str(tmp_path)!r}, 'gone on')"
+    hang = f"while not {gone_on}.exists(): time.sleep(0.01)\n"
+    wake = f"{gone_on}.touch(); any(iter(world.should_regroup, None))"
+    faults = [[2, 4, "before", hang + RAISE], [0, 8, "before", wake]]
+    faults.append([1, 8, "before", wake])
+    with ranks(3, program(faults=faults, size_at=[12, 3], timeout=2)) as processes:
+        assert [*map(finish, processes)] == [job.undisturbed(STEPS)] * 3
+
+
+@pytest.mark.slow
+def test_a_short_timeout_does_not_cut_short_the_wait_for_a_restart(program):
+    start = 'test "$RINGLEADER_RESTART_COUNT" = 0 || sleep 12; exec "$@"'
+    command = ["sh", "-c", start, "sh", sys.executable]
+    command += program(faults=[[1, 3, "before", KILL]], timeout=1)
+    launcher = cli("run", "-n", 2, "--min-size", 2, "--max-restarts", 1, *command)
+    assert results(launcher) == [job.undisturbed(STEPS)] * 2
+
+
+@pytest.mark.slow
+def test_a_short_timeout_does_not_cut_short_a_joiners_wait_for_a_long_step(program):
+    long_step = "while not world.should_regroup(): time.sleep(0.01)\ntime.sleep(13)"
+    command = program(faults=[[0, 3, "before", long_step]], size_at=[10, 2], timeout=1)
+    with ranks(1, command) as [first]:
+        address = psutil.Process(first.pid).environ()["RINGLEADER_CLUSTER"]
+        with started([sys.executable, *command], RINGLEADER_JOIN=address) as joiner:
+            assert [finish(first), finish(joiner)] == [job.undisturbed(STEPS)] * 2
 
 
 def test_a_deadlock_is_not_tried_for_ever(program):

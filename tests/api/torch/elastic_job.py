@@ -17,6 +17,7 @@ import torch.distributed as dist
 
 import ringleader as rl
 import ringleader.torch
+from ringleader.torch import _elastic
 
 torch.set_default_dtype(torch.float64)
 BATCHES, STEPS = rl.Batches(23, 7), 24
@@ -31,9 +32,11 @@ class Model(torch.nn.Module):
         self.first, self.norm = torch.nn.Linear(4, 8, bias=False), torch.nn.BatchNorm1d(8)
         self.last = torch.nn.Linear(8, 1)
         self.register_buffer("calls", torch.zeros(1), persistent=False)
+        self.register_buffer("history", None)
 
     def forward(self, rows):
         self.calls = self.calls + 1
+        self.history = torch.arange(self.calls.item())
         return self.last(self.norm(self.first(X)).tanh())[rows, 0]
 
 
@@ -56,6 +59,13 @@ def training(seed, accumulate, strike):
 
     def step(model, world, number):
         log.begun.append(number)
+        was_training = model.training
+        model.eval()
+        strike(world, number, "validation")
+        if dist.is_initialized():
+            dist.barrier()
+        # From this step on, the batch statistics are frozen.
+        model.train(was_training and number < 8)
         rows = torch.from_numpy(BATCHES.share(number, world))
         loss = (model(rows) - X[rows, 0]).square().sum() / len(BATCHES.batch(number))
         strike(world, number, "forward")
@@ -77,7 +87,7 @@ def training(seed, accumulate, strike):
     return step, model, optimizer, [scheduler, log], state
 
 
-def main(folder, faults=(), accumulate=1, size_at=None, saves=False, **options):
+def main(folder, faults=(), copies=True, accumulate=1, size_at=None, saves=False, **options):
     def strike(world, number, when):
         task = int(world.tasks[world.rank].rpartition(":")[2])
         for index, (*place, statement) in enumerate(faults):
@@ -92,6 +102,9 @@ def main(folder, faults=(), accumulate=1, size_at=None, saves=False, **options):
     for number in range(STEPS):
         step(model, SimpleNamespace(rank=0, size=1), number)
 
+    if not copies:
+        _elastic._COPY_BUDGET, _elastic._MIN_SNAPSHOT_SECONDS = 0, 0
+        _elastic._seconds = lambda function: (function(), 1e-4)[1]
     is_first = (os.environ["RANK"], os.environ["RINGLEADER_RESTART_COUNT"]) == ("0", "0")
     step, model, optimizer, extras, state = training(0 if is_first else 9, accumulate, strike)
     checkpoint = rl.Checkpoint(Path(folder, "run")) if saves else None

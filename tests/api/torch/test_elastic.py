@@ -27,6 +27,12 @@ def test_deaths_before_and_after_the_update_leave_no_trace(tmp_path, accumulate)
     assert_same(launcher, 2)
 
 
+@pytest.mark.parametrize("copies", [True, False])
+def test_a_death_in_a_validation_does_not_leave_the_model_in_eval_mode(tmp_path, copies):
+    faults = [[0, 3, "validation", KILL], [1, 20, "forward", KILL]]
+    assert_same(run(tmp_path, "-n", 3, "--min-size", 1, faults=faults, copies=copies), 1)
+
+
 def test_a_restarted_rank_gets_the_model_the_optimizer_and_the_extras(tmp_path):
     flags = "-n", 2, "--min-size", 1, "--max-restarts", 1
     assert_same(run(tmp_path, *flags, faults=[[0, 5, "update", KILL]], size_at=[10, 2]), 2)
