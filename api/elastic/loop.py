@@ -311,13 +311,15 @@ class _Job:
     def _fail_job(self, error: Exception) -> None:
         world, lifetime = self._world, self._world._lifetime
         cause, mesh = lifetime.failure, lifetime.communicator.mesh
-        what, timeout = f"ended the job with {type(error).__name__}: {error}", _HANDOVER_SECONDS
+        text, timeout = f"{type(error).__name__}: {error}", _HANDOVER_SECONDS
+        what = f"ended the job with {text}"
         reason = f"{mesh.describe(world.rank)} {what}"
         if isinstance(cause, AbortedError):
-            error, reason = cause if isinstance(error, PeerLostError) else error, str(cause)
+            reason = str(cause)
+            error = cause if isinstance(error, PeerLostError) else error
         elif isinstance(cause, _MENDED_BY_REGROUP) or mesh.state.departed:
             # No abort can reach the others, so this rank must wait for them however long they take.
-            _log.warning("%s; waiting to tell the ranks that are regrouping", reason)
+            _log.warning("waiting to tell the ranks that are regrouping of %s", text)
             timeout = self._join_timeout
         lifetime.abort(what)
         self._failure = _JobFailure(error, world.epoch, reason, timeout)

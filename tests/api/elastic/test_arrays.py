@@ -130,9 +130,9 @@ def test_a_state_is_frozen_alike_in_c_and_in_python(monkeypatch, has_native_core
         frozen(state)
 
 
-def test_join_timeout_bounds_the_wait_for_ranks_and_timeout_does_not():
-    with pytest.raises(DeadlineExceededError, match=r"no group after 0\.2 s: min_size is 2"):
-        rl.run_elastic(pytest.fail, {}, steps=1, min_size=2, join_timeout=0.2)
+def test_join_timeout_bounds_the_wait_for_min_size_ranks():
+    with pytest.raises(DeadlineExceededError, match=r"no group after 1 s: min_size is 2"):
+        rl.run_elastic(pytest.fail, {}, steps=1, min_size=2, join_timeout=1)
 
 
 @pytest.mark.parametrize("wrong_from", [0, 3])

@@ -126,10 +126,11 @@ def test_an_exception_in_a_rank_that_has_been_evicted_does_not_end_the_job(progr
     gone_on = f"Path({str(tmp_path)!r}, 'gone on')"
     hang = f"while not {gone_on}.exists(): time.sleep(0.01)\n"
     wake = f"{gone_on}.touch(); any(iter(world.should_regroup, None))"
-    faults = [[2, 4, "before", hang + RAISE], [0, 8, "before", wake]]
-    faults.append([1, 8, "before", wake])
+    faults = [[2, 4, "before", hang + RAISE], *([task, 8, "before", wake] for task in (0, 1))]
     with ranks(3, program(faults=faults, size_at=[12, 3], timeout=2)) as processes:
-        assert [*map(finish, processes)] == [job.undisturbed(STEPS)] * 3
+        assert_outlived(processes, 2)
+        out, err = processes[2].communicate(timeout=PATIENCE)
+        assert out.strip() == job.undisturbed(STEPS) and "KeyError: 'no such row'" in err
 
 
 @pytest.mark.slow
