@@ -146,9 +146,8 @@ class Clock:
 
 def _alternate(rounds: int, clock: Clock, **loops: Callable[[], object]) -> None:
     times = collections.defaultdict(list)
-    for turn in range(rounds):
-        # Each goes first in turn, so that a drift in the machine's speed favours neither.
-        for name, loop in [*loops.items()][:: -1 if turn % 2 else 1]:
+    for _ in range(rounds):
+        for name, loop in loops.items():
             loop()
             whole, between = clock.read()
             times[name].append(whole)
