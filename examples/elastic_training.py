@@ -50,6 +50,6 @@ state = rl.run_elastic(
     {"weights": np.zeros(10)},
     steps=options.steps,
     checkpoint=rl.Checkpoint(options.checkpoint, keep=2) if options.checkpoint else None,
-    timeout=options.timeout,
+    join_timeout=options.timeout,
 )
 print("weights:", state["weights"].round(10).tolist())

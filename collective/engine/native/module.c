@@ -9,6 +9,7 @@
 
 #include "arrays.h"
 #include "call.h"
+#include "state.h"
 
 struct names names;
 
@@ -144,6 +145,7 @@ static PyModuleDef definition = {
             FAST_METHOD("fingerprint", py_fingerprint),
             {"empty_like", py_empty_like, METH_O},
             {"sent_bytes", py_sent_bytes, METH_NOARGS},
+            FAST_METHOD("copy_state", py_copy_state),
             {NULL},
         },
 };
