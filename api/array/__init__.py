@@ -1,4 +1,4 @@
-"""Tensors' namespace: the Python array API standard, with the half types and `random`."""
+"""Tensors' namespace: the Python array API standard, the half types, `random`, and more of NumPy."""
 
 from math import e, inf, nan, pi
 
@@ -20,6 +20,7 @@ from ringleader.client.array.creation import (
     zeros,
     zeros_like,
 )
+from ringleader.client.array.einsum import einsum
 from ringleader.client.array.elementwise import (
     abs,
     acos,
@@ -90,6 +91,7 @@ from ringleader.client.array.elementwise import (
     trunc,
     where,
 )
+from ringleader.client.array.histograms import bincount, histogram
 from ringleader.client.array.inspection import __array_namespace_info__
 from ringleader.client.array.manipulation import (
     broadcast_arrays,
@@ -110,8 +112,22 @@ from ringleader.client.array.manipulation import (
     tile,
     unstack,
 )
+from ringleader.client.array.nan_reductions import (
+    nanargmax,
+    nanargmin,
+    nancumprod,
+    nancumsum,
+    nanmax,
+    nanmean,
+    nanmin,
+    nanprod,
+    nanstd,
+    nansum,
+    nanvar,
+)
 from ringleader.client.array.products import matmul, matrix_transpose, tensordot, vecdot
 from ringleader.client.array.promotion import astype, can_cast, finfo, iinfo, isdtype, result_type
+from ringleader.client.array.quantiles import median, nanmedian, nanquantile, quantile
 from ringleader.client.array.searching import (
     argmax,
     argmin,
@@ -179,6 +195,7 @@ __all__ = [
     "atan",
     "atan2",
     "atanh",
+    "bincount",
     "bitwise_and",
     "bitwise_invert",
     "bitwise_left_shift",
@@ -205,6 +222,7 @@ __all__ = [
     "diff",
     "divide",
     "e",
+    "einsum",
     "empty",
     "empty_like",
     "equal",
@@ -225,6 +243,7 @@ __all__ = [
     "full_like",
     "greater",
     "greater_equal",
+    "histogram",
     "hypot",
     "iinfo",
     "imag",
@@ -256,12 +275,26 @@ __all__ = [
     "max",
     "maximum",
     "mean",
+    "median",
     "meshgrid",
     "min",
     "minimum",
     "moveaxis",
     "multiply",
     "nan",
+    "nanargmax",
+    "nanargmin",
+    "nancumprod",
+    "nancumsum",
+    "nanmax",
+    "nanmean",
+    "nanmedian",
+    "nanmin",
+    "nanprod",
+    "nanquantile",
+    "nanstd",
+    "nansum",
+    "nanvar",
     "negative",
     "newaxis",
     "nextafter",
@@ -274,6 +307,7 @@ __all__ = [
     "positive",
     "pow",
     "prod",
+    "quantile",
     "random",
     "real",
     "reciprocal",

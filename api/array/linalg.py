@@ -1,4 +1,4 @@
-"""The array API standard's linear algebra extension."""
+"""The array API standard's linear algebra extension, and NumPy's `lstsq`."""
 
 from ringleader.client.array.linalg import (
     cholesky,
@@ -9,6 +9,7 @@ from ringleader.client.array.linalg import (
     eigvals,
     eigvalsh,
     inv,
+    lstsq,
     matrix_norm,
     matrix_power,
     matrix_rank,
@@ -40,6 +41,7 @@ __all__ = [
     "eigvals",
     "eigvalsh",
     "inv",
+    "lstsq",
     "matmul",
     "matrix_norm",
     "matrix_power",

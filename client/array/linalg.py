@@ -8,7 +8,8 @@ from ringleader.client.array.arguments import diagonal_offset
 from ringleader.client.array.creation import eye, zeros_like
 from ringleader.client.array.elementwise import unary
 from ringleader.client.array.library_errors import apply_for_caller
-from ringleader.client.array.promotion import finfo
+from ringleader.client.array.manipulation import broadcast_to
+from ringleader.client.array.promotion import astype, finfo
 from ringleader.client.tensors.operands import operand_for
 from ringleader.client.tensors.tensor import (
     Tensor,
@@ -19,9 +20,12 @@ from ringleader.client.tensors.tensor import (
     view_of,
 )
 from ringleader.core.arguments import integer
+from ringleader.core.dtypes import is_inexact, named
 from ringleader.core.errors import InvalidArgumentError
 from ringleader.core.ops import decompositions, linalg, rules
 from ringleader.core.text import quoted
+
+_DOUBLE = named("float64")
 
 
 class Eigen(NamedTuple):
@@ -51,6 +55,15 @@ class SVD(NamedTuple):
     U: Tensor
     S: Tensor
     Vh: Tensor
+
+
+class LeastSquares(NamedTuple):
+    """A solution, each column's sum of squared errors, and the matrix's rank and `svdvals`."""
+
+    x: Tensor
+    residuals: Tensor
+    rank: Tensor
+    s: Tensor
 
 
 det = unary(decompositions.det, "the determinant")
@@ -136,6 +149,42 @@ def pinv(x: Any, /, *, rtol: Any = None) -> Tensor:
     """Return the pseudo-inverse. Singular values up to `rtol` times the largest count as 0."""
     x = tensor_of(x)
     return apply_for_caller(decompositions.pinv, x, _tolerance(x, rtol))[0]
+
+
+def lstsq(a: Any, b: Any, /, rcond: float | None = None) -> LeastSquares:
+    """Return the shortest `x` that brings `a @ x` nearest to `b`, a vector or several columns.
+
+    Singular values up to `rcond` times the largest count as 0. `residuals` is empty unless `a`
+    is tall and has full rank. As in NumPy, the work is done in double precision.
+    """
+    a, b = tensor_of(a), tensor_of(b)
+    if a.ndim != 2 or b.ndim not in (1, 2) or known_shape(a)[0] != known_shape(b)[0]:
+        raise InvalidArgumentError(f"lstsq cannot solve shape {a.shape} for shape {b.shape}")
+    dtype = rules.promote(*(x.dtype if is_inexact(x.dtype) else _DOUBLE for x in (a, b)))
+    (m, n), wide, real = a.shape, rules.promote(dtype, _DOUBLE), rules.real_part(dtype)
+    eps = finfo(wide).eps
+    rcond = eps * max(m, n) if rcond is None else float(rcond)
+    rcond = rcond if 0 < rcond < 1 else eps / 2  # LAPACK's choice.
+    a, columns = (astype(x, wide, copy=False) for x in (a, b if b.ndim == 2 else b[:, None]))
+
+    r, c = a, columns
+    if m > n:
+        q, r = qr(a)
+        c = q.conj().mT @ columns
+    # Unlike the SVD's, its gradient is finite where singular values are equal.
+    inverse = pinv(r, rtol=rcond)
+    x = inverse @ c
+    # A product with an inverse leaves a needlessly large residual, which refinement removes.
+    for _ in range(2):
+        x = x + inverse @ (c - r @ x)
+
+    s = svdvals(r)
+    rank = statistics.sum(s > rcond * s[:1], dtype="int32")
+    errors = columns - a @ x
+    squares = statistics.sum((errors * errors.conj()).real, axis=0)
+    residuals = squares[broadcast_to(rank == n, squares.shape)] if m > n else squares[:0]
+    x = astype(x if b.ndim == 2 else x[:, 0], dtype)
+    return LeastSquares(x, astype(residuals, real), rank, astype(s, real))
 
 
 def matrix_rank(x: Any, /, *, rtol: Any = None) -> Tensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 from collections.abc import Callable, Iterator
 from types import ModuleType
@@ -14,7 +15,8 @@ from ringleader.client.dispatch.inference import predict_from
 from ringleader.client.dispatch.scopes import scope
 from ringleader.client.dispatch.values import BorrowedValue, LocalValue
 from ringleader.client.execution.call_site import calling_frame
-from ringleader.client.tensors import exports, float_conversion, index_keys, ufuncs
+from ringleader.client.tensors import exports, float_conversion, index_keys, printing
+from ringleader.client.tensors.ndarray_methods import NdarrayMethods
 from ringleader.client.tensors.operands import (
     SCALARS,
     holds_tensors,
@@ -24,7 +26,6 @@ from ringleader.client.tensors.operands import (
     snapshot,
     value_of,
 )
-from ringleader.client.tensors.tensor_state import TensorState
 from ringleader.client.tensors.views.view import View
 from ringleader.client.tensors.views.view_ops import ViewOp
 from ringleader.client.tensors.views.writes import Write
@@ -77,7 +78,7 @@ def _unary(op: OpDef) -> Callable[[Tensor], Tensor]:
     return lambda self: apply(op, self)
 
 
-class Tensor(TensorState):
+class Tensor(NdarrayMethods):
     """An array on a device. It may still be being computed, but its dtype and shape are known.
 
     Slices, transposes and reshapes are views, as in NumPy. An op that has been submitted never sees
@@ -134,6 +135,16 @@ class Tensor(TensorState):
         """Wait for the tensor and return a writable copy, or raise the error of its op."""
         return self._to_numpy(timeout)
 
+    def item(self, *index: Any) -> Any:
+        """Wait, and return one element as a Python number. One integer is a flat index."""
+        if len(index) == 1 and not isinstance(index[0], tuple):
+            return self.ravel()[index[0]]._item()
+        return (self[index[0] if len(index) == 1 else index] if index else self)._item()
+
+    def tolist(self) -> Any:
+        """Wait, and return the elements as nested lists of Python numbers."""
+        return self.numpy().tolist()
+
     def to_device(self, device: Any, /, *, stream: None = None) -> Tensor:
         """Return a copy on a device. Workers copy it directly between themselves."""
         if stream is not None:
@@ -176,9 +187,10 @@ class Tensor(TensorState):
         return exports.to_numpy(self._view, copy is None)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
-        if op := ufuncs.operator_op(ufunc, method, inputs, options):
-            return combine(op, *inputs)
-        return ufuncs.call(ufunc, method, inputs, options)
+        return _numpy_protocols().call_ufunc(ufunc, method, inputs, options)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any, /) -> Any:
+        return _numpy_protocols().call_function(function, args, kwargs)
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
         if api_version not in (None, *API_VERSIONS):
@@ -223,8 +235,14 @@ class Tensor(TensorState):
             raise InvalidTypeError(f"a tensor of {self._described.spec} cannot be an index")
         return int(self)
 
+    def __round__(self, digits: int | None = None, /) -> Any:
+        return round(self._item()) if digits is None else self.round(digits)
+
+    def __contains__(self, value: Any, /) -> bool:
+        return bool(np.any(self == value))
+
     def __format__(self, specification: str) -> str:
-        return format(self._item(), specification) if specification else repr(self)
+        return format(self._item(), specification) if specification else str(self)
 
     def __copy__(self) -> Tensor:
         return copy_of(self)
@@ -238,9 +256,10 @@ class Tensor(TensorState):
         return asarray if type(self) is Tensor else type(self), (self.numpy(),)
 
     def __repr__(self) -> str:
-        held = self._held
-        shown = held.shown() if isinstance(held, View) else held
-        return f"<{type(self).__name__} {shown.describe()}>"
+        return printing.as_repr(self)
+
+    def __str__(self) -> str:
+        return printing.as_str(self)
 
     def _item(self) -> Any:
         if self.size not in (1, None):
@@ -372,6 +391,12 @@ def _gives_view(key: indexing.Key, indices: list[Any], x: Tensor) -> bool:
         if type(item) is not int and item != indexing.TENSOR:
             return True
     return len(key) != x.ndim
+
+
+@functools.cache
+def _numpy_protocols() -> ModuleType:
+    """NumPy's functions are made of the array namespace's, which imports this module."""
+    return importlib.import_module("ringleader.client.array.numpy_api.protocols")
 
 
 def _are_strings(tensor: Tensor, other: Any) -> bool:

@@ -5,6 +5,7 @@ from ringleader.core.ops import (  # noqa: F401
     decompositions,
     elementwise,
     fft,
+    histograms,
     indexing,
     linalg,
     manipulation,

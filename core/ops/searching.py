@@ -85,8 +85,15 @@ def _unique_rule(x: Spec, *, first: bool, inverse: bool, counts: bool) -> list[S
     return [Spec(x.dtype, (None,)), *extras]
 
 
+def _unless_all_nan(positions: Array, all_nan: Array) -> Array:
+    if all_nan.any():
+        raise InvalidArgumentError("every element of a slice is NaN")
+    return positions
+
+
 argmax = _position_of("argmax", np.argmax)
 argmin = _position_of("argmin", np.argmin)
+unless_all_nan = define("unless_all_nan", _unless_all_nan, lambda positions, all_nan: positions)
 sort = define("sort", widened(_sort), _sort_rule, _sort_gradient, takes_strings=True)
 argsort = define(
     "argsort",

@@ -15,6 +15,7 @@ import ringleader as rl
 from ringleader.cli import _ringleader as command_line
 from ringleader.client.devices.custom import OpCall
 from ringleader.client.functions.function import Function
+from ringleader.client.tensors.ndarray_methods import NdarrayMethods
 from ringleader.collective.calls.mailbox import Status
 from ringleader.core.graphs.nodes import AttributeInfo, Edge, Node
 from ringleader.core.ops import Spec
@@ -61,7 +62,8 @@ def members(cls):
     for name in [*fields, *getattr(cls, "_fields", ())]:
         if not name.startswith("_"):
             yield name, ""
-    for name, member in vars(cls).items():
+    inherited = vars(NdarrayMethods) if cls is rl.Tensor else {}
+    for name, member in (vars(cls) | inherited).items():
         if name in PLUMBING or (name.startswith("_") and not name.endswith("__")):
             continue
         if isinstance(member, property):

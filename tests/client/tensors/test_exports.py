@@ -142,7 +142,7 @@ def test_ufuncs_write_where_they_are_told_to(home):
     np.add.at(t, [0, 0], 1)
     np.negative(t, out=t, where=xp.asarray([False, True]))
     assert t.numpy().tolist() == [4, -4]
-    assert type(np.exp(t)) is np.ndarray and np.add.reduce(t) == 0
+    assert type(np.cbrt(t)) is np.ndarray and np.add.reduce(t) == 0
 
 
 def store(array, x):
@@ -152,10 +152,10 @@ def store(array, x):
 @pytest.mark.parametrize(
     "read",
     [
-        np.exp,
+        np.cbrt,
         np.asarray,
         np.from_dlpack,
-        np.linalg.norm,
+        np.gradient,
         scipy.special.expit,
         scipy.special.softmax,
         lambda x: np.array([x[0], x[1]]),
@@ -215,7 +215,7 @@ def test_a_custom_gradient_covers_what_numpy_does_with_its_arguments(home):
 
 def test_a_traced_function_cannot_hide_such_a_read(home):
     x = xp.ones(2, device=home)
-    f = rl.function(lambda y: y * np.exp(x))
+    f = rl.function(lambda y: y * np.cbrt(x))
     f(x)
     with rl.GradientTape() as tape, pytest.raises(RuntimeError, match="stop_gradient"):
         tape.watch(x)

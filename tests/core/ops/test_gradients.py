@@ -27,7 +27,7 @@ WITHOUT = """
     not_equal nothing ragged.row_splits random.integers random.normal random.permutation
     random.seed random.uniform receive register searchsorted send signbit stop_gradient
     take_part unique variable variable.assign variable.assign_add variable.assign_sub
-    variable.fetch variable.scatter_add while while_gradient
+    variable.fetch variable.scatter_add while while_gradient bin_edges unless_all_nan
 """
 
 
@@ -71,6 +71,7 @@ REAL = [
         for f in (xp.max, xp.min)
     ),
     (lambda x: (xp.sort(x), xp.sort(x, axis=0, descending=True)), M),
+    (lambda w: xp.bincount(ROWS[1], w), V),
     (lambda x: xp.astype(x, xp.complex128), M),
     (lambda x: abs(x) ** 1.5 + x**3 + 2**x + (x * 0) ** 0 + (x * 0) ** 2, M),
     (lambda x: (fft.rfft(x), fft.rfft(x, n=4, norm="ortho"), fft.rfft(x, n=2, axis=1)), M),

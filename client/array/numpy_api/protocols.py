@@ -1,0 +1,108 @@
+"""Chooses between a NumPy function's counterpart and fetching."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ringleader.client.array.numpy_api import fetching, linalg, manipulation, mathematics, ufuncs
+from ringleader.client.tensors.operands import SCALARS
+from ringleader.client.tensors.tensor import Tensor
+from ringleader.core.dtypes import is_string
+from ringleader.core.errors import InvalidAxisError, InvalidTypeError
+
+_FUNCTIONS = {**linalg.FUNCTIONS, **manipulation.FUNCTIONS, **mathematics.FUNCTIONS}
+_signature = functools.cache(inspect.signature)
+# NumPy's mark for an argument that was left out, which its wrappers pass on.
+_OMITTED = _signature(np.sum).parameters["keepdims"].default
+_PLAIN = {*SCALARS, np.ndarray, str, bytes, type(None)}
+
+
+def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: Any) -> Any:
+    """Do what `ufunc.method(*inputs, **options)` means."""
+    counterpart = ufuncs.METHODS.get(method, {}).get(ufunc)
+    if counterpart and _are_plain(inputs):
+        named = {name: value for name, value in options.items() if value is not _OMITTED}
+        (out,) = named.pop("out", [None])
+        if (result := _attempt(counterpart, inputs, named, out)) is not NotImplemented:
+            return result
+    return fetching.call_ufunc(ufunc, method, inputs, options)
+
+
+def call_function(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Do what `function(*args, **kwargs)` means."""
+    if function in fetching.READ_NO_ELEMENTS:
+        return fetching.without_dispatch(function)(*args, **kwargs)
+    given = [*args, *kwargs.values()]
+    if (counterpart := _FUNCTIONS.get(function)) and _are_plain(given) and not _has_text(given):
+        required, named = _sorted_out(function, counterpart, args, kwargs)
+        out = named.pop("out", None)
+        if (result := _attempt(counterpart, required, named, out)) is not NotImplemented:
+            return result
+    return fetching.call_function(function, args, kwargs)
+
+
+def _attempt(
+    counterpart: Callable[..., Any], args: Sequence[Any], named: Mapping[str, Any], out: Any
+) -> Any:
+    if not (out is None or isinstance(out, Tensor)):
+        return NotImplemented
+    if named and not named.keys() <= _signature(counterpart).parameters.keys():
+        return NotImplemented
+    try:
+        result = counterpart(*args, **named)
+    except InvalidTypeError:
+        return NotImplemented
+    except InvalidAxisError:
+        if isinstance(args[0], Tensor) and not args[0].ndim:
+            return NotImplemented  # NumPy often takes a single number for a vector.
+        raise
+    if out is None or result is NotImplemented:
+        return result
+    if (result.dtype, result.shape) != (out.dtype, out.shape):
+        return NotImplemented  # `out` may then decide in which dtype NumPy computes.
+    out[...] = result.to_device(out.device) if result.device != out.device else result
+    return out
+
+
+def _sorted_out(
+    function: Any, counterpart: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[list[Any], dict[str, Any]]:
+    """Return the arguments that go by position, and those that go by name."""
+    try:
+        signature = _signature(function)
+    except ValueError:  # Before NumPy 2.4, its functions that are written in C have none.
+        if len(args) > len(_signature(counterpart).parameters):
+            return [], {"more arguments": args}
+        return list(args), dict(kwargs)
+    required, named = list[Any](), dict[str, Any]()
+    for name, value in signature.bind(*args, **kwargs).arguments.items():
+        parameter = signature.parameters[name]
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            required += value
+        elif parameter.kind is parameter.VAR_KEYWORD:
+            named |= value
+        elif parameter.default is parameter.empty or parameter.kind is parameter.POSITIONAL_ONLY:
+            required.append(value)
+        elif not (type(value) is type(parameter.default) and value == parameter.default):
+            named[name] = value
+    return required, named
+
+
+def _are_plain(items: Iterable[Any]) -> bool:
+    """Whether none is an array with rules of its own, such as a masked array or a pandas series."""
+    for kind in set(map(type, items)) - _PLAIN:
+        if issubclass(kind, list | tuple):
+            if not all(_are_plain(item) for item in items if type(item) is kind):
+                return False
+        elif not issubclass(kind, Tensor | np.generic) and any(
+            hasattr(kind, name) for name in ("__array__", "__array_ufunc__", "__array_function__")
+        ):
+            return False
+    return True
+
+
+def _has_text(items: Iterable[Any]) -> bool:
+    return any(isinstance(item, Tensor) and is_string(item.dtype) for item in items)
