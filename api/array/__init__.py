@@ -1,4 +1,4 @@
-"""Tensors' namespace: the Python array API standard, the half types, `random`, and more of NumPy."""
+"""Tensors' namespace: the array API standard, the half types, `random`, and more of NumPy."""
 
 from math import e, inf, nan, pi
 

@@ -23,7 +23,7 @@ from ringleader.core.errors import InvalidArgumentError, InvalidTypeError, trans
 from ringleader.core.ops import rules
 from ringleader.core.text import listing, quoted
 
-_ROUNDINGS = {"lower": np.floor, "higher": np.ceil, "nearest": np.round}
+_ROUNDINGS: dict[str, Any] = {"lower": np.floor, "higher": np.ceil, "nearest": np.round}
 METHODS = ("linear", "midpoint", *_ROUNDINGS)
 
 

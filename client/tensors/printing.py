@@ -42,10 +42,11 @@ def _described(tensor: TensorState, deadline: Deadline) -> str:
         value = tensor._described
     if text is not None:
         separator = "\n" if value.spec.ndim > 1 else " "
-        return f"{value.spec} on {value.device or placement.place([])}:{separator}{text}"
-    if (leaves := value.leaves()) == [value] or value.is_cell:
+        heading = f"{value.spec} on {value.device or placement.place([])}"
+        return f"{value.describe() if value.is_sharded else heading}:{separator}{text}"
+    if (leaves := value.leaves()) == [value] or value.is_cell or value.is_sharded:
         return value.describe()
-    # A parallel tensor has no elements but its components', and a lost shard spoils no other.
+    # A parallel tensor has no elements but its components'.
     parts = "; ".join(_described(TensorState(leaf), deadline) for leaf in leaves)
     return f"on {value.device} of [{parts}]"
 
@@ -127,6 +128,24 @@ def _strided(view: View, base_shape: Shape) -> Array | None:
 def _picked(value: Value, index: Sequence[Array], deadline: Deadline) -> Array:
     if value.array is not None or isinstance(value, BorrowedValue):
         return np.asarray(value.read()[tuple(index)])
+    if value.is_sharded:
+        return _picked_from_shards(value.leaves(), value.axis, index, deadline)
     inputs = [value, *(LocalValue.of(np.asarray(each, order="C")) for each in index)]
     key = (indexing.TENSOR,) * len(index)
     return dispatcher.dispatch(indexing.getitem, inputs, {"key": key})[0].read(deadline)
+
+
+def _picked_from_shards(
+    shards: Sequence[Value], axis: int | None, grid: Sequence[Array], deadline: Deadline
+) -> Array:
+    """Ask each shard for its own part of a grid from `numpy.ix_`, which needs no collective."""
+    if axis is None:
+        return _picked(shards[0], grid, deadline)
+    parts, wanted = [], grid[axis]
+    for shard in shards:
+        length = shard.spec.shape[axis]
+        own = wanted.compress(((wanted >= 0) & (wanted < length)).ravel(), axis)
+        if own.size:
+            parts.append(_picked(shard, [*grid[:axis], own, *grid[axis + 1 :]], deadline))
+        wanted = wanted - length
+    return np.concatenate(parts, axis)

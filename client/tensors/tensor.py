@@ -261,6 +261,13 @@ class Tensor(NdarrayMethods):
     def __str__(self) -> str:
         return printing.as_str(self)
 
+    def _repr_html_(self) -> str | None:
+        """In a notebook, a sharded tensor draws its shards. Any other shows its `repr`."""
+        if not self._described.is_sharded:
+            return None
+        text, module = repr(self), "ringleader.client.devices.sharded.drawing"
+        return str(importlib.import_module(module).drawing(self._described, text))
+
     def _item(self) -> Any:
         if self.size not in (1, None):
             raise InvalidTypeError(f"a tensor of shape {self.shape} is not one number")

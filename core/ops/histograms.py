@@ -24,7 +24,7 @@ def _bincount_rule(x: Spec, *weights: Spec, minlength: int) -> Spec:
 
 
 def _bincount(x: Array, *weights: Array, minlength: int) -> Array:
-    counts: Array = np.bincount(x.astype(np.intp, copy=False), *weights, minlength=minlength)
+    counts: Array = np.bincount(x.astype(np.intp, copy=False), next(iter(weights), None), minlength)
     # With no elements, NumPy gives integers even for weights.
     return counts.astype(_DOUBLE, copy=False) if weights else counts
 

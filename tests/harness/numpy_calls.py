@@ -69,3 +69,12 @@ def assert_agrees(ours, numpys, device, *arrays, **options):
     note = f"{numpys}, {[f'{x.dtype}{list(x.shape)}' for x in arrays]}, {options}"
     calls = (lambda: ours(*tensors, **options), lambda: numpys(*arrays, **options))
     assert_same_outcome(*calls, tensors[0].device, note)
+
+
+def random_reduction(rng, dtypes, least=0):
+    """Return an array with NaNs, whose lengths are at least `least`, and options to reduce it."""
+    shape = rng.choice([least, 1, 2, 3, 4, 5, 6], rng.integers(4))
+    x = sample(rng, tuple(shape), rng.choice([*dtypes]), nan=rng.choice([0, 0.1, 0.6]))
+    axes = tuple(int(axis) - x.ndim for axis in rng.permutation(x.ndim))
+    choices = [None, *axes, *([axes[:2]] if axes else [])]
+    return x, {"axis": choices[rng.integers(len(choices))], "keepdims": bool(rng.integers(2))}

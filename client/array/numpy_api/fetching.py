@@ -42,10 +42,9 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: Any
     return _write_back(result, targets, arrays)
 
 
-def call_function(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def call_function(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], out: Any) -> Any:
     """Compute on exported arrays, whose changes reach their tensors as those of `asarray` do."""
     arrays: dict[int, Array] = {}
-    out = kwargs.get("out")
 
     def fetched(x: Any) -> Any:
         if type(x) in (list, tuple):

@@ -45,7 +45,7 @@ def _trace(
 
 def _floating(x: Any) -> Tensor:
     x = tensor_of(x)
-    return x if is_inexact(x.dtype) else astype(x, np.float64)  # type: ignore[no-any-return]
+    return x if is_inexact(x.dtype) else astype(x, np.float64)
 
 
 def _of_floats(function: _Counterpart, matrices: int = 1) -> _Counterpart:

@@ -17,6 +17,14 @@ _FUNCTIONS = {**linalg.FUNCTIONS, **manipulation.FUNCTIONS, **mathematics.FUNCTI
 _signature = functools.cache(inspect.signature)
 # NumPy's mark for an argument that was left out, which its wrappers pass on.
 _OMITTED = _signature(np.sum).parameters["keepdims"].default
+# Before NumPy 2.4, these have no signature.
+_WRITTEN_IN_C = {
+    np.bincount: lambda x, /, weights=None, minlength=0: None,
+    np.concatenate: lambda arrays, /, axis=0, out=None, **options: None,
+    np.dot: lambda a, b, out=None: None,
+    np.empty_like: lambda prototype, dtype=None, order="K", subok=True, shape=None, **options: None,
+    **dict.fromkeys([np.inner, np.vdot, np.where], lambda *operands: None),
+}
 _PLAIN = {*SCALARS, np.ndarray, str, bytes, type(None)}
 
 
@@ -35,13 +43,13 @@ def call_function(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any])
     """Do what `function(*args, **kwargs)` means."""
     if function in fetching.READ_NO_ELEMENTS:
         return fetching.without_dispatch(function)(*args, **kwargs)
-    given = [*args, *kwargs.values()]
+    given, out = [*args, *kwargs.values()], kwargs.get("out")
     if (counterpart := _FUNCTIONS.get(function)) and _are_plain(given) and not _has_text(given):
-        required, named = _sorted_out(function, counterpart, args, kwargs)
+        required, named = _sorted_out(function, args, kwargs)
         out = named.pop("out", None)
         if (result := _attempt(counterpart, required, named, out)) is not NotImplemented:
             return result
-    return fetching.call_function(function, args, kwargs)
+    return fetching.call_function(function, args, kwargs, out)
 
 
 def _attempt(
@@ -68,15 +76,10 @@ def _attempt(
 
 
 def _sorted_out(
-    function: Any, counterpart: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+    function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> tuple[list[Any], dict[str, Any]]:
     """Return the arguments that go by position, and those that go by name."""
-    try:
-        signature = _signature(function)
-    except ValueError:  # Before NumPy 2.4, its functions that are written in C have none.
-        if len(args) > len(_signature(counterpart).parameters):
-            return [], {"more arguments": args}
-        return list(args), dict(kwargs)
+    signature = _signature(_WRITTEN_IN_C.get(function, function))
     required, named = list[Any](), dict[str, Any]()
     for name, value in signature.bind(*args, **kwargs).arguments.items():
         parameter = signature.parameters[name]

@@ -1,3 +1,3 @@
 """The kernels that a sharded array's devices run together. Importing this defines their ops."""
 
-from ringleader.runtime.ops.sharded import redistribution, reductions  # noqa: F401
+from ringleader.runtime.ops.sharded import histograms, redistribution, reductions  # noqa: F401

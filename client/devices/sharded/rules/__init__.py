@@ -4,6 +4,7 @@ from ringleader.client.devices.sharded.rules import (  # noqa: F401
     axes,
     creation,
     elementwise,
+    histograms,
     reductions,
     variables,
 )

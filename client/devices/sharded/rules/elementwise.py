@@ -6,7 +6,7 @@ from typing import Any
 from ringleader.client.devices.sharded import shards
 from ringleader.client.devices.sharded.table import Call, rule
 from ringleader.client.devices.sharded.value import Placement, ShardedValue, Sharding
-from ringleader.core.ops import Dims, OpDef, elementwise, manipulation, rules
+from ringleader.core.ops import Dims, OpDef, elementwise, manipulation, rules, searching
 
 _ELEMENTWISE = [op for op in vars(elementwise).values() if isinstance(op, OpDef)]
 
@@ -51,6 +51,7 @@ def _size(x: ShardedValue) -> float:
     manipulation.identity,
     manipulation.stop_gradient,
     manipulation.astype,
+    searching.unless_all_nan,
     dynamic=True,
 )
 def _elementwise(call: Call, *inputs: ShardedValue, **attributes: Any) -> list[ShardedValue]:

@@ -1,0 +1,14 @@
+import numpy as np
+
+import ringleader.array as xp
+from tests.harness.sharding import check
+
+
+def test_each_shard_counts_its_own_elements(sharded, never_gathers):
+    x = np.array([7, 0, 2, 2, 1])
+    check(sharded, lambda x, w: (xp.bincount(x, minlength=9), xp.bincount(x, w)), x, x / 3)
+
+
+def test_reductions_that_skip_nan_gather_nothing(sharded, never_gathers):
+    x = np.array([[1, np.nan, 3], [np.nan, 0, 7]])
+    check(sharded, lambda x: (xp.nanargmax(x, 0), xp.nanstd(x, 1), xp.nanmin(x)), x)
