@@ -145,6 +145,10 @@ class Tensor(NdarrayMethods):
         """Wait, and return the elements as nested lists of Python numbers."""
         return self.numpy().tolist()
 
+    def tobytes(self, order: Any = "C") -> bytes:
+        """Wait, and return the elements' bytes."""
+        return self.numpy().tobytes(order)
+
     def to_device(self, device: Any, /, *, stream: None = None) -> Tensor:
         """Return a copy on a device. Workers copy it directly between themselves."""
         if stream is not None:
@@ -187,10 +191,10 @@ class Tensor(NdarrayMethods):
         return exports.to_numpy(self._view, copy is None)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
-        return _numpy_protocols().call_ufunc(ufunc, method, inputs, options)
+        return _numpy_protocols().call_ufunc(ufunc, method, inputs, options, calling_frame())
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any, /) -> Any:
-        return _numpy_protocols().call_function(function, args, kwargs)
+        return _numpy_protocols().call_function(function, args, kwargs, calling_frame())
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
         if api_version not in (None, *API_VERSIONS):
@@ -237,6 +241,12 @@ class Tensor(NdarrayMethods):
 
     def __round__(self, digits: int | None = None, /) -> Any:
         return round(self._item()) if digits is None else self.round(digits)
+
+    def __trunc__(self, /) -> int:
+        return int(self)
+
+    def __divmod__(self, other: Any, /) -> tuple[Tensor, Tensor]:
+        return self // other, self % other
 
     def __contains__(self, value: Any, /) -> bool:
         return bool(np.any(self == value))

@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -25,13 +26,17 @@ _WRITTEN_IN_C = {
     np.empty_like: lambda prototype, dtype=None, order="K", subok=True, shape=None, **options: None,
     **dict.fromkeys([np.inner, np.vdot, np.where], lambda *operands: None),
 }
+# These convert with calls such as `numpy.atleast_1d(x)`, and give the result to compiled code.
+_NEED_ARRAYS = {"matplotlib", "numpy", "pandas", "scipy", "sklearn"}
 _PLAIN = {*SCALARS, np.ndarray, str, bytes, type(None)}
 
 
-def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: Any) -> Any:
+def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: Any, caller: FrameType) -> Any:
     """Do what `ufunc.method(*inputs, **options)` means."""
     counterpart = ufuncs.METHODS.get(method, {}).get(ufunc)
-    if counterpart and _are_plain(inputs):
+    # NumPy turns `array + tensor` into such a call too.
+    is_operator = len(inputs) == 2 and isinstance(inputs[0], np.ndarray | np.generic)
+    if counterpart and _are_plain(inputs) and (is_operator or not _needs_arrays(caller)):
         named = {name: value for name, value in options.items() if value is not _OMITTED}
         (out,) = named.pop("out", [None])
         if (result := _attempt(counterpart, inputs, named, out)) is not NotImplemented:
@@ -39,12 +44,13 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: Any
     return fetching.call_ufunc(ufunc, method, inputs, options)
 
 
-def call_function(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def call_function(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], caller: FrameType) -> Any:
     """Do what `function(*args, **kwargs)` means."""
     if function in fetching.READ_NO_ELEMENTS:
         return fetching.without_dispatch(function)(*args, **kwargs)
     given, out = [*args, *kwargs.values()], kwargs.get("out")
-    if (counterpart := _FUNCTIONS.get(function)) and _are_plain(given) and not _has_text(given):
+    counterpart = None if _needs_arrays(caller) else _FUNCTIONS.get(function)
+    if counterpart and _are_plain(given) and not _has_text(given):
         required, named = _sorted_out(function, args, kwargs)
         out = named.pop("out", None)
         if (result := _attempt(counterpart, required, named, out)) is not NotImplemented:
@@ -92,6 +98,10 @@ def _sorted_out(
         elif not (type(value) is type(parameter.default) and value == parameter.default):
             named[name] = value
     return required, named
+
+
+def _needs_arrays(caller: FrameType) -> bool:
+    return str(caller.f_globals.get("__name__")).partition(".")[0] in _NEED_ARRAYS
 
 
 def _are_plain(items: Iterable[Any]) -> bool:

@@ -388,6 +388,8 @@ def without_ops(t, m, s, v, z):
         lambda: m.item((0, -1)),
         lambda: z.item(),
         lambda: m.tolist(),
+        lambda: m.T.tobytes(),
+        lambda: divmod(m, 2),
         lambda: m.nbytes,
         lambda: m.itemsize,
         lambda: 1 in m,

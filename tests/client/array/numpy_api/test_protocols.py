@@ -5,6 +5,8 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.optimize
+import scipy.stats
 
 import ringleader as rl
 import ringleader.array as xp
@@ -131,6 +133,16 @@ def test_numpys_own_tests_and_conditions_take_tensors(home):
     assert np.all(t > 0) and not np.any(np.isnan(t))
     assert M[np.where(t > 2)].tolist() == M[np.greater(t, 2)].tolist() == [3, 5]
     assert (round(np.mean(t)), float(round(np.mean(t), 1)), f"{np.max(t)}") == (3, 2.8, "5.0")
+
+
+def test_libraries_that_expect_arrays_from_numpy_get_them(home):
+    t = xp.asarray(M[1], device=home)
+    found = scipy.optimize.minimize(
+        lambda x: np.sum((x - t) ** 2), np.zeros(2), jac=lambda x: 2 * (x - t), method="L-BFGS-B"
+    )
+    np.testing.assert_allclose(found.x, M[1])
+    assert scipy.stats.describe(t, axis=None).mean == 4
+    assert pd.DataFrame({"a": np.square(t)}).a.tolist() == [9, 25]
 
 
 def test_an_error_of_linalg_is_raised_by_the_call(ctx):
