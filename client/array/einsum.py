@@ -151,8 +151,9 @@ def _contract(a: _Term, b: _Term, needed: set[str], lengths: dict[str, int]) -> 
     shared = [label for label in a.labels if label in b.labels]
     batch, inner = ([c for c in shared if (c in needed) is kept] for kept in (True, False))
     rows, columns = ([c for c in term.labels if c not in shared] for term in (a, b))
-    if not (inner and (rows or columns or not batch)):
-        # A stack of tiny matrix products would be slower than broadcasting.
+    # Dot products of vectors that would first have to be transposed are slower than broadcasting.
+    is_strided = batch and not (rows or columns) and a.labels[-1] in batch
+    if not inner or is_strided:
         labels = "".join([*a.labels, *columns])
         left, right = (
             term.arranged(c for c in labels if c in term.labels)[

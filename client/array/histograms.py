@@ -45,15 +45,17 @@ def histogram(
         raise InvalidTypeError("a histogram needs real numbers")
     if weights is not None and rules.agree(x._value.spec.shape, weights._value.spec.shape) is None:
         raise InvalidArgumentError(f"shape {x.shape} cannot have weights of shape {weights.shape}")
-    x = reshape(astype(x, np.uint8) if x.dtype.kind == "b" else x, -1)
+    x = astype(x, np.uint8) if x.dtype.kind == "b" else x
     edges = _edges(x, bins, range)
     (count,) = known_shape(edges)
-    # What lies outside the edges, as NaN does, goes to an extra bin at each end.
-    numbers = where(x == edges[-1], count - 1, searchsorted(edges, x, side="right"))
-    totals = bincount(numbers, None if weights is None else reshape(weights, -1), count + 1)
-    # The reshape tells the client the length.
-    hist = reshape(totals, count + 1)[1:-1]
-    hist = astype(hist, hist.dtype if weights is None else weights.dtype)
+    if weights is None:
+        hist = apply(ops.histogram, x, edges)
+    else:
+        # What lies outside the edges, as NaN does, goes to an extra bin at each end.
+        numbers = where(x == edges[-1], count - 1, searchsorted(edges, x, side="right"))
+        totals = bincount(reshape(numbers, -1), reshape(weights, -1), count + 1)
+        # The reshape tells the client the length.
+        hist = astype(reshape(totals, count + 1)[1:-1], weights.dtype)
     if density:
         hist = hist / astype(statistics.diff(edges), np.float64) / statistics.sum(hist)
     return Histogram(hist, edges)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 from collections.abc import Callable, Iterator
@@ -32,7 +33,7 @@ from ringleader.client.tensors.views.writes import Write
 from ringleader.core import dtypes
 from ringleader.core.arrays import dlpack
 from ringleader.core.dtypes import Array, DType, as_dtype
-from ringleader.core.errors import FailedPreconditionError, InvalidArgumentError, InvalidTypeError
+from ringleader.core.errors import FailedPreconditionError, InvalidArgumentError, InvalidTypeError, RingleaderError
 from ringleader.core.ops import Dims, OpDef, elementwise, indexing, linalg, manipulation, rules
 from ringleader.core.text import quoted
 
@@ -273,10 +274,12 @@ class Tensor(NdarrayMethods):
 
     def _repr_html_(self) -> str | None:
         """In a notebook, a sharded tensor draws its shards. Any other shows its `repr`."""
-        if not self._described.is_sharded:
-            return None
-        text, module = repr(self), "ringleader.client.devices.sharded.drawing"
-        return str(importlib.import_module(module).drawing(self._described, text))
+        # A view of a lost shard cannot even be described.
+        with contextlib.suppress(RingleaderError):
+            if self._described.is_sharded:
+                text, module = repr(self), "ringleader.client.devices.sharded.drawing"
+                return str(importlib.import_module(module).drawing(self._described, text))
+        return None
 
     def _item(self) -> Any:
         if self.size not in (1, None):

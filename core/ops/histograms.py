@@ -59,4 +59,9 @@ bincount = define(
     linear=True,
     length=_bincount_length,
 )
+histogram = define(
+    "histogram",
+    rules.widened(lambda x, edges: np.histogram(x, edges)[0]),
+    lambda x, edges: Spec(np.dtype(np.intp), (edges.shape[0] - 1,)),
+)
 bin_edges = define("bin_edges", _bin_edges, _bin_edges_rule)

@@ -31,7 +31,9 @@ _NEED_ARRAYS = {"matplotlib", "numpy", "pandas", "scipy", "sklearn"}
 _PLAIN = {*SCALARS, np.ndarray, str, bytes, type(None)}
 
 
-def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: Any, caller: FrameType) -> Any:
+def call_ufunc(
+    ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: Any, caller: FrameType
+) -> Any:
     """Do what `ufunc.method(*inputs, **options)` means."""
     counterpart = ufuncs.METHODS.get(method, {}).get(ufunc)
     # NumPy turns `array + tensor` into such a call too.
@@ -44,7 +46,9 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: Any
     return fetching.call_ufunc(ufunc, method, inputs, options)
 
 
-def call_function(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], caller: FrameType) -> Any:
+def call_function(
+    function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], caller: FrameType
+) -> Any:
     """Do what `function(*args, **kwargs)` means."""
     if function in fetching.READ_NO_ELEMENTS:
         return fetching.without_dispatch(function)(*args, **kwargs)
@@ -85,19 +89,23 @@ def _sorted_out(
     function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> tuple[list[Any], dict[str, Any]]:
     """Return the arguments that go by position, and those that go by name."""
-    signature = _signature(_WRITTEN_IN_C.get(function, function))
-    required, named = list[Any](), dict[str, Any]()
-    for name, value in signature.bind(*args, **kwargs).arguments.items():
-        parameter = signature.parameters[name]
-        if parameter.kind is parameter.VAR_POSITIONAL:
-            required += value
-        elif parameter.kind is parameter.VAR_KEYWORD:
-            named |= value
-        elif parameter.default is parameter.empty or parameter.kind is parameter.POSITIONAL_ONLY:
-            required.append(value)
-        elif not (type(value) is type(parameter.default) and value == parameter.default):
-            named[name] = value
-    return required, named
+    names, required, defaults = _parameters(function)
+    given = dict(zip(names, args, strict=False), **kwargs)
+    positional = [*(given.pop(name) for name in required), *args[len(names) :]]
+    return positional, {k: v for k, v in given.items() if not _is_default(v, defaults.get(k, ...))}
+
+
+@functools.cache
+def _parameters(function: Any) -> tuple[list[str], list[str], dict[str, Any]]:
+    """Return those that can be given by position, those that must be given, and the defaults."""
+    parameters = _signature(_WRITTEN_IN_C.get(function, function)).parameters.values()
+    leading = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    required = [p.name for p in leading if p.default is p.empty]
+    return [p.name for p in leading], required, {p.name: p.default for p in parameters}
+
+
+def _is_default(value: Any, default: Any) -> bool:
+    return type(value) is type(default) and bool(value == default)
 
 
 def _needs_arrays(caller: FrameType) -> bool:

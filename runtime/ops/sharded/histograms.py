@@ -9,5 +9,5 @@ from ringleader.runtime.ops.sharded.spmd import spmd
 
 @spmd
 def add_bins(ranks: Ranks, counts: Array) -> Array:
-    """Return the sum of every rank's counts, each of which ends at that rank's largest element."""
+    """Return the sum of every rank's counts. Those of `bincount` differ in length."""
     return ranks.all_reduce(np.pad(counts, (0, max(ranks.lengths(len(counts))) - len(counts))))

@@ -27,7 +27,7 @@ WITHOUT = """
     not_equal nothing ragged.row_splits random.integers random.normal random.permutation
     random.seed random.uniform receive register searchsorted send signbit stop_gradient
     take_part unique variable variable.assign variable.assign_add variable.assign_sub
-    variable.fetch variable.scatter_add while while_gradient bin_edges unless_all_nan
+    variable.fetch variable.scatter_add while while_gradient bin_edges histogram unless_all_nan
 """
 
 

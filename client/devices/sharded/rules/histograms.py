@@ -16,6 +16,14 @@ def _bincount(call: Call, *inputs: ShardedValue, minlength: int) -> list[Sharded
     return shards.on_all(histograms.add_bins, counts, [(call.outputs[0], REPLICATED)])
 
 
+@rule(ops.histogram, dynamic=True)
+def _histogram(call: Call, x: ShardedValue, edges: ShardedValue) -> list[ShardedValue]:
+    counts = shards.on_each(call.op, [x, shards.replicated(edges)], None if x.axis is None else 0)
+    if x.axis is None:
+        return counts
+    return shards.on_all(histograms.add_bins, counts, [(call.outputs[0], REPLICATED)])
+
+
 @rule(ops.bin_edges, dynamic=True)
 def _bin_edges(call: Call, x: ShardedValue, *, bins: int | None) -> list[ShardedValue]:
     return shards.on_each(call.op, [shards.replicated(x)], None, bins=bins)

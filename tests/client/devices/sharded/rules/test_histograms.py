@@ -7,6 +7,7 @@ from tests.harness.sharding import check
 def test_each_shard_counts_its_own_elements(sharded, never_gathers):
     x = np.array([7, 0, 2, 2, 1])
     check(sharded, lambda x, w: (xp.bincount(x, minlength=9), xp.bincount(x, w)), x, x / 3)
+    check(sharded, lambda x: (*xp.histogram(x, 3), *xp.histogram(x, [0, 2, 3])), x * [[1], [0.5]])
 
 
 def test_reductions_that_skip_nan_gather_nothing(sharded, never_gathers):
