@@ -33,7 +33,12 @@ from ringleader.client.tensors.views.writes import Write
 from ringleader.core import dtypes
 from ringleader.core.arrays import dlpack
 from ringleader.core.dtypes import Array, DType, as_dtype
-from ringleader.core.errors import FailedPreconditionError, InvalidArgumentError, InvalidTypeError, RingleaderError
+from ringleader.core.errors import (
+    FailedPreconditionError,
+    InvalidArgumentError,
+    InvalidTypeError,
+    RingleaderError,
+)
 from ringleader.core.ops import Dims, OpDef, elementwise, indexing, linalg, manipulation, rules
 from ringleader.core.text import quoted
 

@@ -183,9 +183,7 @@ def reference():
         "\nA traceback may show a private subclass, such as `InvalidTypeError`: catch its base."
     )
     parts += [table(["error", "is also", "meaning"], rows), "## Arrays"]
-    parts.append(
-        "These have the signatures of the [array API standard](arrays.md), or NumPy's."
-    )
+    parts.append("These have the signatures of the [array API standard](arrays.md), or NumPy's.")
     for name in NAMESPACES:
         title = name.replace("array", "xp")
         entries = [e if "random" in name else e.partition("(")[0] for e in namespace(name)]

@@ -25,6 +25,9 @@ def compare(listed, dtype, device, *, stays):
         assert_same_outcome(ours, numpys, tensors[0].device if stays else None, note)
 
 
+@pytest.mark.parametrize(
+    "device", ["worker", pytest.param("sharded", marks=pytest.mark.slow)], indirect=True
+)
 def test_functions_and_methods_run_where_the_tensor_is(device, monkeypatch):
     monkeypatch.delattr(fetching, "call_function")
     monkeypatch.delattr(fetching, "call_ufunc")
