@@ -8,6 +8,7 @@ from ringleader.client.devices.sharded.rules import (  # noqa: F401
     creation,
     decompositions,
     elementwise,
+    histograms,
     joining,
     products,
     reading,
