@@ -129,7 +129,7 @@ class InvalidTypeError(InvalidArgumentError, TypeError):
     """An argument has the wrong type or dtype."""
 
 
-class InvalidAxisError(InvalidArgumentError, IndexError):
+class InvalidAxisError(InvalidArgumentError, np.exceptions.AxisError):
     """An axis does not exist."""
 
 

@@ -119,7 +119,7 @@ def _strided(view: View, base_shape: Shape) -> Array | None:
     array = as_strided(_NOTHING, base_shape, layouts.packed(base_shape).strides)
     try:
         for step in view.ops:
-            array = view_ops._RULES[step.op].view(array, **step.attributes)
+            array = view_ops.RULES[step.op].view(array, **step.attributes)
     except ValueError:  # A reshape would have to copy.
         return None
     return array if array.size else None

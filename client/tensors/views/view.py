@@ -6,7 +6,6 @@ again when it is next read. Submitted ops and tapes hold values, so no write can
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 from collections.abc import Sequence
 from typing import Any
@@ -25,7 +24,7 @@ from ringleader.client.tensors.views.view_ops import ViewOp
 from ringleader.client.tensors.views.writes import Undo, Write
 from ringleader.core.deadline import Deadline
 from ringleader.core.dtypes import is_inexact
-from ringleader.core.errors import InvalidArgumentError, RingleaderError
+from ringleader.core.errors import InvalidArgumentError
 from ringleader.core.ops import manipulation, variables
 from ringleader.core.ops.indexing import Key, getitem, setitem
 from ringleader.core.references import has_one_holder
@@ -142,13 +141,6 @@ class View:
             outline = view_op.outline(outline)
         self._outline = _Derived(outline, version, None)
         return outline
-
-    def shown(self) -> Value:
-        """Like `described`, but with the elements if they can be had without a wait or an error."""
-        if self.base.value.array is not None and not self.base.is_variable:
-            with contextlib.suppress(RingleaderError), defer_waits(wait=False):
-                return self.read()
-        return self.described()
 
     def leads_to(self, other: View, view_op: ViewOp) -> bool:
         """Whether `other` has just the elements that `view_op` would give."""

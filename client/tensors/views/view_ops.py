@@ -38,7 +38,7 @@ class ViewOp(NamedTuple):
         if isinstance(value, BorrowedValue) and plain:
             predict(self.op, [value], self.attributes)
             with contextlib.suppress(ValueError):  # A reshape may have to copy.
-                memory = _RULES[self.op].view(value.memory, **self.attributes)
+                memory = RULES[self.op].view(value.memory, **self.attributes)
                 borrowed = BorrowedValue(memory, value.device)
                 return recorded(self.op, [value], self.attributes, [borrowed], value.device)[0]
         device = self.device
@@ -55,7 +55,7 @@ class ViewOp(NamedTuple):
 
     def inverse(self, before: Value, after: Value) -> Write:
         """Return the write to the op's input that would make `after` its output."""
-        inverse = _RULES[self.op].inverse
+        inverse = RULES[self.op].inverse
         assert inverse is not None
         return inverse(self, before, after)
 
@@ -68,7 +68,7 @@ class ViewOp(NamedTuple):
 def _layout(
     before: ViewLayout, op: OpDef, shape: Dims, *attributes: tuple[str, Any]
 ) -> ViewLayout | None:
-    rule = _RULES[op]
+    rule = RULES[op]
     if op in (elementwise.real, elementwise.imag):
         return before
     if after := before.after(functools.partial(rule.view, **dict(attributes))):
@@ -122,23 +122,25 @@ def _set_by(op: OpDef) -> Callable[[ViewOp, Value, Value], Write]:
     return lambda view_op, before, after: Write(op, [after, *view_op.operands], view_op.attributes)
 
 
-class _Rule(NamedTuple):
+class Rule(NamedTuple):
+    """How NumPy makes a view, and how a write goes back through it."""
+
     view: Callable[..., Array]
     # None if the view is read-only.
     inverse: Callable[[ViewOp, Value, Value], Write] | None
 
 
-_RULES = {
-    indexing.getitem: _Rule(_index, _set_by(indexing.setitem)),
-    ops.identity: _Rule(lambda x: x, lambda _, old, new: _in_place_of(old, ops.identity, new)),
-    ops.reshape: _Rule(functools.partial(np.reshape, copy=False), _reshape_back),
-    ops.expand_dims: _Rule(np.expand_dims, _reshape_back),
-    ops.squeeze: _Rule(np.squeeze, _reshape_back),
-    ops.permute_dims: _Rule(np.transpose, _permute_back),
-    ops.broadcast_to: _Rule(np.broadcast_to, None),
-    linalg.diagonal: _Rule(
+RULES = {
+    indexing.getitem: Rule(_index, _set_by(indexing.setitem)),
+    ops.identity: Rule(lambda x: x, lambda _, old, new: _in_place_of(old, ops.identity, new)),
+    ops.reshape: Rule(functools.partial(np.reshape, copy=False), _reshape_back),
+    ops.expand_dims: Rule(np.expand_dims, _reshape_back),
+    ops.squeeze: Rule(np.squeeze, _reshape_back),
+    ops.permute_dims: Rule(np.transpose, _permute_back),
+    ops.broadcast_to: Rule(np.broadcast_to, None),
+    linalg.diagonal: Rule(
         lambda x, offset: np.linalg.diagonal(x, offset=rules.near_diagonal(x, offset)), None
     ),
-    elementwise.real: _Rule(np.real, _set_by(elementwise.set_real)),
-    elementwise.imag: _Rule(np.imag, _set_by(elementwise.set_imag)),
+    elementwise.real: Rule(np.real, _set_by(elementwise.set_real)),
+    elementwise.imag: Rule(np.imag, _set_by(elementwise.set_imag)),
 }

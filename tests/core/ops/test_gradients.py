@@ -28,7 +28,7 @@ WITHOUT = """
     random.seed random.uniform receive register searchsorted send signbit stop_gradient
     take_part unique variable variable.assign variable.assign_add variable.assign_sub
     variable.apply variable.fetch variable.scatter_add while while_gradient
-    bin_edges histogram unless_all_nan
+    bin_edges histogram unless_all_nan whole_op
 """
 
 
@@ -215,7 +215,8 @@ def test_every_gradient_in_the_table_is_right(ctx, monkeypatch, order):
     with rl.GradientTape() as tape:
         square = variable * variable
     assert float(tape.gradient(square, variable)) == 4
-    for name, op in OPS.items():
+    # A tape sees the op on whole arrays, and never the kernel that its shards run.
+    for name, op in ((name, op) for name, op in OPS.items() if not name.startswith("sharded.")):
         rules = [0] if op.joint_gradient else [i for i, rule in enumerate(op.gradients) if rule]
         assert op.module or bool(rules) != (name in WITHOUT.split()), name
         assert op.module or {(name, index) for index in rules} <= used, name

@@ -159,3 +159,8 @@ def test_an_error_of_linalg_is_raised_by_the_call(ctx):
 def test_none_of_this_is_imported_until_it_is_used():
     program = "import sys, ringleader; sys.exit(any('client.array' in m for m in sys.modules))"
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_a_bad_axis_is_numpys_error_too():
+    with pytest.raises(np.exceptions.AxisError, match="axis 3 is out of range"):
+        np.sum(xp.ones(2), axis=3)
