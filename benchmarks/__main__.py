@@ -15,6 +15,8 @@ DEFAULT = [
     "remote-ops",
     "local-ops",
     "functions",
+    "sharded",
+    "sharded-memory",
     "storage",
     "ddp",
     "elastic",
