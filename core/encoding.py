@@ -62,25 +62,34 @@ def decode_tensor(message: core_pb2.Tensor) -> Array:
 
 def encode_attribute(value: object) -> core_pb2.Attribute:
     """Encode None, a bool, a number, a string, a dtype or a tuple of these."""
+    _fill_attribute(message := core_pb2.Attribute(), value)
+    return message
+
+
+def _fill_attribute(message: core_pb2.Attribute, value: object) -> None:
+    """Write in place, since a constructor would copy a nested tuple at each level."""
     match value:
         case None:
-            return core_pb2.Attribute()
+            pass
         case bool():
-            return core_pb2.Attribute(flag=value)
+            message.flag = value
         case int() if not -(1 << 63) <= value < 1 << 63:
-            return core_pb2.Attribute(large_integer=value.to_bytes(16, "little", signed=True))
+            message.large_integer = value.to_bytes(16, "little", signed=True)
         case int():
-            return core_pb2.Attribute(integer=value)
+            message.integer = value
         case float():
-            return core_pb2.Attribute(real=value)
+            message.real = value
         case str():
-            return core_pb2.Attribute(text=value)
-        case np.dtype():
-            return core_pb2.Attribute(dtype=dtypes.name_of(value))
+            message.text = value
         case tuple():
-            items = map(encode_attribute, value)
-            return core_pb2.Attribute(list=core_pb2.Attribute.List(items=items))
-    raise InvalidTypeError(f"{quoted(value)} cannot be an op's attribute")
+            message.list.SetInParent()
+            add = message.list.items.add
+            for item in value:
+                _fill_attribute(add(), item)
+        case np.dtype():
+            message.dtype = dtypes.name_of(value)
+        case _:
+            raise InvalidTypeError(f"{quoted(value)} cannot be an op's attribute")
 
 
 def decode_attribute(message: core_pb2.Attribute) -> Any:

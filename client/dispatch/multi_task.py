@@ -12,7 +12,9 @@ from ringleader.client.execution import ordering
 from ringleader.client.execution.call_site import calling_line
 from ringleader.client.execution.operation import Operation
 from ringleader.core.deadline import seconds
+from ringleader.core.encoding import encode_attribute
 from ringleader.core.ops import OpDef, Spec
+from ringleader.proto.worker_pb2 import Op
 from ringleader.runtime.ops import collective_ops
 
 
@@ -54,10 +56,13 @@ def submit(
             (group.id, tuple(tasks)) for group, tasks in zip(groups, group_tasks, strict=True)
         )
         attributes = {**attributes, "groups": named, **client.introduce(connections)}
+        # The attributes grow with the number of tasks, so they are encoded once for all.
+        common = Op(attributes={key: encode_attribute(v) for key, v in attributes.items()})
         for call, operation in zip(calls, operations, strict=True):
             dynamic = not all(spec.known for spec in call.outputs)
-            prediction = Prediction(op, attributes, call.outputs, dynamic)
+            prediction = Prediction(op, {}, call.outputs, dynamic)
             operation.template = prediction.encode([home.cpu for home in call.homes], site)
+            operation.template.MergeFrom(common)
             operation.on_done = [group.note_end for group in groups]
         scheduler.submit(operations)
     for call, stream, operation in zip(calls, streams, operations, strict=True):
