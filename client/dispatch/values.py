@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import concurrent.futures
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ringleader.client.dispatch.device import Device
@@ -105,6 +105,10 @@ class Value:
     def read(self, deadline: Deadline = FOREVER) -> Array:
         """Wait for the array. It may be shared, so the caller must not change it."""
         raise NotImplementedError
+
+    def start_read(self) -> Callable[[Deadline], Array]:
+        """Return a function that does `read`, so that several values' round trips can overlap."""
+        return self.read
 
     def describe(self) -> str:
         """Return text for `repr`, without waiting."""
@@ -228,12 +232,24 @@ class RemoteValue(Value):
 
     def read(self, deadline: Deadline = FOREVER) -> Array:
         """Wait for the tensor and fetch it."""
+        return self.start_read()(deadline)
+
+    def start_read(self) -> Callable[[Deadline], Array]:
+        """See `Value.start_read`."""
         forking.refuse_child()
-        producer = self.producer
+        producer, reply = self.producer, None
         if self.spec.nbytes <= encoding.MAX_INLINE_BYTES and not (producer.work or producer.error):
             # Asking before the op is done saves a round trip.
+            reply = self.home.read(self.handle, self)
+        return functools.partial(self._finish_read, reply)
+
+    def _finish_read(
+        self, reply: concurrent.futures.Future[Array | None] | None, deadline: Deadline
+    ) -> Array:
+        producer = self.producer
+        if reply is not None:
             try:
-                array = self.home.read(self.handle, self).result(deadline.remaining)
+                array = reply.result(deadline.remaining)
             except concurrent.futures.TimeoutError:
                 raise producer.overdue(deadline) from None
             if array is not None:

@@ -96,11 +96,12 @@ class ShardedValue(CustomValue):
         """Fetch the whole array, with no more than one shard in memory beside it."""
         if self.axis is None:
             return self.parts[0].read(deadline)
+        reads = [part.start_read() for part in self.parts]
         if not self._spec.known or self.is_traced:
-            return np.concatenate([part.read(deadline) for part in self.parts], self.axis)
+            return np.concatenate([read(deadline) for read in reads], self.axis)
         whole = np.empty(self.shape, self.dtype)
-        for part, span in zip(self.parts, spans(self.sharding.lengths), strict=True):
-            along(whole, self.axis, span)[...] = part.read(deadline)
+        for read, span in zip(reads, spans(self.sharding.lengths), strict=True):
+            along(whole, self.axis, span)[...] = read(deadline)
         return whole
 
     def describe(self) -> str:
