@@ -16,6 +16,7 @@ from ringleader.runtime.ops.sharded.ranks import Ranks
 from ringleader.runtime.ops.sharded.spmd import spmd
 
 _NOWHERE = np.iinfo(np.intp).max
+_BLOCK_SIZE = 1 << 15
 
 
 @spmd
@@ -78,11 +79,13 @@ def _mean(ranks: Ranks, x: Array, axes: Shape, dtype: DType) -> Array:
 
 def _var(ranks: Ranks, x: Array, axes: Shape, dtype: DType, correction: float) -> Array:
     count, wide = _count(ranks, x, axes), accumulator(x.dtype) if is_inexact(x.dtype) else dtype
-    deviations = x - _sum(ranks, x, axes, wide) / count
-    if x.dtype.kind == "c":
-        deviations = np.abs(deviations)
-    squares = _sum(ranks, np.square(deviations, out=deviations), axes, dtype)
-    return squares / (count - correction if count > correction else np.nan)
+    mean, longest = _sum(ranks, x, axes, wide) / count, max(axes, key=x.shape.__getitem__)
+    squares = np.zeros(mean.shape, np.result_type(dtype, float))
+    # Block by block, the deviations stay in the cache and take no memory.
+    for block in np.array_split(x, min(x.size // _BLOCK_SIZE, x.shape[longest]) or 1, longest):
+        deviations = np.abs(block - mean) if x.dtype.kind == "c" else block - mean
+        squares += np.add.reduce(np.square(deviations, out=deviations), axes, keepdims=True)
+    return ranks.all_reduce(squares) / (count - correction if count > correction else np.nan)
 
 
 def _extreme(ranks: Ranks, x: Array, axes: Shape, op: str) -> Array:

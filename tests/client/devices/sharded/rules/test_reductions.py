@@ -39,3 +39,7 @@ def test_sums_neither_round_early_nor_cancel(sharded):
     check(sharded, xp.mean, np.full(6, 60000, np.float16))
     check(sharded, xp.var, 1e9 + np.arange(5.0))
     check(sharded, lambda x: xp.sum(x, dtype=xp.int8), np.full(5, 100, np.int8))
+
+
+def test_variance_of_many_blocks(sharded):
+    check(sharded, each([xp.var], [None, 0]), rng.random((70_000, 3)), rtol=1e-10)
