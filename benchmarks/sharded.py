@@ -142,7 +142,7 @@ def _measure(ctx: rl.Context, size: int, rounds: int) -> np.ndarray:
     for name, workload in WORKLOADS.items():
         expected = workload(NUMPY, whole)[:_CHECKED_ROWS].copy()
         timed = functools.partial(_seconds, workload, repeats)
-        best = min(CHUNKS, key=lambda n: timed(theirs, chunked[n], expected))  # noqa: B023
+        best = min(CHUNKS, key=lambda n: timed(theirs, chunked[n], expected))
         print(f"{name} at {size:,} B: Dask gets {best * WORKERS} chunks", file=sys.stderr)
         turns = [(ours, sharded, expected), (theirs, chunked[best], expected), (NUMPY, shard, None)]
         times = [[timed(*turn) for turn in turns] for _ in range(1 + rounds)]
@@ -180,7 +180,9 @@ def _seconds(
         result = workload(library, fresh)
         times.append(time.perf_counter() - began)
         if expected is not None:
-            found = result if isinstance(result, np.ndarray) else library.fetch(result[:_CHECKED_ROWS])
+            found = (
+                result if isinstance(result, np.ndarray) else library.fetch(result[:_CHECKED_ROWS])
+            )
             np.testing.assert_allclose(found, expected, rtol=1e-7, atol=1e-9)
         del fresh, result
         # Otherwise the next library's turn would begin while this one frees its arrays.

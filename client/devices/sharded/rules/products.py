@@ -5,7 +5,6 @@ from ringleader.client.devices.sharded.rules import gufuncs
 from ringleader.client.devices.sharded.rules.gufuncs import SUMMED
 from ringleader.client.devices.sharded.table import Call, rule
 from ringleader.client.devices.sharded.value import ShardedValue
-from ringleader.client.dispatch.dispatcher import dispatch
 from ringleader.core.ops import linalg
 from ringleader.runtime.ops.sharded.redistribution import spans
 
@@ -33,10 +32,5 @@ def _diagonal(call: Call, x: ShardedValue, *, offset: int) -> list[ShardedValue]
         return shards.on_each(call.op, [x], x.axis, offset=offset)
     rows, columns = x.shape[-2:]
     offset, sign = max(-rows, min(offset, columns)), 1 if x.axis == x.ndim - 2 else -1
-    parts = [
-        dispatch(call.op, [part], {"offset": offset + sign * span.start}, device)[0]
-        for part, span, device in zip(
-            x.parts, spans(x.sharding.lengths), call.placement.components, strict=True
-        )
-    ]
-    return [ShardedValue(call.placement, parts, x.ndim - 2)]
+    offsets = [{"offset": offset + sign * span.start} for span in spans(x.sharding.lengths)]
+    return [shards.on_each_with(call.op, [x], x.ndim - 2, offsets)]

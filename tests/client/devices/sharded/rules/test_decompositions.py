@@ -7,6 +7,7 @@ import ringleader.array as xp
 from ringleader.array import linalg
 from tests.harness.sharding import assert_same, check
 
+pytestmark = pytest.mark.usefixtures("never_gathers")
 rng = np.random.default_rng(0)
 
 
