@@ -6,6 +6,7 @@ All run the same functions. The floor is NumPy's time for one worker's rows.
 import argparse
 import contextlib
 import functools
+import operator
 import os
 import statistics
 import sys
@@ -26,7 +27,7 @@ from benchmarks import tables
 
 WORKERS, COLUMNS, CLUSTERS = 2, 32, 8
 SMALL, LARGE = 5_000_000, 500_000_000
-# Dask gets whichever of these numbers of chunks for each worker is fastest for a case.
+# Dask gets whichever of these numbers of chunks for each worker is fastest, and likewise its idiom.
 CHUNKS = (1, 4, 16)
 _CHECKED_ROWS = 1000
 
@@ -38,6 +39,9 @@ class Library(NamedTuple):
     keep: Callable[[Any], Any]
     fetch: Callable[[Any], np.ndarray]
     svdvals: Callable[[Any], Any]
+    matmul: Callable[[Any, Any], Any] = operator.matmul
+    # Whether k-means fetches its centres in each iteration, which keeps Dask's graphs small.
+    stepwise: bool = False
 
 
 def standardise(library: Library, x: Any) -> Any:
@@ -47,7 +51,7 @@ def standardise(library: Library, x: Any) -> Any:
 
 def gram(library: Library, x: Any) -> Any:
     """Multiply each column by each."""
-    return library.fetch(x.T @ x)
+    return library.fetch(library.matmul(x.T, x))
 
 
 def singular_values(library: Library, x: Any) -> Any:
@@ -57,11 +61,13 @@ def singular_values(library: Library, x: Any) -> Any:
 
 def k_means(library: Library, x: Any) -> Any:
     """Make five of Lloyd's iterations, starting from the first rows."""
-    xp, centres = library.xp, x[:CLUSTERS]
+    xp, matmul, centres = library.xp, library.matmul, x[:CLUSTERS]
     for _ in range(5):
-        nearest = xp.argmin(xp.sum(centres * centres, axis=1) - 2 * (x @ centres.T), axis=1)
+        centres = library.fetch(centres) if library.stepwise else centres
+        norms = (centres * centres) @ np.ones(COLUMNS)
+        nearest = xp.argmin(norms - matmul(x, 2 * centres.T), axis=1)
         members = (nearest[:, None] == np.arange(CLUSTERS)) * 1.0
-        centres = members.T @ x / xp.sum(members, axis=0)[:, None]
+        centres = matmul(members.T, x) / xp.sum(members, axis=0)[:, None]
     return library.fetch(centres)
 
 
@@ -133,20 +139,28 @@ def _measure(ctx: rl.Context, size: int, rounds: int) -> np.ndarray:
         return x
 
     ours = Library(ringleader.array, awaited, rl.Tensor.numpy, ringleader.array.linalg.svdvals)
-    theirs = Library(dask.array, _persisted, np.asarray, lambda x: dask.array.linalg.svd(x)[1])
+    plain = Library(dask.array, _persisted, np.asarray, lambda x: dask.array.linalg.svd(x)[1])
+    idioms = [
+        plain._replace(matmul=matmul, stepwise=stepwise)
+        for matmul in (operator.matmul, dask.array.dot)
+        for stepwise in (False, True)
+    ]
     whole = np.random.default_rng(0).random((size // (8 * COLUMNS), COLUMNS))
     sharded, shard = rl.ShardedDevice(ctx.tasks).reshard(whole, 0), whole[: len(whole) // WORKERS]
-    chunked = {n: _scattered(whole, n * WORKERS) for n in CHUNKS}
+    chunkings = [_scattered(whole, n * WORKERS) for n in CHUNKS]
     # A small case is over in milliseconds, so a round repeats it.
     repeats, rows = 5 if size <= SMALL else 1, []
     for name, workload in WORKLOADS.items():
         expected = workload(NUMPY, whole)[:_CHECKED_ROWS].copy()
         timed = functools.partial(_seconds, workload, repeats)
-        best = min(CHUNKS, key=lambda n: timed(theirs, chunked[n], expected))
-        print(f"{name} at {size:,} B: Dask gets {best * WORKERS} chunks", file=sys.stderr)
-        turns = [(ours, sharded, expected), (theirs, chunked[best], expected), (NUMPY, shard, None)]
-        times = [[timed(*turn) for turn in turns] for _ in range(1 + rounds)]
-        rows.append(np.median(times[1:], axis=0))
+        chunked = chunkings[np.argmin([timed(plain, x, expected) for x in chunkings])]
+        theirs = idioms[np.argmin([timed(idiom, chunked, expected) for idiom in idioms])]
+        choice = f"{chunked.npartitions} chunks, {theirs.matmul.__name__}, stepwise={theirs.stepwise}"
+        print(f"{name} at {size:,} B: Dask gets {choice}", file=sys.stderr)
+        turns = [(ours, sharded, expected), (theirs, chunked, expected), (NUMPY, shard, None)]
+        timed(*turns[0])  # Our warm-up, since Dask has had its own.
+        times = [[timed(*turn) for turn in turns] for _ in range(rounds)]
+        rows.append(np.median(times, axis=0))
     return np.array(rows)
 
 

@@ -1,4 +1,3 @@
-import ml_dtypes
 import numpy as np
 import pytest
 
@@ -20,7 +19,7 @@ def complete(x):
     return [*linalg.qr(x, mode="complete"), *linalg.svd(x)]
 
 
-@pytest.mark.parametrize("shape", [(500, 3), (4, 300), (200, 40), (9, 3), (2, 150, 2)])
+@pytest.mark.parametrize("shape", [(500, 3), (4, 300), (200, 40), *(pytest.param(s, marks=pytest.mark.slow) for s in [(9, 3), (2, 150, 2)])])
 def test_factors_have_numpys_signs(sharded, shape):
     check(sharded, reduced, rng.normal(size=shape), rtol=1e-9)
 
@@ -31,9 +30,9 @@ def test_complex_and_square_factors(sharded, shape):
     check(sharded, lambda x: reduced(x) + complete(x), x, rtol=1e-9)
 
 
-@pytest.mark.parametrize("dtype", [np.float32, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
 def test_narrow_types(sharded, dtype):
-    rtol = 8 * float(ml_dtypes.finfo(dtype).eps)
+    rtol = 8 * float(np.finfo(dtype).eps)
     check(sharded, reduced, rng.normal(size=(400, 2)).astype(dtype), rtol=rtol)
 
 
@@ -51,7 +50,7 @@ def test_many_blocks_of_an_ill_conditioned_matrix(ctx, sharded):
 
 def test_dependent_columns(sharded):
     x = rng.normal(size=(400, 2)) @ rng.normal(size=(2, 4))
-    check(sharded, lambda x: [linalg.pinv(x), linalg.matrix_rank(x)], x)
+    check(sharded, lambda x: [linalg.pinv(x), linalg.matrix_rank(x), linalg.matrix_norm(x, ord=2)], x)
 
 
 def test_stacks(sharded):

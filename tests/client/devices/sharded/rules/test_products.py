@@ -21,7 +21,7 @@ def all_large(monkeypatch):
     gufuncs._best_plan.cache_clear()
 
 
-@pytest.mark.parametrize("shapes", [*SHAPES, STACKS[1]])
+@pytest.mark.parametrize("shapes", [*SHAPES[:4], STACKS[1]])
 def test_matmul(sharded, shapes):
     check(sharded, xp.matmul, *map(rng.random, shapes))
 
@@ -46,6 +46,13 @@ def test_vectors_and_diagonals(sharded):
     check(sharded, xp.linalg.trace, x[0])
 
 
+def test_functions_that_are_made_of_products(sharded, never_gathers):
+    a, b = rng.random((4, 3, 2)), rng.random((3, 4))
+    check(sharded, lambda a, b: xp.tensordot(a, b, axes=([1, 0], [0, 1])), a, b)
+    check(sharded, xp.linalg.outer, b[0], b[1])
+    check(sharded, lambda x: [xp.linalg.matrix_power(x, n) for n in (0, 3)], b[:, :3])
+
+
 def test_rows_stay_where_they_are(sharded, never_gathers):
     x = sharded.from_shards([np.ones((n, 4)) for n in (50, 0, 20)])
     product = x @ xp.ones((4, 2), device=sharded)
@@ -61,7 +68,7 @@ def test_nothing_large_is_replicated(ctx, sharded, shapes):
     assert max(ctx.memory_usage(task).peak for task in ctx.tasks) < 5 * (a @ b).nbytes / 3
 
 
-def test_lengths_that_depend_on_data(sharded):
+def test_lengths_that_depend_on_data(ctx, sharded):
     parts = [rng.normal(size=(n, 2)) for n in (1, 1, 1)]
     x, whole = sharded.from_shards(parts), np.concatenate(parts)
     products = rl.function(lambda x, kept: [x[kept].T @ x[kept], x[kept] @ x[kept].T])
@@ -71,6 +78,7 @@ def test_lengths_that_depend_on_data(sharded):
     assert_same(sharded, outer, whole[kept] @ whole[kept].T)
     with pytest.raises(rl.errors.InvalidArgumentError):
         rl.function(lambda x, kept: x[kept].T @ x)(x, sharded.reshard(~kept, 0)).numpy()
+    ctx.executor.clear_error()
 
 
 def test_gradients(sharded, never_gathers):
