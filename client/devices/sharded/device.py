@@ -5,6 +5,8 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from ringleader.client.devices.custom import CustomDevice, OpCall, outside, own_value
 from ringleader.client.devices.sharded import rules, shards, table, tracing  # noqa: F401 (declare rules)
 from ringleader.client.devices.sharded.element import Element, is_element
@@ -13,15 +15,19 @@ from ringleader.client.dispatch import dispatcher, placement
 from ringleader.client.dispatch.inference import predict
 from ringleader.client.dispatch.recording import function_op
 from ringleader.client.dispatch.scopes import scope
-from ringleader.client.dispatch.values import Value
+from ringleader.client.dispatch.values import LocalValue, Value
 from ringleader.client.execution.scheduler import defer_waits
+from ringleader.client.tensors.operands import snapshot
 from ringleader.client.tensors.tensor import Tensor, apply, asarray, tensor_of
 from ringleader.core.arguments import integer
+from ringleader.core.dtypes import DType, is_packed, is_string
 from ringleader.core.encoding import MAX_INLINE_BYTES
 from ringleader.core.errors import InvalidArgumentError, InvalidTypeError
 from ringleader.core.ops import OpDef, indexing, manipulation
 from ringleader.core.ops.rules import axis_of
 from ringleader.core.text import listing
+
+_MAX_SNAPSHOT_BYTES = 8 << 20
 
 _existing = weakref.WeakValueDictionary[Any, "ShardedDevice"]()
 
@@ -50,6 +56,7 @@ class ShardedDevice(CustomDevice):
             super().__init__()
         self._placement = Placement(self._device, components)
         self._device.client.holdings.add(self._device, [device.task for device in components])
+        self._device.host = components[0]
         _existing[key] = self
 
     @property
@@ -131,6 +138,27 @@ class ShardedDevice(CustomDevice):
         if x.axis is None:
             return Tensor(next((p for p in x.parts if p.device == device), x.parts[0]))
         return apply(manipulation.concat, *map(Tensor, x.parts), axis=x.axis, device=device)
+
+    def _upload(self, source: Any, dtype: DType | None) -> Value | None:
+        """Send a large array one shard at a time. The caller waits, so it needs no snapshot."""
+        if type(source) not in (np.ndarray, np.memmap) or source.nbytes <= _MAX_SNAPSHOT_BYTES:
+            return None
+        # Converting to strings could give each shard another width.
+        converts = source.dtype.kind in "OT" or (dtype is not None and is_string(dtype))
+        if converts or not source.ndim or scope.trace:
+            return None
+        parts, components = [], self._placement.components
+        for rows, device in zip(np.array_split(source, len(components)), components, strict=True):
+            as_it_is = (
+                not device.is_local and is_packed(rows) and (dtype is None or dtype == rows.dtype)
+            )
+            shard = LocalValue.of(np.asarray(rows) if as_it_is else snapshot(rows, dtype))
+            with outside():
+                parts.append(part := dispatcher.move(shard, device))
+            for producer in part.producers():
+                producer.join()
+            del shard
+        return ShardedValue(self._placement, parts, 0)
 
     def _own(self, value: Any) -> ShardedValue:
         if not isinstance(value, Value):

@@ -7,6 +7,7 @@ from ringleader.runtime.ops.sharded import (  # noqa: F401
     joining,
     picking,
     products,
+    random,
     redistribution,
     reductions,
     repetition,
@@ -15,6 +16,7 @@ from ringleader.runtime.ops.sharded import (  # noqa: F401
     searching,
     slicing,
     sorting,
+    storage,
     unique,
     variables,
 )
