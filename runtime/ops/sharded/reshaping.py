@@ -18,6 +18,8 @@ from ringleader.runtime.ops.sharded.ranks import Ranks
 from ringleader.runtime.ops.sharded.redistribution import along, even, layout, rebalanced, spans
 from ringleader.runtime.ops.sharded.spmd import spmd
 
+_MAX_ROUNDS, _ROUND_SIZE = 16, 1 << 16
+
 
 def kept_lengths(
     old: Shape, source: int, lengths: Sequence[int], new: Shape, target: int
@@ -95,15 +97,27 @@ def _reshaped(ranks: Ranks, x: Array, old: _Matrix, new: _Matrix) -> Array:
         return rebalanced(ranks, x.reshape(old.height, -1), 1, widths).reshape(shape)
     flat = [matrix.columns for matrix in (old, new) if matrix.height == 1]
     flat_spans = flat[0] if flat else spans(even(size, ranks.size))
-    own, x = flat_spans[ranks.rank], x.reshape(-1)
-    if old.height > 1:
-        packed = ranks.all_to_all(x, [old.count(ranks.rank, span) for span in flat_spans])
-        x = np.empty_like(packed)
-        for block, received in old.blocks(x, own, packed):
-            block[...] = received
+    own = flat_spans[ranks.rank]
+    x = _flattened(ranks, x, old, flat_spans) if old.height > 1 else x.reshape(-1)
     if new.height > 1:
         packed = np.empty_like(x)
         for block, sent in new.blocks(x, own, packed):
             sent[...] = block
         x = ranks.all_to_all(packed, [new.count(rank, own) for rank in everyone])
     return x.reshape(shape)
+
+
+def _flattened(ranks: Ranks, x: Array, old: _Matrix, wanted: Sequence[range]) -> Array:
+    """Return this rank's span of the flat array. It comes in rounds, to keep the buffers small."""
+    rounds = min(_MAX_ROUNDS, 1 + max(map(len, wanted)) // _ROUND_SIZE)
+    flat = x.reshape(-1) if x.flags.c_contiguous else x.flat
+    result = np.empty(len(wanted[ranks.rank]), x.dtype)
+    for cuts in zip(*(spans(even(len(span), rounds)) for span in wanted), strict=True):
+        pieces = [span[cut.start : cut.stop] for span, cut in zip(wanted, cuts, strict=True)]
+        ends = [[old.count(ranks.rank, range(i)) for i in (p.start, p.stop)] for p in pieces]
+        sent = [flat[start:stop] for start, stop in ends]
+        packed = ranks.all_to_all(np.concatenate(sent), [*map(len, sent)])
+        own = along(result, 0, cuts[ranks.rank])
+        for block, received in old.blocks(own, pieces[ranks.rank], packed):
+            block[...] = received
+    return result

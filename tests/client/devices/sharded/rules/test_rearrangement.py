@@ -97,3 +97,8 @@ def test_gradients_with_lengths_that_a_trace_does_not_know(sharded, rows):
     for inputs in zip(splits(sharded, x), [*splits(sharded, y)][::-1], strict=True):
         for found, wanted in zip(f(*inputs), expected, strict=True):
             assert_same(sharded, found, wanted.numpy())
+
+
+def test_a_large_reshape_goes_in_rounds(sharded):
+    x = np.arange(7 * 60_001, dtype=np.int32).reshape(-1, 7)
+    check(sharded, lambda x: [xp.reshape(x.T, (-1,)), xp.reshape(x, (7, -1))], x)
