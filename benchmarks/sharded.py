@@ -155,7 +155,9 @@ def _measure(ctx: rl.Context, size: int, rounds: int) -> np.ndarray:
         timed = functools.partial(_seconds, workload, repeats)
         chunked = chunkings[np.argmin([timed(plain, x, expected) for x in chunkings])]
         theirs = idioms[np.argmin([timed(idiom, chunked, expected) for idiom in idioms])]
-        choice = f"{chunked.npartitions} chunks, {theirs.matmul.__name__}, stepwise={theirs.stepwise}"
+        choice = (
+            f"{chunked.npartitions} chunks, {theirs.matmul.__name__}, stepwise={theirs.stepwise}"
+        )
         print(f"{name} at {size:,} B: Dask gets {choice}", file=sys.stderr)
         turns = [(ours, sharded, expected), (theirs, chunked, expected), (NUMPY, shard, None)]
         timed(*turns[0])  # Our warm-up, since Dask has had its own.

@@ -9,6 +9,7 @@ from ringleader.client.devices.sharded.value import Placement, ShardedValue, Sha
 from ringleader.core.ops import Dims, OpDef, elementwise, manipulation, rules
 
 _ELEMENTWISE = [op for op in vars(elementwise).values() if isinstance(op, OpDef)]
+_FEW_ELEMENTS = 1 << 16
 
 
 def spread(placement: Placement, shape: Dims) -> Sharding:
@@ -38,13 +39,21 @@ def broadcast_together(
     def result_axis(x: ShardedValue) -> int | None:
         return None if x.axis is None else x.axis + len(shape) - x.ndim
 
-    if deciding := [x for x in inputs if own_axis(x, shape, result_axis(x)) is not None]:
-        largest = max(deciding, key=_size)
+    deciding = [x for x in inputs if own_axis(x, shape, result_axis(x)) is not None]
+    if deciding and not _crowds(largest := max(deciding, key=_size), shape):
         sharding = largest.sharding.along(result_axis(largest))
     else:
         sharding = spread(inputs[0].placement, shape)
     axes = [own_axis(x, shape, sharding.axis) for x in inputs]
     return shards.aligned(inputs, axes, sharding), sharding.axis
+
+
+def _crowds(x: ShardedValue, shape: Dims) -> bool:
+    """Whether following a smaller input's uneven split would put much of a result on one device."""
+    if x.shape == shape or None in shape or None in (lengths := x.sharding.lengths):
+        return False
+    large = rules.product(shape) > max(_size(x), _FEW_ELEMENTS)
+    return bool(large and max(lengths) * len(lengths) > 2 * sum(lengths))
 
 
 def _size(x: ShardedValue) -> float:

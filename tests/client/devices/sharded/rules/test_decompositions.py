@@ -19,7 +19,15 @@ def complete(x):
     return [*linalg.qr(x, mode="complete"), *linalg.svd(x)]
 
 
-@pytest.mark.parametrize("shape", [(500, 3), (4, 300), (200, 40), *(pytest.param(s, marks=pytest.mark.slow) for s in [(9, 3), (2, 150, 2)])])
+@pytest.mark.parametrize(
+    "shape",
+    [
+        (500, 3),
+        (4, 300),
+        (200, 40),
+        *(pytest.param(s, marks=pytest.mark.slow) for s in [(9, 3), (2, 150, 2)]),
+    ],
+)
 def test_factors_have_numpys_signs(sharded, shape):
     check(sharded, reduced, rng.normal(size=shape), rtol=1e-9)
 
@@ -50,7 +58,9 @@ def test_many_blocks_of_an_ill_conditioned_matrix(ctx, sharded):
 
 def test_dependent_columns(sharded):
     x = rng.normal(size=(400, 2)) @ rng.normal(size=(2, 4))
-    check(sharded, lambda x: [linalg.pinv(x), linalg.matrix_rank(x), linalg.matrix_norm(x, ord=2)], x)
+    check(
+        sharded, lambda x: [linalg.pinv(x), linalg.matrix_rank(x), linalg.matrix_norm(x, ord=2)], x
+    )
 
 
 def test_stacks(sharded):

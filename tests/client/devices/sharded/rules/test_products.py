@@ -68,6 +68,13 @@ def test_nothing_large_is_replicated(ctx, sharded, shapes):
     assert max(ctx.memory_usage(task).peak for task in ctx.tasks) < 5 * (a @ b).nbytes / 3
 
 
+def test_an_outer_product_is_even_though_its_vectors_are_not(sharded):
+    x = sharded.from_shards([np.arange(300.0), np.empty(0), np.empty(0)])
+    product = xp.linalg.outer(x, x)
+    assert_same(sharded, product, np.outer(range(300), np.arange(300.0)))
+    assert [shard.shape for shard in sharded.shards(product)] == [(100, 300)] * 3
+
+
 def test_lengths_that_depend_on_data(ctx, sharded):
     parts = [rng.normal(size=(n, 2)) for n in (1, 1, 1)]
     x, whole = sharded.from_shards(parts), np.concatenate(parts)
