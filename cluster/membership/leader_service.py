@@ -20,6 +20,9 @@ from ringleader.cluster.rpc.backoff import Backoff
 from ringleader.cluster.rpc.disconnects import Disconnect, classify
 from ringleader.cluster.rpc.handshake import random_id
 
+# A decision looks at every task, so one for each report would be most of a large cluster's regroup.
+PAUSE_PER_TASK = 50e-6
+
 _log = logging.getLogger(__name__)
 
 
@@ -57,8 +60,8 @@ class LeaderService:
         self._changed.set()
 
     def check_term(self) -> bool:
-        """Return whether this task still leads in its term. If it does not, stop for good."""
-        if self._elector.leader != self._me or self._elector.term != self._term:
+        """Return whether this task is still elected in its term. If it is not, stop for good."""
+        if not self._elector.is_elected or self._elector.term != self._term:
             self._term = -1
             for task in (self._deciding, *self._streams.values()):
                 task.cancel()
@@ -78,6 +81,7 @@ class LeaderService:
             for task, message in self.state.decide(self._retired):
                 self._outboxes[task].put_nowait(message)
             self._match_streams()
+            await asyncio.sleep(PAUSE_PER_TASK * len(self.state.reports))
 
     def _match_streams(self) -> None:
         """Dial the tasks that the state has learned of, and hang up on those it has forgotten."""

@@ -4,6 +4,7 @@ from ringleader.runtime.ops.sharded import (  # noqa: F401
     calculus,
     decompositions,
     fft,
+    histograms,
     joining,
     picking,
     products,
