@@ -41,5 +41,9 @@ def test_sums_neither_round_early_nor_cancel(sharded):
     check(sharded, lambda x: xp.sum(x, dtype=xp.int8), np.full(5, 100, np.int8))
 
 
+def test_variance_of_many_blocks(sharded):
+    check(sharded, each([xp.var], [None, 0]), rng.random((70_000, 3)), rtol=1e-10)
+
+
 def test_complex_numbers_are_ordered_by_real_part_first(sharded):
     check(sharded, each(ORDERED), rng.integers(0, 2, (4, 2)) + 1j * rng.integers(0, 3, (4, 2)))
