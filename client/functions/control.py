@@ -64,7 +64,7 @@ def while_loop(cond: Callable[..., Any], body: Callable[..., Any], loop_vars: An
         result = body(*nests.fill(form, map(Tensor, values)))
         bare = len(form) == 1 and not (isinstance(result, list | tuple) and len(result) == 1)
         results = nests.flatten_like(form, (result,) if bare else result)
-        return [*map(sharded_values.split_as, values, results)]
+        return [*map(sharded_values.conformed, values, results)]
 
     likes = start
     while True:
@@ -72,7 +72,7 @@ def while_loop(cond: Callable[..., Any], body: Callable[..., Any], loop_vars: An
         after = trace("body", run_body, likes, captures=test.captures, to_tensors=True)
         # A loop variable that the body makes sharded must start so.
         moved = [
-            x if x.is_sharded else sharded_values.split_as(y, Tensor(x))._value
+            x if x.is_sharded else sharded_values.conformed(y, Tensor(x))._value
             for x, y in zip(start, after.returned, strict=False)
         ]
         if any(map(operator.is_not, moved, start)):
@@ -133,7 +133,7 @@ def _sharded_alike(traces: list[Traced], branches: Sequence[Callable[[], Any]]) 
 
     def split_alike(branch: Callable[[], Any]) -> Any:
         results = nests.flatten_like(first.result, branch())
-        return nests.fill(first.result, map(sharded_values.split_as, models, results))
+        return nests.fill(first.result, map(sharded_values.conformed, models, results))
 
     for old, branch in zip(traces, branches, strict=True):
         run, captures = functools.partial(split_alike, branch), (again or traces)[-1].captures

@@ -17,7 +17,7 @@ from ringleader.core.ops import calculus
 from ringleader.runtime.ops import collective_ops
 
 
-def split_as(model: Value, x: Any) -> Any:
+def conformed(model: Value, x: Any) -> Any:
     """Split a result as `model` is, since every branch and every round must give like shards."""
     if not isinstance(model, ShardedValue) or (tensor := asarray(x)).ndim != model.ndim:
         return x

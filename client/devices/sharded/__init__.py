@@ -2,5 +2,6 @@
 
 `device.py` hands each op to its sharding rule, which is in `rules/`. A rule moves the inputs until
 they are split to suit it, and then runs ordinary ops on each shard, or a kernel from
-`runtime/ops/sharded/` on all of them together. `shards.py` has those three steps.
+`runtime/ops/sharded/` on all of them together. `shards.py` has those three steps, and
+`shardings.py` chooses the splits.
 """

@@ -59,6 +59,14 @@ class ShardedDevice(CustomDevice):
         self._device.host = components[0]
         _existing[key] = self
 
+    def __eq__(self, other: object) -> bool:
+        """A sharded device equals any other of the same devices, and its tensors' `.device`."""
+        name = other.name if isinstance(other, ShardedDevice) else other
+        return isinstance(name, str) and name == self.name
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
     @property
     def components(self) -> list[str]:
         """The full names of the devices that hold the shards, in order."""

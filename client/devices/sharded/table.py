@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from ringleader.client.devices.sharded import shards
+from ringleader.client.devices.sharded import shardings, shards
 from ringleader.client.devices.sharded.value import REPLICATED, Placement, ShardedValue
 from ringleader.client.dispatch.dispatcher import dispatch
 from ringleader.client.dispatch.inference import predict
@@ -17,8 +17,6 @@ from ringleader.client.dispatch.values import LocalValue
 from ringleader.core.ops import OpDef, Spec, decompositions
 from ringleader.runtime.ops.sharded import redistribution
 
-# Replicated inputs give a replicated result, unless that is larger than both they and this.
-_MAX_REPLICATED_BYTES = 1 << 20
 # LAPACK may choose other signs on another kind of processor, and the replicas would disagree.
 _LAPACK = {op for op in vars(decompositions).values() if isinstance(op, OpDef)}
 
@@ -77,9 +75,10 @@ def run(
 
 
 def _stays_replicated(call: Call, inputs: Sequence[ShardedValue]) -> bool:
+    """Replicated inputs give a replicated result, unless it is large, and larger than they."""
     if any(x.axis is not None for x in inputs):
         return False
-    most = max(_MAX_REPLICATED_BYTES, sum(x.spec.nbytes for x in inputs))
+    most = max(shardings.SMALL_BYTES, sum(x.spec.nbytes for x in inputs))
     return all(spec.nbytes <= most for spec in call.outputs)
 
 

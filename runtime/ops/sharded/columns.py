@@ -10,7 +10,7 @@ from ringleader.runtime.ops.sharded.ranks import Ranks
 from ringleader.runtime.ops.sharded.redistribution import resplit
 
 # One rank may hold a vector of up to this size whole. Sharing out its work would take longer.
-SMALL_BYTES = 1 << 18
+MAX_WHOLE_BYTES = 1 << 18
 # With this many whole columns for each rank, the shares are near enough to even, and NumPy's
 # working memory for one column is small beside a shard.
 _COLUMNS_PER_RANK = 8
@@ -32,7 +32,7 @@ def by_column(
     x = np.moveaxis(x, axis, 0)
     columns = x.reshape(len(x), count := math.prod(x.shape[1:]))
     nbytes = max(sum(ranks.lengths(len(x))), result_length) * x.itemsize
-    if not count or count >= _COLUMNS_PER_RANK * ranks.size or nbytes <= SMALL_BYTES:
+    if not count or count >= _COLUMNS_PER_RANK * ranks.size or nbytes <= MAX_WHOLE_BYTES:
         y = resplit(ranks, on_whole_columns(resplit(ranks, columns, 0, 1)), 1, 0)
     elif count == 1:
         y = on_split_column(columns[:, 0])

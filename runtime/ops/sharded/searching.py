@@ -60,7 +60,7 @@ def searchsorted(ranks: Ranks, table: Array, keys: Array, *, side: str) -> Array
 @spmd
 def isin(ranks: Ranks, keys: Array, members: Array, *, split: bool, invert: bool) -> Array:
     """Find which of this rank's keys are among the members, which are `split` or replicated."""
-    if split or members.nbytes > columns.SMALL_BYTES:
+    if split or members.nbytes > columns.MAX_WHOLE_BYTES:
         members = members if split else own_part(ranks, members.reshape(-1), 0)
         if {keys.dtype.kind, members.dtype.kind} == {"i", "u"}:
             # Their common dtype may be float64, in which unequal integers can be equal.
@@ -78,7 +78,7 @@ def isin(ranks: Ranks, keys: Array, members: Array, *, split: bool, invert: bool
 
 def _is_small(ranks: Ranks, table: Array) -> bool:
     total = sum(ranks.lengths(len(table)))
-    return total < ranks.size or total * table.itemsize <= columns.SMALL_BYTES
+    return total < ranks.size or total * table.itemsize <= columns.MAX_WHOLE_BYTES
 
 
 def _comparable(table: Array, keys: Array) -> Array:
@@ -117,4 +117,4 @@ def _chunkwise(ranks: Ranks, x: Array, function: Callable[[Array], Array]) -> Ar
 def _chunks(ranks: Ranks, x: Array) -> list[Array]:
     """Cut the shards into as many chunks each, so that one rank has room for one from all."""
     nbytes = sum(ranks.lengths(x.size)) * max(x.itemsize, np.intp().itemsize)
-    return np.array_split(x.reshape(-1), min(4 * ranks.size, nbytes // columns.SMALL_BYTES + 1))
+    return np.array_split(x.reshape(-1), min(4 * ranks.size, nbytes // columns.MAX_WHOLE_BYTES + 1))

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from ringleader.client.devices.sharded import shards
-from ringleader.client.devices.sharded.rules import indices as prepare
-from ringleader.client.devices.sharded.rules.elementwise import own_axis, spread
+from ringleader.client.devices.sharded.rules.indices import split_indices
+from ringleader.client.devices.sharded.shardings import own_axis, split_if_replicated, spread
 from ringleader.client.devices.sharded.table import Call, rule
 from ringleader.client.devices.sharded.value import ShardedValue, Sharding
 from ringleader.client.dispatch.inference import predict
@@ -21,9 +21,9 @@ def _take(call: Call, x: ShardedValue, indices: ShardedValue, *, axis: int) -> l
     if x.axis is None:
         sharding = spread(call.placement, spec.shape)
         if sharding.axis == axis:
-            inputs = [x, *prepare.evenly([indices], spec.shape, sharding)]
+            inputs = [x, *split_indices([indices], spec.shape, sharding)]
         else:
-            inputs = prepare.evenly([x, indices], spec.shape, sharding)
+            inputs = split_indices([x, indices], spec.shape, sharding)
         return shards.on_each(call.op, inputs, sharding.axis, axis=axis)
     if _is_within_shards(x, spec.shape, axis):
         return shards.on_each(call.op, _beside(x, [indices], spec.shape), x.axis, axis=axis)
@@ -36,7 +36,7 @@ def _add(
     call: Call, old: ShardedValue, updates: ShardedValue, indices: ShardedValue, *, axis: int
 ) -> list[ShardedValue]:
     shape = predict(indexing.take_along_axis, [old, indices], {"axis": axis}).outputs[0].shape
-    x = shards.redistributed(old, spread(call.placement, old.shape)) if old.axis is None else old
+    x = split_if_replicated(old)
     if not _is_within_shards(x, shape, axis := axis % x.ndim):
         indices, sharding, options = _picks(call, x, indices, shape, axis)
         options |= {"source": updates.axis, "along": own_axis(updates, shape, sharding.axis)}
@@ -73,4 +73,4 @@ def _picks(
     is_known = x.spec.known and indices.spec.known
     sharding = spread(call.placement, shape) if is_known else call.placement.even(shape, axis)
     options = {"op": call.op.name, "key": axis, "axis": x.axis, "split": sharding.axis}
-    return prepare.evenly([indices], shape, sharding)[0], sharding, options
+    return split_indices([indices], shape, sharding)[0], sharding, options

@@ -1,10 +1,9 @@
 """Ops that reorder, add, remove or stretch axes. The split follows its axis."""
 
 from ringleader.client.devices.sharded import shards
-from ringleader.client.devices.sharded.rules.elementwise import broadcast_together
+from ringleader.client.devices.sharded.shardings import broadcast_together
 from ringleader.client.devices.sharded.table import Call, rule
 from ringleader.client.devices.sharded.value import ShardedValue
-from ringleader.client.dispatch.dispatcher import dispatch
 from ringleader.core.dtypes import Shape
 from ringleader.core.ops import calculus, manipulation, rules
 
@@ -39,13 +38,8 @@ def _broadcast_to(call: Call, x: ShardedValue, *, shape: Shape) -> list[ShardedV
     (moved,), axis = broadcast_together([x], shape)
     assert axis is not None
     lengths = (call.placement.even(shape, axis) if moved.axis is None else moved.sharding).lengths
-    parts = [
-        dispatch(call.op, [part], {"shape": rules.replaced(shape, axis, length)}, device)[0]
-        for part, length, device in zip(
-            moved.parts, lengths, call.placement.components, strict=True
-        )
-    ]
-    return [ShardedValue(call.placement, parts, axis)]
+    shapes = [{"shape": rules.replaced(shape, axis, length)} for length in lengths]
+    return [shards.on_each_with(call.op, [moved], axis, shapes)]
 
 
 @rule(calculus.broadcast_like, dynamic=True)

@@ -16,11 +16,7 @@ from ringleader.runtime.ops.sharded.redistribution import spans
 def _full(call: Call, value: ShardedValue, *, shape: Shape) -> list[ShardedValue]:
     axis, lengths = call.placement.even(shape)
     shapes = [(length, *shape[1:]) for length in lengths] or [()] * len(value.parts)
-    parts = [
-        dispatch(call.op, [part], {"shape": own}, device)[0]
-        for part, own, device in zip(value.parts, shapes, call.placement.components, strict=True)
-    ]
-    return [ShardedValue(call.placement, parts, axis)]
+    return [shards.on_each_with(call.op, [value], axis, [{"shape": own} for own in shapes])]
 
 
 @rule(

@@ -1,7 +1,7 @@
 """Ops that count into bins. The edges and the counts are replicated."""
 
 from ringleader.client.devices.sharded import shards
-from ringleader.client.devices.sharded.rules.elementwise import broadcast_together
+from ringleader.client.devices.sharded.shardings import broadcast_together
 from ringleader.client.devices.sharded.table import Call, rule
 from ringleader.client.devices.sharded.value import REPLICATED, ShardedValue
 from ringleader.core.ops import histograms as ops

@@ -2,15 +2,12 @@
 
 from collections.abc import Sequence
 
-from ringleader.client.devices.sharded import shards
-from ringleader.client.devices.sharded.rules.elementwise import own_axis, spread
+from ringleader.client.devices.sharded import shardings, shards
+from ringleader.client.devices.sharded.shardings import grows, own_axis, spread
 from ringleader.client.devices.sharded.value import ShardedValue, Sharding
 from ringleader.core.ops import Dims, Spec, manipulation, rules, searching
 from ringleader.core.ops.indexing import TENSOR, Key
 from ringleader.runtime.ops.sharded.selection import Selection
-
-# An array of this size may go to every device, however small the shards are.
-SMALL_BYTES = 1 << 20
 
 
 def works_on_each(x: ShardedValue, selection: Selection, selected: Spec) -> bool:
@@ -20,12 +17,7 @@ def works_on_each(x: ShardedValue, selection: Selection, selected: Spec) -> bool
     size, most = len(x.parts), max(x.spec.nbytes, selected.nbytes)
     copied = sum(i.spec.nbytes for i in selection.tensors.values() if i.axis is not None)
     is_wide = not grows(x, selected) or selected.shape[selection.result_axis(x.axis)] >= size
-    return is_wide and copied <= max(SMALL_BYTES, most // size)
-
-
-def grows(x: ShardedValue, result: Spec) -> bool:
-    """Whether a result is so large that the split of `x` may be too uneven for it."""
-    return result.nbytes > max(x.spec.nbytes, SMALL_BYTES)
+    return is_wide and copied <= max(shardings.SMALL_BYTES, most // size)
 
 
 def is_filter(selection: Selection) -> bool:
@@ -34,7 +26,7 @@ def is_filter(selection: Selection) -> bool:
     return len(arrays) == len(selection.masks) == 1 and 0 not in arrays[0].shape
 
 
-def with_mask(
+def aligned_with_mask(
     x: ShardedValue, selection: Selection
 ) -> tuple[ShardedValue, list[ShardedValue], int]:
     """Split `x` and its one mask alike. Return them, and the mask's first axis in `x`."""
@@ -78,7 +70,7 @@ def without_masks(selection: Selection) -> tuple[Key, list[ShardedValue]]:
     return tuple(key), indices
 
 
-def along_a_pick(x: ShardedValue, selection: Selection) -> ShardedValue:
+def split_along_a_pick(x: ShardedValue, selection: Selection) -> ShardedValue:
     """Split `x` along an axis that is picked from, if it is not."""
     picked = [axis for axis, p in enumerate(selection.positions) if p in selection.picks]
     if x.axis in picked:
@@ -87,7 +79,9 @@ def along_a_pick(x: ShardedValue, selection: Selection) -> ShardedValue:
     return shards.redistributed(x, x.placement.even(x.shape, longest))
 
 
-def evenly(indices: Sequence[ShardedValue], shape: Dims, sharding: Sharding) -> list[ShardedValue]:
+def split_indices(
+    indices: Sequence[ShardedValue], shape: Dims, sharding: Sharding
+) -> list[ShardedValue]:
     """Split tensors that broadcast to `shape`, given an even split of that."""
     axes = [own_axis(index, shape, sharding.axis) for index in indices]
     moved = [

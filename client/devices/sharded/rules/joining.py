@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ringleader.client.devices.sharded import shards
-from ringleader.client.devices.sharded.rules.elementwise import spread
+from ringleader.client.devices.sharded.shardings import crowds, size, spread
 from ringleader.client.devices.sharded.table import Call, rule
 from ringleader.client.devices.sharded.value import ShardedValue, Sharding
 from ringleader.core.dtypes import Shape
@@ -13,21 +13,22 @@ from ringleader.runtime.ops.sharded import joining
 from ringleader.runtime.ops.sharded.redistribution import spans
 
 
-def _deciding(parts: Sequence[ShardedValue]) -> Sharding:
+def _common_sharding(parts: Sequence[ShardedValue], result: Spec) -> Sharding:
     """Return the split of the largest part, but prefer one that could use every device."""
 
     def merit(x: ShardedValue) -> tuple[bool, float]:
         length = rules.total(x.sharding.lengths)
-        return length is None or length >= len(x.parts), x.spec.nbytes or float(not x.spec.known)
+        return length is None or length >= len(x.parts), size(x)
 
-    if split := [x for x in parts if x.axis is not None]:
-        return max(split, key=merit).sharding
-    return spread(parts[0].placement, parts[0].shape)
+    best = max((x for x in parts if x.axis is not None), key=merit, default=parts[0])
+    if best.axis is None or crowds(best, result.shape):
+        return spread(best.placement, best.shape)
+    return best.sharding
 
 
 @rule(ops.concat, dynamic=True)
 def _concat(call: Call, *parts: ShardedValue, axis: int) -> list[ShardedValue]:
-    (spec,), sharding = call.outputs, _deciding(parts)
+    sharding = _common_sharding(parts, spec := call.outputs[0])
     if sharding.axis != (axis := axis % spec.ndim):
         moved = shards.aligned(parts, [sharding.axis] * len(parts), sharding)
         return shards.on_each(call.op, moved, sharding.axis, axis=axis)
@@ -37,7 +38,8 @@ def _concat(call: Call, *parts: ShardedValue, axis: int) -> list[ShardedValue]:
 
 @rule(ops.stack, dynamic=True)
 def _stack(call: Call, *parts: ShardedValue, axis: int) -> list[ShardedValue]:
-    split, axis = (sharding := _deciding(parts)).axis, axis % call.outputs[0].ndim
+    sharding = _common_sharding(parts, spec := call.outputs[0])
+    split, axis = sharding.axis, axis % spec.ndim
     moved = shards.aligned(parts, [split] * len(parts), sharding)
     return shards.on_each(
         call.op, moved, split if split is None else split + (axis <= split), axis=axis

@@ -1,8 +1,16 @@
 """Indexing. A slice or a mask leaves elements where they are, and arrays of integers fetch them."""
 
-from ringleader.client.devices.sharded import shards
-from ringleader.client.devices.sharded.rules import indices as prepare
-from ringleader.client.devices.sharded.rules.elementwise import spread
+from ringleader.client.devices.sharded import shardings, shards
+from ringleader.client.devices.sharded.rules.indices import (
+    aligned_with_mask,
+    is_filter,
+    split_along_a_pick,
+    split_indices,
+    with_flat_mask,
+    without_masks,
+    works_on_each,
+)
+from ringleader.client.devices.sharded.shardings import grows, spread
 from ringleader.client.devices.sharded.table import Call, rule
 from ringleader.client.devices.sharded.value import REPLICATED, ShardedValue, Sharding
 from ringleader.core.ops import find_op, indexing
@@ -17,28 +25,27 @@ def _read(
     call: Call, x: ShardedValue, *indices: ShardedValue, key: Key
 ) -> list[ShardedValue] | None:
     (spec,), selection = call.outputs, Selection(x.ndim, key, indices)
-    if prepare.works_on_each(x, selection, spec):
+    if works_on_each(x, selection, spec):
         return [_sliced(call, x, selection)]
     if not selection.picked_ndim:
-        sharding = (
-            spread(call.placement, spec.shape) if spec.nbytes > prepare.SMALL_BYTES else REPLICATED
-        )
+        is_large = spec.nbytes > shardings.SMALL_BYTES
+        sharding = spread(call.placement, spec.shape) if is_large else REPLICATED
         options = {"op": call.op.name, "key": key, "axis": x.axis, "target": sharding.axis}
         return shards.on_all(slicing.read_row, [x, *indices], [(spec, sharding)], **options)
     if not selection.masks:
         return _picked(call, x, selection)
     if not all(mask.ndim for mask in selection.masks.values()):
         return None
-    if prepare.is_filter(selection):
+    if is_filter(selection):
         return _filtered(call, x, selection)
-    key, integers = prepare.without_masks(selection)
+    key, integers = without_masks(selection)
     return shards.on_whole(call.op, x, *integers, key=key)
 
 
 def _sliced(call: Call, x: ShardedValue, selection: Selection) -> ShardedValue:
     (spec,), axis = call.outputs, x.axis
     assert axis is not None
-    if prepare.grows(x, spec):
+    if grows(x, spec):
         x = shards.redistributed(x, call.placement.even(x.shape, axis))
     inputs, lengths = [x, *map(shards.replicated, selection.tensors.values())], x.sharding.lengths
     item, split = selection.item(axis), selection.result_axis(axis)
@@ -57,23 +64,23 @@ def _sliced(call: Call, x: ShardedValue, selection: Selection) -> ShardedValue:
 
 
 def _filtered(call: Call, x: ShardedValue, selection: Selection) -> list[ShardedValue] | None:
-    x, indices, first = prepare.with_mask(x, selection)
+    x, indices, first = aligned_with_mask(x, selection)
     if x.axis == first:
         return shards.on_each(call.op, [x, *indices], selection.at, key=selection.key)
-    flat = prepare.with_flat_mask(x, indices, first)
+    flat = with_flat_mask(x, indices, first)
     return flat and shards.on_whole(call.op, *flat, key=selection.key)
 
 
 def _picked(call: Call, x: ShardedValue, selection: Selection) -> list[ShardedValue]:
     (spec,), at = call.outputs, selection.at
     sharding = spread(call.placement, shape := spec.shape[at : at + selection.picked_ndim])
-    indices = prepare.evenly([*selection.tensors.values()], shape, sharding)
+    indices = split_indices([*selection.tensors.values()], shape, sharding)
     split = sharding.axis or 0
     is_small = x.spec.known and x.spec.nbytes * len(x.parts) <= spec.nbytes
     if call.op is indexing.getitem and (x.axis is None or is_small):
         inputs = [shards.replicated(x), *indices]
         return shards.on_each(call.op, inputs, at + split, key=selection.key)
-    x = prepare.along_a_pick(x, selection)
+    x = split_along_a_pick(x, selection)
     options = {"op": call.op.name, "key": selection.key, "axis": x.axis, "split": split}
     outputs = [(spec, sharding.along(at + split))]
     return shards.on_all(picking.read_picks, [x, *indices], outputs, **options)

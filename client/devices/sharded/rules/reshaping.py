@@ -1,7 +1,7 @@
 """Reshapes. No element moves if each shard is a block of the new shape too."""
 
 from ringleader.client.devices.sharded import shards
-from ringleader.client.devices.sharded.rules.elementwise import spread
+from ringleader.client.devices.sharded.shardings import spread
 from ringleader.client.devices.sharded.table import Call, rule
 from ringleader.client.devices.sharded.value import ShardedValue
 from ringleader.core.dtypes import Shape

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ringleader.client.devices.sharded import shards
-from ringleader.client.devices.sharded.rules.elementwise import split
+from ringleader.client.devices.sharded.shardings import split_if_replicated
 from ringleader.client.devices.sharded.table import Call, rule
 from ringleader.client.devices.sharded.value import ShardedValue, Sharding
 from ringleader.core.ops import rules, statistics
@@ -14,7 +14,7 @@ from ringleader.runtime.ops.sharded import scans
 def _scan(
     call: Call, x: ShardedValue, *, axis: int, include_initial: bool, dtype: Any
 ) -> list[ShardedValue]:
-    x, axis, (spec,) = split(x), rules.axis_of(x.ndim, axis), call.outputs
+    x, axis, (spec,) = split_if_replicated(x), rules.axis_of(x.ndim, axis), call.outputs
     options = {"axis": axis, "include_initial": include_initial}
     if x.axis != axis:
         return shards.on_each(call.op, [x], x.axis, dtype=dtype, **options)

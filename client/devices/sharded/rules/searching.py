@@ -1,7 +1,7 @@
 """Ops that find elements. Results whose lengths depend on data are split evenly."""
 
 from ringleader.client.devices.sharded import shards
-from ringleader.client.devices.sharded.rules.elementwise import split
+from ringleader.client.devices.sharded.shardings import split_if_replicated
 from ringleader.client.devices.sharded.table import Call, rule
 from ringleader.client.devices.sharded.value import ShardedValue
 from ringleader.core.encoding import MAX_INLINE_BYTES
@@ -12,7 +12,9 @@ from ringleader.runtime.ops.sharded import searching, unique
 
 def _in_c_order(x: ShardedValue) -> ShardedValue:
     """Return an array with the same elements, whose shards follow each other in C order."""
-    return x if x.axis == 0 else split(shards.on_whole(manipulation.reshape, x, shape=(-1,))[0])
+    if x.axis == 0:
+        return x
+    return split_if_replicated(*shards.on_whole(manipulation.reshape, x, shape=(-1,)))
 
 
 @rule(ops.nonzero, dynamic=True)
@@ -25,7 +27,7 @@ def _nonzero(call: Call, x: ShardedValue) -> list[ShardedValue]:
 def _unique(
     call: Call, x: ShardedValue, *, first: bool, inverse: bool, counts: bool
 ) -> list[ShardedValue]:
-    flat = _in_c_order(split(x)) if first or inverse else x
+    flat = _in_c_order(split_if_replicated(x)) if first or inverse else x
     outputs = [(spec, call.placement.even(spec.shape)) for spec in call.outputs]
     if inverse:
         outputs[1 + first] = Spec(call.outputs[1 + first].dtype, flat.shape), flat.sharding
@@ -42,7 +44,7 @@ def _searchsorted(
     call: Call, table: ShardedValue, keys: ShardedValue, *, side: str
 ) -> list[ShardedValue]:
     if table.axis is None:
-        keys = split(keys)
+        keys = split_if_replicated(keys)
         return shards.on_each(call.op, [table, keys], keys.axis, side=side)
     keys = _split_if_large(keys)
     outputs = [(call.outputs[0], keys.sharding)]
@@ -60,4 +62,4 @@ def _isin(
 
 def _split_if_large(keys: ShardedValue) -> ShardedValue:
     """Every device looks up replicated keys for itself, which is worth it only for a few."""
-    return split(keys) if keys.spec.nbytes > MAX_INLINE_BYTES else keys
+    return split_if_replicated(keys) if keys.spec.nbytes > MAX_INLINE_BYTES else keys

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from ringleader.client.devices.sharded import shards
-from ringleader.client.devices.sharded.rules.elementwise import own_axis
-from ringleader.client.devices.sharded.rules.indices import SMALL_BYTES
+from ringleader.client.devices.sharded.shardings import SMALL_BYTES, own_axis
 from ringleader.client.devices.sharded.table import Call, rule
 from ringleader.client.devices.sharded.value import ShardedValue, Sharding
 from ringleader.client.dispatch import multi_task, placement, submission

@@ -1,8 +1,16 @@
 """Assignment and addition through an index. The result is split as the array was."""
 
 from ringleader.client.devices.sharded import shards
-from ringleader.client.devices.sharded.rules import indices as prepare
-from ringleader.client.devices.sharded.rules.elementwise import spread
+from ringleader.client.devices.sharded.rules.indices import (
+    aligned_with_mask,
+    is_filter,
+    split_along_a_pick,
+    split_indices,
+    with_flat_mask,
+    without_masks,
+    works_on_each,
+)
+from ringleader.client.devices.sharded.shardings import grows, split_if_replicated, spread
 from ringleader.client.devices.sharded.table import Call, rule
 from ringleader.client.devices.sharded.value import ShardedValue, Sharding
 from ringleader.client.dispatch.dispatcher import dispatch
@@ -30,20 +38,20 @@ def _written(
 ) -> list[ShardedValue] | None:
     operands = [value, *selection.tensors.values()]
     if x.axis is None:
-        is_small = all(y.spec.known and not prepare.grows(x, y.spec) for y in operands)
+        is_small = all(y.spec.known and not grows(x, y.spec) for y in operands)
         if is_small or not x.ndim:
             inputs = [x, *map(shards.replicated, operands)]
             return shards.on_each(call.op, inputs, None, key=selection.key)
-        x = shards.redistributed(x, spread(call.placement, x.shape))
-    if not selection.picked_ndim or prepare.works_on_each(x, selection, selected):
+        x = split_if_replicated(x)
+    if not selection.picked_ndim or works_on_each(x, selection, selected):
         return [_through_slice(call, x, value, selection)]
     if not selection.masks:
         return _through_picks(call, x, value, selection, selected)
     if not all(mask.ndim for mask in selection.masks.values()):
         return None
-    if prepare.is_filter(selection):
+    if is_filter(selection):
         return _through_mask(call, x, value, selection)
-    key, integers = prepare.without_masks(selection)
+    key, integers = without_masks(selection)
     return shards.on_whole(call.op, x, value, *integers, key=key)
 
 
@@ -78,13 +86,13 @@ def _through_slice(
 def _through_mask(
     call: Call, x: ShardedValue, value: ShardedValue, selection: Selection
 ) -> list[ShardedValue] | None:
-    x, indices, first = prepare.with_mask(x, selection)
+    x, indices, first = aligned_with_mask(x, selection)
     if (along := selection.value_axis(selection.at, value)) is None:
         inputs = [x, shards.replicated(value), *indices]
         return shards.on_each(call.op, inputs, x.axis, key=selection.key)
     if x.axis == first:
         return [_by_kernel(call, x, value, indices, selection.key, along)]
-    if not (flat := prepare.with_flat_mask(x, indices, first)):
+    if not (flat := with_flat_mask(x, indices, first)):
         return None
     (written,) = shards.on_whole(call.op, flat[0], value, *flat[1:], key=selection.key)
     return shards.on_whole(calculus.reshape_like, written, x)
@@ -106,9 +114,9 @@ def _by_kernel(
 def _through_picks(
     call: Call, x: ShardedValue, value: ShardedValue, selection: Selection, selected: Spec
 ) -> list[ShardedValue]:
-    at, x = selection.at, prepare.along_a_pick(x, selection)
+    at, x = selection.at, split_along_a_pick(x, selection)
     sharding = spread(call.placement, shape := selected.shape[at : at + selection.picked_ndim])
-    indices = prepare.evenly([*selection.tensors.values()], shape, sharding)
+    indices = split_indices([*selection.tensors.values()], shape, sharding)
     split = sharding.axis or 0
     options = {"op": call.op.name, "key": selection.key, "axis": x.axis, "split": split}
     options |= {"source": value.axis, "along": selection.value_axis(at + split, value)}

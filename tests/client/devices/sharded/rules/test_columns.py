@@ -4,13 +4,13 @@ import pytest
 
 import ringleader as rl
 import ringleader.array as xp
-from ringleader.runtime.ops.sharded.columns import SMALL_BYTES
+from ringleader.runtime.ops.sharded.columns import MAX_WHOLE_BYTES
 from tests.harness.sharding import assert_same, check, splits
 
 pytestmark = pytest.mark.usefixtures("never_gathers")
 rng = np.random.default_rng(0)
 # Vectors of this many 8-byte elements are too long for one rank to take.
-LONG = SMALL_BYTES // 8 + 1
+LONG = MAX_WHOLE_BYTES // 8 + 1
 
 
 def sorts(x):

@@ -5,7 +5,7 @@ import pytest
 
 import ringleader as rl
 import ringleader.array as xp
-from ringleader.client.devices.sharded.rules import indices
+from ringleader.client.devices.sharded import shardings
 from ringleader.runtime.ops.sharded import picking
 from tests.harness.sharding import assert_same, check, splits
 
@@ -70,7 +70,7 @@ def test_gradients(sharded, how, monkeypatch):
     if how == "in rounds":
         sharded = rl.ShardedDevice(["CPU:0"] * 2)
         monkeypatch.setattr(picking, "_ROUND_BYTES", 1)
-        monkeypatch.setattr(indices, "SMALL_BYTES", 0)
+        monkeypatch.setattr(shardings, "SMALL_BYTES", 0)
     expected = gradients(*map(xp.asarray, arrays))
     for inputs in zip(*(splits(sharded, array) for array in arrays), strict=False):
         for found, wanted in zip(f(*inputs), expected, strict=True):
