@@ -1,7 +1,6 @@
 """Finds the line of the user's program that submitted an op, for errors and logs."""
 
 import functools
-import inspect
 import site
 import sys
 import sysconfig
@@ -11,8 +10,8 @@ from typing import Any
 
 def calling_frame() -> Any:
     """Return the frame that called the function which calls this."""
-    frame: Any = inspect.currentframe()
-    return frame.f_back.f_back
+    # A variable that held this frame would make a cycle, which keeps every caller's tensors alive.
+    return sys._getframe(2)
 
 
 def calling_line(ours: int = 1) -> str:

@@ -124,3 +124,9 @@ def test_a_lost_worker_is_an_error_that_names_its_shard(mode):
             assert caught.value.tasks == [ctx.tasks[1]]
             ctx.executor.clear_error()
         assert (sharded.shards(x)[2].numpy() == X[5:]).all()
+
+
+def test_equality(ctx, sharded):
+    again, fewer = rl.ShardedDevice(ctx.tasks), rl.ShardedDevice(ctx.tasks[:1])
+    assert xp.ones(3, device=sharded).device == again == sharded != fewer
+    assert len({sharded, again, sharded.name, fewer}) == 2

@@ -1,3 +1,5 @@
+import gc
+
 import numpy as np
 
 import ringleader.array as xp
@@ -20,3 +22,19 @@ def test_einsum_and_a_tall_lstsq_gather_nothing(sharded, never_gathers):
     x = xp.asarray(a, device=sharded)
     assert_same(sharded, np.einsum("ij,ik,i->jk", x, x, x[:, 0]), a.T * a[:, 0] @ a)
     assert_same(sharded, np.linalg.lstsq(x, x @ [1.0, 2.0])[0], [1.0, 2.0])
+
+
+def test_temporaries_are_freed_without_the_garbage_collector(ctx, sharded):
+    def softmax(x):
+        scores = np.exp(x - x.max(axis=1, keepdims=True))
+        return scores / np.sum(scores, axis=1, keepdims=True)
+
+    x = xp.ones((6, 2), device=sharded)
+    gc.collect()
+    gc.disable()
+    try:
+        before = [ctx.memory_usage(task).tensors for task in ctx.tasks]
+        assert softmax(x).sum().item() == 6
+        assert [ctx.memory_usage(task).tensors for task in ctx.tasks] == before
+    finally:
+        gc.enable()

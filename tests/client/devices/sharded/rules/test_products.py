@@ -69,10 +69,10 @@ def test_nothing_large_is_replicated(ctx, sharded, shapes):
 
 
 def test_an_outer_product_is_even_though_its_vectors_are_not(sharded):
-    x = sharded.from_shards([np.arange(300.0), np.empty(0), np.empty(0)])
+    x = sharded.from_shards([np.arange(600.0), np.empty(0), np.empty(0)])
     product = xp.linalg.outer(x, x)
-    assert_same(sharded, product, np.outer(range(300), np.arange(300.0)))
-    assert [shard.shape for shard in sharded.shards(product)] == [(100, 300)] * 3
+    assert_same(sharded, product, np.outer(range(600), np.arange(600.0)))
+    assert [shard.shape for shard in sharded.shards(product)] == [(200, 600)] * 3
 
 
 def test_lengths_that_depend_on_data(ctx, sharded):

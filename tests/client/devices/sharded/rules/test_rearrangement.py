@@ -102,3 +102,11 @@ def test_gradients_with_lengths_that_a_trace_does_not_know(sharded, rows):
 def test_a_large_reshape_goes_in_rounds(sharded):
     x = np.arange(7 * 60_001, dtype=np.int32).reshape(-1, 7)
     check(sharded, lambda x: [xp.reshape(x.T, (-1,)), xp.reshape(x, (7, -1))], x)
+
+
+@pytest.mark.parametrize("join", [xp.stack, np.hstack])
+def test_joined_slices_do_not_pile_up_where_the_first_is(sharded, join):
+    array = np.arange(180_000.0).reshape(-1, 2)
+    found = join(np.split(xp.asarray(array, device=sharded), 6))
+    assert_same(sharded, found, getattr(np, join.__name__)(np.split(array, 6)))
+    assert len({shard.size for shard in sharded.shards(found)}) == 1
