@@ -10,7 +10,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from ringleader.client.devices.sharded import shards
+from ringleader.client.devices.sharded import shardings, shards
 from ringleader.client.devices.sharded.table import Call
 from ringleader.client.devices.sharded.value import REPLICATED, ShardedValue, Sharding
 from ringleader.core.ops import Spec
@@ -21,8 +21,6 @@ from ringleader.runtime.ops.sharded import products, redistribution
 Axes: TypeAlias = tuple[int | None, ...]
 SUMMED = -1
 
-# An array may be replicated if it is no larger than this, or than a shard of the largest.
-_SMALL_BYTES = 1 << 20
 # In a trace, a length that depends on data is taken to be long.
 _UNKNOWN_LENGTH = 1 << 20
 
@@ -90,7 +88,8 @@ def run(
 @functools.lru_cache(maxsize=1024)
 def _best_plan(size: int, inputs: tuple[_Operand, ...], outputs: tuple[Spec, ...]) -> _Plan | None:
     largest = max(map(_nbytes, (*outputs, *(x.spec for x in inputs))))
-    room = max(_SMALL_BYTES, largest / size)
+    # An array may be replicated if it is small, or no larger than a shard of the largest.
+    room = max(shardings.SMALL_BYTES, largest / size)
     # A tie goes to the first, and so to a split that an input has already.
     present = [x.sharding.along(x.axes[i]) for x in inputs if (i := x.sharding.axis) is not None]
     even = [

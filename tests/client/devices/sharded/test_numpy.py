@@ -29,12 +29,16 @@ def test_temporaries_are_freed_without_the_garbage_collector(ctx, sharded):
         scores = np.exp(x - x.max(axis=1, keepdims=True))
         return scores / np.sum(scores, axis=1, keepdims=True)
 
+    def held():
+        ctx.wait()
+        return [ctx.memory_usage(task).tensors for task in ctx.tasks]
+
     x = xp.ones((6, 2), device=sharded)
     gc.collect()
     gc.disable()
     try:
-        before = [ctx.memory_usage(task).tensors for task in ctx.tasks]
+        before = held()
         assert softmax(x).sum().item() == 6
-        assert [ctx.memory_usage(task).tensors for task in ctx.tasks] == before
+        assert held() == before
     finally:
         gc.enable()

@@ -4,6 +4,7 @@ import pytest
 
 import ringleader as rl
 import ringleader.array as xp
+from ringleader.client.devices.sharded import shardings
 from ringleader.client.devices.sharded.rules import gufuncs
 from tests.harness.sharding import assert_same, check
 
@@ -15,7 +16,7 @@ STACKS = [((4, 2, 3), (3, 5)), ((1, 4, 2), (5, 2, 3)), ((2, 1, 1, 4), (3, 4, 2))
 @pytest.fixture
 def all_large(monkeypatch):
     """Have even a small array count as too large to replicate."""
-    monkeypatch.setattr(gufuncs, "_SMALL_BYTES", 0)
+    monkeypatch.setattr(shardings, "SMALL_BYTES", 0)
     gufuncs._best_plan.cache_clear()
     yield
     gufuncs._best_plan.cache_clear()
