@@ -128,42 +128,40 @@ def _describe_scalar(item: Any) -> Any:
 
 def unflatten(structure: Any, leaves: Mapping[str, Any]) -> Any:
     """Invert `flatten`. A NumPy array in the place of a torch tensor becomes one, if it can."""
-
-    def build(node: Any) -> Any:
-        if not isinstance(node, dict):
-            return [*map(build, node)] if isinstance(node, list) else node
-        match node:
-            case {"array": name}:
-                return leaves[name]
-            case {"torch": name}:
-                return _to_torch(leaf) if isinstance(leaf := leaves[name], np.ndarray) else leaf
-            case {"tuple": items, "type": [module, name, fields]}:
-                return tuple.__new__(_named_tuple(module, name, tuple(fields)), build(items))
-            case {"tuple": items}:
-                return tuple(build(items))
-            case {"deque": items, "maxlen": maxlen}:
-                return collections.deque(build(items), maxlen)
-            case {"range": bounds}:
-                return range(*build(bounds))
-            case {"bytearray": data}:
-                return bytearray(build(data))
-            case {"scalar": [dtype, data]}:
-                return np.frombuffer(bytes.fromhex(data), dtypes.named(dtype))[0]
-            case {"int": digits}:
-                return int(digits, 16)
-            case {"float": text}:
-                return float(text)
-            case {"complex": parts}:
-                return complex(*build(parts))
-            case {"bytes": data}:
-                return base64.b64decode(data)
-        kind, pairs = next(iter(node.items()))
-        mapping = _MAPPINGS[kind](dict(build(pairs)))
-        if "metadata" in node:
-            mapping._metadata = build(node["metadata"])
-        return mapping
-
-    return build(structure)
+    # A closure that called itself would be a cycle, and keep the leaves' memory in use.
+    build = functools.partial(unflatten, leaves=leaves)
+    if not isinstance(structure, dict):
+        return [*map(build, structure)] if isinstance(structure, list) else structure
+    match structure:
+        case {"array": name}:
+            return leaves[name]
+        case {"torch": name}:
+            return _to_torch(leaf) if isinstance(leaf := leaves[name], np.ndarray) else leaf
+        case {"tuple": items, "type": [module, name, fields]}:
+            return tuple.__new__(_named_tuple(module, name, tuple(fields)), build(items))
+        case {"tuple": items}:
+            return tuple(build(items))
+        case {"deque": items, "maxlen": maxlen}:
+            return collections.deque(build(items), maxlen)
+        case {"range": bounds}:
+            return range(*build(bounds))
+        case {"bytearray": data}:
+            return bytearray(build(data))
+        case {"scalar": [dtype, data]}:
+            return np.frombuffer(bytes.fromhex(data), dtypes.named(dtype))[0]
+        case {"int": digits}:
+            return int(digits, 16)
+        case {"float": text}:
+            return float(text)
+        case {"complex": parts}:
+            return complex(*build(parts))
+        case {"bytes": data}:
+            return base64.b64decode(data)
+    kind, pairs = next(iter(structure.items()))
+    mapping = _MAPPINGS[kind](dict(build(pairs)))
+    if "metadata" in structure:
+        mapping._metadata = build(structure["metadata"])
+    return mapping
 
 
 def _to_torch(array: Array) -> Any:

@@ -1,3 +1,4 @@
+import gc
 import json
 from pathlib import Path
 
@@ -71,3 +72,16 @@ def test_version_3_opens():
     step, values = rl.Checkpoint(VERSION_3).restore()
     assert step == 7 and values["columns"].tolist() == [[0, 1, 2], [3, 4, 5]]
     assert values["rows"].tolist() == [0, 1, 2]
+
+
+def test_what_was_restored_is_freed_without_the_garbage_collector(ctx, sharded, tmp_path):
+    checkpoint = rl.Checkpoint(tmp_path)
+    checkpoint.save(1, {"x": DATA})
+    gc.disable()
+    try:
+        with sharded:
+            assert checkpoint.restore()[1]["x"].sum().item() == DATA.sum()
+        ctx.wait()
+        assert [ctx.memory_usage(task).tensors for task in ctx.tasks] == [0, 0, 0]
+    finally:
+        gc.enable()
