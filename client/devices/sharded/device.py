@@ -206,6 +206,8 @@ class ShardedDevice(CustomDevice):
         value.settle()
         if isinstance(value, ShardedValue) and value.device is self._device:
             return value
+        if isinstance(value, ShardedValue) and value.axis is not None and value.spec.known:
+            return shards.transferred(value, value.axis, self._placement)
         if value.device and value.device.custom:
             value = dispatcher.move(value, self._placement.components[0])
         return shards.shared(self._placement, value if value.edge else value.usable())

@@ -9,7 +9,7 @@ from ringleader.client.dispatch.dispatcher import dispatch, move
 from ringleader.client.dispatch.scopes import scope
 from ringleader.client.dispatch.values import LocalValue, Value
 from ringleader.core import dtypes
-from ringleader.core.ops import OpDef, Spec, indexing, rules
+from ringleader.core.ops import OpDef, Spec, indexing, manipulation, rules
 from ringleader.runtime.ops.sharded import redistribution
 
 
@@ -93,6 +93,20 @@ def redistributed(x: ShardedValue, sharding: Sharding) -> ShardedValue:
         return ShardedValue(x.placement, parts, axis)
     moves = {"source": x.axis, "target": axis, "lengths": lengths if known else None}
     return on_all(redistribution.redistribute, [x], [(x.spec, sharding)], **moves)[0]
+
+
+def transferred(x: ShardedValue, axis: int, placement: Placement) -> ShardedValue:
+    """Copy an array that is split along `axis` to another sharded device, piece by piece."""
+    held = [*zip(x.parts, redistribution.spans(x.sharding.lengths), strict=True)]
+    shares, parts = redistribution.spans(placement.even(x.shape, axis).lengths), []
+    for share, device in zip(shares, placement.components, strict=True):
+        pieces = [
+            _slice(part, axis, range(both.start - span.start, both.stop - span.start), device)
+            for part, span in held
+            if (both := redistribution.overlap(span, share))
+        ] or [_slice(x.parts[0], axis, range(0), device)]
+        parts.append(dispatch(manipulation.concat, pieces, {"axis": axis}, device)[0])
+    return ShardedValue(placement, parts, axis)
 
 
 def split_as(x: ShardedValue, like: ShardedValue) -> ShardedValue:

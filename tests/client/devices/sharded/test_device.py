@@ -130,3 +130,20 @@ def test_equality(ctx, sharded):
     again, fewer = rl.ShardedDevice(ctx.tasks), rl.ShardedDevice(ctx.tasks[:1])
     assert xp.ones(3, device=sharded).device == again == sharded != fewer
     assert len({sharded, again, sharded.name, fewer}) == 2
+
+
+def test_a_copy_to_another_sharded_device(ctx, sharded):
+    other, array = rl.ShardedDevice([*ctx.tasks[::-1], "CPU:0"]), np.arange(15.0).reshape(5, 3)
+    for x in splits(sharded, array):
+        for copy in (lambda x: x.to_device(other), rl.function(lambda x: x.to_device(other))):
+            with rl.GradientTape() as tape:
+                tape.watch(x)
+                loss = xp.sum((y := copy(x)) ** 2)
+            assert_same(other, y, array)
+            assert_same(sharded, tape.gradient(loss, x), 2 * array)
+
+
+def test_such_a_copy_brings_the_array_to_no_one_worker(ctx, sharded):
+    x = xp.ones(60_000, device=sharded)
+    assert x.to_device(rl.ShardedDevice(ctx.tasks[::-1])).sum().item() == 60_000
+    assert max(ctx.memory_usage(task).peak for task in ctx.tasks) < 1.5 * x.nbytes
