@@ -87,6 +87,13 @@ class Mesh:
         return self._collectives.calls
 
     @property
+    def _finished(self) -> int:
+        """The number of a collective that has surely ended here."""
+        # In this order, so that a call that begins or fails meanwhile is not counted.
+        calls, lane = self.calls, self._collectives
+        return calls - bool(lane.pending(1) or lane.failure()[0])
+
+    @property
     def has_messages_in_flight(self) -> bool:
         """Whether this host still holds bytes of a message for a rank that can take them."""
         return not self.failure and any(
@@ -127,7 +134,7 @@ class Mesh:
     def check_next_call(self) -> None:
         """Raise if the next collective is sure to fail."""
         if (number := self.calls + 1) > self.state.last_call:
-            self._handle(self.state.reached, number)
+            self._handle(self.state.reached, number, self._finished)
             raise self._wait_for_failure()
 
     def fail(self, error: RingleaderError, *, between_calls: bool = False) -> RingleaderError:
@@ -155,9 +162,9 @@ class Mesh:
             case _ if self.failure:
                 pass
             case Outcome.PAST_LAST_CALL, _:
-                self._handle(self.state.reached, self.calls)
+                self._handle(self.state.reached, self.calls, self._finished)
             case Outcome.LINK_CLOSED, _:
-                self._handle(self.state.link_closed, rank, time.monotonic())
+                self._handle(self.state.link_closed, rank, self._finished, time.monotonic())
             case Outcome.TIMED_OUT, _:
                 number = self.calls if lane is self._collectives else None
                 call = mesh_state.Diagnose(timeout, awaited, number)
@@ -213,7 +220,8 @@ class Mesh:
                 case mesh_state.Limit(last_call):
                     # In this order, so that a call that is just beginning is caught by one of them.
                     self._collectives.limit(last_call)
-                    self._handle(self.state.reached, self.calls + self.needs_next_call)
+                    needed = self.calls + self.needs_next_call
+                    self._handle(self.state.reached, needed, self._finished)
                 case mesh_state.Diagnose():
                     loop.call_soon(loop.spawn, self._diagnose(action))
                 case mesh_state.Leave(goaway):

@@ -6,8 +6,9 @@ A link is dialled when first needed, by the lower rank of its pair, and has a co
 How that stream ends says what became of the peer:
 
 1. With a GoAway that counts its collectives, it has *departed*. Only calls that need it fail.
-2. With a GoAway that has only an error, its group is *broken*. So is ours, and we pass the same
-   error on, which is how every rank comes to raise the root cause.
+2. With a GoAway that has an error, its group is *broken*. So is ours, and we pass the same error
+   on, which is how every rank comes to raise the root cause. If it also counts its collectives, we
+   first finish those, so that a departure never undoes a call that has succeeded on some rank.
 3. With no GoAway, it is *lost*, and the group breaks after a grace period. But a rank that is gone
    when we first dial it for messages may just have finished, so it counts as departed. If it
    crashed, its neighbours will say so.
@@ -33,6 +34,8 @@ GRACE = 0.3
 _CLOSED_LINK_TIMEOUT = GRACE + 1
 _DIAGNOSIS_TIMEOUT = 5.0
 _MAX_EXPLAINED = 8
+# No lane says when a call ends, so a rank that is finishing its last one is asked this often.
+_POLL_INTERVAL = 0.02
 
 
 class Dial(NamedTuple):
@@ -64,7 +67,7 @@ class Detach(NamedTuple):
 
 
 class Limit(NamedTuple):
-    """Allow no collective after this one, and then report the latest to `reached`."""
+    """Allow no collective after this one, and then report progress to `reached`."""
 
     last_call: int
 
@@ -109,6 +112,10 @@ class MeshState:
         # The last collective that can still succeed, and the error for any later one.
         self.last_call: float = math.inf
         self._past_last_call: RingleaderError | None = None
+        # Once another rank's group is broken: when next to ask if we have finished the last call.
+        self._poll_at = math.inf
+        # How many collectives had ended when a link closed under a call.
+        self._finished = -1
         # What this rank told the others when it broke or closed.
         self._goaway: GoAway | None = None
         self._is_formed = self._is_closed = False
@@ -128,7 +135,8 @@ class MeshState:
     @property
     def wake_at(self) -> float:
         """When `tick` next has something to do."""
-        return min([math.inf, *(each.due for each in self._suspicions), *self._detach_at.values()])
+        suspicions = (each.due for each in self._suspicions)
+        return min([self._poll_at, *suspicions, *self._detach_at.values()])
 
     def describe(self, rank: int) -> str:
         """Name a rank in a message."""
@@ -194,15 +202,19 @@ class MeshState:
         self._is_formed = True
         return self.fail(self._postponed) if self._postponed else []
 
-    def reached(self, number: int) -> list[Action]:
-        """This rank has begun a collective, or depends on it."""
+    def reached(self, number: int, finished: int) -> list[Action]:
+        """This rank has begun a collective, or depends on it, and has finished so many."""
         cause = self.failure or self._past_last_call
-        return self.fail(cause) if cause and number > self.last_call else []
+        is_due = self._poll_at < math.inf and self._is_formed and finished >= self.last_call
+        if cause and (is_due or number > self.last_call):
+            return self._fail_after(cause, finished)
+        return []
 
-    def link_closed(self, rank: int, now: float) -> list[Action]:
+    def link_closed(self, rank: int, finished: int, now: float) -> list[Action]:
         """A call has failed, since its link closed. The control stream is about to say why."""
+        self._finished = finished
         if rank in self.departed:
-            return self.fail(self._postponed or self.departed[rank])
+            return self._fail_after(self._postponed or self.departed[rank], finished)
         lost = self._peers[rank].lost()
         self._suspicions.append(_Suspicion(now + _CLOSED_LINK_TIMEOUT, lost, rank))
         return self._skip_grace(rank)
@@ -220,6 +232,7 @@ class MeshState:
     def fail(self, error: RingleaderError, calls: int | None = None) -> list[Action]:
         """Break the group, if it is whole. With `calls`, the others may finish that many."""
         self.failure, self.last_call = self.failure or error.reworded(), -math.inf
+        self._poll_at = math.inf
         self._suspicions.clear()
         self._detach_at.clear()
         if self._goaway is None:
@@ -232,6 +245,7 @@ class MeshState:
         if self._goaway is None:
             self._goaway = GoAway(calls=calls, regrouping=regrouping)
         links, self.links, self._is_closed = self.links, {}, True
+        self._poll_at = math.inf
         self._suspicions = [each for each in self._suspicions if each.is_fatal]
         self._detach_at.clear()
         return [Leave(self._goaway), *map(Close, links.values())]
@@ -256,7 +270,14 @@ class MeshState:
             else:
                 del self._detach_at[rank]
                 actions.append(Detach(rank, for_good=True))
+        if self._poll_at <= now:
+            self._poll_at = now + _POLL_INTERVAL
+            actions.append(Limit(int(self.last_call)))
         return actions
+
+    def _fail_after(self, cause: RingleaderError, finished: int) -> list[Action]:
+        """Break the group for a departure, but not under a rank in a call that we have finished."""
+        return self.fail(cause, finished if self._is_formed else None)
 
     def _dial(self, purpose: Hello.Purpose, rank: int) -> list[Action]:
         if (dial := Dial(purpose, rank)) in self._dialled or self._goaway is not None:
@@ -288,7 +309,9 @@ class MeshState:
         )
         self.departed[rank] = decode_error(goaway.error) if goaway.HasField("error") else cause
         if any(each.rank == rank and each.is_fatal for each in self._suspicions):
-            return self.link_closed(rank, now)
+            return self.link_closed(rank, self._finished, now)
+        if goaway.HasField("error") and self._poll_at == math.inf:
+            self._poll_at, self._past_last_call = now, self.departed[rank]
         self._detach_at.setdefault(rank, now + GRACE)
         if goaway.calls >= self.last_call:
             return [Detach(rank, for_good=False)]

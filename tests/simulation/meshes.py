@@ -31,7 +31,12 @@ def _departures_are_losses(state, rank, goaway, now):
     return state.stream_ended(rank, state._peers[rank].lost(), now)
 
 
+def _fail_at_once(state, cause, finished):
+    return state.fail(cause)
+
+
 BUGS = {
+    "fail-under-slower-ranks": (MeshState, "_fail_after", _fail_at_once),
     "endless-grace": (mesh_state, "GRACE", math.inf),
     "blame-the-closed-link": (mesh_state, "_CLOSED_LINK_TIMEOUT", 0),
     "departures-are-losses": (MeshState, "_depart", _departures_are_losses),
@@ -74,7 +79,7 @@ class Rank:
         self.streams, self.early_hellos, self.sockets = [], [], []
         self.links, self.detached = {}, {}
         self.calls, self.last_call, self.deadline = -1, math.inf, math.inf
-        self.program = None
+        self.finished, self.program = -1, None
         # The ranks that this one cannot do without, and those that it has sent its GoAway.
         self.needs, self.told = set(), set()
 
@@ -120,7 +125,7 @@ class Rank:
 
     def _limit(self, last_call):
         self.last_call = last_call
-        self.handle("reached", self.calls)
+        self.handle("reached", self.calls, self.finished)
 
     def _diagnose(self, *call):
         stragglers = dict.fromkeys(self.world.sleepers, "is asleep")
@@ -239,11 +244,12 @@ class Rank:
     def _collective(self, rounds=1):
         self.calls += 1
         if self.calls > self.last_call:
-            self.handle("reached", self.calls)
+            self.handle("reached", self.calls, self.finished)
             raise Broken
         for target, source in self._hops() * rounds:
             yield from self._send(target, Hello.COLLECTIVE)
             yield from self._receive(source, Hello.COLLECTIVE)
+        self.finished = self.calls
 
     def _send(self, peer, purpose=Hello.MESSAGES):
         link = yield from self._wait_for(purpose, peer, lambda link: not link.has_ended)
@@ -278,7 +284,7 @@ class Rank:
             if link and is_ready(link):
                 return link
             if link.has_ended if link else self.detached.get(peer):
-                self.handle("link_closed", peer, world.now)
+                self.handle("link_closed", peer, self.finished, world.now)
                 break
             if world.now >= deadline:
                 self.handle("timed_out", mesh_state.Diagnose(world.timeout, [peer], 0), world.now)
@@ -459,4 +465,7 @@ def storm(seed, log=None):
     if faults == ["raise"]:
         # It came after that rank's `init` had returned, so every other's must have.
         world.require(all(rank.is_formed for rank in ranks), "the group formed on only some ranks")
+    if faults in (["leave"], ["withdraw"]):
+        counts = [rank.finished for rank in ranks]
+        world.require(len(set(counts)) == 1, f"a collective ended on only some ranks: {counts}")
     return world

@@ -75,6 +75,16 @@ def test_a_rank_that_has_made_its_calls_may_exit(transport, leave):
         assert [finish(rank) for rank in ranks] == ["3000000.0"] * 3
 
 
+@pytest.mark.parametrize("transport", ["shm", "python"])
+def test_a_call_past_the_last_breaks_the_group_for_a_rank_that_makes_none(transport):
+    with ranks_of(3, transport) as ranks:
+        ranks.results(lambda g: g.sendrecv(0, 3 - g.rank, 3 - g.rank), [1, 2])
+        (waiting,) = ranks.start(lambda g: g.recv(1), [2])
+        ranks.groups[0].close()
+        for error in [*ranks.errors(lambda g: g.barrier(), [1]), waiting.exception(PATIENCE)]:
+            assert isinstance(error, PeerLostError) and "rank 0" in str(error)
+
+
 def test_a_rank_that_holds_the_gil_loses_nothing_that_a_leaver_sent():
     source = """
         import ctypes

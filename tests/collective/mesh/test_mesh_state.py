@@ -23,6 +23,7 @@ def test_the_invariants_hold():
         ("blame-the-closed-link", "false root cause"),
         ("departures-are-losses", "false root cause"),
         ("failed-dials-are-losses", "false root cause"),
+        ("fail-under-slower-ranks", "ended on only some ranks"),
         ("endless-grace", "hangs|waited"),
     ],
 )
@@ -40,6 +41,18 @@ def test_a_rank_that_failed_and_exited_is_not_blamed_by_one_that_is_still_formin
     state.stream_ended(1, PEERS[1].lost(), 0)
     state.tick(GRACE)
     assert str(state.failure) == "rank 0 gave up"
+
+
+def test_a_rank_past_the_last_call_lets_a_slower_one_finish_it():
+    fast, slow = MeshState(1, PEERS), MeshState(2, PEERS)
+    fast.formed()
+    slow.formed()
+    fast.stream_ended(0, GoAway(calls=5), 0)
+    (leave,) = fast.reached(6, finished=5)
+    slow.stream_ended(1, leave.goaway, 0)
+    assert slow.reached(5, finished=4) == [] and not slow.failure
+    slow.reached(5, finished=5)
+    assert str(slow.failure) == "rank 0 (task0) left the group after 5 of its collectives"
 
 
 def test_a_rank_that_cannot_be_dialled_is_lost_once_it_waits_for_us():
@@ -63,7 +76,7 @@ def test_a_closed_link_waits_for_the_last_stream_to_its_rank_and_no_longer(last_
     for purpose in (Hello.COLLECTIVE, Hello.MESSAGES):
         state.need_link(purpose, 1)
         state.negotiated(purpose, 1, object())
-    state.link_closed(1, 0)
+    state.link_closed(1, 0, 0)
     state.stream_ended(1, lost := PEERS[1].lost(), 0)
     assert not state.failure
     state.stream_ended(1, last_words or lost, 0)
