@@ -132,6 +132,9 @@ class Operation:
         """Wait for the op to end, and raise its error if it has one."""
         self.join(deadline)
         if error := self.error:
+            # One failure may reach several tasks, and the executor stores the first report of it.
+            if (first := self.generation.failure) and type(first) is type(error):
+                reported(first)
             raise reported(error).reworded()
 
     def join(self, deadline: Deadline = FOREVER) -> None:
