@@ -89,6 +89,7 @@ class ClientGroups:
         self._groups: dict[str, _LocalRanks] = {}
         # An abort may overtake the op that creates its group.
         self._aborts: dict[str | None, RingleaderError] = {}
+        self._deferring: set[Communicator] = set()
 
     def perform(
         self, group_ref: GroupRef, kind: Kind, arguments: Sequence[dict[str, Any]], timeout: float
@@ -130,8 +131,24 @@ class ClientGroups:
         with self._lock:
             self._aborts[group] = error
             affected = [local for name, local in self._groups.items() if group in (name, None)]
-        for local in affected:
-            for communicator in local.communicators:
+            ranks = [c for each in affected for c in each.communicators if c not in self._deferring]
+        for communicator in ranks:
+            communicator.mesh.fail(error)
+
+    @contextlib.contextmanager
+    def deferring_aborts(self, communicator: Communicator) -> Iterator[None]:
+        """Keep `abort` from a rank until the end of a block, or raise if it has come already."""
+        with self._lock:
+            if error := self._abort_of(communicator.mesh.group):
+                raise error.reworded()
+            self._deferring.add(communicator)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._deferring.remove(communicator)
+                error = self._abort_of(communicator.mesh.group)
+            if error:
                 communicator.mesh.fail(error)
 
     def close(self, group: str) -> None:
@@ -147,12 +164,15 @@ class ClientGroups:
         for group in list(self._groups):
             self.close(group)
 
+    def _abort_of(self, group: str) -> RingleaderError | None:
+        return self._aborts.get(group) or self._aborts.get(None)
+
     def _local(self, group_ref: GroupRef) -> _LocalRanks:
         if (group := group_ref.group) not in self._groups:
             created = _LocalRanks(self._plane, group_ref)
             with self._lock:
                 self._groups[group] = created
-                error = self._aborts.get(group) or self._aborts.get(None)
+                error = self._abort_of(group)
             if error:
                 self.abort(group, error)
         return self._groups[group]

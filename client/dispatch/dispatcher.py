@@ -39,7 +39,10 @@ def dispatch(
     """Submit an op, and return its outputs."""
     if op.collective:
         run = scope.trace.add_collective if scope.trace else multi_task.submit_collective
-        return recorded(op, inputs, attributes, run(op, inputs, attributes), None)
+        results = run(op, inputs, attributes)
+        for cell in inputs[: attributes["size"]] if op.access in ordering.WRITES else ():
+            cell.count_write()
+        return recorded(op, inputs, attributes, results, None)
     target = placement.beside(inputs[0]) if op.access else placement.place(inputs, device)
     operands = inputs
     outputs: Sequence[Value]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from ringleader.client.dispatch import placement, submission
 from ringleader.client.dispatch.device import Device
-from ringleader.client.dispatch.inference import Prediction, predict_collective
+from ringleader.client.dispatch.inference import Prediction, predict, predict_collective
 from ringleader.client.dispatch.values import RemoteValue, Value
 from ringleader.client.execution import ordering
 from ringleader.client.execution.call_site import calling_line
@@ -79,10 +79,12 @@ def submit_collective(
     specs, site = predict_collective(op, inputs, attributes), calling_line()
     if devices[0].client.logs_placement:
         placement.log(op.name, ", ".join(devices))
+    uses: Any = [(cell.accesses, op.access) for cell in inputs[:size]] if op.access else []
     host = next((device for device in devices if not device.is_local), None)
     if host is None:
         here = {"collective": op.name, "options": options}
-        return submission.run(collective_ops.in_one_process, inputs, here, devices[0])
+        prediction = predict(collective_ops.in_one_process, inputs, here)
+        return submission.run_local(prediction, inputs, here, devices[0], uses)
     # Workers cannot dial the client, so the local device takes part from a worker.
     places = [host if device.is_local else device for device in devices]
     brought = [submission.bring(value, places[i % size], site) for i, value in enumerate(inputs)]
@@ -91,7 +93,8 @@ def submit_collective(
         own = [i for i in range(len(specs)) if places[i % size].task == task]
         given = [value for i, value in enumerate(brought) if places[i % size].task == task]
         homes = [places[i % size] for i in own]
-        calls.append(TaskCall([*homes, device][0], given, [specs[i] for i in own], homes))
+        used = [use for use, place in zip(uses, places, strict=False) if place.task == task]
+        calls.append(TaskCall([*homes, device][0], given, [specs[i] for i in own], homes, used))
         positions += own
     settings = {"options": options, "timeout": None if timeout is None else seconds(timeout)}
     if not all(spec.known for spec in specs):

@@ -94,7 +94,8 @@ class Recording:
     ) -> None:
         """Remember an op, if it makes floating-point values of tracked ones."""
         if op.access == "read":
-            self.watch(inputs[0])
+            for cell in inputs:
+                self.watch(cell)
         elif op.stateful and not (op.collective or op.joint_gradient):
             return
         parents = [self.tracked.get(value) for value in inputs]

@@ -7,7 +7,7 @@ get the same values, so the variables that it only reads are read once, before i
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ringleader.client.array.creation import zeros_like
@@ -26,6 +26,7 @@ from ringleader.client.tensors.tensor import Tensor
 from ringleader.core.dtypes import is_inexact
 from ringleader.core.errors import UnimplementedError
 from ringleader.core.graphs import analysis, ops
+from ringleader.core.graphs.builder import Builder
 from ringleader.core.graphs.graph import Graph, with_graphs
 from ringleader.core.graphs.nodes import Edge, Node
 from ringleader.core.ops import OpDef, Spec, find_op, manipulation, variables
@@ -184,26 +185,46 @@ def _read_first(
         done = analysis.accesses(graph)
         read_only -= {p for p, name in enumerate(graph.inputs) if done.get(name, set()) - {"read"}}
     values = list(operands)
+    given = [{name: p for p, name in enumerate(g.inputs) if p in read_only} for g in graphs]
+
+    def read_now(node: Node, positions: list[int]) -> None:
+        if values[positions[0]].is_cell:
+            results = _submit(node, [operands[position] for position in positions])
+            for position, value in zip(positions, results, strict=True):
+                values[position] = value
+
+    graphs = [_given_values(g, cells, read_now) for g, cells in zip(graphs, given, strict=True)]
     for position in sorted(read_only):
-        (values[position],) = dispatch(variables.read, [operands[position]], {})
-    names = ({name for p, name in enumerate(g.inputs) if p in read_only} for g in graphs)
-    return [*map(_given_values, graphs, names)], values
+        if values[position].is_cell:
+            (values[position],) = dispatch(variables.read, [operands[position]], {})
+    return graphs, values
 
 
-def _given_values(graph: Graph, names: set[str]) -> Graph:
-    """Turn some inputs from variables into their values."""
+def _given_values(
+    graph: Graph, cells: dict[str, int], on_read: Callable[[Node, list[int]], None]
+) -> Graph:
+    """Turn some inputs from variables into their values.
 
-    def changed(node: Node) -> Node:
-        if node.name in names:
-            return node.replace(attributes={})
-        if node.op == variables.read.name and node.inputs[0].node in names:
-            return node.replace(op=manipulation.identity.name)
-        return with_graphs(node, lambda inner: _given_values(inner, passed_on(node, inner)))
+    `cells` numbers those inputs. `on_read` gets each node that read some, and their numbers.
+    """
+    builder = Builder(graph)
 
-    def passed_on(node: Node, inner: Graph) -> set[str]:
-        return {name for edge, name in analysis.operands(node, inner) if edge.node in names}
+    def changed(node: Node, inner: Graph) -> Graph:
+        passed = analysis.operands(node, inner)
+        inside = {name: cells[edge.node] for edge, name in passed if edge.node in cells}
+        return _given_values(inner, inside, on_read)
 
-    return graph.replace(nodes=map(changed, graph.nodes))
+    for node in graph.nodes:
+        if node.name in cells:
+            builder.keep(node.replace(attributes={}))
+        elif node._definition.access == "read" and node.inputs[0].node in cells:
+            on_read(node, [cells[edge.node] for edge in node.inputs])
+            for cell, result, device in zip(node.inputs, node.edges, node.devices, strict=True):
+                copy = builder.add(manipulation.identity, [cell], {}, [device], node.site)
+                builder.forward([result], copy.edges)
+        else:
+            builder.keep(with_graphs(node, functools.partial(changed, node)))
+    return builder.finish(graph)
 
 
 def _zeros(like: Tensor) -> Tensor:
@@ -287,7 +308,7 @@ def _without_effects(graph: Graph) -> Graph:
     """Return only what the outputs need, which must give the same if it is run again."""
     needed = analysis.ancestors(graph, [*graph.inputs, *(edge.node for edge in graph.outputs)])
     for node in needed:
-        if node.stateful and not node._definition.takes_context:
+        if node._definition.access or (node.stateful and not node._definition.takes_context):
             raise UnimplementedError(
                 f"its {node.op}, at {node.site}, might give another value when computed again: "
                 "move that out of the branch or the loop, or put the tape around the call"

@@ -37,9 +37,11 @@ def replicated(x: Any) -> Any:
 
 def summed_replicas(form: Value, gradients: Sequence[Value]) -> Sequence[Value]:
     """Return the leaves of a value's gradient, given the gradients of its leaves."""
-    if not isinstance(form, ShardedValue) or form.axis is not None:
+    if not isinstance(form, ShardedValue):
         return gradients
     devices = form.placement.components
+    if form.axis is not None:
+        return [*map(move, gradients, devices)]  # A variable keeps the client's shard on a worker.
     return collectives.run(collective_ops.all_reduce, gradients, devices, ("sum",), None)
 
 

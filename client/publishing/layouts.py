@@ -7,7 +7,7 @@ from typing import Any
 
 from ringleader.client.devices.sharded.device import ShardedDevice
 from ringleader.client.devices.sharded.value import ShardedValue
-from ringleader.client.dispatch.device import DeviceSet
+from ringleader.client.dispatch.device import Device, DeviceSet
 from ringleader.client.dispatch.scopes import scope
 from ringleader.client.dispatch.values import RemoteValue, Value
 from ringleader.client.tensors.ragged import RaggedTensor
@@ -22,7 +22,9 @@ def take_apart(subject: Any, devices: DeviceSet) -> tuple[dict[str, Any], list[R
     if isinstance(subject, RaggedTensor):
         layout = {"kind": "ragged"}
         values = [_value(each, devices) for each in (subject.values, subject._row_splits)]
-    elif (whole := _value(subject, devices)).is_sharded:
+    elif isinstance(whole := _value(subject, devices), ShardedValue):
+        for device in whole.placement.components:
+            _refuse_local(device)
         layout, values = {"kind": "sharded", "axis": whole.axis}, whole.leaves()
     else:
         layout, values = {"kind": "tensor"}, [whole]
@@ -53,16 +55,21 @@ def _value(subject: Any, devices: DeviceSet) -> Value:
     return value
 
 
+def _refuse_local(device: Device) -> None:
+    if device.is_local:
+        raise InvalidArgumentError(
+            f"what is on {device} ends with this process: make it on a worker to publish it"
+        )
+
+
 def _checked(value: Value, devices: DeviceSet) -> RemoteValue:
     if value.device.custom:
         raise InvalidArgumentError(
             f"a tensor on {value.device} cannot be published, since other clients do not have "
             "that device: publish the tensors that it is made of"
         )
-    if not isinstance(value, RemoteValue):
-        raise InvalidArgumentError(
-            f"what is on {value.device} ends with this process: make it on a worker to publish it"
-        )
+    _refuse_local(value.device)
+    assert isinstance(value, RemoteValue)
     if value.device.client is not devices.client:
         raise InvalidArgumentError(f"a tensor on {value.device} belongs to another context")
     return value

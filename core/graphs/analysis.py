@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from ringleader.core.graphs import ops
 from ringleader.core.graphs.graph import Graph
 from ringleader.core.graphs.nodes import Edge, Node
+from ringleader.core.ops import find_op
 
 
 def all_nodes(nodes: Iterable[Node]) -> Iterator[Node]:
@@ -58,8 +59,12 @@ def accesses(graph: Graph) -> dict[str, set[str]]:
     """Return what a graph does to each of its inputs that is a variable."""
     found: dict[str, set[str]] = {}
     for node in graph.nodes:
-        if access := node._definition.access:
-            found.setdefault(node.inputs[0].node, set()).add(access)
+        # In one task's part of a graph, a node that stands for a collective names it.
+        stands_in = node.op in (ops.take_part.name, "local_collective")
+        if access := find_op(node.attributes["collective"] if stands_in else node.op).access:
+            for edge in node.inputs:
+                if graph[edge.node].is_variable:
+                    found.setdefault(edge.node, set()).add(access)
         for inner in node.graphs if node.op in ops.CONTROL else ():
             inside = accesses(inner)
             for edge, name in operands(node, inner):

@@ -58,8 +58,9 @@ def _check_node(node: Node, sources: Sequence[tuple[Spec, bool]]) -> None:
     elif op is ops.input and (node.inputs or len(node.outputs) != 1):
         raise InvalidArgumentError("an input has one output and no inputs")
     elif op.rule is not ops.declared:
+        cells = 0 if op.access is None else node.attributes["size"] if op.collective else 1
         for position, (_, is_variable) in enumerate(sources):
-            if is_variable != (position == 0 and op.access is not None):
+            if is_variable != (position < cells):
                 raise InvalidArgumentError("only the first input of a variable's op is a variable")
         _require_fit(op.infer(specs, node.attributes), node.outputs)
 

@@ -76,7 +76,7 @@ class OpDef:
 
     # The op has an effect, or another result each time, so it is never dropped, merged or moved.
     stateful: bool = False
-    # What the op does to the variable that is its first input.
+    # What the op does to the variable that is its first input, or a collective on each rank.
     access: Literal["read", "fetch", "update", "assign"] | None = None
     # The kernel gets a `runtime.KernelContext` before its inputs.
     takes_context: bool = False

@@ -20,6 +20,8 @@ class Cell:
     def __init__(self, array: Array) -> None:
         self.dtype, self.shape, self.nbytes = array.dtype, array.shape, array.nbytes
         self.lock = threading.Lock()
+        # If this is the first shard of a variable: held throughout a call on all of the shards.
+        self.transaction_lock = threading.Lock()
         self._array = array
 
     def read(self) -> Array:

@@ -23,7 +23,7 @@ from ringleader.core.arguments import integer
 from ringleader.core.dtypes import DType, is_packed, is_string
 from ringleader.core.encoding import MAX_INLINE_BYTES
 from ringleader.core.errors import InvalidArgumentError, InvalidTypeError
-from ringleader.core.ops import OpDef, indexing, manipulation
+from ringleader.core.ops import OpDef, indexing, manipulation, variables
 from ringleader.core.ops.rules import axis_of
 from ringleader.core.text import listing
 
@@ -186,8 +186,8 @@ class ShardedDevice(CustomDevice):
         trace = scope.trace
         nodes = len(trace.builder.nodes) if trace else 0
         with defer_waits():
-            outputs = [*map(shards.placed, run())]
-        if trace and tracing.crossed_shards(trace, nodes):
+            outputs = run() if op is variables.create else [*map(shards.placed, run())]
+        if trace and not op.access and tracing.crossed_shards(trace, nodes):
             return tracing.noted(trace, op, inputs, attributes, outputs)
         return outputs
 

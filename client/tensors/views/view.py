@@ -274,8 +274,9 @@ class View:
                 dispatch(variables.apply, [base.value, *write.operands], call)
 
     def _key_in_cell(self) -> Key | None:
-        """Return the view's index, if it is all or a slice of a real device's variable."""
-        if not self.base.is_variable or self.base.value.device.custom:
+        """Return the view's index, if it is all or a slice of a real or a sharded variable."""
+        cell = self.base.value
+        if not self.base.is_variable or (cell.device.custom and not cell.is_sharded):
             return None
         if not self.ops:
             return ()

@@ -3,7 +3,8 @@
 import concurrent.futures
 import threading
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from contextlib import AbstractContextManager
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -16,13 +17,25 @@ from ringleader.storage.files import Files, own_files
 Counts: TypeAlias = Sequence[int] | None
 # Makes a collective, given its kind, an array, a reduction, a root and counts of rows.
 Collective: TypeAlias = Callable[[Kind, Array | None, str | None, int, Counts], Array]
+Block: TypeAlias = AbstractContextManager[Any]
 
 
 class Ranks:
-    """One rank for each shard. The collectives are `Group`'s, and all ranks must make the same."""
+    """One rank for each shard. The collectives are `Group`'s, and all ranks must make the same.
 
-    def __init__(self, rank: int, size: int, collective: Collective, files: Files) -> None:
-        self.files = files
+    `critical_section(lock)` holds a lock for a block, whose collectives fail only if a rank does:
+    neither a timeout nor the loss of the client ends them.
+    """
+
+    def __init__(
+        self,
+        rank: int,
+        size: int,
+        collective: Collective,
+        files: Files,
+        critical_section: Callable[[Block], Block] = lambda lock: lock,
+    ) -> None:
+        self.files, self.critical_section = files, critical_section
         self.rank, self.size, self._collective = rank, size, collective
 
     def all_reduce(self, x: Array, op: str = "sum") -> Array:

@@ -25,10 +25,10 @@ from ringleader.runtime.execution import computing
 from ringleader.runtime.groups import GroupRef
 from ringleader.runtime.kernel_context import KernelContext
 from ringleader.runtime.ops.collective_ops import withdraw
-from ringleader.runtime.ops.sharded.ranks import Counts, Ranks, run_in_threads
+from ringleader.runtime.ops.sharded.ranks import Block, Counts, Ranks, run_in_threads
 
 
-def spmd(kernel: Callable[..., Any]) -> OpDef:
+def spmd(kernel: Callable[..., Any], name: str = "", **flags: Any) -> OpDef:
     """Define the op "sharded.NAME". The kernel returns an array, or a list of several."""
 
     def run(ranks: Ranks, shards: Sequence[Array], options: Any) -> list[Array]:
@@ -71,7 +71,7 @@ def spmd(kernel: Callable[..., Any]) -> OpDef:
         return _in_turn(run_in_threads(size, lambda r: run(r, inputs[r.rank :: size], options)))
 
     return define(
-        f"sharded.{kernel.__name__}",
+        f"sharded.{name or kernel.__name__}",
         on_worker,
         _rule,
         many_outputs=True,
@@ -81,6 +81,7 @@ def spmd(kernel: Callable[..., Any]) -> OpDef:
         collective=True,
         on_skip=withdraw,
         in_one_process=in_one_process,
+        **flags,
     )
 
 
@@ -107,17 +108,31 @@ def _ranks_of(
     communicator: Communicator, timeout: float, context: KernelContext
 ) -> Iterator[Ranks]:
     """Hold one of the worker's cores, except while waiting for a rank that may need it."""
-    cores = context.cores
+    cores, limit = context.cores, timeout
 
     def collective(kind: Kind, x: Array | None, op: str | None, root: int, counts: Counts) -> Array:
         if cores:
             cores.release()
         try:
-            result: Array = communicator.lane.call(kind, x, None, op, root, counts, timeout, False)
+            result: Array = communicator.lane.call(kind, x, None, op, root, counts, limit, False)
             return result
         finally:
             if cores:
                 cores.acquire()
 
+    @contextlib.contextmanager
+    def critical_section(lock: Block) -> Iterator[None]:
+        nonlocal limit
+        with context.groups.deferring_aborts(communicator), contextlib.ExitStack() as held:
+            if cores:
+                cores.release()  # Whoever has the lock may need it.
+            held.enter_context(lock)
+            if cores:
+                cores.acquire()
+            limit = math.inf
+            yield
+            limit = timeout
+
     with cores or contextlib.nullcontext():
-        yield Ranks(communicator.rank, communicator.size, collective, context.files)
+        rank, size = communicator.rank, communicator.size
+        yield Ranks(rank, size, collective, context.files, critical_section)

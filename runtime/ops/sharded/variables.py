@@ -1,38 +1,64 @@
-"""Writes to a sharded variable, which must reach every shard or none."""
+"""A sharded variable's calls, each of which is one transaction over the cells of all its shards."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from ringleader.core.dtypes import Array, Shape
 from ringleader.core.errors import RingleaderError
-from ringleader.core.ops import Spec, find_op
+from ringleader.core.ops import Spec, elementwise, find_op
+from ringleader.core.ops.variables import Cell
 from ringleader.runtime.ops.sharded.picking import checked
 from ringleader.runtime.ops.sharded.ranks import Ranks
 from ringleader.runtime.ops.sharded.redistribution import spans
 from ringleader.runtime.ops.sharded.spmd import spmd
 
 
-@spmd
-def commit(ranks: Ranks, *inputs: Any, op: str) -> Array:
-    """Run a variable's op on each shard's cell, unless some rank never gets this far."""
-    find_op(op).infer([Spec(x.dtype, x.shape) for x in inputs], {})
+@contextlib.contextmanager
+def _transaction(ranks: Ranks, cell: Cell) -> Iterator[None]:
+    """Run a block on every rank or on none, while no other call on the variable runs."""
+    # Once every rank has come, none needs the client, so one that stops cannot keep the lock.
     _barrier(ranks)
-    find_op(op).kernel(*inputs)
-    # A rank that went on and failed would break the group, perhaps under one that is still in the
-    # first barrier. It may break the second, but by then every rank has written.
-    with contextlib.suppress(RingleaderError):
+    with ranks.critical_section(contextlib.nullcontext() if ranks.rank else cell.transaction_lock):
         _barrier(ranks)
+        try:
+            yield
+        finally:
+            # A rank that has gone on may break this one, but by then all have run the block.
+            with contextlib.suppress(RingleaderError):
+                _barrier(ranks)
+
+
+def _read(ranks: Ranks, cell: Cell) -> Array:
+    with _transaction(ranks, cell):
+        return cell.read()
+
+
+def _write(ranks: Ranks, cell: Any, *operands: Array, op: str, attributes: Sequence[Any]) -> Array:
+    """Run a variable's op with each rank's attributes. A rank that has None keeps its shard."""
+    definition, own = find_op(op), attributes[ranks.rank]
+    # What may fail on only some ranks must do so before any has written.
+    if own is not None:
+        definition.infer([Spec(x.dtype, x.shape) for x in (cell, *operands)], dict(own))
+        if ("op", elementwise.pow.name) in own:  # An integer refuses a negative exponent.
+            elementwise.pow.kernel(np.ones((), cell.dtype), *operands)
+    with _transaction(ranks, cell):
+        if own is not None:
+            definition.kernel(cell, *operands, **dict(own))
     return np.empty(0, bool)
 
 
-@spmd
-def all_ready(ranks: Ranks, *inputs: Array) -> list[Array]:
-    """Return the inputs once every rank has its own."""
-    _barrier(ranks)
-    return list(inputs)
+# The op for each kind of access, by which a client orders them.
+BY_ACCESS = {
+    "read": spmd(
+        _read, "read", access="read", joint_gradient=lambda xp, g, *_, **__: g, linear=True
+    ),
+    "fetch": spmd(_read, "fetch", access="fetch"),
+    "update": spmd(_write, "update", access="update"),
+    "assign": spmd(_write, "assign", access="assign"),
+}
 
 
 @spmd
