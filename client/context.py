@@ -16,7 +16,6 @@ from ringleader.client.execution.client import Client
 from ringleader.client.execution.executor import Executor, check_mode
 from ringleader.client.execution.operation import Operation
 from ringleader.client.execution.scheduler import Scheduler
-from ringleader.client.publishing import names
 from ringleader.client.tensors import ragged
 from ringleader.client.tensors.operands import value_of
 from ringleader.client.tensors.ragged import RaggedTensor
@@ -184,18 +183,27 @@ class Context:
         It waits until the value has been computed. A tensor is published as it is now, and a
         variable is shared. Data in this process goes to the scope's device, or to the first worker.
         """
+        # Not at the top: it loads the sharded device, and would slow every process's start.
+        from ringleader.client.publishing import names
+
         names.publish(self._devices, name, value)
 
     def lookup(self, name: str) -> Any:
         """Return the tensor or variable that any client has published under a name, uncopied."""
+        from ringleader.client.publishing import names
+
         return names.lookup(self._devices, name)
 
     def unpublish(self, name: str) -> None:
         """Free a name. Clients that hold its tensor or variable keep it."""
+        from ringleader.client.publishing import names
+
         names.unpublish(self._devices, name)
 
     def published(self) -> list[str]:
         """Return the names that `lookup` would find, sorted."""
+        from ringleader.client.publishing import names
+
         return names.published(self._devices)
 
     def update_cluster(self, spec: Any, *, timeout: float | None = 20) -> None:

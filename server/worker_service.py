@@ -39,7 +39,7 @@ from ringleader.runtime.groups import ClientGroups
 from ringleader.runtime.kernel_context import KernelContext
 from ringleader.runtime.memory import Budget, TensorStore, resident_bytes, return_freed_memory
 from ringleader.runtime.op_runner import OpRunner
-from ringleader.runtime.ops import function_ops, sharded, storage_ops, stream_ops  # noqa: F401 (define ops)
+from ringleader.runtime.ops import function_ops, storage_ops, stream_ops  # noqa: F401 (define ops)
 from ringleader.server.op_stream import OpStream
 from ringleader.server.publications import Publications
 from ringleader.storage.files import Files

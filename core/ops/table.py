@@ -14,6 +14,7 @@ An op's kernel, its rule and its gradients take inputs by position and attribute
 
 import dataclasses
 import functools
+import importlib
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -107,6 +108,8 @@ class OpDef:
 
 
 OPS: dict[str, OpDef] = {}
+# For ops that most processes never run: the module that defines those named "PREFIX.NAME".
+DEFINED_ON_FIRST_USE: dict[str, str] = {}
 
 
 def define(
@@ -129,6 +132,8 @@ copying = functools.partial(define, linear=True, takes_strings=True)
 
 def find_op(name: str, module: str = "") -> OpDef:
     """Look an op up by a name that came from the wire. `module` only helps to word the error."""
+    if name not in OPS and (ours := DEFINED_ON_FIRST_USE.get(name.partition(".")[0])):
+        importlib.import_module(ours)
     if name in OPS:
         return OPS[name]
     advice = suggestion(name, OPS)

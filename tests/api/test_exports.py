@@ -13,3 +13,9 @@ def test_importing_loads_no_extra():
     program = f"import sys; from ringleader import *; print({extras} & set(sys.modules))"
     with started([sys.executable, "-P", "-c", program]) as process:
         assert finish(process) == "set()"
+
+
+def test_importing_loads_nothing_for_sharded_arrays():
+    program = "import sys, ringleader; print([name for name in sys.modules if 'sharded' in name])"
+    with started([sys.executable, "-P", "-c", program]) as process:
+        assert finish(process) == "[]"

@@ -21,9 +21,10 @@ QUICK = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "device"),
-    [([], "/job:worker/"), pytest.param(["--shards", 3], "CUSTOM", marks=pytest.mark.slow)],
+    [([], "/job:worker/"), (["--shards", 3], "CUSTOM")],
 )
 def test_scipy_and_scikit_learn_compute_on_the_workers(flags, device):
     with started([sys.executable, "-m", "tests.ecosystem", "--verbose", *flags, *QUICK]) as program:

@@ -80,6 +80,7 @@ def test_two_launchers_make_one_job():
     assert lines == [["[0] 6 0 0", "[1] 6 0 1"], ["[2] 6 1 0", "[3] 6 1 1"]]
 
 
+@pytest.mark.slow
 def test_a_failure_on_one_host_ends_the_others_launcher():
     source = """
         import os, ringleader as rl

@@ -68,6 +68,7 @@ def test_a_task_that_joins_gets_the_state_and_outlives_the_leader(program):
             assert [*map(finish, [*processes[1:], joiner])] == [job.undisturbed(STEPS)] * 3
 
 
+@pytest.mark.slow
 def test_rank_0_of_a_rendezvous_is_restarted_and_gets_the_state(program):
     command = program(faults=[[0, 3, "before", KILL]], size_at=[10, 3])
     with met(3, [sys.executable, *command]) as start:
@@ -101,6 +102,7 @@ def test_an_exception_ends_the_job_on_every_rank_with_its_text(program):
             assert "KeyError: 'no such row'" in err.splitlines()[-1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "faults",
     [

@@ -42,8 +42,11 @@ def standardise(x, v):
     [
         rl.function(with_gradients(standardise)),
         with_gradients(rl.function(standardise)),
-        rl.function(with_gradients(rl.function(standardise))),
-        with_gradients(rl.function(lambda x, v: xp.sum(x) * rl.function(standardise)(x, v))),
+        pytest.param(rl.function(with_gradients(rl.function(standardise))), marks=pytest.mark.slow),
+        pytest.param(
+            with_gradients(rl.function(lambda x, v: xp.sum(x) * rl.function(standardise)(x, v))),
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_tapes_inside_and_around_traced_functions(sharded, f):

@@ -62,6 +62,7 @@ def status(address):
     return {t["name"]: t for t in json.loads(cli("status", "--json", address).stdout)["tasks"]}
 
 
+@pytest.mark.slow
 def test_a_joiner_outlives_its_contact_and_the_leader_and_is_forgotten_when_it_dies(join):
     with rank_processes(3, PUPPET) as ranks:
         assert [hear(rank).split() for rank in ranks] == [WORKERS] * 3
@@ -87,6 +88,7 @@ def test_a_joiner_outlives_its_contact_and_the_leader_and_is_forgotten_when_it_d
         assert [finish(each) for each in (*ranks[1:], second)] == [""] * 3
 
 
+@pytest.mark.slow
 def test_a_joiner_that_was_frozen_and_forgotten_comes_back(join):
     with rank_processes(1, PUPPET, RINGLEADER_LIVENESS_TIMEOUT="2") as ranks:
         hear(ranks[0])

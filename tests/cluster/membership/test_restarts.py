@@ -41,6 +41,7 @@ def own_address(process):
     return hear(process)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "source", ["MASTER_ADDR", pytest.param("RINGLEADER_RENDEZVOUS", marks=pytest.mark.slow)]
 )

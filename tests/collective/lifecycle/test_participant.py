@@ -216,6 +216,7 @@ def test_an_evicted_rank_that_wakes_is_fenced_off_until_it_is_let_in():
         assert everyone(ranks[1:], ADMIT) == hear(ranks[0])
 
 
+@pytest.mark.slow
 def test_a_regroup_waits_for_a_rank_that_holds_the_gil_and_outlasts_a_death():
     with rank_processes(5, PUPPET, RINGLEADER_LIVENESS_TIMEOUT="2") as ranks:
         everyone(ranks)

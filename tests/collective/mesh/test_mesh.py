@@ -85,6 +85,7 @@ def test_a_call_past_the_last_breaks_the_group_for_a_rank_that_makes_none(transp
             assert isinstance(error, PeerLostError) and "rank 0" in str(error)
 
 
+@pytest.mark.slow
 def test_a_rank_that_holds_the_gil_loses_nothing_that_a_leaver_sent():
     source = """
         import ctypes
@@ -119,6 +120,7 @@ def test_an_exception_does_not_wait_for_a_rank_that_holds_the_gil():
         assert ranks[1].communicate("\n", PATIENCE)[1].endswith("ZeroDivisionError\n")
 
 
+@pytest.mark.slow
 def test_a_frozen_rank_does_not_keep_another_from_exiting():
     source = 'world = rl.init(); print("ready"); sys.stdin.readline()'
     with rank_processes(2, source, RINGLEADER_LIVENESS_TIMEOUT="2") as ranks:
@@ -150,6 +152,7 @@ def test_ctrl_c_ends_a_wait_and_the_peers_are_told(transport):
         ranks[2].send_signal(signal.SIGKILL)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("transport", ["shm", "tcp"])
 @pytest.mark.parametrize("call", ["world.barrier()", "world.recv(1)"])
 def test_a_signal_handler_may_close_the_group_during_a_call(transport, call):

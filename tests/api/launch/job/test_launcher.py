@@ -77,11 +77,13 @@ def test_a_failure_in_the_last_group_fails_the_job():
     assert run("-n 2 --min-size 1", "rl.init().barrier(); sys.exit(4 * task)")[0] == 4
 
 
+@pytest.mark.slow
 def test_a_rank_that_never_starts_is_left_out():
     source = "sys.exit(2) if task == 0 else print(rl.init().size)"
     assert run("-n 3 --min-size 2", source)[:2] == (0, ["[1] 2", "[2] 2"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fate", ["SIGKILL", "SIGSTOP"])
 def test_a_rank_that_is_outside_the_last_group_does_not_hold_the_job_up(fate):
     source = f"""
@@ -110,6 +112,7 @@ def test_a_minimum_above_the_size_is_refused():
     assert status == 2 and "the job has only 2 ranks" in errors
 
 
+@pytest.mark.slow
 def test_newcomers_that_are_let_in_at_the_very_end_neither_fail_the_job_nor_redo_it():
     source = """
         world = rl.init()
@@ -163,6 +166,7 @@ STEP_FAILS = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", ["--min-size 1", pytest.param("", marks=pytest.mark.slow)])
 def test_an_exception_in_a_step_restarts_nothing_and_stops_a_stuck_rank(flags):
     status, lines, errors = run(f"-n 3 --max-restarts 9 {flags}", STEP_FAILS)
@@ -170,6 +174,7 @@ def test_an_exception_in_a_step_restarts_nothing_and_stops_a_stuck_rank(flags):
     assert any(line.startswith("[0]") and "no such row" in line for line in errors.splitlines())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("restarts", [1, pytest.param(0, marks=pytest.mark.slow)])
 def test_a_rank_that_leaves_after_sigterm_is_replaced_and_spoils_nothing(restarts):
     source = f"""

@@ -12,6 +12,10 @@ rng = np.random.default_rng(0)
 WITH_IDENTITY = [xp.sum, xp.prod, xp.mean, xp.var, xp.all, xp.any, xp.count_nonzero]
 WITH_IDENTITY += [functools.partial(xp.std, correction=1)]
 WITH_IDENTITY += [functools.partial(xp.linalg.vector_norm, ord=n) for n in (0, 2, -np.inf)]
+RARER = [
+    pytest.param(d, marks=pytest.mark.slow)
+    for d in (bool, np.uint64, np.float16, ml_dtypes.bfloat16)
+]
 ORDERED = [xp.max, xp.min, xp.argmax, xp.argmin]
 
 
@@ -19,7 +23,7 @@ def each(functions, axes=(None, 0, -1)):
     return lambda x: [f(x, axis=axis, keepdims=axis == 0) for f in functions for axis in axes]
 
 
-@pytest.mark.parametrize("dtype", [bool, np.int8, np.uint64, np.float16, ml_dtypes.bfloat16, float])
+@pytest.mark.parametrize("dtype", [np.int8, float, *RARER])
 def test_each_dtype(sharded, dtype):
     check(sharded, each(WITH_IDENTITY + ORDERED), rng.integers(0, 4, (4, 2)).astype(dtype))
 

@@ -15,6 +15,7 @@ def scans(x):
         yield scan(x, axis=-1, include_initial=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [bool, np.uint8, ml_dtypes.bfloat16, complex])
 def test_each_dtype(sharded, dtype):
     check(sharded, scans, rng.integers(0, 4, (5, 2)).astype(dtype))
