@@ -35,6 +35,8 @@ atexit.register(shutil.rmtree, os.environ["HOME"], ignore_errors=True)
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 # A shell's background job ignores Ctrl-C, and so would every process that a test starts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# Likewise nohup and a hang-up.
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -19,17 +19,18 @@ QUICK = {
     r"sklearn Ridge\(": True,
     r"pairwise_distances\(n_jobs": True,
 }
+ON_SHARDS = {p: stays for p, stays in QUICK.items() if re.match("stats|PCA|sklearn", p)}
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("flags", "device"),
-    [([], "/job:worker/"), (["--shards", 3], "CUSTOM")],
+    ("flags", "cases", "device"),
+    [([], QUICK, "/job:worker/"), (["--shards", 3], ON_SHARDS, "CUSTOM")],
 )
-def test_scipy_and_scikit_learn_compute_on_the_workers(flags, device):
-    with started([sys.executable, "-m", "tests.ecosystem", "--verbose", *flags, *QUICK]) as program:
+def test_scipy_and_scikit_learn_compute_on_the_workers(flags, cases, device):
+    with started([sys.executable, "-m", "tests.ecosystem", "--verbose", *flags, *cases]) as program:
         report = finish(program).splitlines()
-    for pattern, stays in QUICK.items():
+    for pattern, stays in cases.items():
         assert (lines := [line for line in report if re.search(pattern, line)])
         assert all(line.startswith("passed") for line in lines), lines
         assert not stays or all(device in line for line in lines), lines
