@@ -34,7 +34,7 @@ test: $(VENV)/extra-test bytecode
 
 ## The programs in examples/, second derivatives, leaks, and more seeds and transports
 test-slow: $(VENV)/extra-test bytecode
-	$(BIN)/pytest -m slow -n 3 $(ARGS)
+	$(BIN)/pytest -m slow -n 4 $(ARGS)
 
 ## 32 ranks, and arrays of over 2 GiB (needs 8 GiB of memory)
 test-large: $(VENV)/extra-test bytecode
@@ -62,7 +62,7 @@ simulate: $(VENV)/extra-test
 
 ## torchrun, mpirun, Hydra and the torch backend (installs torch, Open MPI and MPICH)
 test-peers: $(VENV)/extra-test $(VENV)/extra-bench build/mpich/installed
-	$(BIN)/pytest -m 'peers and not root' $(ARGS)
+	$(BIN)/pytest -m 'peers and not root' -n 2 $(ARGS)
 
 ## The manifests and the Lease against a real kube-apiserver and etcd (micromamba)
 test-apiserver: $(VENV)/extra-test $(VENV)/extra-kubernetes build/control-plane/installed
@@ -95,7 +95,7 @@ test-sanitized: $(VENV)/extra-test tree
 	export PYTHONPATH=$(CURDIR)/$(SANITIZED) PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 \
 		LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)"; \
 	$(BIN)/python -c 'from ringleader.collective.engine import _native; assert "sanitized" in _native.__file__' \
-	&& $(BIN)/pytest $(NATIVE_TESTS) -k 'not grpc' --capture=sys $(ARGS)
+	&& $(BIN)/pytest $(NATIVE_TESTS) -k 'not grpc' -n 2 --capture=sys $(ARGS)
 
 # This machine's Python headers serve any 64-bit Linux.
 ## Compile the native core for 64-bit Arm (gcc-aarch64-linux-gnu)
