@@ -35,6 +35,7 @@ def test_ranks_follow_task_order(ranks):
     assert ranks.groups[-1].leader in ranks.groups[0].tasks
 
 
+@pytest.mark.slow
 def test_every_dtype_and_reduction(ranks):
     for dtype in DTYPES:
         for op in ops_for(dtype):

@@ -127,6 +127,7 @@ def test_a_mismatch_in_a_long_dict_names_the_key(ranks, change, shown):
     assert_usable(ranks)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("transport", TRANSPORTS)
 def test_a_deadline_names_the_late_rank_and_breaks_the_group(transport):
     with ranks_of(3, transport) as ranks:
@@ -161,6 +162,7 @@ def test_a_rank_that_leaves_fails_only_the_calls_that_it_did_not_make(transport)
             assert "rank 2" in str(error) and "left the group after 1 of" in str(error)
 
 
+@pytest.mark.slow
 def test_init_says_who_did_not_join():
     with servers(3) as (spec, running):
         running[2].stop()

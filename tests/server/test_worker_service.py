@@ -135,6 +135,7 @@ def test_an_op_that_outlives_its_client_leaves_nothing(small, gate):
     assert used(running[0]) == 0
 
 
+@pytest.mark.slow
 def test_links_between_workers_close_once_the_last_client_has_gone():
     with servers(2) as (spec, (source, _)):
         for _ in range(2):

@@ -22,6 +22,7 @@ print("no newline", end="", file=sys.stderr)
     assert sorted(result.stderr.splitlines()) == [f"[{rank}] no newline" for rank in range(3)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("failure", "status"), [("sys.exit(7)", 7), ("os.kill(os.getpid(), 9)", 137)]
 )
@@ -36,6 +37,7 @@ def test_the_first_failure_stops_all_and_gives_the_status(failure, status):
     assert "ringleader: rank 1 " in result.stderr and "PeerLostError" in result.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_no_rank_outlives_the_launcher(number):
     rank = python("import os, signal; print(os.getpid()); signal.pause()")
@@ -69,6 +71,7 @@ def two_launchers(source):
         ]
 
 
+@pytest.mark.slow
 def test_two_launchers_make_one_job():
     source = """
         import os, ringleader as rl
@@ -94,6 +97,7 @@ def test_a_failure_on_one_host_ends_the_others_launcher():
     assert "PeerLostError" in errors[0] and "rank 3 exited with status 7" in errors[1]
 
 
+@pytest.mark.slow
 def test_this_hosts_own_name_means_loopback():
     name = socket.gethostname()
     hosts = ["--hosts", f"{name}:4000,{name}:4000", "--host-index", 1]
@@ -101,6 +105,7 @@ def test_this_hosts_own_name_means_loopback():
     assert result.stdout == "[1] 127.0.0.1:4000,127.0.0.1:4002\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("hosts", "reason"),
     [

@@ -25,6 +25,7 @@ STUCK = """
 """
 
 
+@pytest.mark.slow
 def test_it_says_who_waits_for_whom_given_the_launchers_pid():
     with started([*RINGLEADER, "run", "-n", 4, *python(STUCK)]) as launcher:
         assert all(hear(launcher).endswith("4.0") for _ in range(12))
@@ -51,6 +52,7 @@ def test_it_says_who_waits_for_whom_given_the_launchers_pid():
         launcher.wait(PATIENCE)
 
 
+@pytest.mark.slow
 def test_it_tells_busy_from_frozen_and_keeps_a_users_text_as_text():
     source = """
         import ctypes
@@ -70,6 +72,7 @@ def test_it_tells_busy_from_frozen_and_keeps_a_users_text_as_text():
         assert "aborted the group: [red]\\x1b[2J" in text and "\x1b" not in text
 
 
+@pytest.mark.slow
 def test_watching_follows_memory_and_outlives_the_worker_that_it_was_given():
     with rl.LocalCluster(3) as cluster, rl.connect(cluster, mode="sync") as ctx:
         command = [*RINGLEADER, "status", cluster.spec.address(ctx.tasks[0]), "--json", "--watch"]

@@ -12,6 +12,7 @@ from tests.harness.processes import RINGLEADER, addresses, cli, is_gone, started
 from tests.harness.waiting import PATIENCE
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["file", "flags", "environment"])
 def test_a_worker_serves_refuses_a_twin_and_stops_cleanly(tmp_path, how):
     with addresses(1) as [address]:

@@ -54,6 +54,7 @@ def test_it_outlives_the_leader_and_then_another_rank(program):
         assert [finish(processes[task]) for task in (1, 3, 4)] == [job.undisturbed(STEPS)] * 3
 
 
+@pytest.mark.slow
 def test_a_restarted_rank_gets_the_state_even_as_rank_0(program):
     command = program(faults=[[0, 3, "before", KILL]], size_at=[10, 3])
     launcher = cli("run", "-n", 3, "--min-size", 2, "--max-restarts", 1, *command)
@@ -170,6 +171,7 @@ def test_after_sigterm_a_rank_finishes_its_step_saves_and_leaves(program, tmp_pa
     assert rl.Checkpoint(tmp_path / "run").steps()[-1] == STEPS
 
 
+@pytest.mark.slow
 def test_the_last_ranks_save_and_the_job_resumes_on_another_number(program, tmp_path):
     faults = [[task, 6, "before", TERM] for task in range(3)]
     with ranks(3, program(faults=faults, saves=True)) as processes:

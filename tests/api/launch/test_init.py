@@ -24,6 +24,7 @@ def test_groups_share_a_worker_that_stops_with_the_last():
             socket.create_connection(Address.parse(address))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("host", ["127.0.0.1", "[::1]"])
 def test_ranks_wait_for_one_that_starts_after_their_election(host):
     def rank(index):

@@ -23,6 +23,7 @@ def random_case(rng):
     return ",".join(terms) + output, arrays
 
 
+@pytest.mark.slow
 def test_random_subscripts_give_numpys_result(device):
     rng = np.random.default_rng(0)
     for _ in range(400 if device == "/job:localhost" else 25):

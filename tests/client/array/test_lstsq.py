@@ -6,6 +6,7 @@ import ringleader.array as xp
 from tests.harness.numpy_calls import assert_agrees, assert_like, sample
 
 
+@pytest.mark.slow
 def test_random_cases_give_numpys_result(device):
     rng = np.random.default_rng(0)
     for _ in range(150 if device == "/job:localhost" else 10):

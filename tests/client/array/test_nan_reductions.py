@@ -8,6 +8,7 @@ from tests.harness.numpy_calls import assert_agrees, random_reduction
 SMOOTH = ["nansum", "nanprod", "nanmean", "nanvar", "nanstd", "nanmax", "nanmin"]
 
 
+@pytest.mark.slow
 def test_random_cases_give_numpys_result(device):
     rng = np.random.default_rng(0)
     for _ in range(150 if device == "/job:localhost" else 8):

@@ -11,6 +11,7 @@ def at(function, q):
     return lambda x, **options: function(x, q, **options)
 
 
+@pytest.mark.slow
 def test_random_cases_give_numpys_result(device):
     rng = np.random.default_rng(0)
     for _ in range(300 if device == "/job:localhost" else 12):

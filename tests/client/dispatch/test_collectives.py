@@ -25,6 +25,7 @@ def check_all_reduce(ctx, devices, op="sum", shape=(2,)):
         assert_same(result.numpy(), folded(arrays, op))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("transport", ["shm", "tcp", "grpc"])
 def test_every_reduction_on_every_transport(monkeypatch, transport):
     monkeypatch.setenv("RINGLEADER_TRANSPORT", transport)

@@ -57,6 +57,7 @@ def test_a_killed_clients_tensors_are_freed(cluster):
         eventually(lambda: tensors_on(cluster) == 0)
 
 
+@pytest.mark.slow
 def test_a_suspended_client_outlasts_the_liveness_timeout_but_not_its_own(monkeypatch):
     monkeypatch.setenv("RINGLEADER_LIVENESS_TIMEOUT", "1")
     with rl.LocalCluster(1) as patient:

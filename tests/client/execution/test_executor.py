@@ -42,6 +42,7 @@ def singular(*tensors):
             tensor.numpy()
 
 
+@pytest.mark.slow
 def test_submitting_returns_at_once_and_a_timeout_cancels_nothing(ctx, device, gate):
     result = xp.sum(gate.block(device) * 0) + 7
     assert (result.shape, result.dtype) == ((), np.float64)
@@ -197,6 +198,7 @@ def test_ctrl_c_at_any_point_of_a_submission_wedges_nothing(ctx, device):
     assert (ctx.all_reduce([x, others])[0].numpy() == 2).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("remote", [False, True])
 def test_a_program_may_exit_under_a_running_kernel(remote):
     source = f"""

@@ -32,6 +32,7 @@ def device(ctx, request):
         yield name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])
 def test_every_npy_layout_whole_and_in_shards(root, device, version):
     for shape in [(7,), (7, 3, 2), (5, 100), (300, 70), (2, 0)]:

@@ -58,6 +58,7 @@ def test_each_worker_loads_its_rows(sharded, root, array):
         assert_same(sharded, rl.load("x.safetensors", key="a", mmap=True), native)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("writer", [None, "/job:localhost", "/task:2"])
 def test_the_file_is_that_of_the_whole_array(ctx, sharded, root, monkeypatch, writer):
     monkeypatch.setattr(slabs, "SLAB_BYTES", 100)

@@ -173,6 +173,7 @@ def test_two_jobs_with_the_same_ports_do_not_mix(come, tokens):
     assert not set(a) & set(b)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rank_name", "variables"),
     [
@@ -226,6 +227,7 @@ def test_ctrl_c_ends_the_wait_and_frees_the_port(come, ports):
         finish(rank)
 
 
+@pytest.mark.slow
 def test_a_second_job_with_one_master_port_is_refused_while_the_first_lives(ports):
     source = """
         import os, signal, ringleader as rl

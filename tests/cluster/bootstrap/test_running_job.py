@@ -142,6 +142,7 @@ def test_under_a_launcher_a_joiner_outlives_every_listed_task(join):
         assert launcher.wait(PATIENCE) == 0
 
 
+@pytest.mark.slow
 def test_a_certificate_must_be_the_authoritys_and_name_the_joiners_address(join, tmp_path):
     authority = Authority(tmp_path)
     good = variables(authority.issue())

@@ -35,6 +35,7 @@ def test_a_majority_elects_without_the_preferred_task():
             assert ctx.leader in ctx.tasks[1:]
 
 
+@pytest.mark.slow
 def test_a_killed_or_frozen_leader_is_replaced():
     with rl.LocalCluster(3) as cluster, rl.connect(cluster) as ctx:
         first = ctx.leader

@@ -68,6 +68,7 @@ def regroup_when_asked(members, joiner):
     return regroup(members, [joiner])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("index", [0, 1])
 def test_a_restart_gives_a_lone_survivor_its_majority_back(index):
     with met(2, python(PUPPET)) as start:

@@ -68,6 +68,7 @@ def test_a_child_cannot_use_its_parents_context_and_keeps_its_own_sockets():
         assert finish(parent) == "0 b'1111' True 2.0"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("transport", ["shm", "tcp"])
 @pytest.mark.parametrize("victim", [0, 1])
 def test_a_child_does_not_keep_its_dead_parent_alive(transport, victim):

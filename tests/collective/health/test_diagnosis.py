@@ -57,6 +57,7 @@ def test_a_message_that_never_comes_shows_what_the_sender_is_doing():
         assert "rank 1 is in call 1 (barrier())" in str(error)
 
 
+@pytest.mark.slow
 def test_a_late_rank_is_placed_in_its_program_or_said_to_be_busy_and_later_hears_why():
     source = """
         import ctypes

@@ -43,6 +43,7 @@ def test_a_failed_call_is_kept_with_its_error_after_a_regroup():
         ]
 
 
+@pytest.mark.slow
 def test_a_long_wait_is_logged_for_those_who_ask(caplog, monkeypatch):
     monkeypatch.setenv("RINGLEADER_LIVENESS_TIMEOUT", "2")
     caplog.set_level(logging.INFO, "ringleader")

@@ -140,6 +140,7 @@ def test_a_task_in_init_is_announced_to_every_rank_at_once_and_let_in():
         assert ranks.results(rl.Group.should_regroup) == [False] * 3
 
 
+@pytest.mark.slow
 def test_a_minority_forms_no_group_until_a_majority_is_back():
     with ranks_of(3) as ranks:
         ranks.groups[1].close()
@@ -203,6 +204,7 @@ def test_survivors_outlive_their_leader_and_take_it_back(transport):
         assert [finish(rank) for rank in ranks] == [""] * 3
 
 
+@pytest.mark.slow
 def test_an_evicted_rank_that_wakes_is_fenced_off_until_it_is_let_in():
     with rank_processes(3, PUPPET, RINGLEADER_LIVENESS_TIMEOUT="2") as ranks:
         everyone(ranks)
@@ -230,6 +232,7 @@ def test_a_regroup_waits_for_a_rank_that_holds_the_gil_and_outlasts_a_death():
         assert members(everyone(ranks)) == "0 1 2"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("transport", ["shm", "grpc"])
 def test_a_failure_just_after_one_rank_has_its_group_does_not_deny_the_others_theirs(transport):
     def churn(group):

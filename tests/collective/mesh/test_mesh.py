@@ -55,6 +55,7 @@ def test_every_survivor_names_a_frozen_rank(transport):
             assert [finish(rank) for rank in ranks] == ["/job:worker/replica:0/task:1"] * 2
 
 
+@pytest.mark.slow
 def test_a_rank_that_holds_the_gil_is_slow_and_not_dead():
     source = """
         import ctypes
@@ -67,6 +68,7 @@ def test_a_rank_that_holds_the_gil_is_slow_and_not_dead():
         assert [finish(rank) for rank in ranks] == ["2", "2"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("transport", TRANSPORTS)
 @pytest.mark.parametrize("leave", ["sys.exit()", "os._exit(0)"])
 def test_a_rank_that_has_made_its_calls_may_exit(transport, leave):
@@ -106,6 +108,7 @@ def test_a_rank_that_holds_the_gil_loses_nothing_that_a_leaver_sent():
         assert (finish(ranks[1]), finish(ranks[0])) == ("0 1 2 3 4", "")
 
 
+@pytest.mark.slow
 def test_an_exception_does_not_wait_for_a_rank_that_holds_the_gil():
     source = """
         import ctypes
@@ -130,6 +133,7 @@ def test_a_frozen_rank_does_not_keep_another_from_exiting():
             assert finish(ranks[1], "\n") == ""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("transport", ["shm", "tcp"])
 def test_ctrl_c_ends_a_wait_and_the_peers_are_told(transport):
     source = """

@@ -111,6 +111,7 @@ def test_a_killed_saves_parts_go_before_the_next_writes(tmp_path):
     assert os.listdir(tmp_path) == ["step-0000000004"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_locks", [True, False])
 def test_a_running_save_is_never_touched(tmp_path, monkeypatch, has_locks):
     def unsupported(*_):

@@ -26,6 +26,7 @@ def joined(flags, joiner_flags, source, by_pid=False, **variables):
             yield first, second
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "by_pid"), [("--min-size 1", False), pytest.param("", True, marks=slow)]
 )

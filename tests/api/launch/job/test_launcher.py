@@ -6,6 +6,7 @@ from tests.api.launch.job.jobs import run
 from tests.harness.processes import run_of_ports
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("restarts", "status"), [(2, 0), (1, 7)])
 def test_without_a_minimum_every_rank_is_restarted(restarts, status):
     source = "print(life, rl.init().all_reduce(1)); sys.exit(7 * (task == 1 and life < 2))"
@@ -67,12 +68,14 @@ def test_a_restarted_rank_gives_up_if_there_is_no_group():
     assert status == 1 and errors.count("DeadlineExceededError: no group") == 2
 
 
+@pytest.mark.slow
 def test_too_few_ranks_end_the_job_with_the_failure():
     source = "world = rl.init(); os._exit(5) if task else outlast_a_loss(world)"
     status, _, errors = run("-n 2 --min-size 2", source)
     assert status == 5 and "fewer than 2 ranks are left" in errors
 
 
+@pytest.mark.slow
 def test_a_failure_in_the_last_group_fails_the_job():
     assert run("-n 2 --min-size 1", "rl.init().barrier(); sys.exit(4 * task)")[0] == 4
 
@@ -147,6 +150,7 @@ def test_a_rank_that_has_closed_its_group_is_left_to_finish():
     assert run("-n 2 --min-size 1", source) == (0, ["[0] saved"], "")
 
 
+@pytest.mark.slow
 def test_a_host_whose_ranks_all_fail_before_any_group_fails():
     with run_of_ports(2) as port:
         hosts = f"--hosts 127.0.0.1:{port},127.0.0.2:{port} --host-index 0"

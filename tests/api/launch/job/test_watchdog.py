@@ -30,6 +30,7 @@ def job(fault, size, min_size=1):
     """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "why"),
     [

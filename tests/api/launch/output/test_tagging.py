@@ -117,7 +117,8 @@ def test_lines_are_written_when_there_is_room_again(tmp_path):
     assert (tmp_path / "log").read_text() == "[0] a long line\n[0] more\n"
 
 
-@pytest.mark.parametrize("count", [6_000, pytest.param(200_000, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("count", [6_000, 200_000])
 def test_a_stalled_reader_holds_up_nothing_and_loses_nothing(count):
     with started(run("print(input()); input()" + FLOOD.format(count) + "input()")) as launcher:
         tell(launcher)

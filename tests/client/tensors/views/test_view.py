@@ -35,6 +35,7 @@ def test_random_programs_do_as_in_numpy(home, make, seeds, monkeypatch):
         check(program(xp, make(x, device=home)), program(np, x), seed)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seeds", SEEDS)
 def test_random_programs_on_other_kinds_of_tensor(ctx, seeds):
     parallel = rl.ParallelDevice(ctx.tasks[:2])
@@ -64,6 +65,7 @@ def weights(y):
     return np.arange(1.0, 1 + np.prod(y.shape)).reshape(y.shape)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seeds", SEEDS)
 @pytest.mark.parametrize("traced", [False, True])
 def test_random_programs_under_a_tape(home, traced, seeds):
@@ -79,6 +81,7 @@ def test_random_programs_under_a_tape(home, traced, seeds):
         check([gradient], [numpys_gradient(program, x)], seed)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seeds", SEEDS)
 def test_random_programs_traced(home, seeds):
     for seed, program, x in programs(seeds):

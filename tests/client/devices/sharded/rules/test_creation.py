@@ -63,6 +63,7 @@ def test_a_mapped_array_is_sent_one_shard_at_a_time(sharded, tmp_path, dtype, co
     assert np.array_equal(x.numpy(), expected) and x.dtype == np.dtype(dtype)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(), (0, 2), (2, 0), (2,), (7, 3), (50,)])
 def test_random_numbers_do_not_depend_on_the_shards(ctx, monkeypatch, shape):
     monkeypatch.setattr(random, "BLOCK", 5)
