@@ -22,7 +22,7 @@ CONDA := micromamba create --quiet --yes --channel conda-forge --prefix
 
 .PHONY: demo test test-hosts test-peers test-apiserver test-buckets test-kubernetes test-sanitized
 .PHONY: test-slow test-large test-install test-packaging chaos fuzz simulate lint bench proto
-.PHONY: test-ecosystem compile-aarch64 reference tree bytecode clean help
+.PHONY: test-gpu test-fake-gpu test-ecosystem compile-aarch64 reference tree bytecode clean help
 
 ## Three workers elect a leader, all-reduce, lose their leader and carry on (the default)
 demo: $(VENV)/installed
@@ -39,6 +39,14 @@ test-slow: $(VENV)/extra-test bytecode
 ## 32 ranks, and arrays of over 2 GiB (needs 8 GiB of memory)
 test-large: $(VENV)/extra-test bytecode
 	$(BIN)/pytest -m large $(ARGS)
+
+## Devices and collectives on a real GPU, which it fails without (installs CuPy and torch)
+test-gpu: $(VENV)/extra-test $(VENV)/extra-cuda $(VENV)/extra-torch bytecode
+	$(BIN)/pytest -m gpu --gpu real $(ARGS)
+
+## The same tests on a fake CuPy, whose arrays NumPy cannot read (installs torch)
+test-fake-gpu: $(VENV)/extra-test $(VENV)/extra-bench bytecode
+	$(BIN)/pytest -m gpu --gpu fake -n 3 --dist loadfile $(ARGS)
 
 ## SciPy and scikit-learn on a worker's tensors, against NumPy
 test-ecosystem: $(VENV)/extra-test bytecode

@@ -4,8 +4,10 @@ import os
 import shutil
 import signal
 import site
+import sys
 import tempfile
 import threading
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -13,6 +15,7 @@ import pytest
 
 import ringleader as rl
 from ringleader.client.tensors.tensor import apply
+from ringleader.core import cuda
 from ringleader.core.ops import OPS, define
 
 pytest.register_assert_rewrite("tests.harness")
@@ -37,6 +40,29 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 # Likewise nohup and a hang-up.
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", choices=["real", "fake"], help="the GPU for tests marked `gpu`")
+
+
+def pytest_configure(config):
+    """Give this process, and those that it starts, the GPUs that were asked for and no others."""
+    if (kind := config.getoption("gpu")) is None:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    elif kind == "fake":
+        os.environ.pop("CUDA_VISIBLE_DEVICES", None)
+        sys.path.insert(0, fake := str(Path(__file__).parent / "harness" / "fake_gpu"))
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [fake, os.getenv("PYTHONPATH")]))
+    elif not cuda.count():
+        raise pytest.UsageError("there is no GPU here, or CuPy cannot use it")
+
+
+@pytest.fixture(scope="session")
+def cupy():
+    """CuPy, or with `--gpu fake` the fake one, which has `IS_FAKE`."""
+    assert cuda.count(), "pass --gpu real or --gpu fake"
+    return cuda.cupy()
 
 
 @pytest.fixture(autouse=True, scope="module")

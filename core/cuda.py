@@ -1,0 +1,143 @@
+"""GPUs, through CuPy: finding them, running work on them, and copying to and from them.
+
+CuPy takes longer to import than ringleader does, so it is imported only when a GPU is asked for.
+A `gpu` argument is CUDA's number for a device, or None for the host.
+"""
+
+import collections
+import contextlib
+import functools
+import importlib
+import importlib.util
+import logging
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ringleader.core.dtypes import Array, DType, is_bfloat16
+from ringleader.core.errors import FailedPreconditionError
+
+# A `cupy.ndarray`, or where a function says so, a NumPy array.
+GpuArray: TypeAlias = Any
+
+# DLPack's codes for CUDA's ordinary and managed memory.
+_DLPACK_CUDA = (2, 13)
+_DTYPES = frozenset(map(np.dtype, "?bhilBHILefdFD"))
+
+_log = logging.getLogger(__name__)
+# CuPy caches freed memory for each stream, so streams are reused rather than made for each thread.
+_idle_streams: collections.defaultdict[int, list[Any]] = collections.defaultdict(list)
+
+
+class _Running(threading.local):
+    gpu: int | None = None
+
+
+_running = _Running()
+
+
+def cupy() -> Any:
+    """Import CuPy, or raise how to install it."""
+    try:
+        return sys.modules.get("cupy") or importlib.import_module("cupy")
+    except ImportError as error:
+        raise FailedPreconditionError(
+            f"GPUs need CuPy, which the `cuda` extra installs: {error}"
+        ) from None
+
+
+@functools.cache
+def count() -> int:
+    """Return how many GPUs this process can use."""
+    if os.environ.get("CUDA_VISIBLE_DEVICES") == "" or not importlib.util.find_spec("cupy"):
+        return 0
+    try:
+        return int(cupy().cuda.runtime.getDeviceCount())
+    except (FailedPreconditionError, RuntimeError) as error:
+        _log.info("CuPy is installed, but finds no GPU: %s", error)
+        return 0
+
+
+def holds(dtype: DType) -> bool:
+    """Whether CuPy has arrays of a dtype. It has no strings and no long doubles."""
+    return dtype in _DTYPES or is_bfloat16(dtype)
+
+
+def is_cupy(value: Any) -> bool:
+    """Whether `value` is a CuPy array."""
+    return isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ()))
+
+
+def is_on_gpu(value: Any) -> bool:
+    """Whether `value` is any library's array in CUDA memory."""
+    try:
+        return value.__dlpack_device__()[0] in _DLPACK_CUDA
+    except (AttributeError, BufferError, RuntimeError, TypeError, ValueError):
+        return False
+
+
+def gpu_of(array: Any) -> int | None:
+    """Return the GPU of a CuPy array, and None for anything else."""
+    return int(array.device.id) if is_cupy(array) else None
+
+
+@contextlib.contextmanager
+def running_on(gpu: int) -> Iterator[None]:
+    """Send a block's CuPy calls to a stream of our own on `gpu`, and wait for them at its end.
+
+    So CUDA's asynchronous errors are raised from the block that caused them, and the arrays that
+    it made are complete, and may be read on any stream.
+    """
+    cuda = cupy().cuda
+    if (outer := _running.gpu) == gpu:
+        yield
+        cuda.get_current_stream().synchronize()
+        return
+    with cuda.Device(gpu):
+        try:
+            stream = _idle_streams[gpu].pop()
+        except IndexError:
+            stream = cuda.Stream(non_blocking=True)
+        try:
+            _running.gpu = gpu
+            with stream:
+                yield
+        finally:
+            _running.gpu = outer
+            stream.synchronize()
+            _idle_streams[gpu].append(stream)
+
+
+def to_host(array: GpuArray) -> Array:
+    """Return a NumPy array as it is, or a copy of a CuPy one, after the current stream's work."""
+    if not is_cupy(array):
+        return array  # type: ignore[no-any-return]
+    with array.device:
+        copy: Array = array.get()
+    return copy
+
+
+def move(array: GpuArray, gpu: int | None) -> GpuArray:
+    """Return a complete array on `gpu`, copying it if need be.
+
+    One of a dtype that CuPy lacks stays on the host.
+    """
+    if gpu is None or not holds(array.dtype):
+        return to_host(array)
+    if (source := gpu_of(array)) == gpu:
+        return array
+    if source is not None:
+        with running_on(source):
+            array = cupy().asarray(array, order="C")
+    with running_on(gpu):
+        copy = cupy().empty(array.shape, array.dtype)
+        if source is None:
+            # The copy is asynchronous, so its source must outlive the block.
+            copy.set(array := np.asarray(array, order="C"))
+        else:
+            copy.data.copy_from_device_async(array.data, array.nbytes)
+    return copy

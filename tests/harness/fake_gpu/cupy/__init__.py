@@ -1,0 +1,26 @@
+"""A second back end for the GPU tests: the part of CuPy that ringleader uses, with no GPU.
+
+It is as strict as a GPU in what a mistake could turn on. NumPy cannot read its arrays, and they mix
+neither with NumPy's nor with another device's. Its streams run on threads, so a missing wait gives
+wrong numbers. Its memory runs out. Where CuPy silently differs from NumPy, so does this.
+"""
+
+from cupy import cuda
+from cupy.arrays import array, asarray, ascontiguousarray, asnumpy, empty, from_dlpack, ndarray
+from cupy.cuda.memory import get_default_memory_pool
+from cupy.functions import find as __getattr__
+
+IS_FAKE = True
+
+__all__ = [
+    "__getattr__",
+    "array",
+    "asarray",
+    "ascontiguousarray",
+    "asnumpy",
+    "cuda",
+    "empty",
+    "from_dlpack",
+    "get_default_memory_pool",
+    "ndarray",
+]

@@ -1,0 +1,15 @@
+from cupy.cuda import memory, runtime
+from cupy.cuda.memory import alloc_pinned_memory
+from cupy.cuda.runtime import Device
+from cupy.cuda.stream import Event, ExternalStream, Stream, get_current_stream
+
+__all__ = [
+    "Device",
+    "Event",
+    "ExternalStream",
+    "Stream",
+    "alloc_pinned_memory",
+    "get_current_stream",
+    "memory",
+    "runtime",
+]

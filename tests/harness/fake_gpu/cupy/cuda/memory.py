@@ -1,0 +1,99 @@
+"""Device memory, which is host memory that is counted. FAKE_GPU_BYTES is each device's size."""
+
+import collections
+import ctypes
+import os
+import threading
+import weakref
+
+import numpy as np
+
+from cupy.cuda import runtime
+from cupy.cuda.stream import get_current_stream
+
+CAPACITY = int(os.environ.get("FAKE_GPU_BYTES", 1 << 30))
+# What new memory holds, so that reading it too soon gives a wrong number.
+GARBAGE = 0x5A
+
+used = collections.Counter()
+_lock = threading.RLock()
+
+
+class OutOfMemoryError(MemoryError):
+    pass
+
+
+def _add(device, size):
+    with _lock:
+        used[device] += size
+
+
+class Memory:
+    """One allocation, on the current device. Arrays that are views of each other share it."""
+
+    def __init__(self, size):
+        self.device_id, self.size = runtime.getDevice(), size
+        runtime.check(self.device_id)
+        with _lock:
+            if (before := used[self.device_id]) + size > CAPACITY:
+                raise OutOfMemoryError(
+                    f"Out of memory allocating {size:,} bytes (allocated so far: {before:,} bytes)."
+                )
+            _add(self.device_id, size)
+        weakref.finalize(self, _add, self.device_id, -size)
+
+
+class UnownedMemory:
+    """Memory that came through DLPack."""
+
+    def __init__(self, device_id):
+        self.device_id, self.size = device_id, 0
+
+
+class MemoryPointer:
+    def __init__(self, mem, elements):
+        self.mem, self.device_id, self.ptr = mem, mem.device_id, elements.ctypes.data
+        self._elements = elements
+
+    def copy_from_device_async(self, src, size, stream=None):
+        self._copy(self.ptr, src.ptr, size, stream, src._elements)
+
+    def copy_from_host_async(self, mem, size, stream=None):
+        self._copy(self.ptr, mem, size, stream)
+
+    def copy_to_host_async(self, mem, size, stream=None):
+        self._copy(mem, self.ptr, size, stream)
+
+    def _copy(self, target, source, size, stream, other=None):
+        # Freed device memory stays mapped. As in CUDA, nothing keeps the host's alive.
+        mapped = self._elements, other
+        runtime.check(self.device_id)
+        queue = (stream or get_current_stream()).queue
+        queue.put(lambda: mapped and ctypes.memmove(target, source, size))
+
+
+class MemoryPool:
+    def used_bytes(self):
+        return used[runtime.getDevice()]
+
+    total_bytes = used_bytes
+
+    def free_all_blocks(self):
+        """Nothing is cached."""
+
+
+_pool = MemoryPool()
+
+
+def get_default_memory_pool():
+    return _pool
+
+
+class PinnedMemoryPointer(bytearray):
+    @property
+    def ptr(self):
+        return np.frombuffer(self, np.uint8).ctypes.data
+
+
+def alloc_pinned_memory(size):
+    return PinnedMemoryPointer(bytes([GARBAGE]) * size)
