@@ -4,7 +4,10 @@ import sys
 from collections.abc import Callable
 from types import SimpleNamespace
 
-from ringleader.core.dtypes import Array
+import numpy as np
+
+from ringleader.core import cuda
+from ringleader.core.cuda import GpuArray
 
 
 def _count(look_up: Callable[[], object]) -> int:
@@ -24,6 +27,15 @@ def has_one_holder(look_up: Callable[[], object]) -> bool:
     return _count(look_up) <= _ONE_HOLDER
 
 
-def is_private(look_up: Callable[[], Array]) -> bool:
+def is_private(look_up: Callable[[], GpuArray]) -> bool:
     """Whether an array has one holder, and writable memory that no other array shares."""
-    return look_up().flags.owndata and look_up().flags.writeable and has_one_holder(look_up)
+    if not (look_up().flags.owndata and has_one_holder(look_up)):
+        return False
+    if isinstance(look_up(), np.ndarray):
+        return bool(look_up().flags.writeable)
+    # CuPy says that any array but a view owns its data, even one that came through DLPack.
+    return (
+        isinstance(look_up().data.mem, cuda.cupy().cuda.memory.PooledMemory)
+        and has_one_holder(lambda: look_up().data)
+        and has_one_holder(lambda: look_up().data.mem)
+    )

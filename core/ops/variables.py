@@ -1,11 +1,14 @@
 """Ops on mutable state. A variable's tensor is a `Cell`, which only these ops are given."""
 
+import contextlib
 import functools
 import threading
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from ringleader.core import cuda
 from ringleader.core.dtypes import Array
 from ringleader.core.errors import InvalidArgumentError
 from ringleader.core.ops import indexing, rules
@@ -17,12 +20,13 @@ from ringleader.core.references import is_private
 class Cell:
     """A variable's value. Readers share its array, so a writer copies one that is still in use."""
 
-    def __init__(self, array: Array) -> None:
+    def __init__(self, array: Array, gpu: int | None = None) -> None:
+        self.gpu = gpu
         self.dtype, self.shape, self.nbytes = array.dtype, array.shape, array.nbytes
         self.lock = threading.Lock()
         # If this is the first shard of a variable: held throughout a call on all of the shards.
         self.transaction_lock = threading.Lock()
-        self._array = array
+        self._array: Array = cuda.move(array, gpu)
 
     def read(self) -> Array:
         """Return the value, which no later write will change."""
@@ -30,17 +34,30 @@ class Cell:
             return self._array
 
     def replace(self, value: Array) -> None:
-        """Assign a new value, without changing the array that readers hold."""
+        """Assign a new value from any device, without changing the array that readers hold."""
         if (value.dtype, value.shape) != (self.dtype, self.shape):
-            value = np.broadcast_to(value, self.shape).astype(self.dtype)
+            value = np.broadcast_to(cuda.to_host(value), self.shape).astype(self.dtype)
+        if self.gpu is not None or type(value) is not np.ndarray:
+            value = cuda.move(value, self.gpu)
         with self.lock:
             self._array = value
 
     def private(self) -> Array:
         """Return the value as an array that nobody else holds. Hold `lock` while changing it."""
         if not is_private(lambda: self._array):
-            self._array = self._array.copy()
+            self._array = self._copy()
         return self._array
+
+    @contextlib.contextmanager
+    def on_host(self) -> Iterator["Cell"]:
+        """Lend a block the variable in host memory, and keep what the block writes to it."""
+        with self.lock:
+            yield (borrowed := Cell(self._array))
+            self._array = cuda.move(borrowed.read(), self.gpu)
+
+    def _copy(self) -> Array:
+        with contextlib.nullcontext() if self.gpu is None else cuda.running_on(self.gpu):
+            return self._array.copy()
 
 
 def _create_rule(x: Spec) -> Spec:

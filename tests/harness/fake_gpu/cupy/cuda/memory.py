@@ -43,6 +43,9 @@ class Memory:
         weakref.finalize(self, _add, self.device_id, -size)
 
 
+PooledMemory = Memory
+
+
 class UnownedMemory:
     """Memory that came through DLPack."""
 
