@@ -1,4 +1,4 @@
-from cupy.cuda import memory, runtime
+from cupy.cuda import driver, memory, runtime
 from cupy.cuda.memory import alloc_pinned_memory
 from cupy.cuda.runtime import Device
 from cupy.cuda.stream import Event, ExternalStream, Stream, get_current_stream
@@ -9,6 +9,7 @@ __all__ = [
     "ExternalStream",
     "Stream",
     "alloc_pinned_memory",
+    "driver",
     "get_current_stream",
     "memory",
     "runtime",

@@ -8,7 +8,7 @@ import weakref
 
 import numpy as np
 
-from cupy.cuda import runtime
+from cupy.cuda import driver, runtime
 from cupy.cuda.stream import get_current_stream
 
 CAPACITY = int(os.environ.get("FAKE_GPU_BYTES", 1 << 30))
@@ -34,6 +34,7 @@ class Memory:
     def __init__(self, size):
         self.device_id, self.size = runtime.getDevice(), size
         runtime.check(self.device_id)
+        driver.bind(self.device_id)
         with _lock:
             if (before := used[self.device_id]) + size > CAPACITY:
                 raise OutOfMemoryError(

@@ -3,6 +3,8 @@
 import os
 import threading
 
+from cupy.cuda import driver
+
 # Devices on which a kernel has faulted. As in CUDA, every later wait on one fails.
 faulted = set()
 
@@ -32,6 +34,7 @@ def setDevice(device):
     if not 0 <= device < getDeviceCount():
         raise CUDARuntimeError("cudaErrorInvalidDevice: invalid device ordinal")
     _current.device = device
+    driver.bind(device)
 
 
 def getDeviceProperties(device):
