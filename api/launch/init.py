@@ -19,7 +19,7 @@ from ringleader.collective.lifecycle.lifetime import Lifetime
 from ringleader.collective.lifecycle.participant import Participant
 from ringleader.core.deadline import Deadline, seconds
 from ringleader.core.errors import FailedPreconditionError, InvalidTypeError
-from ringleader.launch import logs
+from ringleader.launch import local_gpu, logs
 from ringleader.server.worker import Worker
 
 _lock = threading.Lock()
@@ -42,6 +42,7 @@ def init(
     is read, launchers' variables included; if it describes no cluster, the group has one rank.
 
     In a restarted task, or with RINGLEADER_JOIN, it returns at the members' next `regroup`.
+    In a program that has imported CuPy and has yet to use a GPU, it makes GPU `LOCAL_RANK` current.
 
     `timeout` bounds the wait for the other ranks, and is the default for each collective.
     `transport` is "auto", "shm", "tcp" or "grpc". With `ordered`, every reduction equals, bit for
@@ -70,6 +71,7 @@ def _init(
     tls: TLS | None,
 ) -> Group:
     logs.show()
+    local_gpu.choose()
     settings = Settings.resolve(token=token, tls=tls, transport=transport)
     if server_def is None:
         server_def = from_environment(settings, deadline) or ServerDef({"worker": ["127.0.0.1:0"]})
