@@ -173,7 +173,7 @@ class Context:
     def barrier(self, *, timeout: float | None = None) -> None:
         """Have no task start this executor's later ops until all have finished its earlier ones."""
         seconds(timeout)
-        if members := tuple(device for device in self._devices.remote if device.cpu == 0):
+        if members := tuple(device for device in self._devices.remote if device.number == 0):
             call = {"devices": members, "options": (), "timeout": timeout}
             dispatch(collective_ops.barrier, [], call)
 
@@ -239,7 +239,7 @@ class Context:
         for flush in flushes:
             flush.template = Op(name=nothing.name)
         scheduler.submit(flushes)
-        return loop.run(connection.measure_memory(target.cpu))
+        return loop.run(connection.measure_memory(target.number))
 
     def close(self) -> None:
         """Disconnect without waiting, and raise a stored failure that nobody has read.

@@ -27,6 +27,7 @@ from ringleader.cluster.rpc.cluster_client import (
 from ringleader.cluster.rpc.handshake import Identity, random_id
 from ringleader.cluster.server_def import ServerDef
 from ringleader.core.deadline import Deadline
+from ringleader.core.device_name import device_numbers
 from ringleader.core.errors import (
     DeadlineExceededError,
     FailedPreconditionError,
@@ -51,7 +52,7 @@ class DiscoveredCluster:
     me: Identity
     settings: Settings
     peers: dict[str, Peer]
-    cpu_counts: dict[str, int]
+    device_numbers: dict[str, list[int]]
     # For an address in `spec`, the one that works from here.
     forwards: dict[Address, str]
 
@@ -129,7 +130,7 @@ def discover(
             task: dataclasses.replace(peer, identity=Identity(cluster_id, task))
             for task, peer in zip(spec.tasks, peers, strict=True)
         },
-        cpu_counts={p.identity.task: replies[p].cpu_count if p in replies else 1 for p in peers},
+        device_numbers={p.identity.task: _devices(replies.get(p)) for p in peers},
         forwards=forwards,
     )
 
@@ -157,15 +158,20 @@ def rediscover(cluster: DiscoveredCluster, target: Any, deadline: Deadline) -> D
     replies |= {t: r for t, r in zip(old, again, strict=True) if isinstance(r, TaskDescription)}
 
     peers = {task: cluster.peers.get(task, peer) for task, peer in asked.items()}
-    cpu_counts = {task: cluster.cpu_counts.get(task, 1) for task in asked}
+    numbers = {task: cluster.device_numbers.get(task, _devices(None)) for task in asked}
     names: dict[str, str] = {}
     for task, reply in replies.items():
         if names.setdefault(reply.incarnation, task) != task:
             raise InvalidArgumentError(f"{names[reply.incarnation]} and {task} are one worker")
         identity, alias = Identity(reply.cluster_id, reply.task), "" if reply.task == task else task
         peers[task] = dataclasses.replace(asked[task], identity=identity, alias=alias)
-        cpu_counts[task] = reply.cpu_count
-    return dataclasses.replace(cluster, spec=spec, peers=peers, cpu_counts=cpu_counts)
+        numbers[task] = _devices(reply)
+    return dataclasses.replace(cluster, spec=spec, peers=peers, device_numbers=numbers)
+
+
+def _devices(reply: TaskDescription | None) -> list[int]:
+    """A task that has not answered is sure to have only its first CPU."""
+    return device_numbers(reply.cpu_count, len(reply.gpus)) if reply else [0]
 
 
 def _interpret(target: Any) -> ClusterSpec | list[str]:

@@ -35,7 +35,8 @@ class ServerDef:
 
     `job_name` may be left out if the cluster has one job, and `task_index` if that job has one
     task. A thread count of 0 leaves the choice to the runtime. `group_leader` is the preferred
-    first leader: by default the chief, or else the first worker.
+    first leader: by default the chief, or else the first worker. The worker offers all the GPUs
+    that it sees, or at most `gpu_count`.
     """
 
     def __init__(
@@ -46,6 +47,7 @@ class ServerDef:
         *,
         group_leader: str | None = None,
         cpu_count: int = 1,
+        gpu_count: int | None = None,
         intra_op_threads: int = 0,
         inter_op_threads: int = 0,
         operation_timeout: float | None = None,
@@ -64,6 +66,8 @@ class ServerDef:
             self.group_leader = find_task(self.cluster, preferred)
         with blame("device_count.CPU"):
             self.cpu_count = whole_number(cpu_count, 1, MAX_CPU_COUNT)
+        with blame("device_count.GPU"):
+            self.gpu_count = None if gpu_count is None else whole_number(gpu_count)
         with blame("intra_op_parallelism_threads"):
             self.intra_op_threads = whole_number(intra_op_threads)
         with blame("inter_op_parallelism_threads"):
@@ -114,8 +118,9 @@ class ServerDef:
 
     def to_bytes(self) -> bytes:
         """Return the binary form, which TensorFlow also reads. It leaves out unused settings."""
+        gpus = {} if self.gpu_count is None else {"GPU": self.gpu_count}
         config = server_def_pb2.ConfigProto(
-            device_count={"CPU": self.cpu_count},
+            device_count={"CPU": self.cpu_count, **gpus},
             intra_op_parallelism_threads=self.intra_op_threads,
             inter_op_parallelism_threads=self.inter_op_threads,
             operation_timeout_in_ms=math.ceil(round((self.operation_timeout or 0) * 1000, 6)),
@@ -191,6 +196,7 @@ def _decode(message: server_def_pb2.ServerDef) -> ServerDef:
         message.task_index,
         group_leader=config.experimental.collective_group_leader,
         cpu_count=counts.get("CPU", 1),
+        gpu_count=counts.get("GPU"),
         intra_op_threads=config.intra_op_parallelism_threads,
         inter_op_threads=1 if inter_op_threads < 0 else inter_op_threads,
         operation_timeout=config.operation_timeout_in_ms / 1000,

@@ -14,7 +14,7 @@ import os
 import sys
 import threading
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -31,6 +31,15 @@ _DTYPES = frozenset(map(np.dtype, "?bhilBHILefdFD"))
 _log = logging.getLogger(__name__)
 # CuPy caches freed memory for each stream, so streams are reused rather than made for each thread.
 _idle_streams: collections.defaultdict[int, list[Any]] = collections.defaultdict(list)
+# The first asynchronous error on each GPU. CUDA refuses all of a process's later work there.
+_faults: dict[int, str] = {}
+
+
+class Properties(NamedTuple):
+    """What a GPU is."""
+
+    model: str
+    total_bytes: int
 
 
 class _Running(threading.local):
@@ -60,6 +69,18 @@ def count() -> int:
     except (FailedPreconditionError, RuntimeError) as error:
         _log.info("CuPy is installed, but finds no GPU: %s", error)
         return 0
+
+
+def properties(at_most: int | None = None) -> list[Properties]:
+    """Describe each GPU. This takes none of their memory."""
+    gpus = range(count())[:at_most] if at_most != 0 else ()
+    found = (cupy().cuda.runtime.getDeviceProperties(gpu) for gpu in gpus)
+    return [Properties(each["name"].decode(), each["totalGlobalMem"]) for each in found]
+
+
+def is_in_use() -> bool:
+    """Whether any array could be CuPy's. It is far cheaper than asking of each."""
+    return "cupy" in sys.modules
 
 
 def holds(dtype: DType) -> bool:
@@ -93,6 +114,10 @@ def running_on(gpu: int) -> Iterator[None]:
     it made are complete, and may be read on any stream.
     """
     cuda = cupy().cuda
+    if fault := _faults.get(gpu):
+        raise FailedPreconditionError(
+            f"an earlier error has left GPU {gpu} unusable until its process restarts: {fault}"
+        )
     if (outer := _running.gpu) == gpu:
         yield
         cuda.get_current_stream().synchronize()
@@ -108,8 +133,27 @@ def running_on(gpu: int) -> Iterator[None]:
                 yield
         finally:
             _running.gpu = outer
-            stream.synchronize()
+            try:
+                stream.synchronize()
+            except RuntimeError as error:
+                _faults.setdefault(gpu, str(error))
+                raise
             _idle_streams[gpu].append(stream)
+
+
+def complete(array: GpuArray) -> GpuArray:
+    """Wait for the work on the current stream that makes an array, if it is CuPy's."""
+    if is_cupy(array):
+        with array.device:
+            cupy().cuda.get_current_stream().synchronize()
+    return array
+
+
+def return_freed_memory() -> None:
+    """Let other processes have the memory that CuPy keeps for reuse."""
+    for gpu in _idle_streams.keys() - _faults.keys():
+        with cupy().cuda.Device(gpu):
+            cupy().get_default_memory_pool().free_all_blocks()
 
 
 def to_host(array: GpuArray) -> Array:

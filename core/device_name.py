@@ -1,11 +1,15 @@
 """Device names such as `/job:worker/replica:0/task:1/device:CPU:0`, whole or partial."""
 
 import dataclasses
+import functools
 import re
 from typing import Any, Self
 
 from ringleader.core.errors import InvalidArgumentError, InvalidTypeError
 from ringleader.core.text import quoted
+
+# On the wire a task's devices have numbers: its CPUs from 0, and its GPUs from this one.
+FIRST_GPU = 1 << 12
 
 IDENTIFIER = r"[A-Za-z][A-Za-z0-9_]*"
 _NUMBER = r"[0-9]{1,10}"
@@ -78,9 +82,27 @@ def task_name(job: str, index: int) -> str:
     return f"/job:{job}/replica:0/task:{index}"
 
 
-def cpu_name(task: str, index: int) -> str:
-    """Return the full name of one of a task's CPU devices."""
-    return f"{task}/device:CPU:{index}"
+def device_name(task: str, number: int) -> str:
+    """Return the full name of one of a task's devices."""
+    gpu = gpu_numbered(number)
+    return f"{task}/device:CPU:{number}" if gpu is None else f"{task}/device:GPU:{gpu}"
+
+
+def device_numbers(cpu_count: int, gpu_count: int) -> list[int]:
+    """Return the numbers of all of a task's devices."""
+    return [*range(cpu_count), *range(FIRST_GPU, FIRST_GPU + gpu_count)]
+
+
+def gpu_numbered(number: int) -> int | None:
+    """Return which GPU a device is, or None for a CPU."""
+    return number - FIRST_GPU if number >= FIRST_GPU else None
+
+
+@functools.lru_cache(maxsize=4096)
+def gpu_named(name: str) -> int | None:
+    """Return which GPU a full name means, or None for any other device."""
+    parts = DeviceName.parse(name)
+    return parts.index if parts.type == "GPU" else None
 
 
 LOCAL_TASK = task_name("localhost", 0)

@@ -4,6 +4,7 @@ import functools
 from typing import Any, TypeAlias
 
 from ringleader.core import encoding
+from ringleader.core.device_name import gpu_numbered
 from ringleader.core.dtypes import Array
 from ringleader.core.errors import InvalidArgumentError, RingleaderError
 from ringleader.core.ops import OpDef, find_op
@@ -25,6 +26,7 @@ class DecodedOp:
         self.generation, self.trivial = message.generation, message.trivial
         self.donates = message.donates
         self.devices = list(message.devices)
+        self.gpu = gpu_numbered(self.devices[0]) if self.devices else None
         self.error: RingleaderError | None = None
         if message.HasField("error"):
             self.error = encoding.decode_error(message.error)

@@ -10,10 +10,12 @@ from ringleader.core.deadline import Deadline
 from ringleader.core.dtypes import Array
 from ringleader.core.errors import DeadlineExceededError, RingleaderError
 from ringleader.core.ops import OpDef, Spec, find_op
+from ringleader.runtime import placement
 from ringleader.runtime.contacts import Contacts
-from ringleader.runtime.execution import check_exiting, computing, output_sizes
+from ringleader.runtime.execution import check_exiting, computing
 from ringleader.runtime.groups import GroupRef
 from ringleader.runtime.kernel_context import KernelContext
+from ringleader.runtime.memory import Budget
 from ringleader.storage.files import Files, own_files
 
 
@@ -34,7 +36,18 @@ class CallFrame:
         if reason := self._interruption():
             raise reason.reworded(f"a loop was stopped: {reason}")
 
-    def check_op(self, op: OpDef, inputs: Sequence[Array], attributes: Mapping[str, Any]) -> None:
+    @property
+    def host(self) -> Budget | None:
+        """What limits the host's memory, if anything does."""
+        return None
+
+    def on_host(self, inputs: Sequence[Any]) -> Sequence[Any]:
+        """Return inputs for a kernel that cannot read a GPU's memory."""
+        return placement.on_host(inputs, self.host)
+
+    def check_op(
+        self, op: OpDef, inputs: Sequence[Array], attributes: Mapping[str, Any], gpu: int | None
+    ) -> None:
         """Raise if shapes that have only now become known do not fit the op, or the memory."""
         op.infer([Spec(x.dtype, x.shape) for x in inputs], attributes)
 
@@ -78,10 +91,17 @@ class WorkerCallFrame(CallFrame):
         if self._everyone:
             self._context.groups.check(self._everyone)
 
-    def check_op(self, op: OpDef, inputs: Sequence[Array], attributes: Mapping[str, Any]) -> None:
+    @property
+    def host(self) -> Budget:
+        """See `CallFrame.host`."""
+        return self._context.store.budget()
+
+    def check_op(
+        self, op: OpDef, inputs: Sequence[Array], attributes: Mapping[str, Any], gpu: int | None
+    ) -> None:
         """See `CallFrame.check_op`."""
-        store = self._context.store
-        store.check_room(sum(output_sizes(op, inputs, attributes, store.room)))
+        budget = self._context.store.budget(gpu)
+        budget.check_room(sum(placement.output_sizes(op, inputs, attributes, gpu, budget.room)))
 
     def send(self, x: Array, peer: int, tag: int) -> list[Array]:
         """Start a send. In a loop, first wait for the previous one, so that they cannot pile up."""

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ringleader.core.device_name import gpu_named
 from ringleader.core.dtypes import Array
 from ringleader.core.errors import InternalError, InvalidArgumentError
 from ringleader.core.graphs import analysis, ops, validation
@@ -15,6 +16,7 @@ from ringleader.core.graphs.graph import Graph
 from ringleader.core.graphs.nodes import Edge, Node
 from ringleader.core.ops import Spec
 from ringleader.core.text import listing, quoted
+from ringleader.runtime import placement
 from ringleader.runtime.call_frame import CallFrame
 from ringleader.runtime.execution import evaluate, located
 
@@ -24,10 +26,10 @@ Timings: TypeAlias = dict[str, float] | None
 
 
 class Engine:
-    """A compiled graph."""
+    """A compiled graph. If it or a graph around it `uses_gpus`, values may be in any memory."""
 
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, uses_gpus: bool = False) -> None:
+        self.graph, self._uses_gpus = graph, uses_gpus
         self.input_count, self.output_count = len(graph.inputs), len(graph.outputs)
 
     def __call__(self, frame: CallFrame, inputs: Arrays, timings: Timings = None) -> Arrays:
@@ -38,15 +40,33 @@ class Engine:
         """Return a function from the frame and a node's inputs to its outputs."""
         op, attributes = node._definition, dict(node.attributes)
         if node.graphs:
-            attributes["graphs"] = tuple(map(type(self), node.graphs))
+            attributes["graphs"] = tuple(type(self)(each, self._uses_gpus) for each in node.graphs)
+        if self._uses_gpus:
+            return self._placed_runner(node, attributes)
         if op.takes_context:
             return functools.partial(op.kernel, **attributes)
         dynamic = self._is_dynamic(node)
 
         def run(frame: CallFrame, *inputs: Array) -> list[Array]:
             if dynamic:
-                frame.check_op(op, inputs, attributes)
+                frame.check_op(op, inputs, attributes, None)
             return evaluate(op, inputs, attributes)
+
+        return run
+
+    def _placed_runner(self, node: Node, attributes: dict[str, Any]) -> Callable[..., list[Array]]:
+        """Like `_runner`, and puts each output on its device."""
+        op, dynamic = node._definition, self._is_dynamic(node)
+        gpus, size = [*map(gpu_named, node.devices)], sum(spec.nbytes for spec in node.outputs)
+
+        def run(frame: CallFrame, *inputs: Array) -> list[Array]:
+            if op.takes_context:
+                return placement.deliver(op.kernel(frame, *inputs, **attributes), gpus)
+            if dynamic:
+                frame.check_op(op, inputs, attributes, gpus[0])
+            if op.name == ops.LOCAL_COLLECTIVE:
+                return placement.deliver(op.kernel(*inputs, **attributes), gpus)
+            return placement.evaluate(op, inputs, attributes, gpus[0], frame.host, size)
 
         return run
 
@@ -64,8 +84,8 @@ def _located(node: Node, error: Exception) -> Exception:
 class ReferenceEngine(Engine):
     """Interprets the nodes one by one, and checks each result against what was inferred."""
 
-    def __init__(self, graph: Graph) -> None:
-        super().__init__(graph)
+    def __init__(self, graph: Graph, uses_gpus: bool = False) -> None:
+        super().__init__(graph, uses_gpus)
         self._runners = {n: self._runner(n) for n in graph.nodes if n.op != ops.input.name}
         self._last_uses = analysis.last_uses(graph)
 
@@ -92,8 +112,8 @@ class ReferenceEngine(Engine):
 class TunedEngine(Engine):
     """Keeps values in numbered registers, so that most nodes cost just one NumPy call."""
 
-    def __init__(self, graph: Graph) -> None:
-        super().__init__(graph)
+    def __init__(self, graph: Graph, uses_gpus: bool = False) -> None:
+        super().__init__(graph, uses_gpus)
         # Register 0 is the frame, and the inputs come next.
         registers = {Edge(name): register for register, name in enumerate(graph.inputs, 1)}
         self._start: list[Any] = [None] * (1 + len(registers))
@@ -120,7 +140,7 @@ class TunedEngine(Engine):
     def _bare_kernel(self, node: Node) -> Callable[..., Any] | None:
         """Return a function from a node's inputs to its result, if it needs no frame."""
         op = node._definition
-        if op.takes_context or self._is_dynamic(node):
+        if op.takes_context or self._uses_gpus or self._is_dynamic(node):
             return None
         kernel = functools.partial(op.kernel, **node.attributes) if node.attributes else op.kernel
         # NumPy gives a scalar where there are no axes.

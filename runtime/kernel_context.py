@@ -2,10 +2,12 @@
 
 import dataclasses
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from ringleader.collective.transport.transfer import TransferClient
 from ringleader.core.errors import RingleaderError
+from ringleader.runtime import placement
 from ringleader.runtime.contacts import Contacts
 from ringleader.runtime.groups import ClientGroups
 from ringleader.runtime.memory import TensorStore
@@ -27,3 +29,7 @@ class KernelContext:
     cores: threading.Semaphore | None
     # Returns why the running op should stop, if it should. The `OpRunner` sets it.
     interruption: Callable[[], RingleaderError | None] = lambda: None
+
+    def on_host(self, inputs: Sequence[Any]) -> Sequence[Any]:
+        """Return inputs for a kernel that cannot read a GPU's memory."""
+        return placement.on_host(inputs, self.store.budget())

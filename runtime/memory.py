@@ -7,11 +7,13 @@ import itertools
 import mmap
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from ringleader.core import cuda
+from ringleader.core.device_name import FIRST_GPU, device_name, device_numbers, gpu_numbered
 from ringleader.core.dtypes import Array
 from ringleader.core.errors import (
     InvalidArgumentError,
@@ -46,8 +48,9 @@ def resident_bytes() -> int:
 
 
 def return_freed_memory() -> None:
-    """Return freed memory to the system, which glibc's allocator would otherwise keep."""
+    """Return freed memory to the system, which the allocators would otherwise keep."""
     gc.collect()
+    cuda.return_freed_memory()
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
 
@@ -77,10 +80,15 @@ class MemoryCounter:
 
 
 class Budget:
-    """The bytes that all of a worker's clients together may hold. It too takes no lock."""
+    """The bytes that all of a worker's clients together may hold, on the host or on one GPU.
 
-    def __init__(self, limit: int) -> None:
-        self.limit = limit
+    It too takes no lock. `holder` and `cause` word its error.
+    """
+
+    def __init__(
+        self, limit: int, holder: str = "the worker", cause: str = "RINGLEADER_MEMORY_LIMIT allows"
+    ) -> None:
+        self.limit, self._holder, self._cause = limit, holder, cause
         self.used = 0
         self.shared: weakref.WeakSet[SharedTensor] = weakref.WeakSet()
         self.shared_counter = MemoryCounter()
@@ -91,9 +99,19 @@ class Budget:
         if self.used > self.limit:
             self.used -= size
             raise ResourceExhaustedError(
-                f"there is no room for {mebibytes(size)}: the worker holds {mebibytes(self.used)} "
-                f"of the {mebibytes(self.limit)} that RINGLEADER_MEMORY_LIMIT allows"
+                f"there is no room for {mebibytes(size)}: {self._holder} holds "
+                f"{mebibytes(self.used)} of the {mebibytes(self.limit)} that {self._cause}"
             )
+
+    @property
+    def room(self) -> int:
+        """How many more bytes may be held."""
+        return self.limit - self.used
+
+    def check_room(self, size: int) -> None:
+        """Raise unless there is room for `size` more bytes."""
+        self.charge(size)
+        self.refund(size)
 
     def refund(self, size: int) -> None:
         """Count bytes that were freed."""
@@ -117,78 +135,87 @@ class SharedTensor:
         self._budget.refund(self.array.nbytes)
 
 
-# A tensor, the counter that has its bytes, the line that made it, and its owner if it is shared.
-_Entry: TypeAlias = tuple[Array, MemoryCounter | None, str, SharedTensor | None]
+# A tensor, the counter and the budget that have its bytes, the line that made it, and its owner if
+# it is shared.
+_Entry: TypeAlias = tuple[Array, MemoryCounter | None, Budget, str, SharedTensor | None]
 
 
 class TensorStore:
     """Tensors by handle. The output of a failed op is stored as its error."""
 
-    def __init__(self, cpu_count: int, budget: Budget) -> None:
-        self._counters = [MemoryCounter() for _ in range(cpu_count)]
+    def __init__(self, cpu_count: int, host: Budget, gpus: Sequence[Budget] = ()) -> None:
+        self._counters = {n: MemoryCounter() for n in device_numbers(cpu_count, len(gpus))}
+        self._host, self._gpus = host, gpus
+        # Until a tensor has been on a GPU, no op need ask where its inputs are.
+        self.uses_gpus = False
         # A function is stored like a tensor, but is on no device.
         self.functions = MemoryCounter()
         # Those of the devices' tensors that are shared, and so may be in other stores too.
         self.shared_counter = MemoryCounter()
-        self._budget = budget
         self._tensors: dict[int, _Entry] = {}
         # Held to change an entry, since `share` comes from another thread than the tensor's ops.
         self._lock = threading.Lock()
         self._has_shared = False
-        self._reserved: dict[int, int] = {}
+        self._reserved: dict[int, tuple[Budget, int]] = {}
         self._errors: dict[int, RingleaderError] = {}
         self._closed = False
 
     @property
     def usages(self) -> list[MemoryUsage]:
         """Each device's counts."""
-        return [counter.usage for counter in self._counters]
+        return [counter.usage for counter in self._counters.values()]
 
-    @property
-    def room(self) -> int:
-        """How many more bytes the worker may hold."""
-        return self._budget.limit - self._budget.used
-
-    def check_room(self, size: int) -> None:
-        """Raise unless there is room for `size` more bytes."""
-        self._budget.charge(size)
-        self._budget.refund(size)
+    def budget(self, gpu: int | None = None) -> Budget:
+        """Return a GPU's budget, or the host's."""
+        if gpu is None:
+            return self._host
+        if gpu >= len(self._gpus):
+            raise InvalidArgumentError(f"this worker has no device GPU:{gpu}")
+        self.uses_gpus = True
+        return self._gpus[gpu]
 
     def counter(self, device: int) -> MemoryCounter:
         """Return a device's counts."""
-        if device >= len(self._counters):
-            raise InvalidArgumentError(f"this worker has no device CPU:{device}")
+        if device not in self._counters:
+            name = device_name("", device).removeprefix("/device:")
+            raise InvalidArgumentError(f"this worker has no device {name}")
         return self._counters[device]
 
-    def reserve(self, handle: int, size: int) -> None:
+    def reserve(self, handle: int, size: int, device: int) -> None:
         """Make room for a tensor before it is allocated, until it is stored or released."""
-        self._budget.charge(size)
-        self._reserved[handle] = self._reserved.get(handle, 0) + size
+        self._cancel_reservation(handle)
+        (budget := self.budget(gpu_numbered(device))).charge(size)
+        self._reserved[handle] = budget, size
         if self._closed:
             self.release(handle)
 
     @contextlib.contextmanager
-    def borrowed(self, size: int, device: int, *, reserved: int = 0) -> Iterator[None]:
+    def borrowed(self, size: int, gpu: int | None, *, reserved: int = 0) -> Iterator[None]:
         """Count a function's working memory for a block. `reserved` bytes are charged already."""
-        self._budget.charge(more := max(0, size - reserved))
+        device = 0 if gpu is None else FIRST_GPU + gpu
+        (budget := self.budget(gpu)).charge(more := max(0, size - reserved))
         self.counter(device).add(size)
         try:
             yield
         finally:
             self.counter(device).remove(size)
-            self._budget.refund(more)
+            budget.refund(more)
 
     def put(self, handle: int, array: Array, device: int, site: str) -> int:
         """Store a tensor, which nobody may change afterwards, and return its size."""
         counter = self.counter(device) if hasattr(array, "dtype") else self.functions
         if handle in self._tensors:
             raise InvalidArgumentError(f"handle {handle} is in use")
-        if (reserved := self._reserved.pop(handle, 0)) != (size := array.nbytes):
+        budget, size = (
+            self._host if device < FIRST_GPU else self._budget_of(array, device),
+            array.nbytes,
+        )
+        if (reserved := self._reserved.pop(handle, None)) != (budget, size):
             if reserved:
-                self._budget.refund(reserved)
-            self._budget.charge(size)
+                reserved[0].refund(reserved[1])
+            budget.charge(size)
         counter.add(size)
-        self._tensors[handle] = array, counter, site, None
+        self._tensors[handle] = array, counter, budget, site, None
         if self._closed:
             self.release(handle)
         return size
@@ -199,14 +226,14 @@ class TensorStore:
             self._has_shared = True
             if not (entry := self._tensors.get(handle)) or not hasattr(entry[0], "dtype"):
                 raise NotFoundError(f"there is no tensor with handle {handle}")
-            array, counter, site, shared = entry
+            array, counter, budget, site, shared = entry
             if shared is None:
                 if counter:
                     self.shared_counter.add(array.nbytes)
                 else:
-                    self._budget.charge(array.nbytes)  # Its bytes went with `hand_over`.
-                shared = SharedTensor(array, device, site, self._budget)
-                self._tensors[handle] = array, counter, site, shared
+                    budget.charge(array.nbytes)  # Its bytes went with `hand_over`.
+                shared = SharedTensor(array, device, site, budget)
+                self._tensors[handle] = array, counter, budget, site, shared
             return shared
 
     def put_shared(self, handle: int, shared: SharedTensor) -> None:
@@ -216,25 +243,26 @@ class TensorStore:
             raise InvalidArgumentError(f"handle {handle} is in use")
         counter.add(shared.array.nbytes)
         self.shared_counter.add(shared.array.nbytes)
-        self._tensors[handle] = shared.array, counter, shared.site, shared
+        budget = self._budget_of(shared.array, shared.device)
+        self._tensors[handle] = shared.array, counter, budget, shared.site, shared
 
     def unshared(self) -> Iterator[tuple[Array, int, str]]:
         """Give each tensor that only this store holds, with its device and its line."""
-        devices = {counter: device for device, counter in enumerate(self._counters)}
-        for array, counter, site, shared in self._tensors.copy().values():
+        devices = {counter: device for device, counter in self._counters.items()}
+        for array, counter, _, site, shared in self._tensors.copy().values():
             if counter in devices and not shared:
                 yield array, devices[counter], site
 
     def is_private(self, handle: int) -> bool:
         """Whether a tensor exists, and no other tensor and no transfer uses its memory."""
-        return isinstance(self.find(handle), np.ndarray) and is_private(lambda: self.get(handle))
+        return is_array(self.find(handle)) and is_private(lambda: self.get(handle))
 
     def hand_over(self, old: int, new: int) -> None:
         """Give a tensor a second handle. Its bytes count once, under the new one."""
         self.release(new)
         with self._lock:
-            array, _, site, shared = self._tensors[new] = self._tensors[old]
-            self._tensors[old] = array, None, site, shared
+            array, _, budget, site, shared = self._tensors[new] = self._tensors[old]
+            self._tensors[old] = array, None, budget, site, shared
 
     def poison(self, handle: int, error: RingleaderError) -> None:
         """Store the error of the op that should have made a tensor."""
@@ -265,16 +293,16 @@ class TensorStore:
             with self._lock:
                 entry = self._tensors.pop(handle, entry)
         if entry:
-            array, counter, _, shared = entry
+            array, counter, budget, _, shared = entry
             if counter:
                 size = array.nbytes
                 if shared:
                     self.shared_counter.remove(size)
                 else:
-                    self._budget.refund(size)
+                    budget.refund(size)
                 counter.remove(size)
         else:
-            self._budget.refund(self._reserved.pop(handle, 0))
+            self._cancel_reservation(handle)
             self._errors.pop(handle, None)
 
     def close(self) -> None:
@@ -283,3 +311,17 @@ class TensorStore:
         for handle in [*self._tensors, *self._reserved]:
             self.release(handle)
         self._errors.clear()
+
+    def _budget_of(self, array: Array, device: int) -> Budget:
+        """A GPU's tensor is in the host's memory if CuPy lacks its dtype."""
+        on_gpu = hasattr(array, "dtype") and cuda.holds(array.dtype)
+        return self.budget(gpu_numbered(device) if on_gpu else None)
+
+    def _cancel_reservation(self, handle: int) -> None:
+        if reserved := self._reserved.pop(handle, None):
+            reserved[0].refund(reserved[1])
+
+
+def is_array(stored: object) -> bool:
+    """Whether what a store holds is a tensor, rather than a variable or a function."""
+    return isinstance(stored, np.ndarray) or cuda.is_cupy(stored)

@@ -15,13 +15,14 @@ from collections.abc import Callable
 import numpy as np
 
 from ringleader.collective.health.recorder import RecordedOp, describe_error
-from ringleader.core import encoding
-from ringleader.core.device_name import cpu_name
+from ringleader.core import cuda, encoding
+from ringleader.core.device_name import device_name, gpu_numbered
 from ringleader.core.dtypes import Array
 from ringleader.core.errors import NotFoundError, ResourceExhaustedError, RingleaderError
 from ringleader.proto.worker_pb2 import Batch, Progress
+from ringleader.runtime import placement
 from ringleader.runtime.batches import DecodedOp, Instruction, read_program
-from ringleader.runtime.execution import compute, evaluate, located, output_sizes
+from ringleader.runtime.execution import compute, computing, evaluate, located
 from ringleader.runtime.kernel_context import KernelContext
 from ringleader.runtime.memory import OUTPUT_BITS
 
@@ -110,6 +111,8 @@ class OpRunner:
         """Whether to run a batch at once, which saves two thread switches."""
         if self._bytes_run < self._bytes_queued or batch.closed_groups or self._cores:
             return False
+        if self._store.uses_gpus:  # Any op's input may have to be copied from one.
+            return False
         return all(op.trivial for op in batch.ops)
 
     def _work(self) -> None:
@@ -175,13 +178,13 @@ class OpRunner:
             if isinstance(inputs, RingleaderError):
                 self._skip(op, inputs)
                 return inputs
-            if in_place and (kernel := op.definition.in_place):
+            if in_place and op.definition.in_place and cuda.gpu_of(inputs[0]) == op.gpu:
                 with self._cores or contextlib.nullcontext():
-                    kernel(*inputs, **op.attributes)
+                    placement.evaluate_in_place(op.definition, inputs, op.attributes)
                 self._store.hand_over(handles[0], number << OUTPUT_BITS)
                 self._output_bytes = inputs[0].nbytes
                 return None
-            if op.trivial and not self._cores:
+            if op.trivial and not (self._cores or self._store.uses_gpus):
                 outputs = evaluate(op.definition, inputs, op.attributes)
             else:
                 outputs = self._compute(op, number, inputs)
@@ -195,15 +198,23 @@ class OpRunner:
     def _compute(self, op: DecodedOp, number: int, inputs: list[Array]) -> list[Array]:
         definition, sizes, dynamic = op.definition, op.message.sizes[:], op.message.dynamic
         if dynamic and not definition.takes_context:
-            sizes = output_sizes(definition, inputs, op.attributes, self._store.room)
+            room = self._store.budget(op.gpu).room
+            sizes = placement.output_sizes(definition, inputs, op.attributes, op.gpu, room)
         try:
-            for index, size in enumerate(sizes[: len(op.devices)]):
-                self._store.reserve(number << OUTPUT_BITS | index, size)
+            for index, (size, device) in enumerate(zip(sizes, op.devices, strict=False)):
+                self._store.reserve(number << OUTPUT_BITS | index, size, device)
         except ResourceExhaustedError as error:
             self._skip(op, self._locate(op, error))
             raise
         if definition.takes_context:
             outputs: list[Array] = definition.kernel(self._context, *inputs, **op.attributes)
+            if self._store.uses_gpus:
+                outputs = placement.deliver(outputs, map(gpu_numbered, op.devices))
+        elif self._store.uses_gpus or op.gpu is not None:
+            with self._cores or contextlib.nullcontext(), computing():
+                outputs = placement.evaluate(
+                    definition, inputs, op.attributes, op.gpu, self._store.budget(), sum(sizes)
+                )
         else:
             with self._cores or contextlib.nullcontext():
                 outputs = compute(definition, inputs, op.attributes)
@@ -214,7 +225,7 @@ class OpRunner:
 
     def _locate(self, op: DecodedOp, error: Exception) -> RingleaderError:
         task = self._context.task
-        device = cpu_name(task, op.devices[0]) if op.devices else task
+        device = device_name(task, op.devices[0]) if op.devices else task
         return located(error, op.message.name, device, op.message.site)
 
     def _inputs(self, op: DecodedOp, handles: list[int]) -> list[Array] | RingleaderError:

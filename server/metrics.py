@@ -83,6 +83,15 @@ class Metrics(Collector):
         for transport, size in traffic.sent_bytes().items():
             sent.add_metric([transport], size)
         yield sent
+        for name, meaning, field in (
+            ("gpu_tensor_bytes", "The part of tensor_bytes that is on a GPU.", "used"),
+            ("gpu_memory_limit_bytes", "The most that may be.", "limit"),
+        ):
+            gauge = GaugeMetricFamily(f"ringleader_{name}", meaning, labels=["gpu"])
+            for gpu, budget in enumerate(self._service.gpu_budgets):
+                gauge.add_metric([str(gpu)], getattr(budget, field))
+            if gauge.samples:
+                yield gauge
 
     def close(self) -> None:
         """Free the port."""

@@ -47,7 +47,7 @@ class Server:
         """Listen, and join the election. Other tasks need not be up. A busy port is an error."""
         with self._lock:
             if self._worker is None:
-                self._worker = Worker(self._server_def, self._settings)
+                self._worker = Worker(self._server_def, self._settings, offers_gpus=True)
                 self._address = str(self._worker.control_plane.address)
                 self._stopped.clear()
                 atexit.register(self.stop)

@@ -14,6 +14,7 @@ from ringleader.cluster.rpc import loop
 from ringleader.cluster.server_def import ServerDef
 from ringleader.collective.engine import native_core
 from ringleader.collective.transport import transports
+from ringleader.core import cuda
 from ringleader.core.deadline import Deadline
 from ringleader.core.process import container
 from ringleader.server.health import Health
@@ -23,15 +24,21 @@ _log = logging.getLogger(__name__)
 
 
 class Worker:
-    """A task's control plane, its `WorkerService`, and its health and metrics ports."""
+    """A task's control plane, its `WorkerService`, and its health and metrics ports.
+
+    Only one that `offers_gpus` starts CUDA. In a rank, the GPUs are the program's.
+    """
 
     control_plane: ControlPlane
     service: WorkerService
 
-    def __init__(self, server_def: ServerDef, settings: Settings) -> None:
+    def __init__(
+        self, server_def: ServerDef, settings: Settings, *, offers_gpus: bool = False
+    ) -> None:
         transports.usable(settings)
-        # Off the loop, since it imports a large package.
+        # Off the loop, since each imports a large package.
         lease = LeaseStore(settings.lease) if settings.lease else None
+        self._gpus = cuda.properties(server_def.gpu_count) if offers_gpus else []
         self._cleanups = contextlib.ExitStack()
         loop.run(self._start(server_def, settings, lease))
         try:
@@ -67,7 +74,7 @@ class Worker:
                 listen(interface, port).close()
         self.control_plane = ControlPlane(server_def, settings, lease)
         self._health = Health(self.control_plane)
-        self.service = WorkerService(self.control_plane)
+        self.service = WorkerService(self.control_plane, self._gpus)
         await self.control_plane.start()
         await self._health.start()
 

@@ -6,18 +6,19 @@ import heapq
 import itertools
 import threading
 import time
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
+from ringleader.cluster.config.settings import Settings
 from ringleader.cluster.control_plane import ControlPlane
 from ringleader.cluster.rpc import channels
 from ringleader.cluster.rpc.handshake import Identity
 from ringleader.collective.mesh.data_plane import DataPlane
 from ringleader.collective.transport import transfer
 from ringleader.collective.transport.control_stream import ControlStream
-from ringleader.core import encoding
+from ringleader.core import cuda, encoding
 from ringleader.core.deadline import Deadline
+from ringleader.core.device_name import gpu_numbered
 from ringleader.core.dtypes import Array
 from ringleader.core.errors import (
     AbortedError,
@@ -33,11 +34,18 @@ from ringleader.core.process import container
 from ringleader.proto import worker_pb2
 from ringleader.proto.cluster_pb2 import TaskDescription
 from ringleader.proto.data_plane_pb2 import Transfer
+from ringleader.runtime import placement
 from ringleader.runtime.batches import MAX_LABEL_LENGTH
 from ringleader.runtime.contacts import Contacts, find_peer
 from ringleader.runtime.groups import ClientGroups
 from ringleader.runtime.kernel_context import KernelContext
-from ringleader.runtime.memory import Budget, TensorStore, resident_bytes, return_freed_memory
+from ringleader.runtime.memory import (
+    Budget,
+    TensorStore,
+    is_array,
+    resident_bytes,
+    return_freed_memory,
+)
 from ringleader.runtime.op_runner import OpRunner
 from ringleader.runtime.ops import function_ops, storage_ops, stream_ops  # noqa: F401 (define ops)
 from ringleader.server.op_stream import OpStream
@@ -71,11 +79,11 @@ class _Connection:
 class WorkerService:
     """Use it on the event loop. Only `_reserve` and `_transfer` run on transfers' threads."""
 
-    def __init__(self, control_plane: ControlPlane) -> None:
+    def __init__(self, control_plane: ControlPlane, gpus: Sequence[cuda.Properties]) -> None:
         self.plane = DataPlane(control_plane, self._serve_transfers)
-        self.budget = Budget(
-            control_plane.settings.memory_limit or int(_MEMORY_SHARE * container.memory())
-        )
+        settings, self._gpus = control_plane.settings, gpus
+        self.budget = Budget(settings.memory_limit or int(_MEMORY_SHARE * container.memory()))
+        self.gpu_budgets = [_gpu_budget(i, gpu.total_bytes, settings) for i, gpu in enumerate(gpus)]
         self.files = Files(control_plane.settings.storage, confined=True)
         self.publications = Publications(control_plane, lambda name: self._connection(name).store)
         self._control_plane = control_plane
@@ -138,7 +146,7 @@ class WorkerService:
         if self._draining:
             raise UnavailableError("it is shutting down")
         _check_room(len(self._connections), MAX_CONTEXTS, "contexts")
-        store = TensorStore(self._control_plane.server_def.cpu_count, self.budget)
+        store = TensorStore(self._control_plane.server_def.cpu_count, self.budget, self.gpu_budgets)
         connection = self._connections[request.connection] = _Connection(
             request.task or self._task, f"client {sender.incarnation[:6]}", store
         )
@@ -188,7 +196,8 @@ class WorkerService:
 
     async def _list_tensors(self, request: Any, context: channels.Context, sender: Identity) -> Any:
         names = self.publications.names()
-        shared = [(t.array, t.device, t.site, names.get(t.key, ())) for t in self.budget.shared]
+        kept = (t for budget in (self.budget, *self.gpu_budgets) for t in budget.shared)
+        shared = [(t.array, t.device, t.site, names.get(t.key, ())) for t in kept]
         stores = [connection.store for connection in self._connections.values()]
         others = ((*tensor, ()) for store in stores for tensor in store.unshared())
         # On a thread, since there may be millions.
@@ -224,10 +233,13 @@ class WorkerService:
     def _reserve(self, request: Transfer, size: int) -> None:
         """An upload may overtake the releases that make room for it, so wait briefly for those."""
         store, self._upload.began = self._connection(request.connection).store, time.monotonic()
-        deadline = Deadline(_RELEASE_SECONDS if size <= self.budget.limit else 0)
-        while self.budget.used + size > self.budget.limit and not deadline.expired:
-            time.sleep(0.005)
-        store.reserve(request.handle, size)
+        # One that is bound for a GPU lands on the host first.
+        for budget in {self.budget, store.budget(gpu_numbered(request.device))}:
+            deadline = Deadline(_RELEASE_SECONDS if size <= budget.limit else 0)
+            while size > budget.room and not deadline.expired:
+                time.sleep(0.005)
+            budget.check_room(size)
+        store.reserve(request.handle, size, request.device)
 
     def _tidy_soon(self) -> None:
         """Return memory to the system a moment after the last client has gone."""
@@ -251,10 +263,12 @@ class WorkerService:
     def _transfer(self, request: Transfer, array: Array | None) -> Array | None:
         connection = self._connection(request.connection)
         if array is None:
-            if not isinstance(found := connection.store.get(request.handle), np.ndarray):
+            if not is_array(found := connection.store.get(request.handle)):
                 raise InvalidArgumentError("a variable or a function cannot be downloaded")
+            (found,) = placement.on_host([found], self.budget)
             return found
         site, times = request.site[-MAX_LABEL_LENGTH:], (self._upload.began, time.monotonic())
+        array = cuda.move(array, gpu_numbered(request.device))
         size = connection.store.put(request.handle, array, request.device, site)
         self.plane.recorder.ops.append((connection.client, "upload", site, *times, size, ""))
         return None
@@ -281,7 +295,8 @@ class WorkerService:
     def _describe(self, description: TaskDescription) -> None:
         stores = [connection.store for connection in self._connections.values()]
         # A shared tensor counts once, however many clients hold it.
-        held = [self.budget.shared_counter.usage, *(u for store in stores for u in store.usages)]
+        held = [budget.shared_counter.usage for budget in (self.budget, *self.gpu_budgets)]
+        held += [usage for store in stores for usage in store.usages]
         repeats = [store.shared_counter.usage for store in stores]
         description.resident_bytes = resident_bytes()
         description.filesystems.update({"file": "built in", **connections.installed()})
@@ -289,6 +304,18 @@ class WorkerService:
         description.tensors = sum(u.tensors for u in held) - sum(u.tensors for u in repeats)
         description.tensor_bytes = sum(u.current for u in held) - sum(u.current for u in repeats)
         description.queued_ops = sum(runner.pending for runner in self._runners)
+        for gpu, budget in zip(self._gpus, self.gpu_budgets, strict=True):
+            description.gpus.add(
+                model=gpu.model, tensor_bytes=budget.used, limit_bytes=budget.limit
+            )
+
+
+def _gpu_budget(gpu: int, total_bytes: int, settings: Settings) -> Budget:
+    """Running out of a GPU's memory kills nothing, so by default tensors may have all of it."""
+    variable = f"RINGLEADER_{'GPU_' * bool(settings.gpu_memory_limit)}MEMORY_LIMIT"
+    if 0 < (limit := settings.gpu_memory_limit or settings.memory_limit) < total_bytes:
+        return Budget(limit, f"GPU:{gpu}", f"{variable} allows")
+    return Budget(total_bytes, f"GPU:{gpu}", "it has")
 
 
 def _client_gone(task: str) -> RingleaderError:

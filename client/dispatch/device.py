@@ -7,7 +7,7 @@ import weakref
 from typing import Any, Self
 
 from ringleader.client.execution.client import Client
-from ringleader.core.device_name import LOCAL_TASK, DeviceName, cpu_name
+from ringleader.core.device_name import FIRST_GPU, LOCAL_TASK, DeviceName, device_name, gpu_named
 from ringleader.core.errors import AlreadyExistsError, InvalidArgumentError
 from ringleader.core.text import listing, quoted
 
@@ -19,7 +19,9 @@ class Device(str):
     devices: DeviceSet
     client: Client
     task: str
-    cpu: int
+    # Its number within its task, and which GPU it is, if it is one.
+    number: int
+    gpu: int | None
     is_local: bool
     parts: DeviceName
     # The real device that uses files and takes part in collectives for this one.
@@ -32,7 +34,8 @@ class Device(str):
         device = super().__new__(cls, name)
         device.devices, device.client, device.is_local = devices, devices.client, is_local
         device.parts = parts = DeviceName.parse(name)
-        device.task, device.cpu, device.host = str(parts.task_part), parts.index or 0, device
+        device.task, device.host, device.gpu = str(parts.task_part), device, gpu_named(name)
+        device.number = (parts.index or 0) + (0 if device.gpu is None else FIRST_GPU)
         return device
 
     def __reduce__(self) -> tuple[type[str], tuple[str]]:
@@ -44,7 +47,7 @@ class DeviceSet:
 
     def __init__(self, client: Client, *, soft: bool = False) -> None:
         self.client = client
-        self.local = Device(self, cpu_name(LOCAL_TASK, 0), is_local=True)
+        self.local = Device(self, device_name(LOCAL_TASK, 0), is_local=True)
         self.remote: list[Device] = []
         # Whether a name that fits no device of its task falls back on the task's first.
         self._soft = soft
@@ -53,9 +56,9 @@ class DeviceSet:
 
     def update(self) -> None:
         """List the workers' devices again. One that stays is still the same object."""
-        counts = self.client.cluster.cpu_counts if self.client.cluster else {}
+        numbers = self.client.cluster.device_numbers if self.client.cluster else {}
         kept = {str(device): device for device in self.remote}
-        names = (cpu_name(task, i) for task, n in counts.items() for i in range(n))
+        names = (device_name(task, n) for task, own in numbers.items() for n in own)
         self.remote = [kept.get(name) or Device(self, name) for name in names]
         self._remembered = functools.lru_cache(maxsize=4096)(self._search)
 

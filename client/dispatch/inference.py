@@ -8,6 +8,7 @@ from typing import Any
 
 from ringleader.client.dispatch.values import Value
 from ringleader.core import encoding
+from ringleader.core.device_name import FIRST_GPU
 from ringleader.core.errors import InvalidArgumentError, RingleaderError, translate
 from ringleader.core.ops import OpDef, Spec
 from ringleader.proto.worker_pb2 import Op
@@ -32,16 +33,18 @@ class Prediction:
     # Likely to take less time than starting a thread would.
     quick: bool = False
 
-    def encode(self, cpus: Sequence[int], site: str) -> Op:
+    def encode(self, devices: Sequence[int], site: str) -> Op:
         """Return the op's message, without its id and its inputs."""
         op = self.op
+        # A GPU compiles each kernel when it first runs, which may take seconds.
+        trivial = self.trivial and max(devices, default=0) < FIRST_GPU
         return Op(
             name=op.name,
             attributes={key: encoding.encode_attribute(v) for key, v in self.attributes.items()},
-            devices=cpus,
+            devices=devices,
             site=site,
-            trivial=self.trivial,
-            sizes=() if self.trivial else [min(spec.nbytes, 2**64 - 1) for spec in self.outputs],
+            trivial=trivial,
+            sizes=() if trivial else [min(spec.nbytes, 2**64 - 1) for spec in self.outputs],
             dynamic=self.dynamic,
             module=op.module,
             replaces=op.write is not None,
@@ -50,9 +53,9 @@ class Prediction:
 
 
 @functools.lru_cache(maxsize=4096)
-def template(prediction: Prediction, cpu: int, site: str) -> Op:
+def template(prediction: Prediction, device: int, site: str) -> Op:
     """Encode an op once for all the times that a loop submits it."""
-    return prediction.encode([cpu] * len(prediction.outputs), site)
+    return prediction.encode([device] * len(prediction.outputs), site)
 
 
 def predict(op: OpDef, inputs: Iterable[Value], attributes: Mapping[str, Any]) -> Prediction:

@@ -61,7 +61,7 @@ def submit(
         for call, operation in zip(calls, operations, strict=True):
             dynamic = not all(spec.known for spec in call.outputs)
             prediction = Prediction(op, {}, call.outputs, dynamic)
-            operation.template = prediction.encode([home.cpu for home in call.homes], site)
+            operation.template = prediction.encode([home.number for home in call.homes], site)
             operation.template.MergeFrom(common)
             operation.on_done = [group.note_end for group in groups]
         scheduler.submit(operations)

@@ -118,9 +118,9 @@ def _submit_remote(
     operation = Operation(prediction.op.name, target, scheduler, stream, site)
     attach_inputs(operation, inputs, stream)
     if after is None:
-        operation.template = template(prediction, target.cpu, site)
+        operation.template = template(prediction, target.number, site)
     else:
-        operation.template = prediction.encode([target.cpu], site)
+        operation.template = prediction.encode([target.number], site)
         _depend(operation, after, stream)
         if not after.spec.known:
             _size_later(operation.template, after)
@@ -224,7 +224,7 @@ def _upload(value: Value, target: Device, site: str) -> RemoteValue:
     home = scheduler.remote.stream(connection)
     output = RemoteValue(value.spec, target, connection, home, operation)
     operation.queued_bytes = value.spec.nbytes
-    store = functools.partial(connection.upload, output.handle, target.cpu, site)
+    store = functools.partial(connection.upload, output.handle, target.number, site)
 
     def upload(array: Array) -> None:
         operation.shapes = [array.shape]

@@ -238,7 +238,9 @@ class RemoteValue(Value):
         """See `Value.start_read`."""
         forking.refuse_child()
         producer, reply = self.producer, None
-        if self.spec.nbytes <= encoding.MAX_INLINE_BYTES and not (producer.work or producer.error):
+        # A worker answers on its event loop, which must not wait for a GPU.
+        fits = self.spec.nbytes <= encoding.MAX_INLINE_BYTES and self.device.gpu is None
+        if fits and not (producer.work or producer.error):
             # Asking before the op is done saves a round trip.
             reply = self.home.read(self.handle, self)
         return functools.partial(self._finish_read, reply)

@@ -16,7 +16,7 @@ from ringleader.client.publishing.claim import Claim, Found, survey
 from ringleader.cluster.rpc import loop
 from ringleader.cluster.rpc.handshake import random_id
 from ringleader.core import dtypes, encoding
-from ringleader.core.device_name import cpu_name
+from ringleader.core.device_name import device_name
 from ringleader.core.errors import (
     AlreadyExistsError,
     FailedPreconditionError,
@@ -145,7 +145,9 @@ def _finished(value: RemoteValue) -> Publication.Part:
         write.join()
         ordering.refuse_if_dropped(write)
     worker, spec = value.usable().connection.peer.identity, value.settle()
-    part = Publication.Part(cluster_id=worker.cluster_id, task=worker.task, device=value.device.cpu)
+    part = Publication.Part(
+        cluster_id=worker.cluster_id, task=worker.task, device=value.device.number
+    )
     part.spec.dtype = dtypes.name_of(spec.dtype)
     part.spec.shape.extend(length or 0 for length in spec.shape)
     return part
@@ -153,7 +155,7 @@ def _finished(value: RemoteValue) -> Publication.Part:
 
 def _new_value(devices: DeviceSet, task: str, part: Publication.Part, is_cell: bool) -> RemoteValue:
     """Return a value with a new handle, for the worker to put a part under."""
-    device, scheduler = devices.find(cpu_name(task, part.device)), devices.client.scheduler()
+    device, scheduler = devices.find(device_name(task, part.device)), devices.client.scheduler()
     connection = devices.client.connection(task)
     connection.wait_until_attached()
     stream = scheduler.remote.stream(connection)

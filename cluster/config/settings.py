@@ -66,6 +66,7 @@ class Settings:
     client_timeout: float = 300.0
     drain_timeout: float = 20.0
     memory_limit: int = 0
+    gpu_memory_limit: int = 0
     lease: str = ""
     health_port: int = 0
     metrics_port: int = 0
@@ -90,6 +91,7 @@ class Settings:
             client_timeout=_duration("RINGLEADER_CLIENT_TIMEOUT", cls.client_timeout),
             drain_timeout=_duration("RINGLEADER_DRAIN_TIMEOUT", cls.drain_timeout, least=0),
             memory_limit=_size("RINGLEADER_MEMORY_LIMIT"),
+            gpu_memory_limit=_size("RINGLEADER_GPU_MEMORY_LIMIT"),
             lease=variable("RINGLEADER_LEASE"),
             health_port=_port("RINGLEADER_HEALTH_PORT"),
             metrics_port=_port("RINGLEADER_METRICS_PORT"),

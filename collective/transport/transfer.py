@@ -129,8 +129,8 @@ async def serve(
         request, array = transfers.receive(forever, admit)
         try:
             array = respond(request, array)
-        except RingleaderError as error:
-            transfers.send(Transfer(error=encoding.encode_error(error)), None, forever)
+        except Exception as error:
+            transfers.send(Transfer(error=encoding.encode_error(translate(error))), None, forever)
         else:
             replying.add(stream)
             transfers.send(Transfer(), array, forever)

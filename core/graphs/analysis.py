@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from ringleader.core.device_name import gpu_named
 from ringleader.core.graphs import ops
 from ringleader.core.graphs.graph import Graph
 from ringleader.core.graphs.nodes import Edge, Node
@@ -35,15 +36,26 @@ def last_uses(graph: Graph) -> dict[str, list[Edge]]:
     return freed
 
 
-def peak_bytes(graph: Graph) -> int:
-    """Return the most that a run holds at once beyond its inputs, as far as shapes are known."""
+def gpus_used(graph: Graph) -> set[int]:
+    """Return the GPUs that any node is on."""
+    devices = {device for node in all_nodes(graph.nodes) for device in node.devices}
+    return {gpu for gpu in map(gpu_named, devices) if gpu is not None}
+
+
+def bytes_in(graph: Graph, edges: Iterable[Edge], gpu: int | None) -> int:
+    """Return the size of those values that are on a GPU, or with None on the host."""
+    return sum(graph.spec(e).nbytes for e in edges if gpu_named(graph.device(e)) == gpu)
+
+
+def peak_bytes(graph: Graph, gpu: int | None) -> int:
+    """Return the most that a run holds there beyond its inputs, as far as shapes are known."""
     given, freed = (ops.input.name, ops.constant.name), last_uses(graph)
     held = peak = 0
     for node in graph.nodes:
         if node.op not in given:
-            held += sum(spec.nbytes for spec in node.outputs)
-        peak = max(peak, held + max(map(peak_bytes, node.graphs), default=0))
-        held -= sum(graph.spec(e).nbytes for e in freed[node.name] if graph[e.node].op not in given)
+            held += bytes_in(graph, node.edges, gpu)
+        peak = max(peak, held + max((peak_bytes(inner, gpu) for inner in node.graphs), default=0))
+        held -= bytes_in(graph, (e for e in freed[node.name] if graph[e.node].op not in given), gpu)
     return peak
 
 
@@ -60,7 +72,7 @@ def accesses(graph: Graph) -> dict[str, set[str]]:
     found: dict[str, set[str]] = {}
     for node in graph.nodes:
         # In one task's part of a graph, a node that stands for a collective names it.
-        stands_in = node.op in (ops.take_part.name, "local_collective")
+        stands_in = node.op in (ops.take_part.name, ops.LOCAL_COLLECTIVE)
         if access := find_op(node.attributes["collective"] if stands_in else node.op).access:
             for edge in node.inputs:
                 if graph[edge.node].is_variable:

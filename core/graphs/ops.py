@@ -12,9 +12,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from ringleader.core import cuda
 from ringleader.core.dtypes import Array, accumulator, is_inexact
 from ringleader.core.errors import InvalidArgumentError, OutOfRangeError
 from ringleader.core.ops import Dims, OpDef, Spec, define, rules
+from ringleader.core.ops.variables import Cell
 from ringleader.core.text import listing
 
 
@@ -25,7 +27,7 @@ def declared(*inputs: Any, **attributes: Any) -> NoReturn:
 
 def decide(deciders: Sequence[Array]) -> int:
     """Return the one number that every decider holds."""
-    choices = {int(decider.item()) for decider in deciders}
+    choices = {int(cuda.to_host(decider).item()) for decider in deciders}
     if len(choices) > 1:
         raise InvalidArgumentError(
             f"the components would go different ways, {listing(sorted(choices))}, which they may "
@@ -61,14 +63,14 @@ def _while_gradient(frame: Any, *inputs: Array, graphs: Any) -> list[Array]:
     operands, carried = inputs[: body.input_count], list(inputs[body.input_count :])
     _while(frame, *operands, graphs=graphs, states=states)
     fixed = operands[body.output_count :]
-    floats = [x for x in fixed if isinstance(x, np.ndarray) and is_inexact(x.dtype)]
+    floats = [x for x in fixed if not isinstance(x, Cell) and is_inexact(x.dtype)]
     sums = [np.zeros(x.shape, accumulator(x.dtype)) for x in floats]
     while states:
         frame.check()
         gradients = pull_back(frame, [*states.pop(), *carried])
         carried, rest = gradients[: len(carried)], gradients[len(carried) :]
         for total, gradient in zip(sums, rest, strict=True):
-            total += gradient
+            total += cuda.to_host(gradient)
     return [*carried, *(total.astype(x.dtype) for total, x in zip(sums, floats, strict=True))]
 
 
@@ -124,6 +126,8 @@ send = _control("send", lambda frame, x, *, peer, tag: frame.send(x, peer, tag))
 receive = _control("receive", lambda frame, *, peer, tag: frame.receive(peer, tag))
 take_part = _control("take_part", lambda frame, *inputs, **call: frame.take_part(inputs, **call))
 
+# A collective whose ranks are all in the client. The runtime defines it.
+LOCAL_COLLECTIVE = "local_collective"
 CONTROL = {case.name, while_loop.name, while_gradient.name}
 # These only tell a tape how to differentiate their first inputs.
 FOR_TAPES = {custom_gradient.name, whole_op.name}

@@ -83,6 +83,8 @@ class OpDef:
     takes_context: bool = False
     # The op runs on several tasks at once.
     collective: bool = False
+    # A kernel that takes a context computes on a GPU's inputs where they are, not on the host.
+    stays_on_gpu: bool = False
     # A collective's kernel for when every rank is in the client, if it is not one of `Group`'s.
     in_one_process: Callable[..., Any] | None = None
     # Tells the other tasks that the kernel will not run. Gets the context, error and attributes.

@@ -16,7 +16,7 @@ from ringleader.proto import membership_pb2 as ringleader_dot_proto_dot_membersh
 from ringleader.proto import server_def_pb2 as ringleader_dot_proto_dot_server__def__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1eringleader/proto/cluster.proto\x12\rringleader.v1\x1a!ringleader/proto/membership.proto\x1a!ringleader/proto/server_def.proto\"\x11\n\x0f\x44\x65scribeRequest\"\"\n\x0f\x41nnounceRequest\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\"\x0f\n\rAnnounceReply\"\xac\x06\n\x0fTaskDescription\x12\x0c\n\x04task\x18\x01 \x01(\t\x12\x13\n\x0bincarnation\x18\x02 \x01(\t\x12\x12\n\ncluster_id\x18\x03 \x01(\t\x12*\n\x07\x63luster\x18\x04 \x01(\x0b\x32\x19.ringleader.v1.ClusterDef\x12\x11\n\tcpu_count\x18\x05 \x01(\r\x12\x0e\n\x06leader\x18\x06 \x01(\t\x12\x0c\n\x04term\x18\x07 \x01(\x04\x12\x12\n\ntransports\x18\x08 \x03(\t\x12\x45\n\x0cwait_reasons\x18\t \x03(\x0b\x32/.ringleader.v1.TaskDescription.WaitReasonsEntry\x12\x16\n\x0eresident_bytes\x18\n \x01(\x04\x12\x0f\n\x07\x63lients\x18\x0b \x01(\r\x12\x0f\n\x07tensors\x18\x0c \x01(\x04\x12\x14\n\x0ctensor_bytes\x18\r \x01(\x04\x12\x12\n\nqueued_ops\x18\x0e \x01(\x04\x12\x18\n\x10no_leader_reason\x18\x0f \x01(\t\x12\x44\n\x0b\x66ilesystems\x18\x10 \x03(\x0b\x32/.ringleader.v1.TaskDescription.FilesystemsEntry\x12\x10\n\x08\x62lockers\x18\x11 \x03(\t\x12>\n\x08unlisted\x18\x12 \x03(\x0b\x32,.ringleader.v1.TaskDescription.UnlistedEntry\x12\x38\n\x05moves\x18\x13 \x03(\x0b\x32).ringleader.v1.TaskDescription.MovesEntry\x1a\x32\n\x10WaitReasonsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x32\n\x10\x46ilesystemsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a/\n\rUnlistedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x41\n\nMovesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\"\n\x05value\x18\x02 \x01(\x0b\x32\x13.ringleader.v1.Move:\x02\x38\x01\"\xb0\x01\n\x0bVoteRequest\x12-\n\x04kind\x18\x01 \x01(\x0e\x32\x1f.ringleader.v1.VoteRequest.Kind\x12\x0c\n\x04term\x18\x02 \x01(\x04\x12\x13\n\x0bincarnation\x18\x03 \x01(\x04\x12\x14\n\x0cin_committee\x18\x04 \x01(\x08\"9\n\x04Kind\x12\x0c\n\x08PRE_VOTE\x10\x00\x12\x08\n\x04VOTE\x10\x01\x12\r\n\tHEARTBEAT\x10\x02\x12\n\n\x06RESIGN\x10\x03\"P\n\tVoteReply\x12\x0f\n\x07granted\x18\x01 \x01(\x08\x12\x0c\n\x04term\x18\x02 \x01(\x04\x12\x11\n\trecovered\x18\x03 \x01(\x08\x12\x11\n\tbound_for\x18\x04 \x01(\x01\x32\x9f\x01\n\x07\x43luster\x12J\n\x08\x44\x65scribe\x12\x1e.ringleader.v1.DescribeRequest\x1a\x1e.ringleader.v1.TaskDescription\x12H\n\x08\x41nnounce\x12\x1e.ringleader.v1.AnnounceRequest\x1a\x1c.ringleader.v1.AnnounceReply2S\n\x08\x45lection\x12G\n\x0bRequestVote\x12\x1a.ringleader.v1.VoteRequest\x1a\x18.ringleader.v1.VoteReply(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1eringleader/proto/cluster.proto\x12\rringleader.v1\x1a!ringleader/proto/membership.proto\x1a!ringleader/proto/server_def.proto\"\x11\n\x0f\x44\x65scribeRequest\"\"\n\x0f\x41nnounceRequest\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\"\x0f\n\rAnnounceReply\"\xce\x06\n\x0fTaskDescription\x12\x0c\n\x04task\x18\x01 \x01(\t\x12\x13\n\x0bincarnation\x18\x02 \x01(\t\x12\x12\n\ncluster_id\x18\x03 \x01(\t\x12*\n\x07\x63luster\x18\x04 \x01(\x0b\x32\x19.ringleader.v1.ClusterDef\x12\x11\n\tcpu_count\x18\x05 \x01(\r\x12\x0e\n\x06leader\x18\x06 \x01(\t\x12\x0c\n\x04term\x18\x07 \x01(\x04\x12\x12\n\ntransports\x18\x08 \x03(\t\x12\x45\n\x0cwait_reasons\x18\t \x03(\x0b\x32/.ringleader.v1.TaskDescription.WaitReasonsEntry\x12\x16\n\x0eresident_bytes\x18\n \x01(\x04\x12\x0f\n\x07\x63lients\x18\x0b \x01(\r\x12\x0f\n\x07tensors\x18\x0c \x01(\x04\x12\x14\n\x0ctensor_bytes\x18\r \x01(\x04\x12\x12\n\nqueued_ops\x18\x0e \x01(\x04\x12\x18\n\x10no_leader_reason\x18\x0f \x01(\t\x12\x44\n\x0b\x66ilesystems\x18\x10 \x03(\x0b\x32/.ringleader.v1.TaskDescription.FilesystemsEntry\x12\x10\n\x08\x62lockers\x18\x11 \x03(\t\x12>\n\x08unlisted\x18\x12 \x03(\x0b\x32,.ringleader.v1.TaskDescription.UnlistedEntry\x12\x38\n\x05moves\x18\x13 \x03(\x0b\x32).ringleader.v1.TaskDescription.MovesEntry\x12 \n\x04gpus\x18\x14 \x03(\x0b\x32\x12.ringleader.v1.Gpu\x1a\x32\n\x10WaitReasonsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x32\n\x10\x46ilesystemsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a/\n\rUnlistedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x41\n\nMovesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\"\n\x05value\x18\x02 \x01(\x0b\x32\x13.ringleader.v1.Move:\x02\x38\x01\"?\n\x03Gpu\x12\r\n\x05model\x18\x01 \x01(\t\x12\x14\n\x0ctensor_bytes\x18\x02 \x01(\x04\x12\x13\n\x0blimit_bytes\x18\x03 \x01(\x04\"\xb0\x01\n\x0bVoteRequest\x12-\n\x04kind\x18\x01 \x01(\x0e\x32\x1f.ringleader.v1.VoteRequest.Kind\x12\x0c\n\x04term\x18\x02 \x01(\x04\x12\x13\n\x0bincarnation\x18\x03 \x01(\x04\x12\x14\n\x0cin_committee\x18\x04 \x01(\x08\"9\n\x04Kind\x12\x0c\n\x08PRE_VOTE\x10\x00\x12\x08\n\x04VOTE\x10\x01\x12\r\n\tHEARTBEAT\x10\x02\x12\n\n\x06RESIGN\x10\x03\"P\n\tVoteReply\x12\x0f\n\x07granted\x18\x01 \x01(\x08\x12\x0c\n\x04term\x18\x02 \x01(\x04\x12\x11\n\trecovered\x18\x03 \x01(\x08\x12\x11\n\tbound_for\x18\x04 \x01(\x01\x32\x9f\x01\n\x07\x43luster\x12J\n\x08\x44\x65scribe\x12\x1e.ringleader.v1.DescribeRequest\x1a\x1e.ringleader.v1.TaskDescription\x12H\n\x08\x41nnounce\x12\x1e.ringleader.v1.AnnounceRequest\x1a\x1c.ringleader.v1.AnnounceReply2S\n\x08\x45lection\x12G\n\x0bRequestVote\x12\x1a.ringleader.v1.VoteRequest\x1a\x18.ringleader.v1.VoteReply(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,23 +38,25 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_ANNOUNCEREPLY']._serialized_start=174
   _globals['_ANNOUNCEREPLY']._serialized_end=189
   _globals['_TASKDESCRIPTION']._serialized_start=192
-  _globals['_TASKDESCRIPTION']._serialized_end=1004
-  _globals['_TASKDESCRIPTION_WAITREASONSENTRY']._serialized_start=786
-  _globals['_TASKDESCRIPTION_WAITREASONSENTRY']._serialized_end=836
-  _globals['_TASKDESCRIPTION_FILESYSTEMSENTRY']._serialized_start=838
-  _globals['_TASKDESCRIPTION_FILESYSTEMSENTRY']._serialized_end=888
-  _globals['_TASKDESCRIPTION_UNLISTEDENTRY']._serialized_start=890
-  _globals['_TASKDESCRIPTION_UNLISTEDENTRY']._serialized_end=937
-  _globals['_TASKDESCRIPTION_MOVESENTRY']._serialized_start=939
-  _globals['_TASKDESCRIPTION_MOVESENTRY']._serialized_end=1004
-  _globals['_VOTEREQUEST']._serialized_start=1007
-  _globals['_VOTEREQUEST']._serialized_end=1183
-  _globals['_VOTEREQUEST_KIND']._serialized_start=1126
-  _globals['_VOTEREQUEST_KIND']._serialized_end=1183
-  _globals['_VOTEREPLY']._serialized_start=1185
-  _globals['_VOTEREPLY']._serialized_end=1265
-  _globals['_CLUSTER']._serialized_start=1268
-  _globals['_CLUSTER']._serialized_end=1427
-  _globals['_ELECTION']._serialized_start=1429
-  _globals['_ELECTION']._serialized_end=1512
+  _globals['_TASKDESCRIPTION']._serialized_end=1038
+  _globals['_TASKDESCRIPTION_WAITREASONSENTRY']._serialized_start=820
+  _globals['_TASKDESCRIPTION_WAITREASONSENTRY']._serialized_end=870
+  _globals['_TASKDESCRIPTION_FILESYSTEMSENTRY']._serialized_start=872
+  _globals['_TASKDESCRIPTION_FILESYSTEMSENTRY']._serialized_end=922
+  _globals['_TASKDESCRIPTION_UNLISTEDENTRY']._serialized_start=924
+  _globals['_TASKDESCRIPTION_UNLISTEDENTRY']._serialized_end=971
+  _globals['_TASKDESCRIPTION_MOVESENTRY']._serialized_start=973
+  _globals['_TASKDESCRIPTION_MOVESENTRY']._serialized_end=1038
+  _globals['_GPU']._serialized_start=1040
+  _globals['_GPU']._serialized_end=1103
+  _globals['_VOTEREQUEST']._serialized_start=1106
+  _globals['_VOTEREQUEST']._serialized_end=1282
+  _globals['_VOTEREQUEST_KIND']._serialized_start=1225
+  _globals['_VOTEREQUEST_KIND']._serialized_end=1282
+  _globals['_VOTEREPLY']._serialized_start=1284
+  _globals['_VOTEREPLY']._serialized_end=1364
+  _globals['_CLUSTER']._serialized_start=1367
+  _globals['_CLUSTER']._serialized_end=1526
+  _globals['_ELECTION']._serialized_start=1528
+  _globals['_ELECTION']._serialized_end=1611
 # @@protoc_insertion_point(module_scope)

@@ -23,7 +23,7 @@ class AnnounceReply(_message.Message):
     def __init__(self) -> None: ...
 
 class TaskDescription(_message.Message):
-    __slots__ = ("task", "incarnation", "cluster_id", "cluster", "cpu_count", "leader", "term", "transports", "wait_reasons", "resident_bytes", "clients", "tensors", "tensor_bytes", "queued_ops", "no_leader_reason", "filesystems", "blockers", "unlisted", "moves")
+    __slots__ = ("task", "incarnation", "cluster_id", "cluster", "cpu_count", "leader", "term", "transports", "wait_reasons", "resident_bytes", "clients", "tensors", "tensor_bytes", "queued_ops", "no_leader_reason", "filesystems", "blockers", "unlisted", "moves", "gpus")
     class WaitReasonsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -71,6 +71,7 @@ class TaskDescription(_message.Message):
     BLOCKERS_FIELD_NUMBER: _ClassVar[int]
     UNLISTED_FIELD_NUMBER: _ClassVar[int]
     MOVES_FIELD_NUMBER: _ClassVar[int]
+    GPUS_FIELD_NUMBER: _ClassVar[int]
     task: str
     incarnation: str
     cluster_id: str
@@ -90,7 +91,18 @@ class TaskDescription(_message.Message):
     blockers: _containers.RepeatedScalarFieldContainer[str]
     unlisted: _containers.ScalarMap[str, str]
     moves: _containers.MessageMap[str, _membership_pb2.Move]
-    def __init__(self, task: _Optional[str] = ..., incarnation: _Optional[str] = ..., cluster_id: _Optional[str] = ..., cluster: _Optional[_Union[_server_def_pb2.ClusterDef, _Mapping]] = ..., cpu_count: _Optional[int] = ..., leader: _Optional[str] = ..., term: _Optional[int] = ..., transports: _Optional[_Iterable[str]] = ..., wait_reasons: _Optional[_Mapping[str, str]] = ..., resident_bytes: _Optional[int] = ..., clients: _Optional[int] = ..., tensors: _Optional[int] = ..., tensor_bytes: _Optional[int] = ..., queued_ops: _Optional[int] = ..., no_leader_reason: _Optional[str] = ..., filesystems: _Optional[_Mapping[str, str]] = ..., blockers: _Optional[_Iterable[str]] = ..., unlisted: _Optional[_Mapping[str, str]] = ..., moves: _Optional[_Mapping[str, _membership_pb2.Move]] = ...) -> None: ...
+    gpus: _containers.RepeatedCompositeFieldContainer[Gpu]
+    def __init__(self, task: _Optional[str] = ..., incarnation: _Optional[str] = ..., cluster_id: _Optional[str] = ..., cluster: _Optional[_Union[_server_def_pb2.ClusterDef, _Mapping]] = ..., cpu_count: _Optional[int] = ..., leader: _Optional[str] = ..., term: _Optional[int] = ..., transports: _Optional[_Iterable[str]] = ..., wait_reasons: _Optional[_Mapping[str, str]] = ..., resident_bytes: _Optional[int] = ..., clients: _Optional[int] = ..., tensors: _Optional[int] = ..., tensor_bytes: _Optional[int] = ..., queued_ops: _Optional[int] = ..., no_leader_reason: _Optional[str] = ..., filesystems: _Optional[_Mapping[str, str]] = ..., blockers: _Optional[_Iterable[str]] = ..., unlisted: _Optional[_Mapping[str, str]] = ..., moves: _Optional[_Mapping[str, _membership_pb2.Move]] = ..., gpus: _Optional[_Iterable[_Union[Gpu, _Mapping]]] = ...) -> None: ...
+
+class Gpu(_message.Message):
+    __slots__ = ("model", "tensor_bytes", "limit_bytes")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    TENSOR_BYTES_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_BYTES_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    tensor_bytes: int
+    limit_bytes: int
+    def __init__(self, model: _Optional[str] = ..., tensor_bytes: _Optional[int] = ..., limit_bytes: _Optional[int] = ...) -> None: ...
 
 class VoteRequest(_message.Message):
     __slots__ = ("kind", "term", "incarnation", "in_committee")

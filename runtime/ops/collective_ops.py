@@ -19,6 +19,7 @@ from ringleader.collective.engine.reduction import reduction_for
 from ringleader.collective.operations import kinds
 from ringleader.collective.operations.arguments import row_counts
 from ringleader.collective.operations.kinds import Kind
+from ringleader.core import cuda
 from ringleader.core.dtypes import Array, accumulator
 from ringleader.core.errors import (
     MismatchError,
@@ -26,6 +27,7 @@ from ringleader.core.errors import (
     RingleaderError,
     UnimplementedError,
 )
+from ringleader.core.graphs.ops import LOCAL_COLLECTIVE
 from ringleader.core.ops import Dims, OpDef, Spec, define, find_op, manipulation, rules
 from ringleader.core.ops.calculus import conj, lengths, reshaped_like, zeros_like
 from ringleader.core.ops.table import Gradient
@@ -56,7 +58,8 @@ def _collective(
             told = [{"x": np.array([x.nbytes])} for x in inputs]
             sizes = context.groups.perform(group_ref, kinds.ALL_GATHER, told, timeout)[0].tolist()
             try:
-                context.store.check_room(_result_size(kind, sizes, options) * len(inputs))
+                size = _result_size(kind, sizes, options) * len(inputs)
+                context.store.budget(cuda.gpu_of(inputs[0])).check_room(size)
             except ResourceExhaustedError as error:
                 context.groups.withdraw(group_ref, error)
                 raise
@@ -195,6 +198,7 @@ def _in_one_process(*inputs: Array, collective: str, options: tuple[Any, ...]) -
     """Run a collective on local inputs. Only a custom device has several."""
     if kernel := find_op(collective).in_one_process:
         return list(kernel(*inputs, options=options))
+    inputs = tuple(map(cuda.to_host, inputs))
     if collective == all_gather.name:
         return [np.concatenate([np.atleast_1d(x) for x in inputs])] * len(inputs)
     if len(inputs) == 1:
@@ -219,7 +223,7 @@ broadcast = _collective(
 )
 barrier = _collective(kinds.BARRIER, lambda specs: [])
 in_one_process = define(
-    "local_collective",
+    LOCAL_COLLECTIVE,
     _in_one_process,
     lambda *specs, collective, options: find_op(collective).rule(*specs, options=options),
     many_outputs=True,

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ringleader.core import dtypes
+from ringleader.core import cuda, dtypes
 from ringleader.core.dtypes import Array, DType, Shape
 from ringleader.core.errors import AbortedError
 from ringleader.core.ops import Spec, define, rules
@@ -78,16 +78,16 @@ def write(files: Files, url: Url, keys: Any, arrays: Sequence[Array | Streamed])
 
 
 def _save(context: Any, *arrays: Array, url: str, keys: tuple[str, ...] | None) -> list[Array]:
-    write(context.files, Url.parse(url), keys, arrays)
+    write(context.files, Url.parse(url), keys, context.on_host(arrays))
     return []
 
 
 def _write_part(context: Any, *arrays: Array, url: str, file: str, keys: tuple[str, ...]) -> Any:
-    return _as_json(parts.write(context.files, Url.parse(url), file, keys, arrays))
+    return _as_json(parts.write(context.files, Url.parse(url), file, keys, context.on_host(arrays)))
 
 
 def _restore(context: Any, manifest: Array, *, url: str, shard: Any, specs: Any) -> list[Array]:
-    folder = Url.parse(url)
+    folder, manifest = Url.parse(url), cuda.to_host(manifest)
     return parts.read(context.files, folder, Manifest.decode(manifest.tobytes(), folder), shard)
 
 

@@ -9,6 +9,7 @@ from rich.live import Live
 from rich.table import Column, Table
 from rich.text import Text
 
+from ringleader.core.device_name import FIRST_GPU, device_name
 from ringleader.core.text import listing, mebibytes, printable
 
 _MAX_MISSING = 16
@@ -53,7 +54,10 @@ def _filesystems(report: dict[str, Any]) -> Iterator[RenderableType]:
 
 
 def _tables(report: dict[str, Any]) -> Iterator[RenderableType]:
-    yield from ("", _tasks(report), *_groups(report))
+    yield from ("", _tasks(report))
+    if any(task.get("gpus") for task in report["tasks"]):
+        yield from ("", _gpus(report))
+    yield from _groups(report)
     if published := report["published"]:
         yield from ("", _published(published[:_MAX_PUBLISHED]))
     if (more := len(published) - _MAX_PUBLISHED) > 0:
@@ -105,6 +109,16 @@ def _usage(task: dict[str, Any]) -> Iterator[str]:
         yield f"{mebibytes(memory['current'])} in {_count(memory['tensors'], 'tensor')}"
     if task["queued_ops"]:
         yield f"{_count(task['queued_ops'], 'op')} queued"
+
+
+def _gpus(report: dict[str, Any]) -> Table:
+    table = _table("GPU", "model", "tensors", "limit")
+    for task in report["tasks"]:
+        for index, gpu in enumerate(task.get("gpus", ())):
+            name = _short(device_name(task["name"], FIRST_GPU + index))
+            sizes = mebibytes(gpu["current"]), mebibytes(gpu["limit"])
+            table.add_row(*map(_cell, (name, gpu["model"], *sizes)))
+    return table
 
 
 def _published(publications: list[dict[str, Any]]) -> Table:

@@ -86,6 +86,10 @@ def _task(
     return entry | {
         "alive": True,
         "devices": reply.cpu_count,
+        "gpus": [
+            {"model": gpu.model, "current": gpu.tensor_bytes, "limit": gpu.limit_bytes}
+            for gpu in reply.gpus
+        ],
         "transports": [*reply.transports],
         "memory": {
             "resident": reply.resident_bytes,

@@ -9,7 +9,7 @@ from typing import Any
 from ringleader.client.discovery import DiscoveredCluster
 from ringleader.client.publishing.claim import Found, survey
 from ringleader.core import encoding
-from ringleader.core.device_name import cpu_name
+from ringleader.core.device_name import device_name
 from ringleader.proto import core_pb2, worker_pb2
 
 LARGEST = 10
@@ -63,4 +63,4 @@ def _publication(found: Found, is_current: bool) -> dict[str, Any]:
 def _tensor(task: str, device: int, spec: core_pb2.Tensor) -> dict[str, Any]:
     shape, dtype = encoding.decode_layout(spec)
     size = math.prod(shape) * dtype.itemsize
-    return {"device": cpu_name(task, device), "dtype": str(dtype), "shape": shape, "bytes": size}
+    return {"device": device_name(task, device), "dtype": str(dtype), "shape": shape, "bytes": size}

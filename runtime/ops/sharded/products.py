@@ -5,11 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from ringleader.core.dtypes import Array, accumulator
-from ringleader.core.ops import Spec, rules
+from ringleader.core.ops import Spec, manipulation, rules
 from ringleader.core.ops.table import find_op
 from ringleader.runtime.ops.sharded.ranks import Ranks
 from ringleader.runtime.ops.sharded.redistribution import along, even, gathered, spans
-from ringleader.runtime.ops.sharded.spmd import spmd
+from ringleader.runtime.ops.sharded.spmd import spmd, spmd_on_gpu
+from ringleader.runtime.placement import evaluate_beside
 
 
 def slabs(ranks: Ranks, x: Array, split: int, axis: int) -> Iterator[tuple[range, Array]]:
@@ -21,11 +22,12 @@ def slabs(ranks: Ranks, x: Array, split: int, axis: int) -> Iterator[tuple[range
         yield span, gathered(ranks, along(x, axis, own), split)
 
 
-@spmd
+@spmd_on_gpu
 def partial_products(ranks: Ranks, a: Array, b: Array, *, op: str) -> Array:
     """Multiply operands that are split along the summed axis. A half type is rounded once."""
     wide = accumulator(dtype := rules.promote(a.dtype, b.dtype))
-    own = find_op(op).kernel(a.astype(wide, copy=False), b.astype(wide, copy=False))
+    operands = [evaluate_beside(manipulation.astype, x, dtype=wide) for x in (a, b)]
+    own = evaluate_beside(find_op(op), *operands)
     return ranks.all_reduce(own, "or" if dtype.kind == "b" else "sum").astype(dtype, copy=False)
 
 

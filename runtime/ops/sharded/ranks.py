@@ -11,6 +11,7 @@ import numpy as np
 from ringleader.collective.engine.reduction import reduction_for
 from ringleader.collective.operations import kinds
 from ringleader.collective.operations.kinds import Kind
+from ringleader.core import cuda
 from ringleader.core.dtypes import Array
 from ringleader.storage.files import Files, own_files
 
@@ -39,8 +40,8 @@ class Ranks:
         self.rank, self.size, self._collective = rank, size, collective
 
     def all_reduce(self, x: Array, op: str = "sum") -> Array:
-        """Return the reduction of every rank's `x`."""
-        return self._collective(kinds.ALL_REDUCE, np.asarray(x), op, 0, None)
+        """Return the reduction of every rank's `x`, on the host."""
+        return self._collective(kinds.ALL_REDUCE, np.asarray(cuda.to_host(x)), op, 0, None)
 
     def all_gather(self, x: Array) -> Array:
         """Return every rank's rows, concatenated."""

@@ -9,18 +9,29 @@ from typing import Any
 
 import numpy as np
 
+from ringleader.core import cuda
 from ringleader.core.dtypes import Array, DType, Shape, accumulator, is_inexact
 from ringleader.core.errors import InvalidArgumentError
-from ringleader.core.ops import Spec, linalg, rules
+from ringleader.core.ops import (
+    OpDef,
+    Spec,
+    elementwise,
+    find_op,
+    linalg,
+    manipulation,
+    rules,
+    statistics,
+)
 from ringleader.runtime.ops.sharded.ranks import Ranks
 from ringleader.runtime.ops.sharded.redistribution import resplit
-from ringleader.runtime.ops.sharded.spmd import spmd
+from ringleader.runtime.ops.sharded.spmd import spmd, spmd_on_gpu
+from ringleader.runtime.placement import evaluate_beside
 
 _NOWHERE = np.iinfo(np.intp).max
 _BLOCK_SIZE = 1 << 15
 
 
-@spmd
+@spmd_on_gpu
 def reduce(
     ranks: Ranks, x: Array, *, op: str, axes: Shape, keepdims: bool, dtype: DType, **options: Any
 ) -> Array:
@@ -57,7 +68,12 @@ def position(
 
 
 def _widened(x: Array) -> Array:
-    return x.astype(accumulator(x.dtype), copy=False)
+    return evaluate_beside(manipulation.astype, x, dtype=accumulator(x.dtype))  # type: ignore[no-any-return]
+
+
+def _own(op: OpDef, x: Array, axes: Shape, **options: Any) -> Array:
+    """Reduce this rank's shard where it is, and return the result on the host."""
+    return cuda.to_host(evaluate_beside(op, x, axis=axes, keepdims=True, **options))
 
 
 def _count(ranks: Ranks, x: Array, axes: Shape) -> int:
@@ -65,12 +81,12 @@ def _count(ranks: Ranks, x: Array, axes: Shape) -> int:
 
 
 def _sum(ranks: Ranks, x: Array, axes: Shape, dtype: DType) -> Array:
-    own = np.add.reduce(x, axes, dtype, keepdims=True)
+    own = _own(statistics.sum, x, axes, dtype=dtype)
     return ranks.all_reduce(own, "or" if dtype.kind == "b" else "sum")
 
 
 def _prod(ranks: Ranks, x: Array, axes: Shape, dtype: DType) -> Array:
-    own = np.multiply.reduce(x, axes, dtype, keepdims=True)
+    own = _own(statistics.prod, x, axes, dtype=dtype)
     return ranks.all_reduce(own, "and" if dtype.kind == "b" else "prod")
 
 
@@ -80,18 +96,28 @@ def _mean(ranks: Ranks, x: Array, axes: Shape, dtype: DType) -> Array:
 
 def _var(ranks: Ranks, x: Array, axes: Shape, dtype: DType, correction: float) -> Array:
     count, wide = _count(ranks, x, axes), accumulator(x.dtype) if is_inexact(x.dtype) else dtype
-    mean, longest = _sum(ranks, x, axes, wide) / count, max(axes, key=x.shape.__getitem__)
-    squares = np.zeros(mean.shape, np.result_type(dtype, float))
+    mean = _sum(ranks, x, axes, wide) / count
+    squares = _squared_deviations(x, mean, axes, np.result_type(dtype, float))
+    return ranks.all_reduce(squares) / (count - correction if count > correction else np.nan)
+
+
+def _squared_deviations(x: Array, mean: Array, axes: Shape, dtype: DType) -> Array:
+    if cuda.is_cupy(x):
+        sizes = evaluate_beside(elementwise.abs, evaluate_beside(elementwise.subtract, x, mean))
+        return _own(statistics.sum, evaluate_beside(elementwise.square, sizes), axes, dtype=dtype)
+    squares, longest = np.zeros(mean.shape, dtype), max(axes, key=x.shape.__getitem__)
     # Block by block, the deviations stay in the cache and take no memory.
     for block in np.array_split(x, min(x.size // _BLOCK_SIZE, x.shape[longest]) or 1, longest):
         deviations = np.abs(block - mean) if x.dtype.kind == "c" else block - mean
         squares += np.add.reduce(np.square(deviations, out=deviations), axes, keepdims=True)
-    return ranks.all_reduce(squares) / (count - correction if count > correction else np.nan)
+    return squares
 
 
 def _extreme(ranks: Ranks, x: Array, axes: Shape, op: str) -> Array:
     if not _count(ranks, x, axes):
         raise InvalidArgumentError("there are no elements to choose from")
+    if cuda.is_cupy(x):
+        x = _own(find_op(op), x, axes) if x.size else cuda.to_host(x)
     if x.dtype.kind == "c":
         # An all-reduce does not order complex numbers, so each rank compares some of the results.
         best, shape = getattr(np, op), rules.reduced(Spec(x.dtype, x.shape), axes, keepdims=True)
@@ -112,8 +138,11 @@ def _limits(dtype: DType) -> tuple[Any, Any]:
 
 def _vector_norm(ranks: Ranks, x: Array, axes: Shape, dtype: DType, ord: float) -> Array:
     if ord == 0 or math.isinf(ord):
-        own = linalg.vector_norm.kernel(_widened(x), axis=axes, keepdims=True, ord=ord)
+        own = _own(linalg.vector_norm, _widened(x), axes, ord=ord)
         return ranks.all_reduce(own, "sum" if ord == 0 else "max" if ord > 0 else "min")
+    if cuda.is_cupy(x):
+        powers = _own(linalg.vector_norm, _widened(x), axes, ord=ord) ** ord
+        return _sum(ranks, powers, axes, dtype) ** (1 / ord)
     sizes = np.abs(_widened(x) if is_inexact(x.dtype) else x * 1.0)
     sizes **= ord
     return _sum(ranks, sizes, axes, dtype) ** (1 / ord)
@@ -127,8 +156,10 @@ _REDUCTIONS: dict[str, Callable[..., Array]] = {
     "std": lambda *arguments, **options: np.sqrt(_var(*arguments, **options)),
     "max": lambda ranks, x, axes, dtype: _extreme(ranks, _widened(x), axes, "max"),
     "min": lambda ranks, x, axes, dtype: _extreme(ranks, _widened(x), axes, "min"),
-    "any": lambda ranks, x, axes, dtype: _sum(ranks, x.astype(bool, copy=False), axes, dtype),
-    "all": lambda ranks, x, axes, dtype: _prod(ranks, x.astype(bool, copy=False), axes, dtype),
-    "count_nonzero": lambda ranks, x, axes, dtype: _sum(ranks, x != 0, axes, dtype),
+    "any": lambda ranks, x, axes, dtype: _sum(ranks, _own(statistics.any, x, axes), axes, dtype),
+    "all": lambda ranks, x, axes, dtype: _prod(ranks, _own(statistics.all, x, axes), axes, dtype),
+    "count_nonzero": lambda ranks, x, axes, dtype: _sum(
+        ranks, _own(statistics.count_nonzero, x, axes), axes, dtype
+    ),
     "linalg.vector_norm": _vector_norm,
 }

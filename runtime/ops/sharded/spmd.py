@@ -15,27 +15,37 @@ import numpy as np
 
 from ringleader.collective.communicator import Communicator
 from ringleader.collective.operations.kinds import Kind
+from ringleader.core import cuda
 from ringleader.core.dtypes import Array
 from ringleader.core.errors import InternalError, translate
 from ringleader.core.graphs import validation
 from ringleader.core.ops import OpDef, Spec, define, rules
 from ringleader.core.text import listing
+from ringleader.runtime import placement
 from ringleader.runtime.contacts import Contacts
 from ringleader.runtime.execution import computing
 from ringleader.runtime.groups import GroupRef
 from ringleader.runtime.kernel_context import KernelContext
+from ringleader.runtime.memory import Budget
 from ringleader.runtime.ops.collective_ops import withdraw
 from ringleader.runtime.ops.sharded.ranks import Block, Counts, Ranks, run_in_threads
 
 
 def spmd(kernel: Callable[..., Any], name: str = "", **flags: Any) -> OpDef:
-    """Define the op "sharded.NAME". The kernel returns an array, or a list of several."""
+    """Define the op "sharded.NAME". The kernel returns an array, or a list of several.
 
-    def run(ranks: Ranks, shards: Sequence[Array], options: Any) -> list[Array]:
+    It gets NumPy's arrays, unless it `stays_on_gpu`.
+    """
+
+    def run(
+        ranks: Ranks, shards: Sequence[Array], options: Any, host: Budget | None = None
+    ) -> list[Array]:
         outputs, keywords = options
+        shards = shards if flags.get("stays_on_gpu") else placement.on_host(shards, host)
         with np.errstate(all="ignore"), computing():
             result = kernel(ranks, *shards, **dict(keywords))
-        arrays = [*map(np.asarray, result if isinstance(result, list) else [result])]
+        results = result if isinstance(result, list) else [result]
+        arrays = [y if cuda.is_cupy(y) else np.asarray(y) for y in results]
         made = [Spec(y.dtype, y.shape) for y in arrays]
         stated = [_shard_spec(ranks.rank, *output) for output in outputs]
         if not validation.all_fit(made, stated):
@@ -58,7 +68,7 @@ def spmd(kernel: Callable[..., Any], name: str = "", **flags: Any) -> OpDef:
         def run_rank(communicator: Communicator, index: int, timeout: float) -> list[Array]:
             try:
                 with _ranks_of(communicator, timeout, context) as ranks:
-                    return run(ranks, inputs[index::own], options)
+                    return run(ranks, inputs[index::own], options, context.store.budget())
             except Exception as error:
                 # The other ranks may be waiting in the kernel's next collective.
                 communicator.mesh.fail(translate(error), between_calls=True)
@@ -83,6 +93,11 @@ def spmd(kernel: Callable[..., Any], name: str = "", **flags: Any) -> OpDef:
         in_one_process=in_one_process,
         **flags,
     )
+
+
+def spmd_on_gpu(kernel: Callable[..., Any]) -> OpDef:
+    """Like `spmd`, for a kernel that takes shards in any memory."""
+    return spmd(kernel, stays_on_gpu=True)
 
 
 def _size(options: Any) -> int:

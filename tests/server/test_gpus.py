@@ -1,0 +1,262 @@
+"""Workers' GPUs, as a client sees them."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import ringleader as rl
+import ringleader.array as xp
+from ringleader.core import cuda
+from tests.harness.gpus import need_two_gpus
+
+pytestmark = pytest.mark.gpu
+
+CPU, GPU, OTHER_GPU = "/task:0/device:CPU:0", "/task:0/device:GPU:0", "/task:1/device:GPU:0"
+LOCAL = "/job:localhost"
+MIB = 1 << 20
+
+
+@pytest.fixture(scope="module")
+def cluster(cupy):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RINGLEADER_MEMORY_LIMIT", "64M")
+        patch.setenv("RINGLEADER_GPU_MEMORY_LIMIT", "128M")
+        with rl.LocalCluster(2) as shared:
+            yield shared
+
+
+def same(tensor, expected):
+    np.testing.assert_array_equal(tensor.numpy(), expected, strict=True)
+
+
+def test_a_worker_lists_its_gpus_after_its_cpus(ctx):
+    task = ctx.tasks[0]
+    own = [device.removeprefix(task) for device in ctx.devices if device.startswith(task)]
+    assert own == ["/device:CPU:0", *(f"/device:GPU:{i}" for i in range(cuda.count()))]
+    assert xp.ones(1, device=task).device == f"{task}/device:CPU:0"
+    assert xp.ones(1, device="/task:0/gpu:0").device == f"{task}/device:GPU:0"
+
+
+def test_a_server_def_may_hide_the_gpus(cupy):
+    server_def = rl.ServerDef({"worker": ["127.0.0.1:0"]}, gpu_count=0)
+    assert rl.ServerDef.from_bytes(server_def.to_bytes()).gpu_count == 0
+    with rl.Server(server_def) as server, rl.connect(server.address) as ctx:
+        assert not [device for device in ctx.devices if "/job:worker" in device and "GPU" in device]
+
+
+def test_a_tensor_is_in_its_devices_memory(cupy):
+    with rl.Server(rl.ServerDef({"worker": ["127.0.0.1:0"]})) as server:
+        with rl.connect(server.address) as ctx:
+            made = [xp.ones(3, device=GPU), xp.asarray(np.ones(1 << 17), device=GPU)]
+            made += [made[0] + 1, rl.function(lambda x: x * 2)(made[0]), made[0].to_device(CPU)]
+            ctx.executor.wait()
+            (connection,) = server._worker.service._connections.values()
+            stored = [connection.store.get(tensor._value.handle) for tensor in made]
+            assert [*map(cuda.gpu_of, stored)] == [0, 0, 0, 0, None]
+
+
+@pytest.mark.parametrize("length", [0, 3, 100_000])
+def test_copies_work_between_any_two_devices(ctx, length):
+    devices = [LOCAL, CPU, GPU, OTHER_GPU, f"/task:0/device:GPU:{cuda.count() - 1}"]
+    x = np.arange(2.0 * length).reshape(2, length)
+    for source in devices:
+        there = xp.asarray(x, device=source).T
+        for target in devices:
+            copy = there.to_device(target)
+            assert copy.device == xp.ones(1, device=target).device
+            same(copy, x.T)
+
+
+def test_an_op_takes_inputs_from_anywhere(ctx):
+    parts = [xp.arange(3.0, device=device) for device in (LOCAL, CPU, GPU, OTHER_GPU)]
+    for target in (LOCAL, CPU, GPU):
+        with ctx.device(target):
+            same(xp.sum(xp.stack(parts), axis=0), np.arange(3.0) * 4)
+            same(parts[2] + parts[1], np.arange(3.0) * 2)
+
+
+def test_two_gpus_of_a_task_hold_their_own_tensors(ctx):
+    need_two_gpus()
+    a, b = xp.ones(4, device=GPU), xp.ones(2, device="/task:0/device:GPU:1")
+    same(xp.concat([a, b]), np.ones(6))
+    assert ctx.memory_usage(b.device).current == 16
+
+
+@pytest.mark.parametrize("x", [np.array(["a", "bc"]), np.arange(2, dtype=np.longdouble)])
+def test_dtypes_that_cupy_lacks_work_too(ctx, x):
+    there = xp.asarray(x, device=GPU)
+    same(xp.concat([there, there[::-1]]), np.concat([x, x[::-1]]))
+    same(there == there[0], x == x[0])
+
+
+def test_lengths_may_depend_on_data(ctx):
+    x = xp.asarray([3, 0, 3, 1], device=GPU)
+    same(x[x > 0] + 1, np.array([4, 4, 2]))
+    same(xp.unique_values(x), np.array([0, 1, 3]))
+    same(xp.repeat(x, x), np.array([3] * 6 + [1]))
+
+
+def test_writes_leave_earlier_values_alone(ctx):
+    x = xp.zeros(100_000, device=GPU)
+    earlier = x + 0
+    for i in range(3):
+        x[i] = i + 1
+        x += 1
+    with ctx.device(CPU):
+        x[3] = 9
+    same(x[:5], np.array([4.0, 4, 4, 9, 3]))
+    assert not earlier.numpy().any()
+
+
+def test_an_error_names_its_op_and_line_and_a_failed_write_changes_nothing(ctx):
+    x = xp.arange(3, device=GPU)
+    x[xp.asarray([0, 7], device=GPU)] = 5
+    with pytest.raises(rl.errors.OutOfRangeError, match=r"setitem on \S+GPU:0.*test_gpus.py:\d+"):
+        ctx.executor.wait()
+    ctx.executor.clear_error()
+    same(x, np.arange(3))
+
+
+@pytest.mark.parametrize("engine", ["tuned", "reference"])
+def test_a_traced_training_step_crosses_devices(ctx, engine):
+    def train(first, second):
+        w, b = rl.Variable(np.ones(3), device=first), rl.Variable(0.5, device=second)
+        x = xp.reshape(xp.arange(6.0, device=first), (2, 3))
+
+        @rl.function(engine=engine)
+        def step(scale):
+            with rl.GradientTape() as tape:
+                y = (x @ w).to_device(CPU)
+                (_, y) = rl.while_loop(
+                    lambda i, y: i < 2, lambda i, y: (i + 1, xp.tanh(y * b)), (scale * 0, y)
+                )
+                loss = xp.sum((y.to_device(second) + b) ** 2)
+            for variable, gradient in zip((w, b), tape.gradient(loss, [w, b]), strict=True):
+                variable.assign_sub(scale * gradient)
+            return rl.cond(loss > 0, lambda: loss, lambda: -loss)
+
+        losses = [float(step(xp.asarray(0.1, device=first))) for _ in range(2)]
+        return [*losses, *w.numpy(), float(b)]
+
+    np.testing.assert_allclose(train(GPU, OTHER_GPU), train(CPU, "/task:1"))
+
+
+@pytest.mark.parametrize("devices", [(GPU, OTHER_GPU), (GPU, CPU, OTHER_GPU)])
+def test_collectives_give_the_cpus_bits(ctx, devices):
+    inputs = np.random.default_rng(0).normal(size=(len(devices), 60_000)).astype(np.float32)
+    cpus = [device.replace("GPU", "CPU") for device in devices]
+    for call in (ctx.all_reduce, ctx.all_gather, ctx.reduce_scatter, ctx.all_to_all):
+        tensors = [xp.asarray(x, device=d) for x, d in zip(inputs, devices, strict=True)]
+        results = call(tensors)
+        assert [y.device for y in results] == [x.device for x in tensors]
+        if len(set(cpus)) == len(cpus):
+            wanted = call([xp.asarray(x, device=d) for x, d in zip(inputs, cpus, strict=True)])
+            for y, expected in zip(results, wanted, strict=True):
+                same(y + 0, expected.numpy())
+    np.testing.assert_allclose(ctx.all_reduce(tensors)[0].numpy(), inputs.sum(0), atol=1e-5)
+    for y in ctx.broadcast(tensors[0], devices):
+        same(y + 0, inputs[0])
+
+
+def test_the_parallel_device_trains_on_gpus(ctx):
+    parallel = rl.ParallelDevice([GPU, OTHER_GPU])
+    shards = parallel.pack([np.arange(3.0), np.arange(5.0)])
+    with parallel:
+        w, b = rl.Variable(1.0), rl.Variable(0.0)
+
+        def step():
+            with rl.GradientTape() as tape:
+                loss = xp.sum(w * shards + b)
+            for variable, gradient in zip((w, b), tape.gradient(loss, [w, b]), strict=True):
+                variable.assign_sub(parallel.all_reduce(gradient))
+
+        step()
+        rl.function(step)()
+    assert [float(copy) for copy in (*parallel.unpack(w), *parallel.unpack(b))] == [-25] * 2 + [
+        -16
+    ] * 2
+
+
+def work_on(x):
+    centred = x - xp.mean(x, axis=0)
+    reductions = [xp.sum, xp.prod, xp.var, xp.std, xp.max, xp.min, xp.any, xp.all, xp.argmax]
+    return [
+        *(reduce(x, axis=0) for reduce in [*reductions, xp.count_nonzero]),
+        *(xp.linalg.vector_norm(x, ord=order) for order in (0, 2, np.inf)),
+        centred.T @ centred,
+        x @ x.T,
+        xp.sort(x, axis=0),
+        x[x[:, 0] > 0],
+        xp.cumulative_sum(x, axis=0),
+        xp.linalg.svdvals(x),
+    ]
+
+
+@pytest.mark.parametrize("devices", [(GPU, OTHER_GPU), (CPU, GPU, OTHER_GPU)])
+@pytest.mark.parametrize("rows", [2, 7])
+def test_the_sharded_device_gives_numpys_results(ctx, devices, rows):
+    x = np.random.default_rng(0).normal(size=(rows, 2))
+    there = xp.asarray(x, device=rl.ShardedDevice(devices))
+    for y, expected in zip(work_on(there), work_on(xp.asarray(x)), strict=True):
+        np.testing.assert_allclose(y.numpy(), expected.numpy(), atol=1e-12, strict=True)
+    v = rl.Variable(there)
+    v.assign_add(there)
+    v[1] = 0
+    same(v, 2 * x * (np.arange(rows) != 1)[:, None])
+    np.testing.assert_allclose(rl.function(lambda x: xp.var(x + v))(there), np.var(x + v.numpy()))
+
+
+def test_files_and_checkpoints(cupy, tmp_path):
+    x = np.arange(12.0).reshape(4, 3)
+    with rl.LocalCluster(2, data_root=tmp_path) as cluster, rl.connect(cluster) as ctx:
+        for name, device in {"one": GPU, "sharded": rl.ShardedDevice([GPU, OTHER_GPU])}.items():
+            rl.save(tmp_path / f"{name}.npy", xp.asarray(x, device=device))
+            loaded = rl.load(tmp_path / f"{name}.npy", device=device)
+            assert loaded.device == xp.ones(1, device=device).device
+            same(loaded + 1, x + 1)
+            checkpoint, w = rl.Checkpoint(tmp_path / name), rl.Variable(loaded)
+            checkpoint.save(1, {"w": w, "x": loaded})
+            with ctx.device(device):
+                restored = checkpoint.restore()
+            assert restored["x"].device == loaded.device
+            same(restored["w"] + restored["x"], 2 * x)
+
+
+def test_a_published_variable_stays_on_its_gpu(cluster):
+    with rl.connect(cluster) as ctx:
+        ctx.publish("w", rl.Variable(np.ones(3), device=GPU))
+    with rl.connect(cluster) as ctx:
+        (w := ctx.lookup("w")).assign_add(1.0)
+        assert w.device.endswith("GPU:0")
+        same(w, np.full(3, 2.0))
+        ctx.unpublish("w")
+
+
+def test_a_gpu_has_its_own_count_and_limit(ctx, cluster):
+    x = xp.zeros(100 * MIB, dtype=xp.uint8, device=GPU)
+    ctx.executor.wait()
+    assert (ctx.memory_usage(GPU).current, ctx.memory_usage(CPU).current) == (100 * MIB, 0)
+    refusal = "GPU:0 holds 100.* of the 128.* that RINGLEADER_GPU_MEMORY_LIMIT allows"
+    for grow in (lambda: x + 1, lambda: rl.function(lambda x: xp.sum(x + 1))(x)):
+        with pytest.raises(rl.errors.ResourceExhaustedError, match=refusal):
+            grow().numpy()
+        ctx.executor.clear_error()
+    with pytest.raises(rl.errors.ResourceExhaustedError, match=refusal):
+        xp.asarray(np.zeros(40 * MIB, np.uint8), device=GPU).numpy()
+    ctx.executor.clear_error()
+    # The host is never asked to hold more than it may.
+    with pytest.raises(rl.errors.ResourceExhaustedError, match="the worker holds"):
+        x.numpy()
+    assert int(x[5] + 1) == 1
+
+    command = [sys.executable, "-m", "ringleader", "status", cluster.addresses[0]]
+    report = json.loads(subprocess.check_output([*command, "--json"]))
+    (gpu, *_), largest = report["tasks"][0]["gpus"], report["largest_tensors"][0]
+    assert (gpu["current"], gpu["limit"]) == (100 * MIB, 128 * MIB)
+    assert largest["device"] == x.device
+    assert gpu["model"] in subprocess.check_output(command, text=True)
+    x = None
+    assert ctx.memory_usage(GPU).current == 0
