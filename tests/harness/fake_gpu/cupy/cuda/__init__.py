@@ -1,5 +1,5 @@
 from cupy.cuda import driver, memory, runtime
-from cupy.cuda.memory import alloc_pinned_memory
+from cupy.cuda.memory import PinnedMemory, PinnedMemoryPointer, alloc_pinned_memory
 from cupy.cuda.runtime import Device
 from cupy.cuda.stream import Event, ExternalStream, Stream, get_current_stream
 
@@ -7,6 +7,8 @@ __all__ = [
     "Device",
     "Event",
     "ExternalStream",
+    "PinnedMemory",
+    "PinnedMemoryPointer",
     "Stream",
     "alloc_pinned_memory",
     "driver",

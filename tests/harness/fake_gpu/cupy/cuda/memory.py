@@ -12,6 +12,8 @@ from cupy.cuda import driver, runtime
 from cupy.cuda.stream import get_current_stream
 
 CAPACITY = int(os.environ.get("FAKE_GPU_BYTES", 1 << 30))
+# The largest pinned allocation.
+PINNED_CAPACITY = 1 << 30
 # What new memory holds, so that reading it too soon gives a wrong number.
 GARBAGE = 0x5A
 
@@ -59,6 +61,11 @@ class MemoryPointer:
         self.mem, self.device_id, self.ptr = mem, mem.device_id, elements.ctypes.data
         self._elements = elements
 
+    def __add__(self, offset):
+        moved = MemoryPointer(self.mem, self._elements)
+        moved.ptr = self.ptr + offset
+        return moved
+
     def copy_from_device_async(self, src, size, stream=None):
         self._copy(self.ptr, src.ptr, size, stream, src._elements)
 
@@ -93,11 +100,26 @@ def get_default_memory_pool():
     return _pool
 
 
+class PinnedMemory:
+    def __init__(self, size, flags=0):
+        if size > PINNED_CAPACITY:
+            raise runtime.CUDARuntimeError(
+                "cudaErrorMemoryAllocation: out of memory", runtime.errorMemoryAllocation
+            )
+        self.size = size
+
+
 class PinnedMemoryPointer(bytearray):
+    """It has the memory itself, so there can be only one for each `PinnedMemory`."""
+
+    def __init__(self, mem, offset):
+        super().__init__(bytes([GARBAGE]) * (mem.size - offset))
+        self.mem = mem
+
     @property
     def ptr(self):
         return np.frombuffer(self, np.uint8).ctypes.data
 
 
 def alloc_pinned_memory(size):
-    return PinnedMemoryPointer(bytes([GARBAGE]) * size)
+    return PinnedMemoryPointer(PinnedMemory(size), 0)

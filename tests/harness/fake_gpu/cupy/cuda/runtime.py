@@ -8,9 +8,13 @@ from cupy.cuda import driver
 # Devices on which a kernel has faulted. As in CUDA, every later wait on one fails.
 faulted = set()
 
+errorMemoryAllocation, _NOT_READY, _ILLEGAL_ADDRESS = 2, 600, 700
+
 
 class CUDARuntimeError(RuntimeError):
-    pass
+    def __init__(self, message, status=None):
+        super().__init__(message)
+        self.status = status
 
 
 class _Current(threading.local):
@@ -46,6 +50,23 @@ def getDeviceProperties(device):
 def check(device):
     if device in faulted:
         raise CUDARuntimeError("cudaErrorIllegalAddress: an illegal memory access was encountered")
+
+
+def _status(device, is_done):
+    return _ILLEGAL_ADDRESS if device in faulted else 0 if is_done else _NOT_READY
+
+
+def eventQuery(pointer):
+    from cupy.cuda.stream import _events
+
+    return _status(_events[pointer]._device, _events[pointer].reached.is_set())
+
+
+def streamQuery(pointer):
+    from cupy.cuda.stream import ExternalStream
+
+    queue = ExternalStream(pointer).queue
+    return _status(queue.device, queue.idle)
 
 
 class Device:

@@ -12,7 +12,7 @@ from cupy.cuda import runtime
 _LATENCY_SECONDS = 0.0002
 
 _pointers = itertools.count(16)
-_queues = weakref.WeakValueDictionary()
+_queues, _events = weakref.WeakValueDictionary(), weakref.WeakValueDictionary()
 
 
 class _Queue:
@@ -69,13 +69,26 @@ class Stream:
         self._own = None if null else _Queue(runtime.getDevice())
         self.ptr, self.device_id = (0, -1) if null else (self._own.pointer, self._own.device)
 
+    @classmethod
+    def from_external(cls, obj):
+        return ExternalStream(obj.__cuda_stream__()[1])
+
+    def __cuda_stream__(self):
+        return 0, self.ptr
+
+    def __eq__(self, other):
+        return isinstance(other, Stream) and other.ptr == self.ptr
+
+    def __hash__(self):
+        return self.ptr
+
     @property
     def queue(self):
         return self._own or _null_queues[runtime.getDevice()]
 
     @property
     def done(self):
-        return self.queue.idle
+        return self.queue.idle and self.queue.device not in runtime.faulted
 
     def __enter__(self):
         if self.queue.device != runtime.getDevice():
@@ -116,16 +129,19 @@ class Event:
     def __init__(self, block=False, disable_timing=False):
         self.reached, self._device = threading.Event(), runtime.getDevice()
         self.reached.set()
+        self.ptr = next(_pointers)
+        _events[self.ptr] = self
 
     @property
     def done(self):
-        runtime.check(self._device)
-        return self.reached.is_set()
+        """As in CuPy, a fault looks like work that never ends."""
+        return runtime.eventQuery(self.ptr) == 0
 
     def record(self, stream=None):
         queue = (stream or get_current_stream()).queue
         if queue.device != self._device:
             raise runtime.CUDARuntimeError("cudaErrorInvalidResourceHandle")
+        runtime.check(self._device)
         self.reached = queue.mark()
 
     def synchronize(self):
