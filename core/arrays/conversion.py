@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ringleader.core import dtypes
-from ringleader.core.arrays import array_likes, dlpack, torch_tensors
+from ringleader.core.arrays import array_likes, cuda_arrays, dlpack, torch_tensors
 from ringleader.core.dtypes import Array, DType
 from ringleader.core.errors import InvalidArgumentError, InvalidTypeError
 from ringleader.core.text import quoted
@@ -98,6 +98,8 @@ class _Unwrapper:
 
     def _plain(self, value: Any) -> Any:
         """Return the plain array, list or scalar that something of another type stands for."""
+        if cuda_arrays.is_cuda(value):
+            return cuda_arrays.to_host(value)
         if torch_tensors.is_tensor(value):
             return dlpack.import_from(torch_tensors.in_memory(value, may_copy=True))
         if array_likes.is_pandas(value):

@@ -11,6 +11,7 @@ from ringleader.core.dtypes import Array
 from ringleader.core.errors import InvalidBufferError, InvalidTypeError
 
 _UINT, _BFLOAT = 1, 4  # DLDataTypeCode.
+_READ_ONLY = 1  # Among the flags of a DLManagedTensorVersioned.
 
 
 class _Tensor(ctypes.Structure):
@@ -51,6 +52,13 @@ def _tensor_in(capsule: Any) -> _Tensor | None:
     address = _pointer_of(capsule, name)
     legacy = name == b"dltensor"
     return _Tensor.from_address(address) if legacy else _Versioned.from_address(address).tensor
+
+
+def is_read_only(capsule: Any) -> bool:
+    """Whether a capsule's producer forbids writing to its memory."""
+    if (name := _name_of(capsule)) != b"dltensor_versioned":
+        return False
+    return bool(_Versioned.from_address(_pointer_of(capsule, name)).flags & _READ_ONLY)
 
 
 def _relabel(tensor: _Tensor | None, old: int, new: int) -> bool:

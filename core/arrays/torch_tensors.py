@@ -11,6 +11,11 @@ def is_tensor(value: Any) -> bool:
     return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
+def current_stream(gpu: int) -> int:
+    """Return CUDA's handle of torch's current stream on a GPU. The default stream's is 0."""
+    return int(sys.modules["torch"].cuda.current_stream(gpu).cuda_stream)
+
+
 def in_memory(tensor: Any, *, may_copy: bool) -> Any:
     """Return a tensor whose memory holds this one's elements, or raise if there is none."""
     torch = sys.modules["torch"]
