@@ -10,7 +10,7 @@ from ringleader.core.errors import RingleaderError
 from ringleader.runtime import placement
 from ringleader.runtime.contacts import Contacts
 from ringleader.runtime.groups import ClientGroups
-from ringleader.runtime.memory import TensorStore
+from ringleader.runtime.store import TensorStore
 from ringleader.storage.files import Files
 
 

@@ -24,7 +24,7 @@ from ringleader.runtime import placement
 from ringleader.runtime.batches import DecodedOp, Instruction, read_program
 from ringleader.runtime.execution import compute, computing, evaluate, located
 from ringleader.runtime.kernel_context import KernelContext
-from ringleader.runtime.memory import OUTPUT_BITS
+from ringleader.runtime.store import OUTPUT_BITS
 
 MAX_QUEUED_OPS = 1 << 20
 MAX_QUEUED_BYTES = 2 << 30
@@ -186,6 +186,11 @@ class OpRunner:
                 return None
             if op.trivial and not (self._cores or self._store.uses_gpus):
                 outputs = evaluate(op.definition, inputs, op.attributes)
+            elif self._makes_view(op, inputs) and handles[0]:
+                (view,) = placement.evaluate(op.definition, inputs, op.attributes, op.gpu)
+                place = op.devices[0], op.site, handles[0]
+                self._output_bytes = self._store.put_view(number << OUTPUT_BITS, view, *place)
+                return None
             else:
                 outputs = self._compute(op, number, inputs)
             for index, device in enumerate(op.devices):
@@ -194,6 +199,11 @@ class OpRunner:
         except Exception as error:
             return self._locate(op, error)
         return None
+
+    def _makes_view(self, op: DecodedOp, inputs: list[Array]) -> bool:
+        if op.definition.is_view is None or op.message.dynamic:
+            return False
+        return placement.makes_view(op.definition, inputs, op.attributes, op.gpu)
 
     def _compute(self, op: DecodedOp, number: int, inputs: list[Array]) -> list[Array]:
         definition, sizes, dynamic = op.definition, op.message.sizes[:], op.message.dynamic

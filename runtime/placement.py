@@ -11,7 +11,8 @@ from ringleader.core.cuda import GpuArray
 from ringleader.core.ops import OpDef, Spec
 from ringleader.runtime import execution
 from ringleader.runtime import gpu as on_gpu
-from ringleader.runtime.memory import Budget, is_array
+from ringleader.runtime.memory import Budget
+from ringleader.runtime.store import is_array
 
 
 def on_host(inputs: Sequence[Any], host: Budget | None = None) -> Sequence[Any]:
@@ -60,6 +61,15 @@ def evaluate_in_place(op: OpDef, inputs: Sequence[Any], attributes: Mapping[str,
         op.in_place(*on_host(inputs), **attributes)
     else:
         on_gpu.evaluate_in_place(op, inputs, attributes, gpu)
+
+
+def makes_view(
+    op: OpDef, inputs: Sequence[Any], attributes: Mapping[str, Any], gpu: int | None
+) -> bool:
+    """Whether `evaluate` will return a view of the first input."""
+    if not (op.is_view and cuda.gpu_of(inputs[0]) == gpu and op.is_view(*inputs, **attributes)):
+        return False
+    return gpu is None or not on_gpu.goes_through_host(op, _specs(inputs), attributes)
 
 
 def output_sizes(

@@ -12,7 +12,8 @@ from ringleader.cluster.rpc.handshake import Identity
 from ringleader.core.errors import InvalidArgumentError, ResourceExhaustedError
 from ringleader.proto import publication_pb2
 from ringleader.proto.publication_pb2 import ClaimRequest, Holding, ListReply, Publication
-from ringleader.runtime.memory import SharedTensor, TensorStore
+from ringleader.runtime.memory import SharedTensor
+from ringleader.runtime.store import TensorStore
 
 MAX_PUBLICATIONS = 16384
 _PAGE_BYTES = 1 << 20

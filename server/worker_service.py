@@ -39,15 +39,10 @@ from ringleader.runtime.batches import MAX_LABEL_LENGTH
 from ringleader.runtime.contacts import Contacts, find_peer
 from ringleader.runtime.groups import ClientGroups
 from ringleader.runtime.kernel_context import KernelContext
-from ringleader.runtime.memory import (
-    Budget,
-    TensorStore,
-    is_array,
-    resident_bytes,
-    return_freed_memory,
-)
+from ringleader.runtime.memory import Budget, resident_bytes, return_freed_memory
 from ringleader.runtime.op_runner import OpRunner
 from ringleader.runtime.ops import function_ops, storage_ops, stream_ops  # noqa: F401 (define ops)
+from ringleader.runtime.store import TensorStore, is_array
 from ringleader.server.op_stream import OpStream
 from ringleader.server.publications import Publications
 from ringleader.storage.files import Files
@@ -302,7 +297,7 @@ class WorkerService:
         description.filesystems.update({"file": "built in", **connections.installed()})
         description.clients = len(self._connections)
         description.tensors = sum(u.tensors for u in held) - sum(u.tensors for u in repeats)
-        description.tensor_bytes = sum(u.current for u in held) - sum(u.current for u in repeats)
+        description.tensor_bytes = sum(b.used for b in (self.budget, *self.gpu_budgets))
         description.queued_ops = sum(runner.pending for runner in self._runners)
         for gpu, budget in zip(self._gpus, self.gpu_budgets, strict=True):
             description.gpus.add(

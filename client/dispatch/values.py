@@ -19,7 +19,8 @@ from ringleader.core.dtypes import Array, DType
 from ringleader.core.graphs.nodes import Edge
 from ringleader.core.ops import Spec
 from ringleader.proto import core_pb2
-from ringleader.runtime.memory import OUTPUT_BITS, MemoryCounter
+from ringleader.runtime.memory import MemoryCounter
+from ringleader.runtime.store import OUTPUT_BITS
 
 _MAX_SHOWN_ELEMENTS = 1000
 

@@ -1,5 +1,6 @@
 """Ops that keep a tensor's elements and change their arrangement or type."""
 
+import functools
 import itertools
 from typing import Any
 
@@ -143,17 +144,25 @@ def _triangle(name: str, function: Any, gradient: Gradient) -> OpDef:
     return copying(name, lambda x, *, k: function(x, rules.near_diagonal(x, k)), rule, gradient)
 
 
-identity = copying("identity", lambda x: x, lambda x: x, same)
-stop_gradient = copying("stop_gradient", lambda x: x, lambda x: x, None)
+_viewing = functools.partial(copying, is_view=lambda x, **_: True)
+
+identity = _viewing("identity", lambda x: x, lambda x: x, same)
+stop_gradient = _viewing("stop_gradient", lambda x: x, lambda x: x, None)
 replace = copying("replace", lambda old, new: new, lambda old, new: new, None, same)
 astype = copying("astype", lambda x, *, dtype: x.astype(dtype, copy=False), _astype_rule, same)
-reshape = copying("reshape", lambda x, *, shape: x.reshape(shape), _reshape_rule, reshape_back)
+reshape = copying(
+    "reshape",
+    lambda x, *, shape: x.reshape(shape),
+    _reshape_rule,
+    reshape_back,
+    is_view=lambda x, *, shape: x.flags.c_contiguous,
+)
 broadcast_to = copying(
     "broadcast_to", lambda x, *, shape: np.broadcast_to(x, shape).copy(), _broadcast_to_rule, same
 )
-expand_dims = copying("expand_dims", np.expand_dims, _expand_dims_rule, reshape_back)
-squeeze = copying("squeeze", np.squeeze, _squeeze_rule, reshape_back)
-permute_dims = copying("permute_dims", np.transpose, _permute_rule, _permute_back)
+expand_dims = _viewing("expand_dims", np.expand_dims, _expand_dims_rule, reshape_back)
+squeeze = _viewing("squeeze", np.squeeze, _squeeze_rule, reshape_back)
+permute_dims = _viewing("permute_dims", np.transpose, _permute_rule, _permute_back)
 concat = copying(
     "concat",
     lambda *parts, axis: np.concatenate(_in_common(parts), axis),

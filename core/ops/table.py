@@ -93,6 +93,8 @@ class OpDef:
     # can be reserved first. `max_length` is a cheaper upper bound, given only the inputs.
     length: Callable[..., int] | None = None
     max_length: Callable[..., int] | None = None
+    # Given the kernel's arguments, says that it will return a view, which needs no memory.
+    is_view: Callable[..., bool] | None = None
     # A kernel that overwrites and returns its first input. If it raises, the input is unchanged.
     in_place: Callable[..., Any] | None = None
     # Marks a copy of an op that gives a tensor, its first input, a new value. If the op fails,

@@ -11,8 +11,9 @@ from ringleader.proto.core_pb2 import Tensor
 from ringleader.proto.worker_pb2 import Batch, Op
 from ringleader.runtime.groups import ClientGroups
 from ringleader.runtime.kernel_context import KernelContext
-from ringleader.runtime.memory import OUTPUT_BITS, Budget, TensorStore
+from ringleader.runtime.memory import Budget
 from ringleader.runtime.op_runner import OpRunner
+from ringleader.runtime.store import OUTPUT_BITS, TensorStore
 from tests.harness.waiting import PATIENCE
 
 ONE = encoding.encode_tensor(np.ones(1))

@@ -48,14 +48,14 @@ def test_a_server_def_may_hide_the_gpus(cupy):
 
 
 def test_a_tensor_is_in_its_devices_memory(cupy):
-    with rl.Server(rl.ServerDef({"worker": ["127.0.0.1:0"]})) as server:
-        with rl.connect(server.address) as ctx:
-            made = [xp.ones(3, device=GPU), xp.asarray(np.ones(1 << 17), device=GPU)]
-            made += [made[0] + 1, rl.function(lambda x: x * 2)(made[0]), made[0].to_device(CPU)]
-            ctx.executor.wait()
-            (connection,) = server._worker.service._connections.values()
-            stored = [connection.store.get(tensor._value.handle) for tensor in made]
-            assert [*map(cuda.gpu_of, stored)] == [0, 0, 0, 0, None]
+    server_def = rl.ServerDef({"worker": ["127.0.0.1:0"]})
+    with rl.Server(server_def) as server, rl.connect(server.address) as ctx:
+        made = [xp.ones(3, device=GPU), xp.asarray(np.ones(1 << 17), device=GPU)]
+        made += [made[0] + 1, rl.function(lambda x: x * 2)(made[0]), made[0].to_device(CPU)]
+        ctx.executor.wait()
+        (connection,) = server._worker.service._connections.values()
+        stored = [connection.store.get(tensor._value.handle) for tensor in made]
+        assert [*map(cuda.gpu_of, stored)] == [0, 0, 0, 0, None]
 
 
 @pytest.mark.parametrize("length", [0, 3, 100_000])
@@ -220,7 +220,7 @@ def test_files_and_checkpoints(cupy, tmp_path):
             checkpoint, w = rl.Checkpoint(tmp_path / name), rl.Variable(loaded)
             checkpoint.save(1, {"w": w, "x": loaded})
             with ctx.device(device):
-                restored = checkpoint.restore()
+                _, restored = checkpoint.restore()
             assert restored["x"].device == loaded.device
             same(restored["w"] + restored["x"], 2 * x)
 

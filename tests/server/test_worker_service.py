@@ -65,6 +65,26 @@ def test_the_memory_limit_is_shared_by_all_clients(small, greed):
     eventually(lambda: used(running[0]) == used(running[1]) == 0)
 
 
+@pytest.mark.parametrize(
+    "view",
+    [lambda x: x.T, lambda x: xp.reshape(x, (-1,)), lambda x: xp.expand_dims(x.T, axis=0)],
+    ids=["a transpose", "a reshape", "a view of a view"],
+)
+def test_a_view_shares_its_bases_room(small, view):
+    spec, (server, _) = small
+    with rl.connect(spec, mode="sync") as ctx:
+        x = xp.ones((6, MIB), dtype=xp.uint8, device="/task:0")
+        assert bool(xp.all(y := view(x)))
+        ctx.publish("view", y)
+        assert used(server) // MIB == 6
+    eventually(lambda: not server._worker.service._connections and used(server) == 6 * MIB)
+    with rl.connect(spec, mode="sync") as ctx:
+        assert (found := ctx.lookup("view")).shape == y.shape
+        ctx.unpublish("view")
+        assert bool(xp.all(xp.expand_dims(found, axis=0)))
+    eventually(lambda: used(server) == 0)
+
+
 def picked(mebibytes, device):
     """A block whose length depends on data."""
     return xp.repeat(block(1, device), xp.asarray([mebibytes]))
