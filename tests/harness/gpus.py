@@ -25,6 +25,15 @@ def held(stream):
         release.set()
 
 
+def start_faulting_kernel():
+    """Put a kernel on the current stream that leaves the GPU unusable for this whole process."""
+    if getattr(cupy := cuda.cupy(), "IS_FAKE", False):
+        cupy.cuda.get_current_stream().launch_host_func(lambda _: 1 / 0, None)
+    else:
+        source = 'extern "C" __global__ void fault(long address) { *(int*)address = 1; }'
+        cupy.RawKernel(source, "fault")((1,), (1,), (8,))
+
+
 class Foreign:
     """A CUDA array of some other library, which offers nothing but DLPack."""
 

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import urllib.request
 
 import numpy as np
 import pytest
@@ -11,6 +12,8 @@ import ringleader as rl
 import ringleader.array as xp
 from ringleader.core import cuda
 from tests.harness.gpus import need_two_gpus
+from tests.harness.processes import addresses, servers
+from tests.harness.waiting import PATIENCE
 
 pytestmark = pytest.mark.gpu
 
@@ -260,3 +263,81 @@ def test_a_gpu_has_its_own_count_and_limit(ctx, cluster):
     assert gpu["model"] in subprocess.check_output(command, text=True)
     x = None
     assert ctx.memory_usage(GPU).current == 0
+
+
+def test_running_out_of_a_gpus_memory_leaves_the_worker_well(cupy, monkeypatch):
+    monkeypatch.setenv("CUPY_GPU_MEMORY_LIMIT", str(10 * MIB))
+    with rl.LocalCluster(2) as cluster, rl.connect(cluster, mode="sync") as ctx:
+        x = xp.ones(6 * MIB, dtype=xp.uint8, device=GPU)
+        for grow in (
+            lambda: x + 1,
+            lambda: xp.asarray(np.ones(6 * MIB, np.uint8), device=GPU),
+            lambda: xp.ones(6 * MIB, dtype=xp.uint8, device=CPU).to_device(GPU),
+            lambda: ctx.all_reduce([x, x.to_device(OTHER_GPU)]),
+        ):
+            with pytest.raises(rl.errors.ResourceExhaustedError, match="Out of memory"):
+                grow()
+        assert ctx.memory_usage(GPU).current == 6 * MIB
+        halves = [x[:MIB], x[:MIB].to_device(OTHER_GPU)]
+        assert int(ctx.all_reduce(halves)[1][0]) == 2
+
+
+def test_a_write_that_one_shard_has_no_room_for_changes_none(cupy, monkeypatch):
+    monkeypatch.setenv("CUPY_GPU_MEMORY_LIMIT", str(10 * MIB))
+    with rl.LocalCluster(2) as cluster, rl.connect(cluster, mode="sync"):
+        v = rl.Variable(np.zeros(6 * MIB, np.uint8), device=rl.ShardedDevice([GPU, OTHER_GPU]))
+        ballast = xp.ones(5 * MIB, dtype=xp.uint8, device=OTHER_GPU)
+        with pytest.raises((rl.errors.ResourceExhaustedError, rl.errors.AbortedError)):
+            v.assign_add(1)
+        del ballast
+        assert not v.numpy().any()
+
+
+# Stands for a kernel whose fault comes to light only after its launch has returned.
+FAULTY = """
+from ringleader.runtime import gpu
+from tests.harness.gpus import start_faulting_kernel
+
+evaluate = gpu.evaluate
+
+
+def evaluate_faultily(op, inputs, attributes, index):
+    with gpu.cuda.running_on(index):
+        outputs = evaluate(op, inputs, attributes, index)
+        if op.name == "cos":
+            start_faulting_kernel()
+    return outputs
+
+
+gpu.evaluate = evaluate_faultily
+"""
+
+
+@pytest.mark.parametrize("traced", [False, True])
+def test_an_asynchronous_error_names_its_op_and_line(cupy, tmp_path, traced):
+    def program(x):
+        y = xp.cos(xp.sin(x))
+        return xp.exp(y)
+
+    (faulty := tmp_path / "faulty.py").write_text(FAULTY)
+    line = program.__code__.co_firstlineno + 1
+    with rl.LocalCluster(1, imports=[faulty]) as cluster, rl.connect(cluster) as ctx:
+        kept = xp.ones(3, device=CPU)
+        (rl.function(program) if traced else program)(xp.ones(3, device=GPU))
+        with pytest.raises(
+            rl.errors.InternalError, match=rf"cos on \S+GPU:0.*py:{line}: .*Illegal"
+        ):
+            ctx.wait()
+        with pytest.raises(rl.errors.FailedPreconditionError, match="earlier error has left GPU 0"):
+            xp.ones(3, device=GPU).numpy()
+        ctx.executor.clear_error()
+        same(kept + 1, np.full(3, 2.0))
+
+
+def test_the_metrics_count_each_gpu(cupy, monkeypatch):
+    with addresses(1) as (where,):
+        monkeypatch.setenv("RINGLEADER_METRICS_PORT", where.rpartition(":")[2])
+        with servers(1) as (spec, _), rl.connect(spec, mode="sync"):
+            kept = xp.ones(100, device=GPU)
+            with urllib.request.urlopen(f"http://{where}/metrics", timeout=PATIENCE) as reply:
+                assert f'gpu_tensor_bytes{{gpu="0"}} {kept.size * 8}.0' in reply.read().decode()

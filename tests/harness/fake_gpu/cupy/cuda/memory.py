@@ -1,4 +1,4 @@
-"""Device memory, which is host memory that is counted. FAKE_GPU_BYTES is each device's size."""
+"""Device memory, which is host memory that is counted. Each device has 1 GiB."""
 
 import collections
 import ctypes
@@ -11,7 +11,8 @@ import numpy as np
 from cupy.cuda import driver, runtime
 from cupy.cuda.stream import get_current_stream
 
-CAPACITY = int(os.environ.get("FAKE_GPU_BYTES", 1 << 30))
+CAPACITY = 1 << 30
+_LIMIT = int(os.environ.get("CUPY_GPU_MEMORY_LIMIT", CAPACITY))
 # The largest pinned allocation.
 PINNED_CAPACITY = 1 << 30
 # What new memory holds, so that reading it too soon gives a wrong number.
@@ -38,7 +39,7 @@ class Memory:
         runtime.check(self.device_id)
         driver.bind(self.device_id)
         with _lock:
-            if (before := used[self.device_id]) + size > CAPACITY:
+            if (before := used[self.device_id]) + size > _LIMIT:
                 raise OutOfMemoryError(
                     f"Out of memory allocating {size:,} bytes (allocated so far: {before:,} bytes)."
                 )
