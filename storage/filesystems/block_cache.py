@@ -12,6 +12,7 @@ from ringleader.core.errors import InternalError, OutOfRangeError
 # Given an offset and a length, returns those bytes, or fewer at the end of the file.
 Fetch: TypeAlias = Callable[[int, int], bytes]
 
+MAX_FILES = 1 << 16
 _PRUNING_SECONDS = 1.0
 
 
@@ -24,7 +25,7 @@ class _CacheBlock:
 
 
 class BlockCache:
-    """Holds up to `capacity` bytes, and drops the least recently used.
+    """Holds up to `capacity` bytes of up to MAX_FILES files, and drops the least recently used.
 
     A file is dropped once any of its blocks is `staleness` seconds old. 0 means never.
     """
@@ -43,7 +44,7 @@ class BlockCache:
         self._files: dict[Hashable, dict[int, _CacheBlock]] = {}
         # The size of each block that has come, least recently used first.
         self._recent = collections.OrderedDict[tuple[Hashable, int], int]()
-        self._signatures: dict[Hashable, Hashable] = {}
+        self._signatures = collections.OrderedDict[Hashable, Hashable]()
         self._pruner: threading.Thread | None = None
         self._closed = threading.Event()
 
@@ -76,10 +77,14 @@ class BlockCache:
     def validate(self, file: Hashable, signature: Hashable) -> bool:
         """Return whether a file is as it was last seen. If not, its blocks are dropped."""
         with self._lock:
-            unchanged = self._signatures.setdefault(file, signature) == signature
-            if not unchanged:
-                self._signatures[file] = signature
+            is_known = file in self._signatures
+            unchanged = self._signatures.pop(file, signature) == signature
+            self._signatures[file] = signature
+            # A read may have cached blocks just after their signature was forgotten.
+            if not (is_known and unchanged):
                 self._drop(file)
+            if len(self._signatures) > MAX_FILES:
+                self._drop(self._signatures.popitem(last=False)[0])
             return unchanged
 
     def remove(self, file: Hashable) -> None:

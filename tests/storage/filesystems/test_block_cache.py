@@ -4,6 +4,7 @@ import threading
 import pytest
 
 from ringleader.errors import InternalError, OutOfRangeError
+from ringleader.storage.filesystems import block_cache
 from ringleader.storage.filesystems.block_cache import BlockCache
 from tests.harness.waiting import PATIENCE, eventually
 
@@ -79,6 +80,17 @@ def test_signatures_outlast_removing_and_flushing():
     assert cache.size == 16
     cache.flush()
     assert cache.size == 0 and not cache.validate("f", 123)
+
+
+def test_a_forgotten_file_is_never_served_stale(monkeypatch):
+    monkeypatch.setattr(block_cache, "MAX_FILES", 2)
+    cache, file = BlockCache(16, 99), File(64)
+    for name in "fgfh":
+        cache.validate(name, 1), cache.read(name, 0, 1, file)
+    assert [cache.holds(name, 0, 1) for name in "fgh"] == [True, False, True]
+    assert len(cache._signatures) == 2
+    cache.read("g", 0, 1, file), cache.validate("g", 2)
+    assert not cache.holds("g", 0, 1)
 
 
 def test_readers_of_one_block_share_a_fetch_and_other_blocks_do_not_wait():
