@@ -3,6 +3,7 @@
 With `rows`, a start and a stop, an op makes only those rows of the tensor, for a shard of it.
 """
 
+import functools
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -26,10 +27,13 @@ def _full(value: Array, *, shape: Shape) -> Array:
     return np.full(shape, value) if any(value.tobytes()) else np.zeros(shape, value.dtype)
 
 
-def _arange(*, start: float, step: float, count: int, dtype: DType, rows: Rows = None) -> Array:
+def arange_in(
+    library: Any, *, start: float, step: float, count: int, dtype: DType, rows: Rows = None
+) -> Array:
+    """The kernel of `arange`, in NumPy or CuPy."""
     # Count in 64 bits: steps in a narrow dtype drift. The step is rounded as NumPy's is.
     wide = np.int64 if isinstance(step, int) else np.float64
-    numbers: Array = np.arange(*(rows or (0, count)), dtype=wide)
+    numbers: Array = library.arange(*(rows or (0, count)), dtype=wide)
     numbers *= (start + step) - start if count > 1 else 0
     numbers += start
     return numbers.astype(dtype, copy=False)
@@ -40,7 +44,7 @@ def _linspace(
 ) -> Array:
     """Round as `numpy.linspace` does, which cannot make a part."""
     first, last = rows or (0, num)
-    numbers, steps = np.arange(first, last, dtype=start.dtype), num - endpoint
+    numbers, steps = np.arange(first, last, dtype=start.dtype, like=start), num - endpoint
     if steps < 1:
         numbers *= stop - start
     elif step := (stop - start) / steps:
@@ -56,9 +60,10 @@ def _linspace(
     return numbers.astype(dtype, copy=False)
 
 
-def _eye(*, shape: Shape, k: int, dtype: DType, rows: Rows = None) -> Array:
+def eye_in(library: Any, *, shape: Shape, k: int, dtype: DType, rows: Rows = None) -> Any:
+    """The kernel of `eye`, in NumPy or CuPy."""
     first, last = rows or (0, shape[0])
-    return np.eye(last - first, shape[1], k + first, dtype)
+    return library.eye(last - first, shape[1], k + first, dtype)
 
 
 def _ramp(xp: Any, *ends: int, num: int, endpoint: bool, rows: Rows = None, **_: Any) -> Any:
@@ -70,7 +75,7 @@ def _ramp(xp: Any, *ends: int, num: int, endpoint: bool, rows: Rows = None, **_:
 full = copying("full", _full, lambda value, *, shape: new_tensor(value.dtype, shape), same)
 arange = define(
     "arange",
-    _arange,
+    functools.partial(arange_in, np),
     lambda *, start, step, count, dtype, rows=None: new_rows(dtype, (count,), rows),
 )
 linspace = define(
@@ -81,4 +86,8 @@ linspace = define(
     lambda xp, g, y, start, stop, **attributes: g * _ramp(xp, 0, 1, **attributes),
     linear=True,
 )
-eye = define("eye", _eye, lambda *, shape, k, dtype, rows=None: new_rows(dtype, shape, rows))
+eye = define(
+    "eye",
+    functools.partial(eye_in, np),
+    lambda *, shape, k, dtype, rows=None: new_rows(dtype, shape, rows),
+)

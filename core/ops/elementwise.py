@@ -1,6 +1,7 @@
 """Ops that work on each element alone, with broadcasting."""
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -31,8 +32,8 @@ def _step(name: str, kernel: Callable[..., Any], inputs: int = 1) -> OpDef:
     return _elementwise(name, kernel, *[zero] * inputs, linear=True)
 
 
-def _check_divisor(result: Array, divisor: Array) -> Array:
-    # NumPy would answer 0, which is a silently wrong number.
+def check_divisor(result: Array, divisor: Array) -> Array:
+    """Refuse an integer division by zero, where NumPy's answer is a silently wrong 0."""
     if result.dtype.kind in "iu" and result.size and not divisor.all():
         raise InvalidArgumentError("integer division by zero")
     return result
@@ -40,7 +41,7 @@ def _check_divisor(result: Array, divisor: Array) -> Array:
 
 def _complex(real: Array, imag: Array, dtype: DType) -> Array:
     """`real + 1j * imag` would spread an infinity or a NaN from one part to the other."""
-    result = np.empty(np.broadcast_shapes(real.shape, imag.shape), dtype)
+    result = np.empty_like(real, dtype, "C", shape=np.broadcast_shapes(real.shape, imag.shape))
     result.real, result.imag = real, imag
     return result
 
@@ -49,7 +50,7 @@ def _complex(real: Array, imag: Array, dtype: DType) -> Array:
 
 
 def _floor_divide(a: Array, b: Array) -> Array:
-    result = _check_divisor(np.floor_divide(a, b), b)
+    result = check_divisor(np.floor_divide(a, b), b)
     if is_inexact(result.dtype) and (infinite := np.isinf(a) | np.isinf(b)).any():
         return np.where(infinite, np.divide(a, b), result)
     return result
@@ -146,7 +147,7 @@ divide = _smooth(
 floor_divide = _step("floor_divide", _floor_divide, 2)
 remainder = _elementwise(
     "remainder",
-    lambda a, b: _check_divisor(np.remainder(a, b), b),
+    lambda a, b: check_divisor(np.remainder(a, b), b),
     same,
     lambda xp, g, y, a, b: -g * (a // b),
 )
@@ -222,7 +223,9 @@ set_imag = _elementwise(
     lambda xp, g, y, x, part: xp.imag(g),
     linear=True,
 )
-conj = _elementwise("conj", np.ndarray.conj, lambda xp, g, y, x: xp.conj(g), linear=True)
+conj = _elementwise(
+    "conj", operator.methodcaller("conj"), lambda xp, g, y, x: xp.conj(g), linear=True
+)
 ceil = _step("ceil", np.ceil)
 floor = _step("floor", np.floor)
 trunc = _step("trunc", np.trunc)

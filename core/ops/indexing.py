@@ -35,7 +35,8 @@ def _plain_index(key: Key) -> tuple[Any, ...]:
     return tuple(slice(*i) if isinstance(i, tuple) else ... if i == ELLIPSIS else i for i in key)
 
 
-def _axes_used(item: Any) -> int:
+def axes_used(item: Any) -> int:
+    """Return how many axes an item of a key indexes. A `Spec` stands for an index tensor."""
     if isinstance(item, Spec):
         return item.ndim if item.dtype.kind == "b" else 1
     return int(item not in (None, ELLIPSIS))
@@ -45,7 +46,7 @@ def _selection(x: Spec, indices: Sequence[Spec], key: Key) -> Dims:
     """Return the shape of `x[key]`."""
     specs = iter(indices)
     items = [next(specs) if item == TENSOR else item for item in key]
-    if (skipped := x.ndim - sum(map(_axes_used, items))) < 0:
+    if (skipped := x.ndim - sum(map(axes_used, items))) < 0:
         raise OutOfRangeError(f"too many indices for shape {x.shape}")
     if key.count(ELLIPSIS) > 1:
         raise OutOfRangeError("an index may have only one ellipsis")
@@ -57,7 +58,7 @@ def _selection(x: Spec, indices: Sequence[Spec], key: Key) -> Dims:
         if not picks:
             picks_start = len(shape)
         if isinstance(item, Spec):
-            picks[position] = _picked(item, tuple(itertools.islice(lengths, _axes_used(item))))
+            picks[position] = _picked(item, tuple(itertools.islice(lengths, axes_used(item))))
         elif item is None:
             shape.append(1)
         elif item == ELLIPSIS:

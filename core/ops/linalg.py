@@ -67,10 +67,10 @@ def _vector_norm(x: Array, *, axis: Any, keepdims: bool, ord: float) -> Any:
     sizes = np.abs(x if x.dtype.kind in "fc" else x * 1.0)
     if ord == 0:
         return np.sum(sizes != 0, axis, sizes.dtype, keepdims=keepdims)
-    if ord == math.inf:
-        return np.max(sizes, axis, keepdims=keepdims, initial=0)
-    if ord == -math.inf:
-        return np.min(sizes, axis, keepdims=keepdims, initial=np.inf)
+    if math.isinf(ord) and not sizes.size:
+        return np.sum(sizes, axis, keepdims=keepdims) + (0 if ord > 0 else math.inf)
+    if math.isinf(ord):
+        return (np.max if ord > 0 else np.min)(sizes, axis, keepdims=keepdims)
     return np.sum(sizes**ord, axis, keepdims=keepdims) ** (1 / ord)
 
 
@@ -104,7 +104,7 @@ cross = define(
 )
 diagonal = define(
     "linalg.diagonal",
-    lambda x, *, offset: np.linalg.diagonal(x, offset=rules.near_diagonal(x, offset)).copy(),
+    lambda x, *, offset: x.diagonal(rules.near_diagonal(x, offset), -2, -1).copy(),
     _diagonal_rule,
     _diagonal_gradient,
     linear=True,

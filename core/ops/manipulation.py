@@ -94,6 +94,11 @@ def _stack_rule(*parts: Spec, axis: int) -> Spec:
     return new_tensor(dtype, (*shape[:axis], len(parts), *shape[axis:]))
 
 
+def _unstack(x: Array, *, axis: int, count: int) -> list[Array]:
+    parts = np.moveaxis(x, axis, 0)
+    return [parts[i, ...].copy("K") for i in range(len(parts))]
+
+
 def _unstack_rule(x: Spec, *, axis: int, count: int) -> list[Spec]:
     return [Spec(x.dtype, replaced(x.shape, axis_of(x.ndim, axis)))] * count
 
@@ -191,7 +196,7 @@ stack = copying(
 )
 unstack: OpDef = copying(
     "unstack",
-    lambda x, *, axis, count: [np.array(part, x.dtype) for part in np.moveaxis(x, axis, 0)],
+    _unstack,
     _unstack_rule,
     lambda xp, g, y, x, axis, **_: xp.stack(g, axis=axis),
     many_outputs=True,

@@ -14,6 +14,8 @@ from ringleader.core.ops.table import OpDef, Spec, define
 
 _INDEX = np.dtype(np.intp)
 _SOME_INDICES = Spec(_INDEX, (None,))
+# CuPy's sorts have no `stable` keyword.
+_KIND: Any = {False: None, True: "stable"}
 
 
 def _position_of(name: str, function: Callable[..., Any]) -> OpDef:
@@ -25,15 +27,15 @@ def _position_of(name: str, function: Callable[..., Any]) -> OpDef:
 
 def _argsort(x: Array, *, axis: int, descending: bool, stable: bool) -> Any:
     if not descending:
-        return np.argsort(x, axis, stable=stable)
+        return np.argsort(x, axis, kind=_KIND[stable])
     # Reversing both before and after keeps equal elements in their order.
-    return x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, stable=stable), axis)
+    return x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, kind=_KIND[stable]), axis)
 
 
 def _sort(x: Array, *, axis: int, descending: bool, stable: bool) -> Array:
     if not descending:
-        return np.sort(x, axis, stable=stable)
-    return np.flip(np.sort(np.flip(x, axis), axis, stable=stable), axis).copy()
+        return np.sort(x, axis, kind=_KIND[stable])
+    return np.flip(np.sort(np.flip(x, axis), axis, kind=_KIND[stable]), axis).copy()
 
 
 def _sort_rule(x: Spec, *, axis: int, **_: bool) -> Spec:

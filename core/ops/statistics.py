@@ -62,16 +62,16 @@ def _count(x: Array, axis: Axes) -> int:
 
 
 # NumPy's own mean and variance would warn about an empty axis.
-def _mean(x: Array, *, axis: Axes, keepdims: bool) -> Array:
+def _mean(x: Array, *, axis: Axes, keepdims: bool) -> Any:
     dtype = x.dtype if is_inexact(x.dtype) else np.dtype(np.float64)
-    return np.asarray(np.sum(x, axis, dtype, keepdims=keepdims) / _count(x, axis))
+    return np.sum(x, axis, dtype, keepdims=keepdims) / _count(x, axis)
 
 
-def _var(x: Array, *, axis: Axes, keepdims: bool, correction: float) -> Array:
+def _var(x: Array, *, axis: Axes, keepdims: bool, correction: float) -> Any:
     deviations, freedom = x - _mean(x, axis=axis, keepdims=True), _count(x, axis) - correction
     squares = np.square(np.abs(deviations) if x.dtype.kind == "c" else deviations)
     divisor = freedom if freedom > 0 else np.nan
-    return np.asarray(np.sum(squares, axis, keepdims=keepdims) / divisor)
+    return np.sum(squares, axis, keepdims=keepdims) / divisor
 
 
 def _var_gradient(xp: Any, g: Any, y: Any, x: Any, axes: Any, correction: float) -> Any:

@@ -3,7 +3,8 @@
 An op's kernel, its rule and its gradients take inputs by position and attributes by keyword.
 
 - The kernel gets arrays, and must not change them. It may return a view of all of an input, but
-  not of a part, which would keep the rest alive uncounted.
+  not of a part, which would keep the rest alive uncounted. Most kernels get CuPy's arrays too, so
+  they make new arrays `like` their inputs: `runtime/gpu/kernels.py` says which.
 - The rule gets the inputs' `Spec`s, predicts the output's, and raises for anything that a dtype or
   a shape shows to be wrong.
 - There is a gradient for each input, in order: `lambda xp, g, y, *inputs: ...`, where `xp` is the

@@ -1,9 +1,8 @@
 """Arrays, their copies to and from the host, and DLPack."""
 
-import operator
-
 import numpy as np
 
+from cupy import quirks
 from cupy.cuda import memory, runtime
 from cupy.cuda.stream import ExternalStream, get_current_stream
 from ringleader.core.arrays import dlpack
@@ -43,8 +42,8 @@ class ndarray:
     flags = property(lambda self: _Flags(self))
     T = property(lambda self: self.transpose())
     mT = property(lambda self: self.swapaxes(-1, -2))
-    real = property(lambda self: launch(np.real, self))
-    imag = property(lambda self: launch(np.imag, self))
+    real = property(lambda self: launch(np.real, self), lambda self, x: self.real.fill(x))
+    imag = property(lambda self: launch(np.imag, self), lambda self, x: self.imag.fill(x))
 
     def get(self, stream=None, order="C", out=None, blocking=True):
         stream = stream or get_current_stream()
@@ -87,13 +86,19 @@ class ndarray:
         items = key if isinstance(key, tuple) else (key,)
         # Where NumPy gives a scalar, CuPy gives a view with no axes.
         items = items if any(item is ... for item in items) else (*items, ...)
-        return launch(operator.getitem, self, items, waits=_has_mask(items))
+        return launch(quirks.getitem, self, items, waits=_has_mask(items))
 
     def __setitem__(self, key, value):
-        launch(operator.setitem, self, key, value, writes=self)
+        launch(quirks.setitem, self, key if isinstance(key, tuple) else (key,), value, writes=self)
 
     def fill(self, value):
         self[...] = value
+
+    def astype(self, dtype, order="K", copy=True):
+        return launch(quirks.astype, self, dtype, order, copy=copy)
+
+    def sort(self):
+        self[...] = np.sort(self)
 
     def __len__(self):
         return len(self._elements)
@@ -283,9 +288,9 @@ for _name in [
     "any",
     "argmax",
     "argmin",
-    "astype",
     "conj",
     "copy",
+    "diagonal",
     "max",
     "mean",
     "min",

@@ -1,0 +1,80 @@
+"""What CuPy computes on a GPU, where that silently differs from NumPy."""
+
+import numpy as np
+
+
+def _wrapped(x, items):
+    """An array's indices wrap around, and are never out of range."""
+
+    def axes_used(item):
+        is_mask = isinstance(item, np.ndarray) and item.dtype == bool
+        return item.ndim if is_mask else int(item is not None and item is not ...)
+
+    axis, skipped = 0, x.ndim - sum(map(axes_used, items))
+    for item in items:
+        wraps = isinstance(item, np.ndarray) and item.dtype != bool
+        yield item.astype(int) % x.shape[axis] if wraps else item
+        axis += skipped if item is ... else axes_used(item)
+
+
+def getitem(x, items):
+    return x[tuple(_wrapped(x, items))]
+
+
+def setitem(x, items, value):
+    """Writes to one element race. Here the first wins, and in NumPy the last."""
+    if any(isinstance(item, np.ndarray) for item in items):
+        places = np.asarray(getitem(np.arange(x.size).reshape(x.shape), items))
+        x.flat[places.ravel()[::-1]] = np.broadcast_to(value, places.shape).ravel()[::-1]
+    else:
+        x[items] = value
+
+
+def astype(x, dtype, *options, **more):
+    """CUDA saturates."""
+    if x.dtype.kind == "f" and np.dtype(dtype).kind == "u":
+        x = np.asarray(np.maximum(x, 0))
+    return x.astype(dtype, *options, **more)
+
+
+def _floor_divide(a, b):
+    return np.floor(a / b) if np.result_type(a, b).kind == "f" else np.floor_divide(a, b)
+
+
+def _power(a, b):
+    return np.power(a, np.maximum(b, 0) if np.result_type(a, b).kind == "i" else b)
+
+
+def _shift(ufunc):
+    return lambda a, b: ufunc(a, b % (8 * a.itemsize))
+
+
+def _position(function):
+    """Of several NaNs, any may be found. Here it is the last."""
+
+    def kernel(a, axis=None, keepdims=False):
+        last = (a.size if axis is None else a.shape[axis]) - 1
+        last_nan = last - np.argmax(np.flip(a != a, axis), axis, keepdims=keepdims)
+        has_nan = np.any(a != a, axis, keepdims=keepdims)
+        return np.where(has_nan, last_nan, function(a, axis, keepdims=keepdims))
+
+    return kernel
+
+
+def _argsort(a, axis=-1, kind=None):
+    """A radix sort puts a NaN first if its sign is set."""
+    keys = np.where(np.isnan(a) & np.signbit(a), -np.inf, a) if a.dtype.kind == "f" else a
+    return np.argsort(keys, axis, kind="stable")
+
+
+FUNCTIONS = {
+    "floor_divide": _floor_divide,
+    "remainder": lambda a, b: a - _floor_divide(a, b) * b,
+    "power": _power,
+    "left_shift": _shift(np.left_shift),
+    "right_shift": _shift(np.right_shift),
+    "argmax": _position(np.argmax),
+    "argmin": _position(np.argmin),
+    "argsort": _argsort,
+    "sort": lambda a, axis=-1, kind=None: np.take_along_axis(a, _argsort(a, axis), axis),
+}
