@@ -170,6 +170,8 @@ class Communicator(Endpoint):
         try:
             limit = None if timeout is None else seconds(timeout)
             parts, finish = prepare(*arguments)
+            if staging := parts[0].staging:
+                staging.start(parts)
         except Exception as error:
             return self._reject(error, limit, background)
         if background:

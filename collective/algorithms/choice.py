@@ -91,6 +91,11 @@ class Algorithms:
         per_peer = received // max(self._size - 1, 1)
         return per_peer * self._size if splits and self._is_direct else per_peer
 
+    def shares(self, reduces: bool, splits: bool) -> int:
+        """Return in how many parts, side by side, a schedule reads its input."""
+        is_direct = self._reduces_directly and not (self._has_board or self._is_hierarchical)
+        return self._size if splits or (reduces and is_direct) else 1
+
     def all_reduce(self, wide: bool) -> list[Variant]:
         """Reduce into every output."""
         return [Variant(self._reduce_scatter_then_gather(None, wide))]

@@ -11,9 +11,15 @@ from ringleader.collective.calls.failures import Failures
 from ringleader.collective.calls.futures import RequestFuture
 from ringleader.collective.engine import dtype_names
 from ringleader.collective.engine.lanes import Lane, Outcome, Record, Request, RequestKind
+from ringleader.collective.engine.plan import Staging
 from ringleader.collective.health import recorder
 from ringleader.collective.mesh.mesh import Mesh, Traffic
-from ringleader.core.errors import CancelledError, FailedPreconditionError, RingleaderError
+from ringleader.core.errors import (
+    CancelledError,
+    DeadlineExceededError,
+    FailedPreconditionError,
+    RingleaderError,
+)
 
 _CLOSED = "the group is closed"
 
@@ -72,6 +78,8 @@ class Endpoint:
             cause = self.mesh.abort(f"was interrupted by {type(interruption).__name__} in {call}")
         # The lane is broken, so this ends at once. After it, nothing touches the call's arrays.
         request.wait(math.inf)
+        if request.staging:
+            request.staging.give_back()
         entry.end(interruption)
         self.failures.tell(cause)
         raise interruption
@@ -109,6 +117,8 @@ class Endpoint:
         if request.outcome == Outcome.CANCELLED:
             return CancelledError("the group closed before the message came")
         record, entry = Record(*request.record()), self._entry_of(request)
+        if request.staging:
+            self._end_staging(request.staging, request.outcome)
         error: BaseException
         if request.outcome < Outcome.INTERRUPTED:
             error = self._explain_refusal(request, record)
@@ -144,6 +154,12 @@ class Endpoint:
     def _explain_refusal(self, request: Request, record: Record) -> RingleaderError:
         """Return the error of a request that failed and broke nothing."""
         raise NotImplementedError
+
+    def _end_staging(self, staging: Staging, outcome: int) -> None:
+        staging.give_back()
+        if outcome == Outcome.TIMED_OUT and staging.is_waiting:
+            waited = f"waited {self.lane.failure()[2]:g} s for the work on its own CUDA stream"
+            self.mesh.fail(DeadlineExceededError(f"{self.mesh.describe(self.mesh.rank)} {waited}"))
 
     def _entry_of(self, request: Request) -> recorder.RecordedCall:
         with self._lock:

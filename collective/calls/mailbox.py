@@ -20,13 +20,16 @@ from ringleader.collective.mesh.mesh import Mesh, Traffic
 from ringleader.collective.operations import arrays, object_encoding, signatures
 from ringleader.collective.operations.arguments import rank_in
 from ringleader.collective.operations.arrays import Prepared
+from ringleader.collective.operations.operands import Operands, writable
 from ringleader.core.arguments import integer
-from ringleader.core.arrays.conversion import to_array
+from ringleader.core.arrays import cuda_arrays
 from ringleader.core.deadline import Deadline, seconds
 from ringleader.core.dtypes import Array, DType, Shape
 from ringleader.core.errors import InvalidArgumentError, RingleaderError, translate
 
 _LINGER_POLL_SECONDS = 0.002
+# CuPy's errors are among the last two.
+_REFUSALS = TypeError, ValueError, MemoryError, RuntimeError
 
 
 class Wildcard(enum.Enum):
@@ -98,10 +101,15 @@ class Mailbox(Endpoint):
         async_op: Any,
     ) -> Any:
         """For the lane: send, receive, or both, with arguments that must be checked first."""
+        operands = Operands()
         try:
-            sending = None if dst is None else _outgoing(x, None if src is None else out)
-            receiving = None if src is None else _incoming(out)
-        except (TypeError, ValueError) as error:
+            sending = None if dst is None else _outgoing(operands, x, None if src is None else out)
+            if dst is None and out is None:
+                operands.ignore(x)
+            receiving = None if src is None else _incoming(operands, out)
+            if operands.stage:
+                operands.stage.start([sending] if sending else [])
+        except _REFUSALS as error:
             raise translate(error) from None
         return self.submit(sending, dst, receiving, src, tag, timeout, async_op)
 
@@ -121,9 +129,15 @@ class Mailbox(Endpoint):
     def receive_into(self, out: Any, src: Any, tag: Any, timeout: Any, async_op: Any) -> Any:
         """Receive any message that fits, and return its source and its tag."""
         self.check_entry(blocking=not async_op)
-        (part,), _ = _incoming(room := arrays.writable(out))
+        operands = Operands()
+        try:
+            (part,), _ = _incoming(operands, operands.write(out))
+            if operands.stage:
+                operands.stage.start([])
+        except _REFUSALS as error:
+            raise translate(error) from None
         if part.unpacked and part.target is not None:
-            part.target[...] = room  # A shorter message leaves the rest as it was.
+            part.target[...] = part.unpacked[0]  # A shorter message leaves the rest as it was.
         envelope = self._envelope(src, "src", tag)
         limit = None if timeout is None else seconds(timeout)
         try:
@@ -284,19 +298,24 @@ def _source_and_tag(request: Request) -> tuple[int, int | None]:
     return record.peer, record.number_or_tag
 
 
-def _outgoing(x: Any, out: Any) -> Part:
-    array = to_array(x)
-    overlaps = out is not None and np.may_share_memory(array, arrays.writable(out))
+def _outgoing(operands: Operands, x: Any, out: Any) -> Part:
+    array = operands.read(x)
+    is_on_host = out is not None and not cuda_arrays.is_cuda(out)
+    overlaps = is_on_host and np.may_share_memory(array, writable(out))
     array = np.array(array, dtype_names.native(array.dtype), copy=overlaps or None, order="C")
-    return Part(message_plan(array.dtype), array)
+    return Part(message_plan(array.dtype), array, staging=operands.stage)
 
 
-def _incoming(out: Any) -> Prepared:
+def _incoming(operands: Operands, out: Any) -> Prepared:
+    """It shares its staging with the send, so that an `out` is not written before `x` is read."""
     if out is None:
-        return Prepared([Part(message_plan(None))])
-    target, unpacked = arrays.staged(array := arrays.writable(out), is_output=True)
-    part = Part(message_plan(target.dtype), None, target, unpacked=unpacked)
-    return Prepared([part], arrays.returning(out, array))
+        stage = operands.stage
+        return Prepared([Part(message_plan(None), staging=stage)], stage.result if stage else None)
+    target, unpacked = arrays.staged(array := operands.write(out), is_output=True)
+    part = Part(
+        message_plan(target.dtype), None, target, None, None, None, unpacked, operands.stage
+    )
+    return Prepared([part], operands.returning(out, array))
 
 
 def _done() -> Future[None]:

@@ -8,7 +8,7 @@ import enum
 from typing import Any, NamedTuple, Protocol
 
 from ringleader.collective.engine.link import Link
-from ringleader.collective.engine.plan import Part
+from ringleader.collective.engine.plan import Part, Staging
 
 
 class Outcome(enum.IntEnum):
@@ -58,6 +58,7 @@ class Request(Protocol):
     purpose: int  # A `Purpose`.
     background: bool  # It is asynchronous.
     thread: int  # The thread that submitted it.
+    staging: Staging | None  # That of its first part.
     # Of the message that it matched.
     rows: int
     is_object: bool

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import hashlib
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from ringleader.collective.engine import dtype_names, native_core
 from ringleader.collective.engine.reduction import Reduction
@@ -40,7 +40,7 @@ class Plan:
 
     Ranks agree on the call if they have the same `signature`. If no rank's input is larger than
     `inline_bytes`, the data travels in the header exchange. Otherwise the first choice that suits
-    runs.
+    runs. It reads the input in `shares` equal parts, side by side.
     """
 
     signature: bytes
@@ -50,6 +50,7 @@ class Plan:
     reduction: Reduction | None = None
     inline_bytes: int = 0
     choices: Sequence[CompiledVariant] = ()
+    shares: int = 1
 
     def __post_init__(self) -> None:
         self.digest = int.from_bytes(hashlib.sha256(self.signature).digest()[:8], "little")
@@ -71,6 +72,43 @@ class Plan:
         )
 
 
+class Staging(Protocol):
+    """Copies a request's arrays from a GPU and back, while its lane works on them.
+
+    A lane polls it, holding its own lock. No method waits, and an error breaks the lane.
+    """
+
+    # The lane's latest question found it waiting for the GPU.
+    is_waiting: bool
+
+    def start(self, parts: Sequence["Part"]) -> None:
+        """For the lane's owner: begin the downloads, just before submitting the parts."""
+
+    def can_begin(self) -> bool:
+        """Whether the caller's earlier kernels are done, and pieces and small inputs have come."""
+
+    def is_filled(self) -> bool:
+        """Whether every input has come."""
+
+    def filled(self, address: int, size: int) -> int:
+        """Return how many of some bytes, from the first, are not waiting for a download."""
+
+    def allocate(self, layout: bytes, rows: int) -> Array | None:
+        """Return the target for a part that has none, or None to have the lane make it."""
+
+    def wrote(self, spans: bytes) -> None:
+        """Take the addresses and sizes of what has been written, so that uploads can start early.
+
+        A lane that reports some of its writes to an array must report every later one.
+        """
+
+    def finish(self, size: int | None) -> bool:
+        """Upload the results, or a message of `size` bytes. Return whether they are complete."""
+
+    def give_back(self) -> None:
+        """For the lane's owner, once the request has failed."""
+
+
 class Part(NamedTuple):
     """A call's input and output, contiguous and of the plan's dtype. A dict may need several parts.
 
@@ -87,6 +125,8 @@ class Part(NamedTuple):
     out_counts: bytes | None = None
     packed: tuple[Array, ...] | None = None
     unpacked: tuple[Array, ...] | None = None
+    # In the first part, for the whole request, if any of its arrays stand for ones on a GPU.
+    staging: Staging | None = None
 
 
 @functools.lru_cache(1024)

@@ -19,14 +19,13 @@ from ringleader.collective.engine.plan import (
 from ringleader.collective.engine.reduction import check_op
 from ringleader.collective.operations.arguments import rank_in, row_counts
 from ringleader.collective.operations.kinds import Kind
+from ringleader.collective.operations.operands import Operands
 from ringleader.collective.operations.planner import Planner
 from ringleader.collective.operations.signatures import spell_array
 from ringleader.core.arguments import integers
-from ringleader.core.arrays.conversion import to_array
-from ringleader.core.arrays.dlpack import as_array
 from ringleader.core.dtypes import Array
 from ringleader.core.encoding import MAX_DIMENSIONS
-from ringleader.core.errors import InvalidArgumentError, InvalidTypeError
+from ringleader.core.errors import InvalidArgumentError
 
 
 class Prepared(NamedTuple):
@@ -34,22 +33,6 @@ class Prepared(NamedTuple):
 
     parts: list[Part]
     finish: Callable[[Any], Any] | None = None
-
-
-def writable(out: Any) -> Array:
-    """Return a user's `out` as an array."""
-    if not isinstance(out, np.ndarray) and not hasattr(out, "__dlpack__"):
-        raise InvalidTypeError(f"out must be an array, not {type(out).__name__}")
-    array = as_array(out, copy=False)
-    if not array.flags.writeable:
-        raise InvalidArgumentError("out is read-only")
-    if 0 in array.strides and array.size and _repeats_elements(array):
-        raise InvalidArgumentError("an output's elements share memory, as after expand()")
-    return array
-
-
-def _repeats_elements(array: Array) -> bool:
-    return any(n > 1 and not step for n, step in zip(array.shape, array.strides, strict=True))
 
 
 def staged(array: Array, *, is_output: bool = False) -> tuple[Array, tuple[Array] | None]:
@@ -61,16 +44,18 @@ def staged(array: Array, *, is_output: bool = False) -> tuple[Array, tuple[Array
     return np.empty(array.shape, dtype), (array,)
 
 
-def returning(out: Any, array: Array) -> Callable[[Any], Any]:
-    """Return a `finish` that gives a user's `out`, or its `array` if it is not NumPy's."""
-    given = out if isinstance(out, np.ndarray) else array
-    return lambda _: given
-
-
 def prepare(
-    planner: Planner, kind: Kind, x: Any, out: Any, op: Any, root: Any, counts: Any
+    planner: Planner,
+    kind: Kind,
+    x: Any,
+    out: Any,
+    op: Any,
+    root: Any,
+    counts: Any,
+    operands: Operands | None = None,
 ) -> Prepared:
-    """Check the arguments of a call on one array."""
+    """Check the arguments of a call on one array, which may have come from `operands`."""
+    operands = operands or Operands()
     flags, root = kind.flags, rank_in(planner.size, root, "root")
     op, is_root = check_op(op) if flags & REDUCES else None, planner.rank == root
     source = target = packed = unpacked = None
@@ -78,13 +63,21 @@ def prepare(
     if flags & FROM_ROOT and is_root and x is None:
         raise InvalidArgumentError("the root must give an array, not None")
     if not flags & NO_DATA and (is_root or not flags & FROM_ROOT):
-        source, packed = staged(to_array(x))
-    if out is not None and (is_root or not flags & TO_ROOT):
-        array = writable(out)
+        source, packed = staged(operands.read(x))
+    elif out is None:
+        operands.ignore(x)
+    gets_result = is_root or not flags & TO_ROOT
+    if out is not None and gets_result:
+        array = operands.write(out, bool(flags & (REDUCES | FROM_ROOT)) and not flags & SPLITS)
         target, unpacked = staged(array, is_output=True)
-        finish = returning(out, array)
+        finish = operands.returning(out, array)
         if out is x and packed and flags & (REDUCES | FROM_ROOT):
             target = source
+    elif operands.stage and gets_result:
+        finish = operands.stage.result
+        # If the GPU has no room for it, the ranks can then refuse the call and go on.
+        if source is not None and flags & (REDUCES | FROM_ROOT) and not flags & SPLITS:
+            target = operands.stage.result_like(source)
 
     if flags & SPLITS and (source is not None or counts is not None):
         rows = row_counts(
@@ -99,7 +92,8 @@ def prepare(
         _check_out(flags, source, target)
     given = target if source is None else source
     plan = planner.plan(kind, None if given is None else given.dtype, op, root)
-    return Prepared([Part(plan, source, target, counts, None, packed, unpacked)], finish)
+    part = Part(plan, source, target, counts, None, packed, unpacked, operands.stage)
+    return Prepared([part], finish)
 
 
 def _check_out(flags: int, source: Array, out: Array) -> None:

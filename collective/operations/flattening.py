@@ -12,8 +12,8 @@ from ringleader.collective.engine.plan import FROM_ROOT, REDUCES, SPLITS, TO_ROO
 from ringleader.collective.operations import arrays
 from ringleader.collective.operations.arrays import Prepared
 from ringleader.collective.operations.kinds import Kind
+from ringleader.collective.operations.operands import Operands
 from ringleader.collective.operations.planner import Planner
-from ringleader.core.arrays.conversion import to_array
 from ringleader.core.dtypes import Array
 from ringleader.core.errors import InvalidArgumentError
 
@@ -24,25 +24,29 @@ def prepare(
     planner: Planner, kind: Kind, x: Any, out: Any, op: Any, root: Any, counts: Any
 ) -> Prepared:
     """Check the arguments. The call itself is on vectors, which stand in for the user's arrays."""
-    flags, is_root = kind.flags, planner.rank == root
+    flags, is_root, operands = kind.flags, planner.rank == root, Operands()
     source = target = packed = unpacked = out_counts = None
     if x is not None and (is_root or not flags & FROM_ROOT):
         if flags & SPLITS and isinstance(x, _LISTS):
             if counts is not None:
                 raise InvalidArgumentError("a list with an array for each rank takes no counts")
-            inputs = _for_each_rank(planner.size, x, "x", to_array)
+            inputs = _for_each_rank(planner.size, x, "x", operands.read)
             counts = [array.size for array in inputs]
         else:
-            inputs = [to_array(x)]
+            inputs = [operands.read(x)]
         source, packed = _joined(inputs)
+    elif out is None:
+        operands.ignore(x)
     if out is not None and (is_root or not flags & TO_ROOT):
         if not flags & (REDUCES | FROM_ROOT) and isinstance(out, _LISTS):
-            outputs = result = _for_each_rank(planner.size, out, "out", arrays.writable)
+            outputs = _for_each_rank(planner.size, out, "out", operands.write)
+            result = [*map(operands.result, outputs)]
             out_counts = encode_counts([array.size for array in outputs])
         else:
-            outputs = [result := arrays.writable(out)]
+            outputs = [operands.write(out)]
+            result = operands.result(outputs[0])
         target, unpacked = _joined(outputs)
-    (part,), finish = arrays.prepare(planner, kind, source, target, op, root, counts)
+    (part,), finish = arrays.prepare(planner, kind, source, target, op, root, counts, operands)
     part = part._replace(
         out_counts=out_counts, packed=packed or part.packed, unpacked=unpacked or part.unpacked
     )

@@ -12,10 +12,10 @@ from ringleader.collective.engine import dtype_names, native_core
 from ringleader.collective.engine.plan import Part, Plan
 from ringleader.collective.engine.reduction import check_op
 from ringleader.collective.operations import kinds
-from ringleader.collective.operations.arrays import Prepared, staged, writable
+from ringleader.collective.operations.arrays import Prepared, staged
+from ringleader.collective.operations.operands import Operands, is_returned_as_it_is
 from ringleader.collective.operations.planner import Planner
 from ringleader.collective.operations.signatures import spell_array
-from ringleader.core.arrays.conversion import to_array
 from ringleader.core.dtypes import Array, DType
 from ringleader.core.errors import InvalidArgumentError
 
@@ -43,18 +43,21 @@ class Fuser:
 
     def prepare(self, x: Mapping[Any, Any], op: Any, out: Any) -> Prepared:
         """Check the arguments. The keys' order need not agree between ranks."""
-        keys, inputs = tuple(x), tuple(x.values())
+        keys, inputs, operands = tuple(x), tuple(x.values()), Operands()
         if not (fingerprint := _fingerprint(inputs)) or type(x) is not dict:
-            fingerprint = _fingerprint(inputs := tuple(map(to_array, inputs)))
+            fingerprint = _fingerprint(inputs := tuple(map(operands.read, inputs)))
             x = dict(zip(keys, inputs, strict=True))
         packing = self._packings.get((keys, fingerprint, op)) if type(op) is str else None
         packing = packing or self._packing_for(keys, inputs, fingerprint, check_op(op))
 
-        if out is None:
-            result: Any = _empty_like(x)
-            outputs = tuple(result.values())
+        if out is not None:
+            outputs, result = _outputs(keys, inputs, out, operands)
+        elif operands.stage:
+            outputs = tuple(map(operands.stage.result_like, inputs))
+            result = dict(zip(keys, map(operands.result, outputs), strict=True))
         else:
-            outputs, result = _outputs(keys, inputs, out)
+            result = _empty_like(x)
+            outputs = tuple(result.values())
         parts = []
         for plan, length, pick in packing.buckets:
             bucket = np.empty(length, plan.dtype)
@@ -67,6 +70,8 @@ class Fuser:
                 source, packed = np.empty_like(source), (source,)
             written.append(target)
             parts.append(Part(plan, source, target, None, None, packed, unpacked))
+        if operands.stage:
+            parts[0] = parts[0]._replace(staging=operands.stage)
         return Prepared(parts, lambda _: result)
 
     def _packing_for(
@@ -109,7 +114,7 @@ class Fuser:
 
 
 def _outputs(
-    keys: tuple[Any, ...], inputs: tuple[Array, ...], out: Any
+    keys: tuple[Any, ...], inputs: tuple[Array, ...], out: Any, operands: Operands
 ) -> tuple[tuple[Array, ...], Any]:
     """Return the arrays of a user's `out`, and what the call should return."""
     given: Any = (
@@ -119,16 +124,16 @@ def _outputs(
         return given, out
     if given is None or any(each is None for each in given):
         raise InvalidArgumentError("out must be a dict with an array for each key")
-    outputs = tuple(map(writable, given))
+    outputs = tuple(operands.write(each, in_place=True) for each in given)
     for y, x in zip(outputs, inputs, strict=True):
         if (dtype_names.native(y.dtype), y.shape) != (dtype_names.native(x.dtype), x.shape):
             raise InvalidArgumentError(
                 f"out is {spell_array(y.dtype, y.shape)}, "
                 f"but the result is {spell_array(x.dtype, x.shape)}"
             )
-    if all(isinstance(each, np.ndarray) for each in given):
+    if all(map(is_returned_as_it_is, given)):
         return outputs, out
-    return outputs, dict(zip(keys, outputs, strict=True))
+    return outputs, dict(zip(keys, map(operands.result, outputs), strict=True))
 
 
 def _picker(places: Sequence[int]) -> Callable[[tuple[Array, ...]], tuple[Array, ...]]:

@@ -11,6 +11,7 @@ from ringleader.collective.operations.arrays import Prepared, prepare
 from ringleader.collective.operations.kinds import Kind
 from ringleader.collective.operations.object_encoding import decode, decode_all, encode
 from ringleader.collective.operations.planner import Planner
+from ringleader.core.arrays import cuda_arrays
 from ringleader.core.arrays.dlpack import as_array
 from ringleader.core.errors import InvalidArgumentError, InvalidTypeError
 
@@ -36,6 +37,8 @@ def scatter(planner: Planner, values: Any, root: Any) -> Prepared:
     """Give each rank a copy of one of the root's values."""
     whole = counts = None
     if planner.rank == rank_in(planner.size, root, "root"):
+        if cuda_arrays.is_cuda(values):
+            values = cuda_arrays.to_host(values)
         if isinstance(values, str | bytes) or not isinstance(values, Sequence | np.ndarray):
             raise InvalidTypeError(
                 f"the root must give a list of values, not {type(values).__name__}"

@@ -6,6 +6,7 @@ from ringleader.collective.algorithms.choice import Algorithms, Variant
 from ringleader.collective.engine.plan import (
     EXCLUSIVE,
     NO_DATA,
+    PREFIX,
     REDUCES,
     SPLITS,
     STACKS,
@@ -43,6 +44,9 @@ class Planner:
             reduction=reduction,
             inline_bytes=self._algorithms.inline_bytes(bool(kind.flags & SPLITS)),
             choices=self._choices(kind.flags & ~STACKS, root, itemsize, wide),
+            shares=self._algorithms.shares(
+                kind.flags & (REDUCES | PREFIX) == REDUCES, bool(kind.flags & SPLITS)
+            ),
         )
 
     def _compile(self, flags: int, root: int, itemsize: int, wide: bool) -> list[CompiledVariant]:

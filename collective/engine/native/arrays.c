@@ -100,7 +100,8 @@ static bool read_pieces(PyObject **into, PyObject *pieces, PyArrayObject *whole,
 }
 
 bool read_part(part *self, PyObject *fields, int ranks) {
-    if (!PyTuple_Check(fields) || PyTuple_GET_SIZE(fields) != 7) return refuse("not a Part");
+    if (!PyTuple_Check(fields) || PyTuple_GET_SIZE(fields) != PART_FIELDS)
+        return refuse("not a Part");
     PyObject **field = &PyTuple_GET_ITEM(fields, 0);
     if (!(self->plan = plan_from(field[0]))) return false;
     if (!set_arrays(self, field[1], field[2]))

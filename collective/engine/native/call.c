@@ -101,7 +101,7 @@ static bool prepare_output(collectives *self, uint64_t rows) {
     r->result_rows = rows;
     r->note_bytes = 0;
     return request_note(r, d->layout, d->layout_bytes) &&
-           request_allocate(r, rows * self->row_bytes) && (self->output = r->allocated);
+           (self->output = request_make_result(r, rows * self->row_bytes));
 }
 
 static bool is_all_to_all(const plan *p) {
@@ -195,6 +195,7 @@ static void start_schedule(collectives *self, uint64_t rows) {
     if (!keep_counts(self)) return;
     locate_blocks(self);
     self->request->is_streaming = true;
+    self->lane.staging = self->request->staging;
     /* A single copy makes its sender wait, which would stall a pipeline that returns results. */
     self->allows_single_copy = !(p->flags & REDUCES) || p->flags & SPLITS;
     self->lane.is_duplex = p->flags & SPLITS || !(p->flags & (TO_ROOT | FROM_ROOT));
@@ -208,8 +209,6 @@ static void start_schedule(collectives *self, uint64_t rows) {
 
 static void finish(collectives *self, outcome how) {
     request *r = self->request;
-    bool unpacks = how == DONE && !self->output_pieces;
-    for (Py_ssize_t i = 0; unpacks && i < r->part_count; i++) unpack(&self->lane, &r->parts[i]);
     if (self->lane.failure) return;
     if (how == DONE) self->last_success = r->number;
     self->stage = IDLE;
@@ -221,10 +220,16 @@ static void finish_part(collectives *self) {
     request *r = self->request;
     free(self->input_copy);
     self->input_copy = NULL;
-    if (++self->part == r->parts + r->part_count) return finish(self, DONE);
-    self->stage = EXCHANGING;
-    self->lane.moved = true;
-    begin_exchange(self);
+    self->lane.staging = NULL;
+    if (++self->part < r->parts + r->part_count) {
+        self->stage = EXCHANGING;
+        self->lane.moved = true;
+        return begin_exchange(self);
+    }
+    for (Py_ssize_t i = 0; !self->output_pieces && i < r->part_count; i++)
+        unpack(&self->lane, &r->parts[i]);
+    if (r->staging) self->stage = UPLOADING;
+    else finish(self, DONE);
 }
 
 static void after_exchange(collectives *self) {
@@ -255,10 +260,16 @@ static void begin(collectives *self, request *r) {
     if (r->number > self->last_call) return lane_fail(&self->lane, PAST_LAST_CALL, -1);
     self->request = r;
     self->part = r->parts;
-    self->stage = EXCHANGING;
+    self->stage = DOWNLOADING;
     self->lane.bypasses_cache = false;
     r->began = now();
     if (!r->deadline) lane_set_deadline(&self->lane, r, r->began);
+}
+
+static void begin_first_part(collectives *self) {
+    request *r = self->request;
+    if (r->staging && !staging_can_begin(r->staging)) return;
+    self->stage = EXCHANGING;
     begin_exchange(self);
     self->input_pieces = self->part->packed && !self->lane.failure ? usable_inputs(self) : NULL;
     self->output_pieces = NULL;
@@ -270,6 +281,7 @@ static void advance(lane *lane) {
     collectives *self = (collectives *)lane;
     if (list_is_empty(&lane->pending)) return;
     if (self->stage == IDLE) begin(self, ITEM(lane->pending.next, request, in_lane));
+    if (!lane->failure && self->stage == DOWNLOADING) begin_first_part(self);
     if (!lane->failure && self->stage == EXCHANGING && advance_exchange(self)) after_exchange(self);
     if (!lane->failure && self->stage == EXCHANGING_SIGNATURES && advance_exchange(self)) {
         note_frames(self);
@@ -282,6 +294,8 @@ static void advance(lane *lane) {
         release_scratch(self, KEPT_SCRATCH_BYTES);
         finish_part(self);
     }
+    if (!lane->failure && self->stage == UPLOADING && staging_finish(self->request->staging, -1))
+        finish(self, DONE);
 }
 
 static void admit(lane *lane, request *r) {

@@ -6,6 +6,7 @@
  *    Larger ones are moved by the plan's schedule (interpreter.c).
  *
  * Stages 1 and 3 queue memory with `link_send`, and `move_bytes` writes it to rings and sockets.
+ * A call with arrays on a GPU (staging.h) also waits for that before stage 1 and after stage 3.
  */
 #pragma once
 
@@ -53,7 +54,7 @@ typedef struct {
     size_t hop_count;
 
     /* The rest is of the request at the head of `lane.pending`. */
-    enum { IDLE, EXCHANGING, EXCHANGING_SIGNATURES, RUNNING } stage;
+    enum { IDLE, DOWNLOADING, EXCHANGING, EXCHANGING_SIGNATURES, RUNNING, UPLOADING } stage;
     request *request;
     part *part;
     size_t next_hop;

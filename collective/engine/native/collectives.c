@@ -85,6 +85,7 @@ static bool read_parts(request *r, PyObject *parts) {
         bool is_sender = !(flags & NO_DATA) && !(flags & FROM_ROOT && r->lane->rank != root);
         if (root < 0 || root >= r->lane->size || is_sender != !!p->source)
             return refuse("the part does not suit this rank");
+        if (!i && !request_read_staging(r, fields)) return false;
     }
     return true;
 }

@@ -105,6 +105,16 @@ static region area_like(collectives *self, region like, int rank, size_t index) 
     return (region){start + offset, like.count, like.itemsize, rank < 0};
 }
 
+/* Whether a region may be used. One that is both input and output must not be written too soon. */
+static bool has_come(const collectives *self, region r) {
+    staging *staging = self->lane.staging;
+    return !staging || staging_filled(staging, r.data, bytes_of(r)) == bytes_of(r);
+}
+
+static void note_written(const collectives *self, region r) {
+    if (self->lane.staging) staging_wrote(self->lane.staging, r.data, bytes_of(r));
+}
+
 /* ---- Work that may take several passes. Each returns whether it is done. ---- */
 
 static bool advance_by(collectives *self, size_t count, size_t total) {
@@ -114,16 +124,33 @@ static bool advance_by(collectives *self, size_t count, size_t total) {
     return true;
 }
 
+/* Gives a link as much of a region to send, or to fill, as has come from the GPU. */
+static bool transfer(collectives *self, link_end *link, region r, bool is_send) {
+    staging *staging = self->lane.staging;
+    char *data = r.data + self->done;
+    size_t left = bytes_of(r) - self->done;
+    size_t bytes = staging ? staging_filled(staging, data, left) : left;
+    if (is_send) link_send(link, data, bytes);
+    else link_receive(link, data, bytes);
+    self->done = bytes < left ? self->done + bytes : 0;
+    if (bytes < left) move_bytes(&self->lane);
+    return bytes == left;
+}
+
 static bool copy(collectives *self, region to, region from) {
     size_t total = smaller(bytes_of(to), bytes_of(from));
     if (to.data == from.data || !total) return true;
     size_t bytes = smaller(total - self->done, BURST_BYTES);
+    region burst = {to.data + self->done, bytes, 1};
+    if (!has_come(self, burst) || !has_come(self, (region){from.data + self->done, bytes, 1}))
+        return false;
     if (to.is_shared)
         copy_for_peer(&self->board.writer, to.data + self->done, from.data + self->done, bytes);
     else
         copy_to_result(to.data + self->done, from.data + self->done, bytes,
                        self->lane.bypasses_cache);
     if (to.is_shared) count_sent(&self->lane.sent.shm, bytes);
+    note_written(self, burst);
     return advance_by(self, bytes, total);
 }
 
@@ -143,10 +170,12 @@ static bool reduce(collectives *self, const region *r, const instruction *i) {
     region to = r[i->a];
     size_t wanted = smaller(to.count - self->done, BURST_BYTES / p->wide_itemsize), count = wanted;
     if (!wanted) return true;
+    if (!has_come(self, slice(to, self->done, wanted))) return false;
     for (const instruction *o = i + 1; o <= i + i->b; o++) {
         region from;
         if (o->b < 0) {
             from = slice(r[o->a], self->done, wanted);
+            if (!has_come(self, from)) return false;
         } else {
             link_end *link = &self->lane.links[o->b];
             from.itemsize = o->c ? p->wide_itemsize : p->itemsize;
@@ -160,6 +189,7 @@ static bool reduce(collectives *self, const region *r, const instruction *i) {
     operand out = {slice(to, self->done, count).data, to.itemsize != p->itemsize};
     reduce_operands(self, out, i->b, count, i->c);
     if (to.is_shared) count_sent(&self->lane.sent.shm, count * to.itemsize);
+    note_written(self, slice(to, self->done, count));
     for (const instruction *o = i + 1; o <= i + i->b; o++)
         if (o->b >= 0)
             link_consume(&self->lane.links[o->b], count * (o->c ? p->wide_itemsize : p->itemsize));
@@ -182,9 +212,11 @@ bool advance_schedule(collectives *self) {
             break;
         case SEND:
             lane->links[i->b].allows_single_copy = self->allows_single_copy;
-            link_send(&lane->links[i->b], r[i->a].data, bytes_of(r[i->a]));
+            if (!transfer(self, &lane->links[i->b], r[i->a], true)) return false;
             break;
-        case RECEIVE: link_receive(&lane->links[i->b], r[i->a].data, bytes_of(r[i->a])); break;
+        case RECEIVE:
+            if (!transfer(self, &lane->links[i->b], r[i->a], false)) return false;
+            break;
         case COPY:
             move_bytes(lane);
             if (!copy(self, r[i->a], r[i->b])) return false;
@@ -211,5 +243,6 @@ bool advance_schedule(collectives *self) {
         }
         self->next++;
     }
-    return !lane->failure && move_bytes(lane) == (ALL_RECEIVED | ALL_SENT);
+    return !lane->failure && move_bytes(lane) == (ALL_RECEIVED | ALL_SENT) &&
+           has_come(self, r[INPUT]);
 }

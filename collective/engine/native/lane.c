@@ -40,7 +40,7 @@ void lane_catch(lane *self) {
 }
 
 void lane_advance(lane *self) {
-    self->moved = false;
+    self->moved = self->polls = false;
     if (atomic_load_explicit(&self->interrupted, memory_order_relaxed))
         lane_fail(self, INTERRUPTED, -1);
     if (!self->failure) self->methods->advance(self);

@@ -86,9 +86,11 @@ typedef struct lane {
     bool changed;         /* Something has happened since the sleepers were last woken. */
     bool reads_all;       /* This pass must read every link, even one that no request needs. */
     bool recheck;         /* A request may have lost its peer, so the next pass must look. */
+    bool polls;           /* This pass found a request waiting for its GPU. */
     bool in_barrier;      /* It is in the board's barrier, so any neighbour may wake it. */
     bool is_duplex;       /* The ranks that are sending to this one are also receiving. */
     bool bypasses_cache;  /* The array that is arriving is too large for the cache. */
+    staging *staging;     /* That of the collective whose schedule is running, or NULL. */
 
     /* The first failure, as `Lane.failure` reports it. */
     outcome failure;

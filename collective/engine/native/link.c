@@ -307,7 +307,9 @@ bool link_fill(link_end *self) {
     buffers *queue = &self->receives;
     if (is_empty(queue)) return true;
     struct iovec *first = &queue->items[queue->first];
-    pop(queue, link_read(self, first->iov_base, first->iov_len));
+    size_t count = link_read(self, first->iov_base, first->iov_len);
+    if (self->lane->staging) staging_wrote(self->lane->staging, first->iov_base, count);
+    pop(queue, count);
     return is_empty(queue);
 }
 

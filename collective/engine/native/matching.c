@@ -7,7 +7,12 @@
 void finish_message(messages *self, request *r, outcome how) {
     list_remove(&r->in_queue);
     if (how == DONE) unpack(&self->lane, r->parts);
-    if (!self->lane.failure) lane_finish(&self->lane, r, how);
+    if (how == DONE && r->staging && r->purpose == RECEIVING) {
+        list_append(&self->uploading, &r->in_queue);
+        self->lane.moved = r->is_uploading = true;
+    } else if (!self->lane.failure) {
+        lane_finish(&self->lane, r, how);
+    }
 }
 
 /* ---- The two queues: posted receives, and unexpected messages ---- */
@@ -107,8 +112,8 @@ static bool match(messages *self, request *r, const message *m, const char *layo
     describe(r, m, is_fit && target ? NULL : layout_data);
     if (!is_fit) return finish_message(self, r, UNFIT), false;
     r->bytes = m->rows * theirs.row_bytes;
-    if (!target && !request_allocate(r, r->bytes)) return false;
-    r->data = target ? PyArray_BYTES(target) : r->allocated;
+    if (self->lane.failure) return false;
+    r->data = target ? PyArray_BYTES(target) : request_make_result(r, r->bytes);
     r->matched = true;
     r->is_streaming = r->bytes > STREAMING_BYTES;
     r->announcement = m->number;

@@ -106,6 +106,8 @@ void read_frames(messages *self, link_end *link) {
             self->lane.is_duplex = self->lane.pending.next != self->lane.pending.previous;
             self->lane.bypasses_cache = from->receiver && from->receiver->bytes >= UNCACHED_BYTES;
             size_t count = link_read(link, from->into, from->left);
+            if (from->receiver && from->receiver->staging)
+                staging_wrote(from->receiver->staging, from->into, count);
             from->into += count;
             if (from->left -= count) break;
         }
@@ -117,14 +119,30 @@ void read_frames(messages *self, link_end *link) {
 
 /* ---- Writing ---- */
 
+/* The body, if the frame has one, is the next bytes of `r`. */
 static void send_frame(link_end *link, peer *to, header h, const void *descriptor_data,
-                       const void *body) {
+                       const request *r) {
     to->header = h;
     link->allows_single_copy = true;
     link->is_eager = h.kind == MESSAGE;
     link_send(link, &to->header, sizeof h);
     link_send(link, descriptor_data, h.descriptor_bytes);
-    link_send(link, body, h.body_bytes);
+    if (!h.body_bytes) return;
+    to->staging = r->staging;
+    to->unqueued = r->data + r->moved_bytes;
+    to->unqueued_bytes = h.body_bytes;
+}
+
+/* Returns whether the whole frame has left. */
+static bool flush_frame(link_end *link, peer *to) {
+    if (to->unqueued_bytes) {
+        size_t bytes = to->unqueued_bytes;
+        if (to->staging) bytes = staging_filled(to->staging, to->unqueued, bytes);
+        link_send(link, to->unqueued, bytes);
+        to->unqueued += bytes;
+        to->unqueued_bytes -= bytes;
+    }
+    return link_flush(link) && !to->unqueued_bytes;
 }
 
 /* A message goes at once if the credit covers it. Otherwise it is announced, and waits here. */
@@ -132,7 +150,7 @@ static bool send_first_frame(messages *self, link_end *link, peer *to, request *
     const part *p = r->parts;
     size_t layout_bytes = PyBytes_GET_SIZE(p->layout),
            cost = cost_of(false, layout_bytes, r->bytes);
-    if (link->has_left) return false;
+    if (link->has_left || (r->staging && !staging_can_begin(r->staging))) return false;
     bool is_announced = to->credit_used + cost > CREDIT_BYTES;
     if (is_announced && cost <= CREDIT_BYTES && r->number >= to->answered_for) {
         if (to->asked_for > to->answered_for) return false;
@@ -159,7 +177,7 @@ static bool send_first_frame(messages *self, link_end *link, peer *to, request *
                 NO_ROWS,
                 layout_bytes,
                 is_announced ? 0 : r->bytes};
-    send_frame(link, to, h, PyBytes_AS_STRING(p->layout), r->data);
+    send_frame(link, to, h, PyBytes_AS_STRING(p->layout), r);
     return true;
 }
 
@@ -179,7 +197,7 @@ static bool queue_next_frame(messages *self, link_end *link, peer *to) {
     } else if ((r = first_of(&to->accepted))) {
         size_t bytes = smaller(r->bytes - r->moved_bytes, FRAGMENT_BYTES);
         header h = {FRAGMENT, 0, r->announcement, .body_bytes = bytes};
-        send_frame(link, to, h, NULL, r->data + r->moved_bytes);
+        send_frame(link, to, h, NULL, r);
         if ((r->moved_bytes += bytes) == r->bytes) list_remove(&(to->in_flight = r)->in_queue);
     } else {
         return false;
@@ -191,7 +209,7 @@ void write_frames(messages *self, link_end *link) {
     peer *to = &self->peers[link->rank];
     self->lane.recheck |= link->write_closed;
     if (!link_is_open(link) || link->write_closed) return;
-    for (int frames = 0; link_flush(link); frames++) {
+    for (int frames = 0; flush_frame(link, to); frames++) {
         if (to->in_flight) finish_message(self, to->in_flight, DONE);
         to->in_flight = NULL;
         if (frames == FRAMES_PER_PASS || !queue_next_frame(self, link, to)) return;

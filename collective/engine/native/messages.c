@@ -25,7 +25,7 @@ static int missing_rank(messages *self, request *r) {
         bool is_gone = !r->matched && (link->has_left || is_exhausted(self, r->peer));
         return link->write_closed || is_gone ? r->peer : -1;
     }
-    if (r->outlasts_sender || !(r->awaited || r->matched)) return -1;
+    if (r->outlasts_sender || r->is_uploading || !(r->awaited || r->matched)) return -1;
     if (r->peer != ANY_SOURCE) return is_exhausted(self, r->peer) ? r->peer : -1;
     int last = -1;
     for (int rank = 0; rank < self->lane.size; rank++)
@@ -42,19 +42,6 @@ static void fail_if_peer_left(messages *self) {
         int rank = missing_rank(self, ITEM(at, request, in_lane));
         if (rank >= 0) return lane_fail(&self->lane, LINK_CLOSED, rank);
     }
-}
-
-static void advance(lane *lane) {
-    messages *self = (messages *)lane;
-    bool reads_all = lane->reads_all || ++self->passes % IDLE_LINK_PASSES == 0;
-    for (int i = 0; i < lane->used_count && !lane->failure; i++) {
-        link_end *link = lane->used[i];
-        write_frames(self, link);
-        if (link_is_open(link) && (reads_all || is_wanted(self, &self->peers[link->rank])))
-            read_frames(self, link);
-    }
-    if (lane->recheck) fail_if_peer_left(self);
-    lane->recheck = false;
 }
 
 static void send_to_self(messages *self, request *r) {
@@ -74,13 +61,46 @@ static void send_to_self(messages *self, request *r) {
     finish_message(self, r, DONE);
 }
 
+/* Goes on with the requests that wait for a GPU and for no link. */
+static void advance_staged(messages *self) {
+    list_head *to_self = &self->peers[self->lane.rank].unsent;
+    while (!list_is_empty(to_self) && !self->lane.failure) {
+        request *r = ITEM(to_self->next, request, in_queue);
+        if (r->staging && !(staging_can_begin(r->staging) &&
+                            staging_filled(r->staging, r->data, r->bytes) == r->bytes))
+            break;
+        send_to_self(self, r);
+    }
+    for (list_head *at = self->uploading.next, *next; at != &self->uploading; at = next) {
+        request *r = ITEM(at, request, in_queue);
+        next = at->next;
+        if (!staging_finish(r->staging, r->bytes)) continue;
+        list_remove(at);
+        lane_finish(&self->lane, r, DONE);
+    }
+}
+
+static void advance(lane *lane) {
+    messages *self = (messages *)lane;
+    bool reads_all = lane->reads_all || ++self->passes % IDLE_LINK_PASSES == 0;
+    for (int i = 0; i < lane->used_count && !lane->failure; i++) {
+        link_end *link = lane->used[i];
+        write_frames(self, link);
+        if (link_is_open(link) && (reads_all || is_wanted(self, &self->peers[link->rank])))
+            read_frames(self, link);
+    }
+    advance_staged(self);
+    if (lane->recheck) fail_if_peer_left(self);
+    lane->recheck = false;
+}
+
 static void admit_send(messages *self, request *r) {
     r->data = PyArray_BYTES(r->parts->source);
     r->bytes = PyArray_NBYTES(r->parts->source);
     r->is_streaming = r->bytes > STREAMING_BYTES;
-    if (r->peer == self->lane.rank) return send_to_self(self, r);
-    link_end *link = &self->lane.links[r->peer];
     list_append(&self->peers[r->peer].unsent, &r->in_queue);
+    if (r->peer == self->lane.rank) return advance_staged(self);
+    link_end *link = &self->lane.links[r->peer];
     link_dial(link);
     if (!r->is_streaming) write_frames(self, link);
 }
@@ -219,7 +239,7 @@ static PyObject *Messages_start(lane *self, PyObject *arguments) {
     if (purpose < SENDING || purpose > PROBING) return refuse("no such purpose");
     request *r = request_new(self, purpose, timeout, background);
     if (r && read_envelope(r, rank, tag, Py_None) && read_part(r->parts, fields, self->size) &&
-        (purpose == SENDING) == !!r->parts->source) {
+        (purpose == SENDING) == !!r->parts->source && request_read_staging(r, fields)) {
         r->takes_any_shape = lenient && purpose == RECEIVING;
         r->outlasts_sender = lenient && purpose == PROBING;
         started = lane_start(self, r);
@@ -238,6 +258,7 @@ static PyObject *Messages_new(PyTypeObject *type, PyObject *arguments, PyObject 
     self->unexpected = self->posted + BUCKETS;
     for (int i = 0; i < 2 * BUCKETS; i++) list_init(&self->posted[i]);
     list_init(&self->probes);
+    list_init(&self->uploading);
     for (peer *p = self->peers; p < self->peers + self->lane.size; p++) {
         list_head *queues[] = {&p->unsent,     &p->announced, &p->accepted,
                                &p->unexpected, &p->to_accept, &p->arriving};

@@ -40,6 +40,10 @@ typedef struct {
     list_head unsent, announced, accepted;
     header header;      /* Of the frame that is on its way out, */
     request *in_flight; /* and the request that ends when it has left. */
+    /* The rest of that frame's body, if it has yet to come from a GPU. */
+    staging *staging;
+    const char *unqueued;
+    size_t unqueued_bytes;
     uint32_t sent;
     size_t credit_used;
     /* `submissions` at the latest question about credit, and at the latest that was answered. */
@@ -65,7 +69,7 @@ typedef struct {
     lane lane;
     peer *peers;
     list_head *posted, *unexpected; /* Hash tables by source and tag, oldest first. */
-    list_head probes;
+    list_head probes, uploading;
     int any_source_count, any_tag_count;
     uint64_t passes, matches;
     long long submissions;

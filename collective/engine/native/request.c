@@ -26,10 +26,25 @@ request *request_new(lane *lane, purpose purpose, PyObject *timeout, bool backgr
     return self;
 }
 
+bool request_read_staging(request *self, PyObject *fields) {
+    PyObject *object = PyTuple_GET_ITEM(fields, PART_FIELDS - 1);
+    return object == Py_None || (self->staging = staging_new(self->lane, object));
+}
+
 bool request_allocate(request *self, size_t bytes) {
     free(self->allocated);
     if (!(self->allocated = allocate_array(bytes))) lane_fail(self->lane, OUT_OF_MEMORY, -1);
     return self->allocated;
+}
+
+char *request_make_result(request *self, size_t bytes) {
+    if (self->staging) {
+        self->result =
+            staging_allocate(self->staging, self->notes, self->note_bytes, self->result_rows);
+        if (self->result) return PyArray_BYTES((PyArrayObject *)self->result);
+        if (self->lane->failure) return NULL;
+    }
+    return request_allocate(self, bytes) ? self->allocated : NULL;
 }
 
 bool request_note(request *self, const char *bytes, size_t size) {
@@ -102,8 +117,10 @@ static PyObject *Request_abandon(request *self, PyObject *unused) {
     if (!lane_lock(lane)) return NULL;
     /* A matched send cannot switch to a copy, since the link may point into its array. */
     bool can_copy = self->purpose == SENDING && !self->outcome && !self->matched && !lane->failure;
-    if (can_copy && start_progress_thread(lane) && request_allocate(self, self->bytes)) {
-        self->data = memcpy(self->allocated, self->data, self->bytes);
+    /* A staged send has a copy already, which may still be filling. */
+    if (can_copy && start_progress_thread(lane) &&
+        (self->staging || request_allocate(self, self->bytes))) {
+        if (!self->staging) self->data = memcpy(self->allocated, self->data, self->bytes);
         lane->in_background += !self->background;
         self->background = true;
     }
@@ -130,10 +147,15 @@ static void Request_dealloc(request *self) {
     if (self->parts != &self->only_part) PyMem_Free(self->parts);
     free(self->allocated);
     free(self->notes);
+    if (self->staging) staging_free(self->staging);
     Py_XDECREF(self->result);
     Py_XDECREF(self->entry);
     Py_DECREF(self->lane);
     Py_TYPE(self)->tp_free(self);
+}
+
+static PyObject *get_staging(request *self, void *unused) {
+    return Py_NewRef(self->staging ? self->staging->object : Py_None);
 }
 
 PyTypeObject RequestType = {
@@ -163,4 +185,5 @@ PyTypeObject RequestType = {
             {"entry", T_OBJECT, offsetof(request, entry)},
             {NULL},
         },
+    .tp_getset = (PyGetSetDef[]){{"staging", (getter)get_staging}, {NULL}},
 };

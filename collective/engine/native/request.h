@@ -5,6 +5,7 @@
 
 #include "list.h"
 #include "plan.h"
+#include "staging.h"
 
 struct lane;
 
@@ -26,7 +27,7 @@ typedef enum {
 
 typedef enum { COLLECTIVE, SENDING, RECEIVING, PROBING } purpose;
 
-enum { ANY_SOURCE = -1 };
+enum { ANY_SOURCE = -1, PART_FIELDS = 8 };
 
 /* One input and output of a call. `Part` in `engine/plan.py` explains the fields. */
 typedef struct {
@@ -61,6 +62,7 @@ typedef struct request {
     bool any_tag;
     bool matched;         /* Its bytes are moving, or are about to. */
     bool takes_any_shape; /* A receive takes any message of its dtype that fits. */
+    bool is_uploading;    /* A receive has its message, and waits only for its GPU. */
     bool outlasts_sender; /* A probe goes on waiting after its sender has left. */
     uint32_t announcement;
     char *data;
@@ -74,6 +76,7 @@ typedef struct request {
     bool is_object;
     PyObject *result, *entry;
 
+    staging *staging; /* NULL unless it has arrays on a GPU. */
     part *parts;
     Py_ssize_t part_count;
     part only_part;
@@ -89,8 +92,13 @@ static inline bool is_for_python(const request *r) {
 /* A `timeout` of None is the lane's default. For an unusual one, returns NULL with no exception. */
 request *request_new(struct lane *lane, purpose purpose, PyObject *timeout, bool background);
 
+/* With the GIL. Takes the staging, if any, of a `Part` that `read_part` has accepted. */
+bool request_read_staging(request *self, PyObject *fields);
+
 /* Each may run without the GIL, and fails the lane if memory runs out. */
 bool request_allocate(request *self, size_t bytes);
+/* Returns room for a result of `result_rows`, with the layout that is in `notes`. */
+char *request_make_result(request *self, size_t bytes);
 bool request_note(request *self, const char *bytes, size_t size);
 
 /* With the GIL, once it is DONE. */

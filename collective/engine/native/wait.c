@@ -36,6 +36,8 @@ static const double SLOW_YIELD_SECONDS = 500e-6;
 static const double MOVE_SECONDS = 1e-3;
 /* A signal may go to another thread and not end a sleep, so look for one this often. */
 static const double SIGNAL_SECONDS = 0.1;
+/* A GPU wakes nobody, so a lane that waits for one sleeps for a part of what it has waited. */
+static const double MIN_POLL_SECONDS = 50e-6, MAX_POLL_SECONDS = 1e-3, POLL_FRACTION = 0.125;
 
 typedef struct {
     list_head in_lane;
@@ -118,6 +120,10 @@ static void sleep_until(lane *self, waiter *w, double end) {
     double time = now();
     lane_enforce_deadlines(self, time);
     if (self->failure) return;
+    if (self->polls) {
+        double pause = (time - w->idle_since) * POLL_FRACTION;
+        end = fmin(end, time + fmin(fmax(pause, MIN_POLL_SECONDS), MAX_POLL_SECONDS));
+    }
 
     sleeper me = {.wakeup_fd = self->spare_wakeup_fd};
     self->spare_wakeup_fd = -1;
@@ -201,6 +207,7 @@ static bool may_spin(lane *self, request *awaited) {
 }
 
 static double yield_seconds(const lane *self, const waiter *w) {
+    if (self->polls) return PYTHON_YIELD_SECONDS;
     for (int i = 0; i < self->used_count; i++)
         if (self->used[i]->kind == OVER_PYTHON || self->used[i]->kind == DIALLING)
             return PYTHON_YIELD_SECONDS;

@@ -26,7 +26,13 @@ class Mismatch(Exception):
 def run_call(
     rank: int, size: int, number: int, pattern: Sequence[Hop], call: Sequence[Part]
 ) -> Routine[Array | None]:
-    """Run a call's parts in turn, and return the result of the first."""
+    """Run a call's parts in turn, and return the result of the first.
+
+    Unlike the C engine, it does not overlap a GPU's copies with the transfer.
+    """
+    staging = call[0].staging
+    while staging and not staging.is_filled():
+        yield Transfers(polls=True)
     for part in call:
         parts.pack(part)
     results = []
@@ -34,6 +40,8 @@ def run_call(
         results.append((yield from _Collective(rank, size, number, pattern, part).run()))
     for part in call:
         parts.unpack(part)
+    while staging and not staging.finish(None):
+        yield Transfers(polls=True)
     return results[0]
 
 
@@ -58,7 +66,7 @@ class _Collective:
 
         target = self._part.target
         if target is None and self._gets_result(me):
-            target = parts.new_array(layout, self._result_rows(me))
+            target = parts.new_array(self._part, layout, self._result_rows(me))
         senders = [self._plan.root] if self._has(flags.FROM_ROOT) else range(self._size)
         if not all(self._frames[rank].header.flags & wire.INLINE for rank in senders):
             yield from self._run_schedule(target, layout.row_bytes)

@@ -75,6 +75,9 @@ class Collectives(Lane):
             self._call, request.noted = None, mismatch.frames
             self.finish(request, Outcome.MISMATCHED)
         else:
+            if transfers.polls:
+                self._polls = True
+                return False
             self._waiting = Transfers(fill=transfers.fill, flush=transfers.flush)
             for rank, data in transfers.sends:
                 self._send(rank, data)

@@ -19,13 +19,14 @@ class Transfers(NamedTuple):
     """Bytes to send to and receive from other ranks, all at once.
 
     The generator resumes once all receives from the ranks in `fill` are complete, and if `flush`,
-    once all sends are too.
+    once all sends are too. One that `polls` is waiting for a GPU, and resumes after a pause.
     """
 
     sends: Sequence[tuple[int, Buffer]] = ()
     receives: Sequence[tuple[int, memoryview]] = ()
     fill: Container[int] = EVERY_RANK
     flush: bool = True
+    polls: bool = False
 
 
 # A computation that yields its I/O for a lane to do, and then returns a T.

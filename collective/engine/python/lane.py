@@ -20,6 +20,8 @@ from ringleader.core.process import locks
 _RECORDS = 4096
 # A signal may go to another thread and not end a wait, so look for one this often.
 _SIGNAL_SECONDS = 0.1
+# A GPU wakes nobody. `poll` has no shorter timeout than this.
+_POLL_SECONDS = 0.001
 
 
 class Request:
@@ -29,6 +31,7 @@ class Request:
         self, lane: "Lane", purpose: int, call: list[Part], timeout: float | None, background: bool
     ) -> None:
         self.purpose, self.parts, self.background = purpose, call, background
+        self.staging = call[0].staging
         self.timeout = lane.timeout if timeout is None else timeout
         self.thread = threading.get_ident()
         self.outcome: int = Outcome.PENDING
@@ -74,7 +77,9 @@ class Request:
         with self._lane.changed:
             if self.purpose != RequestKind.SENDING or self.outcome or self.matched:
                 return False
-            self.data, self.background = memoryview(bytes(self.data)), True
+            # A staged send has a copy already, which may still be filling.
+            self.data = self.data if self.staging else memoryview(bytes(self.data))
+            self.background = True
         return True
 
     def result(self) -> Any:
@@ -124,6 +129,8 @@ class Lane:
         self._records: collections.deque[Record] = collections.deque(maxlen=_RECORDS)
         self._failure: tuple[int, int, float, list[int]] = (Outcome.PENDING, -1, 0.0, [])
         self._next_deadline = math.inf
+        # The latest `_advance` found a request waiting for its GPU.
+        self._polls = False
         self._doorbell = Doorbell()
         self._thread: threading.Thread | None = None
 
@@ -217,7 +224,10 @@ class Lane:
                 self.finish(request, self._failure[0])
             else:
                 self.wake()
-                self._admit(request)
+                try:
+                    self._admit(request)
+                except Exception as error:
+                    self._catch(error)
         return request
 
     def _start_clock(self, request: Request) -> None:
@@ -233,6 +243,10 @@ class Lane:
         for request in [*self._pending]:
             self.finish(request, self._failure[0])
         self._doorbell.ring()
+
+    def _catch(self, error: Exception) -> None:
+        self.exception = error
+        self._fail(Outcome.RAISED)
 
     def _dial(self, rank: int) -> None:
         if rank != self._rank and rank not in self._links and rank not in self._dialled:
@@ -279,15 +293,15 @@ class Lane:
                     if self._failure[0] or self._move() | self._advance():
                         self._enforce_deadlines()
                         continue
-                    poller = self._arm()
+                    poller, self._polls = self._arm(), False
                     # Arming covers only what happens from now on, so look once more.
                     if self._move() | self._advance() or self._enforce_deadlines():
                         continue
-                poller.poll(min(max(self._next_deadline - time.monotonic(), 0), 3600) * 1000)
+                longest = _POLL_SECONDS if self._polls else 3600
+                poller.poll(min(max(self._next_deadline - time.monotonic(), 0), longest) * 1000)
         except Exception as error:
             with self.changed:
-                self.exception = error
-                self._fail(Outcome.RAISED)
+                self._catch(error)
         finally:
             with self.changed:
                 self._doorbell.close()

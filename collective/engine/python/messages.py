@@ -71,6 +71,8 @@ class Messages(Lane):
         self.submissions = 0
         self._peers: collections.defaultdict[int, _Queues] = collections.defaultdict(_Queues)
         self._posted: dict[Request, None] = {}
+        # Receives that have their message and wait only for their GPU, each with its size.
+        self._uploading: dict[Request, int] = {}
         self._matches = itertools.count(1)
 
     def start(
@@ -106,12 +108,22 @@ class Messages(Lane):
             self._post(request)
             return
         request.data = bytes_of(source)
+        assert request.peer is not None
+        self._peers[request.peer].unsent.append(request)
         if request.peer == self._rank:
-            header, layout = self._first_frame(request)
+            self._send_to_self()
+
+    def _send_to_self(self) -> None:
+        unsent = self._peers[self._rank].unsent
+        while unsent and self._is_filled(unsent[0]):
+            header, layout = self._first_frame(request := unsent.popleft())
             self._route(_Message(self._rank, header, layout, bytes(request.data)))
             self.finish(request, Outcome.DONE)
-        elif request.peer is not None:
-            self._peers[request.peer].unsent.append(request)
+
+    def _is_filled(self, request: Request) -> bool:
+        is_filled = not request.staging or request.staging.is_filled()
+        self._polls |= not is_filled
+        return is_filled
 
     # Matching.
 
@@ -153,7 +165,9 @@ class Messages(Lane):
         if from_any or message.was_probed:
             peer.served = next(self._matches)
         target = part.target
-        request.made = parts.new_array(message.layout, header.rows) if target is None else target
+        if target is None:
+            target = parts.new_array(part, message.layout, header.rows)
+        request.made = target
         request.data = bytes_of(request.made)[: header.rows * message.layout.row_bytes]
         request.matched, request.number = True, header.number
         peer.credit_owed += _cost(header)
@@ -178,7 +192,17 @@ class Messages(Lane):
 
     def _complete(self, request: Request) -> None:
         parts.unpack(request.parts[0])
-        self.finish(request, Outcome.DONE)
+        if request.staging:
+            self._uploading[request] = request.rows * Layout.parse(request.noted).row_bytes
+        else:
+            self.finish(request, Outcome.DONE)
+
+    def _finish_uploads(self) -> None:
+        for request, size in [*self._uploading.items()]:
+            if request.staging and request.staging.finish(size):
+                del self._uploading[request]
+                self.finish(request, Outcome.DONE)
+        self._polls |= bool(self._uploading)
 
     # The links.
 
@@ -258,7 +282,7 @@ class Messages(Lane):
             number, peer.owes_answer = wire.ANSWER * peer.owes_answer, False
             self._send(rank, Header(wire.CREDIT, number=number, rows=peer.credit_owed).encode())
             peer.credit_held, peer.credit_owed = peer.credit_held - peer.credit_owed, 0
-        elif peer.unsent and self._send_first_frame(rank, peer):
+        elif peer.unsent and self._is_filled(peer.unsent[0]) and self._send_first_frame(rank, peer):
             pass
         elif peer.accepted:
             request = peer.accepted[0]
@@ -279,6 +303,8 @@ class Messages(Lane):
                 advanced = True
             if rank not in self._sends:
                 advanced |= self._write(rank, peer)
+        self._send_to_self()
+        self._finish_uploads()
         if self._left or self._read_closed or self._write_closed:
             for request in self._pending:
                 if (missing := self._missing_rank(request)) is not None:
@@ -293,7 +319,11 @@ class Messages(Lane):
             return request.peer if has_left or request.peer in self._write_closed else None
         outlasts_sender = request.purpose == RequestKind.PROBING and request.lenient
         # A receive that nobody is waiting for may yet be cancelled.
-        if outlasts_sender or not (request.awaited or request.matched):
+        if (
+            outlasts_sender
+            or request in self._uploading
+            or not (request.awaited or request.matched)
+        ):
             return None
         ranks = self.awaited_by(request)
         return ranks[-1] if ranks and self._read_closed.issuperset(ranks) else None

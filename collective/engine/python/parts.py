@@ -22,8 +22,10 @@ def rows_and_layout(part: Part) -> tuple[int, Layout | None]:
     return rows, Layout(array.itemsize, len(shape), shape[1:], part.plan.dtype_name)
 
 
-def new_array(layout: Layout, rows: int) -> Array:
-    """Return room for an array that another rank has described."""
+def new_array(part: Part, layout: Layout, rows: int) -> Array:
+    """Return room for a result that another rank has described."""
+    if part.staging and (staged := part.staging.allocate(layout.encode(), rows)) is not None:
+        return staged
     dtype = dtype_names.decode(layout.dtype_name)
     if dtype.itemsize != layout.itemsize:
         raise DataLossError("the dtype that came does not have the size that came with it")

@@ -1,0 +1,225 @@
+"""One call's CUDA arrays: their mirrors, and when each is copied."""
+
+import bisect
+import collections
+import contextlib
+import operator
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ringleader.collective.engine import dtype_names
+from ringleader.collective.engine.header import Layout
+from ringleader.collective.engine.plan import FROM_ROOT, Part
+from ringleader.collective.staging.copy_stream import CopyStream, has_happened
+from ringleader.collective.staging.mirror import Mirror
+from ringleader.core import cuda
+from ringleader.core.arrays import cuda_arrays
+from ringleader.core.cuda import GpuArray
+from ringleader.core.dtypes import Array, DType, Shape
+
+_SPAN = struct.Struct("NN")
+_address_of = operator.attrgetter("address")
+
+
+class Stage:
+    """Gives the checks host arrays, and then serves the lane as a `plan.Staging`."""
+
+    def __init__(self) -> None:
+        self.is_waiting = False
+        self._streams: dict[int, CopyStream] = {}
+        # By the `id` of their memory, which is the `base` of every view of it.
+        self._mirrors: dict[int, Mirror] = {}
+        self._inputs: dict[tuple[Any, ...], Mirror] = {}
+        # The GPU of the first input and the caller's stream there, for a result with no `out`.
+        self._home: tuple[int, Any] | None = None
+        # Those that are copied a chunk at a time, by address.
+        self._pipelined: list[Mirror] = []
+        # The events that have yet to happen, oldest first, and how many have.
+        self._events: collections.deque[Any] = collections.deque()
+        self._happened = 0
+        # How many must have happened for the call to begin, and for each chunk to have come.
+        self._begins_after = 0
+        self._comes_after: dict[tuple[int, int], int] = {}
+        self._is_uploaded = False
+
+    # For the checks.
+
+    def read(self, x: Any) -> Array:
+        """Return a host array that will hold a CUDA array's elements."""
+        array, place = cuda_arrays.view(x), cuda_arrays.current_stream(x)
+        self._home = self._home or place
+        if (mirror := self._inputs.get(key := _identity(array, place))) is None:
+            mirror = self._inputs[key] = self._add(place, array.shape, array.dtype)
+            mirror.read_from(array)
+        return mirror.host
+
+    def write(self, out: Any, array: GpuArray, in_place: bool) -> Array:
+        """Return a host array whose elements will go to `array`, a view of the CUDA array `out`.
+
+        With `in_place`, an `out` that is an input too has the same one.
+        """
+        place = cuda_arrays.current_stream(out)
+        mirror = self._inputs.get(_identity(array, place)) if in_place else None
+        mirror = mirror or self._add(place, array.shape, array.dtype)
+        mirror.write_to(array)
+        return mirror.host
+
+    def deliver_beside(self, x: Any) -> None:
+        """Put a result that has no `out` on the GPU of a CUDA array that the call does not read."""
+        self._home = cuda_arrays.current_stream(x)
+        self._stream_for(self._home)
+
+    def result_like(self, host: Array) -> Array:
+        """Return the host array of a new result that is like an input, and in the same place."""
+        if (like := self._mirrors.get(id(host.base))) is None:
+            return np.empty(host.shape, host.dtype)
+        mirror = self._add((like.copies.gpu, like.caller), host.shape, host.dtype)
+        mirror.write_to(None)
+        return mirror.host
+
+    def result(self, host: Any) -> Any:
+        """Return the CuPy array that a host array is uploaded to, or else the same object."""
+        mirror = self._mirrors.get(id(getattr(host, "base", None)))
+        return host if mirror is None else mirror.target
+
+    def _add(self, place: tuple[int, Any], shape: Shape, dtype: DType) -> Mirror:
+        mirror = Mirror(self._stream_for(place), place[1], shape, dtype)
+        self._mirrors[id(mirror.memory)] = mirror
+        return mirror
+
+    def _stream_for(self, place: tuple[int, Any]) -> CopyStream:
+        gpu, caller = place
+        if gpu not in self._streams:
+            self._streams[gpu] = CopyStream(gpu)
+        self._streams[gpu].callers.add(caller)
+        return self._streams[gpu]
+
+    # For the lane's owner.
+
+    def start(self, parts: Sequence[Part]) -> None:
+        """See `plan.Staging`."""
+        # The engine copies pieces and small inputs whole, and neither asks nor tells.
+        whole = {
+            id(array.base)
+            for part in parts
+            for array in (*(part.packed or ()), *(part.unpacked or ()), *_inline_source(part))
+        }
+        is_from_root = any(part.plan.flags & FROM_ROOT for part in parts)
+        for copies in self._streams.values():
+            copies.follow_callers()
+        for key, mirror in self._mirrors.items():
+            if key not in whole and len(mirror.chunks) > 1:
+                bisect.insort(self._pipelined, mirror, key=_address_of)
+            elif mirror.source is not None and mirror.chunks:
+                mirror.download(mirror.chunks)
+            mirror.is_current = is_from_root and mirror.source is not None
+        self._mark_all()
+        self._begins_after = len(self._events)
+        for part in parts:
+            key = id(None if part.source is None else part.source.base)
+            if (source := self._mirrors.get(key)) and source in self._pipelined:
+                self._download_in_chunks(source, part.plan.shares)
+
+    def give_back(self) -> None:
+        """After a failure, keep the program's later work off the arrays until the copies end."""
+        with contextlib.suppress(RuntimeError):  # A GPU that has faulted runs no more copies.
+            for copies in self._streams.values():
+                copies.precede_callers()
+
+    def _download_in_chunks(self, mirror: Mirror, shares: int) -> None:
+        """Go through all the shares side by side, as the schedule will."""
+        size, step = len(mirror.memory), mirror.chunk_bytes
+
+        def turn(chunk: int) -> int:
+            start, end = chunk * step, min((chunk + 1) * step, size) - 1
+            has_start_of_share = start * shares // size != end * shares // size
+            return 0 if has_start_of_share else start * shares % size
+
+        for chunk in sorted(mirror.chunks, key=turn):
+            mirror.download(range(chunk, chunk + 1))
+            self._events.append(mirror.copies.record())
+            self._comes_after[mirror.address, chunk] = len(self._events)
+
+    def _mark_all(self) -> None:
+        self._events.extend(copies.record() for copies in self._streams.values())
+
+    # For the lane.
+
+    def can_begin(self) -> bool:
+        """See `plan.Staging`."""
+        return self._has_reached(self._begins_after)
+
+    def is_filled(self) -> bool:
+        """See `plan.Staging`."""
+        return self._has_reached(self._happened + len(self._events))
+
+    def filled(self, address: int, size: int) -> int:
+        """See `plan.Staging`."""
+        if mirror := self._pipelined_at(address):
+            start, step = address - mirror.address, mirror.chunk_bytes
+            for chunk in range(start // step, -(-(start + size) // step)):
+                if not self._has_reached(self._comes_after.get((mirror.address, chunk), 0)):
+                    return max(chunk * step - start, 0)
+        self.is_waiting = False
+        return size
+
+    def allocate(self, layout: bytes, rows: int) -> Array | None:
+        """See `plan.Staging`."""
+        described = Layout.parse(layout)
+        dtype = dtype_names.decode(described.dtype_name)
+        if not self._home or not cuda.holds(dtype) or dtype.itemsize != described.itemsize:
+            return None
+        mirror = self._add(self._home, described.shape(rows), dtype)
+        mirror.write_to(None)
+        if len(mirror.chunks) > 1:
+            bisect.insort(self._pipelined, mirror, key=_address_of)
+        # Kernels that the caller has queued since may still be using the memory that CuPy gave.
+        mirror.copies.follow_callers()
+        self._events.append(mirror.copies.record())
+        return mirror.host
+
+    def wrote(self, spans: bytes) -> None:
+        """See `plan.Staging`."""
+        for address, size in _SPAN.iter_unpack(spans):
+            if (mirror := self._pipelined_at(address)) and mirror.target is not None:
+                mirror.note_written(address - mirror.address, size)
+        # An upload that waited behind the caller's kernels could land long after a failure.
+        if self.is_filled():
+            for mirror in self._pipelined:
+                mirror.upload_written()
+        self.is_waiting = False
+
+    def finish(self, size: int | None) -> bool:
+        """See `plan.Staging`."""
+        if self.is_filled() and not self._is_uploaded:
+            self._is_uploaded = True
+            for mirror in self._mirrors.values():
+                if mirror.target is not None and not mirror.is_current:
+                    mirror.upload_rest(size)
+            self._mark_all()
+        return self._is_uploaded and self.is_filled()
+
+    def _has_reached(self, count: int) -> bool:
+        while self._happened < count and has_happened(self._events[0]):
+            self._events.popleft()
+            self._happened += 1
+        self.is_waiting = self._happened < count
+        return not self.is_waiting
+
+    def _pipelined_at(self, address: int) -> Mirror | None:
+        if not (after := bisect.bisect_right(self._pipelined, address, key=_address_of)):
+            return None
+        mirror = self._pipelined[after - 1]
+        return mirror if address < mirror.address + len(mirror.memory) else None
+
+
+def _identity(array: GpuArray, place: tuple[int, Any]) -> tuple[Any, ...]:
+    return place, array.data.ptr, array.shape, array.strides, array.dtype
+
+
+def _inline_source(part: Part) -> list[Array]:
+    source = part.source
+    return [source] if source is not None and source.nbytes <= part.plan.inline_bytes else []
