@@ -48,6 +48,7 @@ class _Selection:
 
     def write(self, value: GpuArray) -> None:
         """Assign to `x[key]`. Where an index repeats, the last value is kept."""
+        value = _at_most(value, len(self._picked) + len(self._row))
         rows = self._to_rows(cast(value, self._view.dtype))
         if self.may_repeat and value.size > 1:
             rows = rows[self._last_picks()]
@@ -80,7 +81,7 @@ class _Selection:
     def _to_rows(self, value: GpuArray) -> GpuArray:
         start, count = self._start, len(self._picked)
         shape = (*self._row[:start], *self._picked, *self._row[start:])
-        spread = np.broadcast_to(_at_most(value, len(shape)), shape)
+        spread = np.broadcast_to(value, shape)
         return np.moveaxis(spread, range(start, start + count), range(count)).reshape(self._rows)
 
     def _checked(self, index: GpuArray, length: int) -> GpuArray:
@@ -159,6 +160,12 @@ def getitem(x: GpuArray, *indices: GpuArray, key: Key) -> GpuArray:
 
 def setitem_in_place(x: GpuArray, value: GpuArray, *indices: GpuArray, key: Key) -> GpuArray:
     """Assign to `x[key]` in one last kernel, so that an error leaves `x` as it was."""
+    if (
+        value.ndim > 1
+        and key == (TENSOR,)
+        and (indices[0].dtype, indices[0].shape) == (bool, x.shape)
+    ):
+        raise TypeError(f"a mask of every axis takes a value of at most one, not {value.ndim}")
     if indices:
         _Selection(x, indices, key).write(value)
     else:
@@ -176,8 +183,11 @@ def add_in_place(x: GpuArray, updates: GpuArray, *indices: GpuArray, key: Key) -
     """Add to `x[key]` in one last kernel."""
     if indices:
         _Selection(x, indices, key).add(updates)
-        return x
-    return setitem_in_place(x, part_of(x, key) + cast(updates, accumulator(x.dtype)), key=key)
+    else:
+        part = part_of(x, key)
+        updates = np.broadcast_to(cast(updates, accumulator(x.dtype)), part.shape)
+        part[...] = cast(cast(part, updates.dtype) + updates, x.dtype)
+    return x
 
 
 def index_add(x: GpuArray, updates: GpuArray, *indices: GpuArray, key: Key) -> GpuArray:

@@ -366,6 +366,9 @@ def _(x):
         if x.is_main:
             yield call(x(3, 4, 2), x(dtype="i1"), *indices, key=key)
     yield call(x(3), x(2), [True, True, True], key=(TENSOR,))
+    if x.is_main:
+        yield call(x(2, 3), x(1, 3), key=(0,))
+        yield from (call(x(2), x(1, 2), index, key=(TENSOR,)) for index in ([1, 0], [True, True]))
 
 
 @calls_of("take_along_axis")
