@@ -143,6 +143,10 @@ def _find_last_writes(x: Array, *indices: Array, key: Key) -> Array:
 
 def add_at(array: Array, index: Any, updates: Array) -> None:
     """Add in place, once for each time that `index` names an element."""
+    items = index if isinstance(index, tuple) else (index,)
+    if array.ndim == updates.ndim == 1 and any(getattr(item, "ndim", 0) > 1 for item in items):
+        # NumPy would not broadcast them, and would read past their end.
+        updates = np.broadcast_to(updates, array[index].shape)
     totals = array.astype(accumulator(array.dtype), copy=False)
     np.add.at(totals, index, updates.astype(totals.dtype, copy=False))
     if totals is not array:

@@ -74,6 +74,11 @@ def test_a_failed_write_changes_nothing(ctx, home):
     assert v.numpy().tolist() == [2, 3] and repr(v).startswith("<Variable int64[2] on")
 
 
+def test_scatter_add_broadcasts_a_vector_over_a_matrix_of_indices():
+    v = rl.Variable(np.zeros(4)).scatter_add([[0, 1, 2], [1, 2, 3]], [1.0, 2, 3])
+    assert v.numpy().tolist() == [1, 3, 5, 3]
+
+
 def test_a_dropped_variable_is_freed(ctx):
     v = rl.Variable(xp.ones(1000, device="/task:0")).assign_add(1)
     ctx.wait()
