@@ -9,8 +9,10 @@ from ringleader.core.dtypes import is_inexact, named
 from ringleader.core.errors import RingleaderError, translate
 from ringleader.core.graphs import ops as graph_ops
 from ringleader.core.ops import OPS, Spec
+from ringleader.core.ops.indexing import TENSOR
 from ringleader.core.ops.variables import Cell
 from ringleader.runtime import execution, gpu
+from tests.harness.gpus import need_two_gpus
 from tests.harness.op_calls import CALLS, Arrays
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("cupy")]
@@ -132,3 +134,32 @@ def test_every_op_has_calls():
     without = {"input", "local_collective", "random.seed"}
     ours = {name for name, op in OPS.items() if not (op.takes_context or op.module)}
     assert ours - without == set(CALLS)
+
+
+def test_only_these_ops_take_real_numbers_through_the_host():
+    x = Arrays(np.dtype(np.float32), is_main=False)
+    through_host = {
+        name for name in CALLS if gpu.goes_through_host(OPS[name], *next(CALLS[name](x)))
+    }
+    decompositions = "inv solve det slogdet cholesky eigh eigvalsh eig svd svdvals qr pinv"
+    assert through_host == {
+        *("nextafter", "isin", "unique", "bincount", "histogram", "bin_edges", "ragged.row_sums"),
+        *(f"linalg.{name}" for name in decompositions.split()),
+        *(f"random.{name}" for name in ("uniform", "normal", "integers", "permutation")),
+    }
+
+
+@pytest.mark.parametrize("name", ["setitem", "index_add"])
+def test_an_index_that_repeats_gives_the_same_bits_each_time(name):
+    random = np.random.default_rng(0)
+    inputs = [np.zeros((5, 3)), random.normal(size=(5000, 3)), random.integers(-5, 5, 5000)]
+    first, second = (gpu.evaluate(OPS[name], inputs, {"key": (TENSOR,)}, 0)[0] for _ in range(2))
+    assert first.tobytes() == second.tobytes()
+    np.testing.assert_allclose(first.get(), OPS[name].kernel(*inputs, key=(TENSOR,)))
+
+
+def test_inputs_may_be_on_any_device():
+    need_two_gpus()
+    inputs = [np.ones((2, 1)), cuda.move(np.eye(2), 0).T, cuda.move(np.zeros((2, 1)), 1)]
+    (y,) = gpu.evaluate(OPS["concat"], inputs, {"axis": 1}, 1)
+    assert (cuda.gpu_of(y), cuda.to_host(y).tolist()) == (1, [[1, 1, 0, 0], [1, 0, 1, 0]])

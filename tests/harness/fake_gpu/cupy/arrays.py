@@ -50,9 +50,11 @@ class ndarray:
         out = np.empty(self.shape, self.dtype) if out is None else out
         self._check_like(out)
         with self.device:
-            stream.queue.put(lambda elements=self._elements: np.copyto(out, elements))
             if blocking:
                 stream.synchronize()
+                np.copyto(out, self._elements)
+            else:
+                stream.queue.put(lambda elements=self._elements: np.copyto(out, elements))
         return out
 
     def set(self, arr, stream=None):
