@@ -1,9 +1,11 @@
 import atexit
 import gc
+import importlib.util
 import os
 import shutil
 import signal
 import site
+import subprocess
 import sys
 import tempfile
 import threading
@@ -63,6 +65,21 @@ def cupy():
     """CuPy, or with `--gpu fake` the fake one, which has `IS_FAKE`."""
     assert cuda.count(), "pass --gpu real or --gpu fake"
     return cuda.cupy()
+
+
+@pytest.fixture(scope="session")
+def torch_cuda(cupy, tmp_path_factory):
+    """The variables with which a launcher's ranks have CUDA tensors in torch."""
+    if not getattr(cupy, "IS_FAKE", False):
+        return {}
+    root = Path(importlib.util.find_spec("torch").origin).parent
+    fake = Path(__file__).parent / "harness" / "fake_torch_cuda"
+    library = tmp_path_factory.mktemp("torch") / "cuda.so"
+    compiler = ["c++", "-std=c++20", "-shared", "-fPIC", f"-I{root}/include", "-o", library]
+    linked = [f"-L{root}/lib", f"-Wl,-rpath,{root}/lib", "-lc10", "-ltorch_cpu"]
+    subprocess.run([*compiler, fake / "cuda.cpp", *linked], check=True)
+    path = os.pathsep.join([str(fake), os.environ["PYTHONPATH"]])
+    return {"FAKE_TORCH_CUDA": str(library), "PYTHONPATH": path}
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -12,7 +12,7 @@ _CPU, _CUDA = 1, 2  # DLDeviceType.
 
 
 def check_dtype(dtype):
-    if dtype.char not in "?bhilqBHILQefdFD" and not is_bfloat16(dtype):
+    if dtype.char not in "?bhilqBHILQefdFDV" and not is_bfloat16(dtype):
         raise ValueError(f"Unsupported dtype {dtype}")
     if not dtype.isnative:
         raise ValueError(f"Unsupported byte order in {dtype}")
