@@ -1,4 +1,4 @@
-"""`run_elastic`, for a state that is made of NumPy arrays."""
+"""`run_elastic`, for a state that is made of NumPy's or CuPy's arrays."""
 
 import contextlib
 import json
@@ -11,10 +11,10 @@ import numpy as np
 from ringleader.client.io import state as states
 from ringleader.client.io.checkpoint import Checkpoint
 from ringleader.collective.group import Group
-from ringleader.core import dtypes
+from ringleader.core import cuda, dtypes
 from ringleader.core.errors import InvalidTypeError, MismatchError
 from ringleader.core.text import quoted
-from ringleader.elastic import loop, transfer
+from ringleader.elastic import gpu_arrays, loop, transfer
 from ringleader.elastic.trainer import MISSING, Revision, Stop, Trainer, rebuilder, rebuilt
 
 # Ranks whose floats differ by less than this, relative to an array's largest, have only rounded
@@ -37,8 +37,9 @@ def run_elastic(
 
     Whichever ranks die or join, each number takes effect once, in order, and every rank returns
     the same last state. The state is dicts, lists and tuples of arrays and JSON values, and rank
-    0's is the first. Its arrays are read-only in `step`, which may return `Stop(state)` to end
-    early. With `checkpoint` the job resumes from the highest step there, and saves as it goes.
+    0's is the first. In `step` its NumPy arrays are read-only, and its CuPy arrays are copies. A
+    step may return `Stop(state)` to end early. With `checkpoint` the job resumes from the highest
+    step there, and saves as it goes.
 
     A rank that the others wait `timeout` seconds for is evicted. `join_timeout` bounds the wait for
     a group of `min_size` ranks: by default 10 s more, or at least 300 if a launcher restarts ranks.
@@ -63,6 +64,7 @@ class _ArrayTrainer(Trainer):
         self._step = step
         # Views, so that the caller's own arrays stay writable.
         self._adopt(rebuilt(state, _read_only_view))
+        self._places = gpu_arrays.places(self.state) if cuda.is_in_use() else {}
 
     def step(self, world: Group) -> None:
         number = self.revision.steps
@@ -72,7 +74,7 @@ class _ArrayTrainer(Trainer):
         if result is None and self.state is not None:
             raise InvalidTypeError(f"step {number} returned no state")
         if number == 0:  # A step that forgot its all-reduce is better found now than at the end.
-            result = _alike(world, _frozen(result))
+            result = self._placed(_alike(world, _frozen(result)))
         self._adopt(result)
         self.revision = Revision(number + 1, world.epoch, has_stopped)
 
@@ -80,13 +82,13 @@ class _ArrayTrainer(Trainer):
         self._adopt(self.state)
 
     def finish(self, world: Group) -> None:
-        self.state = _alike(world, self.state)
+        self.state = self._placed(_alike(world, self.state))
 
     def snapshot(self) -> Any:
         return self.state
 
     def load(self, state: Any, revision: Revision) -> None:
-        self._adopt(state)
+        self._adopt(self._placed(state))
         self.revision = revision
 
     def send(self, world: Group, destination: int) -> None:
@@ -101,11 +103,24 @@ class _ArrayTrainer(Trainer):
 
     def _adopt(self, state: Any) -> None:
         """The next step gets the arrays in dicts and lists of its own, to do with as it likes."""
-        self.state, self._argument = _frozen(state), state
+        if not cuda.is_in_use():
+            self.state, self._argument = _frozen(state), state
+            return
+        # CuPy's arrays cannot be frozen. So the state has copies that no step can reach, and a step
+        # gets copies of those, which share no memory with each other, as after a regroup.
+        self._argument = None
+        self.state = gpu_arrays.copied(_frozen(state))
+        self._argument = gpu_arrays.copied(self.state)
+
+    def _placed(self, state: Any) -> Any:
+        """A state that another process made goes to the GPUs that this rank's first was on."""
+        return gpu_arrays.placed(state, self._places) if self._places else state
 
 
 def _freeze(array: Any) -> Any:
     if type(array) is not np.ndarray:
+        if cuda.is_cupy(array):
+            return array
         _check(array)
     if array.flags.writeable:
         array.setflags(False)  # `write=False` takes ten times as long.
@@ -119,6 +134,8 @@ _frozen = rebuilder(_freeze, freezes=True)
 
 
 def _read_only_view(array: Any) -> Any:
+    if cuda.is_cupy(array):
+        return array
     _check(array)
     (view := array.view()).setflags(write=False)
     return view
@@ -127,12 +144,14 @@ def _read_only_view(array: Any) -> Any:
 def _check(array: Any) -> None:
     if (kind := type(array)) not in (np.ndarray, np.memmap):
         raise InvalidTypeError(
-            "the state is dicts, lists and tuples of NumPy arrays and JSON values, and cannot hold "
-            f"a {kind.__module__}.{kind.__qualname__}"
+            "the state is dicts, lists and tuples of NumPy or CuPy arrays and JSON values, and "
+            f"cannot hold a {kind.__module__}.{kind.__qualname__}"
         )
 
 
 def _thaw(array: Any) -> Any:
+    if cuda.is_cupy(array):
+        return array
     with contextlib.suppress(ValueError):  # It is a view of something that is read-only.
         array.setflags(write=True)
         return array
@@ -146,7 +165,7 @@ def _alike(world: Group, state: Any) -> Any:
     structure, leaves = states.flatten(state)
     checksum = zlib.crc32(json.dumps(structure).encode())
     for leaf in leaves.values():
-        for chunk in transfer.chunks(np.ascontiguousarray(leaf)):
+        for chunk in transfer.chunks(np.ascontiguousarray(cuda.to_host(leaf))):
             checksum = zlib.crc32(chunk.data, checksum)
     checksums = world.all_gather(checksum).tolist()
     if len(set(checksums)) == 1:
@@ -180,7 +199,7 @@ def _difference(a: Any, b: Any, path: str) -> str:
     elif isinstance(a, dict | list | tuple) or isinstance(b, dict | list | tuple):
         return path
     else:
-        return "" if _is_close(np.asarray(a), np.asarray(b)) else path
+        return "" if _is_close(np.asarray(cuda.to_host(a)), np.asarray(cuda.to_host(b))) else path
     return next(filter(None, found), "")
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from ringleader.client.io import state as states
 from ringleader.collective.engine import dtype_names
 from ringleader.collective.group import Group
+from ringleader.core import cuda
 from ringleader.core.arrays.conversion import to_array
 from ringleader.core.dtypes import Array, bytes_of
 
@@ -55,7 +56,7 @@ def receive(world: Group, source: int, own: dict[str, Any], in_place: bool, time
     """Return the state that `send` sends. `own` has this rank's arrays by name, and is emptied.
 
     With `in_place` those are overwritten. Otherwise each is kept if it turns out to be equal, and
-    is dropped before its successor fills memory.
+    is dropped before its successor fills memory. What is on a GPU is always replaced.
     """
     structure, layouts = world.recv_object(source, timeout=timeout)
 
@@ -65,7 +66,8 @@ def receive(world: Group, source: int, own: dict[str, Any], in_place: bool, time
     arrays = {}
     for name, (sample, shape) in layouts.items():
         new, filled = np.empty(shape, sample.dtype), 0
-        if name in own and _has_layout(old := to_array(own.pop(name)), new):
+        old = own.pop(name, None)
+        if old is not None and not cuda.is_on_gpu(old) and _has_layout(old := to_array(old), new):
             new, filled = (old, 0) if in_place else _while_equal(old, new, fill)
         old = new
         for chunk in chunks(new)[filled:]:

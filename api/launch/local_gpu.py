@@ -3,8 +3,6 @@
 Narrowing CUDA_VISIBLE_DEVICES instead would break programs that choose GPU `LOCAL_RANK` themselves.
 """
 
-import sys
-
 from ringleader.cluster.config.environment import number, variable
 from ringleader.core import cuda
 
@@ -15,7 +13,7 @@ def choose() -> None:
     Choosing starts a CUDA context, which takes time and GPU memory. So it is not done for a program
     that has not imported CuPy, nor for GPU 0, which is current anyway.
     """
-    if "cupy" not in sys.modules or not variable("LOCAL_RANK") or cuda.count() < 2:
+    if not cuda.is_in_use() or not variable("LOCAL_RANK") or cuda.count() < 2:
         return
     cupy, gpu = cuda.cupy(), number("LOCAL_RANK") % cuda.count()
     # A thread that has a context has chosen a device, or has used one, through some library.

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ringleader.core import dtypes
+from ringleader.core import cuda, dtypes
 from ringleader.core.arrays import array_likes, torch_tensors
 from ringleader.core.dtypes import Array
 from ringleader.core.errors import InvalidArgumentError, InvalidTypeError, NotFoundError, translate
@@ -83,7 +83,9 @@ class _Flattener:
         while name in self.leaves:
             name += "_"
         self.leaves[name] = item
-        return {"torch" if torch_tensors.is_tensor(item) else "array": name}
+        if torch_tensors.is_tensor(item):
+            return {"torch": name, "gpu": True} if item.is_cuda else {"torch": name}
+        return {"array": name, "gpu": True} if cuda.is_cupy(item) else {"array": name}
 
     def _describe_mapping(self, mapping: Mapping[Any, Any], path: KeyPath) -> Any:
         kind = next((name for name, of in _MAPPINGS.items() if isinstance(mapping, of)), "dict")
@@ -127,16 +129,22 @@ def _describe_scalar(item: Any) -> Any:
 
 
 def unflatten(structure: Any, leaves: Mapping[str, Any]) -> Any:
-    """Invert `flatten`. A NumPy array in the place of a torch tensor becomes one, if it can."""
+    """Invert `flatten`. A NumPy array in the place of a torch tensor becomes one, if it can.
+
+    In the place of one that was on a GPU, it goes to the current GPU, if there is any.
+    """
     # A closure that called itself would be a cycle, and keep the leaves' memory in use.
     build = functools.partial(unflatten, leaves=leaves)
     if not isinstance(structure, dict):
         return [*map(build, structure)] if isinstance(structure, list) else structure
     match structure:
+        case {"array": name, "gpu": True} if isinstance(leaves[name], np.ndarray) and cuda.count():
+            return cuda.move(leaves[name], cuda.cupy().cuda.Device().id)
         case {"array": name}:
             return leaves[name]
         case {"torch": name}:
-            return _to_torch(leaf) if isinstance(leaf := leaves[name], np.ndarray) else leaf
+            leaf = leaves[name]
+            return _to_torch(leaf, "gpu" in structure) if isinstance(leaf, np.ndarray) else leaf
         case {"tuple": items, "type": [module, name, fields]}:
             return tuple.__new__(_named_tuple(module, name, tuple(fields)), build(items))
         case {"tuple": items}:
@@ -164,13 +172,15 @@ def unflatten(structure: Any, leaves: Mapping[str, Any]) -> Any:
     return mapping
 
 
-def _to_torch(array: Array) -> Any:
+def _to_torch(array: Array, was_on_gpu: bool) -> Any:
     if importlib.util.find_spec("torch") is None:
         return array
     torch = importlib.import_module("torch")
     if dtypes.is_bfloat16(array.dtype):
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(array)
+        tensor = torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    else:
+        tensor = torch.from_numpy(array)
+    return tensor.cuda() if was_on_gpu and torch.cuda.is_available() else tensor
 
 
 def _named_tuple(module: str, name: str, fields: tuple[str, ...]) -> Any:
