@@ -97,9 +97,16 @@ class _Thread(threading.local):
         self.backlog = Backlog()
 
 
+class Origin(NamedTuple):
+    """The group of a future's call, and the devices that the future was made with."""
+
+    group: Group
+    gpus: list[Any]
+
+
 this_thread = _Thread()
-# The futures of our calls, and those that are derived from them, each with its group.
-ordered: weakref.WeakKeyDictionary[Any, Group] = weakref.WeakKeyDictionary()
+# The futures of our calls, and those that are derived from them.
+ordered: weakref.WeakKeyDictionary[Any, Origin] = weakref.WeakKeyDictionary()
 
 
 def order_callbacks() -> None:
@@ -113,8 +120,8 @@ def order_callbacks() -> None:
 
     def collect_in_order(futures: list[Any]) -> Any:
         collected = collect_all(futures)
-        if groups := [ordered[future] for future in futures if future in ordered]:
-            ordered[collected] = groups[0]
+        if origins := [ordered[future] for future in futures if future in ordered]:
+            ordered[collected] = Origin(origins[0].group, [])
         return collected
 
     torch._C._collect_all = collect_in_order
@@ -125,23 +132,31 @@ def order_callbacks() -> None:
 def _in_order(attach: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     @untraced
     def attach_in_order(future: Any, callback: Callable[[Any], Any]) -> Any:
-        if not (group := ordered.get(future)):
+        if not (origin := ordered.get(future)):
             return attach(future, callback)
-        turn = torch.futures.Future()
-        derived = attach(turn, lambda _: callback(future))
 
-        def take_turn() -> None:
+        def wait() -> None:
             with contextlib.suppress(RuntimeError):  # The callback meets the error when it asks.
                 future.wait()
+
+        def call_back(_: Any) -> Any:
+            if origin.gpus:
+                wait()  # torch gives a callback streams of its own, which must wait too.
+            return callback(future)
+
+        def take_turn() -> None:
+            wait()
             turn.set_result(None)
 
+        turn = torch.futures.Future(devices=origin.gpus)
+        derived = attach(turn, call_back)
         backlog = this_thread.backlog
         if this_thread.runs_backlog or (future.done() and not backlog.tasks):
             take_turn()
         else:
-            backlog.add(take_turn, group)
+            backlog.add(take_turn, origin.group)
         if derived is not None:
-            ordered[derived] = group
+            ordered[derived] = origin
         return derived
 
     return attach_in_order

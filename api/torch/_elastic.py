@@ -53,7 +53,9 @@ def run_elastic(
     _check(step, model, optimizer, extras)
     _default_group.refuse_if_initialized()
     trainer = _ModelTrainer(step, model, optimizer, extras, ddp_options or {})
-    with contextlib.closing(trainer):
+    # What comes from another rank's GPU, or from a checkpoint of one, goes to the current GPU.
+    on_gpu = torch.cuda.device(trainer.gpus[0]) if trainer.gpus else contextlib.nullcontext()
+    with contextlib.closing(trainer), on_gpu:
         loop.run(trainer, steps, min_size, checkpoint, checkpoint_every, join_timeout, options)
 
 
@@ -98,6 +100,7 @@ class _ModelTrainer(Trainer):
         self._small_extras = [x for x in extras if not isinstance(x, torch.optim.Optimizer)]
         held = (parameter for group in self._groups() for parameter in group["params"])
         self._parameters = list(dict.fromkeys([*model.parameters(), *held]))
+        self.gpus = list(dict.fromkeys(each.device for each in self._parameters if each.is_cuda))
         self._modules = list(model.modules())
         # By its module's dict and its name, since a step may assign a new tensor to a buffer.
         self._places = [
@@ -171,6 +174,7 @@ class _ModelTrainer(Trainer):
         if not self._snapshot or self._snapshot[0] != self.revision:
             self._snapshot = None  # So that two are not in memory at once.
             self._snapshot = self.revision, _cloned(self._state())
+            self._wait_for_gpus()  # The saver reads it on another stream.
         return self._snapshot[1]
 
     def load(self, state: Any, revision: Revision) -> None:
@@ -244,8 +248,10 @@ class _ModelTrainer(Trainer):
     def _load_buffers(self, values: Mapping[str, Any]) -> None:
         for path, held, name in self._places:
             own, value = held[name], values.get(path)
-            if own is None or value is None or own.shape != value.shape:
+            if own is None or value is None:
                 held[name] = value
+            elif own.shape != value.shape:
+                held[name] = value.to(own.device)
             else:
                 own.detach().copy_(value)
 
@@ -255,6 +261,7 @@ class _ModelTrainer(Trainer):
 
     def _take_timed_snapshot(self, world: Group) -> None:
         """Ranks that copied at different steps would each hold all the others up, so they agree."""
+        self._wait_for_gpus()  # Or the last step's work would count as the snapshot's.
         first, began = self._timed_from
         count = self.revision.steps - first
         step_seconds = (time.perf_counter() - began) / count
@@ -266,6 +273,10 @@ class _ModelTrainer(Trainer):
     def _schedule_snapshot(self, period: int) -> None:
         self._timed_from = self.revision.steps, time.perf_counter()
         self._snapshot_due = self.revision.steps + period
+
+    def _wait_for_gpus(self) -> None:
+        for gpu in self.gpus:
+            torch.cuda.current_stream(gpu).synchronize()
 
     def _unwrap(self) -> None:
         """A wrapper that something still refers to would go on reducing in its old group."""

@@ -16,6 +16,7 @@ from torch._C import DispatchKey
 
 from ringleader import ANY
 from ringleader.errors import MismatchError
+from ringleader.torch._cuda import OnCurrentStreams
 from ringleader.torch._process_group import ProcessGroup
 from ringleader.torch._tensors import view, views
 from ringleader.torch._untraced import untraced
@@ -32,7 +33,8 @@ _REDUCTIONS = {
     int(dist.ReduceOp.BXOR): "xor",
 }
 _BACKEND_KEYS = torch._C._dispatch_keyset_full_after(DispatchKey.BackendSelect)
-_OUR_KEYS = DispatchKey.CPU, DispatchKey.SparseCPU
+_CPU_KEYS = DispatchKey.CPU, DispatchKey.SparseCPU
+_CUDA_KEYS = DispatchKey.CUDA, DispatchKey.SparseCUDA
 
 Kernel = Callable[..., Work]
 KERNELS: dict[str, Kernel] = {}
@@ -64,11 +66,12 @@ def _choosing(op: Any, kernel: Kernel, theirs: Callable[..., Any]) -> Callable[.
     @untraced
     def choose(keys: Any, *arguments: Any) -> Any:
         group = dist.ProcessGroup.unbox(arguments[place])
-        if (
-            not isinstance(group, ProcessGroup)
-            or (keys & _BACKEND_KEYS).highestPriorityTypeId() not in _OUR_KEYS
-        ):
+        if not isinstance(group, ProcessGroup):
             return theirs(keys, *arguments)
+        if (key := (keys & _BACKEND_KEYS).highestPriorityTypeId()) not in _CPU_KEYS:
+            if key not in _CUDA_KEYS:
+                return theirs(keys, *arguments)
+            group = OnCurrentStreams(group, arguments)
         handle = handle_of(kernel(group, *arguments[:place], *arguments[place + 1 :])).boxed()
         return (arguments[0], handle) if returns_outputs else handle
 
@@ -102,7 +105,7 @@ def _sparse_sum(pg: ProcessGroup, tensor: Any) -> None:
             raise error
         return value
 
-    own = tensor.detach().coalesce()
+    own = tensor.detach().cpu().coalesce()
     kind = f"{own.dtype}{list(own.shape)} with {own.sparse_dim()} sparse dimensions"
     if len(set(kinds := result(pg.group.all_gather_object, kind))) > 1:
         raise MismatchError(f"the ranks disagree about a sparse all_reduce: {kinds}")

@@ -22,8 +22,8 @@ from ringleader.torch._callbacks import Backlog, patience_of, this_thread
 from ringleader.torch._work import Work, for_torch, record_until_done
 
 NAME = "ringleader"
+DEVICES = ["cpu", "cuda"] if torch.backends.cuda.is_built() else ["cpu"]
 _c10d = torch._C._distributed_c10d
-_CPU = torch.device("cpu")
 _UNUSED_TAG = 1 << 62  # torch's tags have 32 bits.
 
 
@@ -41,7 +41,8 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
         options = _c10d.FakeProcessGroup.Options()
         options.error_on_collective = True
         placeholder = _c10d.FakeProcessGroup._create_internal(group.rank, group.size, options)
-        self._register_backend(_CPU, self.BackendType.CUSTOM, placeholder)
+        for device in DEVICES:
+            self._register_backend(torch.device(device), self.BackendType.CUSTOM, placeholder)
         self._set_default_backend(self.BackendType.CUSTOM)
         atexit.register(self._finish_at_exit)
 

@@ -1,10 +1,14 @@
-"""Views a tensor's own memory as a NumPy array."""
+"""Views a tensor's own memory as a NumPy array, or as a CUDA array that the group takes."""
 
+import contextlib
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 import torch
+
+from ringleader.core.arrays import cuda_arrays
+from ringleader.errors import RingleaderError
 
 _NAMES = (
     *("bool", "float16", "float32", "float64", "complex64", "complex128"),
@@ -27,7 +31,7 @@ class _Memory:
 
 
 def view(tensor: Any) -> Any:
-    """Return a CPU tensor's memory. An unusual tensor is left for the group to read or refuse.
+    """Return a tensor's memory. An unusual tensor is left for the group to read or refuse.
 
     DLPack is several times slower, and `tensor.numpy()` would forbid resizing the tensor.
     """
@@ -35,6 +39,8 @@ def view(tensor: Any) -> Any:
     is_dense = tensor.layout is torch.strided and dtype in _TYPE_STRINGS
     if not is_dense or tensor.is_conj() or tensor.is_neg():
         return tensor.detach()
+    if tensor.is_cuda:
+        return _on_gpu(tensor.detach())
     address, itemsize = tensor.data_ptr(), dtype.itemsize
     # Once its storage is freed, a tensor's address is only its offset.
     if not address or address == tensor.storage_offset() * itemsize:
@@ -49,6 +55,17 @@ def view(tensor: Any) -> Any:
     }
     array = np.asarray(memory)
     return array.view(ml_dtypes.bfloat16) if dtype is torch.bfloat16 else array
+
+
+def _on_gpu(tensor: Any) -> Any:
+    """The group reads a CUDA tensor itself, unless CuPy knows its dtype only as raw bytes."""
+    if (raw := _TYPE_STRINGS[tensor.dtype]).startswith("|V"):
+        with contextlib.suppress(RingleaderError):  # The group raises it again, on every rank.
+            bits = cuda_arrays.view(tensor.view(getattr(torch, f"uint{8 * tensor.itemsize}")))
+            # The group cannot tell that this array is in use on torch's stream.
+            torch.cuda.current_stream(tensor.device).synchronize()
+            return bits.view(raw)
+    return tensor
 
 
 def views(tensors: list[Any]) -> list[Any]:

@@ -14,7 +14,7 @@ from torch._C._distributed_c10d import BarrierOptions
 
 from ringleader import Group
 from ringleader.errors import RingleaderError
-from ringleader.torch._callbacks import ordered, patience_of
+from ringleader.torch._callbacks import Origin, ordered, patience_of
 from ringleader.torch._untraced import untraced
 
 
@@ -53,14 +53,16 @@ class Work(dist.Work):  # type: ignore[misc]
     def get_future(self) -> Any:
         """Return a torch future of the outputs."""
         _keeper.let_go(self)
-        ended = torch.futures.Future()
+        # With devices, torch orders a waiter's stream after what callbacks have put on theirs.
+        gpus = [*{tensor.device for tensor in self.tensors if tensor.is_cuda}]
+        ended = torch.futures.Future(devices=gpus)
         # To C++, `set_exception` gives a value, which crashes DDP. Raising makes it an error.
         outputs = ended.then(lambda _: self.result())
         if self.is_completed():
             ended.set_result(None)
         else:
             _when_done(self.futures, lambda: ended.set_result(None))
-        ordered[outputs] = self.group
+        ordered[outputs] = Origin(self.group, gpus)
         return outputs
 
     def is_completed(self) -> bool:

@@ -1,7 +1,7 @@
 """A DDP job under `run_elastic`, which compares its end with one process's plain loop.
 
 Its argument is JSON: `faults`, each of which is a task, a step's number, a place in the step and a
-statement, and options. A fault strikes only once.
+statement, and options. A fault strikes only once. With ON_GPU set, each rank trains on its own GPU.
 """
 
 import contextlib
@@ -21,7 +21,10 @@ from ringleader.torch import _elastic
 
 torch.set_default_dtype(torch.float64)
 BATCHES, STEPS = rl.Batches(23, 7), 24
-X = torch.randn(23, 4, generator=torch.Generator().manual_seed(1))
+DEVICE = torch.device("cpu")
+if "ON_GPU" in os.environ:
+    DEVICE = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+X = torch.randn(23, 4, generator=torch.Generator().manual_seed(1)).to(DEVICE)
 
 
 class Model(torch.nn.Module):
@@ -36,13 +39,13 @@ class Model(torch.nn.Module):
 
     def forward(self, rows):
         self.calls = self.calls + 1
-        self.history = torch.arange(self.calls.item())
+        self.history = torch.arange(self.calls.item(), device=DEVICE)
         return self.last(self.norm(self.first(X)).tanh())[rows, 0]
 
 
 class Log:
     def __init__(self):
-        self.begun, self.losses = [], []
+        self.begun, self.losses, self.total = [], [], 0
 
     def state_dict(self):
         return vars(self)
@@ -53,7 +56,7 @@ class Log:
 
 def training(seed, accumulate, strike):
     torch.manual_seed(seed)
-    model, log = Model(), Log()
+    model, log = Model().to(DEVICE), Log()
     optimizer = torch.optim.Adam(model.parameters(), 0.05)
     scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 2, 0.9)
 
@@ -77,6 +80,7 @@ def training(seed, accumulate, strike):
         if dist.is_initialized():
             dist.all_reduce(loss := loss.detach())
         log.losses.append(loss.item())
+        log.total = log.total + loss.detach()[None]
         if is_due:
             scheduler.step()
 

@@ -1,0 +1,43 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.api.torch.test_elastic import KILL, TERM, assert_same
+from tests.harness.processes import cli, python
+
+pytestmark = pytest.mark.gpu
+HERE = Path(__file__).parent
+
+
+def test_calls_and_training_give_what_gloo_does(torch_cuda):
+    launcher = cli("run", "-n", 2, HERE / "cuda_tensors.py", GLOO_SOCKET_IFNAME="lo", **torch_cuda)
+    assert_same(launcher, 2)
+
+
+def test_a_rank_without_cupy_is_told_of_the_extra(torch_cuda):
+    source = """
+        import sys, torch, torch.distributed as dist, ringleader.torch
+        dist.init_process_group("ringleader")
+        x = torch.ones(2, device="cuda")
+        sys.modules["cupy"] = None
+        try:
+            dist.all_reduce(x)
+        except dist.DistBackendError as error:
+            print(error)
+    """
+    launcher = cli("run", "-n", 1, *python(source), **torch_cuda)
+    assert "the `cuda` extra" in launcher.stdout, launcher.stderr
+
+
+def test_a_model_stays_on_its_gpu_through_a_restart_and_a_checkpoint(torch_cuda, tmp_path):
+    def run(*flags, **options):
+        options = json.dumps(options | {"folder": str(tmp_path), "saves": True})
+        return cli(
+            "run", "-n", 2, *flags, HERE / "elastic_job.py", options, ON_GPU="", **torch_cuda
+        )
+
+    faults = [[1, 5, "update", KILL], *([task, 12, "forward", TERM] for task in range(2))]
+    launcher = run("--min-size", 2, "--max-restarts", 1, faults=faults, min_size=2)
+    assert launcher.returncode == 143, launcher.stderr
+    assert_same(run(), 2)
