@@ -295,6 +295,7 @@ def test_a_write_that_one_shard_has_no_room_for_changes_none(cupy, monkeypatch):
 
 # Stands for a kernel whose fault comes to light only after its launch has returned.
 FAULTY = """
+from ringleader.core import cuda
 from ringleader.runtime import gpu
 from tests.harness.gpus import start_faulting_kernel
 
@@ -302,7 +303,7 @@ evaluate = gpu.evaluate
 
 
 def evaluate_faultily(op, inputs, attributes, index):
-    with gpu.cuda.running_on(index):
+    with cuda.running_on(index):
         outputs = evaluate(op, inputs, attributes, index)
         if op.name == "cos":
             start_faulting_kernel()
