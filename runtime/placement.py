@@ -1,6 +1,7 @@
 """Runs ops in a process that has GPUs, where an input may be in any memory.
 
-As in `core.cuda`, a `gpu` of None is the host.
+As in `core.cuda`, a `gpu` of None is the host. `runtime.gpu` is imported late, since most processes
+never need it.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,7 +11,6 @@ from ringleader.core import cuda
 from ringleader.core.cuda import GpuArray
 from ringleader.core.ops import OpDef, Spec
 from ringleader.runtime import execution
-from ringleader.runtime import gpu as on_gpu
 from ringleader.runtime.memory import Budget
 from ringleader.runtime.store import is_array
 
@@ -44,8 +44,10 @@ def evaluate(
     """Run an op that needs no context, on `gpu` or else where its variable is."""
     if (gpu := inputs[0].gpu if op.access else gpu) is None:
         return execution.evaluate(op, on_host(inputs, host), attributes)
-    if host and on_gpu.goes_through_host(op, _specs(inputs), attributes):
+    if host and _through_host(op, inputs, attributes):
         host.check_room(output_bytes + _bytes_on_gpus(inputs))
+    from ringleader.runtime import gpu as on_gpu
+
     return on_gpu.evaluate(op, inputs, attributes, gpu)
 
 
@@ -60,6 +62,8 @@ def evaluate_in_place(op: OpDef, inputs: Sequence[Any], attributes: Mapping[str,
     if (gpu := cuda.gpu_of(inputs[0])) is None:
         op.in_place(*on_host(inputs), **attributes)
     else:
+        from ringleader.runtime import gpu as on_gpu
+
         on_gpu.evaluate_in_place(op, inputs, attributes, gpu)
 
 
@@ -69,18 +73,14 @@ def makes_view(
     """Whether `evaluate` will return a view of the first input."""
     if not (op.is_view and cuda.gpu_of(inputs[0]) == gpu and op.is_view(*inputs, **attributes)):
         return False
-    return gpu is None or not on_gpu.goes_through_host(op, _specs(inputs), attributes)
+    return gpu is None or not _through_host(op, inputs, attributes)
 
 
 def output_sizes(
     op: OpDef, inputs: Sequence[Any], attributes: Mapping[str, Any], gpu: int | None, room: int
 ) -> list[int]:
     """Like `execution.output_sizes`. A GPU survives running out, so it finds no length first."""
-    if (
-        op.length
-        and gpu is not None
-        and not on_gpu.goes_through_host(op, _specs(inputs), attributes)
-    ):
+    if op.length and gpu is not None and not _through_host(op, inputs, attributes):
         return [spec.nbytes for spec in op.infer(_specs(inputs), attributes)]
     return execution.output_sizes(op, on_host(inputs) if op.length else inputs, attributes, room)
 
@@ -91,3 +91,9 @@ def _bytes_on_gpus(inputs: Sequence[Any]) -> int:
 
 def _specs(inputs: Sequence[Any]) -> list[Spec]:
     return [Spec(x.dtype, x.shape) for x in inputs]
+
+
+def _through_host(op: OpDef, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> bool:
+    from ringleader.runtime import gpu as on_gpu
+
+    return on_gpu.goes_through_host(op, _specs(inputs), attributes)

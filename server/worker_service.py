@@ -260,8 +260,8 @@ class WorkerService:
         if array is None:
             if not is_array(found := connection.store.get(request.handle)):
                 raise InvalidArgumentError("a variable or a function cannot be downloaded")
-            (found,) = placement.on_host([found], self.budget)
-            return found
+            copy: Array = placement.on_host([found], self.budget)[0]
+            return copy
         site, times = request.site[-MAX_LABEL_LENGTH:], (self._upload.began, time.monotonic())
         array = cuda.move(array, gpu_numbered(request.device))
         size = connection.store.put(request.handle, array, request.device, site)

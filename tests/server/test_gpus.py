@@ -1,8 +1,6 @@
 """Workers' GPUs, as a client sees them."""
 
 import json
-import subprocess
-import sys
 import urllib.request
 
 import numpy as np
@@ -12,7 +10,7 @@ import ringleader as rl
 import ringleader.array as xp
 from ringleader.core import cuda
 from tests.harness.gpus import need_two_gpus
-from tests.harness.processes import addresses, servers
+from tests.harness.processes import addresses, cli, servers
 from tests.harness.waiting import PATIENCE
 
 pytestmark = pytest.mark.gpu
@@ -255,12 +253,15 @@ def test_a_gpu_has_its_own_count_and_limit(ctx, cluster):
         x.numpy()
     assert int(x[5] + 1) == 1
 
-    command = [sys.executable, "-m", "ringleader", "status", cluster.addresses[0]]
-    report = json.loads(subprocess.check_output([*command, "--json"]))
+    def status(*options):
+        address = cluster.spec.address(ctx.tasks[0])
+        return cli("status", address, *options, RINGLEADER_TOKEN=cluster.token).stdout
+
+    report = json.loads(status("--json"))
     (gpu, *_), largest = report["tasks"][0]["gpus"], report["largest_tensors"][0]
     assert (gpu["current"], gpu["limit"]) == (100 * MIB, 128 * MIB)
     assert largest["device"] == x.device
-    assert gpu["model"] in subprocess.check_output(command, text=True)
+    assert gpu["model"] in status()
     x = None
     assert ctx.memory_usage(GPU).current == 0
 

@@ -74,7 +74,8 @@ def test_a_view_shares_its_bases_room(small, view):
     spec, (server, _) = small
     with rl.connect(spec, mode="sync") as ctx:
         x = xp.ones((6, MIB), dtype=xp.uint8, device="/task:0")
-        assert bool(xp.all(y := view(x)))
+        y = view(x)
+        assert bool(xp.all(y))
         ctx.publish("view", y)
         assert used(server) // MIB == 6
     eventually(lambda: not server._worker.service._connections and used(server) == 6 * MIB)
