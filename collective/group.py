@@ -1,4 +1,4 @@
-"""Group: collectives on NumPy arrays, for a program that runs on every rank."""
+"""Group: collectives on NumPy and CUDA arrays, for a program that runs on every rank."""
 
 import collections
 from collections.abc import Sequence
@@ -33,6 +33,9 @@ class Group:
 
     With `flat=True`, a call takes its arrays as vectors of their elements, whatever their shapes.
     An `x` or an `out` with a share for each rank may then be a list of those shares.
+
+    An `x` or an `out` may be a CUDA array. The call follows the work on the caller's current
+    stream, and without `out` gives a CuPy array on the GPU of `x`, complete when the call is done.
     """
 
     def __init__(self, lifetime: Lifetime) -> None:

@@ -16,4 +16,6 @@ This is how `group.all_reduce(x)` reaches the socket, with the files in `native/
    and reductions that an algorithm laid out for this rank.
 5. Both queue their bytes in `link.c`, which writes them to a socket or to shared memory (`ring.h`).
    Ranks that are all on one host may use a *board* instead (`board.h`).
+
+The engine sees only host memory. For arrays on a GPU it polls the request's `Staging` (`plan.py`).
 """

@@ -106,7 +106,7 @@ class Staging(Protocol):
         """Upload the results, or a message of `size` bytes. Return whether they are complete."""
 
     def give_back(self) -> None:
-        """For the lane's owner, once the request has failed."""
+        """For the owner, after a failure: have the caller's later kernels wait for the copies."""
 
 
 class Part(NamedTuple):

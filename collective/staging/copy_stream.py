@@ -5,6 +5,7 @@ If calls shared one, an upload could be stuck behind a later call's wait for its
 
 import collections
 import contextlib
+import threading
 import weakref
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -14,73 +15,91 @@ from ringleader.core import cuda
 _NOT_READY = 600  # cudaErrorNotReady.
 
 
-class _Retired(NamedTuple):
+class _Loan(NamedTuple):
+    """A stream that a call has, and the memory that its copies may touch."""
+
     gpu: int
+    thread: int
     stream: Any
     kept: list[Any]
 
 
 _idle: collections.defaultdict[int, list[Any]] = collections.defaultdict(list)
-# The streams of calls that failed while they still had copies queued.
-_draining: collections.deque[_Retired] = collections.deque()
+# Of calls that failed while they still had copies queued. Later calls look at them again.
+_draining: collections.deque[_Loan] = collections.deque()
 
 
 class CopyStream:
     """Whatever is in `kept` outlives the copies, however the call ends."""
 
     def __init__(self, gpu: int) -> None:
-        self.gpu = gpu
+        self.gpu, self._thread = gpu, threading.get_ident()
         self.kept: list[Any] = []
         # The streams on which the program uses the call's arrays.
         self.callers: set[Any] = set()
         self._api = cuda.cupy().cuda
         with contextlib.suppress(IndexError):
             for _ in range(len(_draining)):
-                _retire(_draining.popleft())
+                _take_back(_draining.popleft())
         try:
-            self.stream = _idle[gpu].pop()
+            self._stream = _idle[gpu].pop()
         except IndexError:
-            with self._api.Device(gpu):
-                self.stream = self._api.Stream(non_blocking=True)
-        weakref.finalize(self, _retire, _Retired(gpu, self.stream, self.kept)).atexit = False
+            with self._on_gpu():
+                self._stream = self._api.Stream(non_blocking=True)
+        loan = _Loan(gpu, self._thread, self._stream, self.kept)
+        weakref.finalize(self, _take_back, loan).atexit = False
 
     @contextlib.contextmanager
     def current(self, caller: Any = None) -> Iterator[None]:
         """Send a block's CuPy calls to this stream, or to a `caller` on the same GPU."""
-        with self._api.Device(self.gpu), self.stream if caller is None else caller:
+        with self._on_gpu(), self._stream if caller is None else caller:
             yield
 
     def record(self) -> Any:
         """Return an event that follows the copies so far."""
-        with self._api.Device(self.gpu):
-            return self.stream.record(self._api.Event(disable_timing=True))
+        with self._on_gpu():
+            return self._stream.record(self._api.Event(disable_timing=True))
+
+    def has_happened(self, event: Any) -> bool:
+        """Poll an event, and raise if the GPU has faulted. `Event.done` would just stay false."""
+        with self._on_gpu():
+            if (status := self._api.runtime.eventQuery(event.ptr)) not in (0, _NOT_READY):
+                event.synchronize()
+        return not status
 
     def follow_callers(self) -> None:
         """Have later copies wait for what is on the callers' streams now."""
-        with self._api.Device(self.gpu):
+        with self._on_gpu():
             for caller in self.callers:
-                self.stream.wait_event(caller.record(self._api.Event(disable_timing=True)))
+                self._stream.wait_event(caller.record(self._api.Event(disable_timing=True)))
 
     def precede_callers(self) -> None:
         """Have later work on the callers' streams wait for the copies so far."""
         event = self.record()
-        with self._api.Device(self.gpu):
+        with self._on_gpu():
             for caller in self.callers:
                 caller.wait_event(event)
 
-
-def has_happened(event: Any) -> bool:
-    """Poll an event, and raise if the GPU has faulted. `Event.done` would just stay false."""
-    if (status := cuda.cupy().cuda.runtime.eventQuery(event.ptr)) == _NOT_READY:
-        return False
-    if status:
-        event.synchronize()
-    return True
+    def _on_gpu(self) -> Any:
+        return _device(self.gpu, self._thread)
 
 
-def _retire(retired: _Retired) -> None:
-    status = cuda.cupy().cuda.runtime.streamQuery(retired.stream.ptr)
-    if status == _NOT_READY:
-        _draining.append(retired)
-    elif not status:
-        _idle[retired.gpu].append(retired.stream)
+def _device(gpu: int, caller_thread: int) -> Any:
+    """Return a context manager that makes a GPU current.
+
+    A lane's thread has chosen no GPU, and going back to GPU 0 would make a context there.
+    """
+    api = cuda.cupy().cuda
+    if threading.get_ident() != caller_thread and not api.driver.ctxGetCurrent():
+        api.Device(gpu).use()
+    return api.Device(gpu)
+
+
+def _take_back(loan: _Loan) -> None:
+    # A GPU that has faulted runs no more copies.
+    with contextlib.suppress(RuntimeError), _device(loan.gpu, loan.thread):
+        status = cuda.cupy().cuda.runtime.streamQuery(loan.stream.ptr)
+        if status == _NOT_READY:
+            _draining.append(loan)
+        elif not status:
+            _idle[loan.gpu].append(loan.stream)

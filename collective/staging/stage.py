@@ -6,20 +6,24 @@ import contextlib
 import operator
 import struct
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from ringleader.collective.engine import dtype_names
 from ringleader.collective.engine.header import Layout
 from ringleader.collective.engine.plan import FROM_ROOT, Part
-from ringleader.collective.staging.copy_stream import CopyStream, has_happened
+from ringleader.collective.staging.copy_stream import CopyStream
 from ringleader.collective.staging.mirror import Mirror
 from ringleader.core import cuda
 from ringleader.core.arrays import cuda_arrays
 from ringleader.core.cuda import GpuArray
 from ringleader.core.dtypes import Array, DType, Shape
 
+# A GPU, and the caller's stream there.
+_Place: TypeAlias = tuple[int, Any]
+
+_PER_THREAD_STREAM = 2  # cudaStreamPerThread.
 _SPAN = struct.Struct("NN")
 _address_of = operator.attrgetter("address")
 
@@ -33,12 +37,12 @@ class Stage:
         # By the `id` of their memory, which is the `base` of every view of it.
         self._mirrors: dict[int, Mirror] = {}
         self._inputs: dict[tuple[Any, ...], Mirror] = {}
-        # The GPU of the first input and the caller's stream there, for a result with no `out`.
-        self._home: tuple[int, Any] | None = None
+        # That of the first input, where a result with no `out` goes.
+        self._home: _Place | None = None
         # Those that are copied a chunk at a time, by address.
         self._pipelined: list[Mirror] = []
         # The events that have yet to happen, oldest first, and how many have.
-        self._events: collections.deque[Any] = collections.deque()
+        self._events: collections.deque[tuple[CopyStream, Any]] = collections.deque()
         self._happened = 0
         # How many must have happened for the call to begin, and for each chunk to have come.
         self._begins_after = 0
@@ -49,7 +53,7 @@ class Stage:
 
     def read(self, x: Any) -> Array:
         """Return a host array that will hold a CUDA array's elements."""
-        array, place = cuda_arrays.view(x), cuda_arrays.current_stream(x)
+        array, place = cuda_arrays.view(x), _place_of(x)
         self._home = self._home or place
         if (mirror := self._inputs.get(key := _identity(array, place))) is None:
             mirror = self._inputs[key] = self._add(place, array.shape, array.dtype)
@@ -61,7 +65,7 @@ class Stage:
 
         With `in_place`, an `out` that is an input too has the same one.
         """
-        place = cuda_arrays.current_stream(out)
+        place = _place_of(out)
         mirror = self._inputs.get(_identity(array, place)) if in_place else None
         mirror = mirror or self._add(place, array.shape, array.dtype)
         mirror.write_to(array)
@@ -69,7 +73,7 @@ class Stage:
 
     def deliver_beside(self, x: Any) -> None:
         """Put a result that has no `out` on the GPU of a CUDA array that the call does not read."""
-        self._home = cuda_arrays.current_stream(x)
+        self._home = _place_of(x)
         self._stream_for(self._home)
 
     def result_like(self, host: Array) -> Array:
@@ -85,12 +89,12 @@ class Stage:
         mirror = self._mirrors.get(id(getattr(host, "base", None)))
         return host if mirror is None else mirror.target
 
-    def _add(self, place: tuple[int, Any], shape: Shape, dtype: DType) -> Mirror:
+    def _add(self, place: _Place, shape: Shape, dtype: DType) -> Mirror:
         mirror = Mirror(self._stream_for(place), place[1], shape, dtype)
         self._mirrors[id(mirror.memory)] = mirror
         return mirror
 
-    def _stream_for(self, place: tuple[int, Any]) -> CopyStream:
+    def _stream_for(self, place: _Place) -> CopyStream:
         gpu, caller = place
         if gpu not in self._streams:
             self._streams[gpu] = CopyStream(gpu)
@@ -102,29 +106,29 @@ class Stage:
     def start(self, parts: Sequence[Part]) -> None:
         """See `plan.Staging`."""
         # The engine copies pieces and small inputs whole, and neither asks nor tells.
-        whole = {
-            id(array.base)
-            for part in parts
-            for array in (*(part.packed or ()), *(part.unpacked or ()), *_inline_source(part))
-        }
+        pieces = {id(each.base) for p in parts for each in (*(p.packed or ()), *(p.unpacked or ()))}
+        inline_bytes = max((part.plan.inline_bytes for part in parts), default=0)
         is_from_root = any(part.plan.flags & FROM_ROOT for part in parts)
         for copies in self._streams.values():
             copies.follow_callers()
         for key, mirror in self._mirrors.items():
-            if key not in whole and len(mirror.chunks) > 1:
+            if key not in pieces and len(mirror.memory) > max(mirror.chunk_bytes, inline_bytes):
                 bisect.insort(self._pipelined, mirror, key=_address_of)
             elif mirror.source is not None and mirror.chunks:
                 mirror.download(mirror.chunks)
             mirror.is_current = is_from_root and mirror.source is not None
-        self._mark_all()
+        self._record(*self._streams.values())
         self._begins_after = len(self._events)
-        for part in parts:
-            key = id(None if part.source is None else part.source.base)
-            if (source := self._mirrors.get(key)) and source in self._pipelined:
-                self._download_in_chunks(source, part.plan.shares)
+        shares = {
+            source: part.plan.shares
+            for part in parts
+            if part.source is not None and (source := self._pipelined_at(part.source.ctypes.data))
+        }
+        for mirror, count in shares.items():
+            self._download_in_chunks(mirror, count)
 
     def give_back(self) -> None:
-        """After a failure, keep the program's later work off the arrays until the copies end."""
+        """See `plan.Staging`."""
         with contextlib.suppress(RuntimeError):  # A GPU that has faulted runs no more copies.
             for copies in self._streams.values():
                 copies.precede_callers()
@@ -140,11 +144,11 @@ class Stage:
 
         for chunk in sorted(mirror.chunks, key=turn):
             mirror.download(range(chunk, chunk + 1))
-            self._events.append(mirror.copies.record())
+            self._record(mirror.copies)
             self._comes_after[mirror.address, chunk] = len(self._events)
 
-    def _mark_all(self) -> None:
-        self._events.extend(copies.record() for copies in self._streams.values())
+    def _record(self, *streams: CopyStream) -> None:
+        self._events.extend((copies, copies.record()) for copies in streams)
 
     # For the lane.
 
@@ -178,7 +182,7 @@ class Stage:
             bisect.insort(self._pipelined, mirror, key=_address_of)
         # Kernels that the caller has queued since may still be using the memory that CuPy gave.
         mirror.copies.follow_callers()
-        self._events.append(mirror.copies.record())
+        self._record(mirror.copies)
         return mirror.host
 
     def wrote(self, spans: bytes) -> None:
@@ -199,11 +203,11 @@ class Stage:
             for mirror in self._mirrors.values():
                 if mirror.target is not None and not mirror.is_current:
                     mirror.upload_rest(size)
-            self._mark_all()
+            self._record(*self._streams.values())
         return self._is_uploaded and self.is_filled()
 
     def _has_reached(self, count: int) -> bool:
-        while self._happened < count and has_happened(self._events[0]):
+        while self._happened < count and CopyStream.has_happened(*self._events[0]):
             self._events.popleft()
             self._happened += 1
         self.is_waiting = self._happened < count
@@ -216,10 +220,11 @@ class Stage:
         return mirror if address < mirror.address + len(mirror.memory) else None
 
 
-def _identity(array: GpuArray, place: tuple[int, Any]) -> tuple[Any, ...]:
+def _identity(array: GpuArray, place: _Place) -> tuple[Any, ...]:
     return place, array.data.ptr, array.shape, array.strides, array.dtype
 
 
-def _inline_source(part: Part) -> list[Array]:
-    source = part.source
-    return [source] if source is not None and source.nbytes <= part.plan.inline_bytes else []
+def _place_of(value: Any) -> _Place:
+    gpu, stream = cuda_arrays.current_stream(value)
+    # On a lane's thread that handle means another stream. The legacy one is ordered with them all.
+    return gpu, cuda.cupy().cuda.Stream.null if stream.ptr == _PER_THREAD_STREAM else stream

@@ -112,7 +112,7 @@ static bool has_come(const collectives *self, region r) {
 }
 
 static void note_written(const collectives *self, region r) {
-    if (self->lane.staging) staging_wrote(self->lane.staging, r.data, bytes_of(r));
+    if (self->lane.staging && !r.is_shared) staging_wrote(self->lane.staging, r.data, bytes_of(r));
 }
 
 /* ---- Work that may take several passes. Each returns whether it is done. ---- */
@@ -141,7 +141,7 @@ static bool copy(collectives *self, region to, region from) {
     size_t total = smaller(bytes_of(to), bytes_of(from));
     if (to.data == from.data || !total) return true;
     size_t bytes = smaller(total - self->done, BURST_BYTES);
-    region burst = {to.data + self->done, bytes, 1};
+    region burst = {to.data + self->done, bytes, 1, to.is_shared};
     if (!has_come(self, burst) || !has_come(self, (region){from.data + self->done, bytes, 1}))
         return false;
     if (to.is_shared)

@@ -189,6 +189,15 @@ def test_recv_into_leaves_the_rest_of_out(cupy, pair, length):
     pair.results(run)
 
 
+def test_a_flat_list_with_one_share_that_is_not_empty(cupy, pair):
+    def run(g):
+        shares = [data(g.rank, length) for length in (0, 200_000)]
+        on_gpu = g.all_to_all([*map(cupy.asarray, shares)], flat=True)
+        assert bits(on_gpu) == bits(g.all_to_all(shares, flat=True))
+
+    pair.results(run)
+
+
 def test_objects_and_nested_lists_come_to_the_host(cupy, pair):
     def run(g):
         x = cupy.asarray(np.arange(2) + g.rank)
