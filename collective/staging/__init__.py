@@ -10,5 +10,5 @@ A call on a GPU therefore has the checks, the bits and the wire of one on the CP
    that has come, and reports what it writes, which the stage uploads while the rest is on the wire.
 4. The request ends when the last upload has.
 
-No thread ever waits in CUDA, where neither a deadline nor an abort could reach it.
+No thread waits for a stream, since inside CUDA neither a deadline nor an abort could reach it.
 """

@@ -69,6 +69,18 @@ def test_a_receive_that_times_out_behind_its_stream_never_writes(pair, stream):
     assert (out.get() == 1).all()
 
 
+def test_a_receive_that_waits_for_its_stream_outlasts_its_sender(pair, stream):
+    (me, peer), out = pair.groups, ones()
+    with held(stream):
+        receive = me.recv(1, out=out, async_op=True)
+        peer.send(np.zeros(LENGTH), 0)
+        peer.close()
+        eventually(lambda: 1 in me._communicator.mesh.state.departed)
+        with pytest.raises(TimeoutError):
+            receive.result(0.05)
+    assert (receive.result().get() == 0).all()
+
+
 def test_memory_outlives_the_copies_of_an_aborted_call(cupy, pair, stream, mirrors):
     me, x = pair.groups[0], ones()
     with held(stream):
