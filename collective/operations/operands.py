@@ -68,6 +68,9 @@ def writable(out: Any) -> Array:
 
 
 def _check_distinct(array: Array) -> None:
-    steps = zip(array.shape, array.strides, strict=True)
-    if 0 in array.strides and array.size and any(n > 1 and not step for n, step in steps):
+    if 0 in array.strides and array.size and _repeats_elements(array):
         raise InvalidArgumentError("an output's elements share memory, as after expand()")
+
+
+def _repeats_elements(array: Array) -> bool:
+    return any(n > 1 and not step for n, step in zip(array.shape, array.strides, strict=True))

@@ -1,8 +1,8 @@
-/* A request whose arrays stand for ones on a GPU. `Staging` in `engine/plan.py` is the Python object
- * that these functions call, and explains them.
+/* A request whose arrays stand for ones on a GPU. These functions call a Python object, `Staging`
+ * in `engine/plan.py`, which explains them.
  *
- * Each needs the lane's lock and takes the GIL. An error fails the lane. An answer of "not yet" sets
- * the lane's `polls`, since nothing will wake it when the GPU is done.
+ * Each needs the lane's lock and takes the GIL. An error fails the lane. An answer of "not yet"
+ * sets the lane's `polls`, since nothing will wake it when the GPU is done.
  */
 #pragma once
 
