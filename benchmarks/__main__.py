@@ -19,6 +19,7 @@ DEFAULT = [
     "sharded-memory",
     "storage",
     "ddp",
+    "gpu",
     "elastic",
     "cluster",
     "clients",
