@@ -73,6 +73,8 @@ def torch_cuda(cupy, tmp_path_factory):
     if not getattr(cupy, "IS_FAKE", False):
         return {}
     root = Path(importlib.util.find_spec("torch").origin).parent
+    if any(root.glob("lib/*torch_cuda.*")):
+        pytest.skip("the fake can stand in only where torch has no CUDA of its own")
     fake = Path(__file__).parent / "harness" / "fake_torch_cuda"
     library = tmp_path_factory.mktemp("torch") / "cuda.so"
     compiler = ["c++", "-std=c++20", "-shared", "-fPIC", f"-I{root}/include", "-o", library]

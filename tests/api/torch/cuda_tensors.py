@@ -95,21 +95,26 @@ def calls_and_callbacks_follow_their_streams():
             dist.all_reduce(x)
             assert x.tolist() == [2] * 5
 
-        # The second call waits for the callback, and so starts on another thread.
+        # This call waits for a callback, and so starts on another thread.
         with soon() as release:
+            if RANK:  # Rank 0's future must not be done yet, or its callback would run at once.
+                dist.recv(torch.zeros(1), 0)
             future = dist.all_reduce(x, async_op=True).get_future()
-            dist.barrier(async_op=True).get_future().then(lambda _: None)
+            future.then(lambda _: None)
             fill_late(y, 3, release)
-            dist.all_reduce(y, async_op=True).wait()
-            assert y.tolist() == [6] * 5
+            work = dist.all_reduce(y, async_op=True)
+            if not RANK:
+                dist.send(torch.zeros(1), 1)
+            assert work.wait() and y.tolist() == [6] * 5
 
-        with soon() as release:
-            first = future.then(lambda done: fill_late(*done.value(), 7, release) or done.value())
-            second = first.then(lambda done: done.value()[0] + 1)
-            assert second.wait().tolist() == [8] * 5
+    with soon() as release:
+        first = future.then(lambda done: fill_late(*done.value(), 7, release) or done.value())
+        second = first.then(lambda done: done.value()[0] + 1)
+        assert second.wait().tolist() == [8] * 5
 
-        with soon() as release:
-            last = future.then(lambda done: fill_late(*done.value(), 9, release) or done.value())
+    with soon() as release:
+        last = future.then(lambda done: fill_late(*done.value(), 9, release) or done.value())
+        with torch.cuda.stream(torch.cuda.Stream()):
             assert last.wait()[0].tolist() == [9] * 5
 
 

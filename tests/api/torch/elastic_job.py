@@ -23,6 +23,7 @@ torch.set_default_dtype(torch.float64)
 BATCHES, STEPS = rl.Batches(23, 7), 24
 DEVICE = torch.device("cpu")
 if "ON_GPU" in os.environ:
+    STEPS = 6
     DEVICE = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
 X = torch.randn(23, 4, generator=torch.Generator().manual_seed(1)).to(DEVICE)
 

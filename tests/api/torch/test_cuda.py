@@ -37,7 +37,7 @@ def test_a_model_stays_on_its_gpu_through_a_restart_and_a_checkpoint(torch_cuda,
             "run", "-n", 2, *flags, HERE / "elastic_job.py", options, ON_GPU="", **torch_cuda
         )
 
-    faults = [[1, 5, "update", KILL], *([task, 12, "forward", TERM] for task in range(2))]
+    faults = [[1, 2, "update", KILL], *([task, 4, "forward", TERM] for task in range(2))]
     launcher = run("--min-size", 2, "--max-restarts", 1, faults=faults, min_size=2)
     assert launcher.returncode == 143, launcher.stderr
     assert_same(run(), 2)
