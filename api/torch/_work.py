@@ -93,7 +93,9 @@ class Work(dist.Work):  # type: ignore[misc]
 def _when_done(futures: list[Future[Any]], callback: Callable[[], object]) -> None:
     """Call `callback` once all have ended, perhaps on a thread that must not block."""
     if futures:
-        futures[0].add_done_callback(lambda _: _when_done(futures[1:], callback))
+        # A future keeps its callbacks, and the cycle would keep the call's tensors in memory.
+        rest = [lambda: _when_done(futures[1:], callback)]
+        futures[0].add_done_callback(lambda _: rest.pop()())
     else:
         callback()
 

@@ -3,6 +3,7 @@
 import datetime
 import gc
 import sys
+import threading
 import warnings
 import weakref
 
@@ -110,8 +111,20 @@ def the_group_itself(group):
     yield work.get_future().wait(), group._get_sequence_number_for_group() - before
 
 
+def behind_a_callback(x):
+    """Rank 0's broadcast starts in the backlog, since rank 1 is late for the barrier."""
+    if dist.get_rank():
+        dist.recv(torch.zeros(1), 0)
+    dist.barrier(async_op=True).get_future().then(lambda _: 0)
+    future = dist.broadcast(x, 0, async_op=True).get_future()
+    if not dist.get_rank():
+        dist.send(torch.zeros(1), 1)
+    future.wait()
+
+
 def tensors_are_let_go():
     for call in (
+        behind_a_callback,
         lambda x: dist.all_reduce(x),
         lambda x: dist.all_reduce(x, async_op=True).wait(),
         lambda x: dist.broadcast(x, 0),
@@ -119,11 +132,11 @@ def tensors_are_let_go():
         lambda x: functional.all_reduce_inplace(x, "sum", dist.group.WORLD),
     ):
         call(x := torch.ones(2))
-        storage = weakref.ref(x.untyped_storage())
+        weakref.finalize(x.untyped_storage(), (freed := threading.Event()).set)
         del x
         dist.barrier()
         dist.barrier(async_op=True).get_future().then(lambda _: 0).wait()
-        assert storage() is None, call
+        assert freed.wait(30), call  # A callback's thread may not have returned yet.
 
 
 def timeouts():
