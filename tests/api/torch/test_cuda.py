@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+import ringleader as rl
 from tests.api.torch.test_elastic import KILL, TERM, assert_same
 from tests.harness.processes import cli, python
 
@@ -30,14 +31,14 @@ def test_a_rank_without_cupy_is_told_of_the_extra(torch_cuda):
     assert "the `cuda` extra" in launcher.stdout, launcher.stderr
 
 
-def test_a_model_stays_on_its_gpu_through_a_restart_and_a_checkpoint(torch_cuda, tmp_path):
+def test_a_model_stays_on_its_gpu_through_a_death_a_checkpoint_and_a_transfer(torch_cuda, tmp_path):
     def run(*flags, **options):
         options = json.dumps(options | {"folder": str(tmp_path), "saves": True})
         return cli(
             "run", "-n", 2, *flags, HERE / "elastic_job.py", options, ON_GPU="", **torch_cuda
         )
 
-    faults = [[1, 2, "update", KILL], *([task, 4, "forward", TERM] for task in range(2))]
-    launcher = run("--min-size", 2, "--max-restarts", 1, faults=faults, min_size=2)
-    assert launcher.returncode == 143, launcher.stderr
+    faults = [[1, 2, "update", KILL], [0, 4, "forward", TERM]]
+    launcher = run("--min-size", 1, faults=faults)
+    assert rl.Checkpoint(tmp_path / "run").steps() == [5], launcher.stderr
     assert_same(run(), 2)
