@@ -77,6 +77,9 @@ class ndarray:
     def __array_ufunc__(self, ufunc, method, *inputs, **options):
         from cupy import functions
 
+        others = (x for x in inputs if not isinstance(x, ndarray | np.ndarray))
+        if any(hasattr(x, "__array_ufunc__") for x in others):
+            return NotImplemented
         return functions.dispatch_ufunc(ufunc, method, inputs, options)
 
     def __array_function__(self, function, types, arguments, options):
@@ -122,14 +125,14 @@ class ndarray:
         if stream != -1:
             ExternalStream(stream or 1).wait_event(get_current_stream().record())
         exported = self._elements.view(_Exported)
-        exported.mem = self._mem
+        exported.owner = self
         capsule = dlpack.export(exported, max_version=max_version)
         dlpack._tensor_in(capsule).device[:] = self.__dlpack_device__()
         return capsule
 
 
 class _Exported(np.ndarray):
-    """Keeps an allocation counted for as long as a capsule's consumer holds it."""
+    """Keeps an array alive for as long as a capsule's consumer holds it."""
 
 
 class _Flags:
@@ -255,6 +258,9 @@ class _OnHost:
 
     def __init__(self, capsule):
         dlpack._tensor_in(capsule).device[:] = _CPU, 0
+        if dlpack._name_of(capsule) == (name := b"dltensor_versioned"):
+            # CuPy ignores the read-only flag.
+            dlpack._Versioned.from_address(dlpack._pointer_of(capsule, name)).flags = 0
         self._capsule = capsule
 
     def __dlpack__(self, **options):

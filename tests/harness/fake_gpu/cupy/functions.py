@@ -24,6 +24,7 @@ _PARAMETERS = {
         "roll": "a shift axis",
         "repeat": "a repeats axis",
         "tile": "A reps",
+        "may_share_memory": "a b max_work",
         "tril triu": "m k",
         "transpose": "a axes",
         "moveaxis": "a source destination",

@@ -154,6 +154,8 @@ def get_current_stream(device_id=-1):
 
 
 def synchronize_all(device):
+    if threading.current_thread().name == "fake-stream":
+        raise runtime.CUDARuntimeError("cudaErrorNotPermitted: operation not permitted")
     for queue in [*_queues.values()]:
         if queue.device == device:
             queue.mark().wait()
