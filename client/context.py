@@ -42,7 +42,7 @@ _LOCAL_CLUSTER = ClusterSpec({"localhost": ["localhost:0"]})
 class Context:
     """Places ops and waits for them. It is the default context until it is closed.
 
-    `Context()` has only this process's device; `connect` makes one with workers, and explains
+    `Context()` has only this process's devices; `connect` makes one with workers, and explains
     the options.
     """
 
@@ -75,8 +75,8 @@ class Context:
 
     @property
     def devices(self) -> list[str]:
-        """The devices of the cluster's tasks, in order."""
-        return list(self._devices.remote or [self._devices.local])
+        """The devices of the cluster's tasks, in order. Without workers, this process's."""
+        return list(self._devices.remote or self._devices.own)
 
     @property
     def leader(self) -> str:
@@ -231,7 +231,7 @@ class Context:
         if target.custom:
             raise InvalidArgumentError(f"{target} holds nothing itself: ask for a real device")
         if target.is_local:
-            return self._client.local_counter.usage
+            return target.counter.usage
         connection, scheduler = self._client.connection(target.task), Scheduler(False, 0)
         # Tensors that have been dropped must be released before they are counted.
         streams = [stream for stream in connection.streams if stream.idle]
@@ -301,7 +301,8 @@ def connect(
     from here, such as a port-forward's.
 
     With `soft_placement`, a name such as "GPU:0" that fits no device of its task means the task's
-    first. With `log_placement`, each op and its device go to the `ringleader.placement` logger.
+    first. With `log_placement`, each op and its device go to the `ringleader.placement` logger,
+    which also says when a GPU's op goes through the host.
     """
     check_mode(mode)
     token = getattr(target, "token", None) if token is None else token

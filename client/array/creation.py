@@ -9,8 +9,9 @@ import numpy as np
 from ringleader.client.array.arguments import diagonal_offset, dtype_or
 from ringleader.client.array.manipulation import broadcast_arrays, expand_dims
 from ringleader.client.dispatch import placement
+from ringleader.client.dispatch.gpu_values import BorrowedGpuValue
 from ringleader.client.dispatch.values import BorrowedValue
-from ringleader.client.tensors.operands import snapshot
+from ringleader.client.tensors.operands import borrow, is_cuda_array, snapshot
 from ringleader.client.tensors.tensor import Tensor, apply, asarray, copy_of, tensor_of
 from ringleader.core.arguments import integer, integers
 from ringleader.core.arrays import dlpack
@@ -22,7 +23,7 @@ from ringleader.core.text import quoted
 
 
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Tensor:
-    """Make a tensor of any CPU array. On the local device it shares the memory, unless `copy`.
+    """Make a tensor of a CPU or CUDA array. On its own device it shares the memory, unless `copy`.
 
     The tensor and the array then see each other's writes, and each op takes a snapshot.
     """
@@ -32,10 +33,15 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> T
         if copy is False and placement.place([], device or x.device) != x.device:
             raise InvalidBufferError(f"a tensor cannot leave {x.device} without a copy")
         return asarray(x, device=device or x.device, copy=copy)
-    memory, target = dlpack.as_array(x), placement.place([], device)
-    native = as_dtype(memory.dtype) == memory.dtype
-    if target.is_local and native and not copy:
-        return Tensor(BorrowedValue(memory, target))
+    if is_cuda_array(x):
+        borrowed = borrow(x, may_copy=copy is not False)
+        memory, target = borrowed.memory, placement.place([borrowed], device)
+        if target == borrowed.device and not copy:
+            return Tensor(BorrowedGpuValue(memory, target, borrowed.writable))
+    else:
+        memory, target = dlpack.as_array(x), placement.place([], device)
+        if target.is_local_cpu and as_dtype(memory.dtype) == memory.dtype and not copy:
+            return Tensor(BorrowedValue(memory, target))
     if copy is False:
         raise InvalidBufferError(f"this array cannot reach {target} without a copy")
     return asarray(memory, device=target)

@@ -40,9 +40,9 @@ class Info:
         }
 
     def devices(self) -> tuple[str, ...]:
-        """Return this process's device, the default context's others, and the scope's."""
+        """Return this process's devices, the default context's others, and the scope's."""
         devices = placement.current_devices()
-        return tuple(dict.fromkeys([devices.local, *devices.remote, self.default_device()]))
+        return tuple(dict.fromkeys([*devices.own, *devices.remote, self.default_device()]))
 
     def dtypes(self, *, device: Any = None, kind: Any = None) -> dict[str, DType]:
         """Return the standard's dtypes by name, or only those of a `kind`."""

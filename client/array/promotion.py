@@ -8,6 +8,7 @@ import numpy as np
 from ringleader.client.dispatch import placement
 from ringleader.client.tensors.operands import SCALARS, scalar_dtype
 from ringleader.client.tensors.tensor import Tensor, apply
+from ringleader.core import cuda
 from ringleader.core.dtypes import DType, as_dtype, is_bfloat16, is_inexact
 from ringleader.core.errors import InvalidArgumentError, InvalidTypeError
 from ringleader.core.ops import manipulation
@@ -48,7 +49,8 @@ class IntegerInfo:
 
 
 def _dtype_of(value: Any) -> DType:
-    return as_dtype(value.dtype if isinstance(value, Tensor | np.ndarray | np.generic) else value)
+    is_array = isinstance(value, Tensor | np.ndarray | np.generic) or cuda.is_cupy(value)
+    return as_dtype(value.dtype if is_array else value)
 
 
 def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Tensor:

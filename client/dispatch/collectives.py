@@ -62,7 +62,7 @@ def run(
 
 def _home(known: DeviceSet, value: Value) -> Device:
     if value.device is None or value.device.is_local:
-        return known.local
+        return known.local_device(value.device and value.device.gpu)
     if value.device.devices is not known:
         raise InvalidArgumentError(f"a tensor on {value.device} belongs to another context")
     device: Device = value.device

@@ -7,9 +7,11 @@ import weakref
 from typing import Any, Self
 
 from ringleader.client.execution.client import Client
+from ringleader.core import cuda
 from ringleader.core.device_name import FIRST_GPU, LOCAL_TASK, DeviceName, device_name, gpu_named
 from ringleader.core.errors import AlreadyExistsError, InvalidArgumentError
 from ringleader.core.text import listing, quoted
+from ringleader.runtime.memory import MemoryCounter
 
 
 class Device(str):
@@ -22,7 +24,11 @@ class Device(str):
     # Its number within its task, and which GPU it is, if it is one.
     number: int
     gpu: int | None
+    # Whether it is in this process, and whether it is that process's CPU.
     is_local: bool
+    is_local_cpu: bool
+    # If it is local: the tensors that its context holds there.
+    counter: MemoryCounter
     parts: DeviceName
     # The real device that uses files and takes part in collectives for this one.
     host: Device
@@ -36,6 +42,7 @@ class Device(str):
         device.parts = parts = DeviceName.parse(name)
         device.task, device.host, device.gpu = str(parts.task_part), device, gpu_named(name)
         device.number = (parts.index or 0) + (0 if device.gpu is None else FIRST_GPU)
+        device.is_local_cpu, device.counter = is_local and device.gpu is None, MemoryCounter()
         return device
 
     def __reduce__(self) -> tuple[type[str], tuple[str]]:
@@ -43,16 +50,31 @@ class Device(str):
 
 
 class DeviceSet:
-    """This process's device, and every worker's."""
+    """This process's devices, and every worker's. `local` is this process's CPU."""
 
     def __init__(self, client: Client, *, soft: bool = False) -> None:
         self.client = client
         self.local = Device(self, device_name(LOCAL_TASK, 0), is_local=True)
         self.remote: list[Device] = []
+        self._gpus: dict[int, Device] = {}
         # Whether a name that fits no device of its task falls back on the task's first.
         self._soft = soft
         self._custom: weakref.WeakValueDictionary[str, Device] = weakref.WeakValueDictionary()
         self.update()
+
+    @property
+    def own(self) -> list[Device]:
+        """This process's CPU and GPUs. It imports CuPy, if that is installed."""
+        return [*map(self.local_device, [None, *range(cuda.count())])]
+
+    def local_device(self, gpu: int | None) -> Device:
+        """Return one of this process's GPUs, or with None its CPU."""
+        if gpu is None:
+            return self.local
+        if gpu not in self._gpus:
+            name = device_name(LOCAL_TASK, FIRST_GPU + gpu)
+            self._gpus.setdefault(gpu, Device(self, name, is_local=True))
+        return self._gpus[gpu]
 
     def update(self) -> None:
         """List the workers' devices again. One that stays is still the same object."""
@@ -64,7 +86,8 @@ class DeviceSet:
 
     def add_custom(self, device: Device) -> None:
         """Have a custom device found by its name, for as long as it lives."""
-        if device in (*self._custom, *self.remote, self.local):
+        own = [self.local] if device.gpu is None else self.own
+        if device in (*self._custom, *self.remote, *own):
             raise AlreadyExistsError(f"there is already a device called {device}")
         self._custom[str(device)] = device
 
@@ -89,12 +112,22 @@ class DeviceSet:
             found = [device for device in found if device.parts.job == scope.parts.job] or found
         if not found and pattern.matches(self.local.parts):
             return self.local
+        if not found and self._means_own_gpu(pattern):
+            found = [device for device in self.own if pattern.matches(device.parts)]
         tasks = list(dict.fromkeys(device.task for device in found))
         if not tasks and self._soft and pattern != pattern.task_part:
             return self._search(str(pattern.task_part), scope)
         if not tasks:
-            known = listing([*self.remote, self.local])
+            known = listing([*self.remote, *self.own])
+            if self._means_own_gpu(pattern) and not cuda.count():
+                known += ": this process sees no GPU, or lacks the `cuda` extra"
             raise InvalidArgumentError(f"there is no device {quoted(name)} among {known}")
         if len(tasks) > 1:
             raise InvalidArgumentError(f"{quoted(name)} is ambiguous: it fits {listing(tasks)}")
         return found[0]
+
+    def _means_own_gpu(self, pattern: DeviceName) -> bool:
+        """A name such as "/task:0/gpu:0" means a worker if it fits one, even one with no GPU."""
+        fits = pattern.task_part.matches
+        is_here = pattern.type == "GPU" and fits(self.local.parts)
+        return is_here and not any(fits(device.parts) for device in self.remote)

@@ -57,7 +57,7 @@ def dispatch(
     else:
         outputs = submission.run(op, operands, attributes, target)
         if target.client.logs_placement:
-            placement.log(op.name, target)
+            placement.log(op, operands, attributes, [target])
     if op.access in ordering.WRITES:
         inputs[0].count_write()
     return recorded(op, inputs, attributes, outputs, target) if scope.tapes else outputs
@@ -66,7 +66,7 @@ def dispatch(
 def move(value: Value, device: Any) -> Value:
     """Return `value` on a device, or where an op on it would run."""
     target, source = placement.place([value], device), value.device
-    if target is source or (source is not None and source.is_local and target.is_local):
+    if target is source or (target.is_local and source == target):
         return value
     if source is not None and isinstance(target, InterceptingDevice):
         moved = target.copy(value, target)

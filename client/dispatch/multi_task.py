@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ringleader.client.dispatch import placement, submission
+from ringleader.client.dispatch import local_ops, placement, submission
 from ringleader.client.dispatch.device import Device
 from ringleader.client.dispatch.inference import Prediction, predict, predict_collective
 from ringleader.client.dispatch.values import RemoteValue, Value
@@ -78,14 +78,17 @@ def submit_collective(
     options, timeout, size = attributes["options"], attributes["timeout"], len(devices)
     specs, site = predict_collective(op, inputs, attributes), calling_line()
     if devices[0].client.logs_placement:
-        placement.log(op.name, ", ".join(devices))
+        placement.log(op, inputs, attributes, devices)
     uses: Any = [(cell.accesses, op.access) for cell in inputs[:size]] if op.access else []
     host = next((device for device in devices if not device.is_local), None)
     if host is None:
         here = {"collective": op.name, "options": options}
         prediction = predict(collective_ops.in_one_process, inputs, here)
-        return submission.run_local(prediction, inputs, here, devices[0], uses)
-    # Workers cannot dial the client, so the local device takes part from a worker.
+        if all(device.is_local_cpu for device in devices):
+            return local_ops.run(prediction, inputs, here, devices[0], uses)
+        homes = [devices[i % size] for i in range(len(specs))]
+        return local_ops.run_with_gpus(prediction, inputs, here, devices[0], uses, homes)
+    # Workers cannot dial the client, so a local device takes part from a worker.
     places = [host if device.is_local else device for device in devices]
     brought = [submission.bring(value, places[i % size], site) for i, value in enumerate(inputs)]
     calls, positions = [], []

@@ -5,6 +5,7 @@ lives. So an entry is freed, with the values that it kept, once nothing made fro
 """
 
 import itertools
+import threading
 import weakref
 from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -16,6 +17,8 @@ from ringleader.core.ops import OpDef, Spec
 from ringleader.core.ops.table import Gradient
 
 _clock = itertools.count()
+_recordings: "weakref.WeakSet[Recording]" = weakref.WeakSet()
+_listing = threading.Lock()
 
 
 class RecordedOutput(NamedTuple):
@@ -69,6 +72,8 @@ class Recording:
         self.tracked: weakref.WeakKeyDictionary[Value, OutputRef] = weakref.WeakKeyDictionary()
         # By their base, the views that are watched though the base is not.
         self.watched_views: dict[object, list[WatchedView]] = {}
+        with _listing:
+            _recordings.add(self)
 
     def watch(self, value: Value) -> None:
         """Track a floating-point value from now on. One that is tracked stays as it is."""
@@ -127,6 +132,13 @@ class Recording:
         for position, value in enumerate(outputs):
             if is_inexact(value.dtype):
                 self.tracked[value] = OutputRef(entry, position)
+
+
+def any_tape_tracks(value: Value, base: object) -> bool:
+    """Whether any tape, even one that has stopped, tracks a base's value or watches its view."""
+    with _listing:
+        tapes = list(_recordings)
+    return any(value in tape.tracked or base in tape.watched_views for tape in tapes)
 
 
 def ancestors(

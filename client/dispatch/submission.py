@@ -1,34 +1,25 @@
 """Submits an op that has been placed on a real device, and brings its inputs there."""
 
-import contextvars
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
+from ringleader.client.dispatch import local_ops
 from ringleader.client.dispatch.device import Device
 from ringleader.client.dispatch.inference import Prediction, predict, template
-from ringleader.client.dispatch.values import LocalValue, RemoteValue, Value
+from ringleader.client.dispatch.values import RemoteValue, Value
 from ringleader.client.execution import ordering
 from ringleader.client.execution.call_site import calling_line
 from ringleader.client.execution.operation import Operation
 from ringleader.client.execution.remote_stream import RemoteStream
 from ringleader.core import encoding
-from ringleader.core.dtypes import Array
 from ringleader.core.errors import InvalidArgumentError
-from ringleader.core.ops import OpDef, Spec, manipulation
+from ringleader.core.ops import OpDef, manipulation
 from ringleader.proto.worker_pb2 import Op
-from ringleader.runtime.call_frame import CallFrame
-from ringleader.runtime.execution import compute, evaluate
 from ringleader.runtime.ops import stream_ops
 
 # An op with many inputs, such as `stack`, must still fit in a message.
 _MAX_INLINED_BYTES = 1 << 20
-_LOCAL_FRAME = CallFrame(lambda: None)
-# NumPy keeps its warnings' settings in a context variable. This is far faster than `errstate`.
-_quiet = contextvars.Context()
-_quiet.run(np.seterr, all="ignore")
 
 
 def run(
@@ -37,8 +28,11 @@ def run(
     """Submit an op and return its outputs. A wrong dtype or shape is raised here."""
     prediction = predict(op, inputs, attributes)
     uses: Any = ((inputs[0].accesses, op.access),) if op.access else ()
+    if target.is_local_cpu:
+        return local_ops.run(prediction, inputs, attributes, target, uses)
     if target.is_local:
-        return run_local(prediction, inputs, attributes, target, uses)
+        homes = [target] * len(prediction.outputs)
+        return local_ops.run_with_gpus(prediction, inputs, attributes, target, uses, homes)
     site = calling_line(3)
     return _submit_remote(prediction, bring_all(inputs, target, site), target, site, uses)
 
@@ -148,76 +142,6 @@ def _size_later(copy: Op, source: RemoteValue) -> None:
         note_size(source.producer)
 
 
-def run_local(
-    prediction: Prediction,
-    inputs: Sequence[Value],
-    attributes: Mapping[str, Any],
-    target: Device,
-    uses: ordering.Uses,
-) -> list[LocalValue]:
-    """Run an op on the calling thread if it is quick or must be waited for, and else queue it."""
-    scheduler, arrays = target.client.scheduler(), []
-    for value in inputs:
-        if (array := value.array) is None and (array := value.usable().array) is None:
-            break
-        arrays.append(array)
-    if (
-        len(arrays) < len(inputs)
-        or (scheduler.asynchronous and not prediction.quick)
-        or scheduler.local.busy
-        or scheduler.error
-        or (uses and ordering.awaited(uses, scheduler.local))
-    ):
-        return _queue_local(prediction, [v.usable() for v in inputs], attributes, target, uses)
-    try:
-        if prediction.trivial and not prediction.op.many_outputs:
-            (result,) = _quiet.copy().run(evaluate, prediction.op, arrays, attributes)
-            return [LocalValue(prediction.outputs[0], target, result)]
-        return [LocalValue.of(y, target) for y in _results(prediction, attributes, *arrays)]
-    except Exception as error:
-        operation, outputs = _local_operation(prediction, target)
-        ordering.note(uses, scheduler.local, operation)
-        scheduler.fail_inline(operation, error)
-        return outputs
-
-
-def _results(prediction: Prediction, attributes: Mapping[str, Any], *arrays: Array) -> list[Array]:
-    if prediction.op.takes_context:
-        return prediction.op.kernel(_LOCAL_FRAME, *arrays, **attributes)  # type: ignore[no-any-return]
-    if prediction.dynamic:
-        prediction.op.infer([Spec(array.dtype, array.shape) for array in arrays], attributes)
-    return _quiet.copy().run(compute, prediction.op, arrays, attributes)
-
-
-def _local_operation(prediction: Prediction, target: Device) -> tuple[Operation, list[LocalValue]]:
-    scheduler = target.client.scheduler()
-    operation = Operation(prediction.op.name, target, scheduler, scheduler.local, calling_line())
-    outputs = [LocalValue(spec, target) for spec in prediction.outputs]
-    for output in outputs:
-        output.producer = operation
-    return operation, outputs
-
-
-def _queue_local(
-    prediction: Prediction,
-    inputs: Sequence[Value],
-    attributes: Mapping[str, Any],
-    target: Device,
-    uses: ordering.Uses,
-) -> list[LocalValue]:
-    def fill(*arrays: Array) -> None:
-        for output, array in zip(outputs, _results(prediction, attributes, *arrays), strict=True):
-            output.fill(array)
-
-    scheduler = target.client.scheduler()
-    operation, outputs = _local_operation(prediction, target)
-    _set_work(operation, inputs, fill)
-    ordering.follow(operation, uses, scheduler.local)
-    scheduler.submit((operation,))
-    ordering.note(uses, scheduler.local, operation)
-    return outputs
-
-
 def _upload(value: Value, target: Device, site: str) -> RemoteValue:
     scheduler, connection = target.client.scheduler(), target.client.connection(target.task)
     operation = Operation("upload", target, scheduler, scheduler.local, site)
@@ -226,17 +150,12 @@ def _upload(value: Value, target: Device, site: str) -> RemoteValue:
     operation.queued_bytes = value.spec.nbytes
     store = functools.partial(connection.upload, output.handle, target.number, site)
 
-    def upload(array: Array) -> None:
+    def upload() -> None:
+        array = value.read()
         operation.shapes = [array.shape]
         store(array)
 
     operation.holds = [output]
-    _set_work(operation, [value], upload)
+    local_ops.set_work(operation, [value], upload)
     scheduler.submit((operation,))
     return output
-
-
-def _set_work(operation: Operation, inputs: Sequence[Value], action: Callable[..., None]) -> None:
-    operation.work = lambda: action(*[value.read() for value in inputs])
-    producers = (value.producer for value in inputs if value.producer)
-    operation.blockers = [producer for producer in producers if not producer.succeeded]

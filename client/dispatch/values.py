@@ -14,6 +14,7 @@ from ringleader.client.execution.ordering import Accesses
 from ringleader.client.execution.remote_stream import RemoteStream
 from ringleader.cluster.rpc import forking
 from ringleader.core import dtypes, encoding
+from ringleader.core.cuda import GpuArray
 from ringleader.core.deadline import Deadline
 from ringleader.core.dtypes import Array, DType
 from ringleader.core.graphs.nodes import Edge
@@ -31,8 +32,10 @@ class Value:
     spec: Spec
     device: Any
     producer: Operation | None = None
-    # Set if this process can compute with the value at once.
+    # Set if NumPy can compute with the value at once.
     array: Array | None = None
+    # Set if the value is on one of this process's GPUs.
+    gpu: int | None = None
     # Set if the value is a cell: the mutable storage of a variable.
     accesses: Accesses | None = None
     # If it is a cell: how many writes have been submitted.
@@ -107,6 +110,10 @@ class Value:
         """Wait for the array. It may be shared, so the caller must not change it."""
         raise NotImplementedError
 
+    def resident(self, deadline: Deadline = FOREVER) -> GpuArray:
+        """Like `read`, but an array on one of this process's GPUs stays there."""
+        return self.read(deadline)
+
     def start_read(self) -> Callable[[Deadline], Array]:
         """Return a function that does `read`, so that several values' round trips can overlap."""
         return self.read
@@ -141,7 +148,7 @@ class LocalValue(Value):
         """Give the value its array."""
         self.array = array
         if self.device is not None:
-            self._counter = counter = self.device.client.local_counter
+            self._counter = counter = self.device.counter
             counter.add(array.nbytes)
 
     @functools.cached_property
@@ -153,7 +160,7 @@ class LocalValue(Value):
     def settle(self) -> Spec:
         """See `Value.settle`."""
         if not self.spec.known:
-            self.spec = Spec(self.dtype, self.read().shape)
+            self.spec = Spec(self.dtype, self.resident().shape)
         return self.spec
 
     def read(self, deadline: Deadline = FOREVER) -> Array:
@@ -180,7 +187,7 @@ class BorrowedValue(Value):
     def __init__(self, memory: Array, device: Device) -> None:
         self.spec = Spec(memory.dtype, memory.shape)
         self.device = device
-        self.memory = memory
+        self.memory, self.writable = memory, memory.flags.writeable
 
     def usable(self) -> LocalValue:
         """Return what the memory holds now."""
@@ -189,6 +196,11 @@ class BorrowedValue(Value):
     def read(self, deadline: Deadline = FOREVER) -> Array:
         """See `Value.read`."""
         return self.memory
+
+    def overwrite(self, new: Value) -> BorrowedValue:
+        """Wait, and write the memory. Return a value that a tape can tell from this one."""
+        self.memory[...] = new.read()
+        return BorrowedValue(self.memory, self.device)
 
 
 class RemoteValue(Value):

@@ -21,7 +21,6 @@ from ringleader.core.errors import (
     PeerLostError,
     RingleaderError,
 )
-from ringleader.runtime.memory import MemoryCounter
 
 _CLOSING_SECONDS = 2.0
 
@@ -35,7 +34,6 @@ class Client:
 
     def __init__(self, cluster: DiscoveredCluster | None, mode: str) -> None:
         self.cluster = cluster
-        self.local_counter = MemoryCounter()
         self.holdings = Holdings()
         self.logs_placement = self.closed = False
         self._mode = check_mode(mode)

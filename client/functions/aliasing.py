@@ -16,12 +16,14 @@ from ringleader.client.dispatch.scopes import scope
 from ringleader.client.dispatch.values import BorrowedValue, Value
 from ringleader.client.functions.concrete import ConcreteFunction
 from ringleader.client.tensors import nests
+from ringleader.client.tensors.operands import borrow
 from ringleader.client.tensors.tensor import Tensor, read_only
 from ringleader.client.tensors.views.base_value import Base
 from ringleader.client.tensors.views.view import View
 from ringleader.client.tensors.views.view_ops import ViewOp
 from ringleader.client.tensors.views.writes import Write
-from ringleader.core.dtypes import Array
+from ringleader.core import cuda
+from ringleader.core.cuda import GpuArray
 from ringleader.core.ops import manipulation
 
 _DELETED = object()
@@ -156,16 +158,19 @@ def _resolved(origin: int | Base, given: Sequence[Any]) -> Any:
     return Tensor(View(origin)) if isinstance(origin, Base) else given[origin]
 
 
-def _memory(x: Any) -> Array | None:
-    """Return the NumPy array that an array or a tensor has its elements in, if there is one."""
+def _memory(x: Any) -> GpuArray | None:
+    """Return the NumPy or CuPy array that an array or a tensor has its elements in, if any."""
     if isinstance(x, Tensor) and isinstance(value := x._view.base.value, BorrowedValue):
         return value.memory
-    return x if isinstance(x, np.ndarray) else None
+    return x if isinstance(x, np.ndarray) or cuda.is_cupy(x) else None
 
 
-def _sharing(memory: Array | None, others: Sequence[Any]) -> int:
+def _sharing(memory: GpuArray | None, others: Sequence[Any]) -> int:
+    if memory is None:
+        return 0
     arrays = (array for array in map(_memory, others) if array is not None)
-    return 0 if memory is None else sum(np.may_share_memory(memory, array) for array in arrays)
+    beside = (array for array in arrays if cuda.gpu_of(array) == cuda.gpu_of(memory))
+    return sum(bool(np.may_share_memory(memory, array)) for array in beside)
 
 
 def _write_back(target: Any, new: Tensor) -> None:
@@ -174,6 +179,9 @@ def _write_back(target: Any, new: Tensor) -> None:
     elif isinstance(target, np.ndarray):  # A NumPy scalar cannot change.
         new._check_untracked()
         target[...] = new.numpy()
+    elif cuda.is_cupy(target):
+        new._check_untracked()
+        borrow(target, may_copy=False).overwrite(new._value)
 
 
 def _containers(nest: Any) -> Iterator[Any]:

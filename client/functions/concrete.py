@@ -15,6 +15,7 @@ from ringleader.client.functions.replay import replay
 from ringleader.client.tensors import exports, nests
 from ringleader.client.tensors.tensor import Tensor
 from ringleader.client.tensors.variable import tensor_or_variable
+from ringleader.core import cuda
 from ringleader.core.dtypes import is_inexact
 from ringleader.core.graphs import analysis, optimiser
 from ringleader.core.graphs.graph import Graph
@@ -62,7 +63,7 @@ class ConcreteFunction:
         def fresh(leaf: Any) -> Any:
             if isinstance(leaf, Tensor):
                 return Tensor(next(outputs))
-            return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
+            return leaf.copy() if isinstance(leaf, np.ndarray) or cuda.is_cupy(leaf) else leaf
 
         return nests.map_leaves(fresh, self.traced.result)
 

@@ -198,8 +198,10 @@ def _covering(before: Value, after: Value) -> Value:
 
 
 def _homes(choices: Sequence[Sequence[Any]]) -> list[Any]:
-    """Choose each result's device, preferring a worker's."""
-    return [min(each, key=lambda device: device.is_local) for each in zip(*choices, strict=True)]
+    """Choose each result's device, preferring a worker's, and then a GPU."""
+    return [
+        min(each, key=lambda d: d.is_local + d.is_local_cpu) for each in zip(*choices, strict=True)
+    ]
 
 
 def _placed(graph: Graph, inputs: Sequence[Any], outputs: Sequence[Any]) -> Graph:

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ringleader.client.dispatch import multi_task, placement, submission
+from ringleader.client.dispatch import local_ops, multi_task, placement, submission
 from ringleader.client.dispatch.device import Device
 from ringleader.client.dispatch.inference import QUICK_BYTES, Prediction
 from ringleader.client.dispatch.values import LocalValue, RemoteValue, Value
@@ -88,7 +88,7 @@ class _Part:
 
     def outputs(self, results: Sequence[Value], timings: Timings | None) -> Sequence[Value]:
         if self.device.client.logs_placement:
-            placement.log(f"call of {self.graph.name}", self.device)
+            placement.log_call(self.graph, self.device)
         if timings is not None:
             timings.append(([node.name for node in self.graph.nodes], results[-1]))
         return results[: len(self.specs)]
@@ -101,8 +101,14 @@ class _LocalCall(_Part):
         super().__init__(graph, partition.first_devices[task])
         compiled = function_ops.Compiled(graph, engine)
         self._op = OpDef(
-            "call", lambda *xs, **call: compiled.run(xs, **call), list, many_outputs=True
+            "call",
+            lambda *xs, **call: compiled.run(xs, **call),
+            list,
+            many_outputs=True,
+            stays_on_gpu=True,
         )
+        self._uses_gpus = bool(analysis.gpus_used(graph))
+        self._homes = [*map(graph.device, graph.outputs)]
         nodes = list(analysis.all_nodes(graph.nodes))
         small = all(spec.nbytes <= QUICK_BYTES for node in nodes for spec in node.outputs)
         loops = any(node.op in ops.CONTROL - {ops.case.name} for node in nodes)
@@ -113,7 +119,12 @@ class _LocalCall(_Part):
         specs = self.specs + [self.timing] * timed
         prediction = Prediction(self._op, {}, specs, dynamic=False, quick=self._quick)
         call = {"frame": local_frame(self.device.client), "timed": timed}
-        results = submission.run_local(prediction, inputs, call, self.device, self.uses(inputs))
+        device, uses = self.device, self.uses(inputs)
+        if self._uses_gpus:
+            homes = self._homes + [device.devices.local] * timed
+            results = local_ops.run_with_gpus(prediction, inputs, call, device, uses, homes)
+        else:
+            results = local_ops.run(prediction, inputs, call, device, uses)
         return self.outputs(results, timings)
 
 

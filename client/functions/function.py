@@ -25,6 +25,7 @@ from ringleader.client.functions.guards.watching import Watcher
 from ringleader.client.tensors import nests
 from ringleader.client.tensors.tensor import Tensor, asarray
 from ringleader.client.tensors.variable import tensor_or_variable
+from ringleader.core import cuda
 from ringleader.core.arguments import integers
 from ringleader.core.errors import FailedPreconditionError, InvalidTypeError
 from ringleader.core.graphs import optimiser
@@ -58,6 +59,10 @@ def function(
     """
     options: Any = {"passes": passes, "engine": engine, "unknown_axes": unknown_axes}
     return functools.partial(Function, **options) if f is None else Function(f, **options)
+
+
+def _is_tensor(item: Any) -> bool:
+    return isinstance(item, _TENSORS) or cuda.is_cupy(item)
 
 
 class _Call:
@@ -169,7 +174,7 @@ class Function:
 
     def _describe(self, item: Any, call: _Call) -> Any:
         """Return all that a trace may depend on in an argument, and add its parts to `call`."""
-        if isinstance(item, _TENSORS):
+        if _is_tensor(item):
             value = (item if isinstance(item, Tensor) else asarray(item))._operand
             call.tensors.append(item)
             call.values.append(value)
@@ -217,7 +222,7 @@ class Function:
             tensors = [tensor_or_variable(x if x in pinned else next(unpinned)) for x in values]
             remaining = iter(tensors)
             args, kwargs = nests.map_leaves(
-                lambda x: next(remaining) if isinstance(x, _TENSORS) else x, call.arguments
+                lambda x: next(remaining) if _is_tensor(x) else x, call.arguments
             )
             return aliasing.observe(
                 lambda: watcher.run(self._f, *args, **kwargs), (args, kwargs), tensors
@@ -239,7 +244,7 @@ class Function:
             p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
         ]
         named = [*zip(names + ["input"] * len(args), args, strict=False), *kwargs.items()]
-        return [name for name, arg in named for x in nests.flatten(arg) if isinstance(x, _TENSORS)]
+        return [name for name, arg in named for x in nests.flatten(arg) if _is_tensor(x)]
 
     def _remember(self, key: Any, variant: _Variant, changed: str) -> None:
         for stale in [old for old in self._traces if old[0].closed]:

@@ -15,6 +15,7 @@ from ringleader.client.dispatch.values import Value
 from ringleader.client.tensors import nests
 from ringleader.client.tensors.operands import SCALARS
 from ringleader.client.tensors.tensor import Tensor, asarray
+from ringleader.core import cuda
 from ringleader.core.graphs.graph import Graph
 from ringleader.core.graphs.nodes import Edge
 from ringleader.core.ops import manipulation
@@ -56,7 +57,9 @@ def trace(
     new, outputs = Trace(may_write), list[Edge]()
 
     def output(leaf: Any) -> Any:
-        if to_tensors and isinstance(leaf, (*SCALARS, np.ndarray, np.generic)):
+        if to_tensors and (
+            isinstance(leaf, (*SCALARS, np.ndarray, np.generic)) or cuda.is_cupy(leaf)
+        ):
             leaf = asarray(leaf)
         if not isinstance(leaf, Tensor):
             return leaf

@@ -11,6 +11,7 @@ from ringleader.client.dispatch.scopes import scope
 from ringleader.client.gradients.tape import GradientTape
 from ringleader.client.tensors import nests
 from ringleader.client.tensors.tensor import Tensor, asarray, tensor_of
+from ringleader.core import cuda
 from ringleader.core.dtypes import Array, is_inexact
 from ringleader.core.errors import InvalidArgumentError, WrongGradientError
 
@@ -119,7 +120,9 @@ class _Differences:
 
 
 def _widened(leaf: Any) -> Any:
-    if not isinstance(leaf, Tensor | np.ndarray | np.inexact | float | complex):
+    if not (
+        isinstance(leaf, Tensor | np.ndarray | np.inexact | float | complex) or cuda.is_cupy(leaf)
+    ):
         return leaf
     x = leaf if isinstance(leaf, Tensor) else asarray(leaf)
     with scope.changed(tapes=()):

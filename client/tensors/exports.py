@@ -34,10 +34,10 @@ def to_dlpack(view: View, can_mark: bool, may_copy: bool) -> Array:
     """Return the array for a capsule. `can_mark` says that the protocol has a read-only flag."""
     array = _copied(view, revocable=False).view() if may_copy else _shared(view)
     if min(array.strides, default=0) < 0:  # torch aborts on negative strides.
-        _check_copy(view, may_copy)
+        check_copy(view, may_copy)
         array = _export(view, array.copy(), revocable=False).view()
     if not (can_mark or array.flags.writeable):
-        _check_copy(view, may_copy)
+        check_copy(view, may_copy)
         return array.copy()
     if can_mark and _is_local(view) and not isinstance(view.base.value, BorrowedValue):
         array.flags.writeable = False
@@ -46,10 +46,11 @@ def to_dlpack(view: View, can_mark: bool, may_copy: bool) -> Array:
 
 def _is_local(view: View) -> bool:
     device = view.described().device
-    return device is None or bool(device.is_local)
+    return device is None or bool(device.is_local_cpu)
 
 
-def _check_copy(view: View, allowed: bool) -> None:
+def check_copy(view: View, allowed: bool) -> None:
+    """Raise if a copy is needed but not `allowed`."""
     if not allowed:
         device = view.described().device
         raise InvalidBufferError(f"this tensor on {device} cannot be shared without a copy")
@@ -58,11 +59,11 @@ def _check_copy(view: View, allowed: bool) -> None:
 def _shared(view: View) -> Array:
     """Move a view's base into memory that NumPy shares, and return the view's part of it."""
     device = view.base.value.device
-    is_here = _is_local(view) and (not device or device.is_local)
-    _check_copy(view, is_here and not view.base.is_variable)
+    is_here = _is_local(view) and (not device or device.is_local_cpu)
+    check_copy(view, is_here and not view.base.is_variable)
     view.base.share()
     value = view.read()
-    _check_copy(view, isinstance(value, BorrowedValue))
+    check_copy(view, isinstance(value, BorrowedValue))
     array = value.read().view()
     array.flags.writeable = view.layout.writable
     return array
@@ -75,20 +76,24 @@ def _copied(view: View, *, revocable: bool) -> Array:
     if existing is not None:
         return existing
     value = view.fetched(FOREVER)
-    if isinstance(value, BorrowedValue):
+    if isinstance(value, BorrowedValue) and value.gpu is None:
         return _shared(view)
     return _export(view, value.read(), revocable=revocable)
 
 
-def _export(view: View, array: Array, *, revocable: bool) -> Array:
+def takes_writes(view: View) -> bool:
+    """Whether changes to a copy of the view can be written back."""
     # Traced functions use a variable without passing its tensor, so they would miss a change.
-    if view.base.is_variable or not view.layout.writable or not array.size:
+    return view.layout.writable and not view.base.is_variable
+
+
+def _export(view: View, array: Array, *, revocable: bool) -> Array:
+    if not takes_writes(view) or not array.size:
         array = array.copy()
         array.flags.writeable = not array.size
         return array
     with view.base.lock:
-        if not isinstance(exports := view.base.exports, ExportedArrays):
-            exports = view.base.exports = ExportedArrays()
+        exports = ExportedArrays.of(view.base)
         # Borrowed memory changes without notice, so only its elements show that a copy is current.
         existing = exports.find(view, revocable)
         if existing is not None and bytes_of(existing) == bytes_of(np.asarray(array, order="C")):

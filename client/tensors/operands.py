@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ringleader.client.dispatch import dispatcher
+from ringleader.client.dispatch import dispatcher, placement
+from ringleader.client.dispatch.gpu_values import BorrowedGpuValue
 from ringleader.client.dispatch.values import LocalValue, Value
 from ringleader.client.tensors.tensor_state import TensorState
-from ringleader.core import dtypes
+from ringleader.core import cuda, dtypes
+from ringleader.core.arrays import cuda_arrays
 from ringleader.core.arrays.conversion import convert
 from ringleader.core.dtypes import Array, DType
 from ringleader.core.errors import InvalidTypeError, translate
@@ -48,7 +50,25 @@ def value_of(operand: Any) -> Value:
         return operand._value
     if holds_tensors(operand):
         return dispatcher.dispatch(manipulation.stack, _items(operand), {"axis": 0})[0]
+    if type(operand) is not np.ndarray and is_cuda_array(operand):
+        return borrow(operand, may_copy=True).usable()
     return LocalValue.of(snapshot(operand))
+
+
+def is_cuda_array(operand: Any) -> bool:
+    """Whether `operand` is another library's array in CUDA memory."""
+    if not hasattr(operand, "__dlpack_device__") or isinstance(operand, TensorState):
+        return False
+    return cuda_arrays.is_cuda(operand)
+
+
+def borrow(array: Any, *, may_copy: bool) -> BorrowedGpuValue:
+    """Return a value on a CUDA array's GPU that shares its memory."""
+    memory, is_read_only = cuda_arrays.import_from(array, may_copy=may_copy)
+    # A GPU would write a broadcast's one element from many threads at once.
+    repeats = any(n > 1 and not step for n, step in zip(memory.shape, memory.strides, strict=True))
+    device = placement.current_devices().local_device(cuda.gpu_of(memory))
+    return BorrowedGpuValue(memory, device, not (is_read_only or (repeats and memory.size)))
 
 
 def _items(given: Any) -> list[Value]:

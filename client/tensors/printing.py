@@ -126,7 +126,7 @@ def _strided(view: View, base_shape: Shape) -> Array | None:
 
 
 def _picked(value: Value, index: Sequence[Array], deadline: Deadline) -> Array:
-    if value.array is not None or isinstance(value, BorrowedValue):
+    if value.array is not None or (isinstance(value, BorrowedValue) and value.gpu is None):
         return np.asarray(value.read()[tuple(index)])
     if value.is_sharded:
         return _picked_from_shards(value.leaves(), value.axis, index, deadline)

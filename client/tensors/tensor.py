@@ -16,11 +16,12 @@ from ringleader.client.dispatch.inference import predict_from
 from ringleader.client.dispatch.scopes import scope
 from ringleader.client.dispatch.values import BorrowedValue, LocalValue
 from ringleader.client.execution.call_site import calling_frame
-from ringleader.client.tensors import exports, float_conversion, index_keys, printing
+from ringleader.client.tensors import exports, float_conversion, gpu_exports, index_keys, printing
 from ringleader.client.tensors.ndarray_methods import NdarrayMethods
 from ringleader.client.tensors.operands import (
     SCALARS,
     holds_tensors,
+    is_cuda_array,
     operand_for,
     pair,
     scalar_beside,
@@ -30,7 +31,7 @@ from ringleader.client.tensors.operands import (
 from ringleader.client.tensors.views.view import View
 from ringleader.client.tensors.views.view_ops import ViewOp
 from ringleader.client.tensors.views.writes import Write
-from ringleader.core import dtypes
+from ringleader.core import cuda, dtypes
 from ringleader.core.arrays import dlpack
 from ringleader.core.dtypes import Array, DType, as_dtype
 from ringleader.core.errors import (
@@ -43,7 +44,6 @@ from ringleader.core.ops import Dims, OpDef, elementwise, indexing, linalg, mani
 from ringleader.core.text import quoted
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
-_DLPACK_CPU = (1, 0)
 _Method = Callable[["Tensor", Any], "Tensor"]
 # These have an answer even for an integer that the other operand's dtype cannot hold.
 _ANY_INTEGER = {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "divide"}
@@ -53,7 +53,7 @@ def _operator(op: OpDef, *, reflected: bool = False) -> _Method:
     def method(self: Tensor, other: Any) -> Tensor:
         if isinstance(other, Tensor) and not reflected:
             return Tensor(dispatcher.dispatch(op, (self._value, other._value), {})[0])
-        if not isinstance(other, _OPERANDS) and not _are_strings(self, other):
+        if not isinstance(other, _OPERANDS) and not _is_rare_operand(other, self):
             return NotImplemented  # type: ignore[no-any-return]
         return combine(op, other, self) if reflected else combine(op, self, other)
 
@@ -217,12 +217,18 @@ class Tensor(NdarrayMethods):
         copy: bool | None = None,
     ) -> Any:
         self._check_untracked()
+        own = self.__dlpack_device__()
+        if own[0] == dlpack.CUDA and dl_device in (None, own):
+            return gpu_exports.to_capsule(self._view, stream, max_version, copy)
         can_mark = max_version is not None and max_version >= (1, 0)
         array = self.numpy() if copy else exports.to_dlpack(self._view, can_mark, copy is None)
         return dlpack.export(array, stream=stream, max_version=max_version, dl_device=dl_device)
 
     def __dlpack_device__(self, /) -> tuple[int, int]:
-        return _DLPACK_CPU
+        device = self._described.device
+        if device and device.is_local and device.gpu is not None and cuda.holds(self.dtype):
+            return dlpack.CUDA, device.gpu
+        return dlpack.CPU, 0
 
     def __bool__(self, /) -> bool:
         return bool(self._item())
@@ -372,7 +378,8 @@ def asarray(
 ) -> Tensor:
     """Make a tensor of what an array, a number or nested lists hold now.
 
-    A tensor that is as asked is returned as it is, unless `copy`.
+    A tensor that is as asked is returned as it is, unless `copy`. A CUDA array is placed as a
+    tensor on its GPU would be.
     """
     dtype = None if dtype is None else as_dtype(dtype)
     if isinstance(obj, Tensor) and not copy and (dtype is None or dtype == obj.dtype):
@@ -384,7 +391,9 @@ def asarray(
             return obj
     if copy is not None and not copy:
         raise InvalidArgumentError("asarray must copy, unless given a tensor that is as asked")
-    if isinstance(obj, Tensor) or holds_tensors(obj):
+    if type(obj) is not np.ndarray and (
+        isinstance(obj, Tensor) or holds_tensors(obj) or is_cuda_array(obj)
+    ):
         x = tensor_of(obj)
         if dtype is not None and dtype != x.dtype:
             x = apply(manipulation.astype, x, dtype=dtype, device=x.device)
@@ -392,7 +401,7 @@ def asarray(
             x = copy_of(x)
         return Tensor(dispatcher.move(x._value, device))
     target = placement.place([], device)
-    if target.is_local and not scope.trace:
+    if target.is_local_cpu and not scope.trace:
         return Tensor(LocalValue.of(snapshot(obj, dtype), target))
     if isinstance(target, dispatcher.InterceptingDevice) and (value := target.upload(obj, dtype)):
         return Tensor(value)
@@ -426,5 +435,7 @@ def _numpy_protocols() -> ModuleType:
     return importlib.import_module("ringleader.client.array.numpy_api.protocols")
 
 
-def _are_strings(tensor: Tensor, other: Any) -> bool:
-    return isinstance(other, str | bytes) and dtypes.is_string(tensor.dtype)
+def _is_rare_operand(other: Any, tensor: Tensor) -> bool:
+    return (
+        dtypes.is_string(tensor.dtype) if isinstance(other, str | bytes) else is_cuda_array(other)
+    )

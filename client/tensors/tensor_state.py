@@ -9,7 +9,7 @@ from ringleader.client.tensors import exports
 from ringleader.client.tensors.views.base_value import Base
 from ringleader.client.tensors.views.view import View
 from ringleader.client.tensors.views.writes import Write
-from ringleader.core import dtypes
+from ringleader.core import cuda, dtypes
 from ringleader.core.deadline import Deadline
 from ringleader.core.dtypes import Array
 from ringleader.core.errors import InvalidTypeError
@@ -95,7 +95,10 @@ class TensorState:
     def _to_numpy(self, timeout: float | None) -> Array:
         value = self._fetched(deadline := Deadline(timeout))
         array = value.read(deadline)
-        return array if isinstance(value, RemoteValue) and array.flags.writeable else array.copy()
+        is_copy = isinstance(value, RemoteValue) or (
+            value.gpu is not None and cuda.holds(value.dtype)
+        )
+        return array if is_copy and array.flags.writeable else array.copy()
 
     def _check_untracked(self) -> None:
         if (scope.tapes or scope.trace) and dtypes.is_inexact(self._described.dtype):

@@ -58,15 +58,23 @@ def view(value: Any, *, writable: bool = False) -> GpuArray:
 
     If `writable`, it is sure to share the array's memory.
     """
+    array, is_read_only = import_from(value, may_copy=not writable)
+    if writable and is_read_only:
+        raise InvalidArgumentError("out is read-only")
+    return array
+
+
+def import_from(value: Any, *, may_copy: bool) -> tuple[GpuArray, bool]:
+    """Return what `view` does, and whether the producer forbids writing to it."""
     cupy, name = cuda.cupy(), type(value).__name__
     if type(value) is cupy.ndarray:
-        return value
+        return value, False
     gpu, stream = current_stream(value)
     if torch_tensors.is_tensor(value):
-        value = torch_tensors.in_memory(value, may_copy=not writable)
+        value = torch_tensors.in_memory(value, may_copy=may_copy)
     else:
         array_likes.check(value)
-    producer = _Producer(value, may_copy=not writable)
+    producer = _Producer(value, may_copy)
     try:
         # CuPy passes its current stream to the producer, which makes that wait for its own work.
         with cupy.cuda.Device(gpu), stream:
@@ -75,9 +83,7 @@ def view(value: Any, *, writable: bool = False) -> GpuArray:
         raise InvalidTypeError(f"cannot read a {name} through DLPack: {error}") from None
     if array.size and not array.data.ptr:
         raise InvalidTypeError(f"this {name} has no memory of its own: pass a plain array")
-    if writable and producer.was_read_only:
-        raise InvalidArgumentError("out is read-only")
-    return array
+    return array, producer.was_read_only
 
 
 def to_host(value: Any) -> Array:

@@ -10,6 +10,7 @@ from ringleader.core.arrays import array_likes, torch_tensors
 from ringleader.core.dtypes import Array
 from ringleader.core.errors import InvalidBufferError, InvalidTypeError
 
+CPU, CUDA = 1, 2  # DLDeviceType.
 _UINT, _BFLOAT = 1, 4  # DLDataTypeCode.
 _READ_ONLY = 1  # Among the flags of a DLManagedTensorVersioned.
 
@@ -59,6 +60,12 @@ def is_read_only(capsule: Any) -> bool:
     if (name := _name_of(capsule)) != b"dltensor_versioned":
         return False
     return bool(_Versioned.from_address(_pointer_of(capsule, name)).flags & _READ_ONLY)
+
+
+def mark_read_only(capsule: Any) -> None:
+    """Forbid writing to a capsule's memory, if its version has a way to."""
+    if (name := _name_of(capsule)) == b"dltensor_versioned":
+        _Versioned.from_address(_pointer_of(capsule, name)).flags |= _READ_ONLY
 
 
 def _relabel(tensor: _Tensor | None, old: int, new: int) -> bool:

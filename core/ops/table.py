@@ -84,7 +84,7 @@ class OpDef:
     takes_context: bool = False
     # The op runs on several tasks at once.
     collective: bool = False
-    # A kernel that takes a context computes on a GPU's inputs where they are, not on the host.
+    # A kernel that takes a context, or runs other ops, gets a GPU's inputs where they are.
     stays_on_gpu: bool = False
     # A collective's kernel for when every rank is in the client, if it is not one of `Group`'s.
     in_one_process: Callable[..., Any] | None = None

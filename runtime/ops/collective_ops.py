@@ -25,7 +25,6 @@ from ringleader.core.errors import (
     MismatchError,
     ResourceExhaustedError,
     RingleaderError,
-    UnimplementedError,
 )
 from ringleader.core.graphs.ops import LOCAL_COLLECTIVE
 from ringleader.core.ops import Dims, OpDef, Spec, define, find_op, manipulation, rules
@@ -195,7 +194,7 @@ def _broadcast_gradient(xp: Any, g: Any, y: Any, *inputs: Any, options: Any, **c
 
 
 def _in_one_process(*inputs: Array, collective: str, options: tuple[Any, ...]) -> list[Array]:
-    """Run a collective on local inputs. Only a custom device has several."""
+    """Run a collective whose ranks are all in the client."""
     if kernel := find_op(collective).in_one_process:
         return list(kernel(*inputs, options=options))
     inputs = tuple(map(cuda.to_host, inputs))
@@ -203,11 +202,16 @@ def _in_one_process(*inputs: Array, collective: str, options: tuple[Any, ...]) -
         return [np.concatenate([np.atleast_1d(x) for x in inputs])] * len(inputs)
     if len(inputs) == 1:
         return [inputs[0]]
-    if collective != all_reduce.name:
-        raise UnimplementedError(f"{collective} cannot take the local device twice")
+    if collective == broadcast.name:
+        return [inputs[options[0]]] * len(inputs)
+    if collective == all_to_all.name:
+        sent = [np.array_split(x, len(inputs)) for x in inputs]
+        return [np.concatenate(parts) for parts in zip(*sent, strict=True)]
     result = np.empty(inputs[0].shape, inputs[0].dtype)
     sources = [x.reshape(-1) for x in inputs]
     reduction_for(options[0], result.dtype).fold(result.reshape(-1), sources, len(inputs))
+    if collective == reduce_scatter.name:
+        return [part.copy() for part in np.array_split(result, len(inputs))]
     return [result] * len(inputs)
 
 
@@ -228,4 +232,5 @@ in_one_process = define(
     lambda *specs, collective, options: find_op(collective).rule(*specs, options=options),
     many_outputs=True,
     takes_strings=True,
+    stays_on_gpu=True,
 )

@@ -11,6 +11,7 @@ import numpy as np
 from ringleader.client.array.numpy_api import fetching, linalg, manipulation, mathematics, ufuncs
 from ringleader.client.tensors.operands import SCALARS
 from ringleader.client.tensors.tensor import Tensor
+from ringleader.core import cuda
 from ringleader.core.dtypes import is_string
 from ringleader.core.errors import InvalidAxisError, InvalidTypeError
 
@@ -28,6 +29,7 @@ _WRITTEN_IN_C = {
 }
 # These convert with calls such as `numpy.atleast_1d(x)`, and give the result to compiled code.
 _NEED_ARRAYS = {"matplotlib", "numpy", "pandas", "scipy", "sklearn"}
+_PROTOCOLS = ("__array__", "__array_ufunc__", "__array_function__")
 _PLAIN = {*SCALARS, np.ndarray, str, bytes, type(None)}
 
 
@@ -37,7 +39,9 @@ def call_ufunc(
     """Do what `ufunc.method(*inputs, **options)` means."""
     counterpart = ufuncs.METHODS.get(method, {}).get(ufunc)
     # NumPy turns `array + tensor` into such a call too.
-    is_operator = len(inputs) == 2 and isinstance(inputs[0], np.ndarray | np.generic)
+    is_operator = len(inputs) == 2 and (
+        isinstance(inputs[0], np.ndarray | np.generic) or cuda.is_cupy(inputs[0])
+    )
     if counterpart and _are_plain(inputs) and (is_operator or not _needs_arrays(caller)):
         named = {name: value for name, value in options.items() if value is not _OMITTED}
         (out,) = named.pop("out", [None])
@@ -118,8 +122,10 @@ def _are_plain(items: Iterable[Any]) -> bool:
         if issubclass(kind, list | tuple):
             if not all(_are_plain(item) for item in items if type(item) is kind):
                 return False
-        elif not issubclass(kind, Tensor | np.generic) and any(
-            hasattr(kind, name) for name in ("__array__", "__array_ufunc__", "__array_function__")
+        elif (
+            not issubclass(kind, Tensor | np.generic)
+            and any(hasattr(kind, name) for name in _PROTOCOLS)
+            and not any(cuda.is_cupy(item) for item in items if type(item) is kind)
         ):
             return False
     return True

@@ -16,6 +16,7 @@ import numpy as np
 from ringleader.client.context import Context
 from ringleader.client.functions.guards import origins
 from ringleader.client.functions.guards.origins import Origin
+from ringleader.client.tensors.operands import borrow, is_cuda_array
 
 Accessor: TypeAlias = Callable[[Any, Any], Any]
 
@@ -126,8 +127,8 @@ def itself(owner: Any, _: Any) -> Any:
 
 
 def elements(owner: Any, _: None) -> Any:
-    """The memory of an array or a buffer."""
-    return np.asarray(owner)
+    """The memory of an array or a buffer, or a copy of it if that is a GPU's."""
+    return borrow(owner, may_copy=True).read() if is_cuda_array(owner) else np.asarray(owner)
 
 
 def objects(owner: Any, _: None) -> Any:

@@ -101,7 +101,7 @@ class Watcher:
                 return
             # A closure there is a decorator's, such as `deprecated`'s, and calls the program.
             is_silent = origin is Origin.SILENT and not frame.f_code.co_freevars
-            if is_silent or frame.f_code.co_name == "__del__":
+            if is_silent or frame.f_code.co_name == "__del__" or _is_our_use_of_cupy(frame):
                 self._silenced_by = frame
                 if frame.f_code is importlib.import_module.__code__:
                     given = frame.f_locals
@@ -156,6 +156,13 @@ class Watcher:
                 if module is not None:
                     self.reads.namespaces[id(module)] = module
                     self.reads.escape(module)
+
+
+def _is_our_use_of_cupy(frame: FrameType) -> bool:
+    """CuPy's caches and streams change as we copy an array, and are not the program's state."""
+    if str(frame.f_globals.get("__name__")).partition(".")[0] != "cupy" or not frame.f_back:
+        return False
+    return origins.of(frame.f_back.f_globals.get("__name__")) is Origin.RINGLEADER
 
 
 def _is_called_by_program(frame: FrameType) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 
 from ringleader.client.dispatch import placement
 from ringleader.client.dispatch.dispatcher import dispatch, recorded
+from ringleader.client.dispatch.gpu_values import BorrowedGpuValue, copy_to_share
 from ringleader.client.dispatch.scopes import scope
 from ringleader.client.dispatch.trace import Trace
 from ringleader.client.dispatch.values import BorrowedValue, Value
@@ -77,11 +78,17 @@ class Base:
             self.replace(*writes.submit(write, lambda: self.value))
 
     def share(self) -> None:
-        """Move a local value into memory that NumPy may write to, as though it were borrowed."""
+        """Move a local value into memory that others may write to, as though it were borrowed."""
         with self.lock:
-            if not isinstance(old := self.read(), BorrowedValue):
-                device = old.device or placement.place([])
+            if isinstance(old := self.read(), BorrowedValue):
+                return
+            if old.gpu is None:
+                device = old.device or placement.current_devices().local
                 self.replace(BorrowedValue(np.array(old.read(), order="C"), device))
+            else:
+                self.replace(
+                    BorrowedGpuValue(copy_to_share(old.resident(), old.device), old.device)
+                )
 
     def replace(self, value: Value, undo: Undo | None = None) -> None:
         """Take another value."""
@@ -142,7 +149,4 @@ class VariableBase(Base):
 def _write_to_memory(old: BorrowedValue, write: Write) -> Value:
     """Wait for the result, since the array's owner may look at any time."""
     new = write.result(old)
-    old.memory[...] = new.read()
-    # A value of its own, so that a tape can tell it from what the memory held before.
-    borrowed = BorrowedValue(old.memory, old.device)
-    return recorded(manipulation.identity, [new], {}, [borrowed], old.device)[0]
+    return recorded(manipulation.identity, [new], {}, [old.overwrite(new)], old.device)[0]

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from ringleader.client.dispatch import placement
+from ringleader.client.dispatch.gpu_values import BorrowedGpuValue
 from ringleader.client.dispatch.scopes import scope
 from ringleader.client.dispatch.values import LocalValue
 from ringleader.client.tensors.views.base_value import Base
@@ -23,7 +24,7 @@ from ringleader.client.tensors.views.view import View
 from ringleader.client.tensors.views.view_ops import ViewOp
 from ringleader.client.tensors.views.writes import Write
 from ringleader.core.dtypes import Array, bytes_of
-from ringleader.core.errors import FailedPreconditionError
+from ringleader.core.errors import FailedPreconditionError, RingleaderError
 from ringleader.core.ops import indexing
 from ringleader.core.references import has_one_holder
 
@@ -44,6 +45,8 @@ class _Export:
         # Weak references to the array, and to the base that it and all its views keep alive.
         self.exported: Any = None
         self.root: Any = None
+        # If the export is on a GPU: what its holder writes, and `memory` only follows.
+        self.on_gpu: BorrowedGpuValue | None = None
 
     def is_idle(self) -> bool:
         """Whether the flag would stop every write: no view, call or thread is using the array."""
@@ -51,6 +54,8 @@ class _Export:
         return mine and has_one_holder(self.exported) and has_one_holder(self.root)
 
     def was_written(self) -> bool:
+        if self.on_gpu:
+            self.memory[...] = self.on_gpu.read()
         return self.buffer != bytes_of(self.original)  # A bytearray compares by memcmp.
 
     def changes(self, elements: Array) -> Array | None:
@@ -70,22 +75,35 @@ class ExportedArrays:
         self._exports: list[_Export] = []
         self._collecting: int | None = None
 
+    @classmethod
+    def of(cls, base: Base) -> "ExportedArrays":
+        """Return those of a base, whose lock is held."""
+        if not isinstance(base.exports, cls):
+            base.exports = cls()
+        return base.exports
+
     def __bool__(self) -> bool:
         return bool(self._exports)
 
     def find(self, view: View, revocable: bool) -> Array | None:
         """Return the current export of `view`, if there is one."""
         for export in self._exports.copy():
-            if export.ops is view.ops and export.version == view.base.version:
+            if export.ops is view.ops and export.version == view.base.version and not export.on_gpu:
                 export.revocable &= revocable
                 root, exported = export.root(), export.exported()
                 if root is not None:
                     return root.view() if exported is None else exported  # type: ignore[no-any-return]
         return None
 
-    def add(self, view: View, original: Array, revocable: bool) -> Array:
-        """Return a copy of `original`, which is the view's value and will not change."""
+    def add(
+        self, view: View, original: Array, revocable: bool, on_gpu: BorrowedGpuValue | None = None
+    ) -> Array:
+        """Return a copy of `original`, which is the view's value and will not change.
+
+        Given a copy `on_gpu`, that one is compared instead, for as long as the result lives.
+        """
         export = _Export(view, np.asarray(original, order="C"), revocable)
+        export.on_gpu = on_gpu
         # Not a view of `memory`: each view that is made of this array must keep it alive.
         root = np.ndarray(original.shape, original.dtype, export.buffer)
         exported = root.view()
@@ -154,5 +172,6 @@ class ExportedArrays:
 
 
 def _end_if_unchanged(exports: ExportedArrays | None, export: _Export | None) -> None:
-    if exports is not None and export is not None and not export.was_written():
-        exports.end(export)
+    with contextlib.suppress(RingleaderError):  # The tensor's next use reports a GPU's failure.
+        if exports is not None and export is not None and not export.was_written():
+            exports.end(export)

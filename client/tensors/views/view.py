@@ -67,7 +67,7 @@ class View:
             return self._layout
         value = self.base.value
         if isinstance(value, BorrowedValue):
-            return ViewLayout.of(value.memory)
+            return ViewLayout(value.memory.shape, value.memory.strides, value.writable)
         return layouts.packed(value.spec.shape)
 
     def child(self, view_op: ViewOp, value: Value | None = None) -> View:

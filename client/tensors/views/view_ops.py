@@ -10,12 +10,14 @@ import numpy as np
 from ringleader.client.dispatch import placement
 from ringleader.client.dispatch.device import Device
 from ringleader.client.dispatch.dispatcher import dispatch, recorded
+from ringleader.client.dispatch.gpu_values import BorrowedGpuValue
 from ringleader.client.dispatch.inference import QUICK_BYTES, predict
 from ringleader.client.dispatch.scopes import scope
 from ringleader.client.dispatch.values import BorrowedValue, LocalValue, Value
 from ringleader.client.tensors.views import layouts
 from ringleader.client.tensors.views.layouts import ViewLayout
 from ringleader.client.tensors.views.writes import Write
+from ringleader.core.cuda import GpuArray
 from ringleader.core.dtypes import Array
 from ringleader.core.ops import Dims, OpDef, calculus, elementwise, indexing, linalg, rules
 from ringleader.core.ops import manipulation as ops
@@ -38,13 +40,27 @@ class ViewOp(NamedTuple):
         if isinstance(value, BorrowedValue) and plain:
             predict(self.op, [value], self.attributes)
             with contextlib.suppress(ValueError):  # A reshape may have to copy.
-                memory = RULES[self.op].view(value.memory, **self.attributes)
-                borrowed = BorrowedValue(memory, value.device)
+                borrowed = self._borrow_from(value)
                 return recorded(self.op, [value], self.attributes, [borrowed], value.device)[0]
         device = self.device
         if device is None and (self.operands or scope.device is not None):
             device = value.device and placement.beside(value)
         return dispatch(self.op, [value, *self.operands], self.attributes, device)[0]
+
+    def _borrow_from(self, whole: BorrowedValue) -> BorrowedValue:
+        """Return the view's part of some memory, or raise ValueError if it is not a part."""
+        rule, memory = RULES[self.op], whole.memory
+        if not isinstance(whole, BorrowedGpuValue):
+            return BorrowedValue(rule.view(memory, **self.attributes), whole.device)
+        if self.op is not ops.reshape:
+            part: GpuArray = rule.view(memory, **self.attributes)
+        elif self.layout(ViewLayout(memory.shape, memory.strides, True), ()):
+            part = memory.reshape(self.attributes["shape"])  # It cannot be told not to copy.
+        else:
+            raise ValueError
+        if part.size and part.data.mem is not whole.memory.data.mem:
+            raise ValueError
+        return BorrowedGpuValue(part, whole.device, whole.writable and rule.inverse is not None)
 
     def outline(self, value: Value) -> Value:
         """Return a value with the result's dtype, shape and device, but no elements."""
@@ -139,7 +155,7 @@ RULES = {
     ops.permute_dims: Rule(np.transpose, _permute_back),
     ops.broadcast_to: Rule(np.broadcast_to, None),
     linalg.diagonal: Rule(
-        lambda x, offset: np.linalg.diagonal(x, offset=rules.near_diagonal(x, offset)), None
+        lambda x, offset: x.diagonal(rules.near_diagonal(x, offset), -2, -1), None
     ),
     elementwise.real: Rule(np.real, _set_by(elementwise.set_real)),
     elementwise.imag: Rule(np.imag, _set_by(elementwise.set_imag)),

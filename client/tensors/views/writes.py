@@ -75,8 +75,9 @@ def submit(write: Write, held: Callable[[], Value]) -> tuple[Value, Undo | None]
     inputs = [old, *write.operands]
     if _worker_can_restore(old) and placement.place(inputs) is old.device:
         return dispatch(_as_write(op, donated), inputs, write.attributes)[0], None
-    if donated and isinstance(old, LocalValue) and placement.place(inputs).is_local:
-        new = dispatch(_in_place(op), inputs, write.attributes)[0]
+    if donated and isinstance(old, LocalValue) and _runs_beside(old, inputs):
+        in_place = _in_place(op) if old.gpu is None else _as_write(op, donated)
+        new = dispatch(in_place, inputs, write.attributes)[0]
     else:
         new = write.result(old)
     if new.is_ready or scope.trace:
@@ -87,6 +88,11 @@ def submit(write: Write, held: Callable[[], Value]) -> tuple[Value, Undo | None]
             guarded = new.with_leaves(_replace(*pair) for pair in pairs)
             return recorded(manipulation.identity, [new], {}, [guarded], new.device)[0], None
     return new, Undo(new, lambda: old)
+
+
+def _runs_beside(old: LocalValue, inputs: Sequence[Value]) -> bool:
+    target = placement.place(inputs)
+    return target.is_local and target.gpu == old.gpu
 
 
 def _submit_sharded(write: Write, old: Value) -> tuple[Value, Undo | None]:
@@ -141,7 +147,7 @@ def _can_donate(held: Callable[[], Any], operands: Sequence[Value]) -> bool:
         # A loop of small writes that ran ahead would find each value held, and copy them all.
         for operation in filter(None, [last, *(value.producer for value in operands)]):
             operation.join()
-    return held().array is not None and has_one_holder(held) and is_private(lambda: held().array)
+    return held().is_ready and has_one_holder(held) and is_private(lambda: held().resident())
 
 
 @functools.cache

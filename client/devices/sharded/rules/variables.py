@@ -38,9 +38,9 @@ _NOTHING = Spec(np.dtype(bool), (0,))
 def _create(call: Call, x: ShardedValue) -> list[ShardedValue]:
     # Workers cannot dial the client, so its cell is on the worker that makes its collectives.
     devices = call.placement.components
-    host = next((device for device in devices if not device.is_local), devices[0])
+    host = next((device for device in devices if not device.is_local), None)
     cells = [
-        dispatch(call.op, [part], {}, host if device.is_local else device)[0]
+        dispatch(call.op, [part], {}, host if host and device.is_local else device)[0]
         for part, device in zip(x.parts, devices, strict=True)
     ]
     return [ShardedValue(call.placement, cells, x.axis)]
