@@ -11,6 +11,7 @@ from ringleader.collective.staging.mirror import Mirror
 from ringleader.core import cuda
 from tests.harness.gpus import Foreign, held, need_two_gpus
 from tests.harness.groups import ranks_of
+from tests.harness.processes import cli, python
 from tests.harness.waiting import PATIENCE, eventually
 
 pytestmark = pytest.mark.gpu
@@ -106,6 +107,27 @@ def test_a_producer_orders_its_own_stream_before_the_call(cupy, pair, stream):
             x.fill(1)
         future = me.all_reduce(foreign, async_op=True)
     assert values(peer.all_reduce(np.ones(3))) == values(future.result()) == [2]
+
+
+def test_a_torch_tensor_follows_torchs_stream_and_gets_its_checks(torch_cuda):
+    source = """
+        import cupy, pytest, torch, ringleader as rl
+        from ringleader.core.arrays import cuda_arrays
+        from tests.harness.gpus import held
+        with rl.init() as world, torch.cuda.stream(side := torch.cuda.Stream()):
+            x = torch.ones(3, device="cuda").add_(1)
+            _, stream = cuda_arrays.current_stream(x)
+            assert stream.ptr == side.cuda_stream != cupy.cuda.get_current_stream().ptr
+            with held(stream), pytest.raises(TimeoutError):
+                (future := world.all_gather(x, async_op=True)).result(0.05)
+            assert type(future.result()) is cupy.ndarray
+            world.all_reduce(future.result() * 2, out=x)
+            with pytest.raises(TypeError, match="detach"):
+                world.all_reduce(torch.ones(1, device="cuda", requires_grad=True))
+            print(x.tolist())
+    """
+    launcher = cli("run", "-n", 1, *python(source), **torch_cuda)
+    assert "[4.0, 4.0, 4.0]" in launcher.stdout, launcher.stderr
 
 
 def test_a_lanes_thread_makes_no_context_on_another_gpu(cupy, pair, monkeypatch):
