@@ -1,5 +1,6 @@
 """Workers' GPUs, as a client sees them."""
 
+import gc
 import json
 import urllib.request
 
@@ -263,6 +264,7 @@ def test_a_gpu_has_its_own_count_and_limit(ctx, cluster):
     assert largest["device"] == x.device
     assert gpu["model"] in status()
     x = None
+    gc.collect()  # The errors' tracebacks refer to it.
     assert ctx.memory_usage(GPU).current == 0
 
 
