@@ -106,6 +106,21 @@ def gpu_of(array: Any) -> int | None:
     return int(array.device.id) if is_cupy(array) else None
 
 
+def device(gpu: int, *, is_own_thread: bool = False) -> Any:
+    """Return a context manager that makes a GPU current.
+
+    A thread of ours that has no GPU yet keeps this one. Going back to the default would make a
+    context on GPU 0, which takes hundreds of MiB there. A thread that C started has no name, so
+    the caller must say that it `is_own_thread`.
+    """
+    cuda = cupy().cuda
+    if not cuda.driver.ctxGetCurrent() and (
+        is_own_thread or threading.current_thread().name.startswith("ringleader")
+    ):
+        cuda.Device(gpu).use()
+    return cuda.Device(gpu)
+
+
 @contextlib.contextmanager
 def running_on(gpu: int) -> Iterator[None]:
     """Send a block's CuPy calls to a stream of our own on `gpu`, and wait for them at its end.
@@ -122,7 +137,7 @@ def running_on(gpu: int) -> Iterator[None]:
         yield
         cuda.get_current_stream().synchronize()
         return
-    with cuda.Device(gpu):
+    with device(gpu):
         try:
             stream = _idle_streams[gpu].pop()
         except IndexError:
@@ -144,7 +159,7 @@ def running_on(gpu: int) -> Iterator[None]:
 def complete(array: GpuArray) -> GpuArray:
     """Wait for the work on the current stream that makes an array, if it is CuPy's."""
     if is_cupy(array):
-        with array.device:
+        with device(array.device.id):
             cupy().cuda.get_current_stream().synchronize()
     return array
 
@@ -152,7 +167,7 @@ def complete(array: GpuArray) -> GpuArray:
 def return_freed_memory() -> None:
     """Let other processes have the memory that CuPy keeps for reuse."""
     for gpu in _idle_streams.keys() - _faults.keys():
-        with cupy().cuda.Device(gpu):
+        with device(gpu):
             cupy().get_default_memory_pool().free_all_blocks()
 
 
@@ -160,7 +175,7 @@ def to_host(array: GpuArray) -> Array:
     """Return a NumPy array as it is, or a copy of a CuPy one, after the current stream's work."""
     if not is_cupy(array):
         return array  # type: ignore[no-any-return]
-    with array.device:
+    with device(array.device.id):
         copy: Array = array.get()
     return copy
 

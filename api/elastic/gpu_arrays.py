@@ -15,12 +15,12 @@ def copied(state: Any) -> Any:
         if not cuda.is_cupy(array):
             return array
         gpus.add(array.device.id)
-        with array.device:
+        with cuda.device(array.device.id):
             return array.copy()
 
     result = rebuilt(state, copy)
     for gpu in gpus:
-        with cuda.cupy().cuda.Device(gpu):
+        with cuda.device(gpu):
             cuda.cupy().cuda.get_current_stream().synchronize()
     return result
 

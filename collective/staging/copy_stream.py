@@ -85,14 +85,7 @@ class CopyStream:
 
 
 def _device(gpu: int, caller_thread: int) -> Any:
-    """Return a context manager that makes a GPU current.
-
-    A lane's thread has chosen no GPU, and going back to GPU 0 would make a context there.
-    """
-    api = cuda.cupy().cuda
-    if threading.get_ident() != caller_thread and not api.driver.ctxGetCurrent():
-        api.Device(gpu).use()
-    return api.Device(gpu)
+    return cuda.device(gpu, is_own_thread=threading.get_ident() != caller_thread)
 
 
 def _take_back(loan: _Loan) -> None:

@@ -1,3 +1,5 @@
+import concurrent.futures
+
 import numpy as np
 import pytest
 
@@ -62,3 +64,15 @@ def test_a_block_ends_when_its_work_has(cupy):
             x = cupy.arange(3) + 1
     assert x.get().tolist() == [1, 2, 3]
     assert cupy.cuda.get_current_stream().ptr != stream.ptr
+
+
+@pytest.mark.parametrize(("thread", "left_on"), [("ringleader-ops", 1), ("the program's", 0)])
+def test_only_our_own_threads_stay_on_the_gpu_that_they_used(cupy, thread, left_on):
+    need_two_gpus()
+
+    def use_the_second():
+        cuda.to_host(cuda.move(np.ones(1), 1))
+        return cupy.cuda.runtime.getDevice()
+
+    with concurrent.futures.ThreadPoolExecutor(1, thread) as pool:
+        assert pool.submit(use_the_second).result() == left_on
