@@ -77,6 +77,7 @@ def run_with_gpus(
 
     are_here = all(isinstance(value, LocalValue) and value.is_ready for value in inputs)
     if not are_here or _must_queue(scheduler, prediction, uses):
+        scheduler.local.lingers = True
         set_work(operation, inputs, work)
         _queue(scheduler, operation, uses)
         return outputs

@@ -7,16 +7,21 @@ import numpy as np
 
 from ringleader.client.execution.operation import Generation, Operation
 
+# CuPy gives each thread its own cuBLAS and cuSOLVER handles and FFT plans, which are slow to make.
+_LINGER_SECONDS = 0.5
+
 
 class LocalStream:
     """A `Stream` in this process."""
 
     def __init__(self) -> None:
         self.busy = False
+        # Whether the thread waits a little for more ops before it ends, and is doing so now.
+        self.lingers = self._is_lingering = False
         self._lock = threading.Lock()
         self._draining = threading.Lock()
         self._queue: collections.deque[Operation] = collections.deque()
-        self._news = threading.Event()
+        self._news, self._arrival = threading.Event(), threading.Event()
 
     def enqueue(self, operation: Operation) -> None:
         """See `Stream.enqueue`."""
@@ -24,7 +29,10 @@ class LocalStream:
             if not operation.queued:
                 operation.queued = True
                 self._queue.append(operation)
-            if not self.busy:
+            if self._is_lingering:
+                self._arrival.set()
+                self.busy = True
+            elif not self.busy:
                 # If Ctrl-C lands here a second thread is started, and waits for the first.
                 threading.Thread(target=self._drain, name="ringleader-local", daemon=True).start()
                 self.busy = True
@@ -59,4 +67,11 @@ class LocalStream:
     def _next(self) -> Operation | None:
         with self._lock:
             self.busy = bool(self._queue)
+            if self.busy or not self.lingers:
+                return self._queue.popleft() if self.busy else None
+            self._is_lingering = True
+            self._arrival.clear()
+        self._arrival.wait(_LINGER_SECONDS)
+        with self._lock:
+            self.busy, self._is_lingering = bool(self._queue), False
             return self._queue.popleft() if self.busy else None

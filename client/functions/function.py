@@ -174,7 +174,7 @@ class Function:
 
     def _describe(self, item: Any, call: _Call) -> Any:
         """Return all that a trace may depend on in an argument, and add its parts to `call`."""
-        if _is_tensor(item):
+        if isinstance(item, _TENSORS) or (cuda.is_in_use() and cuda.is_cupy(item)):
             value = (item if isinstance(item, Tensor) else asarray(item))._operand
             call.tensors.append(item)
             call.values.append(value)

@@ -218,7 +218,7 @@ class Tensor(NdarrayMethods):
     ) -> Any:
         self._check_untracked()
         own = self.__dlpack_device__()
-        if own[0] == dlpack.CUDA and dl_device in (None, own):
+        if own[0] == dlpack.CUDA and dl_device in (None, own) and not self._described.is_traced:
             return gpu_exports.to_capsule(self._view, stream, max_version, copy)
         can_mark = max_version is not None and max_version >= (1, 0)
         array = self.numpy() if copy else exports.to_dlpack(self._view, can_mark, copy is None)

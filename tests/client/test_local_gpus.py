@@ -8,14 +8,19 @@ import re
 import subprocess
 import sys
 import textwrap
+import threading
 
 import numpy as np
 import pytest
 
 import ringleader as rl
 import ringleader.array as xp
+from ringleader.client.execution import local_stream
+from ringleader.client.tensors.tensor import apply
 from ringleader.core import cuda
+from ringleader.core.ops import OpDef
 from tests.harness.gpus import need_two_gpus
+from tests.harness.waiting import PATIENCE, eventually
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("cupy")]
 
@@ -114,6 +119,20 @@ def test_an_op_stays_on_its_inputs_gpu(any_context, rows):
     holds(xp.zeros_like(x), a * 0)
     holds(x.to_device(CPU), a, CPU)
     holds(copy.copy(x), a)
+
+
+def test_ops_that_are_waited_for_in_turn_share_a_thread(monkeypatch):
+    monkeypatch.setattr(local_stream, "_LINGER_SECONDS", PATIENCE)
+    threads = set()
+    with rl.Context() as ctx:
+        x = xp.ones(100_000, device=GPU)
+        note = OpDef("note", lambda x: threads.add(threading.current_thread()) or x, lambda x: x)
+        for _ in range(3):
+            apply(note, x).numpy()
+            eventually(lambda: not ctx.executor._scheduler.local.busy, "the queue to empty")
+        monkeypatch.undo()
+        (x + 1).numpy()
+    assert len(threads) == 1
 
 
 def test_a_worker_comes_before_a_local_gpu(ctx):

@@ -13,6 +13,7 @@ from ringleader.core import cuda
 from ringleader.core.arrays import dlpack
 from ringleader.core.dtypes import named
 from tests.harness.gpus import Foreign, need_two_gpus
+from tests.harness.processes import cli, python
 from tests.harness.waiting import PATIENCE
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("cupy")]
@@ -266,6 +267,11 @@ def test_a_function_takes_and_writes_cupy_arrays(cupy):
     same(f(t, a), (X + 3) ** 2)
 
 
+def test_a_traced_tensor_cannot_be_exported(cupy):
+    with pytest.raises(TypeError, match="has no value yet"):
+        rl.function(lambda x: x.__dlpack__())(xp.ones(1, device=GPU))
+
+
 def test_a_function_sees_a_captured_array_change(pair):
     t, a = pair
     functions = [rl.function(lambda: xp.abs(a)), rl.function(lambda: t + 0)]
@@ -274,3 +280,21 @@ def test_a_function_sees_a_captured_array_change(pair):
     a += 1
     for f in functions:
         same(f(), X + 1)
+
+
+def test_torch_shares_a_tensor_in_both_directions(torch_cuda):
+    source = """
+        import pytest, torch, ringleader.array as xp
+        t, theirs = xp.ones(3, device="/gpu:0"), torch.ones(3, dtype=torch.bfloat16, device="cuda")
+        for t, a in [(t, torch.from_dlpack(t)), (xp.from_dlpack(theirs), theirs)]:
+            assert a.is_cuda and torch.from_dlpack(t).data_ptr() == a.data_ptr()
+            with torch.cuda.stream(torch.cuda.Stream()):
+                a += 1
+                t *= 2
+                assert a.tolist() == t.tolist() == [4, 4, 4]
+            assert (xp.zeros(3) + a).device == xp.asarray(a).device == t.device
+        with pytest.raises(TypeError, match="detach"):
+            xp.asarray(theirs.requires_grad_())
+    """
+    launcher = cli("run", "-n", 1, *python(source), **torch_cuda)
+    assert launcher.returncode == 0, launcher.stderr
