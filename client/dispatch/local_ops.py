@@ -70,8 +70,7 @@ def run_with_gpus(
     def work() -> None:
         arrays = [value.resident() for value in inputs]
         with computing():
-            results = _gpu_results(prediction, attributes, target, arrays)
-            results = placement.deliver(results, [home.gpu for home in homes])
+            results = _gpu_results(prediction, attributes, arrays, target, homes)
         for output, array in zip(outputs, results, strict=True):
             output.fill(array)
 
@@ -117,14 +116,19 @@ def _results(prediction: Prediction, attributes: Mapping[str, Any], *arrays: Arr
 
 
 def _gpu_results(
-    prediction: Prediction, attributes: Mapping[str, Any], target: Device, arrays: list[GpuArray]
-) -> Any:
-    if (op := prediction.op).takes_context:
-        return op.kernel(_FRAME, *arrays, **attributes)
+    prediction: Prediction,
+    attributes: Mapping[str, Any],
+    arrays: list[GpuArray],
+    target: Device,
+    homes: Sequence[Device],
+) -> list[GpuArray]:
+    op, gpus = prediction.op, (home.gpu for home in homes)
+    if op.takes_context:
+        return placement.deliver(op.kernel(_FRAME, *arrays, **attributes), gpus)
     if prediction.dynamic:
         _FRAME.check_op(op, arrays, attributes, target.gpu)
     if op.stays_on_gpu:
-        return op.kernel(*arrays, **attributes)
+        return placement.deliver(op.kernel(*arrays, **attributes), gpus)
     if op.write == "donate":
         placement.evaluate_in_place(op, arrays, attributes)
         return arrays[:1]

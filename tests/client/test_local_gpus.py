@@ -19,7 +19,7 @@ from ringleader.client.execution import local_stream
 from ringleader.client.tensors.tensor import apply
 from ringleader.core import cuda
 from ringleader.core.ops import OpDef
-from tests.harness.gpus import need_two_gpus
+from tests.harness.gpus import held, need_two_gpus
 from tests.harness.waiting import PATIENCE, eventually
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("cupy")]
@@ -133,6 +133,14 @@ def test_ops_that_are_waited_for_in_turn_share_a_thread(monkeypatch):
         monkeypatch.undo()
         (x + 1).numpy()
     assert len(threads) == 1
+
+
+def test_an_op_does_not_wait_for_the_programs_own_stream(cupy):
+    x = xp.asarray(X, device=GPU)
+    holds(x + 1, X + 1)  # CUDA may wait for every stream when it first loads a kernel.
+    with cupy.cuda.Stream(non_blocking=True) as stream, held(stream):
+        holds(x + 1, X + 1)
+        assert not stream.done
 
 
 def test_a_worker_comes_before_a_local_gpu(ctx):
