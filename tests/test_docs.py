@@ -31,6 +31,8 @@ def prose_of(page):
 
 
 def needs_of(example):
+    if re.search("import cupy|device:GPU", example):
+        return [pytest.mark.gpu]
     return [pytest.mark.peers] if "import torch" in example else []
 
 
