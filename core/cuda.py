@@ -49,10 +49,12 @@ class _Running(threading.local):
 _running = _Running()
 
 
+@functools.cache
 def cupy() -> Any:
     """Import CuPy, or raise how to install it."""
     try:
-        return sys.modules.get("cupy") or importlib.import_module("cupy")
+        # Unlike a look in `sys.modules`, this waits for another thread's import to end.
+        return importlib.import_module("cupy")
     except ImportError as error:
         raise FailedPreconditionError(
             f"GPUs need CuPy, which the `cuda` extra installs: {error}"

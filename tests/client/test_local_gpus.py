@@ -82,6 +82,26 @@ def test_cupy_is_imported_only_for_a_gpu():
     """)
 
 
+def test_a_thread_waits_for_anothers_import_of_cupy():
+    run("""
+        import concurrent.futures, sys, ringleader.array as xp
+
+        def use():
+            return float(xp.sum(xp.ones(2, device="/gpu:0")))
+
+        class Interloper:
+            def find_spec(self, name, *_):
+                if name == "cupy.cuda" and not others:
+                    others.append(pool.submit(use))
+                    concurrent.futures.wait(others, 0.2)
+
+        pool, others = concurrent.futures.ThreadPoolExecutor(1), []
+        xp.sum(xp.ones(2))
+        sys.meta_path.insert(0, Interloper())
+        assert use() == others[0].result() == 2
+    """)
+
+
 def test_a_name_means_the_scopes_task_or_else_this_process(ctx):
     assert xp.ones(1, device="/gpu:0").device == GPU
     assert xp.ones(1, device="/job:localhost").device == CPU
