@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ringleader.core import cuda
 from ringleader.core.cuda import GpuArray
 from ringleader.core.ops import OpDef
 from ringleader.runtime.gpu.elementwise import in_common
@@ -12,6 +13,8 @@ from ringleader.runtime.gpu.elementwise import in_common
 
 def position_of(op: OpDef, extreme: OpDef, x: GpuArray, *, axis: Any, keepdims: bool) -> GpuArray:
     """Run `argmax` or `argmin`. Of several NaNs CuPy finds any, and NumPy the first."""
+    if axis is None:
+        x = cuda.cupy().asarray(x, order="C")  # CUB's block reductions count in memory's order.
     if x.dtype.kind in "biu":
         return op.kernel(x, axis=axis, keepdims=keepdims)
     is_extreme = (x == extreme.kernel(x, axis=axis, keepdims=True)) | np.isnan(x)

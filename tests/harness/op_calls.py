@@ -248,6 +248,9 @@ def _reductions(x, **attributes):
 def _(x):
     yield from _reductions(x)
     yield call(np.tile(x.special(), 50), axis=None, keepdims=False)
+    # Long enough for CUB, and transposed.
+    one = np.arange(600).reshape(20, 30) == 7
+    yield from (call(y.astype(x.dtype).T, axis=None, keepdims=False) for y in (one, ~one))
 
 
 @calls_of("max min all any count_nonzero mean")

@@ -50,9 +50,11 @@ def _shift(ufunc):
 
 
 def _position(function):
-    """Of several NaNs, any may be found. Here it is the last."""
+    """Of several NaNs, any may be found: here the last. CUB counts bools in memory's order."""
 
     def kernel(a, axis=None, keepdims=False):
+        if function is np.argmin and axis is None and a.dtype == bool and a.flags.f_contiguous:
+            a = a.T
         last = (a.size if axis is None else a.shape[axis]) - 1
         last_nan = last - np.argmax(np.flip(a != a, axis), axis, keepdims=keepdims)
         has_nan = np.any(a != a, axis, keepdims=keepdims)
