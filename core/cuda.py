@@ -27,6 +27,14 @@ GpuArray: TypeAlias = Any
 # DLPack's codes for CUDA's ordinary and managed memory.
 _DLPACK_CUDA = (2, 13)
 _DTYPES = frozenset(map(np.dtype, "?bhilBHILefdFD"))
+# How CUDA and its libraries say that there is no memory. cuBLAS has a second way, when it starts.
+_NO_MEMORY = (
+    "cudaErrorMemoryAllocation",
+    "CUDA_ERROR_OUT_OF_MEMORY",
+    "CUBLAS_STATUS_ALLOC_FAILED",
+    "CUBLAS_STATUS_NOT_INITIALIZED",
+    "CUFFT_ALLOC_FAILED",
+)
 
 _log = logging.getLogger(__name__)
 # CuPy caches freed memory for each stream, so streams are reused rather than made for each thread.
@@ -40,6 +48,13 @@ class Properties(NamedTuple):
 
     model: str
     total_bytes: int
+
+
+class OutsidePoolError(MemoryError):
+    """CUDA had no room for a context, a kernel or a library's state. A second try may succeed.
+
+    CuPy empties its pool only for its own allocations, so the pool may have had all of the GPU.
+    """
 
 
 class _Running(threading.local):
@@ -128,8 +143,20 @@ def running_on(gpu: int) -> Iterator[None]:
     """Send a block's CuPy calls to a stream of our own on `gpu`, and wait for them at its end.
 
     So CUDA's asynchronous errors are raised from the block that caused them, and the arrays that
-    it made are complete, and may be read on any stream.
+    it made are complete, and may be read on any stream. Every lack of memory is a MemoryError.
     """
+    try:
+        with _own_stream(gpu):
+            yield
+    except RuntimeError as error:
+        if not str(error).startswith(_NO_MEMORY):
+            raise
+        return_freed_memory()
+        raise OutsidePoolError(f"GPU {gpu} is out of memory: {error}") from None
+
+
+@contextlib.contextmanager
+def _own_stream(gpu: int) -> Iterator[None]:
     cuda = cupy().cuda
     if fault := _faults.get(gpu):
         raise FailedPreconditionError(
@@ -167,7 +194,7 @@ def complete(array: GpuArray) -> GpuArray:
 
 
 def return_freed_memory() -> None:
-    """Let other processes have the memory that CuPy keeps for reuse."""
+    """Give CUDA back the memory that CuPy keeps for reuse. It waits for the GPUs' kernels."""
     for gpu in _idle_streams.keys() - _faults.keys():
         with device(gpu):
             cupy().get_default_memory_pool().free_all_blocks()

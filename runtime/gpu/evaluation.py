@@ -1,5 +1,6 @@
 """Runs an op of the table on a GPU, or through the host if the GPU has no kernel for it."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -46,7 +47,9 @@ def evaluate(
         outputs = execution.evaluate(op, [*map(cuda.to_host, inputs)], attributes)
     else:
         arrays = [cuda.move(x, gpu) for x in inputs]
-        with cuda.running_on(gpu):
+        with contextlib.suppress(cuda.OutsidePoolError), cuda.running_on(gpu):
+            return kernels.run(op, arrays, attributes)
+        with cuda.running_on(gpu):  # The pool has now been emptied.
             return kernels.run(op, arrays, attributes)
     return [cuda.move(y, gpu) for y in outputs]
 

@@ -6,12 +6,13 @@ import pytest
 
 from ringleader.core import cuda
 from ringleader.core.dtypes import is_inexact, named
-from ringleader.core.errors import RingleaderError, translate
+from ringleader.core.errors import ResourceExhaustedError, RingleaderError, translate
 from ringleader.core.graphs import ops as graph_ops
 from ringleader.core.ops import OPS, Spec
 from ringleader.core.ops.indexing import TENSOR
 from ringleader.core.ops.variables import Cell
 from ringleader.runtime import execution, gpu
+from ringleader.runtime.gpu import kernels
 from tests.harness.gpus import need_two_gpus
 from tests.harness.op_calls import CALLS, Arrays
 
@@ -163,3 +164,24 @@ def test_inputs_may_be_on_any_device():
     inputs = [np.ones((2, 1)), cuda.move(np.eye(2), 0).T, cuda.move(np.zeros((2, 1)), 1)]
     (y,) = gpu.evaluate(OPS["concat"], inputs, {"axis": 1}, 1)
     assert (cuda.gpu_of(y), cuda.to_host(y).tolist()) == (1, [[1, 1, 0, 0], [1, 0, 1, 0]])
+
+
+@pytest.mark.parametrize(
+    "message", ["CUBLAS_STATUS_NOT_INITIALIZED", "CUDA_ERROR_OUT_OF_MEMORY: out of memory"]
+)
+@pytest.mark.parametrize("pool_had_room", [True, False])
+def test_a_library_with_no_memory_gets_the_pools(message, pool_had_room, monkeypatch):
+    run, emptied = kernels.run, []
+
+    def run_if_there_is_room(*call):
+        if not (emptied and pool_had_room):
+            raise RuntimeError(message)
+        return run(*call)
+
+    monkeypatch.setattr(kernels, "run", run_if_there_is_room)
+    monkeypatch.setattr(cuda, "return_freed_memory", lambda: emptied.append(True))
+    found = outcome(lambda *call: gpu.evaluate(*call, 0), OPS["matmul"], [np.eye(2)] * 2, {}, 0)
+    if pool_had_room:
+        assert_alike(OPS["matmul"], found[0], np.eye(2))
+    else:
+        assert isinstance(found, ResourceExhaustedError) and message in str(found)
