@@ -123,6 +123,11 @@ def gpu_of(array: Any) -> int | None:
     return int(array.device.id) if is_cupy(array) else None
 
 
+def on_own_thread() -> bool:
+    """Whether this thread is ringleader's, so that the program makes no CUDA calls on it."""
+    return threading.current_thread().name.startswith("ringleader")
+
+
 def device(gpu: int, *, is_own_thread: bool = False) -> Any:
     """Return a context manager that makes a GPU current.
 
@@ -131,9 +136,7 @@ def device(gpu: int, *, is_own_thread: bool = False) -> Any:
     the caller must say that it `is_own_thread`.
     """
     cuda = cupy().cuda
-    if not cuda.driver.ctxGetCurrent() and (
-        is_own_thread or threading.current_thread().name.startswith("ringleader")
-    ):
+    if not cuda.driver.ctxGetCurrent() and (is_own_thread or on_own_thread()):
         cuda.Device(gpu).use()
     return cuda.Device(gpu)
 

@@ -18,9 +18,9 @@ import numpy as np
 from ringleader.core import cuda
 from ringleader.core.cuda import GpuArray
 from ringleader.core.dtypes import DType
-from ringleader.core.ops import OPS, OpDef, Spec, creation, fft, statistics
+from ringleader.core.ops import OPS, OpDef, Spec, creation, statistics
 from ringleader.core.ops.rules import widened
-from ringleader.runtime.gpu import elementwise, indexing, searching
+from ringleader.runtime.gpu import elementwise, fft, indexing, searching
 from ringleader.runtime.gpu.elementwise import cast, in_common
 
 _Test = Callable[[Sequence[DType]], bool]
@@ -73,15 +73,6 @@ def _vecdot(a: GpuArray, b: GpuArray) -> GpuArray:
     return np.sum(a.conj() * b, -1, a.dtype)
 
 
-def _irfft(x: GpuArray, *, n: int | None, axis: int, norm: str) -> GpuArray:
-    """NumPy ignores the imaginary parts of the first and middle frequencies, and cuFFT may not."""
-    n = n or 2 * (x.shape[axis] - 1)
-    if x.dtype.kind == "c":
-        x = x.copy()
-        np.moveaxis(x, axis, 0).imag[:: n if n % 2 else n // 2] = 0
-    return fft.irfft.kernel(x, n=n, axis=axis, norm=norm)
-
-
 _KERNELS = {
     **_each(
         """
@@ -90,7 +81,7 @@ _KERNELS = {
         reshape broadcast_to expand_dims squeeze permute_dims split split_like unstack roll repeat
         tile tril triu sum_to sum_like reshape_like broadcast_like unbucket identity replace
         sum prod mean var std all any count_nonzero cumulative_sum cumulative_prod unless_all_nan
-        linalg.diagonal linalg.vector_norm fft.fft fft.ifft fft.rfft ragged.row_splits stop_gradient
+        linalg.diagonal linalg.vector_norm ragged.row_splits stop_gradient
         """,
         _Kernel(),
     ),
@@ -132,7 +123,11 @@ _KERNELS = {
     "arange": _Kernel(_any, _in_cupy(creation.arange_in)),
     "eye": _Kernel(_any, _in_cupy(creation.eye_in)),
     "vecdot": _Kernel(_any, widened(_vecdot), promotes=True),
-    "fft.irfft": _Kernel(_any, _irfft),
+    **{
+        name: _Kernel(_any, fft.planned(OPS[name].kernel))
+        for name in ("fft.fft", "fft.ifft", "fft.rfft")
+    },
+    "fft.irfft": _Kernel(_any, fft.planned(fft.irfft)),
     "getitem": _Kernel(_any, indexing.getitem),
     "setitem": _Kernel(_any, indexing.setitem, in_place=indexing.setitem_in_place),
     "last_writes": _Kernel(_any, indexing.last_writes),

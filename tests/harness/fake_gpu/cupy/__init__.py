@@ -5,7 +5,7 @@ neither with NumPy's nor with another device's. Its streams run on threads, so a
 wrong numbers. Its memory runs out. Where CuPy silently differs from NumPy, so does this.
 """
 
-from cupy import cuda
+from cupy import cuda, fft
 from cupy.arrays import array, asarray, ascontiguousarray, asnumpy, empty, from_dlpack, ndarray
 from cupy.cuda.memory import get_default_memory_pool
 from cupy.functions import find as __getattr__
@@ -20,6 +20,7 @@ __all__ = [
     "asnumpy",
     "cuda",
     "empty",
+    "fft",
     "from_dlpack",
     "get_default_memory_pool",
     "ndarray",

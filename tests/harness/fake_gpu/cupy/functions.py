@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cupy import quirks
+from cupy import fft, quirks
 from cupy.arrays import launch
 
 _PARAMETERS = {
@@ -62,6 +62,8 @@ def dispatch(function, arguments, options):
     if (name := function.__name__) not in _PARAMETERS:
         return NotImplemented
     _check(name, _PARAMETERS[name][len(arguments) :], options)
+    if name.endswith("fft"):
+        fft.plans.plan_for(arguments[0])
     writes = arguments[0] if function is np.copyto else options.get("out")
     kernel = quirks.FUNCTIONS.get(name, function)
     return launch(kernel, *arguments, writes=writes, waits=name in _WAITING, **options)
