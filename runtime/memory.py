@@ -4,14 +4,13 @@ import ctypes
 import gc
 import itertools
 import mmap
+import threading
 import weakref
 from typing import NamedTuple
 
 from ringleader.core import cuda
 from ringleader.core.dtypes import Array
-from ringleader.core.errors import (
-    ResourceExhaustedError,
-)
+from ringleader.core.errors import ResourceExhaustedError
 from ringleader.core.text import mebibytes
 
 _keys = itertools.count(1)
@@ -37,7 +36,11 @@ def resident_bytes() -> int:
 def return_freed_memory() -> None:
     """Return freed memory to the system, which the allocators would otherwise keep."""
     gc.collect()
-    cuda.return_freed_memory()
+    if cuda.is_in_use():
+        # Freeing waits for the GPU's kernels, and the caller is the event loop.
+        threading.Thread(
+            target=cuda.return_freed_memory, name="ringleader-tidy", daemon=True
+        ).start()
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
 

@@ -109,11 +109,12 @@ def lend(array: GpuArray, device: Device, *kept: object) -> GpuArray:
     """
     # Every view of the alias holds the capsule, and so `lent`.
     lent = array.view()
-    weakref.finalize(lent, _release, device.gpu, array, kept).atexit = False
+    weakref.finalize(lent, _release, array.device.id, array, kept).atexit = False
     with copying(device):
         return cuda.cupy().from_dlpack(lent)
 
 
-def _release(gpu: int | None, *held: object) -> None:
-    with contextlib.suppress(RuntimeError):  # The next op reports a GPU that has failed.
-        cuda.cupy().cuda.Device(gpu).synchronize()
+def _release(gpu: int, *held: object) -> None:
+    # The next op reports a GPU that has failed.
+    with contextlib.suppress(RuntimeError), cuda.device(gpu) as device:
+        device.synchronize()

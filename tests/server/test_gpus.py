@@ -1,7 +1,9 @@
 """Workers' GPUs, as a client sees them."""
 
+import asyncio
 import gc
 import json
+import threading
 import urllib.request
 
 import numpy as np
@@ -9,7 +11,9 @@ import pytest
 
 import ringleader as rl
 import ringleader.array as xp
+from ringleader.cluster.rpc import loop
 from ringleader.core import cuda
+from ringleader.server import worker_service
 from tests.harness.gpus import need_two_gpus
 from tests.harness.processes import addresses, cli, servers
 from tests.harness.waiting import PATIENCE
@@ -58,6 +62,20 @@ def test_a_tensor_is_in_its_devices_memory(cupy):
         (connection,) = server._worker.service._connections.values()
         stored = [connection.store.get(tensor._value.handle) for tensor in made]
         assert [*map(cuda.gpu_of, stored)] == [0, 0, 0, 0, None]
+
+
+def test_a_worker_answers_while_it_gives_memory_back(cupy, monkeypatch):
+    began, answered = threading.Event(), threading.Event()
+    monkeypatch.setattr(worker_service, "_TIDY_SECONDS", 0)
+    monkeypatch.setattr(cuda, "return_freed_memory", lambda: began.set() or answered.wait())
+    with rl.Server(rl.ServerDef({"worker": ["127.0.0.1:0"]})) as server:
+        try:
+            with rl.connect(server.address):
+                assert float(xp.ones((), device=GPU)) == 1
+            assert began.wait(PATIENCE)
+            loop.submit(asyncio.sleep(0)).result(PATIENCE)
+        finally:
+            answered.set()
 
 
 @pytest.mark.parametrize("length", [0, 3, 100_000])
