@@ -109,6 +109,21 @@ this_thread = _Thread()
 ordered: weakref.WeakKeyDictionary[Any, Origin] = weakref.WeakKeyDictionary()
 
 
+def with_gpu_current(gpus: list[Any], complete: Callable[[], None]) -> Callable[[], None]:
+    """Wrap what completes a future, so that on a thread of ours the future's GPU is current.
+
+    Its callbacks get that GPU. On a new thread they would get GPU 0, and start a context there.
+    """
+    caller = threading.current_thread()
+
+    def complete_there() -> None:
+        if threading.current_thread() is not caller:
+            torch.cuda.set_device(gpus[0])
+        complete()
+
+    return complete_there if gpus else complete
+
+
 def order_callbacks() -> None:
     """Wrap the ways to attach a callback. Any other future than ours is served as before.
 
@@ -154,7 +169,7 @@ def _in_order(attach: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
         if this_thread.runs_backlog or (future.done() and not backlog.tasks):
             take_turn()
         else:
-            backlog.add(take_turn, origin.group)
+            backlog.add(with_gpu_current(origin.gpus, take_turn), origin.group)
         if derived is not None:
             ordered[derived] = origin
         return derived

@@ -14,7 +14,7 @@ from torch._C._distributed_c10d import BarrierOptions
 
 from ringleader import Group
 from ringleader.errors import RingleaderError
-from ringleader.torch._callbacks import Origin, ordered, patience_of
+from ringleader.torch._callbacks import Origin, ordered, patience_of, with_gpu_current
 from ringleader.torch._untraced import untraced
 
 
@@ -61,7 +61,7 @@ class Work(dist.Work):  # type: ignore[misc]
         if self.is_completed():
             ended.set_result(None)
         else:
-            _when_done(self.futures, lambda: ended.set_result(None))
+            _when_done(self.futures, with_gpu_current(gpus, lambda: ended.set_result(None)))
         ordered[outputs] = Origin(self.group, gpus)
         return outputs
 

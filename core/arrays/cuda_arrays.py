@@ -1,5 +1,6 @@
 """Views any library's CUDA array as CuPy's, and finds the stream on which its owner is using it."""
 
+import functools
 from typing import Any, NamedTuple
 
 from ringleader.core import cuda
@@ -27,10 +28,14 @@ class _Producer:
         self.was_read_only = False
 
     def __dlpack__(self, *, stream: int, **options: Any) -> Any:
+        if torch_tensors.is_tensor(self._value):
+            export = functools.partial(torch_tensors.export_from_gpu, self._value)
+        else:
+            export = functools.partial(self._value.__dlpack__, stream=stream)
         try:
-            capsule = self._value.__dlpack__(stream=stream, **options | {"copy": self._copy})
+            capsule = export(**options | {"copy": self._copy})
         except TypeError:  # Before version 1.0 there were no other options, and never a copy.
-            capsule = self._value.__dlpack__(stream=stream)
+            capsule = export()
         self.was_read_only = dlpack.is_read_only(capsule)
         return capsule
 

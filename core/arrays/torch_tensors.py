@@ -5,6 +5,8 @@ from typing import Any
 
 from ringleader.core.errors import InvalidTypeError
 
+_NO_STREAM = -1  # In DLPack: the consumer needs no stream to wait for the producer's.
+
 
 def is_tensor(value: Any) -> bool:
     """Whether `value` is one of torch's tensors. It does not import torch."""
@@ -14,6 +16,13 @@ def is_tensor(value: Any) -> bool:
 def current_stream(gpu: int) -> int:
     """Return CUDA's handle of torch's current stream on a GPU. The default stream's is 0."""
     return int(sys.modules["torch"].cuda.current_stream(gpu).cuda_stream)
+
+
+def export_from_gpu(tensor: Any, **options: Any) -> Any:
+    """Return a CUDA tensor's DLPack capsule, for use on torch's current stream."""
+    # torch exports only from its own current GPU, which need not be CUDA's.
+    with sys.modules["torch"].cuda.device(tensor.device):
+        return tensor.__dlpack__(stream=_NO_STREAM, **options)
 
 
 def in_memory(tensor: Any, *, may_copy: bool) -> Any:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 import threading
 
 import cupy
@@ -16,7 +17,9 @@ from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel
 
 import ringleader.torch  # noqa: F401
+from ringleader.core import cuda
 from ringleader.core.arrays import cuda_arrays
+from ringleader.torch import _callbacks
 
 RANK = int(os.environ["RANK"])
 GPU = torch.device("cuda", RANK % torch.cuda.device_count())
@@ -46,6 +49,38 @@ def unusual_tensors_are_as_on_the_cpu():
         assert small.float().tolist() == [2, 3, 1]
         dist.all_reduce(flags := torch.tensor([True, RANK == 1]), dist.ReduceOp.MIN)
         assert flags.tolist() == [True, False]
+
+
+def a_tensor_need_not_be_on_the_current_gpu():
+    x = torch.ones(2, device=GPU)
+    with torch.cuda.device((GPU.index + 1) % torch.cuda.device_count()):
+        dist.all_reduce(x)
+    assert x.tolist() == [2, 2]
+
+
+def callbacks_run_with_their_tensors_gpu_current():
+    """Going back to a new thread's GPU 0, as torch's events do, would start a context there."""
+    for rank in range(2):
+        if rank != RANK:  # The other rank's future must not be done yet.
+            dist.recv(torch.zeros(1), rank)
+        future = dist.all_reduce(torch.ones(1, device=GPU), async_op=True).get_future()
+        seen = [future.then(lambda _: torch.cuda.current_device())]
+        # It now takes callbacks as it does from C++, on the thread that completes it.
+        del _callbacks.ordered[future]
+        seen.append(future.then(lambda _: torch.cuda.current_device()))
+        if rank == RANK:
+            dist.send(torch.zeros(1), 1 - rank)
+        assert [each.wait() for each in seen] == [GPU.index] * 2
+
+
+def a_rank_without_cupy_is_told_of_the_extra():
+    x = torch.ones(2, device=GPU)
+    with pytest.MonkeyPatch.context() as patch:
+        if RANK:
+            patch.setitem(sys.modules, "cupy", None)
+            patch.setattr(cuda, "cupy", cuda.cupy.__wrapped__)
+        with pytest.raises(dist.DistBackendError, match="the `cuda` extra"):
+            dist.all_reduce(x)
 
 
 def one_ranks_mistake_is_every_ranks_error():
@@ -87,7 +122,8 @@ def soon():
 
 def calls_and_callbacks_follow_their_streams():
     x, y = torch.zeros(5, device=GPU), torch.zeros(5, device=GPU)
-    cupy.from_dlpack(x).fill(0)  # The kernel is compiled now.
+    # Compile the kernel now. Filling with 0 would need none.
+    cuda_arrays.view(torch.empty_like(x)).fill(1)
     torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):
         with soon() as release:
@@ -162,6 +198,9 @@ if __name__ == "__main__":
     gloo = dist.new_group(backend="gloo")
     calls_give_what_gloo_gives_on_the_cpu(gloo)
     unusual_tensors_are_as_on_the_cpu()
+    a_tensor_need_not_be_on_the_current_gpu()
+    callbacks_run_with_their_tensors_gpu_current()
+    a_rank_without_cupy_is_told_of_the_extra()
     one_ranks_mistake_is_every_ranks_error()
     calls_and_callbacks_follow_their_streams()
     training_gives_gloos_weights(gloo)

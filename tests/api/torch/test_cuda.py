@@ -5,7 +5,7 @@ import pytest
 
 import ringleader as rl
 from tests.api.torch.test_elastic import KILL, TERM, assert_same
-from tests.harness.processes import cli, python
+from tests.harness.processes import cli
 
 pytestmark = pytest.mark.gpu
 HERE = Path(__file__).parent
@@ -14,21 +14,6 @@ HERE = Path(__file__).parent
 def test_calls_and_training_give_what_gloo_does(torch_cuda):
     launcher = cli("run", "-n", 2, HERE / "cuda_tensors.py", GLOO_SOCKET_IFNAME="lo", **torch_cuda)
     assert_same(launcher, 2)
-
-
-def test_a_rank_without_cupy_is_told_of_the_extra(torch_cuda):
-    source = """
-        import sys, torch, torch.distributed as dist, ringleader.torch
-        dist.init_process_group("ringleader")
-        x = torch.ones(2, device="cuda")
-        sys.modules["cupy"] = None
-        try:
-            dist.all_reduce(x)
-        except dist.DistBackendError as error:
-            print(error)
-    """
-    launcher = cli("run", "-n", 1, *python(source), **torch_cuda)
-    assert "the `cuda` extra" in launcher.stdout, launcher.stderr
 
 
 def test_a_model_stays_on_its_gpu_through_a_death_a_checkpoint_and_a_transfer(torch_cuda, tmp_path):

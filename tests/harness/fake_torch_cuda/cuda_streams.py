@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import threading
 
 import cupy
 import torch
@@ -20,6 +21,36 @@ def _index(device):
 class Device(cupy.cuda.Device):
     def __init__(self, device):
         super().__init__(_index(device))
+
+
+class _Chosen(threading.local):
+    """torch puts off going back to a GPU that has no context, and until then ignores CUDA's
+    current one. Here it always does so, once the program has chosen.
+    """
+
+    index = None
+
+
+_chosen = _Chosen()
+
+
+def _current_device():
+    return cupy.cuda.runtime.getDevice() if _chosen.index is None else _chosen.index
+
+
+def _set_device(device):
+    cupy.cuda.runtime.setDevice(index := _index(device))
+    _chosen.index = index
+
+
+@contextlib.contextmanager
+def _choosing(device):
+    with Device(device) as on:
+        outer, _chosen.index = _chosen.index, on.id
+        try:
+            yield
+        finally:
+            _chosen.index = outer
 
 
 class Event:
@@ -80,7 +111,7 @@ def current_stream(device=None):
 
 
 def _set_stream(stream):
-    cupy.cuda.runtime.setDevice(stream.device_index)
+    _set_device(stream.device_index)
     _guard.streams_of_thread()[stream.device_index] = stream.cuda_stream
 
 
@@ -89,7 +120,7 @@ def _using(stream):
     streams, index = _guard.streams_of_thread(), stream.device_index
     outer, streams[index] = streams[index], stream.cuda_stream
     try:
-        with Device(index):
+        with _choosing(index):
             yield
     finally:
         streams[index] = outer
@@ -140,9 +171,9 @@ def install(library):
         manual_seed_all=lambda seed: None,
         get_device_capability=lambda device=None: (9, 0),
         device_count=runtime.getDeviceCount,
-        current_device=runtime.getDevice,
-        set_device=lambda device: runtime.setDevice(_index(device)),
-        device=Device,
+        current_device=_current_device,
+        set_device=_set_device,
+        device=_choosing,
         synchronize=lambda device=None: Device(device).synchronize(),
         Event=Event,
         Stream=Stream,
