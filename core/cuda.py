@@ -142,6 +142,20 @@ def device(gpu: int, *, is_own_thread: bool = False) -> Any:
 
 
 @contextlib.contextmanager
+def on_stream(stream: Any) -> Iterator[None]:
+    """Make a stream of the current GPU current for a block.
+
+    CuPy's own `with` goes back to the stream of an outer `with`, and so undoes a program's `use()`.
+    """
+    previous = cupy().cuda.get_current_stream()
+    try:
+        with stream:
+            yield
+    finally:
+        previous.use()
+
+
+@contextlib.contextmanager
 def running_on(gpu: int) -> Iterator[None]:
     """Send a block's CuPy calls to a stream of our own on `gpu`, and wait for them at its end.
 
@@ -176,7 +190,7 @@ def _own_stream(gpu: int) -> Iterator[None]:
             stream = cuda.Stream(non_blocking=True)
         try:
             _running.gpu = gpu
-            with stream:
+            with on_stream(stream):
                 yield
         finally:
             _running.gpu = outer
@@ -207,7 +221,8 @@ def to_host(array: GpuArray) -> Array:
     """Return a NumPy array as it is, or a copy of a CuPy one, after the current stream's work."""
     if not is_cupy(array):
         return array  # type: ignore[no-any-return]
-    with device(array.device.id):
+    # `get` enters the stream itself, if it has to make the array contiguous.
+    with device(array.device.id), on_stream(cupy().cuda.get_current_stream()):
         copy: Array = array.get()
     return copy
 

@@ -82,7 +82,7 @@ def import_from(value: Any, *, may_copy: bool) -> tuple[GpuArray, bool]:
     producer = _Producer(value, may_copy)
     try:
         # CuPy passes its current stream to the producer, which makes that wait for its own work.
-        with cuda.device(gpu), stream:
+        with cuda.device(gpu), cuda.on_stream(stream):
             array = cupy.from_dlpack(producer)
     except (BufferError, RuntimeError, TypeError) as error:
         raise InvalidTypeError(f"cannot read a {name} through DLPack: {error}") from None
@@ -94,5 +94,5 @@ def import_from(value: Any, *, may_copy: bool) -> tuple[GpuArray, bool]:
 def to_host(value: Any) -> Array:
     """Return a copy of a CUDA array, after the work on its current stream."""
     gpu, stream = current_stream(value)
-    with cuda.device(gpu), stream:
+    with cuda.device(gpu), cuda.on_stream(stream):
         return cuda.to_host(view(value))

@@ -19,7 +19,7 @@ from ringleader.client.execution import local_stream
 from ringleader.client.tensors.tensor import apply
 from ringleader.core import cuda
 from ringleader.core.ops import OpDef
-from tests.harness.gpus import held, need_two_gpus
+from tests.harness.gpus import Foreign, held, need_two_gpus
 from tests.harness.waiting import PATIENCE, eventually
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("cupy")]
@@ -161,6 +161,23 @@ def test_an_op_does_not_wait_for_the_programs_own_stream(cupy):
     with cupy.cuda.Stream(non_blocking=True) as stream, held(stream):
         holds(x + 1, X + 1)
         assert not stream.done
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda a: xp.ones(3, device="/gpu:0") + 1,
+        lambda a: xp.asarray(a).T.numpy(),
+        lambda a: xp.linalg.svdvals(xp.asarray(a).T),
+        lambda a: xp.from_dlpack(Foreign(a)),
+        lambda a: cuda.to_host(a.T),
+    ],
+)
+def test_the_stream_that_the_program_chose_stays_current(cupy, use):
+    with cupy.cuda.Stream.null:
+        chosen = cupy.cuda.Stream(non_blocking=True).use()
+        use(cupy.ones((2, 3)))
+        assert cupy.cuda.get_current_stream() == chosen
 
 
 def test_a_worker_comes_before_a_local_gpu(ctx):

@@ -50,6 +50,9 @@ class ndarray:
         out = np.empty(self.shape, self.dtype) if out is None else out
         self._check_like(out)
         with self.device:
+            if not self.flags.c_contiguous:
+                with stream:  # Where CuPy makes a contiguous copy.
+                    pass
             if blocking:
                 stream.synchronize()
                 np.copyto(out, self._elements)

@@ -58,7 +58,9 @@ _null_queues = {device: _Queue(device) for device in range(8)}
 
 class _Current(threading.local):
     def __init__(self):
-        self.streams = collections.defaultdict(lambda: [Stream.null])
+        self.streams = collections.defaultdict(lambda: Stream.null)
+        # Those of the open `with` blocks. As in CuPy, leaving one undoes an earlier `use`.
+        self.entered = collections.defaultdict(lambda: [Stream.null])
 
 
 _current = _Current()
@@ -90,14 +92,19 @@ class Stream:
     def done(self):
         return self.queue.idle and self.queue.device not in runtime.faulted
 
-    def __enter__(self):
+    def use(self):
         if self.queue.device != runtime.getDevice():
             raise RuntimeError(f"This stream was not created on device {runtime.getDevice()}")
-        _current.streams[runtime.getDevice()].append(self)
+        _current.streams[runtime.getDevice()] = self
+        return self
+
+    def __enter__(self):
+        _current.entered[runtime.getDevice()].append(self.use())
         return self
 
     def __exit__(self, *exception):
-        _current.streams[runtime.getDevice()].pop()
+        (entered := _current.entered[runtime.getDevice()]).pop()
+        entered[-1].use()
 
     def synchronize(self):
         self.queue.mark().wait()
@@ -150,7 +157,7 @@ class Event:
 
 
 def get_current_stream(device_id=-1):
-    return _current.streams[runtime.getDevice() if device_id < 0 else device_id][-1]
+    return _current.streams[runtime.getDevice() if device_id < 0 else device_id]
 
 
 def synchronize_all(device):
