@@ -65,6 +65,8 @@ def is_cuda_array(operand: Any) -> bool:
 def borrow(array: Any, *, may_copy: bool) -> BorrowedGpuValue:
     """Return a value on a CUDA array's GPU that shares its memory."""
     memory, is_read_only = cuda_arrays.import_from(array, may_copy=may_copy)
+    if not cuda.holds(memory.dtype):
+        raise InvalidTypeError(f"a tensor cannot be made of a CUDA array of {memory.dtype}")
     # A GPU would write a broadcast's one element from many threads at once.
     repeats = any(n > 1 and not step for n, step in zip(memory.shape, memory.strides, strict=True))
     device = placement.current_devices().local_device(cuda.gpu_of(memory))

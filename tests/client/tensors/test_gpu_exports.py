@@ -234,6 +234,11 @@ def test_a_cuda_array_is_copied_unless_it_can_be_shared(cupy):
             xp.from_dlpack(source, device=device, copy=False)
 
 
+def test_an_array_of_records_is_refused(cupy):
+    with pytest.raises(TypeError, match="a CUDA array of"):
+        xp.asarray(cupy.empty(3, "i4,i4"))
+
+
 def test_a_copy_waits_for_the_other_librarys_kernel(cupy, behind):
     a = cupy.asarray(X)
     cupy.cuda.Device().synchronize()
