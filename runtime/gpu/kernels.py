@@ -20,7 +20,7 @@ from ringleader.core.cuda import GpuArray
 from ringleader.core.dtypes import DType
 from ringleader.core.ops import OPS, OpDef, Spec, creation, statistics
 from ringleader.core.ops.rules import widened
-from ringleader.runtime.gpu import elementwise, fft, indexing, searching
+from ringleader.runtime.gpu import elementwise, fft, indexing, products, searching
 from ringleader.runtime.gpu.elementwise import cast, in_common
 
 _Test = Callable[[Sequence[DType]], bool]
@@ -69,10 +69,6 @@ def _on_bools(ufunc: np.ufunc) -> _Kernel:
     return _Kernel(_any, lambda *inputs: ufunc(*(cast(x, np.dtype(bool)) for x in inputs)))
 
 
-def _vecdot(a: GpuArray, b: GpuArray) -> GpuArray:
-    return np.sum(a.conj() * b, -1, a.dtype)
-
-
 _KERNELS = {
     **_each(
         """
@@ -88,7 +84,7 @@ _KERNELS = {
     **_each(
         """
         add subtract multiply square bitwise_and bitwise_or bitwise_xor
-        concat stack bucket matmul linalg.cross
+        concat stack bucket linalg.cross
         """,
         _Kernel(promotes=True),
     ),
@@ -122,7 +118,8 @@ _KERNELS = {
     "full": _Kernel(_any, lambda value, *, shape: np.broadcast_to(value, shape).copy()),
     "arange": _Kernel(_any, _in_cupy(creation.arange_in)),
     "eye": _Kernel(_any, _in_cupy(creation.eye_in)),
-    "vecdot": _Kernel(_any, widened(_vecdot), promotes=True),
+    "matmul": _Kernel(_any, products.matmul, promotes=True),
+    "vecdot": _Kernel(_any, widened(products.vecdot), promotes=True),
     **{
         name: _Kernel(_any, fft.planned(OPS[name].kernel))
         for name in ("fft.fft", "fft.ifft", "fft.rfft")

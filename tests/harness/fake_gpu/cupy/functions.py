@@ -4,6 +4,7 @@ import numpy as np
 
 from cupy import fft, quirks
 from cupy.arrays import launch
+from cupy.cuda import cublas
 
 _PARAMETERS = {
     name: parameters.split()
@@ -83,6 +84,8 @@ def _call_ufunc(ufunc, inputs, options):
     _check(ufunc.__name__, ["out", "dtype", "casting"], options)
     if (out := inputs[ufunc.nin] if len(inputs) > ufunc.nin else options.get("out")) is not None:
         return launch(ufunc, *inputs, writes=out, **options)
+    if ufunc is np.matmul:
+        return launch(quirks.matmul, *inputs, cublas.HANDLE.mode)
     return launch(quirks.FUNCTIONS.get(ufunc.__name__, ufunc), *inputs, **options)
 
 

@@ -2,6 +2,9 @@
 
 import numpy as np
 
+from cupy.cuda import cublas
+from ringleader.core.dtypes import accumulator
+
 
 def _wrapped(x, items):
     """An array's indices wrap around, and are never out of range."""
@@ -67,6 +70,17 @@ def _argsort(a, axis=-1, kind=None):
     """A radix sort puts a NaN first if its sign is set."""
     keys = np.where(np.isnan(a) & np.signbit(a), -np.inf, a) if a.dtype.kind == "f" else a
     return np.argsort(keys, axis, kind="stable")
+
+
+def matmul(a, b, mode):
+    """Integers have a limit of rows. Partial sums of a half type are rounded, unless forbidden."""
+    if a.dtype.kind in "biu" and a.ndim > 1 and a.shape[-2] > 128 * 65535:
+        raise RuntimeError("CUDA_ERROR_INVALID_VALUE: invalid argument")
+    if (wide := accumulator(a.dtype)) == a.dtype or not a.ndim == b.ndim == 2:
+        return np.matmul(a, b)
+    is_exact = mode & cublas.DISALLOW_REDUCED_PRECISION_REDUCTION and a.shape[0] * b.shape[1] > 1
+    parts = np.array_split(np.arange(len(b)), 1 if is_exact else 2)
+    return sum((a[:, k].astype(wide) @ b[k].astype(wide)).astype(a.dtype) for k in parts)
 
 
 FUNCTIONS = {

@@ -3,7 +3,7 @@
 import os
 import threading
 
-from cupy.cuda import driver
+from cupy.cuda import cublas, driver
 
 # Devices on which a kernel has faulted. As in CUDA, every later wait on one fails.
 faulted = set()
@@ -70,6 +70,8 @@ def streamQuery(pointer):
 
 
 class Device:
+    compute_capability, cublas_handle = "90", cublas.HANDLE
+
     def __init__(self, device=None):
         self.id = getDevice() if device is None else int(device)
         self._outer = []
