@@ -14,7 +14,7 @@ from ringleader.core.errors import InternalError, InvalidArgumentError
 from ringleader.core.graphs import analysis, ops, validation
 from ringleader.core.graphs.graph import Graph
 from ringleader.core.graphs.nodes import Edge, Node
-from ringleader.core.ops import Spec
+from ringleader.core.ops import Spec, find_op
 from ringleader.core.text import listing, quoted
 from ringleader.runtime import placement
 from ringleader.runtime.call_frame import CallFrame
@@ -58,9 +58,14 @@ class Engine:
         """Like `_runner`, and puts each output on its device."""
         op, dynamic = node._definition, self._is_dynamic(node)
         gpus, size = [*map(gpu_named, node.devices)], sum(spec.nbytes for spec in node.outputs)
+        bytes_for_gpus = size - analysis.bytes_in(self.graph, node.edges, None)
+        called = find_op(attributes["collective"]) if op is ops.take_part else op
+        stays_on_gpu = called.stays_on_gpu or op.name in ops.CONTROL
 
         def run(frame: CallFrame, *inputs: Array) -> list[Array]:
             if op.takes_context:
+                if not stays_on_gpu:
+                    placement.check_host_room(frame.host, inputs, bytes_for_gpus)
                 return placement.deliver(op.kernel(frame, *inputs, **attributes), gpus)
             if dynamic:
                 frame.check_op(op, inputs, attributes, gpus[0])

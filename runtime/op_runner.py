@@ -16,7 +16,7 @@ import numpy as np
 
 from ringleader.collective.health.recorder import RecordedOp, describe_error
 from ringleader.core import cuda, encoding
-from ringleader.core.device_name import device_name, gpu_numbered
+from ringleader.core.device_name import FIRST_GPU, device_name, gpu_numbered
 from ringleader.core.dtypes import Array
 from ringleader.core.errors import NotFoundError, ResourceExhaustedError, RingleaderError
 from ringleader.proto.worker_pb2 import Batch, Progress
@@ -213,6 +213,10 @@ class OpRunner:
         try:
             for index, (size, device) in enumerate(zip(sizes, op.devices, strict=False)):
                 self._store.reserve(number << OUTPUT_BITS | index, size, device)
+            if definition.takes_context and self._store.uses_gpus and not definition.stays_on_gpu:
+                pairs = zip(sizes, op.devices, strict=False)
+                bytes_for_gpus = sum(size for size, device in pairs if device >= FIRST_GPU)
+                placement.check_host_room(self._store.budget(), inputs, bytes_for_gpus)
         except ResourceExhaustedError as error:
             self._skip(op, self._locate(op, error))
             raise

@@ -15,15 +15,20 @@ from ringleader.runtime.memory import Budget
 from ringleader.runtime.store import is_array
 
 
-def on_host(inputs: Sequence[Any], host: Budget | None = None) -> Sequence[Any]:
-    """Copy the inputs that are on a GPU to the host, if it has room for them.
+def check_host_room(host: Budget | None, inputs: Sequence[Any], output_bytes: int = 0) -> None:
+    """Raise unless the host has room for the inputs that are on a GPU, and outputs bound for one.
 
     A GPU may hold more than its host does, and running out of the host's memory kills a process.
     """
+    if host and (size := output_bytes + sum(x.nbytes for x in inputs if cuda.is_cupy(x))):
+        host.check_room(size)
+
+
+def on_host(inputs: Sequence[Any], host: Budget | None = None) -> Sequence[Any]:
+    """Copy the inputs that are on a GPU to the host, if it has room for them."""
     if not cuda.is_in_use():
         return inputs
-    if host and (size := _bytes_on_gpus(inputs)):
-        host.check_room(size)
+    check_host_room(host, inputs)
     return [*map(cuda.to_host, inputs)]
 
 
@@ -45,7 +50,7 @@ def evaluate(
     if (gpu := inputs[0].gpu if op.access else gpu) is None:
         return execution.evaluate(op, on_host(inputs, host), attributes)
     if host and _through_host(op, inputs, attributes):
-        host.check_room(output_bytes + _bytes_on_gpus(inputs))
+        check_host_room(host, inputs, output_bytes)
     from ringleader.runtime import gpu as on_gpu
 
     return on_gpu.evaluate(op, inputs, attributes, gpu)
@@ -83,10 +88,6 @@ def output_sizes(
     if op.length and gpu is not None and not _through_host(op, inputs, attributes):
         return [spec.nbytes for spec in op.infer(_specs(inputs), attributes)]
     return execution.output_sizes(op, on_host(inputs) if op.length else inputs, attributes, room)
-
-
-def _bytes_on_gpus(inputs: Sequence[Any]) -> int:
-    return sum(x.nbytes for x in inputs if cuda.is_cupy(x))
 
 
 def _specs(inputs: Sequence[Any]) -> list[Spec]:

@@ -90,5 +90,6 @@ call = define(
     many_outputs=True,
     stateful=True,
     takes_context=True,
+    stays_on_gpu=True,
     on_skip=collective_ops.withdraw,
 )

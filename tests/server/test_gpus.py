@@ -286,6 +286,28 @@ def test_a_gpu_has_its_own_count_and_limit(ctx, cluster):
     assert ctx.memory_usage(GPU).current == 0
 
 
+def test_files_and_collectives_need_room_on_the_host(cupy, monkeypatch, tmp_path):
+    monkeypatch.setenv("RINGLEADER_MEMORY_LIMIT", "2M")
+    monkeypatch.setenv("RINGLEADER_GPU_MEMORY_LIMIT", "64M")
+    np.save(path := tmp_path / "x.npy", np.ones(3 * MIB, np.uint8))
+    (checkpoint := rl.Checkpoint(tmp_path / "checkpoint")).save(1, {"x": np.load(path)})
+    with rl.LocalCluster(2, data_root=tmp_path) as cluster, rl.connect(cluster, mode="sync") as ctx:
+        parts = [xp.ones(3 * MIB, dtype=xp.uint8, device=each) for each in (GPU, OTHER_GPU)]
+        for through_host in (
+            lambda: rl.load(path, device=GPU),
+            checkpoint.restore,
+            lambda: ctx.all_reduce(parts),
+            lambda: rl.function(lambda parts: ctx.all_reduce(parts))(parts),
+            lambda: rl.function(lambda a, b: a + b)(*parts),
+        ):
+            refused = pytest.raises(rl.errors.ResourceExhaustedError, match="the worker holds")
+            with refused, ctx.device(GPU):
+                through_host()
+        # What stays on the GPUs needs none.
+        assert int(rl.function(lambda x: rl.cond(x[0] > 0, lambda: x + 1, lambda: x))(parts[0])[0])
+        assert int(ctx.all_reduce([part[:1] for part in parts])[1][0]) == 2
+
+
 def test_running_out_of_a_gpus_memory_leaves_the_worker_well(cupy, monkeypatch):
     monkeypatch.setenv("CUPY_GPU_MEMORY_LIMIT", str(10 * MIB))
     with rl.LocalCluster(2) as cluster, rl.connect(cluster, mode="sync") as ctx:
