@@ -26,6 +26,8 @@ class Cell:
         self.lock = threading.Lock()
         # If this is the first shard of a variable: held throughout a call on all of the shards.
         self.transaction_lock = threading.Lock()
+        # If this is any shard: names the last write that reached it.
+        self.version = 0
         self._array: Array = cuda.move(array, gpu)
 
     def read(self) -> Array:

@@ -1,16 +1,18 @@
 import contextlib
 import operator
 import signal
+import threading
 
 import numpy as np
 import pytest
 
 import ringleader as rl
 import ringleader.array as xp
-from ringleader.errors import InvalidArgumentError, OutOfRangeError
+from ringleader.errors import DataLossError, InvalidArgumentError, OutOfRangeError, PeerLostError
+from ringleader.runtime.ops.sharded.ranks import Ranks
 from tests.harness.processes import finish, hear, python, started, tell
 from tests.harness.sharding import assert_same, splits
-from tests.harness.waiting import eventually
+from tests.harness.waiting import PATIENCE, eventually
 
 GRID = np.arange(20.0).reshape(5, 4)
 
@@ -72,6 +74,29 @@ def test_a_write_that_one_shard_refuses_reaches_none(ctx, sharded, wrap):
         with contextlib.suppress(error):
             ctx.wait()
         assert v.numpy().tolist() == [2] * 6
+
+
+@pytest.mark.parametrize("cut_off", [[0], [1], [0, 1]])
+def test_a_write_that_reached_only_some_shards_is_found(monkeypatch, cut_off):
+    v = rl.Variable(np.zeros(4), device=rl.ShardedDevice(["/job:localhost"] * 2))
+    all_reduce, began = Ranks.all_reduce, threading.Barrier(2)
+
+    def lose_the_start(rank, ranks, x):
+        total = all_reduce(ranks, x)
+        if len(x) == 2:
+            began.wait(PATIENCE)
+            if ranks.rank == rank:
+                raise PeerLostError("cut off")
+        return total
+
+    for rank in cut_off:
+        with monkeypatch.context() as patch, pytest.raises((PeerLostError, DataLossError)):
+            patch.setattr(Ranks, "all_reduce", lambda *call, rank=rank: lose_the_start(rank, *call))
+            v.assign_add(1 + rank)
+    for use in [v.numpy, lambda: v.assign_add(1), v.numpy]:
+        with pytest.raises(DataLossError, match="shard 1 of this variable is out of step"):
+            use()
+    assert v.assign(0).assign_add(1).tolist() == [1] * 4
 
 
 @pytest.mark.parametrize("axis", [None, 1])
