@@ -44,7 +44,7 @@ class CopyStream:
         try:
             self._stream = _idle[gpu].pop()
         except IndexError:
-            with self._on_gpu():
+            with self.on_gpu():
                 self._stream = self._api.Stream(non_blocking=True)
         loan = _Loan(gpu, self._thread, self._stream, self.kept)
         weakref.finalize(self, _take_back, loan).atexit = False
@@ -52,35 +52,36 @@ class CopyStream:
     @contextlib.contextmanager
     def current(self, caller: Any = None) -> Iterator[None]:
         """Send a block's CuPy calls to this stream, or to a `caller` on the same GPU."""
-        with self._on_gpu(), self._stream if caller is None else caller:
+        with self.on_gpu(), self._stream if caller is None else caller:
             yield
 
     def record(self) -> Any:
         """Return an event that follows the copies so far."""
-        with self._on_gpu():
+        with self.on_gpu():
             return self._stream.record(self._api.Event(disable_timing=True))
 
     def has_happened(self, event: Any) -> bool:
         """Poll an event, and raise if the GPU has faulted. `Event.done` would just stay false."""
-        with self._on_gpu():
+        with self.on_gpu():
             if (status := self._api.runtime.eventQuery(event.ptr)) not in (0, _NOT_READY):
                 event.synchronize()
         return not status
 
     def follow_callers(self) -> None:
         """Have later copies wait for what is on the callers' streams now."""
-        with self._on_gpu():
+        with self.on_gpu():
             for caller in self.callers:
                 self._stream.wait_event(caller.record(self._api.Event(disable_timing=True)))
 
     def precede_callers(self) -> None:
         """Have later work on the callers' streams wait for the copies so far."""
         event = self.record()
-        with self._on_gpu():
+        with self.on_gpu():
             for caller in self.callers:
                 caller.wait_event(event)
 
-    def _on_gpu(self) -> Any:
+    def on_gpu(self) -> Any:
+        """Return a context manager that makes the stream's GPU current."""
         return _device(self.gpu, self._thread)
 
 

@@ -23,7 +23,9 @@ class Mirror:
 
     def __init__(self, copies: CopyStream, caller: Any, shape: Shape, dtype: DType) -> None:
         self.copies, self.caller = copies, caller
-        self.memory = pinned.pool.allocate(math.prod(shape) * dtype.itemsize)
+        # Pinning memory starts a context on the current GPU, which on a new thread is GPU 0.
+        with copies.on_gpu():
+            self.memory = pinned.pool.allocate(math.prod(shape) * dtype.itemsize)
         self.host: Array = self.memory.view(dtype).reshape(shape)
         self.address: int = self.memory.ctypes.data
         self.source: GpuArray = None

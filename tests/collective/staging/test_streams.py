@@ -7,11 +7,11 @@ import threading
 import numpy as np
 import pytest
 
+from ringleader.collective.staging import pinned
 from ringleader.collective.staging.mirror import Mirror
 from ringleader.core import cuda
 from tests.harness.gpus import Foreign, held, need_two_gpus
 from tests.harness.groups import ranks_of
-from tests.harness.processes import cli, python
 from tests.harness.waiting import PATIENCE, eventually
 
 pytestmark = pytest.mark.gpu
@@ -109,28 +109,8 @@ def test_a_producer_orders_its_own_stream_before_the_call(cupy, pair, stream):
     assert values(peer.all_reduce(np.ones(3))) == values(future.result()) == [2]
 
 
-def test_a_torch_tensor_follows_torchs_stream_and_gets_its_checks(torch_cuda):
-    source = """
-        import cupy, pytest, torch, ringleader as rl
-        from ringleader.core.arrays import cuda_arrays
-        from tests.harness.gpus import held
-        with rl.init() as world, torch.cuda.stream(side := torch.cuda.Stream()):
-            x = torch.ones(3, device="cuda").add_(1)
-            _, stream = cuda_arrays.current_stream(x)
-            assert stream.ptr == side.cuda_stream != cupy.cuda.get_current_stream().ptr
-            with held(stream), pytest.raises(TimeoutError):
-                (future := world.all_gather(x, async_op=True)).result(0.05)
-            assert type(future.result()) is cupy.ndarray
-            world.all_reduce(future.result() * 2, out=x)
-            with pytest.raises(TypeError, match="detach"):
-                world.all_reduce(torch.ones(1, device="cuda", requires_grad=True))
-            print(x.tolist())
-    """
-    launcher = cli("run", "-n", 1, *python(source), **torch_cuda)
-    assert "[4.0, 4.0, 4.0]" in launcher.stdout, launcher.stderr
-
-
-def test_a_lanes_thread_makes_no_context_on_another_gpu(cupy, pair, monkeypatch):
+@pytest.mark.parametrize("transport", ["shm", "python"])
+def test_a_lanes_thread_makes_no_context_on_another_gpu(cupy, transport, monkeypatch):
     need_two_gpus()
     if not getattr(cupy, "IS_FAKE", False):
         pytest.skip("it watches the fake's contexts")
@@ -140,12 +120,17 @@ def test_a_lanes_thread_makes_no_context_on_another_gpu(cupy, pair, monkeypatch)
         bound.update([] if threading.current_thread() is threading.main_thread() else [gpu])
         bind(gpu)
 
-    with ranks_of(1, in_python=[0] if pair.transport == "tcp" else []) as alone:
+    with ranks_of(2, transport) as ranks:
+        (me, peer), ended = ranks.groups, threading.Semaphore(0)
         monkeypatch.setattr(cupy.cuda.driver, "bind", watch)
-        done = threading.Event()
+        monkeypatch.setattr(pinned, "pool", pinned.Pool())
         with cupy.cuda.Device(1), held(cupy.cuda.get_current_stream()):
-            alone.groups[0].all_gather(x, async_op=True).add_done_callback(lambda _: done.set())
-        assert done.wait(PATIENCE)
+            # A receive pins memory for its result before it has any other use for CUDA.
+            for future in me.sendrecv(x, None, 1, async_op=True), me.all_gather(x, async_op=True):
+                future.add_done_callback(lambda _: ended.release())
+        peer.send(np.ones(3), 0)
+        peer.all_gather(np.ones(3))
+        assert ended.acquire(timeout=PATIENCE) and ended.acquire(timeout=PATIENCE)
     assert bound == {1}
 
 

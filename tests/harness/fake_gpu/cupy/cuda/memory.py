@@ -103,6 +103,7 @@ def get_default_memory_pool():
 
 class PinnedMemory:
     def __init__(self, size, flags=0):
+        driver.bind(runtime.getDevice())
         if size > PINNED_CAPACITY:
             raise runtime.CUDARuntimeError(
                 "cudaErrorMemoryAllocation: out of memory", runtime.errorMemoryAllocation
