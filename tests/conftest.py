@@ -1,4 +1,5 @@
 import atexit
+import fcntl
 import gc
 import importlib.util
 import os
@@ -56,8 +57,11 @@ def pytest_configure(config):
         os.environ.pop("CUDA_VISIBLE_DEVICES", None)
         sys.path.insert(0, fake := str(Path(__file__).parent / "harness" / "fake_gpu"))
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [fake, os.getenv("PYTHONPATH")]))
-    elif not cuda.count():
-        raise pytest.UsageError("there is no GPU here, or CuPy cannot use it")
+    else:
+        # Tests hold one stream up and watch others go on, which those that share a queue cannot.
+        os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
+        if not cuda.count():
+            raise pytest.UsageError("there is no GPU here, or CuPy cannot use it")
 
 
 @pytest.fixture(scope="session")
@@ -70,16 +74,23 @@ def cupy():
 @pytest.fixture(scope="session")
 def torch_cuda(cupy, tmp_path_factory):
     """The variables with which a launcher's ranks have CUDA tensors in torch."""
-    if not getattr(cupy, "IS_FAKE", False):
-        return {}
     root = Path(importlib.util.find_spec("torch").origin).parent
-    if any(root.glob("lib/*torch_cuda.*")):
+    has_cuda = any(root.glob("lib/*torch_cuda.*"))
+    if not getattr(cupy, "IS_FAKE", False):
+        assert has_cuda, "this build of torch has no CUDA: install one that has"
+        return {}
+    if has_cuda:
         pytest.skip("the fake can stand in only where torch has no CUDA of its own")
     fake = Path(__file__).parent / "harness" / "fake_torch_cuda"
-    library = tmp_path_factory.mktemp("torch") / "cuda.so"
+    # It takes seconds to build, so xdist's workers share one.
+    folder = tmp_path_factory.getbasetemp()
+    library = (folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder) / "torch_cuda.so"
     compiler = ["c++", "-std=c++20", "-shared", "-fPIC", f"-I{root}/include", "-o", library]
     linked = [f"-L{root}/lib", f"-Wl,-rpath,{root}/lib", "-lc10", "-ltorch_cpu"]
-    subprocess.run([*compiler, fake / "cuda.cpp", *linked], check=True)
+    with library.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not library.exists():
+            subprocess.run([*compiler, fake / "cuda.cpp", *linked], check=True)
     path = os.pathsep.join([str(fake), os.environ["PYTHONPATH"]])
     return {"FAKE_TORCH_CUDA": str(library), "PYTHONPATH": path}
 

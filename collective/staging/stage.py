@@ -34,12 +34,14 @@ class Stage:
     def __init__(self) -> None:
         self.is_waiting = False
         self._streams: dict[int, CopyStream] = {}
+        # CuPy's current stream on each of those GPUs, when the call was made.
+        self._cupy_streams: dict[int, Any] = {}
         # By the `id` of their memory, which is the `base` of every view of it.
         self._mirrors: dict[int, Mirror] = {}
         self._inputs: dict[tuple[Any, ...], Mirror] = {}
-        # That of the first input, where a result with no `out` goes.
+        # Where the first input is, and so where a result with no `out` goes.
         self._home: _Place | None = None
-        # Those that are copied a chunk at a time, by address.
+        # The mirrors that are copied a chunk at a time, by address.
         self._pipelined: list[Mirror] = []
         # The events that have yet to happen, oldest first, and how many have.
         self._events: collections.deque[tuple[CopyStream, Any]] = collections.deque()
@@ -80,9 +82,7 @@ class Stage:
         """Return the host array of a new result that is like an input, and in the same place."""
         if (like := self._mirrors.get(id(host.base))) is None:
             return np.empty(host.shape, host.dtype)
-        mirror = self._add((like.copies.gpu, like.caller), host.shape, host.dtype)
-        mirror.write_to(None)
-        return mirror.host
+        return self._add_result((like.copies.gpu, like.caller), host.shape, host.dtype).host
 
     def result(self, host: Any) -> Any:
         """Return the CuPy array that a host array is uploaded to, or else the same object."""
@@ -94,10 +94,19 @@ class Stage:
         self._mirrors[id(mirror.memory)] = mirror
         return mirror
 
+    def _add_result(self, place: _Place, shape: Shape, dtype: DType) -> Mirror:
+        mirror = self._add(place, shape, dtype)
+        mirror.write_to(None)
+        # The memory may have been an earlier result's. Even if that call was on torch's stream, it
+        # gave a CuPy array, which kernels on CuPy's stream may still be reading.
+        mirror.copies.callers.add(self._cupy_streams[mirror.copies.gpu])
+        return mirror
+
     def _stream_for(self, place: _Place) -> CopyStream:
         gpu, caller = place
         if gpu not in self._streams:
             self._streams[gpu] = CopyStream(gpu)
+            self._cupy_streams[gpu] = _for_any_thread(cuda.cupy().cuda.get_current_stream(gpu))
         self._streams[gpu].callers.add(caller)
         return self._streams[gpu]
 
@@ -176,8 +185,7 @@ class Stage:
         dtype = dtype_names.decode(described.dtype_name)
         if not self._home or not cuda.holds(dtype) or dtype.itemsize != described.itemsize:
             return None
-        mirror = self._add(self._home, described.shape(rows), dtype)
-        mirror.write_to(None)
+        mirror = self._add_result(self._home, described.shape(rows), dtype)
         if len(mirror.chunks) > 1:
             bisect.insort(self._pipelined, mirror, key=_address_of)
         # Kernels that the caller has queued since may still be using the memory that CuPy gave.
@@ -226,5 +234,12 @@ def _identity(array: GpuArray, place: _Place) -> tuple[Any, ...]:
 
 def _place_of(value: Any) -> _Place:
     gpu, stream = cuda_arrays.current_stream(value)
-    # On a lane's thread that handle means another stream. The legacy one is ordered with them all.
-    return gpu, cuda.cupy().cuda.Stream.null if stream.ptr == _PER_THREAD_STREAM else stream
+    return gpu, _for_any_thread(stream)
+
+
+def _for_any_thread(stream: Any) -> Any:
+    """Replace CUDA's per-thread stream, which on a lane's thread would mean another one.
+
+    The legacy default stream is ordered with that of every thread.
+    """
+    return cuda.cupy().cuda.Stream.null if stream.ptr == _PER_THREAD_STREAM else stream

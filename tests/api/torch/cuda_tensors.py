@@ -10,7 +10,6 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
-from every_call import every_call, numbers, plain
 from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
@@ -20,6 +19,8 @@ import ringleader.torch  # noqa: F401
 from ringleader.core import cuda
 from ringleader.core.arrays import cuda_arrays
 from ringleader.torch import _callbacks
+from tests.api.torch.every_call import every_call, numbers, plain
+from tests.harness.gpus import held
 
 RANK = int(os.environ["RANK"])
 GPU = torch.device("cuda", RANK % torch.cuda.device_count())
@@ -154,6 +155,24 @@ def calls_and_callbacks_follow_their_streams():
             assert last.wait()[0].tolist() == [9] * 5
 
 
+def a_groups_own_calls_follow_torchs_stream(world):
+    with torch.cuda.stream(side := torch.cuda.Stream()), cupy.cuda.Stream(non_blocking=True) as own:
+        x = torch.ones(3, device=GPU).add_(1)
+        _, stream = cuda_arrays.current_stream(x)
+        assert stream.ptr == side.cuda_stream != own.ptr
+        # A new result waits for CuPy's stream too, where its memory may still be in use.
+        for busy in (stream, own):
+            with held(busy), pytest.raises(TimeoutError):
+                (future := world.all_reduce(x, async_op=True)).result(0.05)
+            assert type(future.result()) is cupy.ndarray
+        with held(own):
+            world.all_reduce(x, out=x, timeout=10)
+        world.all_reduce(future.result() * 2, out=x)
+        assert x.tolist() == [16] * 3
+        with pytest.raises(TypeError, match="detach"):
+            world.all_reduce(torch.ones(1, device=GPU, requires_grad=True))
+
+
 def weights_after_training(device, wrap):
     torch.manual_seed(0)
     layers = torch.nn.Linear(4, 8), torch.nn.BatchNorm1d(8), torch.nn.Tanh(), torch.nn.Linear(8, 1)
@@ -203,6 +222,7 @@ if __name__ == "__main__":
     a_rank_without_cupy_is_told_of_the_extra()
     one_ranks_mistake_is_every_ranks_error()
     calls_and_callbacks_follow_their_streams()
+    a_groups_own_calls_follow_torchs_stream(dist.group.WORLD.group)
     training_gives_gloos_weights(gloo)
     dist.destroy_process_group()
     print("the same as Gloo")
