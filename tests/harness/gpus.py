@@ -1,6 +1,7 @@
 """What tests of GPUs share. All of it works on a real GPU and on the fake one."""
 
 import contextlib
+import functools
 import threading
 
 import pytest
@@ -25,13 +26,19 @@ def held(stream):
         release.set()
 
 
+@functools.cache
+def load_faulting_kernel():
+    """Loading a kernel may wait for the GPU, so call this before any stream is held."""
+    if getattr(cupy := cuda.cupy(), "IS_FAKE", False):
+        return lambda: cupy.cuda.get_current_stream().launch_host_func(lambda _: 1 / 0, None)
+    source = 'extern "C" __global__ void fault(long address) { *(int*)address = 1; }'
+    (kernel := cupy.RawKernel(source, "fault")).compile()
+    return lambda: kernel((1,), (1,), (8,))
+
+
 def start_faulting_kernel():
     """Put a kernel on the current stream that leaves the GPU unusable for this whole process."""
-    if getattr(cupy := cuda.cupy(), "IS_FAKE", False):
-        cupy.cuda.get_current_stream().launch_host_func(lambda _: 1 / 0, None)
-    else:
-        source = 'extern "C" __global__ void fault(long address) { *(int*)address = 1; }'
-        cupy.RawKernel(source, "fault")((1,), (1,), (8,))
+    load_faulting_kernel()()
 
 
 class Foreign:

@@ -156,8 +156,9 @@ def test_a_rank_with_no_room_for_what_the_others_send_breaks_the_group(cupy, pai
 
 RANK = """
     import cupy
-    from tests.harness.gpus import held, start_faulting_kernel
+    from tests.harness.gpus import held, load_faulting_kernel, start_faulting_kernel
     world = rl.init()
+    load_faulting_kernel()
     x, stream = cupy.asarray(np.ones(400_000)), cupy.cuda.get_current_stream()
     print(world.all_reduce(x).get()[-1])
     for line in sys.stdin:

@@ -20,7 +20,8 @@ def test_a_view_shares_memory(cupy, name):
 
 def test_conversion_copies_to_the_host_in_stream_order(cupy):
     with cupy.cuda.Stream(non_blocking=True) as stream:
-        array = cupy.asarray(np.zeros(2))
+        array = cupy.asarray(np.full(2, -1.0))
+        array += 1  # Loading a kernel may wait for the GPU, so do that before the stream is held.
         with held(stream):
             array += 1
         assert to_array(array).tolist() == [1, 1]
