@@ -120,7 +120,7 @@ lint: $(VENV)/extra-lint tree
 
 ## The benchmarks of docs/performance.md (installs torch, torchft, TensorFlow, Open MPI and MPICH)
 bench: $(VENV)/extra-bench bytecode build/tensorflow/installed build/mpich/installed \
-		build/torchft/installed
+		build/torchft/installed $(if $(filter gpu,$(ARGS)),$(VENV)/extra-cuda)
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # Generated code refuses a protobuf older than its generator, so use none newer than our oldest.

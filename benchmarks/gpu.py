@@ -26,7 +26,7 @@ MATRIX_ROWS, PRODUCTS = 8192, 10
 def run(options: argparse.Namespace) -> None:
     """Print the floors, and then each comparison and its targets."""
     if not cuda.count():
-        print("\ngpu: skipped, since it needs a GPU and the `cuda` extra (make .venv/extra-cuda)")
+        print("\ngpu: skipped, since it needs a GPU and the `cuda` extra (make bench ARGS=gpu)")
         return
     print(f"\nOn one {cuda.cupy().cuda.runtime.getDeviceProperties(0)['name'].decode()}")
     sizes = options.sizes or SIZES
