@@ -172,13 +172,17 @@ def running_on(gpu: int) -> Iterator[None]:
         raise OutsidePoolError(f"GPU {gpu} is out of memory: {error}") from None
 
 
-@contextlib.contextmanager
-def _own_stream(gpu: int) -> Iterator[None]:
-    cuda = cupy().cuda
+def _check_usable(gpu: int) -> None:
     if fault := _faults.get(gpu):
         raise FailedPreconditionError(
             f"an earlier error has left GPU {gpu} unusable until its process restarts: {fault}"
         )
+
+
+@contextlib.contextmanager
+def _own_stream(gpu: int) -> Iterator[None]:
+    cuda = cupy().cuda
+    _check_usable(gpu)
     if (outer := _running.gpu) == gpu:
         yield
         cuda.get_current_stream().synchronize()
@@ -221,8 +225,9 @@ def to_host(array: GpuArray) -> Array:
     """Return a NumPy array as it is, or a copy of a CuPy one, after the current stream's work."""
     if not is_cupy(array):
         return array  # type: ignore[no-any-return]
+    _check_usable(gpu := array.device.id)
     # `get` enters the stream itself, if it has to make the array contiguous.
-    with device(array.device.id), on_stream(cupy().cuda.get_current_stream()):
+    with device(gpu), on_stream(cupy().cuda.get_current_stream()):
         copy: Array = array.get()
     return copy
 

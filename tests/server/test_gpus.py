@@ -366,15 +366,16 @@ def test_an_asynchronous_error_names_its_op_and_line(cupy, tmp_path, traced):
     (faulty := tmp_path / "faulty.py").write_text(FAULTY)
     line = program.__code__.co_firstlineno + 1
     with rl.LocalCluster(1, imports=[faulty]) as cluster, rl.connect(cluster) as ctx:
-        kept = xp.ones(3, device=CPU)
+        kept, lost = xp.ones(3, device=CPU), xp.ones((2, 2), device=GPU)
         (rl.function(program) if traced else program)(xp.ones(3, device=GPU))
         with pytest.raises(
             rl.errors.InternalError, match=rf"cos on \S+GPU:0.*py:{line}: .*Illegal"
         ):
             ctx.wait()
-        with pytest.raises(rl.errors.FailedPreconditionError, match="earlier error has left GPU 0"):
-            xp.ones(3, device=GPU).numpy()
-        ctx.executor.clear_error()
+        for later in (lambda: xp.ones(3, device=GPU), lambda: lost, lambda: xp.linalg.det(lost)):
+            with pytest.raises(rl.errors.FailedPreconditionError, match="earlier error has left"):
+                later().numpy()
+            ctx.executor.clear_error()
         same(kept + 1, np.full(3, 2.0))
 
 
