@@ -49,7 +49,7 @@ def evaluate(
     """Run an op that needs no context, on `gpu` or else where its variable is."""
     if (gpu := inputs[0].gpu if op.access else gpu) is None:
         return execution.evaluate(op, on_host(inputs, host), attributes)
-    if host and _through_host(op, inputs, attributes):
+    if host and goes_through_host(op, inputs, attributes):
         check_host_room(host, inputs, output_bytes)
     from ringleader.runtime import gpu as on_gpu
 
@@ -78,23 +78,24 @@ def makes_view(
     """Whether `evaluate` will return a view of the first input."""
     if not (op.is_view and cuda.gpu_of(inputs[0]) == gpu and op.is_view(*inputs, **attributes)):
         return False
-    return gpu is None or not _through_host(op, inputs, attributes)
+    return gpu is None or not goes_through_host(op, inputs, attributes)
 
 
 def output_sizes(
     op: OpDef, inputs: Sequence[Any], attributes: Mapping[str, Any], gpu: int | None, room: int
 ) -> list[int]:
     """Like `execution.output_sizes`. A GPU survives running out, so it finds no length first."""
-    if op.length and gpu is not None and not _through_host(op, inputs, attributes):
+    if op.length and gpu is not None and not goes_through_host(op, inputs, attributes):
         return [spec.nbytes for spec in op.infer(_specs(inputs), attributes)]
     return execution.output_sizes(op, on_host(inputs) if op.length else inputs, attributes, room)
 
 
-def _specs(inputs: Sequence[Any]) -> list[Spec]:
-    return [Spec(x.dtype, x.shape) for x in inputs]
-
-
-def _through_host(op: OpDef, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> bool:
+def goes_through_host(op: OpDef, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> bool:
+    """Whether a GPU leaves an op to the host, given its inputs or their specs."""
     from ringleader.runtime import gpu as on_gpu
 
     return on_gpu.goes_through_host(op, _specs(inputs), attributes)
+
+
+def _specs(inputs: Sequence[Any]) -> list[Spec]:
+    return [Spec(x.dtype, x.shape) for x in inputs]

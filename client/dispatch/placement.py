@@ -15,7 +15,7 @@ from ringleader.core.errors import InvalidArgumentError
 from ringleader.core.graphs import ops
 from ringleader.core.graphs.graph import Graph
 from ringleader.core.ops import OpDef, Spec, find_op
-from ringleader.runtime.gpu import goes_through_host
+from ringleader.runtime.placement import goes_through_host
 
 POLICIES = ("silent", "warn", "explicit")
 

@@ -76,7 +76,7 @@ def test_cupy_is_imported_only_for_a_gpu():
         with rl.Context(log_placement=True):
             x = xp.asarray([1.0], device="/cpu:0")
             rl.function(lambda x: x * 2)(x + x).numpy()
-            assert "cupy" not in sys.modules
+            assert not {"cupy", "ringleader.runtime.gpu"} & set(sys.modules)
             x.to_device("/gpu:0")
             assert "cupy" in sys.modules
     """)
