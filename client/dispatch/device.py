@@ -121,6 +121,8 @@ class DeviceSet:
             known = listing([*self.remote, *self.own])
             if self._means_own_gpu(pattern) and not cuda.count():
                 known += ": this process sees no GPU, or lacks the `cuda` extra"
+            elif pattern.type == "GPU" and self.remote and all(d.gpu is None for d in self.remote):
+                known += ": no worker offers a GPU, for which it needs the `cuda` extra too"
             raise InvalidArgumentError(f"there is no device {quoted(name)} among {known}")
         if len(tasks) > 1:
             raise InvalidArgumentError(f"{quoted(name)} is ambiguous: it fits {listing(tasks)}")

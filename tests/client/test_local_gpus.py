@@ -122,7 +122,7 @@ def test_a_worker_with_no_gpu_does_not_get_the_clients():
     with (
         rl.Server(server_def) as server,
         rl.connect(server.address),
-        pytest.raises(rl.errors.InvalidArgumentError, match="no device"),
+        pytest.raises(rl.errors.InvalidArgumentError, match="no device.*no worker offers a GPU"),
     ):
         xp.ones(1, device="/task:0/gpu:0")
 
