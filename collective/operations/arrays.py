@@ -23,6 +23,7 @@ from ringleader.collective.operations.operands import Operands
 from ringleader.collective.operations.planner import Planner
 from ringleader.collective.operations.signatures import spell_array
 from ringleader.core.arguments import integers
+from ringleader.core.arrays import cuda_arrays
 from ringleader.core.dtypes import Array
 from ringleader.core.encoding import MAX_DIMENSIONS
 from ringleader.core.errors import InvalidArgumentError
@@ -79,6 +80,8 @@ def prepare(
         if source is not None and flags & (REDUCES | FROM_ROOT) and not flags & SPLITS:
             target = operands.stage.result_like(source)
 
+    if counts is not None and cuda_arrays.is_cuda(counts):
+        counts = cuda_arrays.to_host(counts)
     if flags & SPLITS and (source is not None or counts is not None):
         rows = row_counts(
             (sum(integers(counts, "counts")),) if source is None else source.shape,

@@ -198,6 +198,15 @@ def test_a_flat_list_with_one_share_that_is_not_empty(cupy, pair):
     pair.results(run)
 
 
+def test_counts_may_be_on_the_gpu(cupy, pair):
+    def run(g):
+        x, counts = cupy.asarray(np.arange(3)), cupy.asarray(np.array([1, 2]))
+        calls = g.all_to_all, g.reduce_scatter, g.scatter
+        return [call(x, counts=counts).tolist() for call in calls]
+
+    assert pair.results(run) == [[[0, 0], [0], [0]], [[1, 2, 1, 2], [2, 4], [1, 2]]]
+
+
 def test_objects_and_nested_lists_come_to_the_host(cupy, pair):
     def run(g):
         x = cupy.asarray(np.arange(2) + g.rank)
