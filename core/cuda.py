@@ -67,6 +67,9 @@ _running = _Running()
 @functools.cache
 def cupy() -> Any:
     """Import CuPy, or raise how to install it."""
+    if not is_in_use() and "CUPY_CACHE_DIR" not in os.environ and not _can_cache_on_disk():
+        # As in a container with a read-only root. CuPy needs the folder to exist even so.
+        os.environ.update(CUPY_CACHE_IN_MEMORY="1", CUPY_CACHE_DIR=os.sep)
     try:
         # Unlike a look in `sys.modules`, this waits for another thread's import to end.
         return importlib.import_module("cupy")
@@ -74,6 +77,16 @@ def cupy() -> Any:
         raise FailedPreconditionError(
             f"GPUs need CuPy, which the `cuda` extra installs: {error}"
         ) from None
+    except OSError as error:
+        raise FailedPreconditionError(f"CuPy cannot be imported: {error}") from None
+
+
+def _can_cache_on_disk() -> bool:
+    """Whether CuPy can write to its default folder for kernels, which its import would make."""
+    folder = os.path.expanduser("~/.cupy/kernel_cache")
+    while not os.path.exists(folder) and folder:
+        folder = os.path.dirname(folder)
+    return os.path.isdir(folder) and os.access(folder, os.W_OK)
 
 
 @functools.cache
@@ -83,9 +96,11 @@ def count() -> int:
         return 0
     try:
         return int(cupy().cuda.runtime.getDeviceCount())
-    except (FailedPreconditionError, RuntimeError) as error:
+    except FailedPreconditionError as error:
+        _log.warning("this process will use no GPU: %s", error)
+    except RuntimeError as error:
         _log.info("CuPy is installed, but finds no GPU: %s", error)
-        return 0
+    return 0
 
 
 def properties(at_most: int | None = None) -> list[Properties]:

@@ -53,6 +53,21 @@ def test_a_server_def_may_hide_the_gpus(cupy):
         assert not [device for device in ctx.devices if "/job:worker" in device and "GPU" in device]
 
 
+def test_a_worker_needs_no_home_that_it_can_write_to(cupy, monkeypatch, tmp_path):
+    (home := tmp_path / "a file").touch()  # Permissions would not stop root.
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.delenv("CUPY_CACHE_DIR", raising=False)
+    with rl.LocalCluster(1) as cluster, rl.connect(cluster):
+        same(xp.ones(2, device=GPU) + 1, np.full(2, 2.0))
+
+
+def test_a_worker_that_cannot_import_cupy_offers_its_cpus(cupy, monkeypatch, tmp_path):
+    (file := tmp_path / "a file").touch()
+    monkeypatch.setenv("CUPY_CACHE_DIR", str(file / "kernels"))
+    with rl.LocalCluster(1) as cluster, rl.connect(cluster) as ctx:
+        assert ctx.devices == [f"{ctx.tasks[0]}/device:CPU:0"]
+
+
 def test_a_tensor_is_in_its_devices_memory(cupy):
     server_def = rl.ServerDef({"worker": ["127.0.0.1:0"]})
     with rl.Server(server_def) as server, rl.connect(server.address) as ctx:

@@ -5,12 +5,20 @@ neither with NumPy's nor with another device's. Its streams run on threads, so a
 wrong numbers. Its memory runs out. Where CuPy silently differs from NumPy, so does this.
 """
 
+import contextlib
+import os
+
 from cupy import cuda, fft
 from cupy.arrays import array, asarray, ascontiguousarray, asnumpy, empty, from_dlpack, ndarray
 from cupy.cuda.memory import get_default_memory_pool
 from cupy.functions import find as __getattr__
 
 IS_FAKE = True
+
+# CuPy's import makes its folder for kernels. This one fails likewise under a file, but makes none.
+_folder = os.environ.get("CUPY_CACHE_DIR") or os.path.expanduser("~/.cupy/kernel_cache")
+with contextlib.suppress(FileNotFoundError):
+    os.stat(_folder)
 
 __all__ = [
     "__getattr__",
