@@ -52,7 +52,7 @@ class CopyStream:
     @contextlib.contextmanager
     def current(self, caller: Any = None) -> Iterator[None]:
         """Send a block's CuPy calls to this stream, or to a `caller` on the same GPU."""
-        with self.on_gpu(), self._stream if caller is None else caller:
+        with self.on_gpu(), cuda.on_stream(self._stream if caller is None else caller):
             yield
 
     def record(self) -> Any:

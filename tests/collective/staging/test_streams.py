@@ -35,6 +35,16 @@ def values(array):
         return np.unique(cuda.to_host(array)).tolist()
 
 
+def test_the_stream_that_the_program_chose_stays_current(pair, cupy):
+    def program(group):
+        with cupy.cuda.Stream.null:
+            chosen = cupy.cuda.Stream(non_blocking=True).use()
+            group.all_reduce(cupy.ones((2, 3)).T)
+            return cupy.cuda.get_current_stream() == chosen
+
+    assert pair.results(program) == [True, True]
+
+
 @pytest.mark.parametrize("length", LENGTHS)
 def test_calls_wait_for_the_stream_in_order_and_the_caller_does_not(pair, stream, length):
     (me, peer), x, seen = pair.groups, zeros(length), concurrent.futures.Future()
