@@ -3,8 +3,10 @@ import pytest
 
 from ringleader.core import cuda
 from ringleader.core.dtypes import named
+from ringleader.core.errors import UnimplementedError
 from ringleader.core.ops import OPS
 from ringleader.runtime import gpu
+from ringleader.runtime.gpu import products
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("cupy")]
 
@@ -39,3 +41,11 @@ def test_matrices_of_a_half_type_are_not_widened(cupy, dtype, monkeypatch):
     monkeypatch.setattr(np, "matmul", lambda a, b: given.append(a.dtype) or multiply(a, b))
     matmul(*[np.eye(2, dtype=named(dtype))] * 2)
     assert given == [named(dtype)]
+
+
+@pytest.mark.parametrize(
+    "shapes", [[(2**31, 1), (1,)], [(2, 2**31), (2**31, 2)], [(2**16, 1, 1, 1), (2**15, 1, 1)]]
+)
+def test_counts_that_cublas_would_wrap_are_refused(cupy, shapes):
+    with pytest.raises(UnimplementedError, match="cuBLAS counts only to 2147483647"):
+        products.matmul(*(np.broadcast_to(cupy.ones(1), shape) for shape in shapes))
