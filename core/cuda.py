@@ -110,6 +110,11 @@ def properties(at_most: int | None = None) -> list[Properties]:
     return [Properties(each["name"].decode(), each["totalGlobalMem"]) for each in found]
 
 
+def fault_of(gpu: int) -> str:
+    """Return the asynchronous error that has left a GPU unusable, or else an empty string."""
+    return _faults.get(gpu, "")
+
+
 def is_in_use() -> bool:
     """Whether any array could be CuPy's. It is far cheaper than asking of each."""
     return "cupy" in sys.modules
@@ -188,7 +193,7 @@ def running_on(gpu: int) -> Iterator[None]:
 
 
 def _check_usable(gpu: int) -> None:
-    if fault := _faults.get(gpu):
+    if fault := fault_of(gpu):
         raise FailedPreconditionError(
             f"an earlier error has left GPU {gpu} unusable until its process restarts: {fault}"
         )

@@ -299,9 +299,12 @@ class WorkerService:
         description.tensors = sum(u.tensors for u in held) - sum(u.tensors for u in repeats)
         description.tensor_bytes = sum(b.used for b in (self.budget, *self.gpu_budgets))
         description.queued_ops = sum(runner.pending for runner in self._runners)
-        for gpu, budget in zip(self._gpus, self.gpu_budgets, strict=True):
+        for index, budget in enumerate(self.gpu_budgets):
             description.gpus.add(
-                model=gpu.model, tensor_bytes=budget.used, limit_bytes=budget.limit
+                model=self._gpus[index].model,
+                tensor_bytes=budget.used,
+                limit_bytes=budget.limit,
+                fault=cuda.fault_of(index),
             )
 
 

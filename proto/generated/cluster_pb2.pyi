@@ -95,14 +95,16 @@ class TaskDescription(_message.Message):
     def __init__(self, task: _Optional[str] = ..., incarnation: _Optional[str] = ..., cluster_id: _Optional[str] = ..., cluster: _Optional[_Union[_server_def_pb2.ClusterDef, _Mapping]] = ..., cpu_count: _Optional[int] = ..., leader: _Optional[str] = ..., term: _Optional[int] = ..., transports: _Optional[_Iterable[str]] = ..., wait_reasons: _Optional[_Mapping[str, str]] = ..., resident_bytes: _Optional[int] = ..., clients: _Optional[int] = ..., tensors: _Optional[int] = ..., tensor_bytes: _Optional[int] = ..., queued_ops: _Optional[int] = ..., no_leader_reason: _Optional[str] = ..., filesystems: _Optional[_Mapping[str, str]] = ..., blockers: _Optional[_Iterable[str]] = ..., unlisted: _Optional[_Mapping[str, str]] = ..., moves: _Optional[_Mapping[str, _membership_pb2.Move]] = ..., gpus: _Optional[_Iterable[_Union[Gpu, _Mapping]]] = ...) -> None: ...
 
 class Gpu(_message.Message):
-    __slots__ = ("model", "tensor_bytes", "limit_bytes")
+    __slots__ = ("model", "tensor_bytes", "limit_bytes", "fault")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     TENSOR_BYTES_FIELD_NUMBER: _ClassVar[int]
     LIMIT_BYTES_FIELD_NUMBER: _ClassVar[int]
+    FAULT_FIELD_NUMBER: _ClassVar[int]
     model: str
     tensor_bytes: int
     limit_bytes: int
-    def __init__(self, model: _Optional[str] = ..., tensor_bytes: _Optional[int] = ..., limit_bytes: _Optional[int] = ...) -> None: ...
+    fault: str
+    def __init__(self, model: _Optional[str] = ..., tensor_bytes: _Optional[int] = ..., limit_bytes: _Optional[int] = ..., fault: _Optional[str] = ...) -> None: ...
 
 class VoteRequest(_message.Message):
     __slots__ = ("kind", "term", "incarnation", "in_committee")

@@ -392,6 +392,8 @@ def test_an_asynchronous_error_names_its_op_and_line(cupy, tmp_path, traced):
                 later().numpy()
             ctx.executor.clear_error()
         same(kept + 1, np.full(3, 2.0))
+        address = cluster.spec.address(ctx.tasks[0])
+        assert "unusable: " in cli("status", address, RINGLEADER_TOKEN=cluster.token).stdout
 
 
 def test_the_metrics_count_each_gpu(cupy, monkeypatch):

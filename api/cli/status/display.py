@@ -112,12 +112,13 @@ def _usage(task: dict[str, Any]) -> Iterator[str]:
 
 
 def _gpus(report: dict[str, Any]) -> Table:
-    table = _table("GPU", "model", "tensors", "limit")
+    table = _table("GPU", "model", "tensors", "limit", "")
     for task in report["tasks"]:
         for index, gpu in enumerate(task.get("gpus", ())):
             name = _short(device_name(task["name"], FIRST_GPU + index))
             sizes = mebibytes(gpu["current"]), mebibytes(gpu["limit"])
-            table.add_row(*map(_cell, (name, gpu["model"], *sizes)))
+            fault = _text(f"unusable: {gpu['fault']}" if gpu["fault"] else "", "red")
+            table.add_row(*map(_cell, (name, gpu["model"], *sizes)), fault)
     return table
 
 

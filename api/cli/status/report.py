@@ -87,7 +87,12 @@ def _task(
         "alive": True,
         "devices": reply.cpu_count,
         "gpus": [
-            {"model": gpu.model, "current": gpu.tensor_bytes, "limit": gpu.limit_bytes}
+            {
+                "model": gpu.model,
+                "current": gpu.tensor_bytes,
+                "limit": gpu.limit_bytes,
+                "fault": gpu.fault or None,
+            }
             for gpu in reply.gpus
         ],
         "transports": [*reply.transports],
