@@ -12,7 +12,7 @@ from ringleader.client.io import state as states
 from ringleader.client.io.checkpoint import Checkpoint
 from ringleader.collective.group import Group
 from ringleader.core import cuda, dtypes
-from ringleader.core.errors import InvalidTypeError, MismatchError
+from ringleader.core.errors import InvalidTypeError, MismatchError, RingleaderError
 from ringleader.core.text import quoted
 from ringleader.elastic import gpu_arrays, loop, transfer
 from ringleader.elastic.trainer import MISSING, Revision, Stop, Trainer, rebuilder, rebuilt
@@ -181,6 +181,9 @@ def _alike(world: Group, state: Any) -> Any:
     paths = world.all_gather_object(_difference(first, state, "state"), timeout=timeout)
     for rank, path in enumerate(paths):
         if path:
+            # Ending the job aborts the group, so first let every rank hear why.
+            with contextlib.suppress(RingleaderError):
+                world.barrier(timeout=timeout)
             raise MismatchError(
                 f"{path} differs between rank 0 and rank {rank}: a step must return the same "
                 "state on every rank"

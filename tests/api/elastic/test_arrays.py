@@ -141,7 +141,7 @@ def test_states_that_differ_between_ranks_are_an_error(wrong_from):
         return {"layers": [state["layers"][0] + 1 + world.rank * (number >= wrong_from)]}
 
     for future in on_ranks(2, step, lambda rank: {"layers": [np.zeros(3)]}, steps=5):
-        with pytest.raises((MismatchError, AbortedError), match=r"state\['layers'\]\[0\] differs"):
+        with pytest.raises(MismatchError, match=r"state\['layers'\]\[0\] differs"):
             future.result()
 
 
