@@ -29,6 +29,7 @@ class NotStarted(NamedTuple):
 
     code: grpc.StatusCode
     details: str
+    trailers: tuple[Any, ...] = ()
 
 
 _UNPROVEN = NotStarted(
@@ -93,7 +94,9 @@ class Caller:
             refused = error.code() is grpc.StatusCode.UNAUTHENTICATED
             if refused and self._settings.token and not secret:
                 return _WANTS_BEARER
-            return NotStarted(error.code(), error.details() or "")
+            # It may be a handler's error too: gRPC drops the headers if the status overtakes them.
+            trailers = tuple(error.trailing_metadata() or ())
+            return NotStarted(error.code(), error.details() or "", trailers)
         if shown == proof.NONE and not self._needs_proof:
             return Started(call, "")
         proved = secret and proof.same(shown, proof.sign(secret, "worker", method, headers))
@@ -139,8 +142,8 @@ class AuthenticatedCall:
     async def _begin(self) -> Any:
         outcome = await self._opening
         if isinstance(outcome, NotStarted):
-            nothing = grpc.aio.Metadata()
-            raise grpc.aio.AioRpcError(outcome.code, nothing, nothing, outcome.details)
+            headers, trailers = grpc.aio.Metadata(), grpc.aio.Metadata(*outcome.trailers)
+            raise grpc.aio.AioRpcError(outcome.code, headers, trailers, outcome.details)
         self._call, self.secret = outcome
         return self._call
 

@@ -5,6 +5,7 @@ us to one release of grpcio, and `mount` puts every method behind the handshake.
 """
 
 import asyncio
+import contextlib
 import logging
 import resource
 import time
@@ -16,7 +17,7 @@ from google.protobuf import message_factory
 from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
 
 from ringleader.cluster.config import tls
-from ringleader.cluster.config.address import Address, listen
+from ringleader.cluster.config.address import Address, hold_port, listen
 from ringleader.cluster.config.settings import Settings
 from ringleader.cluster.rpc import channels, forking, handshake, loop, proof
 from ringleader.cluster.rpc.disconnects import FROM_HANDLER
@@ -68,13 +69,14 @@ class Listener:
         # Servers with an older certificate, which finish their calls and take no new ones.
         self._retiring: dict[grpc.aio.Server, asyncio.Task[None]] = {}
         self._renewing: asyncio.Task[None] | None = None
-        # gRPC logs a failed bind without saying why, so try each interface first.
-        for interface in interfaces:
-            with listen(interface, port) as probe:
-                port = probe.getsockname()[1]
-        self.port = forking.listening[self] = port
-        self._credentials = settings.tls and tls.credentials(settings.tls)
-        self._server = self._new_server()
+        with contextlib.ExitStack() as until_bound:
+            port = port or hold_port(until_bound)
+            # gRPC logs a failed bind without saying why, so try each interface first.
+            for interface in interfaces:
+                listen(interface, port).close()
+            self.port = forking.listening[self] = port
+            self._credentials = settings.tls and tls.credentials(settings.tls)
+            self._server = self._new_server()
 
     def mount(
         self, service: ServiceDescriptor, *, any_version: bool = False, **handlers: channels.Handler

@@ -143,9 +143,13 @@ def test_a_tls_handshake_that_fails(tmp_path, cause):
     assert classify(error := loop.run(scenario())) is cause, error
 
 
-def test_a_handlers_error_about_another_connection_is_not_about_ours():
-    async def handler(*_):
+@pytest.mark.parametrize("has_headers", [True, False])
+def test_a_handlers_error_about_another_connection_is_not_about_ours(monkeypatch, has_headers):
+    def handler(*_):
         raise UnavailableError("the bucket: connection refused")
+
+    if not has_headers:
+        monkeypatch.setattr(Listener, "_admit", handler)
 
     async def scenario():
         async with listening(handler) as listener:
