@@ -100,7 +100,9 @@ def test_the_sdist_installs_with_the_oldest_of_everything(user, sdist):
 
     # These come after the build, since torch needs a later setuptools.
     extras = sorted(EXTRAS.keys() - DEVELOPERS_EXTRAS)
-    user.install(*oldest(sum((EXTRAS[extra] for extra in extras), PROJECT["dependencies"])))
+    requirements = oldest(sum((EXTRAS[extra] for extra in extras), PROJECT["dependencies"]))
+    # CUDA's libraries run to gigabytes, and only a GPU would load them.
+    user.install(*(requirement.replace("[ctk]", "") for requirement in requirements))
     for name in ["numpy", *extras]:
         user.run(Path(__file__).with_name("uses").joinpath(f"with_{name}.py").read_text(), ranks=1)
 
