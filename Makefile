@@ -28,11 +28,11 @@ CONDA := micromamba create --quiet --yes --channel conda-forge --prefix
 demo: $(VENV)/installed
 	$(BIN)/python examples/demo.py
 
-## The quick tests, with the manual's examples
+## The quick tests, with the README's and the tutorial's examples
 test: $(VENV)/extra-test bytecode
 	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
 
-## The programs in examples/, second derivatives, leaks, and more seeds and transports
+## The other examples, second derivatives, leaks, and more seeds and transports
 test-slow: $(VENV)/extra-test bytecode
 	$(BIN)/pytest -m slow -n 4 $(ARGS)
 
@@ -54,7 +54,7 @@ test-ecosystem: $(VENV)/extra-test bytecode
 
 ## Groups, partitions and host names across network namespaces (root, iproute2, nftables; installs torch)
 test-hosts: $(VENV)/extra-test $(VENV)/extra-bench bytecode
-	$(BIN)/pytest -m root $(ARGS)
+	$(BIN)/pytest -m root -n 2 --dist loadfile $(ARGS)
 
 ## Five real ranks through 1,000 faults in training and 200 in collectives (as test-hosts)
 chaos: $(VENV)/extra-test $(VENV)/extra-bench bytecode
@@ -74,7 +74,7 @@ test-peers: $(VENV)/extra-test $(VENV)/extra-bench build/mpich/installed
 
 ## The manifests and the Lease against a real kube-apiserver and etcd (micromamba)
 test-apiserver: $(VENV)/extra-test $(VENV)/extra-kubernetes build/control-plane/installed
-	PATH="$(CURDIR)/build/control-plane/bin:$$PATH" $(BIN)/pytest -m apiserver $(ARGS)
+	PATH="$(CURDIR)/build/control-plane/bin:$$PATH" $(BIN)/pytest -m apiserver -n 3 --dist loadfile $(ARGS)
 
 ## s3:// against SeaweedFS, and gs:// against an emulator (micromamba)
 test-buckets: $(VENV)/extra-test $(VENV)/extra-buckets build/seaweedfs/installed

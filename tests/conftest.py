@@ -44,6 +44,9 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 # Likewise nohup and a hang-up.
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
+# The workers of `cluster`, which alone may outlast a module.
+_shared_pids = set()
+
 
 def pytest_addoption(parser):
     parser.addoption("--gpu", choices=["real", "fake"], help="the GPU for tests marked `gpu`")
@@ -62,6 +65,17 @@ def pytest_configure(config):
         os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
         if not cuda.count():
             raise pytest.UsageError("there is no GPU here, or CuPy cannot use it")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Do only once what would take seconds in each run, or in each garbage collection."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "dont_write_bytecode", False)
+        collected = yield
+    gc.collect()
+    gc.freeze()
+    return collected
 
 
 @pytest.fixture(scope="session")
@@ -99,7 +113,7 @@ def torch_cuda(cupy, tmp_path_factory):
 def nothing_is_left_behind():
     yield
     gc.collect()
-    assert not psutil.Process().children(recursive=True)
+    assert not [p for p in psutil.Process().children(recursive=True) if p.pid not in _shared_pids]
 
     # The event loop, its resolver and gRPC's poller last as long as the process.
     def extra_threads():
@@ -115,10 +129,11 @@ def own_temporary_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def cluster():
-    """Three worker processes with two devices each. Tests that share it must not kill them."""
+    """Three worker processes with two devices each. Tests must leave them as they found them."""
     with rl.LocalCluster(3, cpus_per_task=2) as shared:
+        _shared_pids.update(shared.pids)
         yield shared
 
 

@@ -30,15 +30,17 @@ def prose_of(page):
     return re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
 
 
-def needs_of(example):
+def marks_of(page, example):
     if re.search("import cupy|device:GPU", example):
         return [pytest.mark.gpu]
-    return [pytest.mark.peers] if "import torch" in example else []
+    if "import torch" in example:
+        return [pytest.mark.peers]
+    return [] if page in (ROOT / "README.md", TUTORIAL) else [pytest.mark.slow]
 
 
 def blocks(language, pages):
     return [
-        pytest.param(text, id=f"{page.name}-{number}", marks=needs_of(text))
+        pytest.param(text, id=f"{page.name}-{number}", marks=marks_of(page, text))
         for page in pages
         for number, text in enumerate(code_in(page, language))
     ]

@@ -13,7 +13,6 @@ from ringleader.collective.engine import native_core
 from ringleader.elastic import arrays
 from ringleader.elastic.trainer import rebuilder
 from ringleader.errors import (
-    AbortedError,
     DeadlineExceededError,
     FailedPreconditionError,
     InvalidArgumentError,
