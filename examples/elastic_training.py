@@ -32,8 +32,7 @@ State = dict[str, np.ndarray]
 def step(world: rl.Group, state: State, number: int) -> State:
     """Take one step of gradient descent, on a batch that the ranks share out."""
     is_doomed = number == options.kill_leader_at and world.epoch == 0
-    if is_doomed and world.leader == world.tasks[world.rank]:
-        signal.raise_signal(signal.SIGKILL)
+    is_doomed = is_doomed and world.leader == world.tasks[world.rank]
     if number % 100 == 0 and world.rank == 0:
         print(f"step {number} on {world.size} ranks", flush=True)
     time.sleep(0.005)  # Stands for a real model's work.
@@ -42,6 +41,8 @@ def step(world: rl.Group, state: State, number: int) -> State:
     x, y, weights = features[rows], targets[rows], state["weights"]
     # Shares differ in length, so a mean of the ranks' means would weigh some samples more.
     gradient = world.all_reduce(x.T @ (x @ weights - y)) / len(batches.batch(number))
+    if is_doomed:  # Any sooner, and a slow rank could find that it was now the leader, and die too.
+        signal.raise_signal(signal.SIGKILL)
     return {"weights": weights - gradient / (number + 1)}
 
 
