@@ -144,8 +144,11 @@ class ElasticJob:
                 process.is_lost = True
         for rank in [] if is_over else self._restarts.take_due():
             self._start(rank)
-        # Joiners must still wait for a rank that succeeded in the last group: the job may be done.
         latest = self._latest().values()
+        is_short = self._size - sum(p.is_lost for p in latest) < self._supervisor.info.min_size
+        if is_short and not any(each.unlisted for each in self._supervisor.memberships):
+            return  # A first group takes whoever has not been retired, however few.
+        # Joiners must still wait for a rank that succeeded in the last group: the job may be done.
         self._supervisor.retire(
             p.rank for p in latest if p.status or (p.status == 0 and p not in last)
         )

@@ -76,6 +76,12 @@ def test_too_few_ranks_end_the_job_with_the_failure():
 
 
 @pytest.mark.slow
+def test_too_few_ranks_form_no_first_group():
+    status, lines, errors = run("-n 3 --min-size 2", "sys.exit(5) if task else print(rl.init())")
+    assert (status, lines) == (5, []) and "fewer than 2 ranks are left" in errors
+
+
+@pytest.mark.slow
 def test_a_failure_in_the_last_group_fails_the_job():
     assert run("-n 2 --min-size 1", "rl.init().barrier(); sys.exit(4 * task)")[0] == 4
 
