@@ -21,7 +21,7 @@ PYTHONS := $(foreach version,3.11 3.12 3.13,build/python$(version)/installed)
 CONDA := micromamba create --quiet --yes --channel conda-forge --prefix
 
 .PHONY: demo test test-hosts test-peers test-apiserver test-buckets test-kubernetes test-sanitized
-.PHONY: test-slow test-large test-install test-packaging chaos fuzz simulate lint bench proto
+.PHONY: test-slow test-seeds test-large test-install test-packaging chaos fuzz simulate lint bench proto
 .PHONY: test-gpu test-fake-gpu test-ecosystem compile-aarch64 reference tree bytecode clean help
 
 ## Three workers elect a leader, all-reduce, lose their leader and carry on (the default)
@@ -32,9 +32,13 @@ demo: $(VENV)/installed
 test: $(VENV)/extra-test bytecode
 	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
 
-## The other examples, second derivatives, leaks, and more seeds and transports
+## The other examples, the longer tests, and more transports
 test-slow: $(VENV)/extra-test bytecode
-	$(BIN)/pytest -m slow -n 4 $(ARGS)
+	$(BIN)/pytest -m 'slow and not seeds' -n 4 $(ARGS)
+
+## The random tests of views, traces, passes and membership, with more seeds
+test-seeds: $(VENV)/extra-test bytecode
+	$(BIN)/pytest -m seeds -n 2 $(ARGS)
 
 ## 32 ranks, and arrays of over 2 GiB (needs 8 GiB of memory)
 test-large: $(VENV)/extra-test bytecode
@@ -82,7 +86,7 @@ test-buckets: $(VENV)/extra-test $(VENV)/extra-buckets build/seaweedfs/installed
 
 ## A wheel, an sdist and a git URL installed into clean environments (git, micromamba)
 test-install: $(VENV)/extra-test $(VENV)/extra-lint $(firstword $(PYTHONS))
-	$(BIN)/pytest -m 'packaging and not matrix' $(ARGS)
+	$(BIN)/pytest -m 'packaging and not matrix' -n 2 $(ARGS)
 
 ## test-install, Python 3.11 to 3.13, and beside TensorFlow and torch (git, micromamba)
 test-packaging: $(VENV)/extra-test $(VENV)/extra-lint $(PYTHONS)

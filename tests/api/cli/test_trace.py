@@ -11,6 +11,8 @@ from tests.harness.groups import ranks_of
 from tests.harness.processes import cli, hear, python, rank_processes, servers, started
 from tests.harness.waiting import PATIENCE, eventually
 
+pytestmark = pytest.mark.slow
+
 
 def test_one_timeline_has_every_rank_and_lines_their_calls_up(tmp_path):
     def work(group):

@@ -86,7 +86,7 @@ def check(seed):
 
 @pytest.mark.filterwarnings("ignore:f has been traced")
 @pytest.mark.parametrize(
-    "seeds", [range(40), pytest.param(range(40, 500), marks=pytest.mark.slow)], ids=["few", "many"]
+    "seeds", [range(40), pytest.param(range(40, 500), marks=pytest.mark.seeds)], ids=["few", "many"]
 )
 def test_no_call_is_stale(seeds):
     for seed in seeds:

@@ -6,7 +6,7 @@ import ringleader.array as xp
 from tests.harness.sharding import check
 
 # Each split has a trace of its own.
-pytestmark = pytest.mark.filterwarnings("ignore:.* has been traced")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.* has been traced")]
 rng = np.random.default_rng(0)
 X, V = rng.random((4, 2)) + 0.5, rng.random(2)
 

@@ -98,7 +98,7 @@ def test_a_task_counts_only_once_it_knows_of_a_move():
 
 
 @pytest.mark.parametrize(
-    "seeds", [range(50), pytest.param(range(50, 300), marks=pytest.mark.slow)], ids=str
+    "seeds", [range(50), pytest.param(range(50, 300), marks=pytest.mark.seeds)], ids=str
 )
 def test_groups_form_one_line_under_faults_and_are_whole_after_healing(seeds):
     for seed in seeds:

@@ -13,6 +13,8 @@ from tests.harness.groups import ranks_of
 from tests.harness.processes import addresses, finish, hear, python, rank_processes, started
 from tests.harness.waiting import PATIENCE, eventually
 
+pytestmark = pytest.mark.slow
+
 INTERRUPT = """
 import signal, threading, concurrent.futures, numpy as np, ringleader as rl, ringleader.array as xp
 signal.signal(signal.SIGALRM, signal.default_int_handler)
@@ -108,7 +110,6 @@ def form_a_group(address):
         ranks.regroup()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("cycle", [serve_a_client, form_a_group])
 def test_starting_and_stopping_50_times_leaks_no_thread_or_descriptor(cycle):
     def footprint():

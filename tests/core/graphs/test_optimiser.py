@@ -55,7 +55,9 @@ def random_program(seed, ctx, variables, devices):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seeds", [range(5), range(5, 20)], ids=str)
+@pytest.mark.parametrize(
+    "seeds", [range(5), pytest.param(range(5, 20), marks=pytest.mark.seeds)], ids=str
+)
 def test_random_programs_give_eagers_bits_with_each_pass_on_and_off(ctx, seeds):
     devices, fused = [*ctx.tasks[:2], "/job:localhost"], 0
     variables = [rl.Variable(np.zeros(3), device=task) for task in ctx.tasks[:2]]

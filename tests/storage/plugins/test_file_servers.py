@@ -22,7 +22,7 @@ from tests.harness.waiting import eventually
 from tests.storage.file_servers import UNPRIVILEGED, FileServer
 
 # The plugins leave their connections to the garbage collector.
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 STATE = {"x": np.arange(3)}
 
 

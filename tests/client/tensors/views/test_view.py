@@ -12,7 +12,7 @@ from ringleader.client.tensors.views import writes
 from tests.harness import view_programs
 from tests.harness.arrays import assert_same
 
-SEEDS = [range(40), pytest.param(range(40, 200), marks=pytest.mark.slow, id="more")]
+SEEDS = [range(40), pytest.param(range(40, 200), marks=pytest.mark.seeds, id="more")]
 
 
 def programs(seeds):
