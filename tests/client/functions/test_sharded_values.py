@@ -29,7 +29,7 @@ def with_gradients(f):
 
 WRAPS = [
     with_gradients,
-    pytest.param(lambda f: rl.function(with_gradients(f)), marks=pytest.mark.slow),
+    lambda f: rl.function(with_gradients(f)),
 ]
 
 
@@ -42,11 +42,8 @@ def standardise(x, v):
     [
         rl.function(with_gradients(standardise)),
         with_gradients(rl.function(standardise)),
-        pytest.param(rl.function(with_gradients(rl.function(standardise))), marks=pytest.mark.slow),
-        pytest.param(
-            with_gradients(rl.function(lambda x, v: xp.sum(x) * rl.function(standardise)(x, v))),
-            marks=pytest.mark.slow,
-        ),
+        rl.function(with_gradients(rl.function(standardise))),
+        with_gradients(rl.function(lambda x, v: xp.sum(x) * rl.function(standardise)(x, v))),
     ],
 )
 def test_tapes_inside_and_around_traced_functions(sharded, f):
