@@ -28,7 +28,7 @@ def run(options: argparse.Namespace) -> None:
     if not cuda.count():
         print("\ngpu: skipped, since it needs a GPU and the `cuda` extra (make bench ARGS=gpu)")
         return
-    print(f"\nOn one {cuda.cupy().cuda.runtime.getDeviceProperties(0)['name'].decode()}")
+    print(f"\nOn one {cuda.properties(1)[0].model}")
     sizes = options.sizes or SIZES
     _floors(sizes)
     _matrix_product(options.rounds)

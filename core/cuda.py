@@ -130,6 +130,11 @@ def is_cupy(value: Any) -> bool:
     return isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ()))
 
 
+def is_array(value: Any) -> bool:
+    """Whether `value` is a NumPy or a CuPy array."""
+    return isinstance(value, np.ndarray) or is_cupy(value)
+
+
 def is_on_gpu(value: Any) -> bool:
     """Whether `value` is any library's array in CUDA memory."""
     try:

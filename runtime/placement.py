@@ -12,7 +12,6 @@ from ringleader.core.cuda import GpuArray
 from ringleader.core.ops import OpDef, Spec
 from ringleader.runtime import execution
 from ringleader.runtime.memory import Budget
-from ringleader.runtime.store import is_array
 
 
 def check_host_room(host: Budget | None, inputs: Sequence[Any], output_bytes: int = 0) -> None:
@@ -35,7 +34,7 @@ def on_host(inputs: Sequence[Any], host: Budget | None = None) -> Sequence[Any]:
 def deliver(outputs: Iterable[Any], gpus: Iterable[int | None]) -> list[Any]:
     """Put each of a kernel's outputs in its device's memory, complete."""
     pairs = zip(outputs, gpus, strict=False)
-    return [cuda.move(cuda.complete(y), gpu) if is_array(y) else y for y, gpu in pairs]
+    return [cuda.move(cuda.complete(y), gpu) if cuda.is_array(y) else y for y, gpu in pairs]
 
 
 def evaluate(

@@ -5,8 +5,6 @@ import threading
 from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
-import numpy as np
-
 from ringleader.core import cuda
 from ringleader.core.device_name import FIRST_GPU, device_name, device_numbers, gpu_numbered
 from ringleader.core.dtypes import Array
@@ -161,7 +159,7 @@ class TensorStore:
 
     def is_private(self, handle: int) -> bool:
         """Whether a tensor exists, and no other tensor and no transfer uses its memory."""
-        return is_array(self.find(handle)) and is_private(lambda: self.get(handle))
+        return cuda.is_array(self.find(handle)) and is_private(lambda: self.get(handle))
 
     def hand_over(self, old: int, new: int) -> None:
         """Give a tensor a second handle. Its bytes count once, under the new one."""
@@ -226,8 +224,3 @@ class TensorStore:
     def _cancel_reservation(self, handle: int) -> None:
         if reserved := self._reserved.pop(handle, None):
             reserved[0].refund(reserved[1])
-
-
-def is_array(stored: object) -> bool:
-    """Whether what a store holds is a tensor, rather than a variable or a function."""
-    return isinstance(stored, np.ndarray) or cuda.is_cupy(stored)

@@ -42,7 +42,7 @@ from ringleader.runtime.kernel_context import KernelContext
 from ringleader.runtime.memory import Budget, resident_bytes, return_freed_memory
 from ringleader.runtime.op_runner import OpRunner
 from ringleader.runtime.ops import function_ops, storage_ops, stream_ops  # noqa: F401 (define ops)
-from ringleader.runtime.store import TensorStore, is_array
+from ringleader.runtime.store import TensorStore
 from ringleader.server.op_stream import OpStream
 from ringleader.server.publications import Publications
 from ringleader.storage.files import Files
@@ -258,7 +258,7 @@ class WorkerService:
     def _transfer(self, request: Transfer, array: Array | None) -> Array | None:
         connection = self._connection(request.connection)
         if array is None:
-            if not is_array(found := connection.store.get(request.handle)):
+            if not cuda.is_array(found := connection.store.get(request.handle)):
                 raise InvalidArgumentError("a variable or a function cannot be downloaded")
             copy: Array = placement.on_host([found], self.budget)[0]
             return copy

@@ -162,7 +162,7 @@ def _memory(x: Any) -> GpuArray | None:
     """Return the NumPy or CuPy array that an array or a tensor has its elements in, if any."""
     if isinstance(x, Tensor) and isinstance(value := x._view.base.value, BorrowedValue):
         return value.memory
-    return x if isinstance(x, np.ndarray) or cuda.is_cupy(x) else None
+    return x if cuda.is_array(x) else None
 
 
 def _sharing(memory: GpuArray | None, others: Sequence[Any]) -> int:

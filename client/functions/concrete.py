@@ -4,8 +4,6 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from ringleader.client.dispatch.scopes import scope
 from ringleader.client.dispatch.values import Value
 from ringleader.client.execution import ordering
@@ -63,7 +61,7 @@ class ConcreteFunction:
         def fresh(leaf: Any) -> Any:
             if isinstance(leaf, Tensor):
                 return Tensor(next(outputs))
-            return leaf.copy() if isinstance(leaf, np.ndarray) or cuda.is_cupy(leaf) else leaf
+            return leaf.copy() if cuda.is_array(leaf) else leaf
 
         return nests.map_leaves(fresh, self.traced.result)
 

@@ -13,6 +13,7 @@ from ringleader.client.tensors.tensor_state import TensorState
 from ringleader.core import cuda, dtypes
 from ringleader.core.arrays import cuda_arrays
 from ringleader.core.arrays.conversion import convert
+from ringleader.core.arrays.strides import repeats_elements
 from ringleader.core.dtypes import Array, DType
 from ringleader.core.errors import InvalidTypeError, translate
 from ringleader.core.ops import manipulation, rules
@@ -67,10 +68,9 @@ def borrow(array: Any, *, may_copy: bool) -> BorrowedGpuValue:
     memory, is_read_only = cuda_arrays.import_from(array, may_copy=may_copy)
     if not cuda.holds(memory.dtype):
         raise InvalidTypeError(f"a tensor cannot be made of a CUDA array of {memory.dtype}")
-    # A GPU would write a broadcast's one element from many threads at once.
-    repeats = any(n > 1 and not step for n, step in zip(memory.shape, memory.strides, strict=True))
     device = placement.current_devices().local_device(cuda.gpu_of(memory))
-    return BorrowedGpuValue(memory, device, not (is_read_only or (repeats and memory.size)))
+    # A GPU would write a broadcast's one element from many threads at once.
+    return BorrowedGpuValue(memory, device, not (is_read_only or repeats_elements(memory)))
 
 
 def _items(given: Any) -> list[Value]:

@@ -13,9 +13,10 @@ from ringleader.collective.engine.plan import Part, Plan
 from ringleader.collective.engine.reduction import check_op
 from ringleader.collective.operations import kinds
 from ringleader.collective.operations.arrays import Prepared, staged
-from ringleader.collective.operations.operands import Operands, is_returned_as_it_is
+from ringleader.collective.operations.operands import Operands
 from ringleader.collective.operations.planner import Planner
 from ringleader.collective.operations.signatures import spell_array
+from ringleader.core import cuda
 from ringleader.core.dtypes import Array, DType
 from ringleader.core.errors import InvalidArgumentError
 
@@ -131,7 +132,7 @@ def _outputs(
                 f"out is {spell_array(y.dtype, y.shape)}, "
                 f"but the result is {spell_array(x.dtype, x.shape)}"
             )
-    if all(map(is_returned_as_it_is, given)):
+    if all(map(cuda.is_array, given)):
         return outputs, out
     return outputs, dict(zip(keys, map(operands.result, outputs), strict=True))
 

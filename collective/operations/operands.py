@@ -10,6 +10,7 @@ from ringleader.core import cuda
 from ringleader.core.arrays import cuda_arrays
 from ringleader.core.arrays.conversion import convert
 from ringleader.core.arrays.dlpack import as_array
+from ringleader.core.arrays.strides import repeats_elements
 from ringleader.core.dtypes import Array
 from ringleader.core.errors import InvalidArgumentError, InvalidTypeError
 
@@ -43,17 +44,12 @@ class Operands:
 
     def returning(self, out: Any, array: Array) -> Callable[[Any], Any]:
         """Return a `finish` that gives `out`, or a view if it is neither NumPy's nor CuPy's."""
-        given = out if is_returned_as_it_is(out) else self.result(array)
+        given = out if cuda.is_array(out) else self.result(array)
         return lambda _: given
 
     def _stage(self) -> Stage:
         self.stage = self.stage or Stage()
         return self.stage
-
-
-def is_returned_as_it_is(out: Any) -> bool:
-    """Whether an output is of a type that calls return."""
-    return isinstance(out, np.ndarray) or cuda.is_cupy(out)
 
 
 def writable(out: Any) -> Array:
@@ -68,9 +64,5 @@ def writable(out: Any) -> Array:
 
 
 def _check_distinct(array: Array) -> None:
-    if 0 in array.strides and array.size and _repeats_elements(array):
+    if repeats_elements(array):
         raise InvalidArgumentError("an output's elements share memory, as after expand()")
-
-
-def _repeats_elements(array: Array) -> bool:
-    return any(n > 1 and not step for n, step in zip(array.shape, array.strides, strict=True))

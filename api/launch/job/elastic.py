@@ -146,7 +146,7 @@ class ElasticJob:
             self._start(rank)
         latest = self._latest().values()
         is_short = self._size - sum(p.is_lost for p in latest) < self._supervisor.info.min_size
-        if is_short and not any(each.unlisted for each in self._supervisor.memberships):
+        if is_short and not self._supervisor.has_had_joiners:
             return  # A first group takes whoever has not been retired, however few.
         # Joiners must still wait for a rank that succeeded in the last group: the job may be done.
         self._supervisor.retire(

@@ -89,6 +89,11 @@ class Supervisor:
         stored = self._voter.state.histories.copy().values()
         return [membership for each in stored for membership in each if membership.committed]
 
+    @property
+    def has_had_joiners(self) -> bool:
+        """Whether any of `memberships` has a task that the ServerDef does not list."""
+        return any(each.unlisted for each in self.memberships)
+
     def mount(self, listener: Listener) -> None:
         """Serve on a port."""
         listener.mount(

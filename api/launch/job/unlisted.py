@@ -53,7 +53,7 @@ class UnlistedRanks:
 
     def lead(self) -> None:
         """Stand in for rank 0, which has gone for good, if there is anybody to lead."""
-        if any(each.unlisted for each in self._supervisor.memberships) and not self._control_plane:
+        if self._supervisor.has_had_joiners and not self._control_plane:
             # A control plane finds its elector as a rank's does.
             os.environ[supervision.VARIABLE] = self._supervisor.info.encode()
             self._control_plane = loop.run(self._start_control_plane())
